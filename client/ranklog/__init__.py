@@ -1,0 +1,69 @@
+"""One run for all ranks of a distributed training job.
+
+run = ranklog.init(project="digits", config=args)  # in every rank, with no guard
+run.log({"loss": loss}, step=step)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping as _Mapping
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import Any as _Any
+
+from . import _errors, _init, _settings
+from ._errors import RanklogError
+from ._init import attach, init
+from ._run import Run
+
+if _TYPE_CHECKING:
+    from ._mappings import Config as _Config
+    from ._mappings import Summary as _Summary
+
+    run: Run | None
+    config: _Config
+    summary: _Summary
+
+__version__ = "0.1.0"
+__all__ = ["RanklogError", "Run", "attach", "define_metric", "finish", "init", "log"]
+
+_NO_RUN = "there is no current run in this process; call ranklog.init() first, or pass the handle in"
+
+
+def log(data: _Mapping[str, _Any], step: int | None = None, *, weight: float = 1.0) -> None:
+    """`Run.log` on the current run."""
+    if _init.current is not None:
+        _init.current.log(data, step, weight=weight)
+    elif _settings.flag("RANKLOG_STRICT"):
+        raise RanklogError(_NO_RUN)
+    else:
+        _errors.warn_once(_NO_RUN, f"dropped a call: {_NO_RUN}")
+
+
+def define_metric(pattern: str, **rules: _Any) -> None:
+    """`Run.define_metric` on the current run."""
+    _current().define_metric(pattern, **rules)
+
+
+def finish(exit_code: int = 0, *, wait: bool = False) -> None:
+    """`Run.finish` on the current run, if there is one."""
+    finished, _init.current = _init.current, None
+    if finished is not None:
+        finished.finish(exit_code, wait=wait)
+
+
+class _NoRunError(RanklogError, AttributeError):
+    pass
+
+
+def _current() -> Run:
+    if _init.current is None:
+        raise _NoRunError(_NO_RUN)
+    return _init.current
+
+
+def __getattr__(name: str) -> _Any:
+    if name == "run":
+        return _init.current
+    if name in ("config", "summary"):
+        return getattr(_current(), name)
+    raise AttributeError(f"module 'ranklog' has no attribute {name!r}")

@@ -1,0 +1,116 @@
+"""Starts the private daemon and the courier, detached from the job and at most once."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import importlib.util
+import os
+import sys
+import threading
+import time
+from pathlib import Path
+
+from ._errors import RanklogError
+from ._home import Home, is_locked
+
+_START_TIME = 5.0  # how long a start may take before another process tries
+_LARGEST_LOG = 8 * 2**20
+
+# Descriptors are closed because a leaked gloo socket would hide a rank's death from its peers.
+# The fork leaves the job no child to reap, and sys.path[0] would be the job's directory.
+_DETACH = """
+import os, runpy, sys
+os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+if os.fork():
+    os._exit(0)
+os.chdir("/")
+sys.path = [entry for entry in sys.path if entry]
+runpy.run_module(sys.argv[1], run_name="__main__")
+"""
+
+_JOB_PREFIXES = ("WANDB_", "COMET_", "TORCHELASTIC_", "SLURM_", "OMPI_", "PMI", "MASTER_", "GROUP_", "ROLE_", "LOCAL_")
+_JOB_NAMES = {"RANK", "WORLD_SIZE", "NODE_RANK"} | {
+    f"RANKLOG_{name}" for name in ("ADDRESS", "TOKEN", "RUN_ID", "BACKENDS", "MODE", "GRACE", "SILENT_AFTER")
+}
+
+_starting = threading.RLock()
+
+
+def _reset_after_fork() -> None:
+    global _starting
+    _starting = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_reset_after_fork)
+
+
+def ensure_daemon(home: Home) -> None:
+    if is_locked(home.daemon_lock):
+        return
+    if importlib.util.find_spec("ranklog_sidecar") is None:
+        raise RanklogError(
+            "there is no daemon to log to, and ranklog-client cannot start one. Set RANKLOG_ADDRESS and "
+            "RANKLOG_TOKEN to a running sidecar's, or install the full ranklog distribution in its place."
+        )
+    _ensure(home, home.daemon_lock, "ranklog_sidecar.private")
+
+
+def ensure_courier(home: Home) -> None:
+    if not is_locked(home.courier_lock):
+        _ensure(home, home.courier_lock, "ranklog._courier")
+
+
+def take_lock(path: Path) -> int | None:
+    """Become the one daemon or courier of a home, and return the lock's descriptor; None if there is one."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        os.close(descriptor)
+        return None
+    return descriptor
+
+
+def mark_started(lock: Path) -> None:
+    """Let the next start follow at once. A process that dies before this is retried less eagerly."""
+    lock.with_suffix(".starting").unlink(missing_ok=True)
+
+
+def _ensure(home: Home, lock: Path, module: str) -> None:
+    home.prepare()
+    stamp = lock.with_suffix(".starting")
+    with _starting, open(home.control / "start.lock", "a") as gate:
+        try:
+            fcntl.lockf(gate, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            return
+        with contextlib.suppress(FileNotFoundError):
+            if abs(time.time() - stamp.stat().st_mtime) < _START_TIME:
+                return
+        if not is_locked(lock):
+            stamp.touch()
+            _detach(home, module, lock.with_suffix(".log"))
+
+
+def _detach(home: Home, module: str, log: Path) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        if log.stat().st_size > _LARGEST_LOG:
+            log.replace(log.with_suffix(".log.1"))
+    environment = {k: v for k, v in os.environ.items() if k not in _JOB_NAMES and not k.startswith(_JOB_PREFIXES)}
+    environment["RANKLOG_HOME"] = str(home.path)
+    # Not subprocess: a fork on another thread would inherit its error pipe and stall it.
+    pid = os.posix_spawn(
+        sys.executable,
+        [sys.executable, "-c", _DETACH, module],
+        environment,
+        file_actions=[
+            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+            (os.POSIX_SPAWN_OPEN, 1, str(log), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600),
+            (os.POSIX_SPAWN_DUP2, 1, 2),
+        ],
+        setsid=True,  # torchrun kills each rank's process group
+        setsigmask=(),
+    )
+    with contextlib.suppress(ChildProcessError):
+        os.waitpid(pid, 0)

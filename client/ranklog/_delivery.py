@@ -1,0 +1,70 @@
+"""Moves one spool to the daemon, one synchronous step at a time. Live and orphaned spools share it."""
+
+from __future__ import annotations
+
+from msgspec import structs
+
+from ._protocol import Ack, Batch, Hello, Status
+from ._records import FRAME_HEAD, MARKER
+from ._settings import KIB
+from ._spool import SEGMENT_SPAN, Secrets, Spool
+from ._transport import Transport, send
+
+_ENVELOPE_BYTES = 32 * KIB
+
+
+class Delivery:
+    def __init__(self, spool: Spool, hello: Hello, secrets: Secrets, transport: Transport) -> None:
+        self.ack: Ack | None = None
+        self.oversized = 0
+        self._spool = spool
+        self._hello = hello
+        self._keys = secrets.keys
+        self._transport = transport
+        self.position = self._floor = min(spool.segments(), default=0) * SEGMENT_SPAN
+        self._room = 0  # unknown until the daemon has answered the hello
+
+    def step(self, status: Status) -> bool:
+        """Send one batch. True means that the daemon has committed all that was waiting, and the status."""
+        batch = Batch(self._hello.run.id, self._hello.writer, self.position, floor=self._floor)
+        if self._room:
+            batch.data, batch.sealed, batch.drained = self._spool.read(self.position, self._room)
+            if self._skip_oversized(batch.data):
+                return False
+        else:
+            batch.hello, batch.keys = self._hello, self._keys
+        dropped = dict(status.dropped)
+        if self.oversized:
+            dropped["too_large"] = dropped.get("too_large", 0) + self.oversized
+        batch.status = structs.replace(status, dropped=dropped)
+
+        room, self._room = self._room, 0  # after any failure, greet again: it may be another daemon
+        self.ack = ack = send(self._transport, batch)
+        if ack.position is None:
+            return False
+        self._room = ack.frame_bytes - _ENVELOPE_BYTES
+        self._advance(ack.position)
+        end = (batch.start // SEGMENT_SPAN + 1) * SEGMENT_SPAN if batch.sealed else batch.start + len(batch.data)
+        return bool(room) and batch.drained and ack.position == end
+
+    def _advance(self, position: int) -> None:
+        for segment in range(self._floor // SEGMENT_SPAN, position // SEGMENT_SPAN):
+            self._spool.release(segment)
+        self._floor = max(self._floor, position - position % SEGMENT_SPAN)
+        self.position = position
+
+    def _skip_oversized(self, data: bytes) -> bool:
+        """Pass over a record that this daemon will never take, so that it cannot block the rest."""
+        if len(data) < self._room or not data.startswith(MARKER):
+            return False
+        size = FRAME_HEAD.size + FRAME_HEAD.unpack_from(data)[1]
+        if size <= self._room:
+            return False
+        # A damaged length looks the same. A real one ends at the next frame or at the segment's end.
+        edge = self._spool.read(self.position + size - 1, 1 + len(MARKER)).data
+        same_segment = (self.position + size) // SEGMENT_SPAN == self.position // SEGMENT_SPAN
+        real = same_segment and edge and MARKER.startswith(edge[1:])
+        following = data.find(MARKER, 1)
+        self.position = self._floor = self.position + (size if real else following if following > 0 else len(data))
+        self.oversized += 1
+        return True

@@ -1,0 +1,204 @@
+"""The path of `log()`: checks a call, gives its keys their steps, and appends it to the spool."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from msgspec import structs
+
+from . import _device, _values
+from ._errors import RanklogError, UnloggableError, warn_once
+from ._records import LARGEST_STEP, Config, Record, Summary, Value, Values, encode
+from ._settings import KIB, Limits
+from ._spool import SpoolFullError
+from ._writer import Writer
+
+_FLOATS = frozenset([float])
+_NUMBERS = frozenset([float, int])
+_MOST_DEFERRED = 100_000
+_WEIGHT = object()
+
+
+class Encoder:
+    def __init__(self, open_writer: Callable[[], Writer], limits: Limits, *, strict: bool) -> None:
+        self.writer: Writer | None = None
+        self.dropped: Counter[str] = Counter()
+        self.lock = threading.RLock()
+        self._open_writer = open_writer
+        self._limits = limits
+        self._largest_record = limits.frame_bytes - 33 * KIB
+        self._strict = strict
+        self._serials = itertools.count()
+        self._steps: dict[str, int] = {}
+        """The last step of each key, and so also the keys that are known to be good."""
+        self._sizes: dict[type, dict[str, int]] = {Config: {}, Summary: {}}
+
+    def log(self, data: Any, step: Any, weight: Any) -> None:
+        with self.lock:
+            steps = self._steps
+            if (
+                type(data) is dict
+                and type(step) is int
+                and type(weight) in _NUMBERS
+                and -LARGEST_STEP <= step <= LARGEST_STEP
+                and 0 <= weight <= 1e300
+                and _FLOATS.issuperset(map(type, data.values()))
+                and 0 < len(data) <= self._limits.keys_per_call
+                and data.keys() <= steps.keys()
+            ):
+                for key in data:
+                    steps[key] = step
+                self.write(Values(next(self._serials), time.time(), step, weight, data), len(data))
+            else:
+                self._log_anything(data, step, weight)
+
+    def stamp(self) -> tuple[int, float]:
+        return next(self._serials), time.time()
+
+    def write(self, record: Record, count: int = 1, writer: Writer | None = None) -> None:
+        try:
+            payload = encode(record)
+            if len(payload) > self._largest_record:
+                self._write_halves(record, writer)
+            else:
+                (writer or self.writer or self._open_writer()).spool.append(payload)
+        except SpoolFullError as error:
+            self._count("spool_full", count)
+            warn_once(
+                "spool_full",
+                f"the spool is full: {error.strerror}. Values are dropped and counted until there is room.",
+            )
+        except (OSError, RanklogError) as error:
+            if isinstance(error, UnloggableError):
+                raise
+            self._count("disk_error", count)
+            warn_once("disk_error", f"cannot write the spool: {error}. Values are dropped and counted until it works.")
+
+    def write_settings(self, kind: type[Config] | type[Summary], data: Mapping[Any, Any]) -> dict[str, Any]:
+        """Record config or summary entries, and return those that were kept."""
+        kept, sizes = {}, self._sizes[kind]
+        with self.lock:
+            room = self._limits.config_bytes - sum(sizes.values())
+            for name, value in list(data.items()):
+                key = str(name)
+                try:
+                    _values.check_key(key, self._limits)
+                    setting = _values.to_setting(value, self._limits)
+                    size = len(key) + len(encode(setting))
+                    if size > room + sizes.get(key, 0):
+                        limit = f"{self._limits.config_bytes} bytes (RANKLOG_MAX_CONFIG_BYTES)"
+                        raise UnloggableError(f"the {kind.__name__.lower()} would pass {limit}", "too_large")
+                except Exception as error:  # a user's object may raise anything
+                    self._refuse(key, error)
+                else:
+                    room += sizes.get(key, 0) - size
+                    kept[key], sizes[key] = setting, size
+            if kept:
+                self.write(kind(*self.stamp(), kept), len(kept))
+        return kept
+
+    def _log_anything(self, data: Any, step: Any, weight: Any) -> None:
+        entries: list[tuple[str, Any]] = []
+        try:
+            if not isinstance(data, Mapping):
+                raise UnloggableError(f"log() takes a dict, not a {type(data).__name__}")
+            # Bounded, since a dict may hold itself many times over.
+            entries = list(itertools.islice(_values.flatten(data, self._limits), 2 * self._limits.keys_per_call))
+            step = None if step is None else _values.to_step(step, self._limits)
+            if _values.is_on_device(weight):
+                _device.check(weight)
+            else:
+                weight = _values.to_weight(weight, self._limits)
+        except Exception as error:  # a user's object may raise anything
+            self._refuse(None, error, len(entries) or 1)
+            return
+        if (excess := max(len(entries), len(data)) - self._limits.keys_per_call) > 0:
+            del entries[self._limits.keys_per_call :]
+            message = f"it has over {self._limits.keys_per_call} keys (RANKLOG_MAX_KEYS_PER_CALL); the first are kept"
+            self._refuse(None, UnloggableError(message, "too_many_keys"), excess)
+
+        host: defaultdict[int, dict[str, Value]] = defaultdict(dict)
+        device: defaultdict[int, dict[Any, Any]] = defaultdict(dict)
+        for key, value in entries:
+            try:
+                if key not in self._steps:
+                    self._admit(key)
+                at = self._steps.get(key, -1) + 1 if step is None else step
+                if type(value) is not float and _values.is_on_device(value):
+                    _device.check(value)
+                    device[at][key] = value
+                else:
+                    converted = _values.to_value(value, self._limits)
+                    host[at][key] = converted
+                self._steps[key] = at
+            except Exception as error:  # a user's object may raise anything
+                self._refuse(key, error)
+
+        for at in {*host, *device}:
+            if type(weight) is not float:
+                self._defer(Values(*self.stamp(), at, 1.0, host[at]), device[at] | {_WEIGHT: weight})
+                continue
+            if at in host:
+                self.write(Values(*self.stamp(), at, weight, host[at]), len(host[at]))
+            if at in device:
+                self._defer(Values(*self.stamp(), at, weight, {}), device[at])
+
+    def _admit(self, key: str) -> None:
+        _values.check_key(key, self._limits)
+        if len(self._steps) >= self._limits.keys_per_run:
+            message = f"the run has {self._limits.keys_per_run} keys already (RANKLOG_MAX_KEYS_PER_RUN)"
+            raise UnloggableError(message, "too_many_keys")
+        if self.writer:
+            _ = self.writer.world_size  # a short job's process group can come and go between two heartbeats
+
+    def _defer(self, record: Values, tensors: dict[Any, Any]) -> None:
+        count = len(record.data) + len(tensors) - (_WEIGHT in tensors)
+        try:
+            writer = self.writer or self._open_writer()
+            if len(writer.deferred) >= _MOST_DEFERRED:
+                raise UnloggableError("the GPU has not finished earlier work", "device_timeout")
+            writer.deferred.append(functools.partial(self._land, writer, record, _device.Transfer(tensors), count))
+        except Exception as error:  # CUDA errors belong to the training code, which will meet them itself
+            self._refuse(None, error, count)
+
+    def _land(self, writer: Writer, record: Values, transfer: _device.Transfer, count: int) -> bool:
+        try:
+            if (numbers := transfer.result()) is None:
+                return False
+            record.weight = _values.to_weight(numbers.pop(_WEIGHT, record.weight), self._limits)
+            record.data |= {key: _values.to_value(number, self._limits) for key, number in numbers.items()}
+            self.write(record, count, writer)
+        except Exception as error:  # on the sender's thread, where nobody could catch it
+            self._count("device_error", count)
+            warn_once("device_error", f"dropped values from the GPU: {error}")
+        return True
+
+    def _write_halves(self, record: Any, writer: Writer | None) -> None:
+        items = list(record.data.items())
+        if len(items) == 1:
+            message = f"it does not fit in a frame of {self._limits.frame_bytes} bytes (RANKLOG_MAX_FRAME_BYTES)"
+            self._refuse(items[0][0], UnloggableError(message, "too_large"))
+            return
+        for half in (items[: len(items) // 2], items[len(items) // 2 :]):
+            self.write(structs.replace(record, serial=next(self._serials), data=dict(half)), len(half), writer)
+
+    def _refuse(self, key: str | None, error: Exception, count: int = 1) -> None:
+        reason = error.reason if isinstance(error, UnloggableError) else "unloggable"
+        self._count(reason, count)
+        subject = "a call" if key is None else ascii(key[:80])
+        if self._strict:
+            raise UnloggableError(f"cannot log {subject}: {error}", reason) from error
+        # Keys past a limit are often all different, so they share one warning.
+        topic = reason if key is None or reason in ("too_many_keys", "bad_key", "too_deep") else key
+        warn_once(("dropped", topic), f"dropped {subject}: {error}")
+
+    def _count(self, reason: str, count: int) -> None:
+        self.dropped[reason] += count
+        if self.writer:
+            self.writer.save_status()

@@ -1,0 +1,122 @@
+"""Gives every rank of a launch the same run id and name, with no daemon and no collective.
+
+Ranks agree through claims: the first value that any process offers for a key stands for all.
+"""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import itertools
+import json
+import os
+from collections import Counter
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from . import _process, _settings
+from ._errors import RanklogError, warn_once
+from ._home import Home
+from ._launch import Launch
+
+DEFAULT_PROJECT = "uncategorized"
+
+_ADJECTIVES = (
+    "amber", "bold", "brisk", "calm", "clear", "crisp", "deep", "eager", "early", "fair", "fresh", "gentle", "golden",
+    "keen", "light", "lively", "lucid", "mellow", "misty", "noble", "polar", "quick", "quiet", "rapid", "royal",
+    "silver", "solar", "steady", "sunny", "swift", "vivid", "warm",
+)  # fmt: skip
+_NOUNS = (
+    "aspen", "basin", "birch", "brook", "canyon", "cedar", "cliff", "cloud", "coast", "coral", "delta", "dune", "fern",
+    "field", "fjord", "forest", "glade", "harbor", "island", "lagoon", "lake", "maple", "meadow", "mesa", "moss",
+    "peak", "pine", "reef", "ridge", "river", "tundra", "valley",
+)  # fmt: skip
+
+_opened: Counter[tuple[str, str]] = Counter()
+"""How many runs this process has opened, by launch."""
+
+
+class Identity(NamedTuple):
+    id: str
+    name: str
+    project: str
+    named: bool
+    source: str
+    """How it was found, for the line that rank 0 prints."""
+
+
+def find(home: Home, launch: Launch, rank: int, id: str | None, name: str | None, project: str) -> Identity:
+    if id is not None:
+        name, project = _agree(home, ("name", id, launch.root, launch.group, launch.restart), [name, project])
+        first_name, first_project = _agree(home, ("run", id), [name or _name_for(id), project])
+        if project not in (first_project, DEFAULT_PROJECT):
+            raise RanklogError(
+                f"the run {id!r} belongs to the project {first_project!r}; choose another id for {project!r}"
+            )
+        return Identity(id, name or first_name, first_project, name is not None, "its id")
+
+    _opened[launch.root, launch.group] += 1
+    k = _opened[launch.root, launch.group]
+    if launch_name := _settings.text("RANKLOG_RUN_ID"):
+        n = _ordinal(home, launch, k)
+        base, source = launch_name if n == 1 else f"{launch_name}-{n}", "RANKLOG_RUN_ID"
+    else:
+        base, source = _digest(launch.root, launch.group, k)[:12], launch.launcher
+        if launch.doubt:
+            warn_once(
+                "doubt",
+                f"{launch.doubt}, so they cannot find each other and will open separate runs. "
+                "Give them one RANKLOG_RUN_ID and, across nodes, one RANKLOG_ADDRESS.",
+            )
+
+    # A rank that has been in this run before may come back only as a restart of the same work.
+    restartable = bool(launch_name) or launch.launcher == "torchrun" or launch.worker
+    seat = [name, project, None if restartable else _process.current().key]
+    id = base
+    for variant in itertools.count(1):
+        id = base if variant == 1 else f"{base}-r{variant}"
+        first_name, first_project, restart = _agree(home, ("launch", id), [name, project, launch.restart])
+        stale = restart < launch.restart and (first_name, first_project) != (name, project)
+        if not stale and _agree(home, ("seat", id, rank), seat) == seat:
+            break
+    if id != base and launch_name:
+        warn_once(
+            id, f"the run {base!r} had another name or project, so this is a new run, {id!r}. To continue it, pass id=."
+        )
+    return Identity(id, first_name or _name_for(id), first_project, first_name is not None, source)
+
+
+def forget(home: Home, id: str) -> None:
+    """Free a deleted run's id for another project."""
+    _claim_path(home, ("run", id)).unlink(missing_ok=True)
+
+
+def _ordinal(home: Home, launch: Launch, k: int) -> int:
+    """Number the runs of a named launch, across all the spawns of its root."""
+    mine = [launch.group, k]
+    return next(n for n in itertools.count(k) if _agree(home, ("ordinal", launch.root, n), mine) == mine)
+
+
+def _agree(home: Home, key: tuple[object, ...], offer: list[Any]) -> list[Any]:
+    # A symbolic link is made with its content in one step, and only if it is the first.
+    path = _claim_path(home, key)
+    try:
+        os.symlink(json.dumps(offer, ensure_ascii=False), path)
+    except FileExistsError:
+        return list(json.loads(os.readlink(path)))
+    except OSError:  # a full disk: ranks that pass the same arguments still agree
+        pass
+    return offer
+
+
+def _claim_path(home: Home, key: tuple[object, ...]) -> Path:
+    return home.claims / _digest(*key)
+
+
+def _digest(*parts: object) -> str:
+    return base64.b32encode(hashlib.sha256(json.dumps(parts).encode()).digest()[:20]).decode().lower()
+
+
+def _name_for(id: str) -> str:
+    first, second, third = hashlib.sha256(id.encode()).digest()[:3]
+    return f"{_ADJECTIVES[first % len(_ADJECTIVES)]}-{_NOUNS[second % len(_NOUNS)]}-{third % 100}"

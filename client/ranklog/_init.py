@@ -1,0 +1,195 @@
+"""`init()` and `attach()`: from arguments and the environment to a handle."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, Literal
+
+import msgspec
+
+from . import _identity, _launch, _process, _settings, _vendors
+from ._background import ensure_daemon
+from ._errors import RanklogError, say, warn_once
+from ._home import is_locked
+from ._launch import Launch
+from ._link import Link
+from ._mappings import fields_of
+from ._member import Joining, Ticket, member_of, members
+from ._protocol import MOST_RANKS, RunSpec, ShowRun
+from ._run import Run
+from ._spool import Secrets
+from ._views import RunDetail
+
+Mode = Literal["online", "offline", "disabled"]
+
+current: Run | None = None
+"""The run of the latest `init()`, until `ranklog.finish()`."""
+
+
+def init(
+    project: str | None = None,
+    *,
+    name: str | None = None,
+    id: str | None = None,
+    config: Any = None,
+    tags: Iterable[str] | None = None,
+    group: str | None = None,
+    entity: str | None = None,
+    notes: str | None = None,
+    job_type: str | None = None,
+    backends: _vendors.Backends | None = None,
+    mode: Mode | None = None,
+    rank: int | None = None,
+    world_size: int | None = None,
+    address: str | None = None,
+    token: str | None = None,
+) -> Run:
+    """Join this launch's run. Call it in every rank, with no guard; it returns at once.
+
+    Raises RanklogError for a malformed argument, or when the daemon refuses within 200 ms.
+    """
+    global current
+    _check_texts(project=project, name=name, id=id, group=group, entity=entity, job_type=job_type, address=address)
+    _check_rank(rank, world_size)
+    chosen_mode = _choose_mode(mode)
+    disabled = chosen_mode == "disabled"
+    fields = {} if config is None else fields_of(config)
+    found = _vendors.find(backends, chosen_mode, project, entity)
+    project = project or next((d.project for d in found.destinations.values() if d.project), _identity.DEFAULT_PROJECT)
+    _settings.exit_wait()  # a bad value should not surface only at exit
+    link = Link.find(address, token)
+    launch = _own_launch(rank)
+
+    if launch.worker and id is None and current is not None and not _launch.is_importing_main():
+        return current  # a forked DataLoader or pool worker helps with its rank's run
+    if disabled:
+        identity = _identity.Identity(id or "disabled", name or "disabled", project, False, "")
+    else:
+        _prepare(link)
+        identity = _identity.find(link.home, launch, launch.rank if rank is None else rank, id, name, project)
+    spec = _checked(
+        RunSpec(
+            id=identity.id,
+            name=identity.name,
+            project=identity.project,
+            named=identity.named,
+            tags=(tags,) if isinstance(tags, str) else tuple(tags or ()),
+            group=group,
+            notes=notes,
+            job_type=job_type,
+            backends=found.destinations,
+            grace=_settings.seconds("RANKLOG_GRACE"),
+            silent_after=_settings.seconds("RANKLOG_SILENT_AFTER"),
+        )
+    )
+    ticket = Ticket(spec, link.address, str(link.home.path), disabled)
+    if _launch.is_importing_main():  # it joins at first use, once it knows whether it is a rank
+        ticket.config = {str(key): value for key, value in fields.items()}
+        current = Run(ticket)
+        return current
+
+    if disabled:
+        members.pop(ticket.key, None)
+    run = _join(ticket, link, Joining(launch, Secrets(link.token, found.keys), rank, world_size))
+    run.config.update(fields)
+    if not disabled and members[ticket.key].seat[:2] == ("rank", 0):
+        _announce(spec, link, found, identity.source)
+    current = run
+    return run
+
+
+def attach(id: str, *, address: str | None = None, token: str | None = None) -> Run:
+    """Get a handle on an existing run. It reads and logs, but is not a rank and never changes the run's state."""
+    _check_texts(id=id, address=address)
+    link = Link.find(address, token)
+    if _choose_mode(None) == "disabled":
+        return Run(
+            Ticket(RunSpec(id, id, _identity.DEFAULT_PROJECT), home=str(link.home.path), disabled=True, guest=True)
+        )
+    _prepare(link)
+    link.collect_orphans(id)
+    detail = link.ask(ShowRun(id), RunDetail)
+    found = _vendors.find([name for name, view in detail.backends.items() if not view.offline], "online")
+    spec = RunSpec(detail.id, detail.name, detail.project, backends=found.destinations)
+    ticket = Ticket(spec, link.address, str(link.home.path), guest=True, config=detail.config)
+    return _join(ticket, link, Joining(_launch.detect(), Secrets(link.token, found.keys), None, detail.world_size))
+
+
+def _own_launch(rank: int | None) -> Launch:
+    launch = _launch.detect(rank)
+    helps = _launch.is_importing_main() or _launch.is_data_worker() or launch.launcher != "script"
+    if launch.worker and not helps:  # a pool worker that runs a trial of its own
+        return replace(launch, worker=False, group=_process.current().key, rank=0)
+    return launch
+
+
+def _prepare(link: Link) -> None:
+    try:
+        link.home.prepare()
+        if link.address is None:
+            ensure_daemon(link.home)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # a full disk may pass, so training goes on
+            raise RanklogError(
+                f"cannot use {link.home.path}: {error}; set RANKLOG_HOME to a writable directory"
+            ) from None
+
+
+def _join(ticket: Ticket, link: Link, joining: Joining) -> Run:
+    if link.address is not None and not ticket.disabled:
+        link.connect().close()  # a malformed token raises here, and not as a warning
+    writer = member_of(ticket, joining).try_open()
+    # A daemon that is still starting cannot answer in time.
+    if writer and (link.address is not None or (is_locked(link.home.daemon_lock) and link.home.socket.exists())):
+        try:
+            writer.handshake()
+        except RanklogError:
+            del members[ticket.key]
+            raise
+    return Run(ticket)
+
+
+def _announce(spec: RunSpec, link: Link, found: _vendors.Found, source: str) -> None:
+    places = [name + " (offline)" * to.offline for name, to in spec.backends.items()]
+    daemon = f"the daemon at {link.address}" if link.address else "the local journal"
+    say(f"run {spec.name} ({spec.id}) of {spec.project} -> {', '.join([daemon, *places])}; identity from {source}")
+    for name, to in spec.backends.items():
+        if not to.offline and name not in found.keys and link.home.serves(link.address):
+            variable = _vendors.KEY_VARIABLES[name]
+            warn_once(
+                (spec.id, name), f"{name} has no API key. The run is kept: set {variable} and run `ranklog sync`."
+            )
+
+
+def _choose_mode(mode: str | None) -> str | None:
+    source, chosen = ("mode", mode) if mode is not None else ("RANKLOG_MODE", _settings.text("RANKLOG_MODE"))
+    if chosen is not None and str(chosen).lower() not in ("online", "offline", "disabled"):
+        raise RanklogError(f"{source} is {chosen!r}; use online, offline or disabled")
+    return chosen and chosen.lower()
+
+
+def _check_texts(**texts: object) -> None:
+    for what, text in texts.items():
+        longest = 128 if what == "id" else 256
+        if text is not None and not (isinstance(text, str) and 0 < len(text) <= longest and text.isprintable()):
+            raise RanklogError(f"{what} must be 1 to {longest} printable characters, not {text!r}")
+
+
+def _check_rank(rank: object, world_size: object) -> None:
+    if world_size is not None and not (isinstance(world_size, int) and 1 <= world_size <= MOST_RANKS):
+        raise RanklogError(f"world_size must be a whole number from 1 to {MOST_RANKS}, not {world_size!r}")
+    size = world_size or MOST_RANKS
+    if rank is not None and not (isinstance(rank, int) and 0 <= rank < size):
+        raise RanklogError(f"rank must be a whole number from 0 to {size - 1}, not {rank!r}")
+
+
+def _checked(spec: RunSpec) -> RunSpec:
+    """Apply the daemon's own checks now, while an error can still reach the caller."""
+    try:
+        spec = msgspec.msgpack.decode(msgspec.msgpack.encode(spec), type=RunSpec)
+    except (msgspec.MsgspecError, TypeError, ValueError) as error:
+        raise RanklogError(f"bad argument to init(): {error}") from None
+    _vendors.check_names(spec)
+    return spec

@@ -1,0 +1,87 @@
+"""How one process reaches a run's daemon, for sending and for reading back."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar
+
+from . import _orphans, _settings, _transport
+from ._background import ensure_courier, ensure_daemon
+from ._errors import UnreachableError
+from ._home import Home
+from ._protocol import History, Request
+from ._spool import Header, Spool
+from ._views import Page, Row
+
+_START_TIMEOUT = 30.0
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Link:
+    home: Home
+    address: str | None
+    """None is the home's own daemon, which any client may start."""
+    token: str | None = field(default=None, repr=False)
+
+    @classmethod
+    def find(cls, address: str | None = None, token: str | None = None) -> Link:
+        address = _settings.unquote(address or "") or _settings.text("RANKLOG_ADDRESS")
+        token = _settings.unquote(token or "") or _settings.text("RANKLOG_TOKEN")
+        return cls(Home.find(), address and _transport.check_address(address), token)
+
+    def connect(self, token: str | None = None, timeout: float = _transport.CONNECT_TIMEOUT) -> _transport.Transport:
+        return _transport.connect(self.address or self.home.address, self.token or token, timeout)
+
+    def ensure_adopter(self) -> None:
+        """See that some process will deliver this one's spool if it dies."""
+        if self.address is None:
+            ensure_daemon(self.home)
+        elif not self.home.serves(self.address):
+            ensure_courier(self.home)
+
+    def ask(self, request: Request, kind: type[T]) -> T:
+        def attempt() -> T:
+            with contextlib.closing(self.connect()) as transport:
+                return _transport.ask(transport, request, kind)
+
+        return self._with_daemon(attempt)
+
+    def history(self, run: str, key: str | None, rank: int | None) -> Iterator[Row]:
+        page = self.ask(History(run, key, rank), Page)
+        yield from page.rows
+        while page.after is not None:
+            page = self.ask(History(run, key, rank, page.after), Page)
+            yield from page.rows
+
+    def spools(self, run: str | None = None) -> list[tuple[Spool, Header]]:
+        """The spools on this host that are bound for this daemon."""
+        mine = self.address or self.home.address
+        return [
+            (spool, header)
+            for spool, header in _orphans.readable_spools(self.home)
+            if (header.address or self.home.address) == mine and run in (None, header.hello.run.id)
+        ]
+
+    def collect_orphans(self, run: str | None = None) -> None:
+        """Deliver what ended processes on this host left, so that a read includes it."""
+        for spool, _ in self.spools(run):
+            if spool.is_orphan():
+                self._with_daemon(partial(_orphans.deliver, spool, lambda _, secrets: self.connect(secrets.token)))
+
+    def _with_daemon(self, attempt: Callable[[], T]) -> T:
+        """A private daemon is started and waited for; any other gets one try."""
+        deadline = time.monotonic() + _START_TIMEOUT
+        while True:
+            if self.address is None:
+                ensure_daemon(self.home)
+            try:
+                return attempt()
+            except UnreachableError:
+                if self.address is not None or time.monotonic() > deadline:
+                    raise

@@ -1,0 +1,88 @@
+"""`run.config` and `run.summary`: dicts whose changes are logged."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, ItemsView, Iterator, Mapping, MutableMapping
+from typing import Any
+
+from . import _records, _values
+from ._errors import RanklogError
+from ._member import Member
+
+
+class _Logged(MutableMapping[str, Any]):
+    _kind: type[_records.Config] | type[_records.Summary]
+
+    def __init__(self, member: Callable[[], Member]) -> None:
+        object.__setattr__(self, "_member", member)
+
+    def _items(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def update(self, other: Any = (), /, **more: Any) -> None:
+        """Take a dict, pairs, an argparse.Namespace, a dataclass, a pydantic model or an OmegaConf."""
+        more.pop("allow_val_change", None)  # W&B asks for it; here a value may always change
+        changes = {str(key): value for key, value in (*fields_of(other).items(), *more.items())}
+        member = self._member()
+        if not member.ticket.disabled:
+            member.encoder.write_settings(self._kind, changes)
+        self._items().update(changes)
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self.update({key: value})
+
+    def __getitem__(self, key: str) -> Any:
+        return self._items()[key]
+
+    def __delitem__(self, key: str) -> None:
+        raise RanklogError(f"{key!r} is logged already and cannot be removed; set it to None")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items())
+
+    def __len__(self) -> int:
+        return len(self._items())
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name not in self:
+            raise AttributeError(f"the {type(self).__name__.lower()} has no {name!r}")
+        return self[name]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self[name] = value
+
+    def __repr__(self) -> str:
+        return repr(self._items())
+
+
+class Config(_Logged):
+    """The config that this process gave or inherited. Across ranks, the lowest wins."""
+
+    _kind = _records.Config
+
+    def _items(self) -> dict[str, Any]:
+        member: Member = self._member()
+        return member.config
+
+
+class Summary(_Logged):
+    """Values that stand for the whole run, in place of a key's last value."""
+
+    _kind = _records.Summary
+
+    def _items(self) -> dict[str, Any]:
+        member: Member = self._member()
+        return member.summary
+
+
+def fields_of(value: Any) -> Mapping[Any, Any]:
+    if (fields := _values.as_mapping(value)) is not None:
+        return fields
+    if isinstance(value, list | tuple | Iterator | ItemsView):
+        return dict(value)
+    if hasattr(value, "__dict__"):  # a plain class of constants, or an instance of one
+        names = [name for name in dir(value) if not name.startswith("_")]
+        found = {name: getattr(value, name, None) for name in names}
+        return {name: item for name, item in found.items() if not inspect.isroutine(item)}
+    raise RanklogError(f"a config must be a dict or an object with fields, not a {type(value).__name__}")

@@ -1,0 +1,267 @@
+"""This process's part in each run: its role, its writer, and how it leaves."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import socket
+import sys
+import threading
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+from msgspec import Struct
+
+from . import _exit, _handover, _launch, _process, _vendors
+from ._encoder import Encoder
+from ._errors import RanklogError, warn_once
+from ._home import Home
+from ._launch import Launch
+from ._link import Link
+from ._protocol import Ending, Hello, Role, RunSpec
+from ._settings import Limits, flag, text
+from ._spool import Header, Secrets, Spool
+from ._writer import Writer
+
+COMMIT_WAIT = 5.0
+_HELPER_WAIT = 1.0  # whoever adopts its spool finishes the work
+_UNWOUND = "_ranklog_finished_during"
+
+
+class Ticket(Struct, omit_defaults=True):
+    """All that a handle carries from process to process. It holds no secret."""
+
+    spec: RunSpec
+    address: str | None = None
+    home: str = ""
+    disabled: bool = False
+    guest: bool = False
+    rank: int = 0
+    """That of the process that passed the handle on."""
+    config: dict[str, Any] = {}
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return self.home, self.address, self.spec.id, self.disabled, self.guest
+
+
+class Seat(NamedTuple):
+    role: Role
+    rank: int
+    parent: str | None = None
+
+
+class Joining(NamedTuple):
+    """What `init()` and `attach()` know, and a handle that arrived from elsewhere does not."""
+
+    launch: Launch
+    secrets: Secrets
+    rank: int | None = None
+    world_size: int | None = None
+
+
+members: dict[tuple[object, ...], Member] = {}
+_inherited: dict[tuple[object, ...], Member] = {}
+_joining = threading.RLock()
+
+
+def _reset_after_fork() -> None:
+    global _joining
+    _joining = threading.RLock()
+    _inherited.update(members)  # kept alive: collecting them would touch the parent's sockets
+    members.clear()
+
+
+os.register_at_fork(after_in_child=_reset_after_fork)
+
+
+def member_of(ticket: Ticket, joining: Joining | None = None) -> Member:
+    with _joining:
+        member = members.get(ticket.key)
+        if member is None or (joining and member.finished):
+            members[ticket.key] = member = Member(ticket, joining)
+            _exit.watch(_on_failure, _on_exit)
+        return member
+
+
+class Member:
+    def __init__(self, ticket: Ticket, joining: Joining | None) -> None:
+        self.ticket = ticket
+        forebear = _inherited.get(ticket.key)
+        self.config: dict[str, Any] = dict(forebear.config if forebear else ticket.config)
+        self.summary: dict[str, Any] = {}
+        self.finished = False
+        self.closed: list[Writer] = []
+        self._limits = Limits.from_environment()
+        self.encoder = Encoder(self.open_writer, self._limits, strict=flag("RANKLOG_STRICT"))
+        self._launch = joining.launch if joining else _launch.detect()
+        self._given_world_size = joining.world_size if joining else None
+        self._retry_at = 0.0
+
+        home = Home(Path(ticket.home))
+        elder = None if ticket.disabled else _nearest_elder(Link(home, ticket.address), ticket.spec.id)
+        self.seat = _take_seat(ticket, self._launch, joining, elder[1].hello if elder else None)
+        if self.seat.role == "helper" and forebear:
+            self.seat = self.seat._replace(rank=forebear.seat.rank)
+        self._secrets = joining.secrets if joining else _find_secrets(ticket, forebear, elder[0] if elder else None)
+        self.link = Link(home, ticket.address, self._secrets.token)
+
+    @property
+    def world_size(self) -> int:
+        writer = self.encoder.writer or (self.closed[0] if self.closed else None)
+        found = (writer and writer.world_size) or self._given_world_size or _launch.world_size()
+        return max(found or 1, self.seat.rank + 1)
+
+    @property
+    def stop_requested(self) -> bool:
+        writer = self.encoder.writer
+        return bool(writer and writer.stop_requested) or any(closed.stop_requested for closed in self.closed)
+
+    def open_writer(self) -> Writer:
+        with self.encoder.lock:
+            if self.encoder.writer:
+                return self.encoder.writer
+            if time.monotonic() < self._retry_at:
+                raise OSError(errno.ENOSPC, "no spool could be made")
+            if self.finished:
+                name = self.ticket.spec.name
+                warn_once(self.ticket.key, f"the run {name} got values after finish(); they are added to it")
+            hello = Hello(
+                writer=os.urandom(8).hex(),
+                run=self.ticket.spec,
+                role="helper" if self.finished else self.seat.role,
+                rank=self.seat.rank,
+                host=socket.gethostname(),
+                pid=os.getpid(),
+                started=time.time(),
+                launcher=self._launch.launcher,
+                parent=self.seat.parent,
+                node=self._launch.node,
+                generation=self._launch.generation,
+                may_restart=self._launch.may_restart,
+            )
+            try:
+                self.encoder.writer = writer = self._make_writer(hello, self.encoder.dropped)
+            except OSError:
+                self._retry_at = time.monotonic() + 1
+                raise
+            self.link.ensure_adopter()
+            return writer
+
+    def try_open(self) -> Writer | None:
+        if not self.ticket.disabled and not self.finished:
+            try:
+                self.open_writer()
+            except (OSError, RanklogError) as error:
+                warn_once(
+                    "disk_error", f"cannot write the spool: {error}. Values are dropped and counted until it works."
+                )
+        return self.encoder.writer
+
+    def flush(self, timeout: float) -> bool:
+        deadline = time.monotonic() + timeout
+        if self.ticket.disabled:
+            return True
+        writer = self.try_open()
+        writers = [*self.closed, writer] if writer else self.closed
+        return bool(writers) and all(each.flush(deadline - time.monotonic()) for each in writers)
+
+    def finish(self, ending: Ending) -> None:
+        deadline = self.close(ending)
+        # In a `finally`, nothing tells yet whether the exception in flight will end the process.
+        if ending.kind == "finished" and (error := sys.exc_info()[1]) is not None and self.closed:
+            vars(error).setdefault(_UNWOUND, []).append(self.closed[0].hello.writer)
+        self.wait_closed(deadline)
+
+    def close(self, ending: Ending) -> float:
+        """Return the deadline for the daemon's commit."""
+        deadline = time.monotonic() + (_HELPER_WAIT if self.seat.role == "helper" else COMMIT_WAIT)
+        with self.encoder.lock:
+            writer = self.try_open() if self.seat.role == "rank" else self.encoder.writer
+            self.finished = True
+            if writer:
+                writer.close(ending, deadline)
+                self.closed.append(writer)
+                self.encoder.writer, self.encoder.dropped = None, Counter()
+        return deadline
+
+    def wait_closed(self, deadline: float) -> None:
+        for writer in self.closed:
+            writer.wait_closed(deadline)
+
+    def amend(self, ending: Ending) -> None:
+        """The exception that was in flight at `finish()` has ended the process after all."""
+        writer = self.closed[0]
+        writer.amend(ending)
+        if writer.flush(COMMIT_WAIT) and writer.done:
+            self.closed[0] = writer = self._make_writer(writer.hello, writer.dropped, writer.next_segment)
+            writer.close(ending, time.monotonic())
+
+    def _make_writer(self, hello: Hello, dropped: Counter[str], first_segment: int = 0) -> Writer:
+        return Writer(
+            hello,
+            self.link,
+            self._secrets,
+            cap=self._limits.spool_bytes,
+            world_size=self._given_world_size,
+            dropped=dropped,
+            first_segment=first_segment,
+        )
+
+
+def _nearest_elder(link: Link, run: str) -> tuple[Spool, Header] | None:
+    """The nearest ancestor that is writing to the same run."""
+    writing = {header.process: (spool, header) for spool, header in link.spools(run) if header.hello.role != "guest"}
+    return next((writing[p.key] for p in _process.ancestors() if p.key in writing), None) if writing else None
+
+
+def _take_seat(ticket: Ticket, launch: Launch, joining: Joining | None, elder: Hello | None) -> Seat:
+    if ticket.guest:
+        return Seat("guest", 0)
+    given = joining.rank if joining else None
+    rank = launch.rank if given is None else given
+    same_seat = elder is not None and (elder.launcher, elder.rank) == (launch.launcher, rank)
+    if given is None and (launch.worker or same_seat or (elder and launch.launcher == "script")):
+        if launch.launcher == "script" and _launch.forked_from_rank() is None:  # no variable tells its rank
+            rank = elder.rank if joining and elder else ticket.rank
+        return Seat("helper", rank)
+    # Lightning's rank 0 starts the other ranks and stays a rank itself.
+    steps_back = elder and (launch.launcher in ("torchrun", "mp.spawn") or elder.rank == rank)
+    return Seat("rank", rank, elder.writer if elder and steps_back else None)
+
+
+def _find_secrets(ticket: Ticket, forebear: Member | None, elder: Spool | None) -> Secrets:
+    """A handle carries none, so they come from the process that made it, or else from the environment."""
+    if forebear:
+        return forebear._secrets
+    secrets = elder.secrets() if elder else Secrets()
+    online = {name: {"base_url": to.url} for name, to in ticket.spec.backends.items() if not to.offline}
+    keys = _vendors.find(cast(Any, online), None).keys
+    return Secrets(secrets.token or text("RANKLOG_TOKEN"), keys | secrets.keys)
+
+
+def _on_failure(ending: Ending) -> None:
+    for member in list(members.values()):
+        if writer := member.encoder.writer:
+            writer.note_ending(ending)
+
+
+def _on_exit(ending: Ending, error: BaseException | None) -> None:
+    unwound: list[str] = []
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        unwound += vars(error).get(_UNWOUND, [])
+        error = error.__context__
+    present = [member for member in members.values() if not member.ticket.disabled]
+    for member in present:
+        if ending.kind == "failed" and member.closed and member.closed[0].hello.writer in unwound:
+            with contextlib.suppress(OSError):
+                member.amend(ending)
+    deadlines = [member.close(ending) for member in present]
+    for member, deadline in zip(present, deadlines, strict=True):
+        member.wait_closed(deadline)
+    _handover.before_exit([(m.link, m.closed[0].hello) for m in present if m.closed], ending)

@@ -1,0 +1,207 @@
+"""What clients and the daemon say to each other, the same over ZeroMQ and HTTP.
+
+A message is `RL`, one version byte, then MessagePack. Structs travel as maps and unknown fields are
+ignored, so a field with a default can be added without a new version. Spool headers and journals
+store these structs too: never rename or remove a field.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from ._errors import RefusedError
+
+VERSION = 1
+_PREFIX = b"RL" + bytes([VERSION])
+
+BACKENDS = ("wandb", "comet")
+MOST_RANKS = 65_536
+
+RunId = Annotated[str, Meta(min_length=1, max_length=128)]
+WriterId = Annotated[str, Meta(pattern="^[0-9a-f]{16}$", max_length=16)]
+Label = Annotated[str, Meta(max_length=1024)]
+Rank = Annotated[int, Meta(ge=0, lt=MOST_RANKS)]
+Count = Annotated[int, Meta(ge=0, le=2**62)]
+Seconds = Annotated[float, Meta(ge=0, le=1e11)]
+BackendName = Literal["wandb", "comet"]
+Role = Literal["rank", "helper", "guest"]
+
+
+class Destination(Struct, frozen=True, omit_defaults=True):
+    """Where one backend sends a run. The key travels apart."""
+
+    offline: bool = False
+    url: Label | None = None
+    owner: Label | None = None
+    """W&B's entity, Comet's workspace."""
+    project: Label | None = None
+
+
+class RunSpec(Struct, frozen=True, omit_defaults=True):
+    id: RunId
+    name: Label
+    project: Label
+    named: bool = False
+    """The user chose the name, so it replaces an earlier attempt's."""
+    tags: Annotated[tuple[Label, ...], Meta(max_length=1024)] = ()
+    group: Label | None = None
+    notes: Annotated[str, Meta(max_length=16_384)] | None = None
+    job_type: Label | None = None
+    backends: dict[BackendName, Destination] = {}
+    grace: Seconds | None = None
+    silent_after: Seconds | None = None
+
+
+class Hello(Struct, frozen=True, omit_defaults=True):
+    """One writer: one process's part in one run."""
+
+    writer: WriterId
+    run: RunSpec
+    role: Role
+    rank: Rank
+    host: Label
+    pid: Count
+    started: Seconds
+    launcher: Label = "script"
+    parent: WriterId | None = None
+    """The writer that made the handle and then started this rank."""
+    node: Label = ""
+    generation: Label = ""
+    """Ranks of one node that differ in this were not started together."""
+    may_restart: bool = False
+
+
+class Ending(Struct, frozen=True, omit_defaults=True):
+    kind: Literal["finished", "failed", "vanished"]
+    time: Seconds
+    exit_code: Annotated[int, Meta(ge=-(2**31), lt=2**31)] = 0
+    message: Annotated[str, Meta(max_length=32_768)] = ""
+    at_exit: bool = False
+    """The process's exit ended the run, with no call of finish()."""
+    blames: Rank | None = None
+    """The child whose failure a spawning parent passes on."""
+    estimated: bool = False
+    """Nobody saw it die: `time` is its last sign of life."""
+
+
+class Status(Struct, frozen=True, omit_defaults=True):
+    world_size: Annotated[int, Meta(ge=1, le=MOST_RANKS)] | None = None
+    dropped: Annotated[dict[Label, Count], Meta(max_length=64)] = {}
+    ending: Ending | None = None
+
+
+class Batch(Struct, tag="batch", omit_defaults=True):
+    """A stretch of one spool, as it lies on disk. With no data it is a heartbeat."""
+
+    run: RunId
+    writer: WriterId
+    start: Count
+    data: bytes = b""
+    floor: Count = 0
+    """The writer can send nothing before this position."""
+    sealed: bool = False
+    """The data ends its segment, which will not grow."""
+    drained: bool = False
+    """Nothing more was waiting."""
+    status: Status = Status()
+    hello: Hello | None = None
+    keys: dict[BackendName, Label] = {}
+
+
+class ListRuns(Struct, tag="runs"):
+    pass
+
+
+class ShowRun(Struct, tag="show"):
+    run: Label
+
+
+class Latest(Struct, tag="latest"):
+    run: Label
+
+
+class History(Struct, tag="history"):
+    run: Label
+    key: str | None = None
+    rank: Rank | None = None
+    after: Annotated[int, Meta(ge=-(2**62), le=2**62)] | None = None
+
+
+class RequestStop(Struct, tag="stop"):
+    run: Label
+
+
+class ReportExit(Struct, tag="exit"):
+    """What `ranklog run` saw from outside: the job failed."""
+
+    run: Label
+    ending: Ending
+
+
+class Sync(Struct, tag="sync"):
+    """Deliver a run now, to these destinations and with these keys."""
+
+    run: Label
+    backends: dict[BackendName, Destination] = {}
+    keys: dict[BackendName, Label] = {}
+
+
+class Ack(Struct, tag="ack", omit_defaults=True):
+    position: int | None
+    """What to send next; None asks for the hello. All before it is committed."""
+    interval: float = 0.25
+    frame_bytes: int = 0
+    stop: bool = False
+    notices: dict[str, str] = {}
+    """Trouble that the job should print, by topic."""
+
+
+class Answer(Struct, tag="answer"):
+    result: msgspec.Raw
+
+
+class Refusal(Struct, tag="refusal"):
+    code: str
+    """malformed, version, too_large, unauthorized, not_found, conflict or unavailable."""
+    message: str
+
+
+Query = ListRuns | ShowRun | Latest | History
+Command = RequestStop | ReportExit | Sync
+Request = Batch | Query | Command
+Reply = Ack | Answer | Refusal
+
+_requests: msgspec.msgpack.Decoder[Request] = msgspec.msgpack.Decoder(Request)
+_replies: msgspec.msgpack.Decoder[Reply] = msgspec.msgpack.Decoder(Reply)
+
+# Bad UTF-8 raises UnicodeDecodeError, and deep nesting RecursionError.
+UNDECODABLE = (msgspec.MsgspecError, ValueError, RecursionError, OverflowError)
+
+
+def encode(message: Request | Reply) -> bytes:
+    return _PREFIX + msgspec.msgpack.encode(message)
+
+
+def decode_request(frame: bytes) -> Request:
+    if len(frame) < 3 or frame[:2] != b"RL":
+        raise RefusedError("this is not a ranklog message")
+    if frame[2] != VERSION:
+        raise RefusedError(
+            f"the client speaks protocol {frame[2]} and the daemon speaks {VERSION}; upgrade the older of the two",
+            "version",
+        )
+    try:
+        return _requests.decode(memoryview(frame)[3:])
+    except UNDECODABLE as error:
+        raise RefusedError(f"malformed request: {str(error)[:300]}") from None
+
+
+def decode_reply(frame: bytes) -> Reply | None:
+    """Return None for bytes that no daemon sent. Refusals keep their form in every version."""
+    try:
+        return _replies.decode(memoryview(frame)[3:]) if frame[:2] == b"RL" else None
+    except UNDECODABLE:
+        return None

@@ -1,0 +1,128 @@
+"""What a writer appends to its spool, and the frames that carry it to the journal.
+
+A frame is a two-byte marker, the payload's length and its CRC-32, then the payload: one record as a
+MessagePack array whose first item is its kind.
+"""
+
+from __future__ import annotations
+
+import struct
+import zlib
+from typing import Annotated, Any, Literal, NamedTuple
+
+import msgspec
+from msgspec import Meta, Struct
+
+from ._protocol import Count, Label, Seconds
+
+LARGEST_STEP = 2**53  # the vendors' JSON holds no larger integer exactly
+MARKER = b"\xc1R"  # 0xC1 starts no MessagePack value and occurs in no UTF-8 text
+FRAME_HEAD = struct.Struct("<2sII")
+
+Value = int | float | str
+Reducer = Literal["mean", "sum", "min", "max", "first"]
+Aggregate = Literal["last", "min", "max", "mean", "none"]
+
+
+class Record(Struct, array_like=True):
+    serial: Count
+    """Orders the calls of one writer, even when a GPU value is written late."""
+    time: Seconds
+
+
+class Values(Record, tag=1):
+    step: Annotated[int, Meta(ge=-LARGEST_STEP, le=LARGEST_STEP)]
+    weight: Annotated[float, Meta(ge=0, le=1e300)]
+    data: dict[str, Value]
+
+
+class Config(Record, tag=2):
+    data: dict[str, Any]
+
+
+class Summary(Record, tag=3):
+    data: dict[str, Any]
+
+
+class Define(Record, tag=4):
+    pattern: Label
+    reduce: Reducer | None = None
+    per_rank: bool | None = None
+    summary: Aggregate | None = None
+
+
+AnyRecord = Values | Config | Summary | Define
+
+encode = msgspec.msgpack.encode
+decode = msgspec.msgpack.Decoder(AnyRecord).decode
+
+
+def salt_of(writer: str) -> int:
+    """Each writer seeds the CRC differently, so a frame inside logged bytes never passes for its own."""
+    return zlib.crc32(writer.encode())
+
+
+def frame(payload: bytes, salt: int = 0) -> bytes:
+    return FRAME_HEAD.pack(MARKER, len(payload), zlib.crc32(payload, salt)) + payload
+
+
+def payload_at(data: bytes, offset: int = 0, salt: int = 0) -> bytes | None:
+    """The payload of the whole, intact frame at that offset, if there is one."""
+    body = offset + FRAME_HEAD.size
+    if body > len(data):
+        return None
+    marker, length, crc = FRAME_HEAD.unpack_from(data, offset)
+    if marker != MARKER or body + length > len(data):
+        return None
+    payload = data[body : body + length]
+    return payload if zlib.crc32(payload, salt) == crc else None
+
+
+class Scan(NamedTuple):
+    payloads: list[bytes]
+    consumed: int
+    corrupt: int
+    """Damaged stretches that were skipped."""
+
+
+def scan(data: bytes, salt: int, *, sealed: bool) -> Scan:
+    """Split bytes into payloads, skipping damage.
+
+    An unfinished last frame is left for next time. In a sealed segment it is the torn tail of a
+    `log()` that never returned, so it is skipped and not counted.
+    """
+    payloads: list[bytes] = []
+    offset = corrupt = 0
+    while offset < len(data):
+        if (payload := payload_at(data, offset, salt)) is not None:
+            payloads.append(payload)
+            offset += FRAME_HEAD.size + len(payload)
+        elif (following := _next_frame(data, offset, salt)) is not None:
+            offset, corrupt = following, corrupt + 1
+        elif _is_unfinished(data, offset):
+            break
+        else:
+            # An unfinished frame may follow the damage; stop at its marker.
+            marker = -1 if sealed else data.find(MARKER[:1], offset + 1)
+            while marker >= 0 and not _is_unfinished(data, marker):
+                marker = data.find(MARKER[:1], marker + 1)
+            offset, corrupt = len(data) if marker < 0 else marker, corrupt + 1
+            break
+    return Scan(payloads, len(data) if sealed else offset, corrupt)
+
+
+def _next_frame(data: bytes, offset: int, salt: int) -> int | None:
+    budget = 8 * len(data)  # crafted false markers must not make the search quadratic
+    while budget > 0 and 0 <= (offset := data.find(MARKER, offset + 1)) <= len(data) - FRAME_HEAD.size:
+        if payload_at(data, offset, salt) is not None:
+            return offset
+        if not _is_unfinished(data, offset):
+            budget -= FRAME_HEAD.unpack_from(data, offset)[1]
+    return None
+
+
+def _is_unfinished(data: bytes, offset: int) -> bool:
+    if not MARKER.startswith(data[offset : offset + 2]):
+        return False
+    body = offset + FRAME_HEAD.size
+    return body > len(data) or body + FRAME_HEAD.unpack_from(data, offset)[1] > len(data)

@@ -1,0 +1,163 @@
+"""A writer: one process's stream of records into one run, with its spool, its sender and its status."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+
+from . import _launch, _process
+from ._delivery import Delivery
+from ._errors import RanklogError, warn_once
+from ._link import Link
+from ._protocol import Ack, Ending, Hello, Status
+from ._sender import Sender, until
+from ._spool import FORMAT, SEGMENT_SPAN, Header, OwnSpool, Secrets
+
+_HANDSHAKE = 0.2
+_ADOPTER_CHECK = 1.0
+
+
+class Writer:
+    def __init__(
+        self,
+        hello: Hello,
+        link: Link,
+        secrets: Secrets,
+        *,
+        cap: int,
+        world_size: int | None,
+        dropped: Counter[str],
+        first_segment: int = 0,
+    ) -> None:
+        self.hello = hello
+        self.stop_requested = False
+        self.deferred: deque[Callable[[], bool]] = deque()
+        """Values on their way from a GPU. Each returns True once it has written itself."""
+        self._link = link
+        self._world_size = world_size
+        self.dropped = dropped
+        self._ending: Ending | None = None
+        self._closing = False
+        self._polled = False, Status()
+        self._adopter_checked = 0.0
+        # While its daemon is away nobody sees this process die, so the sender must return often to pulse.
+        self._transport = link.connect() if link.address else link.connect(timeout=0.02)
+        header = Header(FORMAT, hello, link.address, _process.current().key)
+        self.spool = OwnSpool(link.home.prepare(), header, secrets, cap, first_segment)
+        self._delivery = Delivery(self.spool, hello, secrets, self._transport)
+        self._sender = Sender(self._delivery, self, private=link.address is None)
+        self._draining = threading.RLock()
+        self.save_status()
+        self._sender.start()
+
+    @property
+    def world_size(self) -> int | None:
+        found = _launch.world_size() if self.hello.role == "rank" else None
+        if found and found > (self._world_size or 0):
+            self._world_size = found
+            self.save_status()
+        return self._world_size
+
+    @property
+    def done(self) -> bool:
+        return self._sender.done
+
+    @property
+    def next_segment(self) -> int:
+        return self._delivery.position // SEGMENT_SPAN
+
+    def handshake(self) -> None:
+        """Raise a refusal that comes at once, and leave nothing behind."""
+        until(lambda: self._delivery.ack or self._sender.hopeless, _HANDSHAKE)
+        if self._sender.hopeless and self._sender.error:
+            self._sender.stop()
+            self._transport.close()
+            self.spool.remove()
+            raise self._sender.error
+
+    def flush(self, timeout: float) -> bool:
+        return self._sender.flush(timeout)
+
+    def save_status(self) -> None:
+        self.spool.save_status(self._status())
+
+    def note_ending(self, ending: Ending) -> None:
+        """The first failure stands."""
+        if self._ending is None or (self._ending.kind == "finished" and not self._closing):
+            self._ending = ending
+            self.save_status()
+            self._sender.wake()
+
+    def close(self, ending: Ending, deadline: float) -> None:
+        """Take no more records. The sender goes on until the daemon has them all."""
+        if self._closing:
+            return
+        self.note_ending(ending)
+        if not until(self._write_deferred, deadline - time.monotonic()):
+            self.dropped["device_timeout"] += len(self.deferred)
+            self.deferred.clear()
+            self.save_status()
+        self.spool.seal()
+        self._closing = True
+        self._sender.wake()
+
+    def amend(self, ending: Ending) -> None:
+        """Replace the ending of a closed writer that is not delivered yet."""
+        self._ending = ending
+        self.save_status()
+
+    def wait_closed(self, deadline: float) -> bool:
+        until(lambda: self.done or self._sender.hopeless, deadline - time.monotonic())
+        if not self.done:
+            with contextlib.suppress(RanklogError, OSError):
+                self._link.ensure_adopter()
+            cause = self._sender.error or "the daemon has not confirmed everything yet"
+            warn_once(self.spool.path, f"{cause}. The rest waits in {self.spool.path}, and is sent when it answers.")
+        return self.done
+
+    # The sender's side.
+
+    def poll(self) -> tuple[Status, bool]:
+        self.spool.pulse()
+        if self._link.address is not None:
+            self._check_adopter()
+        complete = self._write_deferred()
+        _ = self.world_size
+        self._polled = self._closing, self._status()
+        return self._polled[1], complete
+
+    def acknowledged(self, ack: Ack) -> None:
+        self.stop_requested |= ack.stop
+        if self.hello.rank == 0 and self.hello.role != "helper":
+            for topic, notice in ack.notices.items():
+                warn_once((self.hello.run.id, topic), notice)
+
+    def unanswered(self) -> None:
+        self._check_adopter()
+
+    def delivered(self) -> bool:
+        if self._polled != (True, self._status()):
+            return False
+        self._transport.close()
+        self.spool.remove()
+        return True
+
+    def _status(self) -> Status:
+        return Status(self._world_size, dict(self.dropped), self._ending)
+
+    def _write_deferred(self) -> bool:
+        with self._draining:
+            while self.deferred and self.deferred[0]():
+                self.deferred.popleft()
+            return not self.deferred
+
+    def _check_adopter(self) -> None:
+        if time.monotonic() - self._adopter_checked > _ADOPTER_CHECK:
+            self._adopter_checked = time.monotonic()
+            try:
+                self._link.ensure_adopter()
+            except (RanklogError, OSError) as error:
+                warn_once("adopter", f"cannot start a background process: {error}")
