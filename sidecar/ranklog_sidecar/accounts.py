@@ -1,0 +1,107 @@
+"""Who may use a TCP listener. Tokens are random, so a plain hash at rest is enough."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import hashlib
+import hmac
+import re
+import secrets
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from ranklog._errors import RanklogError, RefusedError
+from ranklog._home import Home, write_private
+
+FORMAT = 1
+
+
+class User(NamedTuple):
+    name: str
+    admin: bool = False
+
+
+LOCAL = User("_local", admin=True)
+"""The owner of the home, who can read its files anyway."""
+
+
+class Account(msgspec.Struct):
+    token_sha256: str
+    created: float
+    admin: bool = False
+
+
+class _File(msgspec.Struct):
+    format: int = FORMAT
+    accounts: dict[str, Account] = {}
+
+
+class Accounts:
+    """Changes on disk take effect at the next request."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._path = home.path / "accounts.json"
+        self._cached: tuple[object, dict[str, Account]] = None, {}
+
+    def all(self) -> dict[str, Account]:
+        try:
+            status = self._path.stat()
+        except FileNotFoundError:
+            return {}
+        stamp = status.st_ino, status.st_mtime_ns, status.st_size
+        if stamp != self._cached[0]:
+            self._cached = stamp, self._read()
+        return self._cached[1]
+
+    def authenticate(self, token: bytes) -> User:
+        if not token:
+            raise RefusedError("a token is required; set RANKLOG_TOKEN to one from `ranklog user add`", "unauthorized")
+        digest = hashlib.sha256(token).hexdigest().encode()
+        found = [
+            User(name, a.admin)
+            for name, a in self.all().items()
+            if hmac.compare_digest(a.token_sha256.encode(), digest)
+        ]
+        if not found:
+            raise RefusedError("the token is wrong or was removed; check RANKLOG_TOKEN", "unauthorized")
+        return found[0]
+
+    def add(self, name: str, *, admin: bool = False) -> str:
+        """Return the new account's token, which is stored nowhere."""
+        if not re.fullmatch("[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}", name):
+            raise RanklogError(
+                f"{name!r} cannot be a user name; use up to 64 letters, digits and _.@-, from a letter or digit on"
+            )
+        token = f"rl_{secrets.token_hex(24)}"
+        with self._editing() as accounts:
+            if name.lower() in map(str.lower, accounts):
+                raise RanklogError(f"the user {name!r} exists; for a new token, remove the user and add it again")
+            accounts[name] = Account(hashlib.sha256(token.encode()).hexdigest(), time.time(), admin)
+        return token
+
+    def remove(self, name: str) -> None:
+        with self._editing() as accounts:
+            if accounts.pop(name, None) is None:
+                raise RanklogError(f"there is no user {name!r}; `ranklog user list` lists them")
+
+    def _read(self) -> dict[str, Account]:
+        try:
+            content = msgspec.json.decode(self._path.read_text(encoding="utf-8-sig"), type=_File)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise RanklogError(f"{self._path} is damaged: {error}") from None
+        if content.format > FORMAT:
+            raise RanklogError(f"{self._path} has format {content.format}; upgrade ranklog")
+        return content.accounts
+
+    @contextlib.contextmanager
+    def _editing(self) -> Iterator[dict[str, Account]]:
+        with open(self._home.prepare().control / "accounts.lock", "a") as lock:
+            fcntl.lockf(lock, fcntl.LOCK_EX)
+            accounts = self._read() if self._path.exists() else {}
+            yield accounts
+            write_private(self._path, msgspec.json.format(msgspec.json.encode(_File(FORMAT, accounts))), durable=True)

@@ -1,0 +1,176 @@
+"""Takes points in, and turns cells into rows and export entries when they close.
+
+Open cells live in the journal and not in memory, so a crash loses none and a backlog costs no RAM.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+
+from ranklog._records import Value
+
+from .journal import FIRST_STEP, Entry, Journal, OpenStep, RunState, Series
+from .reduce import Point, Rules, by_rank, reduce, same, shares_by_key
+from .roster import Roster
+
+_PAGE = 2000
+_ENTRY_BYTES = 1_000_000  # W&B skips a row over 10 MB, and JSON can make text six times longer
+
+
+class Cells:
+    """Every method runs inside the caller's transaction."""
+
+    def __init__(self, journal: Journal, state: RunState, roster: Roster, rules: Rules) -> None:
+        self.roster = roster
+        self.rules = rules
+        self.series = journal.series()
+        self._journal = journal
+        self._state = state
+        self._changed: set[str] = set()
+        self._recheck_after: int | None = FIRST_STEP
+
+    def ensure_series(self, key: str) -> None:
+        self.series[key] = Series(len(self.series) + 1, key)
+        self._changed.add(key)
+
+    def add(self, points: Sequence[Point], now: float) -> None:
+        self._journal.add_points(points)
+        self._track(points, now)
+
+    def replay(self, keys: set[str], now: float) -> None:
+        """Open these keys' cells again, because their rule or their attempts have changed."""
+        for key in keys:
+            self.series[key].attempt = 0
+        after = FIRST_STEP
+        while page := list(itertools.islice(self._journal.points_after(after), _PAGE // self.roster.world_size + 1)):
+            after = page[-1][0]
+            points = (p._replace(data={k: v for k, v in p.data.items() if k in keys}) for _, at in page for p in at)
+            self._track([point for point in points if point.data], now)
+
+    def recheck(self) -> None:
+        """Look at every open cell again, because fewer ranks are awaited."""
+        self._recheck_after = FIRST_STEP
+
+    def sweep(self, now: float, horizon: float) -> bool:
+        """Close a page of what is due. Return True if there may be more."""
+        due = self._journal.open_before(horizon, _PAGE)
+        self._close(due, now, everything=True)
+        if self._recheck_after is not None and len(due) < _PAGE:
+            page = self._journal.open_after(self._recheck_after, _PAGE)
+            self._recheck_after = page[-1].step if len(page) == _PAGE else None
+            self._close([step for step in page if self._complete(step)], now)
+        self._journal.save_series(self.series[key] for key in self._changed)
+        self._changed.clear()
+        return len(due) == _PAGE or self._recheck_after is not None
+
+    def any_open(self) -> bool:
+        return bool(self._journal.open_after(FIRST_STEP, 1))
+
+    def _track(self, points: Sequence[Point], now: float) -> None:
+        if not points:
+            return
+        steps = {step.step: step for step in self._journal.open_at({point.step for point in points})}
+        newest: dict[tuple[str, ...], tuple[int, int]] = {}
+        for point in points:
+            keys, attempt = tuple(point.data), self.roster.sources[point.writer].attempt
+            if (step := steps.get(point.step)) is None:
+                step = steps[point.step] = OpenStep(point.step, now, attempt, {})
+            contribute(step, keys, attempt, self.roster.bits.get(point.writer, 0), now)
+            newest[keys] = max(newest.get(keys, (0, 0)), (attempt, point.step))
+        for keys, last in newest.items():
+            for key in keys:
+                if last > ((series := self.series[key]).attempt, series.step):
+                    series.attempt, series.step = last
+                    self._changed.add(key)
+        self._close(steps.values(), now)
+
+    def _complete(self, step: OpenStep) -> list[tuple[str, ...]]:
+        awaited = self.roster.awaited(step.attempt)
+        return [] if awaited is None else [keys for keys, bits in step.cells.items() if bits & awaited == awaited]
+
+    def _close(self, steps: Iterable[OpenStep], now: float, *, everything: bool = False) -> None:
+        closing: dict[int, list[str]] = {}
+        still_open: list[OpenStep] = []
+        emptied: list[OpenStep] = []
+        for step in steps:
+            for keys in list(step.cells) if everything else self._complete(step):
+                closing.setdefault(step.step, []).extend(keys)
+                del step.cells[keys]
+            (still_open if step.cells else emptied).append(step)
+        self._journal.save_open(still_open)
+        self._journal.delete_open(step.step for step in emptied)
+        if closing:
+            self._publish(closing, now)
+
+    def _publish(self, closing: dict[int, list[str]], now: float) -> None:
+        rows, entries, replaced = [], [], []
+        for step, points in self._journal.points_at(closing):
+            news: dict[str, Value] = {}
+            time = 0.0
+            for key, shares in shares_by_key(points, self.roster.sources, closing[step]).items():
+                series, rule = self.series[key], self.rules[key]
+                row = reduce(shares, rule.reduce)
+                old = self._journal.row(series.id, step) if step <= series.closed_to else None
+                if old is None or old.attempt != row.attempt or not same(old.value, row.value):
+                    news[key] = row.value
+                if rule.per_rank:
+                    news |= {f"{key}/rank{rank}": own.value for rank, own in by_rank(shares, rule.reduce).items()}
+                rows.append((series.id, step, *row))
+                if step > series.closed_to:
+                    series.closed_to = step
+                    self._changed.add(key)
+                time = max(time, row.time)
+            for part in _split(news):
+                self._state.entries += 1
+                entries.append(Entry(self._state.entries, step, time, now, part))
+            replaced += _replaced(points)
+        self._journal.save_rows(rows)
+        self._journal.add_entries(entries)
+        self._journal.delete_points(replaced)
+
+
+def contribute(step: OpenStep, keys: tuple[str, ...], attempt: int, bit: int, now: float) -> None:
+    if attempt > step.attempt:
+        step.attempt, step.opened, step.cells = attempt, now, dict.fromkeys(step.cells, 0)
+    elif attempt < step.attempt:
+        bit = 0
+    if keys in step.cells or not step.cells:  # ranks nearly always log the same keys together
+        step.cells[keys] = step.cells.get(keys, 0) | bit
+        return
+    bits = {key: value for group, value in step.cells.items() for key in group}
+    if not bits.keys() >= set(keys):
+        step.opened = now  # the new keys get a whole grace
+    for key in keys:
+        bits[key] = bits.get(key, 0) | bit
+    groups: dict[int, list[str]] = {}
+    for key, value in bits.items():
+        groups.setdefault(value, []).append(key)
+    step.cells = {tuple(group): value for value, group in groups.items()}
+
+
+def _replaced(points: list[Point]) -> list[Point]:
+    """Points whose every value the same writer logged again. Logging at a fixed step must not pile up."""
+    if len({point.writer for point in points}) == len(points):
+        return []
+    later: dict[int, set[str]] = {}
+    found = []
+    for point in sorted(points, key=lambda p: -p.serial):
+        keys = later.setdefault(point.writer, set())
+        if keys.issuperset(point.data):
+            found.append(point)
+        keys.update(point.data)
+    return found
+
+
+def _split(data: dict[str, Value]) -> Iterator[dict[str, Value]]:
+    part: dict[str, Value] = {}
+    size = 0
+    for key, value in data.items():
+        if size > _ENTRY_BYTES:
+            yield part
+            part, size = {}, 0
+        part[key] = value
+        size += len(key) + (len(value) if type(value) is str else 4)
+    if part:
+        yield part

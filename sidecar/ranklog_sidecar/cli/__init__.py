@@ -1,0 +1,55 @@
+"""The `ranklog` command. Data goes to standard output, and messages to standard error."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from ranklog import __version__
+from ranklog._errors import RanklogError
+
+from . import deliver, demo, launch, read, serve, users
+from .console import tell
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+app.command()(demo.demo)
+app.command()(serve.serve)
+app.command()(serve.stop)
+app.command()(read.runs)
+app.command()(read.show)
+app.command()(read.history)
+app.command()(deliver.wait)
+app.command()(deliver.export)
+app.command()(deliver.sync)
+app.command()(deliver.gc)
+app.command(context_settings={"allow_interspersed_args": False})(launch.run)
+app.add_typer(users.app, name="user")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """One W&B or Comet run for all ranks of a distributed training job."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="ranklog")
+    except BrokenPipeError:  # as in `ranklog history RUN | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (RanklogError, OSError) as error:
+        tell(str(error))
+        sys.exit(1)

@@ -1,0 +1,52 @@
+"""Terminal output in which users' text stays text: no markup, and no escape sequences."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterable
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ..jsonable import plain
+
+_CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_COLOURS = {
+    "running": "cyan", "sending": "cyan", "finished": "green", "delivered": "green", "retrying": "yellow",
+    "failed": "red", "crashed": "red", "vanished": "red", "damaged": "red",
+}  # fmt: skip
+
+# In a pipe nothing is wrapped or cut.
+out = Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else 100_000)
+err = Console(highlight=False, markup=False, emoji=False, stderr=True, soft_wrap=True)
+
+
+def safe(text: str) -> str:
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def tell(message: str) -> None:
+    err.print(f"ranklog: {safe(message)}")
+
+
+def state(name: str) -> Text:
+    return Text(name, style=_COLOURS.get(name, ""))
+
+
+def print_table(headers: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD if out.is_terminal else None, pad_edge=False, show_edge=False)
+    for header in headers:
+        table.add_column(Text(safe(header)), overflow="fold")
+    for row in rows:
+        table.add_row(*map(_cell, row))
+    out.print(table)
+
+
+def _cell(value: object) -> Text:
+    if isinstance(value, Text):
+        return value
+    value = plain(value)
+    return Text("-" if value is None else f"{value:.6g}" if isinstance(value, float) else safe(str(value)))

@@ -1,0 +1,84 @@
+"""`run`: a job with one run id and a daemon, watched from outside."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from types import FrameType
+from typing import Annotated
+
+import typer
+
+from ranklog import _handover, _settings
+from ranklog._background import ensure_daemon
+from ranklog._errors import RanklogError
+from ranklog._protocol import Ending, ReportExit
+
+from .console import tell
+from .source import Source
+from .waiting import wait_for
+
+_PASSED_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+
+
+def run(command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")]) -> None:
+    """Run a job with one run id and a daemon, then wait for delivery. Its exit code is passed on."""
+    source = Source()
+    launch = _settings.text("RANKLOG_RUN_ID") or os.urandom(6).hex()
+    timeout = _settings.exit_wait()
+    if source.is_local:
+        ensure_daemon(source.link.home)
+    code = supervise(command, os.environ | {"RANKLOG_RUN_ID": launch, _handover.SUPERVISED: "1"})
+    try:
+        _see_delivered(source, launch, code, timeout)
+    except RanklogError as error:  # the job's own exit code matters more
+        tell(str(error))
+    raise typer.Exit(code)
+
+
+def supervise(command: list[str], environment: dict[str, str]) -> int:
+    """Return the exit code as a shell would."""
+    try:
+        job = subprocess.Popen(command, env=environment)
+    except OSError as error:
+        tell(f"cannot run {command[0]}: {error.strerror}")
+        raise typer.Exit(127 if isinstance(error, FileNotFoundError) else 126) from None
+
+    def pass_on(number: int, _: FrameType | None) -> None:
+        # A terminal sends Ctrl-C to the job as well, and a second one would cut its clean-up short.
+        if number not in (signal.SIGINT, signal.SIGQUIT) or not _in_foreground():
+            job.send_signal(number)
+
+    previous = {number: signal.signal(number, pass_on) for number in _PASSED_ON}
+    code = job.wait()
+    for number, handler in previous.items():
+        signal.signal(number, handler)
+    return code if code >= 0 else 128 - code
+
+
+def _see_delivered(source: Source, launch: str, code: int, timeout: float) -> None:
+    pattern = re.compile(rf"(?:.*/)?{re.escape(launch)}(-\d+)?(-r\d+)?")
+    references = [reference for reference in source.collect_orphans().references() if pattern.fullmatch(reference)]
+    if not references:
+        return
+    if code:
+        # Some exits cannot be seen from inside a process, such as `raise SystemExit(3)`.
+        ending = Ending("failed", time.time(), code, f"the job exited with code {code}")
+        for reference in references:
+            source.link.ask(ReportExit(reference, ending), bool)
+    if wait_for(source, lambda: references, timeout) or not source.is_local:
+        return
+    for reference in references:
+        if source.detail(reference).undelivered:
+            _handover.leave_export(source.link, reference)
+
+
+def _in_foreground() -> bool:
+    try:
+        return os.tcgetpgrp(sys.stderr.fileno()) == os.getpgrp()
+    except OSError:
+        return False

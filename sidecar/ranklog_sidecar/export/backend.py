@@ -1,0 +1,122 @@
+"""What an exporter needs of a vendor."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from ranklog._protocol import BackendName, Destination, RunSpec
+from ranklog._views import Failure
+
+from ..journal import Entry
+
+SEARCHING = 3
+"""The exit code by which an exporter asks to be started again at once."""
+
+
+class Job(Struct):
+    """What the supervisor tells an exporter, on its standard input: a key must not be in argv."""
+
+    run: str
+    backend: BackendName
+    key: str | None
+    timeout: float
+    thin_after: float
+
+
+@dataclass(frozen=True)
+class Target:
+    spec: RunSpec
+    destination: Destination
+    user: str
+    journal: str
+    host: str
+    directory: Path
+    """An empty directory for the SDK's files."""
+    timeout: float
+    ends: bool
+    """False for a snapshot of a run that goes on elsewhere."""
+    key: str | None = field(repr=False)
+
+    @property
+    def project(self) -> str:
+        return self.destination.project or self.spec.project
+
+
+@dataclass(frozen=True)
+class Description:
+    """All of a run but its history. Sending it twice does no harm."""
+
+    spec: RunSpec
+    config: dict[str, Any]
+    latest: dict[str, Any]
+    summary: dict[str, Any]
+    """What the user chose in place of last values, and ranklog's own notes."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    state: str
+    failure: Failure | None
+
+
+class VendorError(Exception):
+    """The vendor did not take something. The exporter ends, and a new one asks where the vendor stands."""
+
+
+class BusyError(VendorError):
+    """The same call may be made again."""
+
+    def __init__(self, message: str, *, throttled: bool = False, retry_after: float = 0.0) -> None:
+        super().__init__(message)
+        self.throttled = throttled
+        self.retry_after = retry_after
+
+
+class RejectedError(VendorError):
+    """The vendor takes requests, but refuses something among the unconfirmed entries."""
+
+    def __init__(self, message: str, *, can_go_on: bool) -> None:
+        super().__init__(message)
+        self.can_go_on = can_go_on
+
+
+class Backend(Protocol):
+    window: int
+    """How many values one `send` should carry."""
+    url: str | None
+
+    def open(self, known: int) -> int:
+        """Return the last entry that the vendor holds; `known` is the last that was confirmed here."""
+
+    def send(self, entries: Sequence[Entry]) -> None: ...
+
+    def confirmed(self, *, urgent: bool) -> int:
+        """The last entry that is proven to have arrived. Raises BusyError while the SDK is retrying."""
+
+    def describe(self, description: Description) -> None: ...
+
+    def close(self, outcome: Outcome | None) -> None:
+        """Return only when all that was sent has arrived. With no outcome, the run goes on elsewhere.
+
+        After a BusyError it may be called again.
+        """
+
+
+def back_off(failures: int, longest: float) -> float:
+    """Exponential, with jitter so that a lab's runs do not return to a recovering vendor together."""
+    return min(longest, 0.5 * 1.5 ** min(failures, 30)) * random.uniform(0.5, 1.0)
+
+
+def explain_status(vendor: str, status: int) -> str:
+    hint = {
+        401: "the API key was refused; set the right one and run `ranklog sync`",
+        403: "the API key has no access to this project; fix that and run `ranklog sync`",
+        429: "its rate limit is reached",
+    }.get(status, "its service is in trouble" if status >= 500 else "it refused the request")
+    return f"{vendor} answered {status}: {hint}"

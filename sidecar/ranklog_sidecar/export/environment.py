@@ -1,0 +1,30 @@
+"""An exporter's environment: nothing of any job's, and every unasked-for connection of the SDKs off."""
+
+from __future__ import annotations
+
+import os
+import site
+from pathlib import Path
+
+QUIET = {
+    "WANDB_ERROR_REPORTING": "false",
+    "WANDB_SILENT": "true",
+    "COMET_ERROR_TRACKING_ENABLE": "false",
+    "COMET_INTERNAL_REPORTING": "false",
+    "COMET_AUTO_LOG_ENV_DETAILS": "false",
+    "COMET_DISABLE_AUTO_LOGGING": "1",
+    "COMET_DISABLE_ANNOUNCEMENT": "1",
+}
+
+_KEPT = {
+    "PATH", "LANG", "TZ", "TMPDIR", "LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY",
+}  # fmt: skip
+
+
+def for_exporter(home: Path) -> dict[str, str]:
+    kept = {
+        name: value for name, value in os.environ.items() if name.upper() in _KEPT or name.startswith(("LC_", "PYTHON"))
+    }
+    # With another HOME, Python would look for `pip install --user` packages elsewhere.
+    return kept | QUIET | {"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}

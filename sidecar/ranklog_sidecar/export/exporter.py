@@ -1,0 +1,175 @@
+"""Follows a journal's export log into one backend, one synchronous step at a time."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from collections.abc import Callable
+
+import msgspec
+
+from ..journal import Entry, Journal, RunState
+from ..reader import Reader
+from .backend import Backend, BusyError, Description, Outcome, RejectedError, back_off
+from .progress import Progress
+from .thinning import thin
+
+_IDLE = 0.25
+_DESCRIBE_EVERY = 10.0
+_MOST_UNCONFIRMED = 50_000
+_MOST_UNCONFIRMED_WHILE_THROTTLED = 2000
+_LARGEST_THINNED_PAGE = 200_000
+_PAGE_BYTES = 4 * 2**20
+
+
+class Exporter:
+    def __init__(
+        self,
+        journal: Journal,
+        backend: Backend,
+        progress: Progress,
+        save: Callable[[Progress], None],
+        thin_after: float,
+    ) -> None:
+        self.progress = progress
+        self._journal = journal
+        self._backend = backend
+        self._save = save
+        self._thin_after = thin_after
+        self._saved = b""
+        self._failures = self._pending_to = 0
+        self._described: tuple[int, float] = -1, -_DESCRIBE_EVERY
+        self._closing: RunState | None = None
+        self._thinned: deque[tuple[int, int]] = deque()
+        """(last entry, values left out) of each thinned page that is not confirmed yet."""
+        known = 0 if progress.destination.offline else progress.position
+        progress.position = self._sent = max(backend.open(known), progress.skipped_to)
+        progress.url, progress.error, progress.closed = backend.url or progress.url, None, None
+        self._store()
+
+    def step(self) -> float | None:
+        """Return how long to rest, or None once the run is delivered."""
+        try:
+            return self._advance()
+        except BusyError as error:
+            self._failures += 1
+            self.progress.error = str(error)
+            if error.throttled and self.progress.throttled_since is None:
+                self.progress.throttled_since = time.time()
+            return error.retry_after or back_off(self._failures, 60)
+        except RejectedError as error:
+            self._narrow_down()
+            if error.can_go_on:
+                return 0.0
+            raise
+        finally:
+            self._store()
+
+    def _advance(self) -> float | None:
+        progress = self.progress
+        if self._closing:
+            self._close(self._closing)
+            return None
+        if progress.position < self._sent:
+            self._confirm(self._backend.confirmed(urgent=self._room() <= 0))
+        with self._journal.transaction():
+            state = self._journal.state()
+            page, overdue = self._next_page()
+            ending = not page and self._sent >= state.entries and (state.settled or state.snapshot)
+            description = self._describe(state, ending=ending)
+        if description:
+            self._backend.describe(description)
+            self._described = state.revision, time.monotonic()
+        if ending:
+            self._closing = state
+            return 0.0
+        if not page:
+            if progress.position >= state.entries:
+                progress.error, self._failures = None, 0
+            return _IDLE
+
+        entries = thin(page, self._backend.window) if overdue else page
+        self._pending_to = page[-1].number
+        self._backend.send(entries)
+        self._sent = page[-1].number
+        if left_out := sum(len(entry.data) for entry in page) - sum(len(entry.data) for entry in entries):
+            self._thinned.append((self._sent, left_out))
+        self._confirm(self._backend.confirmed(urgent=False))
+        # A short page means that it has caught up, and a pause lets the next one fill.
+        return 0.0 if self._sent < state.entries or state.settled else 4 * _IDLE
+
+    def _close(self, state: RunState) -> None:
+        self._backend.close(Outcome(state.state, state.failure) if state.settled else None)
+        self._confirm(self._sent)
+        self.progress.closed = state.revision, state.settled
+        self.progress.error, self.progress.url = None, self._backend.url
+
+    def _confirm(self, position: int) -> None:
+        progress = self.progress
+        if position > progress.position:
+            progress.position, progress.error, self._failures = position, None, 0
+        while self._thinned and self._thinned[0][0] <= position:
+            progress.thinned += self._thinned.popleft()[1]
+
+    def _room(self) -> int:
+        """How many more entries may be on their way."""
+        progress = self.progress
+        if progress.destination.offline:
+            return _MOST_UNCONFIRMED
+        most = _MOST_UNCONFIRMED_WHILE_THROTTLED if progress.throttled_since else _MOST_UNCONFIRMED
+        return (progress.window if progress.position < progress.suspect else most) - (self._sent - progress.position)
+
+    def _next_page(self) -> tuple[list[Entry], bool]:
+        """Also return whether it is overdue. Such a page takes in all that is, and is thinned."""
+        since, cutoff = self.progress.throttled_since, time.time() - self._thin_after
+        searching = self.progress.position < self.progress.suspect
+        page: list[Entry] = []
+        overdue = False
+        room, values, size = self._room(), 0, 0
+        for entry in self._journal.entries_after(self._sent) if room > 0 else ():
+            late = since is not None and max(since, entry.queued) < cutoff and not searching
+            overdue |= late
+            most = _LARGEST_THINNED_PAGE if late else self._backend.window
+            if page and (values + len(entry.data) > most or size > _PAGE_BYTES or (len(page) >= room and not late)):
+                break
+            page.append(entry)
+            values += len(entry.data)
+            size += sum(len(value) for value in entry.data.values() if isinstance(value, str))
+        else:
+            if not page and self.progress.position >= self._sent:
+                self.progress.throttled_since = None
+        return page, overdue
+
+    def _describe(self, state: RunState, *, ending: bool) -> Description | None:
+        revision, when = self._described
+        if not ending and (revision == state.revision or time.monotonic() - when < _DESCRIBE_EVERY):
+            return None
+        reader = Reader(self._journal)
+        summary = reader.chosen_summary()
+        if state.attempts > 1 or (state.failure and state.settled):
+            failure = state.failure if state.settled else None
+            summary["ranklog/state"] = state.state if state.settled else "running"
+            summary["ranklog/failure"] = failure.headline if failure else "none"
+            summary["ranklog/attempts"] = state.attempts
+        if thinned := self.progress.thinned + sum(count for _, count in self._thinned):
+            summary["ranklog/thinned_values"] = thinned
+        return Description(state.spec, reader.config(), reader.summary() if ending else {}, summary)
+
+    def _narrow_down(self) -> None:
+        """Halve the entries in doubt. Once it is a single one, pass over it and count its values."""
+        progress = self.progress
+        last = max(self._sent, self._pending_to)
+        self._pending_to, self._closing = 0, None
+        if last - progress.position > 1:
+            progress.suspect, progress.window = last, (last - progress.position) // 2
+        elif last > progress.position:
+            with self._journal.transaction():
+                progress.rejected += len(next(self._journal.entries_after(progress.position)).data)
+            progress.position = progress.skipped_to = last
+            progress.suspect = 0
+        self._sent = progress.position
+
+    def _store(self) -> None:
+        if (encoded := msgspec.json.encode(self.progress)) != self._saved:
+            self._save(self.progress)
+            self._saved = encoded

@@ -1,0 +1,117 @@
+"""An exporter's process. It ends when its run is delivered, on an error, or when its standard input closes."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import importlib
+import os
+import shutil
+import sys
+import threading
+import time
+import traceback
+from pathlib import Path
+from typing import NoReturn
+
+import msgspec
+import psutil
+
+from ..journal import Journal
+from ..store import RunDir
+from . import children, environment, progress
+from .backend import SEARCHING, Backend, Job, RejectedError, Target, VendorError
+from .exporter import Exporter
+
+_LAST_CALL = 3.0  # lets a request in flight end, since Comet would get it again
+
+
+def main() -> NoReturn:
+    job = msgspec.json.decode(sys.stdin.buffer.readline(), type=Job)
+    run = RunDir(Path(job.run))
+    directory = run.backend(job.backend)
+    stopping = threading.Event()
+    threading.Thread(target=_follow_daemon, args=(stopping,), daemon=True).start()
+    with open(directory / "lock", "a") as lock:
+        fcntl.lockf(lock, fcntl.LOCK_EX)  # a dead daemon's exporter may still be leaving
+        children.kill(directory)
+        code = 1
+        try:
+            code = _export(job, run, stopping)
+        except BaseException:  # the supervisor reports the exit
+            print(_mask(traceback.format_exc(), job.key), file=sys.stderr)
+        _leave(code)
+
+
+def _export(job: Job, run: RunDir, stopping: threading.Event) -> int:
+    directory = run.backend(job.backend)
+    journal = Journal(run.journal)
+    with journal.transaction():
+        state = journal.state()
+        host = min(journal.writers(), key=lambda w: (w.hello.role != "rank", w.hello.rank, -w.hello.started)).hello.host
+    current = progress.load(run, state, job.backend)
+    work = directory / "work"
+    shutil.rmtree(work, ignore_errors=True)
+    work.mkdir()
+    os.chdir(work)
+    os.environ.update(environment.QUIET)
+    ends = state.settled or not state.snapshot
+    target = Target(state.spec, current.destination, run.user, state.uid, host, work, job.timeout, ends, job.key)
+
+    def save(value: progress.Progress) -> None:
+        value.error = value.error and _mask(value.error, job.key)[:1000]
+        progress.save(run, job.backend, value)
+
+    try:
+        backend: Backend = importlib.import_module(f"{__package__}.{job.backend}").make(target)
+        children.remember(directory)
+        exporter = Exporter(journal, backend, current, save, job.thin_after)
+        children.remember(directory)
+        while not stopping.is_set():
+            if (pause := exporter.step()) is None:
+                return 0
+            _rest(pause, directory / "lock", stopping)
+        return 0
+    except Exception as error:  # whatever an SDK raises is shown to the user, and tried again
+        if not isinstance(error, VendorError):
+            print(_mask(traceback.format_exc(), job.key), file=sys.stderr)
+        current.error = str(error) if isinstance(error, VendorError) else f"{type(error).__name__}: {error}"
+        save(current)
+        return SEARCHING if isinstance(error, RejectedError) else 1
+
+
+def _rest(pause: float, pulse: Path, stopping: threading.Event) -> None:
+    """The pulse comes from the thread that calls the SDK, so the supervisor sees a call that hangs."""
+    deadline = time.monotonic() + pause
+    os.utime(pulse)
+    while (left := deadline - time.monotonic()) > 0 and not stopping.wait(min(left, 0.5)):
+        os.utime(pulse)
+
+
+def _follow_daemon(stopping: threading.Event) -> None:
+    while os.read(sys.stdin.fileno(), 1):
+        pass
+    stopping.set()
+    time.sleep(_LAST_CALL)
+    _leave(1)
+
+
+def _leave(code: int) -> NoReturn:
+    """Skip the SDKs' exit hooks, which would mark the run finished or wait for hours."""
+    with contextlib.suppress(Exception):
+        for child in psutil.Process().children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                child.kill()
+        sys.stderr.flush()
+    os._exit(code)
+
+
+def _mask(text: str, key: str | None) -> str:
+    """Comet's exceptions quote the key."""
+    for secret in filter(None, (key, key and key.partition("*")[0])):
+        text = text.replace(secret, "[key]")
+    return text
+
+
+if __name__ == "__main__":
+    main()

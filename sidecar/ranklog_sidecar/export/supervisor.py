@@ -1,0 +1,202 @@
+"""Keeps one exporter alive for each of a run's undelivered backends."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import math
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from dataclasses import dataclass
+
+import msgspec
+
+from ranklog._protocol import BackendName, Destination
+from ranklog._vendors import KEY_VARIABLES
+
+from ..journal import RunState
+from ..settings import Settings
+from ..store import RunDir
+from . import children, environment, progress
+from .backend import SEARCHING, Job, back_off
+from .progress import Progress
+
+_LOOK_EVERY = 0.2
+_START_TIME = 30.0  # importing an SDK on a busy machine
+_STOP_TIME = 4.0
+_LONGEST_BACK_OFF = 300.0
+_MOST_FAILURES = 400  # about a day; then the run waits for `ranklog sync` or the daemon's next start
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Post:
+    """One backend of the run."""
+
+    process: subprocess.Popen[bytes] | None = None
+    destination: Destination | None = None
+    started: float = 0.0
+    dismissed: bool = False
+    overdue: bool = False
+    failures: int = 0
+    retry_at: float = 0.0
+    seen: Progress | None = None
+
+
+class Supervisor:
+    def __init__(self, run: RunDir, settings: Settings, slots: threading.Semaphore) -> None:
+        self._run = run
+        self._settings = settings
+        self._slots = slots
+        self._posts: dict[BackendName, _Post] = {}
+        self._looked = -math.inf
+        self._busy = False
+
+    @property
+    def running(self) -> bool:
+        return any(post.process for post in self._posts.values())
+
+    def tick(self, state: RunState, *, keep_keys: bool) -> bool:
+        """Return whether there is more to do."""
+        if time.monotonic() - self._looked < _LOOK_EVERY:
+            return self._busy
+        self._looked = time.monotonic()
+        posts = [(name, self._posts.setdefault(name, _Post())) for name in state.spec.backends]
+        self._busy = any([self._attend(name, post, state, keep_keys=keep_keys) for name, post in posts])  # noqa: C419
+        return self._busy
+
+    def notices(self) -> dict[str, str]:
+        found = {}
+        for name, post in self._posts.items():
+            if post.seen and post.seen.error:
+                found[post.seen.error[:40]] = f"{name}: {post.seen.error}. Nothing is lost; the journal has it all."
+            if post.seen and post.seen.thinned:
+                found[f"{name} thinned"] = (
+                    f"{name} cannot keep up, so it gets dense series thinned. The journal has them whole."
+                )
+        return found
+
+    def retry_now(self) -> None:
+        self._looked = -math.inf
+        for post in self._posts.values():
+            post.failures, post.retry_at = 0, 0.0
+
+    def restart(self, backend: BackendName) -> None:
+        if post := self._posts.get(backend):
+            _dismiss(post)
+            post.failures, post.retry_at = 0, 0.0
+
+    def stop(self) -> None:
+        deadline = time.monotonic() + _STOP_TIME
+        for post in self._posts.values():
+            _dismiss(post)
+        for name, post in self._posts.items():
+            if post.process:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    post.process.wait(max(0.0, deadline - time.monotonic()))
+                self._bury(name, post)
+
+    def _attend(self, name: BackendName, post: _Post, state: RunState, *, keep_keys: bool) -> bool:
+        destination = state.spec.backends[name]
+        code = post.process.poll() if post.process else None
+        previous, post.seen = post.seen, progress.load(self._run, state, name)
+        if previous and post.seen.position > previous.position:
+            post.failures = 0
+        if post.process:
+            if code is None:
+                self._check(name, post, destination)
+                return True
+            self._bury(name, post)
+            self._plan_retry(name, post, post.seen, code)
+
+        if post.seen.is_done(state):
+            # The SDK's own files are a second copy of the history, and its logs may quote the key.
+            shutil.rmtree(self._run.backend(name) / "work", ignore_errors=True)
+            if not keep_keys:
+                self._run.delete_key(name)
+            return False
+        if destination.offline and not (state.settled or state.snapshot):
+            return False  # offline files cannot be continued, so they are built at the end
+        key = self._run.key(name)
+        if key is None and not destination.offline:
+            self._report(name, post.seen, f"there is no API key; set {KEY_VARIABLES[name]} and run `ranklog sync`")
+            return False
+        if time.monotonic() >= post.retry_at and post.failures < _MOST_FAILURES and self._slots.acquire(blocking=False):
+            try:
+                self._start(name, post, destination, key)
+            except OSError:
+                self._slots.release()
+                post.retry_at = time.monotonic() + 5
+                log.exception("cannot start the %s exporter of %r", name, self._run.id)
+        return post.failures < _MOST_FAILURES
+
+    def _check(self, name: BackendName, post: _Post, destination: Destination) -> None:
+        assert post.process
+        if destination != post.destination:
+            _dismiss(post)
+        pulse = (self._run.backend(name) / "lock").stat().st_mtime
+        if (
+            time.time() - max(pulse, post.started + _START_TIME * (pulse <= post.started))
+            > self._settings.vendor_timeout
+        ):
+            post.overdue = True
+            post.process.kill()
+
+    def _plan_retry(self, name: BackendName, post: _Post, seen: Progress, code: int) -> None:
+        if post.dismissed or code in (0, SEARCHING):
+            return
+        if post.overdue:
+            self._report(name, seen, f"the SDK did not return within {self._settings.vendor_timeout:g} s")
+        elif code < 0 or not seen.error:
+            cause = f"signal {-code}" if code < 0 else f"code {code}; see {self._run.backend(name) / 'log'}"
+            self._report(name, seen, f"the exporter ended with {cause}")
+        post.failures += 1
+        post.retry_at = time.monotonic() + back_off(post.failures, _LONGEST_BACK_OFF)
+        log.warning("%s of %r: %s", name, self._run.id, seen.error)
+
+    def _report(self, name: BackendName, seen: Progress, error: str) -> None:
+        if seen.error != error:
+            seen.error = error
+            progress.save(self._run, name, seen)
+
+    def _start(self, name: BackendName, post: _Post, destination: Destination, key: str | None) -> None:
+        directory = self._run.backend(name)
+        (directory / "home").mkdir(mode=0o700, parents=True, exist_ok=True)
+        (directory / "lock").touch()
+        job = Job(str(self._run.path), name, key, self._settings.vendor_timeout, self._settings.thin_after)
+        with open(directory / "log", "wb") as output:
+            process = subprocess.Popen(
+                [sys.executable, "-m", f"{__package__}.process"],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                cwd=directory / "home",
+                env=environment.for_exporter(directory / "home"),
+                start_new_session=True,  # Ctrl-C is for the daemon, which then closes this pipe
+                bufsize=0,
+            )
+        assert process.stdin
+        with contextlib.suppress(BrokenPipeError):
+            process.stdin.write(msgspec.json.encode(job) + b"\n")
+        post.process, post.destination, post.started = process, destination, time.time()
+        post.dismissed = post.overdue = False
+
+    def _bury(self, name: BackendName, post: _Post) -> None:
+        process, post.process = post.process, None
+        assert process
+        assert process.stdin
+        process.stdin.close()
+        process.kill()
+        process.wait()
+        self._slots.release()
+        children.kill(self._run.backend(name))
+
+
+def _dismiss(post: _Post) -> None:
+    if post.process and post.process.stdin:
+        post.dismissed = True
+        post.process.stdin.close()

@@ -1,0 +1,263 @@
+"""W&B, through its SDK.
+
+W&B drops a step below the current one, so its step is the export log's entry number and the training
+step is the column `global_step`. That also makes delivery exact: the server's last step says which
+entry comes next.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import shutil
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import httpx
+import wandb
+
+from ..journal import Entry
+from .backend import BusyError, Description, Outcome, RejectedError, Target, VendorError, explain_status
+
+_STEP = "global_step"
+_RESERVED = {_STEP, "_step", "_timestamp", "_runtime", "_wandb"}
+_MARK = "_ranklog"
+_UPLOAD_EVERY = 2  # whole seconds only: the SDK reads 0.2 as its default of 15
+_ASK_EVERY = 5.0
+
+# The query by which the SDK itself resumes a run.
+_STANDING = """query RunResumeStatus($project: String, $entity: String, $name: String!) {
+    model(name: $project, entityName: $entity) { bucket(name: $name, missingOk: true) { config historyTail } }
+}"""
+
+
+def make(target: Target) -> Offline | Online:
+    return Offline(target) if target.destination.offline else Online(target)
+
+
+class _Base:
+    window = 20_000
+    url: str | None = None
+
+    def __init__(self, target: Target, **settings: Any) -> None:
+        self._target = target
+        self._base = 0
+        self._sent = 0
+        self._described: Description | None = None
+        self._settings = wandb.Settings(
+            root_dir=str(target.directory),
+            host=target.host,
+            silent=True,
+            console="off",
+            symlink=False,
+            # All of these would describe the exporter, and not the job.
+            disable_git=True,
+            disable_code=True,
+            save_code=False,
+            x_disable_meta=True,
+            x_disable_stats=True,
+            x_disable_machine_info=True,
+            x_save_requirements=False,
+            **settings,
+        )
+        wandb.setup(self._settings)
+
+    def _start(self, **arguments: Any) -> None:
+        spec = self._target.spec
+        self._run: Any = wandb.init(
+            id=spec.id,
+            name=spec.name,
+            project=self._target.project,
+            entity=self._target.destination.owner,
+            tags=spec.tags or None,
+            group=spec.group,
+            notes=spec.notes,
+            job_type=spec.job_type,
+            settings=self._settings,
+            **arguments,
+        )
+        self._run.define_metric(_STEP, hidden=True)
+        self._run.define_metric("*", step_metric=_STEP)  # a resume forgets it
+
+    def send(self, entries: Sequence[Entry]) -> None:
+        for entry in entries:
+            row = {**_renamed(entry.data), _STEP: entry.step, "_timestamp": entry.time}
+            self._run.log(row, step=self._base + entry.number - 1, commit=True)
+            self._sent = entry.number
+
+    def describe(self, description: Description) -> None:
+        before, spec = self._described, description.spec
+        if before is None or before.config != description.config:
+            config = {key: value for key, value in description.config.items() if key not in ("_wandb", _MARK)}
+            self._run.config.update(config, allow_val_change=True)
+        if spec != (before.spec if before else self._target.spec):
+            self._run.name, self._run.tags = spec.name, spec.tags
+        # W&B's own summary is whatever arrived last, which after a late value is not the last step.
+        if summary := _renamed(description.latest | description.summary):
+            self._run.summary.update(summary)
+        self._described = description
+
+    def _finish(self, outcome: Outcome | None) -> None:
+        failure = outcome and outcome.failure
+        if failure:
+            self._run.write_logs(f"ranklog: {failure.headline}\n{failure.message}")
+        self._run.finish(exit_code=failure.exit_code if failure else 0)
+
+
+class Offline(_Base):
+    """Offline directories cannot be resumed, and two of one run would overlap: each build starts over."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target, mode="offline")
+
+    def open(self, known: int) -> int:
+        self._start()
+        return 0
+
+    def confirmed(self, *, urgent: bool) -> int:
+        return 0
+
+    def close(self, outcome: Outcome | None) -> None:
+        built = Path(self._run.dir).parent
+        self._finish(outcome)
+        wandb.teardown()
+        shelf = self._target.directory.parent
+        for old in shelf.glob("offline-run-*"):
+            shutil.rmtree(old)
+        self.url = str(built.rename(shelf / built.name))
+
+
+class Online(_Base):
+    def __init__(self, target: Target) -> None:
+        url = {"base_url": target.destination.url.rstrip("/")} if target.destination.url else {}
+        super().__init__(
+            target,
+            mode="online",
+            api_key=target.key,
+            init_timeout=target.timeout / 2,
+            stop_fn=lambda: None,  # the default raises KeyboardInterrupt here
+            x_file_stream_transmit_interval=_UPLOAD_EVERY,
+            x_file_stream_timeout_seconds=target.timeout / 2,
+            x_update_finish_state=target.ends,
+            **url,
+        )
+        self._http = httpx.Client(
+            base_url=self._settings.base_url, auth=("api", target.key or ""), timeout=target.timeout / 4
+        )
+        self._entity = target.destination.owner
+        self._confirmed = 0
+        self._asked = time.monotonic()
+        self._log_offset = 0
+        self._finishing: threading.Thread | None = None
+        self._finish_error: BaseException | None = None
+
+    def open(self, known: int) -> int:
+        next_step, mark = self._standing()
+        mark = _claim(mark, self._target.journal, next_step)
+        self._base = mark["base"]
+        self._start(resume="allow", config={_MARK: mark})
+        self._run.log({}, step=0, commit=False)  # only now is run.step the first that the server lacks
+        if self._run.step != next_step:
+            raise VendorError(
+                f"W&B's last step moved from {next_step} to {self._run.step}; is something else logging to this id?"
+            )
+        self._log = Path(self._run.settings.log_internal)
+        self._entity, self.url = self._run.entity, self._run.url
+        # No row may go before the base is stored with the run, or a crash would lose which rows are ours.
+        while self._standing()[1] != mark:
+            time.sleep(0.25)
+        self._confirmed = self._sent = max(0, next_step - self._base)
+        return self._confirmed
+
+    def confirmed(self, *, urgent: bool) -> int:
+        if time.monotonic() - self._asked >= (1.0 if urgent else _ASK_EVERY):
+            self._asked = time.monotonic()
+            before = self._confirmed
+            self._confirmed = max(before, min(self._sent, self._standing()[0] - self._base))
+            if (trouble := self._read_log()) and self._confirmed == before:
+                raise trouble
+        return self._confirmed
+
+    def close(self, outcome: Outcome | None) -> None:
+        """finish() retries for days, so it runs aside while its trouble is reported."""
+        if self._finishing is None:
+            self._finishing = threading.Thread(target=self._finish_aside, args=(outcome,), daemon=True)
+            self._finishing.start()
+        while self._finishing.is_alive():
+            self._finishing.join(0.2)
+            if (trouble := self._read_log()) and self._finishing.is_alive():
+                raise trouble
+        self._read_log()  # finish() succeeds even when the upload has stopped for good
+        if self._finish_error:
+            raise self._finish_error
+
+    def _finish_aside(self, outcome: Outcome | None) -> None:
+        try:
+            self._finish(outcome)
+        except BaseException as error:  # raised again on the exporter's thread
+            self._finish_error = error
+
+    def _standing(self) -> tuple[int, Any]:
+        """The first step that the server lacks, and the mark in the run's config."""
+        variables = {"project": self._target.project, "entity": self._entity, "name": self._target.spec.id}
+        try:
+            response = self._http.post("/graphql", json={"query": _STANDING, "variables": variables})
+        except httpx.HTTPError as error:
+            raise BusyError(
+                f"W&B cannot be reached at {self._settings.base_url}: {error or type(error).__name__}"
+            ) from None
+        if (status := response.status_code) != 200:
+            message = explain_status("W&B", status)
+            raise (
+                BusyError(message, throttled=status == 429) if status == 429 or status >= 500 else VendorError(message)
+            )
+        reply = response.json()
+        if reply.get("errors"):
+            raise VendorError(f"W&B answered: {reply['errors'][0].get('message')}")
+        bucket = (reply["data"].get("model") or {}).get("bucket") or {}
+        tail = json.loads(bucket.get("historyTail") or "[]")
+        next_step = json.loads(tail[-1])["_step"] + 1 if tail else 0
+        return next_step, json.loads(bucket.get("config") or "{}").get(_MARK, {}).get("value")
+
+    def _read_log(self) -> BusyError | None:
+        """The SDK tells of a failing upload nowhere else. Raise what is fatal, and return what it retries."""
+        with self._log.open("rb") as file:
+            file.seek(self._log_offset)
+            text = file.read().rpartition(b"\n")[0]
+        self._log_offset += len(text)
+        trouble = None
+        for line in text.decode(errors="replace").splitlines():
+            found = re.search(r'(?:"status":|failed to upload: )"?(\d{3})', line)
+            status = int(found[1]) if found else None
+            if "filestream: fatal error" in line:
+                message = explain_status("W&B", status) if status else f"W&B's upload stopped: {line[:300]}"
+                if status in (400, 413, 422) and self._takes_requests():
+                    raise RejectedError(message, can_go_on=False)
+                raise VendorError(message)
+            if "retrying" in line and "file_stream" in line:
+                message = explain_status("W&B", status) if status else "W&B does not answer the upload"
+                trouble = BusyError(message, throttled=status == 429, retry_after=0.5)
+        return trouble
+
+    def _takes_requests(self) -> bool:
+        path = f"/files/{self._entity}/{self._target.project}/{self._target.spec.id}/file_stream"
+        return self._http.post(path, json={}).is_success
+
+
+def _claim(mark: Any, journal: str, next_step: int) -> dict[str, Any]:
+    """Which W&B step holds this journal's first entry. The run may have history from elsewhere."""
+    if not isinstance(mark, dict):
+        return {"journal": journal, "base": next_step, "others": {}}
+    if mark["journal"] == journal:
+        return mark
+    others = {**mark.get("others", {}), mark["journal"]: next_step - mark["base"]}
+    return {"journal": journal, "base": next_step - others.pop(journal, 0), "others": others}
+
+
+def _renamed(values: dict[str, Any]) -> dict[str, Any]:
+    if _RESERVED.isdisjoint(values):
+        return values
+    return {f"logged/{key}" if key in _RESERVED else key: value for key, value in values.items()}

@@ -1,0 +1,114 @@
+"""Reads a batch's bytes as records, and holds them to the daemon's limits. Clients are not trusted."""
+
+from __future__ import annotations
+
+import msgspec
+
+from ranklog import _records, _values
+from ranklog._errors import UnloggableError
+from ranklog._protocol import UNDECODABLE, Batch
+from ranklog._records import Config, Define, Summary, Value, Values
+from ranklog._settings import Limits
+from ranklog._spool import SEGMENT_SPAN
+
+from .cells import Cells
+from .journal import Journal
+from .reduce import Point
+from .roster import Setting, Writer
+
+
+class Intake:
+    """Gathers what the batches of one commit bring."""
+
+    def __init__(self, journal: Journal, cells: Cells, limits: Limits) -> None:
+        self.points: list[Point] = []
+        self.kinds: set[str] = set()
+        """The kinds of settings that changed."""
+        self._journal = journal
+        self._cells = cells
+        self._limits = limits
+
+    def take(self, writer: Writer, batch: Batch) -> bool:
+        """Take the batch if it continues the writer's stream. Return whether all of it was taken."""
+        writer.position = max(writer.position, batch.floor)
+        if batch.start != writer.position:
+            return False
+        scan = _records.scan(batch.data, _records.salt_of(batch.writer), sealed=batch.sealed)
+        _count(writer, "corrupt", scan.corrupt)
+        for payload in scan.payloads:
+            try:
+                record = _records.decode(payload)
+            except UNDECODABLE:
+                _count(writer, "malformed", 1)
+                continue
+            writer.last_time = record.time
+            if isinstance(record, Values):
+                self._take_values(writer, record, len(payload))
+            else:
+                self._take_settings(writer, record)
+        writer.position = (
+            (batch.start // SEGMENT_SPAN + 1) * SEGMENT_SPAN if batch.sealed else batch.start + scan.consumed
+        )
+        return scan.consumed == len(batch.data)
+
+    def _take_values(self, writer: Writer, record: Values, size: int) -> None:
+        data, limits = record.data, self._limits
+        plain = size <= limits.string_bytes and len(data) <= limits.keys_per_call
+        if not (plain and data.keys() <= self._cells.series.keys()) or _has_huge_integer(data):
+            data = self._filter(writer, data)
+        if data:
+            writer.step = record.step
+            self.points.append(Point(record.step, writer.number, record.serial, record.time, record.weight, data))
+
+    def _filter(self, writer: Writer, data: dict[str, Value]) -> dict[str, Value]:
+        kept: dict[str, Value] = {}
+        for key, value in data.items():
+            try:
+                known = key in self._cells.series
+                full = not known and len(self._cells.series) >= self._limits.keys_per_run
+                if full or len(kept) >= self._limits.keys_per_call:
+                    raise UnloggableError("too many keys", "too_many_keys")
+                _values.check_key(key, self._limits)
+                kept[key] = _values.to_value(value, self._limits)
+            except UnloggableError as error:
+                _count(writer, error.reason, 1)
+            else:
+                if not known:
+                    self._cells.ensure_series(key)
+        return kept
+
+    def _take_settings(self, writer: Writer, record: Config | Summary | Define) -> None:
+        kind = type(record).__name__.lower()
+        if isinstance(record, Define):
+            rules = {"reduce": record.reduce, "per_rank": record.per_rank, "summary": record.summary}
+            data = {f"{field}:{record.pattern}": value for field, value in rules.items() if value is not None}
+        else:
+            data = record.data
+        sizes = self._journal.setting_sizes(kind, writer.number)
+        room = self._limits.config_bytes - sum(sizes.values())
+        settings = []
+        for key, value in data.items():
+            try:
+                if kind != "define":
+                    _values.check_key(key, self._limits)
+                encoded = msgspec.msgpack.encode(_values.to_setting(value, self._limits), order="deterministic")
+                growth = len(key) + len(encoded) - sizes.get(key, 0)
+                if growth > room:
+                    raise UnloggableError("too large", "too_large")
+            except UnloggableError as error:
+                _count(writer, error.reason, 1)
+            else:
+                room -= growth
+                settings.append(Setting(key, writer.number, record.time, encoded))
+        self._journal.save_settings(kind, settings)
+        self.kinds.add(kind)
+
+
+def _has_huge_integer(data: dict[str, Value]) -> bool:
+    """MessagePack holds unsigned 64-bit integers, and SQLite does not."""
+    return any(type(value) is int and value >= 2**63 for value in data.values())
+
+
+def _count(writer: Writer, reason: str, count: int) -> None:
+    if count:
+        writer.refused[reason] = writer.refused.get(reason, 0) + count

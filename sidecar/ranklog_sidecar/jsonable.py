@@ -1,0 +1,24 @@
+"""Strict JSON for the CLI and the HTTP API, where non-finite numbers are strings."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import msgspec
+
+
+def plain(value: Any) -> Any:
+    if isinstance(value, float) and not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    if isinstance(value, msgspec.Struct):
+        value = msgspec.structs.asdict(value)
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return value
+
+
+def to_json(value: Any) -> bytes:
+    return msgspec.json.encode(plain(value))

@@ -1,0 +1,186 @@
+"""Answers questions about runs from their journals. It needs no daemon, and includes open cells."""
+
+from __future__ import annotations
+
+import reprlib
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from msgspec import structs
+
+from ranklog._protocol import History, Latest, ListRuns, Query, ShowRun
+from ranklog._records import Value
+from ranklog._views import Alert, Page, RankView, Row, RunDetail, RunInfo
+
+from .accounts import User
+from .export import progress
+from .journal import FIRST_STEP, LAST_STEP, Journal, JournalError, OpenStep, RunState
+from .reduce import Reduced, Rules, aggregate, reduce, shares_by_key
+from .roster import Roster, last_words
+from .store import RunDir, Store
+
+_PAGE_ROWS = 20_000
+
+
+def answer(store: Store, user: User, query: Query) -> object:
+    if isinstance(query, ListRuns):
+        return sorted(map(info, store.visible_to(user)), key=lambda run: run.started)
+    run = store.find(user, query.run)
+    with run.reading() as journal:
+        reader = Reader(journal)
+        match query:
+            case ShowRun():
+                return reader.detail(run)
+            case Latest():
+                return reader.latest()
+            case History():
+                return reader.page(query.key, query.rank, query.after)
+
+
+def info(run: RunDir) -> RunInfo:
+    try:
+        return _info(run, run.state())
+    except JournalError:
+        return RunInfo(run.id, run.id, "", "damaged", 0, 0, run.user, 0.0)
+
+
+def _info(run: RunDir, state: RunState) -> RunInfo:
+    spec = state.spec
+    return RunInfo(
+        spec.id, spec.name, spec.project, state.state, state.world_size, state.attempts, run.user, state.started
+    )
+
+
+class Reader:
+    """Valid for one transaction."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._series = journal.series()
+
+    @cached_property
+    def roster(self) -> Roster:
+        return Roster(self._journal.writers())
+
+    @cached_property
+    def _rules(self) -> Rules:
+        return Rules(self.roster.winners(self._journal.settings("define")))
+
+    def detail(self, run: RunDir) -> RunDetail:
+        state = self._journal.state()
+        dropped: Counter[str] = Counter()
+        for writer in self.roster.writers.values():
+            dropped.update(writer.status.dropped)
+            dropped.update(writer.refused)
+        backends = {name: progress.load(run, state, name) for name in state.spec.backends}
+        dropped.update({f"{name}_rejected": each.rejected for name, each in backends.items() if each.rejected})
+        return RunDetail(
+            **structs.asdict(_info(run, state)),
+            tags=state.spec.tags,
+            group=state.spec.group,
+            notes=state.spec.notes,
+            job_type=state.spec.job_type,
+            config=self.config(),
+            summary=self.summary(),
+            failure=state.failure,
+            ranks=[
+                RankView(rank, w.hello.host, w.hello.pid, w.ending.kind if w.ending else "running", w.step)
+                for rank, w in sorted(self.roster.current.items())
+            ],
+            alerts=[*state.alerts, *self._deaths(state), *self._conflicts()],
+            dropped=dict(dropped),
+            backends={name: each.view(state) for name, each in backends.items()},
+            snapshot=state.snapshot,
+        )
+
+    def config(self) -> dict[str, Any]:
+        return self.roster.winners(self._journal.settings("config"))
+
+    def latest(self) -> dict[str, Value]:
+        steps = {series.step for series in self._series.values()}
+        open_cells = self._open_cells(self._journal.open_at(steps), None)
+        found = {
+            key: open_cells.get((series.step, key)) or self._journal.row(series.id, series.step)
+            for key, series in sorted(self._series.items())
+        }
+        return {key: row.value for key, row in found.items() if row}
+
+    def summary(self) -> dict[str, Any]:
+        last = {key: value for key, value in self.latest().items() if self._rules[key].summary == "last"}
+        return last | self.chosen_summary()
+
+    def chosen_summary(self) -> dict[str, Any]:
+        """The part of the summary that is not just a key's last value."""
+        chosen = {
+            key: aggregate((row.value for row in self.history(key)), how)
+            for key in self._series
+            if (how := self._rules[key].summary) not in ("last", "none")
+        }
+        return chosen | self.roster.winners(self._journal.settings("summary"))
+
+    def history(self, key: str | None = None, rank: int | None = None) -> Iterator[Row]:
+        page = Page([], FIRST_STEP)
+        while page.after is not None:
+            page = self.page(key, rank, page.after)
+            yield from page.rows
+
+    def page(self, key: str | None, rank: int | None, after: int | None) -> Page:
+        after = FIRST_STEP if after is None else after
+        if key is not None and key not in self._series:
+            return Page([], None)
+        found, upto = self._reduced(key, after) if rank is None else self._of_rank(key, rank, after)
+        rows = [Row(name, step, *row) for (step, name), row in sorted(found.items())]
+        return Page(rows, None if upto == LAST_STEP else upto)
+
+    def _reduced(self, key: str | None, after: int) -> tuple[dict[tuple[int, str], Reduced], int]:
+        if key is None:
+            most = _PAGE_ROWS // max(1, len(self._series)) + 1
+            upto = self._journal.nth_step_after(after, most)
+        else:
+            most = _PAGE_ROWS
+            first = self._journal.rows(self._series[key].id, after, LAST_STEP, most)
+            upto = first[-1][0] if len(first) == most else LAST_STEP
+        open_steps = self._journal.open_after(after, most)
+        if len(open_steps) == most:
+            upto = min(upto, open_steps[-1].step)
+        found = {
+            (step, name): row
+            for name in (self._series if key is None else [key])
+            for step, row in self._journal.rows(self._series[name].id, after, upto)
+        }
+        return found | self._open_cells([step for step in open_steps if step.step <= upto], key), upto
+
+    def _open_cells(self, steps: list[OpenStep], key: str | None) -> dict[tuple[int, str], Reduced]:
+        wanted = {s.step: keys for s in steps if (keys := [k for group in s.cells for k in group if key in (None, k)])}
+        return {
+            (step, name): reduce(shares, self._rules[name].reduce)
+            for step, points in self._journal.points_at(wanted)
+            for name, shares in shares_by_key(points, self.roster.sources, wanted[step]).items()
+        }
+
+    def _of_rank(self, key: str | None, rank: int, after: int) -> tuple[dict[tuple[int, str], Reduced], int]:
+        found = {}
+        writers = [number for number, source in self.roster.sources.items() if source.rank == rank]
+        for count, (step, points) in enumerate(self._journal.points_after(after, writers), 1):
+            keys = {name for point in points for name in point.data if key in (None, name)}
+            for name, shares in shares_by_key(points, self.roster.sources, keys).items():
+                found[step, name] = reduce(shares, self._rules[name].reduce)
+            if len(found) >= _PAGE_ROWS or count >= 10 * _PAGE_ROWS:
+                return found, step
+        return found, LAST_STEP
+
+    def _deaths(self, state: RunState) -> Iterator[Alert]:
+        for number, attempt in enumerate(self.roster.attempts, 1):
+            for rank, writer in sorted(attempt.items()):
+                if writer.ending and writer.ending.kind == "vanished":
+                    message = f"rank {rank} on {writer.hello.host}: {last_words(writer)}"
+                    yield Alert("dead", rank, writer.step, message, active=number == state.attempts)
+
+    def _conflicts(self) -> Iterator[Alert]:
+        for key, values in self.roster.conflicts(self._journal.settings("config")).items():
+            (lowest, kept), *others = values.items()
+            rank, value = next(((r, v) for r, v in others if v != kept), others[0])
+            winner = f"{key!r} is {reprlib.repr(kept)} on rank {lowest}, which wins"
+            yield Alert("config_conflict", rank, None, f"{winner}, and {reprlib.repr(value)} on rank {rank}")

@@ -1,0 +1,221 @@
+"""Applies batches and the passing of time to one journal, one synchronous commit at a time.
+
+After any exception, discard the recorder: its memory may be ahead of the journal.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+import msgspec
+from msgspec import structs
+
+from ranklog._protocol import BackendName, Batch, Destination, Ending, Hello
+from ranklog._views import Alert
+
+from .cells import Cells
+from .intake import Intake
+from .journal import FIRST_STEP, Journal
+from .reduce import Rules
+from .roster import Roster, Writer
+from .settings import Settings
+
+_SETTLE = 0.5  # for a verdict's last corrections, and for helpers' orphans
+
+
+class Recorder:
+    def __init__(self, journal: Journal, settings: Settings, now: float) -> None:
+        self.behind = False
+        """More cells are due than one commit closes."""
+        self._journal = journal
+        self._settings = settings
+        self._opened = now
+        with journal.transaction():
+            self.state = journal.state()
+            self.writers = {writer.hello.writer: writer for writer in journal.writers()}
+            roster = Roster(self.writers.values())
+            self._cells = Cells(journal, self.state, roster, Rules(roster.winners(journal.settings("define"))))
+        self._saved = msgspec.msgpack.encode(self.state)
+        self._live = {writer.number: writer for writer in self.writers.values() if writer.ending is None}
+        for writer in self._live.values():
+            writer.heard = now  # nobody could be heard while the daemon was away
+
+    @property
+    def live_writers(self) -> int:
+        return 0 if self.state.snapshot else len(self._live)
+
+    @property
+    def at_rest(self) -> bool:
+        return self.state.snapshot or (self.state.settled and not self._live)
+
+    def commit(self, batches: Sequence[Batch], now: float) -> list[int | None]:
+        """Return each batch's next position, or None where the writer must say hello first."""
+        state = self.state
+        with self._journal.transaction():
+            state.snapshot = state.snapshot and not batches  # whoever writes to a copy makes it their own
+            if state.snapshot:
+                self._save_state()
+                return []
+            before = state.entries, state.state, state.failure, state.attempts, state.spec
+            intake = Intake(self._journal, self._cells, self._settings.limits)
+            touched: dict[int, Writer] = {}
+            regroup = False
+            positions: list[int | None] = []
+            for batch in batches:
+                if (writer := self.writers.get(batch.writer)) is None and batch.hello is not None:
+                    writer = touched[len(self.writers) + 1] = self._enrol(batch.hello)
+                    regroup = True
+                if writer is not None:
+                    regroup |= self._hear(writer, batch, intake, touched, now)
+                positions.append(writer.position if writer else None)
+            regroup |= self._check_silence(touched, now)
+
+            stale = self._revise(regroup=regroup, redefine="define" in intake.kinds)
+            self._cells.add(intake.points, now)
+            if stale:
+                self._cells.replay(stale, now)
+            self._judge(now)
+            if intake.kinds or before != (state.entries, state.state, state.failure, state.attempts, state.spec):
+                state.revision += 1
+                state.changed = now
+            state.settled = self._is_settled(now)
+            self._journal.save_writers(touched.values())
+            self._save_state()
+        return positions
+
+    def should_stop(self, writer: str) -> bool:
+        return self._cells.roster.sources[self.writers[writer].number].attempt <= self.state.stop_attempt
+
+    def request_stop(self) -> None:
+        self.state.stop_attempt = self.state.attempts
+
+    def report_exit(self, ending: Ending) -> None:
+        self.state.job_exit = self.state.attempts, ending
+
+    def redirect(self, backends: Mapping[BackendName, Destination]) -> None:
+        self.state.spec = structs.replace(self.state.spec, backends={**self.state.spec.backends, **backends})
+
+    @property
+    def _grace(self) -> float:
+        return self._settings.grace if self.state.spec.grace is None else self.state.spec.grace
+
+    def _enrol(self, hello: Hello) -> Writer:
+        ranks = (w.hello.started for w in self.writers.values() if w.hello.role == "rank")
+        if hello.role == "rank" and hello.started >= max(ranks, default=0):
+            old, new = self.state.spec, hello.run
+            self.state.spec = structs.replace(
+                new,
+                project=old.project,
+                name=new.name if new.named else old.name,
+                tags=tuple(dict.fromkeys(old.tags + new.tags))[:1024],
+                group=new.group or old.group,
+                notes=new.notes or old.notes,
+                job_type=new.job_type or old.job_type,
+                backends=old.backends
+                | {name: _resumed(old.backends.get(name), to) for name, to in new.backends.items()},
+            )
+        elif hello.role == "rank":  # an earlier starter may name a backend that the others do not
+            self.redirect(hello.run.backends | self.state.spec.backends)
+        self.state.started = min(self.state.started, hello.started)
+        writer = self.writers[hello.writer] = Writer(len(self.writers) + 1, hello)
+        return writer
+
+    def _hear(self, writer: Writer, batch: Batch, intake: Intake, touched: dict[int, Writer], now: float) -> bool:
+        """Return whether the roster has changed."""
+        position, status, lost = writer.position, writer.status, writer.lost
+        drained = intake.take(writer, batch) and batch.drained
+        # An ending counts once all before it is in. One that was reported beats an adopter's guess.
+        ending = batch.status.ending if drained else None
+        if ending is None or (status.ending and (ending.kind == "vanished" or status.ending.kind == "failed")):
+            ending = status.ending
+        dropped = {r: max(n, status.dropped.get(r, 0)) for r, n in (status.dropped | batch.status.dropped).items()}
+        writer.status = structs.replace(
+            status,
+            world_size=max(status.world_size or 0, batch.status.world_size or 0) or None,
+            dropped=dropped if len(dropped) <= 64 else status.dropped,
+            ending=ending,
+        )
+        writer.lost = False
+        if status.ending is None:
+            writer.heard = now
+        if drained:
+            writer.caught_up = now
+        if ending is None:
+            self._live[writer.number] = writer
+        else:
+            self._live.pop(writer.number, None)
+        if (position, status, lost) != (writer.position, writer.status, False):
+            touched[writer.number] = writer
+        return lost or (status.world_size, status.ending) != (writer.status.world_size, ending)
+
+    def _check_silence(self, touched: dict[int, Writer], now: float) -> bool:
+        """Keep the `silent` alerts true. Return whether a writer was given up."""
+        given = self.state.spec.silent_after
+        patience = self._settings.silent_after if given is None else given
+        roster = self._cells.roster
+        silent = [writer for writer in self._live.values() if now - writer.heard > patience]
+        ranks = {w.hello.rank: w for w in silent if roster.current.get(w.hello.rank) is w}
+        alerts = {alert.rank: structs.replace(alert, active=False) for alert in self.state.alerts}
+        for rank, writer in ranks.items():
+            message = f"no heartbeat from rank {rank} on {writer.hello.host} for {patience:g} s"
+            alerts[rank] = Alert("silent", rank, writer.step, message)
+        self.state.alerts = list(alerts.values())
+
+        # Silence alone may be a network outage. Beside a rank that has died, it is a death too.
+        doomed = bool(silent) and any(
+            w.status.ending and w.status.ending.kind != "finished" for w in roster.current.values()
+        )
+        lost = [w for w in silent if doomed or now - w.heard > self._settings.lost_after]
+        for writer in lost:
+            writer.lost = True
+            touched[writer.number] = self._live.pop(writer.number)
+        return bool(lost)
+
+    def _revise(self, *, regroup: bool, redefine: bool) -> set[str]:
+        """Bring the roster and the rules up to date, and return the keys whose rows that outdates."""
+        cells, stale = self._cells, set[str]()
+        if regroup:
+            old, cells.roster = cells.roster, Roster(self.writers.values())
+            cells.recheck()
+            moved = (n for n, source in old.sources.items() if source[:3] != cells.roster.sources[n][:3])
+            if any(cells.roster.writers[number].step is not None for number in moved):
+                stale.update(cells.series)
+        if regroup or redefine:
+            definitions = cells.roster.winners(self._journal.settings("define"))
+            if definitions != cells.rules.definitions:
+                rules, cells.rules = cells.rules, Rules(definitions)
+                closed = (key for key, series in cells.series.items() if series.closed_to > FIRST_STEP)
+                stale.update(key for key in closed if rules[key][:2] != cells.rules[key][:2])
+        return stale
+
+    def _judge(self, now: float) -> None:
+        roster, state = self._cells.roster, self.state
+        if roster.is_over(now, self._grace):
+            horizon = math.inf
+        elif now < self._opened + self._grace:  # ranks that the daemon has never heard get their grace anew
+            horizon = -math.inf
+        else:
+            horizon = roster.horizon(now, self._grace)
+        self.behind = self._cells.sweep(now, horizon)
+        state.attempts, state.world_size = max(1, len(roster.attempts)), roster.world_size
+        job_exit = state.job_exit[1] if state.job_exit and state.job_exit[0] == state.attempts else None
+        state.state, state.failure = roster.verdict(now, self._grace, job_exit)
+
+    def _is_settled(self, now: float) -> bool:
+        if self.state.state == "running" or self._cells.any_open():
+            return False
+        restarting = self.state.failure and any(w.hello.may_restart for w in self._cells.roster.current.values())
+        return not 0 <= now - self.state.changed < (max(self._grace, _SETTLE) if restarting else _SETTLE)
+
+    def _save_state(self) -> None:
+        if (encoded := msgspec.msgpack.encode(self.state)) != self._saved:
+            self._journal.save_state(self.state)
+            self._saved = encoded
+
+
+def _resumed(old: Destination | None, new: Destination) -> Destination:
+    """A resume that leaves out the entity or the project still means the same vendor run."""
+    if old is None or old.url != new.url:
+        return new
+    return structs.replace(new, owner=new.owner or old.owner, project=new.project or old.project)

@@ -1,0 +1,1 @@
+"""The listeners. Each authenticates a request and hands it to the service."""

@@ -1,0 +1,85 @@
+"""The ZeroMQ listener. A request is two frames, a token and a message; the reply is one."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+
+import zmq
+
+from ranklog import _protocol
+from ranklog._errors import RanklogError
+from ranklog._protocol import Reply
+
+from ..accounts import User
+from ..service import Service
+
+_MOST_BYTES_IN_FLIGHT = 64 * 2**20
+
+
+class ZmqServer:
+    def __init__(self, service: Service, address: str, authenticate: Callable[[bytes], User]) -> None:
+        self._service = service
+        self._authenticate = authenticate
+        self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.ROUTER)
+        self._socket.setsockopt(zmq.LINGER, 0)
+        self._socket.setsockopt(zmq.BACKLOG, 4096)
+        self._socket.setsockopt(zmq.RCVHWM, 4)  # per peer, and a writer has one request in flight
+        self._socket.setsockopt(zmq.IPV6, "[" in address)
+        # ZeroMQ hangs up on a larger message with no reply, so leave room for a clear refusal.
+        self._socket.setsockopt(zmq.MAXMSGSIZE, max(4 * service.settings.limits.frame_bytes, _MOST_BYTES_IN_FLIGHT))
+        try:
+            self._socket.bind(address)
+        except zmq.ZMQError as error:
+            self._socket.close()
+            raise RanklogError(f"cannot listen on {address}: {os.strerror(error.errno or 0)}") from None
+        self.address = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
+        self._replies: deque[tuple[bytes, int, Reply]] = deque()
+        self._bell, self._button = os.pipe()
+        os.set_blocking(self._button, False)
+        self._in_flight = 0
+        self._stopping = False
+        self._thread = threading.Thread(target=self._run, name="zeromq", daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._ring()
+        self._thread.join(1)
+
+    def _run(self) -> None:
+        poller = zmq.Poller()
+        poller.register(self._bell, zmq.POLLIN)
+        while not self._stopping:
+            poller.register(self._socket, zmq.POLLIN if self._in_flight < _MOST_BYTES_IN_FLIGHT else 0)
+            ready = dict(poller.poll())
+            if self._bell in ready:
+                os.read(self._bell, 65536)
+            while self._replies:
+                peer, size, reply = self._replies.popleft()
+                self._in_flight -= size
+                self._socket.send_multipart([peer, _protocol.encode(reply)])
+            if self._socket in ready:
+                self._receive()
+        self._socket.close()
+
+    def _receive(self) -> None:
+        peer, *parts = self._socket.recv_multipart()
+        token, frame = parts if len(parts) == 2 else (b"", b"")
+        self._in_flight += (size := len(frame) + 1024)
+        reply = self._service.submit(frame, lambda: self._authenticate(token))
+        reply.add_done_callback(functools.partial(self._post, peer, size))
+
+    def _post(self, peer: bytes, size: int, reply: Future[Reply]) -> None:
+        """Runs on a worker's thread, which may not touch the socket."""
+        self._replies.append((peer, size, reply.result()))
+        self._ring()
+
+    def _ring(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.write(self._button, b".")

@@ -1,0 +1,116 @@
+"""The directories of runs, one per account and run id, and how a reference finds one."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ranklog._errors import RefusedError
+from ranklog._home import Home, write_private
+
+from .accounts import LOCAL, User
+from .journal import Journal, JournalError, RunState
+
+
+@dataclass(frozen=True)
+class RunDir:
+    path: Path
+
+    @property
+    def user(self) -> str:
+        return self.path.parent.name
+
+    @property
+    def id(self) -> str:
+        """Kept outside the journal, so that a damaged run can still be named."""
+        try:
+            return (self.path / "id").read_text(encoding="utf-8", errors="replace")
+        except FileNotFoundError:
+            return self.path.name
+
+    @property
+    def journal(self) -> Path:
+        return self.path / "journal.db"
+
+    @property
+    def incoming(self) -> Path:
+        """Where `ranklog sync FILE` leaves a snapshot for the daemon."""
+        return self.path / "incoming.db"
+
+    def exists(self) -> bool:
+        return self.journal.exists()
+
+    def make(self, id: str) -> None:
+        self.path.parent.mkdir(mode=0o700, exist_ok=True)
+        self.path.mkdir(mode=0o700, exist_ok=True)
+        write_private(self.path / "id", id.encode())
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[Journal]:
+        with contextlib.closing(Journal(self.journal)) as journal, journal.transaction():
+            yield journal
+
+    def state(self) -> RunState:
+        with self.reading() as journal:
+            return journal.state()
+
+    def backend(self, name: str) -> Path:
+        """An exporter's own directory."""
+        return self.path / name
+
+    def key(self, backend: str) -> str | None:
+        try:
+            return self._key_path(backend).read_text(encoding="utf-8")
+        except FileNotFoundError:
+            return None
+
+    def save_key(self, backend: str, key: str) -> None:
+        write_private(self._key_path(backend), key.encode(), durable=True)
+
+    def delete_key(self, backend: str) -> None:
+        self._key_path(backend).unlink(missing_ok=True)
+
+    def _key_path(self, backend: str) -> Path:
+        return self.path / f"{backend}.key"
+
+
+class Store:
+    def __init__(self, home: Home) -> None:
+        self._root = home.runs
+
+    def place(self, user: str, id: str) -> RunDir:
+        """The hash keeps ids apart; the readable part cannot leave the directory."""
+        slug = re.sub("[^A-Za-z0-9_-]", "_", id)[:48]
+        return RunDir(self._root / user / f"{slug}-{hashlib.sha256(id.encode()).hexdigest()[:16]}")
+
+    def visible_to(self, user: User = LOCAL) -> list[RunDir]:
+        pattern = f"{'*' if user.admin else user.name}/[!.]*/journal.db"
+        return [RunDir(path.parent) for path in sorted(self._root.glob(pattern))]
+
+    def find(self, user: User, reference: str) -> RunDir:
+        """By id, by USER/ID, by name, or by the start of an id."""
+        if (own := self.place(user.name, reference)).exists():
+            return own
+        runs = self.visible_to(user)
+        found = (
+            [run for run in runs if reference in (run.id, f"{run.user}/{run.id}")]
+            or [run for run in runs if _name_of(run) == reference]
+            or [run for run in runs if reference and run.id.startswith(reference)]
+        )
+        if not found:
+            raise RefusedError(f"there is no run {reference!r}; `ranklog runs` lists them", "not_found")
+        if len(found) > 1:
+            choices = ", ".join(run.id if run.user == user.name else f"{run.user}/{run.id}" for run in found[:8])
+            raise RefusedError(f"{reference!r} could be any of {len(found)} runs: {choices}", "conflict")
+        return found[0]
+
+
+def _name_of(run: RunDir) -> str | None:
+    try:
+        return run.state().spec.name
+    except JournalError:
+        return None

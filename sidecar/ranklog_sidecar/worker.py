@@ -1,0 +1,195 @@
+"""The thread that owns one open run: its journal's one writing connection, and its exporters."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import queue
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import NamedTuple
+
+import msgspec
+
+from ranklog._errors import RanklogError, RefusedError
+from ranklog._protocol import Ack, Answer, BackendName, Batch, Command, Refusal, Reply, ReportExit, RequestStop
+
+from . import snapshots
+from .export.supervisor import Supervisor
+from .journal import Journal, RunState
+from .recorder import Recorder
+from .settings import Settings
+from .store import RunDir
+
+_TICK = 0.1
+_LINGER = 0.5
+_COMMIT_BYTES = 2 * 2**20
+_DONE = Answer(msgspec.Raw(msgspec.msgpack.encode(True)))
+
+log = logging.getLogger(__name__)
+
+
+class Task(NamedTuple):
+    request: Batch | Command
+    reply: Future[Reply]
+
+
+class Worker(threading.Thread):
+    def __init__(self, run: RunDir, settings: Settings, slots: threading.Semaphore, retire: Callable[[Worker], bool]):
+        """`retire` takes the worker off the service's list, unless a task has just arrived."""
+        super().__init__(name=f"run-{run.path.name}", daemon=True)
+        self.directory = run
+        self.tasks: queue.SimpleQueue[Task] = queue.SimpleQueue()
+        self.stopping = threading.Event()
+        self._settings = settings
+        self._retire = retire
+        self._supervisor = Supervisor(run, settings, slots)
+        self._journal: Journal | None = None
+        self._recorder: Recorder | None = None
+        self._trouble = ""
+
+    def run(self) -> None:
+        busy = time.monotonic()
+        while not self.stopping.is_set():
+            tasks = self._gather()
+            try:
+                active = self._cycle(tasks)
+                self._trouble = ""
+            except Exception as error:  # it stays with this run, whose writers keep their data and try again
+                self._fail(tasks, error)
+                active = self._supervisor.running or self._may_pass(error)
+            if tasks or active:
+                busy = time.monotonic()
+            elif time.monotonic() - busy > _LINGER:
+                self._close()  # before retiring, so that a successor never meets an open journal
+                if self._retire(self):
+                    return
+        self._supervisor.stop()
+        self._close()
+
+    def _gather(self) -> list[Task]:
+        """Take all that is waiting, so that one commit serves many writers."""
+        tasks: list[Task] = []
+        size = 0
+        with contextlib.suppress(queue.Empty):
+            wait = 0 if self._recorder and self._recorder.behind else 10 * _TICK if self._trouble else _TICK
+            while size < _COMMIT_BYTES:
+                tasks.append(task := self.tasks.get(timeout=0 if tasks else wait))
+                size += len(task.request.data) if isinstance(task.request, Batch) else 0
+        return tasks
+
+    def _cycle(self, tasks: list[Task]) -> bool:
+        """Return whether the run still needs a worker."""
+        now = time.time()
+        if self._journal and not self._journal.is_in_place():  # `ranklog gc` took it
+            self._close()
+        batches, commands = [], []
+        for request, reply in tasks:
+            try:
+                if isinstance(request, Batch):
+                    if self._admit(request, now):
+                        batches.append((request, reply))
+                    else:
+                        reply.set_result(Ack(None))
+                else:
+                    self._obey(request, now)
+                    commands.append(reply)
+            except RefusedError as error:
+                reply.set_result(Refusal(error.code, str(error)))
+        if not self.directory.exists():
+            return False
+        recorder = self._open(now)
+        fresh = {
+            b.writer for b, _ in batches if b.hello and b.hello.role == "rank" and b.writer not in recorder.writers
+        }
+        positions = recorder.commit([batch for batch, _ in batches], now)
+        if batches and self._journal and not self._journal.is_in_place():
+            raise RanklogError("the run was deleted just now")
+        for batch, _ in batches:
+            self._keep_keys(recorder.state, batch, replace=batch.writer in fresh)
+        exporting = self._supervisor.tick(recorder.state, keep_keys=recorder.live_writers > 0)
+        for (batch, reply), position in zip(batches, positions, strict=True):
+            reply.set_result(Ack(None) if position is None else self._ack(recorder, batch.writer, position))
+        for reply in commands:
+            reply.set_result(_DONE)
+        return exporting or not recorder.at_rest
+
+    def _admit(self, batch: Batch, now: float) -> bool:
+        """Make the run's journal at its first hello. Return False if a hello must come first."""
+        if batch.hello and (batch.hello.writer, batch.hello.run.id) != (batch.writer, batch.run):
+            raise RefusedError("the batch and its hello name different writers or runs")
+        if self._recorder is None and not self.directory.exists():
+            if batch.hello is None:
+                return False
+            self.directory.make(batch.run)
+            Journal.create(self.directory.journal, RunState(os.urandom(8).hex(), batch.hello.run, batch.hello.started))
+            log.info("run %r of %s opened", batch.run, self.directory.user)
+        return True
+
+    def _obey(self, command: Command, now: float) -> None:
+        if isinstance(command, RequestStop):
+            self._open(now).request_stop()
+            return
+        if isinstance(command, ReportExit):
+            self._open(now).report_exit(command.ending)
+            return
+        if self.directory.incoming.exists():
+            present = self._open(now).state if self.directory.exists() else None
+            if snapshots.should_take(self.directory, present):
+                self._supervisor.stop()
+                self._close()
+                snapshots.take(self.directory, present)
+        recorder = self._open(now)
+        recorder.redirect(command.backends)
+        for name, key in command.keys.items():
+            self._replace_key(name, key)
+        self._supervisor.retry_now()
+
+    def _keep_keys(self, state: RunState, batch: Batch, *, replace: bool) -> None:
+        """Only a new rank replaces a key: a repeated hello must not undo `ranklog sync`'s fix."""
+        for name, key in batch.keys.items():
+            theirs, ours = batch.hello and batch.hello.run.backends.get(name), state.spec.backends.get(name)
+            if theirs and ours and theirs.url == ours.url and (replace or self.directory.key(name) is None):
+                self._replace_key(name, key)
+
+    def _replace_key(self, backend: BackendName, key: str) -> None:
+        if self.directory.key(backend) != key:
+            self.directory.save_key(backend, key)
+            self._supervisor.restart(backend)
+
+    def _ack(self, recorder: Recorder, writer: str, position: int) -> Ack:
+        notices = self._supervisor.notices()
+        for reason in recorder.writers[writer].refused:
+            notices[reason] = f"the daemon dropped values ({reason}); `ranklog show` counts them"
+        interval = min(1.0, 0.25 * max(1, recorder.live_writers / 256))
+        return Ack(position, interval, self._settings.limits.frame_bytes, recorder.should_stop(writer), notices)
+
+    def _open(self, now: float) -> Recorder:
+        if self._recorder is None:
+            self._journal = self._journal or Journal(self.directory.journal, writable=True)
+            self._recorder = Recorder(self._journal, self._settings, now)
+        return self._recorder
+
+    def _close(self) -> None:
+        journal, self._journal, self._recorder = self._journal, None, None
+        if journal:
+            journal.close()
+
+    def _fail(self, tasks: list[Task], error: Exception) -> None:
+        self._close()
+        message = str(error) if isinstance(error, RanklogError) else f"cannot record the run: {error!r}"
+        if message != self._trouble:
+            log.error("%s", message, exc_info=not isinstance(error, RanklogError | OSError))
+        self._trouble = message
+        if not self._may_pass(error):
+            self._supervisor.stop()
+        for task in tasks:
+            if not task.reply.done():
+                task.reply.set_result(Refusal("unavailable", message))
+
+    def _may_pass(self, error: Exception) -> bool:
+        """A full disk may; a damaged journal will not."""
+        return self.directory.exists() and (isinstance(error, OSError) or getattr(error, "may_pass", False))
