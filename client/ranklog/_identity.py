@@ -70,16 +70,19 @@ def find(home: Home, launch: Launch, rank: int, id: str | None, name: str | None
             )
 
     # A rank that has been in this run before may come back only as a restart of the same work.
-    restartable = bool(launch_name) or launch.launcher == "torchrun" or launch.worker
+    restartable = bool(launch_name) or launch.launcher == "torchrun"
     seat = [name, project, None if restartable else _process.current().key]
     id = base
     for variant in itertools.count(1):
         id = base if variant == 1 else f"{base}-r{variant}"
         first_name, first_project, restart = _agree(home, ("launch", id), [name, project, launch.restart])
         stale = restart < launch.restart and (first_name, first_project) != (name, project)
-        if not stale and _agree(home, ("seat", id, rank), seat) == seat:
+        if launch.worker or (not stale and _agree(home, ("seat", id, rank), seat) == seat):
             break
-    if id != base and launch_name:
+    chosen = _agree(home, ("chosen", launch.root, launch.group, launch.restart, k), [id, first_name, first_project])
+    if launch.worker:  # it follows its rank
+        id, first_name, first_project = chosen
+    elif id != base and launch_name:
         warn_once(
             id, f"the run {base!r} had another name or project, so this is a new run, {id!r}. To continue it, pass id=."
         )

@@ -89,7 +89,7 @@ def shares_by_key(
                 elif last.attempt < source.attempt:
                     cell.clear()
             cell.append(Share(source, value, weight, time))
-    return shares
+    return {key: cell for key, cell in shares.items() if cell}
 
 
 def reduce(shares: Sequence[Share], reducer: Reducer) -> Reduced:

@@ -195,7 +195,7 @@ def _start(target: Target) -> Any:
         display_summary_level=0,
         offline_directory=str(target.directory),
     )
-    return comet_ml.start(
+    experiment = comet_ml.start(
         api_key=target.key,
         workspace=target.destination.owner,
         project=target.project,
@@ -204,6 +204,8 @@ def _start(target: Target) -> Any:
         online=not target.destination.offline,
         experiment_config=config,
     )
+    experiment._log_metric = lambda *_, **__: None  # end() would log this process's duration as the run's
+    return experiment
 
 
 @contextlib.contextmanager

@@ -19,6 +19,8 @@ from typing import Any
 import httpx
 import wandb
 
+from ranklog._sender import until
+
 from ..journal import Entry
 from .backend import BusyError, Description, Outcome, RejectedError, Target, VendorError, explain_status
 
@@ -92,7 +94,7 @@ class _Base:
         before, spec = self._described, description.spec
         if before is None or before.config != description.config:
             config = {key: value for key, value in description.config.items() if key not in ("_wandb", _MARK)}
-            self._run.config.update(config, allow_val_change=True)
+            self._run.config.update(_defused(config), allow_val_change=True)
         if spec != (before.spec if before else self._target.spec):
             self._run.name, self._run.tags = spec.name, spec.tags
         # W&B's own summary is whatever arrived last, which after a late value is not the last step.
@@ -158,7 +160,7 @@ class Online(_Base):
         next_step, mark = self._standing()
         mark = _claim(mark, self._target.journal, next_step)
         self._base = mark["base"]
-        self._start(resume="allow", config={_MARK: mark})
+        self._start(resume="allow", config={_MARK: json.dumps(mark)})
         self._run.log({}, step=0, commit=False)  # only now is run.step the first that the server lacks
         if self._run.step != next_step:
             raise VendorError(
@@ -167,8 +169,8 @@ class Online(_Base):
         self._log = Path(self._run.settings.log_internal)
         self._entity, self.url = self._run.entity, self._run.url
         # No row may go before the base is stored with the run, or a crash would lose which rows are ours.
-        while self._standing()[1] != mark:
-            time.sleep(0.25)
+        if not until(lambda: self._standing()[1] == mark, self._target.timeout / 4, pause=1.0):
+            raise VendorError("W&B has not stored the run's config")
         self._confirmed = self._sent = max(0, next_step - self._base)
         return self._confirmed
 
@@ -220,7 +222,8 @@ class Online(_Base):
         bucket = (reply["data"].get("model") or {}).get("bucket") or {}
         tail = json.loads(bucket.get("historyTail") or "[]")
         next_step = json.loads(tail[-1])["_step"] + 1 if tail else 0
-        return next_step, json.loads(bucket.get("config") or "{}").get(_MARK, {}).get("value")
+        mark = json.loads(bucket.get("config") or "{}").get(_MARK, {}).get("value")
+        return next_step, json.loads(mark) if isinstance(mark, str) else None
 
     def _read_log(self) -> BusyError | None:
         """The SDK tells of a failing upload nowhere else. Raise what is fatal, and return what it retries."""
@@ -255,6 +258,13 @@ def _claim(mark: Any, journal: str, next_step: int) -> dict[str, Any]:
         return mark
     others = {**mark.get("others", {}), mark["journal"]: next_step - mark["base"]}
     return {"journal": journal, "base": next_step - others.pop(journal, 0), "others": others}
+
+
+def _defused(value: Any) -> Any:
+    """The SDK would fetch an artifact for such a string, or raise."""
+    if isinstance(value, dict):
+        return {key: _defused(item) for key, item in value.items() if (key, item) != ("_type", "artifactVersion")}
+    return f"<{value}>" if isinstance(value, str) and value.startswith("wandb-artifact://") else value
 
 
 def _renamed(values: dict[str, Any]) -> dict[str, Any]:

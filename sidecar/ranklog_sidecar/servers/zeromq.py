@@ -38,7 +38,7 @@ class ZmqServer:
         except zmq.ZMQError as error:
             self._socket.close()
             raise RanklogError(f"cannot listen on {address}: {os.strerror(error.errno or 0)}") from None
-        self.address = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
+        self.address: str = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
         self._replies: deque[tuple[bytes, int, Reply]] = deque()
         self._bell, self._button = os.pipe()
         os.set_blocking(self._button, False)

@@ -1,0 +1,34 @@
+import os
+
+import pytest
+
+from ranklog_sidecar.export.environment import QUIET
+from tests.standins import comet_server, wandb_server
+from tests.support.lab import COMET_KEY, FOREIGN, WANDB_KEY, Lab
+
+# Before any import of a vendor's SDK: no telemetry, and no key or setting of whoever runs the tests.
+for name in [name for name in os.environ if name.startswith(FOREIGN)]:
+    del os.environ[name]
+os.environ.update(QUIET)
+
+
+@pytest.fixture
+def lab(tmp_path_factory):
+    with Lab(tmp_path_factory.mktemp("lab")) as made:
+        yield made
+
+
+@pytest.fixture
+def wandb(lab):
+    """A W&B stand-in, with its URL and a key in the lab's environment."""
+    with wandb_server.StandIn() as server:
+        lab.env |= {"WANDB_BASE_URL": server.url, "WANDB_API_KEY": WANDB_KEY}
+        yield server
+
+
+@pytest.fixture
+def comet(lab):
+    """A Comet stand-in, with its URL and a key in the lab's environment."""
+    with comet_server.StandIn(api_key=COMET_KEY) as server:
+        lab.env |= {"COMET_URL_OVERRIDE": server.url, "COMET_API_KEY": COMET_KEY}
+        yield server

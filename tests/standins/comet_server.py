@@ -1,0 +1,185 @@
+"""A loopback stand-in for the Comet backend, enough for comet_ml 3.59.1 online.
+
+    with StandIn() as server:
+        env["COMET_URL_OVERRIDE"] = server.url
+        ...                              # run the real SDK, API key "test-key"
+        server.experiments[key].metrics
+
+`server.faults` maps a route fragment to an HTTP status ("" matches every route),
+or to "drop" (hang up unprocessed), "lost_ack" (store, then hang up) or "hang".
+A batch with a metric named `server.poison` gets a 400, and one that comes less
+than `server.batch_interval` seconds after the last gets a 429.
+
+It records what the SDK sends. Its replies are inferred from the client, so it
+says nothing of how the real service de-duplicates, samples or derives state.
+"""
+
+import gzip
+import json
+import re
+import sys
+import threading
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from email.parser import BytesParser
+from hashlib import sha256
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, urlsplit
+
+BAD_KEY, NO_ACCESS, ALREADY_EXISTS = 90212, 90210, 90999  # the SDK's sdk_error_code values
+
+
+@dataclass
+class Experiment:
+    metrics: list = field(default_factory=list)
+    params: dict = field(default_factory=dict)
+    others: dict = field(default_factory=dict)
+    uploads: list = field(default_factory=list)
+    writes: list = field(default_factory=list)  # every other write, as (route, body)
+    alive: bool = False
+    crashed: bool = False
+    error: str | None = None
+    tags: set = field(default_factory=set)
+    project: str | None = None
+
+    def series(self, name):
+        return [(m["step"], m["metricValue"]) for m in list(self.metrics) if m["metricName"] == name]
+
+
+class StandIn(ThreadingHTTPServer):
+    def __init__(self, port=0, api_key="test-key"):
+        super().__init__(("127.0.0.1", port), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}/clientlib/"
+        self.api_key = api_key
+        self.experiments = {}
+        self.faults = {}
+        self.hits = Counter()
+        self.poison = None
+        self.batch_interval = 0.0
+        self._last_batch = 0.0
+        self.lock = threading.Lock()
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+        return self
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exc_info()[1], ConnectionError):  # tests kill senders
+            super().handle_error(request, client_address)
+
+    def __exit__(self, *exc):
+        self.faults.clear()
+        self.shutdown()
+        self.server_close()
+
+    def answer(self, route, args, api_key):
+        """Return (status, JSON body); `args` merges the query string and the body."""
+        if route == "isAlive/ver":
+            return 200, {"version": "4.99.0"}
+        if route.endswith(("health/ping", "notification/experiment", "mark-not-throttled")):
+            return 200, {}
+        if api_key != self.api_key:
+            return 400 if route.startswith("logger/") else 401, {"sdk_error_code": BAD_KEY, "msg": "bad key"}
+
+        key = args.get("experimentKey") or args.get("experimentId") or args.get("previousExperiment")
+        if route == "logger/add/run":
+            if key in self.experiments and not args.get("getOrCreateEnabled"):
+                return 400, {"sdk_error_code": ALREADY_EXISTS, "msg": "exists"}
+            self.experiments.setdefault(key, Experiment(project=args.get("projectName")))
+        exp = self.experiments.get(key)
+        if exp is None:
+            return 400, {"sdk_error_code": NO_ACCESS, "msg": "no such experiment"}
+
+        if route in ("logger/add/run", "logger/get/run"):
+            return 200, {"runId": key, "project_id": "p", "focusUrl": self.url, "lastOffset": 0}
+        if route == "status-report/update":
+            exp.alive = args["is_alive"]
+            return 200, {"is_alive_beat_duration_millis": 10_000, "gpu_monitor_interval_millis": 60_000}
+        if route == "experiment/metadata":
+            return 200, {"experimentKey": key, "workspaceName": "w", "projectName": "p", "projectId": "p"}
+        if route == "experiment/tags":
+            return 200, {"tags": []}
+        if route == "experiment/metrics/get-metric":
+            return 200, {"metrics": [m for m in exp.metrics if m["metricName"] == args["metricName"]]}
+        if route == "experiment/log-other":
+            return 200, {"values": [{"name": name, "valueCurrent": str(value)} for name, value in exp.others.items()]}
+
+        if route == "batch/logger/experiment/metric":
+            if any(m["metricName"] == self.poison for m in args["values"]):
+                return 400, {"msg": "bad metric"}
+            if time.monotonic() - self._last_batch < self.batch_interval:
+                return 429, {"msg": "slow down"}
+            self._last_batch = time.monotonic()
+            exp.metrics += args["values"]
+        elif route == "write/experiment/metric":
+            exp.metrics.append(args)
+        elif route == "batch/logger/experiment/parameter":
+            exp.params.update({p["parameterName"]: p["parameterValue"] for p in args["values"]})
+        elif route == "write/experiment/log-other":
+            exp.others[args["key"]] = args["value"]
+        elif route.endswith("/upload"):
+            exp.uploads.append({"route": route, **args})
+        elif route.startswith(("write/", "tags/", "status-report/")):
+            if "hasCrashed" in args:
+                exp.crashed, exp.error = args["hasCrashed"], args.get("error")
+            exp.tags.update(args.get("addedTags", ()))
+            exp.writes.append((route, args))
+        else:
+            return 404, {"msg": "not in the stand-in"}
+        return 200, {}
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        url = urlsplit(self.path)
+        route = re.sub(r"^/(clientlib/|api/)?(rest/v2/)?", "", url.path)
+        args = {**dict(parse_qsl(url.query)), **self._body()}
+        args.pop("apiKey", None)
+        self.server.hits[route] += 1
+        if (fault := self._fault(route)) == "hang":
+            while self._fault(route) == "hang":
+                time.sleep(0.05)
+            return
+        with self.server.lock:
+            if isinstance(fault, int):
+                status, reply = fault, {"msg": "injected fault"}
+            elif fault != "drop":
+                status, reply = self.server.answer(route, args, self.headers["Authorization"])
+        if fault in ("drop", "lost_ack"):
+            return
+        data = json.dumps(reply).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(data)))
+        if status == 429:
+            self.send_header("Retry-After-Custom", "1")
+        self.end_headers()
+        self.wfile.write(data)
+
+    do_POST = do_GET  # noqa: N815
+
+    def _fault(self, route):
+        return next((f for part, f in list(self.server.faults.items()) if part in route), None)
+
+    def _body(self):
+        size = int(self.headers["Content-Length"] or 0)
+        raw = self.rfile.read(size)
+        if len(raw) < size:
+            raise ConnectionAbortedError("the sender died in mid-request")
+        if raw[:2] == b"\x1f\x8b":
+            raw = gzip.decompress(raw)
+        kind = self.headers["Content-Type"] or ""
+        if not kind.startswith("multipart/"):
+            return json.loads(raw or "{}")
+        form = BytesParser().parsebytes(f"Content-Type: {kind}\r\n\r\n".encode() + raw)
+        parts = {
+            p.get_param("name", header="content-disposition"): p.get_payload(decode=True) for p in form.get_payload()
+        }
+        return {
+            "sha256": sha256(parts.get("file", b"")).hexdigest(),
+            "metadata": json.loads(parts.get("metadata", "null")),
+        }
+
+    def log_message(self, *args):
+        pass

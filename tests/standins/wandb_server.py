@@ -1,0 +1,200 @@
+"""A loopback stand-in for the W&B server: enough for the real SDK in online mode.
+
+    with StandIn() as server:
+        run = wandb.init(id="r", settings=wandb.Settings(base_url=server.url, api_key="a" * 40))
+        ...
+        server.runs["r"].history
+
+`server.fail["file_stream"] = 503` answers that operation (or "*") with a status until removed; "hang"
+never answers, and "lost_ack" stores the request and then hangs up. A row that holds `server.poison` gets a 400.
+It models what the client expects, not the real backend: runs are keyed by id alone, and any key but
+those in `server.bad_keys` is accepted.
+In `history` a line sent to a used offset overwrites it; count duplicates in `received`.
+Artifacts, tables and `wandb.Api` are not modelled: an unknown mutation gets a 400.
+"""
+
+import base64
+import gzip
+import json
+import re
+import sys
+import threading
+import time
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import quote, unquote
+
+HISTORY, EVENTS, OUTPUT = "wandb-history.jsonl", "wandb-events.jsonl", "output.log"
+SUMMARY = "wandb-summary.json"
+
+
+@dataclass
+class Run:
+    fields: dict = field(default_factory=dict)  # latest UpsertBucket variables
+    streams: dict[str, dict[int, str]] = field(default_factory=dict)  # file -> offset -> line
+    received: list[dict] = field(default_factory=list)  # every history row, resent ones too
+    files: dict[str, bytes] = field(default_factory=dict)
+    api_keys: set[str] = field(default_factory=set)
+    exit_code: int | None = None
+    stopped: bool = False  # set to press the UI's Stop button
+
+    def lines(self, name: str) -> list[str]:
+        return [line for _, line in sorted(self.streams.get(name, {}).copy().items())]
+
+    @property
+    def history(self) -> list[dict]:
+        return [json.loads(line) for line in self.lines(HISTORY)]
+
+    def series(self, key: str) -> list[tuple]:
+        """(training step, value) of every row that was received with the key, resent ones too."""
+        return [(row["global_step"], row[key]) for row in list(self.received) if key in row]
+
+    @property
+    def summary(self) -> dict:
+        return json.loads((self.lines(SUMMARY) or ["{}"])[-1])
+
+    @property
+    def config(self) -> dict:
+        return {k: v["value"] for k, v in json.loads(self.fields.get("config", "{}")).items()}
+
+
+class StandIn(ThreadingHTTPServer):
+    def __init__(self, port: int = 0):
+        super().__init__(("127.0.0.1", port), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.runs: dict[str, Run] = {}
+        self.fail: dict[str, int | str] = {}
+        self.bad_keys: set[str] = set()
+        self.poison: str | None = None
+        self.calls: list[str] = []
+        self.lock = threading.Lock()
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+        return self
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exc_info()[1], ConnectionError):  # tests kill senders
+            super().handle_error(request, client_address)
+
+    def __exit__(self, *exc):
+        self.fail.clear()
+        self.shutdown()
+        self.server_close()
+
+    def graphql(self, op: str, args: dict, key: str) -> dict:
+        match op:
+            case "Viewer" | "GetViewer":
+                return {"viewer": {"id": "u", "entity": "lab", "username": "tester", "flags": "{}"}}
+            case "ServerFeaturesQuery":
+                return {"serverInfo": {"features": []}}
+            case "UpsertBucket":
+                name = args.get("name") or args["id"]
+                run = self.runs.setdefault(name, Run())
+                run.fields.update({k: v for k, v in args.items() if v is not None})
+                run.api_keys.add(key)
+                entity = {"name": run.fields.get("entity") or "lab"}
+                project = {"name": run.fields.get("project") or "uncategorized", "entity": entity}
+                return {"upsertBucket": {"bucket": self._bucket(name) | {"project": project}}}
+            case "RunResumeStatus":
+                known = args["name"] in self.runs
+                return {"model": {"bucket": self._bucket(args["name"]) if known else None}}
+            case "RunStoppedStatus":
+                return {"project": {"run": {"stopped": self.runs[args["runId"]].stopped}}}
+            case "CreateRunFiles":
+                base = f"{self.url}/upload/{quote(args['run'])}"
+                files = [{"name": f, "uploadUrl": f"{base}/{quote(f)}"} for f in args["files"]]
+                return {"createRunFiles": {"runID": args["run"], "uploadHeaders": [], "files": files}}
+        return {}
+
+    def _bucket(self, name: str) -> dict:
+        run = self.runs[name]
+        return {
+            "id": name,
+            "name": name,
+            "displayName": run.fields.get("displayName", name),
+            "tags": run.fields.get("tags", []),
+            "config": run.fields.get("config", "{}"),
+            "wandbConfig": '{"t": {}}',  # without "t" the SDK treats the run as never started
+            "summaryMetrics": json.dumps(run.summary),
+            "historyLineCount": len(run.lines(HISTORY)),
+            "eventsLineCount": len(run.lines(EVENTS)),
+            "logLineCount": len(run.lines(OUTPUT)),
+            "historyTail": json.dumps(run.lines(HISTORY)[-1:]),
+            "eventsTail": json.dumps(run.lines(EVENTS)[-1:]),
+        }
+
+    def file_stream(self, name: str, body: dict, key: str) -> dict:
+        run = self.runs[name]
+        run.api_keys.add(key)
+        for file, chunk in body.get("files", {}).items():
+            run.streams.setdefault(file, {}).update(enumerate(chunk["content"], chunk["offset"]))
+            if file == HISTORY:
+                run.received += map(json.loads, chunk["content"])
+        if body.get("complete"):
+            run.exit_code = body.get("exitcode", 0)
+        return {"exitcode": None, "limits": {}, "stopped": run.stopped}
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: StandIn
+
+    def do_POST(self):
+        size = int(self.headers.get("Content-Length", 0))
+        raw = self.rfile.read(size)
+        if len(raw) < size:  # the sender died in mid-request
+            return
+        if self.headers.get("Content-Encoding") == "gzip":
+            raw = gzip.decompress(raw)
+        parts = unquote(self.path).split("/")[1:]
+        op = {"files": "file_stream"}.get(parts[0], parts[0])
+        body = json.loads(raw) if op in ("graphql", "file_stream") else {}
+        if op == "graphql":
+            op = re.search(r"(?:query|mutation)\s*(\w*)", body["query"])[1]
+        self.server.calls.append(op)
+        if (fault := self._fault(op)) == "hang":
+            while self._fault(op) == "hang":
+                time.sleep(0.05)
+            return
+        with self.server.lock:
+            status, reply = self._route(parts, op, body, raw, fault)
+        if fault == "lost_ack":
+            return
+        payload = json.dumps(reply).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(payload)))
+        self.end_headers()
+        self.wfile.write(payload)
+
+    do_PUT = do_POST  # noqa: N815
+
+    def _fault(self, op: str) -> int | str | None:
+        return self.server.fail.get(op) or self.server.fail.get("*")
+
+    def _route(self, parts: list[str], op: str, body: dict, raw: bytes, fault: int | str | None) -> tuple[int, dict]:
+        server = self.server
+        basic = self.headers.get("Authorization", "").removeprefix("Basic ")
+        key = base64.b64decode(basic).decode().partition(":")[2]
+        rows = body.get("files", {}).get(HISTORY, {}).get("content", []) if op == "file_stream" else []
+        if key in server.bad_keys:
+            fault = 401
+        elif server.poison and any(server.poison in row for row in rows):
+            fault = 400
+        if isinstance(fault, int):
+            return fault, {"errors": [{"message": f"stand-in answered {fault}"}]}
+        match parts:
+            case ["graphql"]:
+                data = server.graphql(op, body.get("variables") or {}, key)
+                if not data and re.match(r"\s*mutation", body["query"]):
+                    return 400, {"errors": [{"message": f"{op} is not in the stand-in"}]}
+                return 200, {"data": data}
+            case ["files", _entity, _project, name, "file_stream"]:
+                return 200, server.file_stream(name, body, key)
+            case ["upload", name, *path]:
+                server.runs[name].files["/".join(path)] = raw
+                return 200, {}
+        return 404, {}
+
+    def log_message(self, *args):
+        pass

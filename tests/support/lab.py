@@ -1,0 +1,233 @@
+"""A machine in miniature: a home, an environment, and real processes that end with the test."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import psutil
+
+from ranklog._home import Home
+from ranklog._protocol import ShowRun
+from ranklog_sidecar import daemon, reader
+from ranklog_sidecar.accounts import LOCAL, Accounts
+from ranklog_sidecar.export.environment import QUIET
+from ranklog_sidecar.jsonable import plain
+from ranklog_sidecar.store import Store
+
+WANDB_KEY = "5eed" * 10
+COMET_KEY = "cometkeycometkeycometkey1"
+FOREIGN = ("RANKLOG_", "WANDB_", "COMET_", "SLURM_", "TORCHELASTIC_", "NETRC", "XDG_STATE_HOME", "KUBERNETES_")
+PATIENCE = float(os.environ.get("TEST_PATIENCE", 150))  # only a failing test ever waits this long
+RANKLOG = [sys.executable, "-m", "ranklog_sidecar"]
+
+# What every test script may use without importing it.
+PRELUDE = """\
+import json, os, signal, sys, time
+import ranklog
+def wait_for(name):
+    while not os.path.exists(name):
+        time.sleep(0.01)
+def touch(name):
+    open(name, "w").close()
+def report(value):
+    os.write(1, (json.dumps(value) + "\\n").encode())
+"""
+
+
+def eventually(check, timeout=PATIENCE):
+    """Return the first true result."""
+    deadline = time.monotonic() + timeout
+    while not (result := check()):
+        assert time.monotonic() < deadline, f"still {result!r} after {timeout} s"
+        time.sleep(0.05)
+    return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def only(items):
+    (item,) = items.values() if isinstance(items, dict) else items
+    return item
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Job:
+    """A process whose output goes to files, so that it never blocks and nothing it leaves holds a pipe."""
+
+    def __init__(self, command, directory, number, env):
+        self._out, self._err = directory / f"{number}.out", directory / f"{number}.err"
+        with self._out.open("wb") as out, self._err.open("wb") as err:
+            self.process = subprocess.Popen(
+                command, cwd=directory.parent / "work", env=env, stdin=subprocess.DEVNULL, stdout=out, stderr=err
+            )
+
+    @property
+    def stdout(self):
+        return self._out.read_text()
+
+    @property
+    def stderr(self):
+        return self._err.read_text(errors="replace")
+
+    @property
+    def reports(self):
+        return [json.loads(line) for line in self.stdout.splitlines()]
+
+    def wait(self, code=0, timeout=1.5 * PATIENCE):
+        """`code` None takes any."""
+        actual = self.process.wait(timeout)
+        assert code in (None, actual), f"exit code {actual}\n{self.stderr[-6000:]}"
+        return self
+
+
+class Lab:
+    def __init__(self, path):
+        self.path = path
+        self.work = path / "work"
+        self.home = Home(path / "home")
+        for name in ("work", "output", "user"):
+            (path / name).mkdir(parents=True)
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith(FOREIGN) and "proxy" not in k.lower()}
+        self.env |= QUIET | {
+            "HOME": str(path / "user"),
+            "RANKLOG_HOME": str(self.home.path),
+            "RANKLOG_GRACE": "3",
+            # In a container, jobs would otherwise wait for the vendors at exit. That rule has its own tests.
+            "RANKLOG_SUPERVISED": "1",
+            "WANDB_BASE_URL": "http://127.0.0.1:9",
+            "COMET_URL_OVERRIDE": "http://127.0.0.1:9/clientlib/",
+            "GLOO_SOCKET_IFNAME": "lo",
+            "OMP_NUM_THREADS": "1",
+            "HF_HUB_OFFLINE": "1",
+            "PYTHON_TEST_LAB": str(path),  # marks our processes; exporters keep PYTHON* variables
+        }
+        self._jobs = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exc):
+        while found := self.processes():
+            for process in found:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+            time.sleep(0.02)
+        for job in self._jobs:
+            job.process.wait()
+        for log in [*self.path.glob("*/control/*.log"), *self.path.glob("*/runs/*/*/*/log")]:
+            print(f"--- {log}\n{log.read_text(errors='replace')[-3000:]}")  # pytest shows it after a failure
+
+    def processes(self, containing=""):
+        """Every live process that this lab started, directly or not."""
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error, OSError):
+                ours = process.environ().get("PYTHON_TEST_LAB") == str(self.path)
+                if ours and containing in " ".join(process.cmdline()) and is_alive(process):
+                    found.append(process)
+        return found
+
+    # Starting things. A variable set to None is removed.
+
+    def start(self, *command, **env):
+        variables = {name: str(value) for name, value in (self.env | env).items() if value is not None}
+        self._jobs.append(Job(list(map(str, command)), self.path / "output", len(self._jobs), variables))
+        return self._jobs[-1]
+
+    def script(self, source):
+        path = self.work / f"script{len(list(self.work.glob('script*.py')))}.py"
+        path.write_text(PRELUDE + textwrap.dedent(source))
+        return path
+
+    def python(self, source, *args, **env):
+        return self.start(sys.executable, self._as_script(source), *args, **env)
+
+    def torchrun_command(self, source, ranks, *options):
+        options = options or ("--master-addr=127.0.0.1", f"--master-port={free_port()}")
+        launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+        return [*launcher, *options, self._as_script(source)]
+
+    def torchrun(self, source, ranks, *options, **env):
+        return self.start(*self.torchrun_command(source, ranks, *options), **env)
+
+    def ranks(self, source, count, id="job", **env):
+        """Ranks started by hand: quicker than torchrun, and one's death leaves the others alone."""
+        script = self._as_script(source)
+        return [self.python(script, RANK=rank, WORLD_SIZE=count, RANKLOG_RUN_ID=id, **env) for rank in range(count)]
+
+    def cli(self, *args, code=0, **env):
+        return self.start(*RANKLOG, *args, **env).wait(code)
+
+    def serve(self, *args, **env):
+        job = self.start(*RANKLOG, "serve", *args, **env)
+        eventually(lambda: "listening on" in job.stderr or job.process.poll() is not None)
+        assert job.process.poll() is None, job.stderr
+        return job
+
+    def listen(self, transport, user="ana", **env):
+        """Start a standing daemon, and return the variables that lead a job to it."""
+        self.serve(*{"ipc": [], "tcp": ["--zmq", "127.0.0.1:0"], "http": ["--http", "127.0.0.1:0"]}[transport], **env)
+        return {"RANKLOG_ADDRESS": self.daemon().addresses[0], "RANKLOG_TOKEN": Accounts(self.home).add(user)}
+
+    def touch(self, name):
+        (self.work / name).touch()
+
+    def wait_for(self, *names):
+        eventually(lambda: all((self.work / name).exists() for name in names))
+
+    def daemon(self):
+        return eventually(lambda: (found := daemon.holder(self.home)) and found.addresses and found)
+
+    def kill_daemon(self, number=signal.SIGKILL):
+        process = psutil.Process(self.daemon().pid)
+        process.send_signal(number)
+        eventually(lambda: not is_alive(process))
+
+    # Reading, as users do.
+
+    def wait(self, *run, **env):
+        self.cli("wait", *run, "--timeout", PATIENCE, **env)
+
+    def runs(self, **env):
+        return json.loads(self.cli("runs", "--json", **env).stdout)
+
+    def show(self, run=None, **env):
+        return json.loads(self.cli("show", run or only(self.runs(**env))["id"], "--json", **env).stdout)
+
+    def history(self, run, *options, **env):
+        return self.cli("history", run, *options, **env).reports
+
+    def series(self, run, key, *options, **env):
+        return [(row["step"], row["value"]) for row in self.history(run, "--key", key, *options, **env)]
+
+    def peek(self, run):
+        """`show` for polling: it starts no process and delivers no orphan. Empty until the run exists."""
+        store = Store(self.home)
+        known = any(directory.id == run for directory in store.visible_to())
+        return plain(reader.answer(store, LOCAL, ShowRun(run))) if known else {}
+
+    def backend(self, run, name):
+        return self.peek(run).get("backends", {}).get(name, {"error": None, "state": None, "sent": 0})
+
+    def files_holding(self, secret):
+        files = (path for path in self.path.rglob("*") if path.is_file() and not path.is_symlink())
+        return [path for path in files if secret.encode() in path.read_bytes()]
+
+    def _as_script(self, source):
+        return source if isinstance(source, Path) else self.script(source)

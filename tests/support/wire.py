@@ -1,0 +1,99 @@
+"""Writers without processes, for tests of the daemon's side."""
+
+import itertools
+
+from msgspec import structs
+
+from ranklog import _records
+from ranklog._protocol import Batch, Ending, Hello, RunSpec, Status
+from ranklog._records import Config, Define, Values
+from ranklog_sidecar.journal import Journal, RunState
+from ranklog_sidecar.reader import Reader
+from ranklog_sidecar.recorder import Recorder
+from ranklog_sidecar.settings import Settings
+
+_numbers = itertools.count(1)
+
+
+class Stream:
+    """One writer's records, and batches of them."""
+
+    def __init__(self, rank=0, world_size=None, *, run="run", role="rank", started=1.0, **hello):
+        spec = RunSpec(run, "name", "project")
+        self.hello = Hello(f"{next(_numbers):016x}", spec, role, rank, "host", 100 + rank, started, **hello)
+        self.status = Status(world_size)
+        self.data = b""
+        self.position = 0
+        self._serials = itertools.count()
+
+    def add(self, kind, *fields, time=None):
+        serial = next(self._serials)
+        return self.add_payload(_records.encode(kind(serial, time or self.hello.started + serial / 1000, *fields)))
+
+    def add_payload(self, payload):
+        self.data += _records.frame(payload, _records.salt_of(self.hello.writer))
+        return self
+
+    def log(self, step, weight=1.0, **data):
+        return self.add(Values, step, weight, data)
+
+    def define(self, pattern, reduce=None, per_rank=None, summary=None):
+        return self.add(Define, pattern, reduce, per_rank, summary)
+
+    def config(self, **data):
+        return self.add(Config, data)
+
+    def end(self, kind="finished", time=50.0, **fields):
+        self.status = structs.replace(self.status, ending=Ending(kind, time, **fields))
+        return self
+
+    def batch(self, start=None, size=None):
+        start = self.position if start is None else start
+        end = len(self.data) if size is None else min(len(self.data), start + size)
+        return Batch(
+            self.hello.run.id,
+            self.hello.writer,
+            start,
+            self.data[start:end],
+            drained=end == len(self.data),
+            status=self.status,
+            hello=self.hello,
+        )
+
+
+class Bench:
+    """A real journal and recorder, with a clock that the test moves."""
+
+    def __init__(self, path, **settings):
+        self.path, self.now = path, 1000.0
+        self._settings = Settings(**settings)
+        Journal.create(path, RunState("uid", RunSpec("run", "name", "project"), 1.0))
+        self.journal = Journal(path, writable=True)
+        self.journal._db.execute("PRAGMA synchronous = OFF")
+        self.restart()
+
+    def restart(self):
+        self.recorder = Recorder(self.journal, self._settings, self.now)
+
+    def send(self, *streams, after=0.0):
+        self.now += after
+        positions = self.recorder.commit([stream.batch() for stream in streams], self.now)
+        for stream, position in zip(streams, positions, strict=True):
+            stream.position = position
+        while self.recorder.behind:
+            self.recorder.commit([], self.now)
+        return self
+
+    @property
+    def state(self):
+        return self.journal.state()
+
+    @property
+    def reader(self):
+        return Reader(self.journal)
+
+    def rows(self, key=None, rank=None):
+        return [(row.step, row.value, row.n) for row in self.reader.history(key, rank)]
+
+    def exported(self):
+        return [(entry.step, entry.data) for entry in self.journal.entries_after(0)]
