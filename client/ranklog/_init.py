@@ -75,7 +75,7 @@ def init(
             name=identity.name,
             project=identity.project,
             named=identity.named,
-            tags=(tags,) if isinstance(tags, str) else tuple(tags or ()),
+            tags=_as_tags(tags),
             group=group,
             notes=notes,
             job_type=job_type,
@@ -175,6 +175,12 @@ def _check_texts(**texts: object) -> None:
         longest = 128 if what == "id" else 256
         if text is not None and not (isinstance(text, str) and 0 < len(text) <= longest and text.isprintable()):
             raise RanklogError(f"{what} must be 1 to {longest} printable characters, not {text!r}")
+
+
+def _as_tags(tags: Iterable[str] | None) -> tuple[str, ...]:
+    if tags is None:
+        return ()
+    return tuple(tags) if isinstance(tags, Iterable) and not isinstance(tags, str) else (tags,)
 
 
 def _check_rank(rank: object, world_size: object) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 from collections.abc import Callable, ItemsView, Iterator, Mapping, MutableMapping
 from typing import Any
@@ -80,7 +81,8 @@ def fields_of(value: Any) -> Mapping[Any, Any]:
     if (fields := _values.as_mapping(value)) is not None:
         return fields
     if isinstance(value, list | tuple | Iterator | ItemsView):
-        return dict(value)
+        with contextlib.suppress(TypeError, ValueError):
+            return dict(value)
     if hasattr(value, "__dict__"):  # a plain class of constants, or an instance of one
         names = [name for name in dir(value) if not name.startswith("_")]
         found = {name: getattr(value, name, None) for name in names}

@@ -149,7 +149,8 @@ class OwnSpool(Spool):
     """The writing side. Every method may be re-entered from a signal handler or a finalizer."""
 
     def __init__(self, home: Home, header: Header, secrets: Secrets, cap: int, first_segment: int = 0) -> None:
-        name = f"{os.getpid()}-{header.hello.writer}"
+        # Never a name used before: an adopter that saw that spool's lock freed would take this one.
+        name = f"{os.getpid()}-{header.hello.writer}-{first_segment}"
         super().__init__(home, home.spools / f".{name}")
         self.growing = first_segment
         self._salt = salt_of(header.hello.writer)

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from ranklog._records import Value
 
 from .journal import FIRST_STEP, Entry, Journal, OpenStep, RunState, Series
-from .reduce import Point, Rules, by_rank, reduce, same, shares_by_key
+from .reduce import Point, Rules, by_rank, reduce_step, same, shares_by_key
 from .roster import Roster
 
 _PAGE = 2000
@@ -105,22 +105,26 @@ class Cells:
 
     def _publish(self, closing: dict[int, list[str]], now: float) -> None:
         rows, entries, replaced = [], [], []
+        sources, rules = self.roster.sources, self.rules
         for step, points in self._journal.points_at(closing):
             news: dict[str, Value] = {}
             time = 0.0
-            for key, shares in shares_by_key(points, self.roster.sources, closing[step]).items():
-                series, rule = self.series[key], self.rules[key]
-                row = reduce(shares, rule.reduce)
-                old = self._journal.row(series.id, step) if step <= series.closed_to else None
-                if old is None or old.attempt != row.attempt or not same(old.value, row.value):
-                    news[key] = row.value
-                if rule.per_rank:
-                    news |= {f"{key}/rank{rank}": own.value for rank, own in by_rank(shares, rule.reduce).items()}
-                rows.append((series.id, step, *row))
+            for key, value, n, attempt, logged in reduce_step(points, sources, closing[step], rules):
+                series = self.series[key]
                 if step > series.closed_to:
-                    series.closed_to = step
-                    self._changed.add(key)
-                time = max(time, row.time)
+                    series.closed_to, old = step, None
+                else:
+                    old = self._journal.row(series.id, step)
+                if old is None or old.attempt != attempt or not same(old.value, value):
+                    news[key] = value
+                rows.append((series.id, step, value, n, attempt, logged))
+                if logged > time:
+                    time = logged
+            self._changed.update(closing[step])
+            if rules.any_per_rank:
+                wanted = [key for key in closing[step] if rules[key].per_rank]
+                for key, shares in shares_by_key(points, sources, wanted).items():
+                    news |= {f"{key}/rank{rank}": own.value for rank, own in by_rank(shares, rules[key].reduce).items()}
             for part in _split(news):
                 self._state.entries += 1
                 entries.append(Entry(self._state.entries, step, time, now, part))
@@ -164,6 +168,9 @@ def _replaced(points: list[Point]) -> list[Point]:
 
 
 def _split(data: dict[str, Value]) -> Iterator[dict[str, Value]]:
+    if 0 < len(data) < 1000 and str not in map(type, data.values()):
+        yield data
+        return
     part: dict[str, Value] = {}
     size = 0
     for key, value in data.items():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextlib
+import gc
 import logging
 import os
 import resource
@@ -105,6 +106,7 @@ def serve(home: Home, *, private: bool, http: Listener | None = None, zmq: Liste
             "%s is on a network file system, where SQLite is unsafe; set RANKLOG_HOME to a local disk", home.path
         )
 
+    gc.set_threshold(50_000)  # a batch makes many small objects and no cycles
     service = Service(home, settings)
     watcher = Watcher(home, lambda header: home.serves(header.address), lambda *_: _InProcess(service))
     watcher.scan()  # first of all, so that an early death has a witness

@@ -106,7 +106,7 @@ class Intake:
 
 def _has_huge_integer(data: dict[str, Value]) -> bool:
     """MessagePack holds unsigned 64-bit integers, and SQLite does not."""
-    return any(type(value) is int and value >= 2**63 for value in data.values())
+    return int in map(type, data.values()) and any(type(value) is int and value >= 2**63 for value in data.values())
 
 
 def _count(writer: Writer, reason: str, count: int) -> None:

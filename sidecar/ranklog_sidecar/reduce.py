@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -52,19 +52,19 @@ class Rule(NamedTuple):
     summary: Aggregate = "last"
 
 
-class Rules:
-    """The `define_metric` calls in force, given as {"FIELD:PATTERN": value}. The most specific pattern wins."""
+class Rules(dict[str, Rule]):
+    """Each key's rule, from the `define_metric` calls in force. The most specific pattern wins."""
 
     def __init__(self, definitions: Mapping[str, Any]) -> None:
+        """`definitions` maps "FIELD:PATTERN" to that field's value."""
         self.definitions = definitions
+        self.any_per_rank = any(value for name, value in definitions.items() if name.startswith("per_rank:"))
         parsed = [(*name.split(":", 1), value) for name, value in definitions.items()]
         self._ordered = sorted(parsed, key=lambda d: ("*" not in d[1], len(d[1].replace("*", "")), d[1]))
-        self._cache: dict[str, Rule] = {}
 
-    def __getitem__(self, key: str) -> Rule:
-        if (rule := self._cache.get(key)) is None:
-            chosen: dict[str, Any] = {field: value for field, pattern, value in self._ordered if _matches(key, pattern)}
-            rule = self._cache[key] = Rule(**chosen)
+    def __missing__(self, key: str) -> Rule:
+        chosen: dict[str, Any] = {field: value for field, pattern, value in self._ordered if _matches(key, pattern)}
+        rule = self[key] = Rule(**chosen)
         return rule
 
 
@@ -103,6 +103,29 @@ def reduce(shares: Sequence[Share], reducer: Reducer) -> Reduced:
     return Reduced(value, len({source.rank for source in sources}), sources[0].attempt, max(times))
 
 
+def reduce_step(
+    points: Sequence[Point], sources: Mapping[int, Source], keys: Sequence[str], rules: Rules
+) -> Iterator[tuple[str, Value, int, int, float]]:
+    """Yield each key with the fields of its `Reduced`."""
+    ordered = sorted([(sources[point.writer], point.serial, point) for point in points])
+    ranks = {source.rank for source, _, _ in ordered}
+    attempt = ordered[0][0].attempt
+    lockstep = len(ranks) == len(ordered) and attempt == ordered[-1][0].attempt
+    rest = []
+    if lockstep:  # the usual step, one call from each rank, needs no sorting out per key
+        _, _, _, times, weights, datas = zip(*[point for _, _, point in ordered], strict=True)
+        time = max(times)
+        for key in keys:
+            try:
+                values = [data[key] for data in datas]
+                yield key, _combine(values, weights, rules[key].reduce), len(ranks), attempt, time
+            except (KeyError, TypeError):  # a rank lacks the key, or logged text
+                rest.append(key)
+    if rest or not lockstep:
+        for key, shares in shares_by_key(points, sources, rest or keys).items():
+            yield key, *reduce(shares, rules[key].reduce)
+
+
 def by_rank(shares: Sequence[Share], reducer: Reducer) -> dict[int, Reduced]:
     """Each rank's own value, its helpers' included."""
     groups: dict[int, list[Share]] = {}
@@ -112,9 +135,9 @@ def by_rank(shares: Sequence[Share], reducer: Reducer) -> dict[int, Reduced]:
 
 
 def _combine(values: Sequence[Any], weights: Sequence[float], reducer: Reducer) -> Any:
-    if reducer == "first":
+    if reducer == "first" or len(values) == 1:
         return values[0]
-    if not all(map(math.isfinite, values)):
+    if not math.isfinite(sum(values)) and not all(map(math.isfinite, values)):
         if any(map(math.isnan, values)):
             return math.nan
         if reducer in ("mean", "sum"):  # whatever its weight; opposite infinities give NaN

@@ -19,9 +19,23 @@ def test_torch_and_numpy_values_go_in_as_they_are_and_keep_their_value_at_the_ca
     """).wait()
     assert job.reports == [
         {
-            "tensor": 1.5, "array": 2.5, "nested/a/b": 1, "nested/7": 2, "grad": 2.0, "bf16": 0.5, "long": 2**40,
-            "flag": 1, "f32": 0.25, "f64": 0.1, "f128": 3.0, "u8": 200, "text": "hi", "bool": 0, "huge": 1e30,
-            "decimal": 1.25, "odd": "a\\udcff",
+            "tensor": 1.5,
+            "array": 2.5,
+            "nested/a/b": 1,
+            "nested/7": 2,
+            "grad": 2.0,
+            "bf16": 0.5,
+            "long": 2**40,
+            "flag": 1,
+            "f32": 0.25,
+            "f64": 0.1,
+            "f128": 3.0,
+            "u8": 200,
+            "text": "hi",
+            "bool": 0,
+            "huge": 1e30,
+            "decimal": 1.25,
+            "odd": "a\\udcff",
         }
     ]
     assert (lab.series("r", "tensor"), job.stderr.count("ranklog:")) == ([(3, 1.5)], 1)
@@ -61,8 +75,13 @@ def test_an_unloggable_value_costs_its_key_only_with_one_warning(lab):
     assert lab.series("r", "good") == [(0, 0), (1, 1), (2, 2)]
     assert len(shown["summary"]) == 10_001
     assert shown["dropped"] == {
-        "unloggable": 16, "bad_key": 9, "too_large": 3, "too_deep": 3,
-        "bad_step": 2, "bad_weight": 1, "too_many_keys": 5,
+        "unloggable": 16,
+        "bad_key": 9,
+        "too_large": 3,
+        "too_deep": 3,
+        "bad_step": 2,
+        "bad_weight": 1,
+        "too_many_keys": 5,
     }
     assert job.stderr.count("dropped 'vector': it has shape (3,)") == 1
 
@@ -105,8 +124,15 @@ def test_config_and_summary_are_dict_like_and_take_anything(lab):
     assert job.reports == [[3, [0.9, 0.99], True, None]]
     shown = lab.show("r")
     assert shown["config"] == {
-        "lr": 0.5, "opt": {"betas": [0.9, 0.99]}, "data": {"root": "/data"}, "kind": "a", "tags": ["a", "b"],
-        "thing": "<object object>", "act": "json.loads", "big": "ndarray of shape (100, 100)", "seed": 3,
+        "lr": 0.5,
+        "opt": {"betas": [0.9, 0.99]},
+        "data": {"root": "/data"},
+        "kind": "a",
+        "tags": ["a", "b"],
+        "thing": "<object object>",
+        "act": "json.loads",
+        "big": "ndarray of shape (100, 100)",
+        "seed": 3,
     }
     assert shown["summary"] == {"best": [1, 2], "loss": 1}
 

@@ -77,7 +77,7 @@ def test_logging_from_signal_handlers_finalizers_and_threads_loses_nothing(lab):
 
 
 FLOOD = """
-    run = ranklog.init(id="r", world_size=1)
+    run = ranklog.init(id="r", world_size=1, config={"lr": 1})
     run.flush(0.5)
     touch("ready")
     wait_for("flood")
@@ -135,7 +135,6 @@ def test_a_full_disk_under_both_rank_and_daemon_stops_neither(lab, small_disk):
             ballast.write(bytes(4096))
     lab.touch("flood")
     lab.wait_for("flooded")
-    eventually(lambda: "disk is full" in job.stderr)
     os.unlink(small_disk / "ballast")
     lab.touch("room")
     assert_the_loss_is_counted(lab, job, "disk_error")

@@ -37,7 +37,7 @@ def assert_all_arrives(lab, wandb, comet):
 
 def test_vendors_that_accept_the_connection_and_never_answer_hold_up_no_rank(lab, wandb, comet):
     wandb.fail["*"] = comet.faults[""] = "hang"
-    lab.python(BURST, RANKLOG_VENDOR_TIMEOUT=20).wait()
+    lab.python(BURST, RANKLOG_VENDOR_TIMEOUT=12).wait()
     assert (wandb.runs, comet.experiments) == ({}, {})
     eventually(lambda: error_of(lab, "wandb") and error_of(lab, "comet"))
     assert_all_arrives(lab, wandb, comet)
@@ -137,7 +137,8 @@ def test_a_job_that_outruns_the_vendor_is_thinned_there_and_whole_in_the_journal
     source = """
         run = ranklog.init(id="r")
         for step in range(60_000):
-            run.log({"x": {31_337: 1e6, 44_444: -1e6}.get(step, step % 7)} | ({"rare": step} if step % 5000 == 0 else {}), step)
+            rare = {"rare": step} if step % 5000 == 0 else {}
+            run.log({"x": {31_337: 1e6, 44_444: -1e6}.get(step, step % 7)} | rare, step)
     """
     lab.python(source, RANKLOG_THIN_AFTER=2).wait()
     eventually(lambda: lab.backend("r", "comet").get("pending", 0) > 10_000)

@@ -123,6 +123,11 @@ class Lab:
         return self
 
     def __exit__(self, *exc):
+        self.close()
+        for log in [*self.path.glob("*/control/*.log"), *self.path.glob("*/runs/*/*/*/log")]:
+            print(f"--- {log}\n{log.read_text(errors='replace')[-3000:]}", file=sys.stderr)  # shown after a failure
+
+    def close(self):
         while found := self.processes():
             for process in found:
                 with contextlib.suppress(psutil.NoSuchProcess):
@@ -130,8 +135,6 @@ class Lab:
             time.sleep(0.02)
         for job in self._jobs:
             job.process.wait()
-        for log in [*self.path.glob("*/control/*.log"), *self.path.glob("*/runs/*/*/*/log")]:
-            print(f"--- {log}\n{log.read_text(errors='replace')[-3000:]}")  # pytest shows it after a failure
 
     def processes(self, containing=""):
         """Every live process that this lab started, directly or not."""

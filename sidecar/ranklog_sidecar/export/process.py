@@ -65,6 +65,7 @@ def _export(job: Job, run: RunDir, stopping: threading.Event) -> int:
     try:
         backend: Backend = importlib.import_module(f"{__package__}.{job.backend}").make(target)
         children.remember(directory)
+        os.utime(directory / "lock")  # the import is over, and the deadline on calls begins
         exporter = Exporter(journal, backend, current, save, job.thin_after)
         children.remember(directory)
         while not stopping.is_set():

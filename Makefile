@@ -1,0 +1,34 @@
+PYTHON ?= python3
+# The tested torch. Published ranges stay wide, and users bring their own.
+TORCH := torch==2.13.0
+BIN := .venv/bin
+
+.PHONY: demo test lint bench bench-faults chaos
+
+demo: .venv-demo/ready
+	.venv-demo/bin/ranklog demo
+
+test: .venv/ready
+	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+
+lint: .venv/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/ready
+	$(BIN)/python -m benchmarks.log_call
+
+bench-faults: .venv/ready
+	$(BIN)/python -m benchmarks.faults
+
+chaos: .venv/ready
+	$(BIN)/python -m tests.faults.chaos --faults 1000 $(ARGS)
+
+.venv/ready: EXTRAS := demo,dev
+.venv-demo/ready: EXTRAS := demo
+.venv/ready .venv-demo/ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet $(TORCH) --editable '.[$(EXTRAS)]'
+	touch $@
