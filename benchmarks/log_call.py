@@ -36,9 +36,8 @@ def main() -> None:
     print("| Call | Median | 99th percentile |\n|---|---|---|")
     for tracker, values in times.items():
         print(f"| {tracker} | {medians[tracker]:.1f} µs | {statistics.quantiles(values, n=100)[98]:.1f} µs |")
-    print(
-        f"\nranklog's median is {min(medians['wandb'], medians['comet']) / medians['ranklog']:.0f} times below the faster vendor's."
-    )
+    ratio = min(medians["wandb"], medians["comet"]) / medians["ranklog"]
+    print(f"\nranklog's median is {ratio:.0f} times below the faster vendor's.")
 
 
 if __name__ == "__main__":

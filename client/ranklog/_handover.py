@@ -68,7 +68,8 @@ def leave_export(link: Link, run: str) -> None:
 def before_exit(writers: list[tuple[Link, Hello]], ending: Ending) -> None:
     """One process of a job waits: its parent or rank 0, or the rank whose failure is about to end the job."""
     private = [(link, hello) for link, hello in writers if link.address is None and hello.run.backends]
-    if not private or SUPERVISED in os.environ or not daemon_dies_with_job():
+    private = [(link, hello) for link, hello in private if hello.run.job is None]
+    if not private or not daemon_dies_with_job():
         return
     deadline = time.monotonic() + _settings.exit_wait()
     for link, hello in private:

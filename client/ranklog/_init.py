@@ -12,6 +12,7 @@ import msgspec
 from . import _identity, _launch, _process, _settings, _vendors
 from ._background import ensure_daemon
 from ._errors import RanklogError, say, warn_once
+from ._handover import SUPERVISED
 from ._home import is_locked
 from ._launch import Launch
 from ._link import Link
@@ -82,6 +83,7 @@ def init(
             backends=found.destinations,
             grace=_settings.seconds("RANKLOG_GRACE"),
             silent_after=_settings.seconds("RANKLOG_SILENT_AFTER"),
+            job=_settings.text(SUPERVISED),
         )
     )
     ticket = Ticket(spec, link.address, str(link.home.path), disabled)

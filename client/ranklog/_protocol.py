@@ -53,6 +53,8 @@ class RunSpec(Struct, frozen=True, omit_defaults=True):
     backends: dict[BackendName, Destination] = {}
     grace: Seconds | None = None
     silent_after: Seconds | None = None
+    job: Label | None = None
+    """Names the `ranklog run` that watches the newest attempt."""
 
 
 class Hello(Struct, frozen=True, omit_defaults=True):

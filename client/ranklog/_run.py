@@ -13,6 +13,7 @@ import msgspec
 
 from . import _exit, _handover, _launch, _settings, _values
 from ._errors import RanklogError, UnreachableError, warn_once
+from ._home import Home
 from ._mappings import Config, Summary
 from ._member import COMMIT_WAIT, Member, Ticket, member_of, members
 from ._protocol import Ending, Latest, RequestStop
@@ -158,10 +159,11 @@ class Run:
             with contextlib.suppress(Exception):  # counted when it was set
                 config[key] = _values.to_setting(value, _settings.Limits())
         rank = member.seat.rank if member else _launch.current_rank()
-        return msgspec.msgpack.encode(msgspec.structs.replace(self._ticket, config=config, rank=rank))
+        return msgspec.msgpack.encode(msgspec.structs.replace(self._ticket, config=config, rank=rank, home=""))
 
     def __setstate__(self, state: bytes) -> None:
         self._ticket = msgspec.msgpack.decode(state, type=Ticket)
+        self._ticket.home = str(Home.find().path)  # it may be another machine by now
         self._key = self._ticket.key
 
     def _member(self) -> Member:

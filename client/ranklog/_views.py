@@ -62,6 +62,7 @@ class RunInfo(Struct):
     attempts: int
     user: str
     started: float
+    job: str | None = None
 
 
 class RunDetail(RunInfo, kw_only=True):

@@ -49,7 +49,15 @@ def info(run: RunDir) -> RunInfo:
 def _info(run: RunDir, state: RunState) -> RunInfo:
     spec = state.spec
     return RunInfo(
-        spec.id, spec.name, spec.project, state.state, state.world_size, state.attempts, run.user, state.started
+        spec.id,
+        spec.name,
+        spec.project,
+        state.state,
+        state.world_size,
+        state.attempts,
+        run.user,
+        state.started,
+        spec.job,
     )
 
 

@@ -180,9 +180,11 @@ def test_a_job_killed_at_212_and_resumed_from_200_is_one_run_whose_new_values_wi
 
 
 def test_ranklog_run_sees_an_exit_code_that_the_process_cannot(lab):
-    script = lab.script("ranklog.init().log({'x': 1})\nraise SystemExit(3)")
-    lab.cli("run", "--", sys.executable, script, code=3)
-    shown = lab.show()
+    script = lab.script("ranklog.init(id=sys.argv[1]).log({'x': 1})\nraise SystemExit(int(sys.argv[2]))")
+    lab.cli("run", "--", sys.executable, script, "good", 0)
+    lab.cli("run", "--", sys.executable, script, "bad", 3, code=3)
+    assert lab.show("good")["state"] == "finished"
+    shown = lab.show("bad")
     assert (shown["state"], shown["failure"]["message"]) == ("failed", "the job exited with code 3")
 
 

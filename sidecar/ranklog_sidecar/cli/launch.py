@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -28,13 +27,14 @@ _PASSED_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, sign
 def run(command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")]) -> None:
     """Run a job with one run id and a daemon, then wait for delivery. Its exit code is passed on."""
     source = Source()
-    launch = _settings.text("RANKLOG_RUN_ID") or os.urandom(6).hex()
+    job = os.urandom(6).hex()
+    launch = _settings.text("RANKLOG_RUN_ID") or job
     timeout = _settings.exit_wait()
     if source.is_local:
         ensure_daemon(source.link.home)
-    code = supervise(command, os.environ | {"RANKLOG_RUN_ID": launch, _handover.SUPERVISED: "1"})
+    code = supervise(command, os.environ | {"RANKLOG_RUN_ID": launch, _handover.SUPERVISED: job})
     try:
-        _see_delivered(source, launch, code, timeout)
+        _see_delivered(source, job, code, timeout)
     except RanklogError as error:  # the job's own exit code matters more
         tell(str(error))
     raise typer.Exit(code)
@@ -60,9 +60,8 @@ def supervise(command: list[str], environment: dict[str, str]) -> int:
     return code if code >= 0 else 128 - code
 
 
-def _see_delivered(source: Source, launch: str, code: int, timeout: float) -> None:
-    pattern = re.compile(rf"(?:.*/)?{re.escape(launch)}(-\d+)?(-r\d+)?")
-    references = [reference for reference in source.collect_orphans().references() if pattern.fullmatch(reference)]
+def _see_delivered(source: Source, job: str, code: int, timeout: float) -> None:
+    references = source.collect_orphans().references(job)
     if not references:
         return
     if code:

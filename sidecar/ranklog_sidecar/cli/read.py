@@ -16,10 +16,9 @@ from rich.text import Text
 from ranklog._protocol import MOST_RANKS
 from ranklog._views import Row, RunDetail
 
-from ..accounts import LOCAL
 from ..jsonable import plain, to_json
 from .console import out, print_table, safe, state, tell
-from .source import Source
+from .source import Source, reference_of
 
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, its name, or the start of its id.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -40,7 +39,7 @@ def runs(json: JsonOption = False) -> None:
     else:
         rows = (
             (
-                run.id if run.user == LOCAL.name else f"{run.user}/{run.id}",
+                reference_of(run),
                 *(run.name, run.project, state(run.state), run.world_size, run.attempts),
                 time.strftime("%Y-%m-%d %H:%M", time.localtime(run.started)) if run.started else None,
             )

@@ -39,12 +39,11 @@ class Source:
     def detail(self, run: str) -> RunDetail:
         return self._ask(ShowRun(run), RunDetail)
 
-    def references(self) -> list[str]:
-        """Every sound run, and those that are only in spools so far."""
-        spooled = {header.hello.run.id for _, header in self.link.spools()}
-        runs = self.runs()
-        known = [run.id if run.user == LOCAL.name else f"{run.user}/{run.id}" for run in runs if run.state != "damaged"]
-        return known + sorted(spooled - {run.id for run in runs})
+    def references(self, job: str | None = None) -> list[str]:
+        """The runs to wait for, all or one job's, with those that are only in spools so far."""
+        spooled = {header.hello.run.id for _, header in self.link.spools() if job in (None, header.hello.run.job)}
+        runs = [run for run in self.runs() if run.id in spooled or (run.state != "damaged" and job in (None, run.job))]
+        return [reference_of(run) for run in runs] + sorted(spooled - {run.id for run in runs})
 
     def history(self, run: str, key: str | None, rank: int | None) -> Iterator[Row]:
         if not self.is_local:
@@ -61,3 +60,7 @@ class Source:
 
     def _ask(self, query: Query, kind: type[T]) -> T:
         return cast(T, reader.answer(self.store, LOCAL, query)) if self.is_local else self.link.ask(query, kind)
+
+
+def reference_of(run: RunInfo) -> str:
+    return run.id if run.user == LOCAL.name else f"{run.user}/{run.id}"
