@@ -27,8 +27,11 @@ chaos: .venv/ready
 	$(BIN)/python -m tests.faults.chaos --faults 1000 $(ARGS)
 
 .venv/ready: EXTRAS := demo,dev
+# Catalyst's own pins are older than this torch, and it works without them.
+.venv/ready: BARE := catalyst==22.4 hydra-slayer==0.5.0 tensorboardX==2.6.5
 .venv-demo/ready: EXTRAS := demo
 .venv/ready .venv-demo/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet $(TORCH) --editable '.[$(EXTRAS)]'
+	$(if $(BARE),$(@D)/bin/pip install --quiet --no-deps $(BARE))
 	touch $@

@@ -10,9 +10,11 @@ from collections.abc import Mapping as _Mapping
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
-from . import _errors, _init, _settings
+from . import _compat, _errors, _init, _settings
 from ._errors import RanklogError
 from ._init import attach, init
+from ._media import Audio, Histogram, Html, Image, Table, Text, Video
+from ._pickling import spawn, why_unpicklable
 from ._run import Run
 
 if _TYPE_CHECKING:
@@ -24,15 +26,34 @@ if _TYPE_CHECKING:
     summary: _Summary
 
 __version__ = "0.1.0"
-__all__ = ["RanklogError", "Run", "attach", "define_metric", "finish", "init", "log"]
+__all__ = [
+    "Audio",
+    "Histogram",
+    "Html",
+    "Image",
+    "RanklogError",
+    "Run",
+    "Table",
+    "Text",
+    "Video",
+    "attach",
+    "define_metric",
+    "finish",
+    "init",
+    "log",
+    "log_artifact",
+    "log_file",
+    "spawn",
+    "why_unpicklable",
+]
 
 _NO_RUN = "there is no current run in this process; call ranklog.init() first, or pass the handle in"
 
 
-def log(data: _Mapping[str, _Any], step: int | None = None, *, weight: float = 1.0) -> None:
+def log(data: _Mapping[str, _Any], step: int | None = None, *, weight: float = 1.0, commit: bool = True) -> None:
     """`Run.log` on the current run."""
     if _init.current is not None:
-        _init.current.log(data, step, weight=weight)
+        _init.current.log(data, step, weight=weight, commit=commit)
     elif _settings.flag("RANKLOG_STRICT"):
         raise RanklogError(_NO_RUN)
     else:
@@ -44,11 +65,21 @@ def define_metric(pattern: str, **rules: _Any) -> None:
     _current().define_metric(pattern, **rules)
 
 
-def finish(exit_code: int = 0, *, wait: bool = False) -> None:
+def log_file(path: _Any, name: str | None = None) -> None:
+    """`Run.log_file` on the current run."""
+    _current().log_file(path, name)
+
+
+def log_artifact(path: _Any, name: str | None = None, type: str | None = None, **options: _Any) -> None:
+    """`Run.log_artifact` on the current run."""
+    _current().log_artifact(path, name, type, **options)
+
+
+def finish(exit_code: int = 0, *, wait: bool = False, **unsupported: _Any) -> None:
     """`Run.finish` on the current run, if there is one."""
     finished, _init.current = _init.current, None
     if finished is not None:
-        finished.finish(exit_code, wait=wait)
+        finished.finish(exit_code, wait=wait, **unsupported)
 
 
 class _NoRunError(RanklogError, AttributeError):
@@ -66,4 +97,4 @@ def __getattr__(name: str) -> _Any:
         return _init.current
     if name in ("config", "summary"):
         return getattr(_current(), name)
-    raise AttributeError(f"module 'ranklog' has no attribute {name!r}")
+    return _compat.module_attribute(name)

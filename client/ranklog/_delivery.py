@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
+import time
+from collections import deque
+from pathlib import Path
+
 from msgspec import structs
 
-from ._protocol import Ack, Batch, Hello, Status
+from ._errors import RefusedError
+from ._protocol import Ack, Batch, Hello, Status, Upload
 from ._records import FRAME_HEAD, MARKER
-from ._settings import KIB
+from ._settings import KIB, MIB
 from ._spool import SEGMENT_SPAN, Secrets, Spool
-from ._transport import Transport, send
+from ._transport import Transport, ask, send
 
 _ENVELOPE_BYTES = 32 * KIB
+_UPLOAD_TURN = 0.1  # seconds of files between two batches, so that they never hold up metrics
 
 
 class Delivery:
@@ -22,10 +30,39 @@ class Delivery:
         self._keys = secrets.keys
         self._transport = transport
         self.position = self._floor = min(spool.segments(), default=0) * SEGMENT_SPAN
+        self._blobs: deque[Path] = deque()
+        self._uploaded = 0
         self._room = 0  # unknown until the daemon has answered the hello
 
     def step(self, status: Status) -> bool:
         """Send one batch. True means that the daemon has committed all that was waiting, and the status."""
+        self._blobs = self._blobs or deque(self._spool.blobs())
+        if not self._blobs:
+            return self._send_batch(status)
+        self._send_batch(structs.replace(status, ending=None))
+        deadline = time.monotonic() + _UPLOAD_TURN
+        while self._room and self._blobs and time.monotonic() < deadline:
+            if self._send_chunk(self._blobs[0]):
+                self._spool.release_blob(self._blobs.popleft())
+                self._uploaded = 0
+        return False
+
+    def _send_chunk(self, path: Path) -> bool:
+        """Return whether the file is done with."""
+        with contextlib.suppress(FileNotFoundError), path.open("rb") as file:  # else another adopter has sent it
+            size = os.fstat(file.fileno()).st_size
+            data = os.pread(file.fileno(), min(MIB, self._room), self._uploaded)
+            upload = Upload(self._hello.run.id, self._hello.writer, path.name[-64:], size, self._uploaded, data)
+            try:
+                self._uploaded = ask(self._transport, upload, int)
+            except RefusedError as error:
+                if error.code in ("too_large", "malformed"):  # for good; the daemon counts the loss
+                    return True
+                raise
+            return self._uploaded >= size
+        return True
+
+    def _send_batch(self, status: Status) -> bool:
         batch = Batch(self._hello.run.id, self._hello.writer, self.position, floor=self._floor)
         if self._room:
             batch.data, batch.sealed, batch.drained = self._spool.read(self.position, self._room)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import functools
+import io
 import itertools
 import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from msgspec import structs
 
-from . import _device, _values
+from . import _device, _media, _values
 from ._errors import RanklogError, UnloggableError, warn_once
-from ._records import LARGEST_STEP, Config, Record, Summary, Value, Values, encode
+from ._records import LARGEST_STEP, Attachments, Blob, Config, Files, Media, Record, Summary, Value, Values, encode
 from ._settings import KIB, Limits
 from ._spool import SpoolFullError
 from ._writer import Writer
@@ -37,6 +39,7 @@ class Encoder:
         self._serials = itertools.count()
         self._steps: dict[str, int] = {}
         """The last step of each key, and so also the keys that are known to be good."""
+        self._uncommitted: dict[str, int] = {}
         self._sizes: dict[type, dict[str, int]] = {Config: {}, Summary: {}}
 
     def log(self, data: Any, step: Any, weight: Any) -> None:
@@ -58,6 +61,39 @@ class Encoder:
             else:
                 self._log_anything(data, step, weight)
 
+    def log_at_open_step(self, data: Any, weight: Any, *, commit: bool) -> None:
+        """With no step. Under W&B's `commit=False`, keys stay at their step until a call commits."""
+        with self.lock:
+            before = dict(self._steps) if not commit else {}
+            self._log_anything(data, None, weight)
+            if commit:
+                self._steps |= self._uncommitted
+                self._uncommitted.clear()
+                return
+            for key, step in self._steps.items():
+                if step != before.get(key, -1):
+                    self._uncommitted[key], self._steps[key] = step, step - 1
+
+    def log_files(self, path: Any, name: str | None, type: str | None, aliases: Any = (), metadata: Any = None) -> None:
+        try:
+            root = Path(path)
+            name = name or root.resolve().name
+            _values.check_key(name, self._limits)
+            found = {p.relative_to(root).as_posix(): p for p in sorted(root.rglob("*")) if p.is_file()}
+            if not root.is_dir():
+                found = {name if type is None else root.name: root}
+            elif type is None:
+                found = {f"{name}/{inner}": file for inner, file in found.items()}
+            if not 0 < len(found) <= self._limits.keys_per_call:
+                raise UnloggableError(f"{root} must hold 1 to {self._limits.keys_per_call} files", "too_large")
+            labels = [str(alias) for alias in ([aliases] if isinstance(aliases, str) else aliases or ())]
+            facts = _values.to_setting(dict(metadata or {}), self._limits)
+            blobs = [self._store(file, inner) for inner, file in found.items()]
+            for each in [[blob] for blob in blobs] if type is None else [blobs]:
+                self.write(Files(*self.stamp(), each[0].name if type is None else name, each, type, labels, facts))
+        except Exception as error:  # a file that is missing or unreadable must not end training
+            self._refuse(str(path), error)
+
     def stamp(self) -> tuple[int, float]:
         return next(self._serials), time.time()
 
@@ -69,7 +105,7 @@ class Encoder:
             else:
                 (writer or self.writer or self._open_writer()).spool.append(payload)
         except SpoolFullError as error:
-            self._count("spool_full", count)
+            self.count("spool_full", count)
             warn_once(
                 "spool_full",
                 f"the spool is full: {error.strerror}. Values are dropped and counted until there is room.",
@@ -77,7 +113,7 @@ class Encoder:
         except (OSError, RanklogError) as error:
             if isinstance(error, UnloggableError):
                 raise
-            self._count("disk_error", count)
+            self.count("disk_error", count)
             warn_once("disk_error", f"cannot write the spool: {error}. Values are dropped and counted until it works.")
 
     def write_settings(self, kind: type[Config] | type[Summary], data: Mapping[Any, Any]) -> dict[str, Any]:
@@ -125,6 +161,7 @@ class Encoder:
 
         host: defaultdict[int, dict[str, Value]] = defaultdict(dict)
         device: defaultdict[int, dict[Any, Any]] = defaultdict(dict)
+        media: defaultdict[int, dict[str, list[Media]]] = defaultdict(dict)
         for key, value in entries:
             try:
                 if key not in self._steps:
@@ -133,6 +170,9 @@ class Encoder:
                 if type(value) is not float and _values.is_on_device(value):
                     _device.check(value)
                     device[at][key] = value
+                elif type(value) is not float and (items := _media.items_of(value)):
+                    stored = [item._store(self._store, self._limits) for item in items]
+                    media[at][key] = stored
                 else:
                     converted = _values.to_value(value, self._limits)
                     host[at][key] = converted
@@ -140,6 +180,8 @@ class Encoder:
             except Exception as error:  # a user's object may raise anything
                 self._refuse(key, error)
 
+        for at, attached in media.items():
+            self.write(Attachments(*self.stamp(), at, attached), len(attached))
         for at in {*host, *device}:
             if type(weight) is not float:
                 self._defer(Values(*self.stamp(), at, 1.0, host[at]), device[at] | {_WEIGHT: weight})
@@ -148,6 +190,19 @@ class Encoder:
                 self.write(Values(*self.stamp(), at, weight, host[at]), len(host[at]))
             if at in device:
                 self._defer(Values(*self.stamp(), at, weight, {}), device[at])
+
+    def _store(self, content: bytes | Path, name: str) -> Blob:
+        spool = (self.writer or self._open_writer()).spool
+        if isinstance(content, Path) and not content.is_file():
+            raise UnloggableError(f"{content} is not a file")
+        with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as source:
+            size = source.seek(0, io.SEEK_END)
+            source.seek(0)
+            try:
+                return spool.add_blob(source, name.encode(errors="replace").decode(), size, self._limits.file_bytes)
+            except OSError as error:
+                reason = "spool_full" if isinstance(error, SpoolFullError) else "disk_error"
+                raise UnloggableError(f"it cannot be spooled: {error.strerror}", reason) from None
 
     def _admit(self, key: str) -> None:
         _values.check_key(key, self._limits)
@@ -175,12 +230,12 @@ class Encoder:
             record.data |= {key: _values.to_value(number, self._limits) for key, number in numbers.items()}
             self.write(record, count, writer)
         except Exception as error:  # on the sender's thread, where nobody could catch it
-            self._count("device_error", count)
+            self.count("device_error", count)
             warn_once("device_error", f"dropped values from the GPU: {error}")
         return True
 
     def _write_halves(self, record: Any, writer: Writer | None) -> None:
-        items = list(record.data.items())
+        items = list(record.data.items()) if hasattr(record, "data") else [(record.name, None)]
         if len(items) == 1:
             message = f"it does not fit in a frame of {self._limits.frame_bytes} bytes (RANKLOG_MAX_FRAME_BYTES)"
             self._refuse(items[0][0], UnloggableError(message, "too_large"))
@@ -190,7 +245,7 @@ class Encoder:
 
     def _refuse(self, key: str | None, error: Exception, count: int = 1) -> None:
         reason = error.reason if isinstance(error, UnloggableError) else "unloggable"
-        self._count(reason, count)
+        self.count(reason, count)
         subject = "a call" if key is None else ascii(key[:80])
         if self._strict:
             raise UnloggableError(f"cannot log {subject}: {error}", reason) from error
@@ -198,7 +253,7 @@ class Encoder:
         topic = reason if key is None or reason in ("too_many_keys", "bad_key", "too_deep") else key
         warn_once(("dropped", topic), f"dropped {subject}: {error}")
 
-    def _count(self, reason: str, count: int) -> None:
+    def count(self, reason: str, count: int) -> None:
         self.dropped[reason] += count
         if self.writer:
             self.writer.save_status()

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import errno
+import itertools
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Literal
 
 import msgspec
 
-from . import _identity, _launch, _process, _settings, _vendors
+from . import _compat, _identity, _launch, _member, _observer, _process, _settings, _vendors
 from ._background import ensure_daemon
 from ._errors import RanklogError, say, warn_once
 from ._handover import SUPERVISED
@@ -24,6 +25,8 @@ from ._spool import Secrets
 from ._views import RunDetail
 
 Mode = Literal["online", "offline", "disabled"]
+
+_unrecorded = itertools.count(1)
 
 current: Run | None = None
 """The run of the latest `init()`, until `ranklog.finish()`."""
@@ -46,14 +49,25 @@ def init(
     world_size: int | None = None,
     address: str | None = None,
     token: str | None = None,
+    capture: Iterable[str] | None = None,
+    resume: bool | str | None = None,
+    reinit: bool | str | None = None,
+    dir: Any = None,
+    **unsupported: Any,
 ) -> Run:
     """Join this launch's run. Call it in every rank, with no guard; it returns at once.
+
+    `resume`, `reinit` and `dir` are for scripts written for W&B. An id always resumes its run, and
+    nothing is written to `dir`.
 
     Raises RanklogError for a malformed argument, or when the daemon refuses within 200 ms.
     """
     global current
     _check_texts(project=project, name=name, id=id, group=group, entity=entity, job_type=job_type, address=address)
     _check_rank(rank, world_size)
+    _compat.ignore("init", unsupported)
+    _compat.check_resume(resume, id)
+    captured = _observer.choose(capture)
     chosen_mode = _choose_mode(mode)
     disabled = chosen_mode == "disabled"
     fields = {} if config is None else fields_of(config)
@@ -65,8 +79,11 @@ def init(
 
     if launch.worker and id is None and current is not None and not _launch.is_importing_main():
         return current  # a forked DataLoader or pool worker helps with its rank's run
-    if disabled:
-        identity = _identity.Identity(id or "disabled", name or "disabled", project, False, "")
+    if current is not None and _compat.finishes_previous(reinit):
+        current.finish()
+    if disabled or _member.substitute:
+        number = next(_unrecorded)
+        identity = _identity.Identity(id or f"unrecorded-{number}", name or "unrecorded", project, False, "")
     else:
         _prepare(link)
         identity = _identity.find(link.home, launch, launch.rank if rank is None else rank, id, name, project)
@@ -86,7 +103,7 @@ def init(
             job=_settings.text(SUPERVISED),
         )
     )
-    ticket = Ticket(spec, link.address, str(link.home.path), disabled)
+    ticket = Ticket(spec, link.address, str(link.home.path), disabled, capture=captured)
     if _launch.is_importing_main():  # it joins at first use, once it knows whether it is a rank
         ticket.config = {str(key): value for key, value in fields.items()}
         current = Run(ticket)
@@ -96,7 +113,7 @@ def init(
         members.pop(ticket.key, None)
     run = _join(ticket, link, Joining(launch, Secrets(link.token, found.keys), rank, world_size))
     run.config.update(fields)
-    if not disabled and members[ticket.key].seat[:2] == ("rank", 0):
+    if not (disabled or _member.substitute) and members[ticket.key].seat[:2] == ("rank", 0):
         _announce(spec, link, found, identity.source)
     current = run
     return run
@@ -140,6 +157,9 @@ def _prepare(link: Link) -> None:
 
 
 def _join(ticket: Ticket, link: Link, joining: Joining) -> Run:
+    if _member.substitute:
+        member_of(ticket, joining)
+        return Run(ticket)
     if link.address is not None and not ticket.disabled:
         link.connect().close()  # a malformed token raises here, and not as a warning
     writer = member_of(ticket, joining).try_open()

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 
+from msgspec import structs
+
 from . import _orphans, _settings, _transport
 from ._background import ensure_courier, ensure_daemon
 from ._errors import UnreachableError
@@ -52,11 +54,11 @@ class Link:
 
         return self._with_daemon(attempt)
 
-    def history(self, run: str, key: str | None, rank: int | None) -> Iterator[Row]:
-        page = self.ask(History(run, key, rank), Page)
+    def history(self, query: History) -> Iterator[Row]:
+        page = self.ask(query, Page)
         yield from page.rows
         while page.after is not None:
-            page = self.ask(History(run, key, rank, page.after), Page)
+            page = self.ask(structs.replace(query, after=page.after), Page)
             yield from page.rows
 
     def spools(self, run: str | None = None) -> list[tuple[Spool, Header]]:

@@ -53,6 +53,9 @@ class _Logged(MutableMapping[str, Any]):
     def __setattr__(self, name: str, value: Any) -> None:
         self[name] = value
 
+    def as_dict(self) -> dict[str, Any]:
+        return dict(self._items())
+
     def __repr__(self) -> str:
         return repr(self._items())
 
@@ -75,6 +78,11 @@ class Summary(_Logged):
     def _items(self) -> dict[str, Any]:
         member: Member = self._member()
         return member.summary
+
+    def __getitem__(self, key: str) -> Any:
+        """A key that was not set here reads as its last logged value."""
+        member: Member = self._member()
+        return member.summary[key] if key in member.summary or member.ticket.disabled else member.latest()[key]
 
 
 def fields_of(value: Any) -> Mapping[Any, Any]:

@@ -17,16 +17,20 @@ from msgspec import Struct
 
 from . import _exit, _handover, _launch, _process, _vendors
 from ._encoder import Encoder
-from ._errors import RanklogError, warn_once
+from ._errors import RanklogError, UnreachableError, warn_once
 from ._home import Home
 from ._launch import Launch
 from ._link import Link
-from ._protocol import Ending, Hello, Role, RunSpec
-from ._settings import Limits, flag, text
+from ._observer import Observer
+from ._protocol import Ending, Hello, History, Latest, RequestStop, Role, RunSpec
+from ._records import RowValue
+from ._settings import Limits, exit_wait, flag, text
 from ._spool import Header, Secrets, Spool
+from ._views import Row
 from ._writer import Writer
 
 COMMIT_WAIT = 5.0
+_READ_WAIT = 30.0
 _HELPER_WAIT = 1.0  # whoever adopts its spool finishes the work
 _UNWOUND = "_ranklog_finished_during"
 
@@ -39,6 +43,7 @@ class Ticket(Struct, omit_defaults=True):
     home: str = ""
     disabled: bool = False
     guest: bool = False
+    capture: tuple[str, ...] = ()
     rank: int = 0
     """That of the process that passed the handle on."""
     config: dict[str, Any] = {}
@@ -66,6 +71,8 @@ class Joining(NamedTuple):
 members: dict[tuple[object, ...], Member] = {}
 _inherited: dict[tuple[object, ...], Member] = {}
 _joining = threading.RLock()
+substitute: type[Member] | None = None
+"""Takes the place of Member while `ranklog.testing` captures."""
 
 
 def _reset_after_fork() -> None:
@@ -82,7 +89,7 @@ def member_of(ticket: Ticket, joining: Joining | None = None) -> Member:
     with _joining:
         member = members.get(ticket.key)
         if member is None or (joining and member.finished):
-            members[ticket.key] = member = Member(ticket, joining)
+            members[ticket.key] = member = (substitute or Member)(ticket, joining)
             _exit.watch(_on_failure, _on_exit)
         return member
 
@@ -94,6 +101,9 @@ class Member:
         self.config: dict[str, Any] = dict(forebear.config if forebear else ticket.config)
         self.summary: dict[str, Any] = {}
         self.finished = False
+        self.shielded = False
+        """Its work is done, so a later failure of the process is not its own."""
+        self._observer: Observer | None = None
         self.closed: list[Writer] = []
         self._limits = Limits.from_environment()
         self.encoder = Encoder(self.open_writer, self._limits, strict=flag("RANKLOG_STRICT"))
@@ -149,6 +159,8 @@ class Member:
                 self._retry_at = time.monotonic() + 1
                 raise
             self.link.ensure_adopter()
+            if hello.role == "rank":
+                self._observer = Observer(self.encoder, writer, self.link.home, self.ticket.capture, self._secrets)
             return writer
 
     def try_open(self) -> Writer | None:
@@ -169,12 +181,34 @@ class Member:
         writers = [*self.closed, writer] if writer else self.closed
         return bool(writers) and all(each.flush(deadline - time.monotonic()) for each in writers)
 
-    def finish(self, ending: Ending) -> None:
+    def latest(self) -> dict[str, RowValue]:
+        return self._catch_up().ask(Latest(self.ticket.spec.id), dict[str, RowValue])
+
+    def history(
+        self, key: str, rank: int | None = None, after: int | None = None, *, closed: bool = False
+    ) -> list[Row]:
+        return list(self._catch_up().history(History(self.ticket.spec.id, key, rank, after, closed)))
+
+    def request_stop(self) -> None:
+        self._catch_up().ask(RequestStop(self.ticket.spec.id), bool)
+        self.flush(COMMIT_WAIT)  # the acknowledgement brings the flag back
+
+    def _catch_up(self) -> Link:
+        if not self.flush(_READ_WAIT):
+            raise UnreachableError(
+                f"cannot read the run {self.ticket.spec.id}: the daemon has not taken this process's values"
+            )
+        self.link.collect_orphans(self.ticket.spec.id)
+        return self.link
+
+    def finish(self, ending: Ending, *, wait: bool = False) -> None:
         deadline = self.close(ending)
         # In a `finally`, nothing tells yet whether the exception in flight will end the process.
         if ending.kind == "finished" and (error := sys.exc_info()[1]) is not None and self.closed:
             vars(error).setdefault(_UNWOUND, []).append(self.closed[0].hello.writer)
         self.wait_closed(deadline)
+        if wait and not self.ticket.disabled:
+            _handover.wait_for_delivery(self.link, self.ticket.spec.id, exit_wait())
 
     def close(self, ending: Ending) -> float:
         """Return the deadline for the daemon's commit."""
@@ -182,6 +216,8 @@ class Member:
         with self.encoder.lock:
             writer = self.try_open() if self.seat.role == "rank" else self.encoder.writer
             self.finished = True
+            if self._observer:
+                self._observer.stop()
             if writer:
                 writer.close(ending, deadline)
                 self.closed.append(writer)
@@ -245,7 +281,7 @@ def _find_secrets(ticket: Ticket, forebear: Member | None, elder: Spool | None) 
 
 def _on_failure(ending: Ending) -> None:
     for member in list(members.values()):
-        if writer := member.encoder.writer:
+        if (writer := member.encoder.writer) and not member.shielded:
             writer.note_ending(ending)
 
 
@@ -261,7 +297,7 @@ def _on_exit(ending: Ending, error: BaseException | None) -> None:
         if ending.kind == "failed" and member.closed and member.closed[0].hello.writer in unwound:
             with contextlib.suppress(OSError):
                 member.amend(ending)
-    deadlines = [member.close(ending) for member in present]
+    deadlines = [member.close(_exit.ending_of(None) if member.shielded else ending) for member in present]
     for member, deadline in zip(present, deadlines, strict=True):
         member.wait_closed(deadline)
     _handover.before_exit([(m.link, m.closed[0].hello) for m in present if m.closed], ending)

@@ -22,6 +22,7 @@ MOST_RANKS = 65_536
 
 RunId = Annotated[str, Meta(min_length=1, max_length=128)]
 WriterId = Annotated[str, Meta(pattern="^[0-9a-f]{16}$", max_length=16)]
+Sha256 = Annotated[str, Meta(pattern="^[0-9a-f]{64}$", max_length=64)]
 Label = Annotated[str, Meta(max_length=1024)]
 Rank = Annotated[int, Meta(ge=0, lt=MOST_RANKS)]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
@@ -93,6 +94,8 @@ class Status(Struct, frozen=True, omit_defaults=True):
     world_size: Annotated[int, Meta(ge=1, le=MOST_RANKS)] | None = None
     dropped: Annotated[dict[Label, Count], Meta(max_length=64)] = {}
     ending: Ending | None = None
+    rank0_only: bool = False
+    """The framework logs on rank 0 alone, so nothing waits for the others."""
 
 
 class Batch(Struct, tag="batch", omit_defaults=True):
@@ -113,6 +116,17 @@ class Batch(Struct, tag="batch", omit_defaults=True):
     keys: dict[BackendName, Label] = {}
 
 
+class Upload(Struct, tag="upload"):
+    """A chunk of a file. The answer is how many of its bytes the daemon holds."""
+
+    run: RunId
+    writer: WriterId
+    sha256: Sha256
+    size: Count
+    offset: Count
+    data: bytes
+
+
 class ListRuns(Struct, tag="runs"):
     pass
 
@@ -130,6 +144,8 @@ class History(Struct, tag="history"):
     key: str | None = None
     rank: Rank | None = None
     after: Annotated[int, Meta(ge=-(2**62), le=2**62)] | None = None
+    closed: bool = False
+    """Leave out the cells that still wait for ranks."""
 
 
 class RequestStop(Struct, tag="stop"):
@@ -173,7 +189,7 @@ class Refusal(Struct, tag="refusal"):
 
 Query = ListRuns | ShowRun | Latest | History
 Command = RequestStop | ReportExit | Sync
-Request = Batch | Query | Command
+Request = Batch | Upload | Query | Command
 Reply = Ack | Answer | Refusal
 
 _requests: msgspec.msgpack.Decoder[Request] = msgspec.msgpack.Decoder(Request)

@@ -13,25 +13,48 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 from msgspec import Meta, Struct
 
-from ._protocol import Count, Label, Seconds
+from ._protocol import Count, Label, Rank, Seconds, Sha256
 
 LARGEST_STEP = 2**53  # the vendors' JSON holds no larger integer exactly
 MARKER = b"\xc1R"  # 0xC1 starts no MessagePack value and occurs in no UTF-8 text
 FRAME_HEAD = struct.Struct("<2sII")
 
 Value = int | float | str
+Step = Annotated[int, Meta(ge=-LARGEST_STEP, le=LARGEST_STEP)]
+MediaKind = Literal["image", "audio", "video", "html", "table", "histogram", "text"]
 Reducer = Literal["mean", "sum", "min", "max", "first"]
 Aggregate = Literal["last", "min", "max", "mean", "none"]
 
 
-class Record(Struct, array_like=True):
+class Blob(Struct, frozen=True):
+    """A file's content, which travels and is stored apart from the record that names it."""
+
+    sha256: Sha256
+    size: Count
+    name: Label
+
+
+class Media(Struct, frozen=True, omit_defaults=True):
+    kind: MediaKind
+    files: tuple[Blob, ...] = ()
+    """Its content; after a table's own, that of the images in its cells."""
+    text: str | None = None
+    """The content of a text or a histogram, which need no file."""
+    caption: Label | None = None
+    rank: Rank = 0
+
+
+RowValue = Value | list[Media]
+
+
+class Record(Struct, array_like=True, tag_field="record"):
     serial: Count
     """Orders the calls of one writer, even when a GPU value is written late."""
     time: Seconds
 
 
 class Values(Record, tag=1):
-    step: Annotated[int, Meta(ge=-LARGEST_STEP, le=LARGEST_STEP)]
+    step: Step
     weight: Annotated[float, Meta(ge=0, le=1e300)]
     data: dict[str, Value]
 
@@ -49,9 +72,43 @@ class Define(Record, tag=4):
     reduce: Reducer | None = None
     per_rank: bool | None = None
     summary: Aggregate | None = None
+    step_metric: Label | None = None
 
 
-AnyRecord = Values | Config | Summary | Define
+class Attachments(Record, tag=5):
+    step: Step
+    data: dict[str, list[Media]]
+
+    @property
+    def files(self) -> list[Blob]:
+        return [blob for items in self.data.values() for item in items for blob in item.files]
+
+
+class Files(Record, tag=6):
+    """One plain file, or an artifact."""
+
+    name: Label
+    files: list[Blob]
+    type: Label | None = None
+    """An artifact's; a plain file has none."""
+    aliases: list[Label] = []
+    metadata: dict[str, Any] = {}
+
+
+class Console(Record, tag=7):
+    text: str
+    stderr: bool
+
+
+class System(Record, tag=8):
+    data: dict[Label, float]
+
+
+class Job(Record, tag=9):
+    data: dict[str, Any]
+
+
+AnyRecord = Values | Config | Summary | Define | Attachments | Files | Console | System | Job
 
 encode = msgspec.msgpack.encode
 decode = msgspec.msgpack.Decoder(AnyRecord).decode

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from types import TracebackType
 from typing import Any, get_args
 
 import msgspec
 
-from . import _exit, _handover, _launch, _settings, _values
-from ._errors import RanklogError, UnreachableError, warn_once
+from . import _compat, _exit, _launch, _settings, _values
+from ._errors import RanklogError, warn_once
 from ._home import Home
 from ._mappings import Config, Summary
-from ._member import COMMIT_WAIT, Member, Ticket, member_of, members
-from ._protocol import Ending, Latest, RequestStop
-from ._records import Aggregate, Define, Reducer, Value
+from ._member import Member, Ticket, member_of, members
+from ._protocol import Ending
+from ._records import Aggregate, Define, Reducer, RowValue
 
 
 class Run:
@@ -67,8 +68,10 @@ class Run:
         """Whether any process has called `request_stop()`. Reading it costs no round trip."""
         return self._member().stop_requested
 
-    def log(self, data: Mapping[str, Any], step: int | None = None, *, weight: float = 1.0) -> None:
-        """Record numbers, one-element arrays and tensors, strings and nested dicts.
+    def log(
+        self, data: Mapping[str, Any], step: int | None = None, *, weight: float = 1.0, commit: bool = True
+    ) -> None:
+        """Record numbers, one-element arrays and tensors, strings, media and nested dicts.
 
         It never waits, and once it returns, host-side values survive the death of the process.
         With no step, each key counts up by itself. `weight` is this rank's share in the mean.
@@ -82,7 +85,28 @@ class Run:
             except RanklogError as error:
                 warn_once(self._key, f"this process cannot log: {error}")
                 return
-        member.encoder.log(data, step, weight)
+        if step is None:
+            member.encoder.log_at_open_step(data, weight, commit=commit is not False)
+        else:
+            member.encoder.log(data, step, weight)
+
+    def log_file(self, path: str | os.PathLike[str], name: str | None = None) -> None:
+        """Save a file, or a directory's files, with the run. The content is copied before the call returns."""
+        if not self._ticket.disabled:
+            self._member().encoder.log_files(path, name, None)
+
+    def log_artifact(
+        self,
+        path: str | os.PathLike[str],
+        name: str | None = None,
+        type: str | None = None,
+        *,
+        aliases: Iterable[str] = (),
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Save a file or a directory as a new version of an artifact. The content is copied before the call returns."""
+        if not self._ticket.disabled:
+            self._member().encoder.log_files(path, name, str(type or "unspecified"), aliases, metadata)
 
     def define_metric(
         self,
@@ -91,8 +115,11 @@ class Run:
         reduce: Reducer | None = None,
         per_rank: bool | None = None,
         summary: Aggregate | None = None,
+        step_metric: str | None = None,
+        **unsupported: Any,
     ) -> None:
         """Set how the keys that match a pattern, in which `*` is any text, are reduced and summarised."""
+        _compat.ignore("define_metric", unsupported)
         if not isinstance(pattern, str) or not 0 < len(pattern) <= 1024 or not pattern.isprintable():
             raise RanklogError(f"the pattern must be a key, with * for any text, not {pattern!r}")
         for name, value, kind in (("reduce", reduce, Reducer), ("summary", summary, Aggregate)):
@@ -101,44 +128,47 @@ class Run:
         if not self._ticket.disabled:
             encoder = self._member().encoder
             encoder.write(
-                Define(*encoder.stamp(), pattern, reduce, None if per_rank is None else bool(per_rank), summary)
+                Define(
+                    *encoder.stamp(),
+                    pattern,
+                    reduce,
+                    None if per_rank is None else bool(per_rank),
+                    summary,
+                    step_metric and str(step_metric),
+                )
             )
 
     def flush(self, timeout: float = 30.0) -> bool:
         """Return True once the daemon has committed all that this process logged."""
         return self._member().flush(timeout)
 
-    def finish(self, exit_code: int = 0, *, wait: bool = False) -> None:
+    def finish(self, exit_code: int = 0, *, wait: bool = False, **unsupported: Any) -> None:
         """End this process's part, waiting up to five seconds for the daemon.
 
         With `wait`, also wait up to RANKLOG_EXIT_WAIT seconds for the whole run to reach the vendors.
         """
+        _compat.ignore("finish", unsupported)
         if exit_code:
             error = sys.exc_info()[1]
             message = _exit.ending_of(error).message or f"finish(exit_code={exit_code})"
             ending = Ending("failed", time.time(), int(exit_code) % 256 or 1, message)
         else:
             ending = Ending("finished", time.time())
-        member = self._member()
-        member.finish(ending)
-        if wait and not self._ticket.disabled:
-            _handover.wait_for_delivery(member.link, self.id, _settings.exit_wait())
+        self._member().finish(ending, wait=wait)
 
-    def latest(self) -> dict[str, Value]:
+    def latest(self) -> dict[str, Any]:
         """Each key's reduced value at its last step."""
-        member = self._caught_up()
-        return member.link.ask(Latest(self.id), dict[str, Value]) if member else {}
+        return {} if self._ticket.disabled else {key: _plain(value) for key, value in self._member().latest().items()}
 
-    def history(self, key: str, rank: int | None = None) -> list[tuple[int, Value]]:
+    def history(self, key: str, rank: int | None = None) -> list[tuple[int, Any]]:
         """A key's reduced values, or one rank's own, by step."""
-        member = self._caught_up()
-        return [(row.step, row.value) for row in member.link.history(self.id, key, rank)] if member else []
+        rows = [] if self._ticket.disabled else self._member().history(key, rank)
+        return [(row.step, _plain(row.value)) for row in rows]
 
     def request_stop(self) -> None:
         """Make `should_stop` true in every process of the run's current attempt."""
-        if member := self._caught_up():
-            member.link.ask(RequestStop(self.id), bool)
-            member.flush(COMMIT_WAIT)
+        if not self._ticket.disabled:
+            self._member().request_stop()
 
     def __enter__(self) -> Run:
         self._member()
@@ -148,6 +178,10 @@ class Run:
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         self._member().finish(_exit.ending_of(error))
+
+    def watch(self, *_: Any, **__: Any) -> None:
+        """Not offered; it says so once, and a script written for W&B goes on."""
+        _compat.watch()
 
     def __repr__(self) -> str:
         return f"<ranklog.Run {self.project}/{self.name} ({self.id})>"
@@ -173,12 +207,6 @@ class Run:
             member.try_open()
         return member
 
-    def _caught_up(self) -> Member | None:
-        """Get the daemon up to date for a read. A disabled run has nothing to read."""
-        if self._ticket.disabled:
-            return None
-        member = self._member()
-        if not member.flush(30.0):
-            raise UnreachableError(f"cannot read the run {self.id}: the daemon has not taken this process's values")
-        member.link.collect_orphans(self.id)
-        return member
+
+def _plain(value: RowValue) -> Any:
+    return msgspec.to_builtins(value) if isinstance(value, list) else value

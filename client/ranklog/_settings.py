@@ -23,6 +23,8 @@ class Limits(msgspec.Struct, frozen=True):
     config_bytes: int = 10 * MIB
     frame_bytes: int = 16 * MIB
     spool_bytes: int = GIB
+    file_bytes: int = 10 * GIB
+    console_bytes: int = 64 * MIB
 
     @classmethod
     def from_environment(cls) -> Limits:

@@ -3,6 +3,7 @@
     header         the writer's hello and address, so that anyone can deliver what it leaves
     status         its losses and its ending; the owner's lock on this file is its sign of life
     00000000.seg   frames, in segments that are deleted whole once acknowledged
+    blobs/         the content of media and files, each deleted once the daemon has it
 
 A position is a segment's number in the high 32 bits and a byte offset in the low.
 """
@@ -12,18 +13,20 @@ from __future__ import annotations
 import contextlib
 import errno
 import fcntl
+import hashlib
+import itertools
 import os
 import shutil
 import threading
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import BinaryIO, NamedTuple, TypeVar
 
 import msgspec
 
-from ._errors import RanklogError
+from ._errors import RanklogError, UnloggableError
 from ._home import Home, is_locked, write_private
 from ._protocol import UNDECODABLE, BackendName, Hello, Status
-from ._records import frame, payload_at, salt_of
+from ._records import Blob, frame, payload_at, salt_of
 from ._settings import KIB, MIB
 
 FORMAT = 1
@@ -114,6 +117,10 @@ class Spool:
         names = [name.removesuffix(".seg") for name in os.listdir(self.path) if name.endswith(".seg")]
         return sorted(int(name) for name in names if name.isdecimal())
 
+    def blobs(self) -> list[Path]:
+        """In the order of their logging. Each is named NUMBER-SHA256."""
+        return sorted(self.path.glob("blobs/[0-9]*"))
+
     def read(self, position: int, most: int) -> Chunk:
         growing = self.growing  # before the read: a segment that was complete then is whole in it
         segment, offset = divmod(position, SEGMENT_SPAN)
@@ -132,6 +139,9 @@ class Spool:
     def release(self, segment: int) -> None:
         """Delete an acknowledged segment."""
         self._segment_path(segment).unlink(missing_ok=True)
+
+    def release_blob(self, path: Path) -> None:
+        path.unlink(missing_ok=True)
 
     def remove(self) -> None:
         (self.home.secrets / self.path.name).unlink(missing_ok=True)
@@ -157,6 +167,8 @@ class OwnSpool(Spool):
         self._cap = cap
         self._segment_bytes = min(_SEGMENT_BYTES, cap // 4)
         self._size = self._written = self._released = 0
+        self._blobs_written = self._blobs_released = 0
+        self._blob_numbers = itertools.count()
         self._lock = threading.RLock()
         self._rotating = False
         self._status = self._segment = -1
@@ -196,6 +208,35 @@ class OwnSpool(Spool):
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             self._size += size
             self._written += size
+
+    def add_blob(self, source: BinaryIO, name: str, size: int, limit: int) -> Blob:
+        """Copy, since a checkpoint may be overwritten or deleted as soon as the call returns."""
+        if size > limit:
+            raise UnloggableError(f"{name} is over {limit} bytes (RANKLOG_MAX_FILE_BYTES)", "too_large")
+        if self._blobs_written - self._blobs_released + size > 2 * limit:
+            raise SpoolFullError(errno.EFBIG, f"{2 * limit} bytes of files wait already (twice RANKLOG_MAX_FILE_BYTES)")
+        number, digest, copied = next(self._blob_numbers), hashlib.sha256(), 0
+        draft = self.path / f"blobs/.{number}"
+        draft.parent.mkdir(mode=0o700, exist_ok=True)
+        try:
+            with draft.open("wb") as copy:
+                while chunk := source.read(min(MIB, size - copied)):  # a file that still grows is cut at the call
+                    digest.update(chunk)
+                    copied += copy.write(chunk)
+            self._blobs_written += copied
+            draft.rename(draft.with_name(f"{number:012d}-{digest.hexdigest()}"))
+        finally:
+            draft.unlink(missing_ok=True)
+        return Blob(digest.hexdigest(), copied, name)
+
+    def release_blob(self, path: Path) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self._blobs_released += path.stat().st_size
+        super().release_blob(path)
+
+    @property
+    def is_half_full(self) -> bool:
+        return self._written - self._released > self._cap // 2
 
     def save_status(self, status: Status) -> None:
         with contextlib.suppress(OSError):  # the sender still carries it

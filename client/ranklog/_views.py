@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from ._records import Value
+from ._records import RowValue
 
 
 class Failure(Struct, frozen=True):
@@ -42,6 +42,13 @@ class RankView(Struct):
     step: int | None
 
 
+class FileView(Struct):
+    name: str
+    type: str | None
+    rank: int
+    size: int
+
+
 class BackendView(Struct):
     state: str
     """waiting, sending, retrying or delivered."""
@@ -51,6 +58,8 @@ class BackendView(Struct):
     offline: bool = False
     sent: int = 0
     thinned: int = 0
+    last_refusal: str | None = None
+    """Why the vendor last refused a row or a file for good."""
 
 
 class RunInfo(Struct):
@@ -75,6 +84,8 @@ class RunDetail(RunInfo, kw_only=True):
     failure: Failure | None = None
     ranks: list[RankView] = []
     alerts: list[Alert] = []
+    files: list[FileView] = []
+    environment: dict[str, Any] = {}
     dropped: dict[str, int] = {}
     backends: dict[str, BackendView] = {}
     snapshot: bool = False
@@ -92,7 +103,7 @@ class RunDetail(RunInfo, kw_only=True):
 class Row(Struct, array_like=True):
     key: str
     step: int
-    value: Value
+    value: RowValue
     n: int
     attempt: int
     time: float

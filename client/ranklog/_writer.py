@@ -38,6 +38,7 @@ class Writer:
         """Values on their way from a GPU. Each returns True once it has written itself."""
         self._link = link
         self._world_size = world_size
+        self._rank0_only = False
         self.dropped = dropped
         self._ending: Ending | None = None
         self._closing = False
@@ -83,6 +84,10 @@ class Writer:
 
     def save_status(self) -> None:
         self.spool.save_status(self._status())
+
+    def declare_rank0_only(self) -> None:
+        self._rank0_only = True
+        self.save_status()
 
     def note_ending(self, ending: Ending) -> None:
         """The first failure stands."""
@@ -146,7 +151,7 @@ class Writer:
         return True
 
     def _status(self) -> Status:
-        return Status(self._world_size, dict(self.dropped), self._ending)
+        return Status(self._world_size, dict(self.dropped), self._ending, self._rank0_only)
 
     def _write_deferred(self) -> bool:
         with self._draining:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
-from ranklog._records import Value
+from ranklog._records import RowValue
 
 from .journal import FIRST_STEP, Entry, Journal, OpenStep, RunState, Series
 from .reduce import Point, Rules, by_rank, reduce_step, same, shares_by_key
@@ -107,7 +107,7 @@ class Cells:
         rows, entries, replaced = [], [], []
         sources, rules = self.roster.sources, self.rules
         for step, points in self._journal.points_at(closing):
-            news: dict[str, Value] = {}
+            news: dict[str, RowValue] = {}
             time = 0.0
             for key, value, n, attempt, logged in reduce_step(points, sources, closing[step], rules):
                 series = self.series[key]
@@ -167,17 +167,17 @@ def _replaced(points: list[Point]) -> list[Point]:
     return found
 
 
-def _split(data: dict[str, Value]) -> Iterator[dict[str, Value]]:
-    if 0 < len(data) < 1000 and str not in map(type, data.values()):
+def _split(data: dict[str, RowValue]) -> Iterator[dict[str, RowValue]]:
+    if 0 < len(data) < 1000 and {int, float}.issuperset(map(type, data.values())):
         yield data
         return
-    part: dict[str, Value] = {}
+    part: dict[str, RowValue] = {}
     size = 0
     for key, value in data.items():
         if size > _ENTRY_BYTES:
             yield part
             part, size = {}, 0
         part[key] = value
-        size += len(key) + (len(value) if type(value) is str else 4)
+        size += len(key) + (4 if isinstance(value, int | float) else len(str(value)))
     if part:
         yield part

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 import msgspec
 
 from ranklog import _records, _values
 from ranklog._errors import UnloggableError
 from ranklog._protocol import UNDECODABLE, Batch
-from ranklog._records import Config, Define, Summary, Value, Values
+from ranklog._records import Attachments, Blob, Config, Console, Define, Files, Job, Summary, System, Values
 from ranklog._settings import Limits
 from ranklog._spool import SEGMENT_SPAN
 
+from .attachments import WaitingRoom
 from .cells import Cells
-from .journal import Journal
+from .journal import Journal, Note
 from .reduce import Point
 from .roster import Setting, Writer
 
@@ -20,12 +24,15 @@ from .roster import Setting, Writer
 class Intake:
     """Gathers what the batches of one commit bring."""
 
-    def __init__(self, journal: Journal, cells: Cells, limits: Limits) -> None:
+    def __init__(self, journal: Journal, cells: Cells, waiting: WaitingRoom, limits: Limits) -> None:
         self.points: list[Point] = []
+        self.notes: list[Note] = []
+        """Not numbered yet."""
         self.kinds: set[str] = set()
         """The kinds of settings that changed."""
         self._journal = journal
         self._cells = cells
+        self._waiting = waiting
         self._limits = limits
 
     def take(self, writer: Writer, batch: Batch) -> bool:
@@ -44,8 +51,13 @@ class Intake:
             writer.last_time = record.time
             if isinstance(record, Values):
                 self._take_values(writer, record, len(payload))
+            elif isinstance(record, Attachments | Files):
+                self._take_attachments(writer, record)
+            elif isinstance(record, Console | System):
+                self._take_note(writer, record, len(payload))
             else:
                 self._take_settings(writer, record)
+        self.points += self._waiting.release(writer)
         writer.position = (
             (batch.start // SEGMENT_SPAN + 1) * SEGMENT_SPAN if batch.sealed else batch.start + scan.consumed
         )
@@ -60,8 +72,51 @@ class Intake:
             writer.step = record.step
             self.points.append(Point(record.step, writer.number, record.serial, record.time, record.weight, data))
 
-    def _filter(self, writer: Writer, data: dict[str, Value]) -> dict[str, Value]:
-        kept: dict[str, Value] = {}
+    def _take_attachments(self, writer: Writer, record: Attachments | Files) -> None:
+        if isinstance(record, Attachments):
+            record.data = self._filter(writer, record.data)
+            if record.data:
+                self._waiting.add(writer, record)
+            return
+        try:
+            _values.check_key(record.name, self._limits)
+            record.metadata = _values.to_setting(record.metadata, self._limits)
+            self._check_files(record.files)
+        except UnloggableError as error:
+            _count(writer, error.reason, 1)
+        else:
+            self._waiting.add(writer, record)
+
+    def _check_files(self, files: Sequence[Blob]) -> None:
+        if any(blob.size > self._limits.file_bytes for blob in files):
+            raise UnloggableError("too large", "too_large")
+        if not files:
+            raise UnloggableError("it names no file", "malformed")
+
+    def _checked(self, value: Any) -> Any:
+        if not isinstance(value, list):
+            return _values.to_value(value, self._limits)
+        if not value:
+            raise UnloggableError("it holds no media", "malformed")
+        for item in value:
+            if item.kind in ("text", "histogram"):
+                _values.to_value(item.text, self._limits)
+            else:
+                self._check_files(item.files)
+        return value
+
+    def _take_note(self, writer: Writer, record: Console | System, size: int) -> None:
+        if isinstance(record, Console):
+            writer.console_bytes += size
+        if size > self._limits.string_bytes or (
+            isinstance(record, Console) and writer.console_bytes > self._limits.console_bytes
+        ):
+            _count(writer, "console_lines", 1)
+        else:
+            self.notes.append(Note(0, writer.hello.rank, writer.hello.host, record))
+
+    def _filter(self, writer: Writer, data: dict[str, Any]) -> dict[str, Any]:
+        kept: dict[str, Any] = {}
         for key, value in data.items():
             try:
                 known = key in self._cells.series
@@ -69,7 +124,7 @@ class Intake:
                 if full or len(kept) >= self._limits.keys_per_call:
                     raise UnloggableError("too many keys", "too_many_keys")
                 _values.check_key(key, self._limits)
-                kept[key] = _values.to_value(value, self._limits)
+                kept[key] = self._checked(value)
             except UnloggableError as error:
                 _count(writer, error.reason, 1)
             else:
@@ -77,10 +132,10 @@ class Intake:
                     self._cells.ensure_series(key)
         return kept
 
-    def _take_settings(self, writer: Writer, record: Config | Summary | Define) -> None:
+    def _take_settings(self, writer: Writer, record: Config | Summary | Define | Job) -> None:
         kind = type(record).__name__.lower()
         if isinstance(record, Define):
-            rules = {"reduce": record.reduce, "per_rank": record.per_rank, "summary": record.summary}
+            rules = {field: getattr(record, field) for field in ("reduce", "per_rank", "summary", "step_metric")}
             data = {f"{field}:{record.pattern}": value for field, value in rules.items() if value is not None}
         else:
             data = record.data
@@ -104,7 +159,7 @@ class Intake:
         self.kinds.add(kind)
 
 
-def _has_huge_integer(data: dict[str, Value]) -> bool:
+def _has_huge_integer(data: dict[str, Any]) -> bool:
     """MessagePack holds unsigned 64-bit integers, and SQLite does not."""
     return int in map(type, data.values()) and any(type(value) is int and value >= 2**63 for value in data.values())
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import math
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from msgspec import Struct
 
 from ranklog._errors import RanklogError
 from ranklog._protocol import Ending, RunSpec
-from ranklog._records import Value
+from ranklog._records import Attachments, Console, Files, Media, RowValue, System
 from ranklog._views import Alert, Failure
 
 from .reduce import Point, Reduced
@@ -40,12 +41,19 @@ CREATE INDEX open_steps_by_age ON open_steps (opened);
 CREATE TABLE series (id INTEGER PRIMARY KEY, key TEXT UNIQUE, closed_to INTEGER, attempt INTEGER, step INTEGER);
 CREATE TABLE rows (series INTEGER, step INTEGER, value, n INTEGER, attempt INTEGER, time REAL,
                    PRIMARY KEY (series, step)) WITHOUT ROWID;
-CREATE TABLE entries (number INTEGER PRIMARY KEY, step INTEGER, time REAL, queued REAL, data BLOB);
+CREATE TABLE entries (number INTEGER PRIMARY KEY, step INTEGER, time REAL, queued REAL, data BLOB, has_media INTEGER);
+CREATE INDEX entries_with_media ON entries (number) WHERE has_media;
+CREATE TABLE waiting (writer INTEGER, serial INTEGER, record BLOB, PRIMARY KEY (writer, serial));
+CREATE TABLE files (number INTEGER PRIMARY KEY, name TEXT, rank INTEGER, contested INTEGER, record BLOB);
+CREATE INDEX files_by_name ON files (name);
+CREATE TABLE notes (number INTEGER PRIMARY KEY, rank INTEGER, host TEXT, record BLOB);
+CREATE TABLE blobs (sha256 TEXT, data BLOB);
 """
 
 _encode = msgspec.msgpack.encode
-_decode_data = msgspec.msgpack.Decoder(dict[str, Value]).decode
+_decode_data = msgspec.msgpack.Decoder(dict[str, RowValue]).decode
 _decode_cells = msgspec.msgpack.Decoder(list[tuple[tuple[str, ...], str]]).decode
+_decode_media = msgspec.msgpack.Decoder(list[Media]).decode
 _decode_writer = msgspec.msgpack.Decoder(Writer).decode
 
 
@@ -71,6 +79,8 @@ class RunState(Struct):
     job_exit: tuple[int, Ending] | None = None
     """An attempt, and the failure that `ranklog run` saw it end with."""
     entries: int = 0
+    files: int = 0
+    notes: int = 0
     revision: int = 0
     """Grows with each change that a vendor should see."""
     changed: float = 0.0
@@ -104,7 +114,24 @@ class Entry(NamedTuple):
     step: int
     time: float
     queued: float
-    data: dict[str, Value]
+    data: dict[str, RowValue]
+
+
+class StoredFiles(NamedTuple):
+    number: int
+    rank: int
+    contested: bool
+    """Another rank logged other content under this name first."""
+    record: Files
+
+
+class Note(NamedTuple):
+    """A line of a rank's console, or a sample of a node's load."""
+
+    number: int
+    rank: int
+    host: str
+    record: Console | System
 
 
 class Journal:
@@ -158,11 +185,26 @@ class Journal:
                 if self._db.in_transaction:
                     self._db.execute("ROLLBACK")
 
-    def copy_to(self, path: Path) -> None:
+    def copy_to(self, path: Path, blobs: Callable[[], Iterable[Path]] = tuple) -> None:
         """Write a consistent snapshot as one file, while the run goes on."""
         with _explaining(self.path), _drafting(path) as draft, contextlib.closing(sqlite3.connect(draft)) as copy:
             self._db.backup(copy)
             copy.execute("PRAGMA journal_mode = DELETE")
+            for blob in blobs():  # listed after the backup, so that it has all that the rows name
+                with blob.open("rb") as file, copy:
+                    chunks = itertools.chain([file.read(2**20)], iter(functools.partial(file.read, 2**20), b""))
+                    copy.executemany("INSERT INTO blobs VALUES (?, ?)", zip(itertools.repeat(blob.name), chunks))
+
+    def packed_blobs(self) -> Iterator[tuple[str, int, bytes]]:
+        """An export's file content: each chunk, with the hash and size of its whole."""
+        sizes = dict(self._db.execute("SELECT sha256, sum(length(data)) FROM blobs GROUP BY sha256"))
+        for sha256, data in self._db.execute("SELECT sha256, data FROM blobs ORDER BY rowid"):
+            yield sha256, sizes[sha256], data
+
+    def drop_packed_blobs(self) -> None:
+        with _explaining(self.path):
+            if self._db.execute("DELETE FROM blobs").rowcount:
+                self._db.execute("VACUUM")
 
     def verify(self) -> None:
         with _explaining(self.path):
@@ -252,22 +294,60 @@ class Journal:
         query = """SELECT step, value, n, attempt, time FROM rows
                    WHERE series = ? AND step > ? AND step <= ? ORDER BY step LIMIT ?"""
         found = self._db.execute(query, (series, after, upto, most))
-        # SQLite stores NaN as NULL.
-        return [(step, Reduced(math.nan if value is None else value, *rest)) for step, value, *rest in found]
+        return [(step, Reduced(_row_value(value), *rest)) for step, value, *rest in found]
 
-    def save_rows(self, rows: Sequence[tuple[int, int, Value, int, int, float]]) -> None:
+    def save_rows(self, rows: Sequence[tuple[int, int, RowValue, int, int, float]]) -> None:
+        rows = [row if type(row[2]) is not list else (*row[:2], _encode(row[2]), *row[3:]) for row in rows]  # type: ignore[misc]
         self._db.executemany("REPLACE INTO rows VALUES (?, ?, ?, ?, ?, ?)", rows)
 
     # The export log.
 
     def add_entries(self, entries: Iterable[Entry]) -> None:
-        self._db.executemany("INSERT INTO entries VALUES (?, ?, ?, ?, ?)", ((*e[:4], _encode(e.data)) for e in entries))
+        rows = ((*entry[:4], _encode(entry.data), list in map(type, entry.data.values())) for entry in entries)
+        self._db.executemany("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?)", rows)
 
-    def entries_after(self, number: int) -> Iterator[Entry]:
-        query = "SELECT * FROM entries WHERE number > ? ORDER BY number"
+    def entries_after(self, number: int, *, with_media: bool = False) -> Generator[Entry]:
+        query = f"SELECT * FROM entries WHERE number > ? {'AND has_media' * with_media} ORDER BY number"
         with contextlib.closing(self._db.execute(query, (number,))) as cursor:
-            for entry, step, time, queued, data in cursor:
+            for entry, step, time, queued, data, _ in cursor:
                 yield Entry(entry, step, time, queued, _decode_data(data))
+
+    # Files, and what the ranks recorded unasked.
+
+    def waiting(self) -> list[tuple[int, Attachments | Files]]:
+        rows = self._db.execute("SELECT writer, record FROM waiting ORDER BY writer, serial")
+        return [(writer, msgspec.msgpack.decode(record, type=Attachments | Files)) for writer, record in rows]
+
+    def add_waiting(self, writer: int, record: Attachments | Files) -> None:
+        self._db.execute("REPLACE INTO waiting VALUES (?, ?, ?)", (writer, record.serial, _encode(record)))
+
+    def delete_waiting(self, writer: int, serial: int) -> None:
+        self._db.execute("DELETE FROM waiting WHERE writer = ? AND serial = ?", (writer, serial))
+
+    def add_file(self, item: StoredFiles) -> None:
+        row = item.number, item.record.name, item.rank, item.contested, _encode(item.record)
+        self._db.execute("INSERT INTO files VALUES (?, ?, ?, ?, ?)", row)
+
+    def files_after(self, number: int, most: int = -1) -> list[StoredFiles]:
+        return self._files("number > ? ORDER BY number LIMIT ?", number, most)
+
+    def files_named(self, name: str) -> list[StoredFiles]:
+        return self._files("name = ? ORDER BY number", name)
+
+    def add_notes(self, notes: Iterable[Note]) -> None:
+        self._db.executemany("INSERT INTO notes VALUES (?, ?, ?, ?)", ((*n[:3], _encode(n.record)) for n in notes))
+
+    def notes_after(self, number: int, most: int) -> list[Note]:
+        rows = self._db.execute("SELECT * FROM notes WHERE number > ? ORDER BY number LIMIT ?", (number, most))
+        return [
+            Note(n, rank, host, msgspec.msgpack.decode(record, type=Console | System)) for n, rank, host, record in rows
+        ]
+
+    def _files(self, condition: str, *values: object) -> list[StoredFiles]:
+        rows = self._db.execute(f"SELECT number, rank, contested, record FROM files WHERE {condition}", values)
+        return [
+            StoredFiles(n, rank, bool(c), msgspec.msgpack.decode(record, type=Files)) for n, rank, c, record in rows
+        ]
 
     def _open_steps(self, condition: str, *values: object) -> list[OpenStep]:
         return [
@@ -292,6 +372,11 @@ def _explaining(path: Path) -> Iterator[None]:
         raise JournalError(f"{path} is damaged, or is not a ranklog journal: {error}") from error
 
 
+def _row_value(stored: Any) -> Any:
+    """SQLite stores NaN as NULL, and media is a blob."""
+    return math.nan if stored is None else _decode_media(stored) if type(stored) is bytes else stored
+
+
 def _by_step(cursor: Iterable[Any]) -> Iterator[tuple[int, list[Point]]]:
     for step, rows in itertools.groupby(cursor, key=lambda row: row[0]):
         yield (
@@ -314,16 +399,16 @@ def _drafting(path: Path) -> Iterator[Path]:
     try:
         draft.touch(mode=0o600)
         yield draft
-        _sync(draft)
+        sync_to_disk(draft)
         draft.replace(path)
         with contextlib.suppress(OSError):  # not every file system syncs directories
-            _sync(path.parent)
-            _sync(path.parent.parent)
+            sync_to_disk(path.parent)
+            sync_to_disk(path.parent.parent)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def _sync(path: Path) -> None:
+def sync_to_disk(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -11,8 +11,8 @@ from typing import Any
 from msgspec import structs
 
 from ranklog._protocol import History, Latest, ListRuns, Query, ShowRun
-from ranklog._records import Value
-from ranklog._views import Alert, Page, RankView, Row, RunDetail, RunInfo
+from ranklog._records import RowValue
+from ranklog._views import Alert, FileView, Page, RankView, Row, RunDetail, RunInfo
 
 from .accounts import User
 from .export import progress
@@ -36,7 +36,7 @@ def answer(store: Store, user: User, query: Query) -> object:
             case Latest():
                 return reader.latest()
             case History():
-                return reader.page(query.key, query.rank, query.after)
+                return reader.page(query.key, query.rank, query.after, closed=query.closed)
 
 
 def info(run: RunDir) -> RunInfo:
@@ -73,7 +73,7 @@ class Reader:
         return Roster(self._journal.writers())
 
     @cached_property
-    def _rules(self) -> Rules:
+    def rules(self) -> Rules:
         return Rules(self.roster.winners(self._journal.settings("define")))
 
     def detail(self, run: RunDir) -> RunDetail:
@@ -82,6 +82,7 @@ class Reader:
         for writer in self.roster.writers.values():
             dropped.update(writer.status.dropped)
             dropped.update(writer.refused)
+        dropped.update("file_missing" for writer, _ in self._journal.waiting() if self.roster.writers[writer].ending)
         backends = {name: progress.load(run, state, name) for name in state.spec.backends}
         dropped.update({f"{name}_rejected": each.rejected for name, each in backends.items() if each.rejected})
         return RunDetail(
@@ -98,6 +99,11 @@ class Reader:
                 for rank, w in sorted(self.roster.current.items())
             ],
             alerts=[*state.alerts, *self._deaths(state), *self._conflicts()],
+            files=[
+                FileView(record.name, record.type, rank, sum(blob.size for blob in record.files))
+                for _, rank, _, record in self._journal.files_after(0)
+            ],
+            environment=self.environment(),
             dropped=dict(dropped),
             backends={name: each.view(state) for name, each in backends.items()},
             snapshot=state.snapshot,
@@ -106,7 +112,10 @@ class Reader:
     def config(self) -> dict[str, Any]:
         return self.roster.winners(self._journal.settings("config"))
 
-    def latest(self) -> dict[str, Value]:
+    def environment(self) -> dict[str, Any]:
+        return self.roster.winners(self._journal.settings("job"))
+
+    def latest(self) -> dict[str, RowValue]:
         steps = {series.step for series in self._series.values()}
         open_cells = self._open_cells(self._journal.open_at(steps), None)
         found = {
@@ -116,7 +125,7 @@ class Reader:
         return {key: row.value for key, row in found.items() if row}
 
     def summary(self) -> dict[str, Any]:
-        last = {key: value for key, value in self.latest().items() if self._rules[key].summary == "last"}
+        last = {key: value for key, value in self.latest().items() if self.rules[key].summary == "last"}
         return last | self.chosen_summary()
 
     def chosen_summary(self) -> dict[str, Any]:
@@ -124,7 +133,7 @@ class Reader:
         chosen = {
             key: aggregate((row.value for row in self.history(key)), how)
             for key in self._series
-            if (how := self._rules[key].summary) not in ("last", "none")
+            if (how := self.rules[key].summary) not in ("last", "none")
         }
         return chosen | self.roster.winners(self._journal.settings("summary"))
 
@@ -134,15 +143,15 @@ class Reader:
             page = self.page(key, rank, page.after)
             yield from page.rows
 
-    def page(self, key: str | None, rank: int | None, after: int | None) -> Page:
+    def page(self, key: str | None, rank: int | None, after: int | None, *, closed: bool = False) -> Page:
         after = FIRST_STEP if after is None else after
         if key is not None and key not in self._series:
             return Page([], None)
-        found, upto = self._reduced(key, after) if rank is None else self._of_rank(key, rank, after)
+        found, upto = self._reduced(key, after, closed=closed) if rank is None else self._of_rank(key, rank, after)
         rows = [Row(name, step, *row) for (step, name), row in sorted(found.items())]
         return Page(rows, None if upto == LAST_STEP else upto)
 
-    def _reduced(self, key: str | None, after: int) -> tuple[dict[tuple[int, str], Reduced], int]:
+    def _reduced(self, key: str | None, after: int, *, closed: bool) -> tuple[dict[tuple[int, str], Reduced], int]:
         if key is None:
             most = _PAGE_ROWS // max(1, len(self._series)) + 1
             upto = self._journal.nth_step_after(after, most)
@@ -150,7 +159,7 @@ class Reader:
             most = _PAGE_ROWS
             first = self._journal.rows(self._series[key].id, after, LAST_STEP, most)
             upto = first[-1][0] if len(first) == most else LAST_STEP
-        open_steps = self._journal.open_after(after, most)
+        open_steps = [] if closed else self._journal.open_after(after, most)
         if len(open_steps) == most:
             upto = min(upto, open_steps[-1].step)
         found = {
@@ -163,7 +172,7 @@ class Reader:
     def _open_cells(self, steps: list[OpenStep], key: str | None) -> dict[tuple[int, str], Reduced]:
         wanted = {s.step: keys for s in steps if (keys := [k for group in s.cells for k in group if key in (None, k)])}
         return {
-            (step, name): reduce(shares, self._rules[name].reduce)
+            (step, name): reduce(shares, self.rules[name].reduce)
             for step, points in self._journal.points_at(wanted)
             for name, shares in shares_by_key(points, self.roster.sources, wanted[step]).items()
         }
@@ -174,7 +183,7 @@ class Reader:
         for count, (step, points) in enumerate(self._journal.points_after(after, writers), 1):
             keys = {name for point in points for name in point.data if key in (None, name)}
             for name, shares in shares_by_key(points, self.roster.sources, keys).items():
-                found[step, name] = reduce(shares, self._rules[name].reduce)
+                found[step, name] = reduce(shares, self.rules[name].reduce)
             if len(found) >= _PAGE_ROWS or count >= 10 * _PAGE_ROWS:
                 return found, step
         return found, LAST_STEP

@@ -14,9 +14,11 @@ from msgspec import structs
 from ranklog._protocol import BackendName, Batch, Destination, Ending, Hello
 from ranklog._views import Alert
 
+from .attachments import WaitingRoom
+from .blobs import Blobs
 from .cells import Cells
 from .intake import Intake
-from .journal import FIRST_STEP, Journal
+from .journal import FIRST_STEP, Journal, RunState
 from .reduce import Rules
 from .roster import Roster, Writer
 from .settings import Settings
@@ -25,7 +27,7 @@ _SETTLE = 0.5  # for a verdict's last corrections, and for helpers' orphans
 
 
 class Recorder:
-    def __init__(self, journal: Journal, settings: Settings, now: float) -> None:
+    def __init__(self, journal: Journal, blobs: Blobs, settings: Settings, now: float) -> None:
         self.behind = False
         """More cells are due than one commit closes."""
         self._journal = journal
@@ -36,6 +38,7 @@ class Recorder:
             self.writers = {writer.hello.writer: writer for writer in journal.writers()}
             roster = Roster(self.writers.values())
             self._cells = Cells(journal, self.state, roster, Rules(roster.winners(journal.settings("define"))))
+            self._waiting = WaitingRoom(journal, self.state, blobs)
         self._saved = msgspec.msgpack.encode(self.state)
         self._live = {writer.number: writer for writer in self.writers.values() if writer.ending is None}
         for writer in self._live.values():
@@ -57,8 +60,8 @@ class Recorder:
             if state.snapshot:
                 self._save_state()
                 return []
-            before = state.entries, state.state, state.failure, state.attempts, state.spec
-            intake = Intake(self._journal, self._cells, self._settings.limits)
+            before = _seen_by_vendors(state)
+            intake = Intake(self._journal, self._cells, self._waiting, self._settings.limits)
             touched: dict[int, Writer] = {}
             regroup = False
             positions: list[int | None] = []
@@ -76,7 +79,10 @@ class Recorder:
             if stale:
                 self._cells.replay(stale, now)
             self._judge(now)
-            if intake.kinds or before != (state.entries, state.state, state.failure, state.attempts, state.spec):
+            self._journal.add_notes(note._replace(number=n) for n, note in enumerate(intake.notes, state.notes + 1))
+            state.notes += len(intake.notes)
+            # The output of ranks that linger after a failure must not reopen the vendor's run again and again.
+            if intake.kinds or before != _seen_by_vendors(state) or (intake.notes and not state.settled):
                 state.revision += 1
                 state.changed = now
             state.settled = self._is_settled(now)
@@ -135,6 +141,7 @@ class Recorder:
             world_size=max(status.world_size or 0, batch.status.world_size or 0) or None,
             dropped=dropped if len(dropped) <= 64 else status.dropped,
             ending=ending,
+            rank0_only=status.rank0_only or batch.status.rank0_only,
         )
         writer.lost = False
         if status.ending is None:
@@ -147,7 +154,7 @@ class Recorder:
             self._live.pop(writer.number, None)
         if (position, status, lost) != (writer.position, writer.status, False):
             touched[writer.number] = writer
-        return lost or (status.world_size, status.ending) != (writer.status.world_size, ending)
+        return lost or structs.replace(status, dropped=writer.status.dropped) != writer.status
 
     def _check_silence(self, touched: dict[int, Writer], now: float) -> bool:
         """Keep the `silent` alerts true. Return whether a writer was given up."""
@@ -212,6 +219,10 @@ class Recorder:
         if (encoded := msgspec.msgpack.encode(self.state)) != self._saved:
             self._journal.save_state(self.state)
             self._saved = encoded
+
+
+def _seen_by_vendors(state: RunState) -> tuple[object, ...]:
+    return state.entries, state.files, state.state, state.failure, state.attempts, state.spec
 
 
 def _resumed(old: Destination | None, new: Destination) -> Destination:

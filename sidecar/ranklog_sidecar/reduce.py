@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-from ranklog._records import Aggregate, Reducer, Value
+from ranklog._records import Aggregate, Media, Reducer, RowValue, Value
 
 
 class Point(NamedTuple):
@@ -18,7 +18,7 @@ class Point(NamedTuple):
     serial: int
     time: float
     weight: float
-    data: dict[str, Value]
+    data: Mapping[str, RowValue]
 
 
 class Source(NamedTuple):
@@ -34,13 +34,13 @@ class Share(NamedTuple):
     """One writer's part in a cell."""
 
     source: Source
-    value: Value
+    value: RowValue
     weight: float
     time: float
 
 
 class Reduced(NamedTuple):
-    value: Value
+    value: RowValue
     n: int
     attempt: int
     time: float
@@ -60,6 +60,8 @@ class Rules(dict[str, Rule]):
         self.definitions = definitions
         self.any_per_rank = any(value for name, value in definitions.items() if name.startswith("per_rank:"))
         parsed = [(*name.split(":", 1), value) for name, value in definitions.items()]
+        self.axes = {pattern: value for field, pattern, value in parsed if field == "step_metric"}
+        parsed = [definition for definition in parsed if definition[0] in Rule._fields]
         self._ordered = sorted(parsed, key=lambda d: ("*" not in d[1], len(d[1].replace("*", "")), d[1]))
 
     def __missing__(self, key: str) -> Rule:
@@ -96,6 +98,10 @@ def reduce(shares: Sequence[Share], reducer: Reducer) -> Reduced:
     if len(shares) == 1:
         source, value, _, time = shares[0]
         return Reduced(value, 1, source.attempt, time)
+    if media := [share for share in shares if isinstance(share.value, list)]:  # every rank's is kept
+        items = [item for share in media for item in cast(list[Media], share.value)]
+        ranks = {share.source.rank for share in media}
+        return Reduced(items, len(ranks), media[0].source.attempt, max(share.time for share in media))
     # Text cannot be combined: numbers go before it, and else the lowest rank's stands.
     numeric = shares if reducer == "first" else [share for share in shares if type(share.value) is not str]
     sources, values, weights, times = zip(*(numeric or shares), strict=True)
@@ -105,7 +111,7 @@ def reduce(shares: Sequence[Share], reducer: Reducer) -> Reduced:
 
 def reduce_step(
     points: Sequence[Point], sources: Mapping[int, Source], keys: Sequence[str], rules: Rules
-) -> Iterator[tuple[str, Value, int, int, float]]:
+) -> Iterator[tuple[str, RowValue, int, int, float]]:
     """Yield each key with the fields of its `Reduced`."""
     ordered = sorted([(sources[point.writer], point.serial, point) for point in points])
     ranks = {source.rank for source, _, _ in ordered}
@@ -119,7 +125,7 @@ def reduce_step(
             try:
                 values = [data[key] for data in datas]
                 yield key, _combine(values, weights, rules[key].reduce), len(ranks), attempt, time
-            except (KeyError, TypeError):  # a rank lacks the key, or logged text
+            except (KeyError, TypeError):  # a rank lacks the key, or logged text or media
                 rest.append(key)
     if rest or not lockstep:
         for key, shares in shares_by_key(points, sources, rest or keys).items():
@@ -175,12 +181,12 @@ def _mean(values: Sequence[Any], weights: Sequence[float]) -> Any:
     return sum(weight / total * value for weight, value in zip(weights, values, strict=True))
 
 
-def aggregate(values: Iterable[Value], how: Aggregate) -> Value | None:
+def aggregate(values: Iterable[RowValue], how: Aggregate) -> Value | None:
     """A series' summary by min, max or mean. One NaN does not hide the best of the other steps."""
     best: Any = None
     count = 0
     for value in values:
-        if isinstance(value, str):
+        if isinstance(value, str | list):
             continue
         count += 1
         if best is None:

@@ -35,6 +35,7 @@ class Writer(Struct):
     """Of its last record, by its own clock."""
     refused: dict[str, int] = {}
     """What the daemon dropped, by reason."""
+    console_bytes: int = 0
     lost: bool = False
     """Silent for so long that it counts as dead, until it speaks again."""
     heard: float = 0.0
@@ -112,6 +113,7 @@ class Roster:
             all_joined = len(self.current) == size
         else:
             all_joined = bool(self.current) and all(w.hello.launcher == "script" for w in self.current.values())
+        all_joined |= 0 in self.current and self.current[0].status.rank0_only
         return all_joined or bool(self.parents) or now >= max((w.heard for w in deciding), default=0) + grace
 
     def verdict(self, now: float, grace: float, job_exit: Ending | None = None) -> Verdict:
@@ -223,6 +225,8 @@ def _world_size(attempt: dict[int, Writer]) -> int | None:
 
 
 def _awaited(attempt: dict[int, Writer]) -> int | None:
+    if 0 in attempt and attempt[0].status.rank0_only:
+        return int(attempt[0].ending is None)
     if (size := _world_size(attempt)) is None:
         return None
     return (1 << size) - 1 - sum(1 << rank for rank, writer in attempt.items() if writer.ending)

@@ -13,7 +13,7 @@ import msgspec
 from ranklog import _protocol
 from ranklog._errors import RanklogError, RefusedError
 from ranklog._home import Home
-from ranklog._protocol import Answer, Batch, Command, Query, Refusal, Reply
+from ranklog._protocol import Answer, Batch, Command, Query, Refusal, Reply, Upload
 
 from . import reader
 from .accounts import User
@@ -36,6 +36,7 @@ class Service:
         self._lock = threading.Lock()
         self._slots = threading.Semaphore(settings.max_exporters)
         self._readers = ThreadPoolExecutor(4, thread_name_prefix="reader")
+        self._uploads = ThreadPoolExecutor(4, thread_name_prefix="upload")
         self._last_request = time.monotonic()
         self._stopping = False
 
@@ -51,7 +52,9 @@ class Service:
             if isinstance(request, Batch):
                 self._assign(self.store.place(user.name, request.run), Task(request, reply))
             else:
-                self._readers.submit(self._serve, user, request, reply)
+                (self._uploads if isinstance(request, Upload) else self._readers).submit(
+                    self._serve, user, request, reply
+                )
         except Exception as error:  # one bad request must not end a listener
             reply.set_result(refusal(error))
         return reply
@@ -86,19 +89,30 @@ class Service:
         deadline = time.monotonic() + _STOP_TIME
         for worker in workers:
             worker.join(max(0.0, deadline - time.monotonic()))
-        self._readers.shutdown(wait=False, cancel_futures=True)
+        for pool in (self._readers, self._uploads):
+            pool.shutdown(wait=False, cancel_futures=True)
 
-    def _serve(self, user: User, request: Query | Command, reply: Future[Reply]) -> None:
+    def _serve(self, user: User, request: Query | Command | Upload, reply: Future[Reply]) -> None:
         try:
             if isinstance(request, Command):
                 staged = self.store.place(user.name, request.run)
                 run = staged if staged.incoming.exists() else self.store.find(user, request.run)
                 self._assign(run, Task(request, reply))
             else:
-                result = reader.answer(self.store, user, request)
+                result = (
+                    self._receive(user, request)
+                    if isinstance(request, Upload)
+                    else reader.answer(self.store, user, request)
+                )
                 reply.set_result(Answer(msgspec.Raw(msgspec.msgpack.encode(result))))
         except Exception as error:  # the caller waits for a reply, whatever happened
             reply.set_result(refusal(error))
+
+    def _receive(self, user: User, upload: Upload) -> int:
+        run = self.store.place(user.name, upload.run)
+        if not run.exists():
+            raise RefusedError(f"there is no run {upload.run!r} yet", "unavailable")
+        return run.blobs.receive(upload, self.settings.limits.file_bytes)
 
     def _assign(self, run: RunDir, task: Task | None) -> None:
         with self._lock:
@@ -124,7 +138,7 @@ class Service:
 def refusal(error: Exception) -> Refusal:
     if isinstance(error, RefusedError):
         return Refusal(error.code, str(error))
-    if isinstance(error, RanklogError):
+    if isinstance(error, RanklogError | OSError):
         return Refusal("unavailable", str(error))
     log.error("a request failed", exc_info=error)
     return Refusal("unavailable", f"an internal error ({type(error).__name__}); see the daemon's log")

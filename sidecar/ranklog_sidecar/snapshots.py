@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import re
 import shutil
+from collections import Counter
 from pathlib import Path
 
 from msgspec import structs
 
 from ranklog._errors import RanklogError, RefusedError
+from ranklog._protocol import Upload
 
 from .accounts import LOCAL
 from .export import progress
@@ -20,7 +24,7 @@ def export(run: RunDir, file: Path) -> None:
     if file.exists() and not _is_export(file):
         raise RanklogError(f"{file} exists and is not a ranklog export; choose another name")
     with contextlib.closing(Journal(run.journal)) as journal:
-        journal.copy_to(file)
+        journal.copy_to(file, run.blobs.all)
 
 
 def stage(store: Store, file: Path, scratch: Path) -> tuple[RunDir, RunState]:
@@ -28,12 +32,14 @@ def stage(store: Store, file: Path, scratch: Path) -> tuple[RunDir, RunState]:
     # A copy, so that the file may be read-only or on a file system without locks.
     shutil.copyfile(file, scratch)
     try:
-        with contextlib.closing(Journal(scratch)) as journal:
+        with contextlib.closing(Journal(scratch, writable=True)) as journal:
             journal.verify()
             with journal.transaction():
                 state = journal.state()
-        run = store.place(LOCAL.name, state.spec.id)
-        run.make(state.spec.id)
+                run = store.place(LOCAL.name, state.spec.id)
+                run.make(state.spec.id)
+                _unpack(journal, run)
+            journal.drop_packed_blobs()
         scratch.chmod(0o600)
         scratch.replace(run.incoming)
     except JournalError as error:
@@ -78,6 +84,16 @@ def take(run: RunDir, present: RunState | None) -> None:
     for suffix in ("-wal", "-shm"):
         Path(f"{run.journal}{suffix}").unlink(missing_ok=True)
     run.incoming.replace(run.journal)
+
+
+def _unpack(journal: Journal, run: RunDir) -> None:
+    writer = os.urandom(8).hex()
+    offsets: Counter[str] = Counter()
+    for sha256, size, data in journal.packed_blobs():
+        if not re.fullmatch("[0-9a-f]{64}", sha256):
+            raise JournalError(f"{journal.path} is damaged: it names a file {sha256[:80]!r}")
+        run.blobs.receive(Upload(run.id, writer, sha256, size, offsets[sha256], data), size)
+        offsets[sha256] += len(data)
 
 
 def _age(state: RunState) -> tuple[int, bool]:

@@ -13,6 +13,7 @@ from ranklog._errors import RefusedError
 from ranklog._home import Home, write_private
 
 from .accounts import LOCAL, User
+from .blobs import Blobs
 from .journal import Journal, JournalError, RunState
 
 
@@ -40,6 +41,10 @@ class RunDir:
     def incoming(self) -> Path:
         """Where `ranklog sync FILE` leaves a snapshot for the daemon."""
         return self.path / "incoming.db"
+
+    @property
+    def blobs(self) -> Blobs:
+        return Blobs(self.path / "blobs")
 
     def exists(self) -> bool:
         return self.journal.exists()

@@ -102,6 +102,8 @@ class Worker(threading.Thread):
         if not self.directory.exists():
             return False
         recorder = self._open(now)
+        if self._supervisor.stop_was_pressed():
+            recorder.request_stop()
         fresh = {
             b.writer for b, _ in batches if b.hello and b.hello.role == "rank" and b.writer not in recorder.writers
         }
@@ -170,7 +172,7 @@ class Worker(threading.Thread):
     def _open(self, now: float) -> Recorder:
         if self._recorder is None:
             self._journal = self._journal or Journal(self.directory.journal, writable=True)
-            self._recorder = Recorder(self._journal, self._settings, now)
+            self._recorder = Recorder(self._journal, self.directory.blobs, self._settings, now)
         return self._recorder
 
     def _close(self) -> None:

@@ -28,6 +28,9 @@ def assert_whole(lab, id):
         "exit_code": 3,
     }
     assert (shown["tags"], shown["config"]) == (["tag"], {"lr": 0.1, "net": {"depth": 3}})
+    assert shown["summary"].pop("sample")[0]["text"] == "hello"
+    assert (shown["files"][0]["name"], shown["environment"]) == ("model.pt", {"host": "host"})
+    assert only(lab.home.runs.glob(f"*/{id}-*/blobs/*")).read_bytes() == b"weights"
     assert shown["summary"] == {"best": 0.5, "n": 4, "note": "text", "x": "NaN"}
     rows = [(row["step"], row["value"], row["n"], row["attempt"]) for row in lab.history(id, "--key", "x")]
     assert rows == [(0, 9, 2, 1), (1, 3, 2, 2), (2, "NaN", 2, 2)]

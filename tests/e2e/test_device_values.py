@@ -23,7 +23,9 @@ def test_a_value_that_lands_late_keeps_its_place_among_the_calls(lab):
 
 
 def test_a_tensor_that_cannot_be_read_costs_its_key(lab):
-    source = "import torch\nranklog.init().log(dict(a=torch.ones((), device='meta'), b=1))\nreport(ranklog.run.latest())"
+    source = (
+        "import torch\nranklog.init().log(dict(a=torch.ones((), device='meta'), b=1))\nreport(ranklog.run.latest())"
+    )
     job = lab.python(source).wait()
     assert (job.reports, "a tensor on meta" in job.stderr) == ([{"b": 1}], True)
 

@@ -102,6 +102,9 @@ class StandIn(ThreadingHTTPServer):
             return 200, {"tags": []}
         if route == "experiment/metrics/get-metric":
             return 200, {"metrics": [m for m in exp.metrics if m["metricName"] == args["metricName"]]}
+        if route == "write/artifacts/upsert":
+            exp.writes.append((route, args))
+            return 200, {"artifactId": args["artifactName"], "artifactVersionId": f"version-{len(exp.writes)}"}
         if route == "experiment/log-other":
             return 200, {"values": [{"name": name, "valueCurrent": str(value)} for name, value in exp.others.items()]}
 

@@ -10,7 +10,7 @@ never answers, and "lost_ack" stores the request and then hangs up. A row that h
 It models what the client expects, not the real backend: runs are keyed by id alone, and any key but
 those in `server.bad_keys` is accepted.
 In `history` a line sent to a used offset overwrites it; count duplicates in `received`.
-Artifacts, tables and `wandb.Api` are not modelled: an unknown mutation gets a 400.
+Artifacts are modelled as far as uploading goes, and `wandb.Api` is not: an unknown mutation gets a 400.
 """
 
 import base64
@@ -47,7 +47,7 @@ class Run:
 
     def series(self, key: str) -> list[tuple]:
         """(training step, value) of every row that was received with the key, resent ones too."""
-        return [(row["global_step"], row[key]) for row in list(self.received) if key in row]
+        return [(row.get("global_step", row["_step"]), row[key]) for row in list(self.received) if key in row]
 
     @property
     def summary(self) -> dict:
@@ -66,6 +66,7 @@ class StandIn(ThreadingHTTPServer):
         self.fail: dict[str, int | str] = {}
         self.bad_keys: set[str] = set()
         self.poison: str | None = None
+        self.artifacts: list[dict] = []  # CreateArtifact's input, with "files" and "committed"
         self.calls: list[str] = []
         self.lock = threading.Lock()
 
@@ -105,7 +106,29 @@ class StandIn(ThreadingHTTPServer):
                 base = f"{self.url}/upload/{quote(args['run'])}"
                 files = [{"name": f, "uploadUrl": f"{base}/{quote(f)}"} for f in args["files"]]
                 return {"createRunFiles": {"runID": args["run"], "uploadHeaders": [], "files": files}}
+            case "ArtifactType":
+                return {"project": None}
+            case "CreateArtifact":
+                self.artifacts.append(args["input"] | {"files": {}, "committed": False})
+                artifact = {"id": str(len(self.artifacts) - 1), "state": "PENDING", "artifactSequence": {}}
+                return {"createArtifact": {"artifact": artifact}}
+            case "CreateArtifactManifest" | "UpdateArtifactManifest":
+                id = args.get("artifactID") or args["artifactManifestID"]
+                manifest = {"id": id, "file": {"id": id, **self._slot(id, "wandb_manifest.json")}}
+                return {op[0].lower() + op[1:]: {"artifactManifest": manifest}}
+            case "CreateArtifactFiles":
+                edges = [
+                    {"node": {**self._slot(file["artifactID"], file["name"]), "artifact": {"id": file["artifactID"]}}}
+                    for file in args["input"]["artifactFiles"]
+                ]
+                return {"createArtifactFiles": {"files": {"edges": edges}}}
+            case "CommitArtifact":
+                self.artifacts[int(args["artifactID"])]["committed"] = True
+                return {"commitArtifact": {"artifact": {"id": args["artifactID"], "digest": "d"}}}
         return {}
+
+    def _slot(self, artifact: str, name: str) -> dict:
+        return {"uploadUrl": f"{self.url}/artifact/{artifact}/{quote(name)}", "uploadHeaders": []}
 
     def _bucket(self, name: str) -> dict:
         run = self.runs[name]
@@ -193,6 +216,9 @@ class _Handler(BaseHTTPRequestHandler):
                 return 200, server.file_stream(name, body, key)
             case ["upload", name, *path]:
                 server.runs[name].files["/".join(path)] = raw
+                return 200, {}
+            case ["artifact", id, *path]:
+                server.artifacts[int(id)]["files"]["/".join(path)] = raw
                 return 200, {}
         return 404, {}
 

@@ -108,6 +108,7 @@ class Lab:
             "HOME": str(path / "user"),
             "RANKLOG_HOME": str(self.home.path),
             "RANKLOG_GRACE": "3",
+            "RANKLOG_CAPTURE": "-system",  # its samples come by the clock; it has its own tests
             # In a container, jobs would otherwise wait for the vendors at exit. That rule has its own tests.
             "RANKLOG_SUPERVISED": "1",
             "WANDB_BASE_URL": "http://127.0.0.1:9",

@@ -7,6 +7,7 @@ from msgspec import structs
 from ranklog import _records
 from ranklog._protocol import Batch, Ending, Hello, RunSpec, Status
 from ranklog._records import Config, Define, Values
+from ranklog_sidecar.blobs import Blobs
 from ranklog_sidecar.journal import Journal, RunState
 from ranklog_sidecar.reader import Reader
 from ranklog_sidecar.recorder import Recorder
@@ -73,7 +74,7 @@ class Bench:
         self.restart()
 
     def restart(self):
-        self.recorder = Recorder(self.journal, self._settings, self.now)
+        self.recorder = Recorder(self.journal, Blobs(self.path.parent / "blobs"), self._settings, self.now)
 
     def send(self, *streams, after=0.0):
         self.now += after

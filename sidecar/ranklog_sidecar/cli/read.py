@@ -94,8 +94,9 @@ def print_detail(run: RunDetail) -> None:
         ("rank", "host", "pid", "state", "step"): [(r.rank, r.host, r.pid, state(r.state), r.step) for r in run.ranks],
         ("alert", "active", "message"): [(a.kind, "yes" if a.active else "no", a.message) for a in run.alerts],
         ("dropped", "values"): list(run.dropped.items()),
+        ("file", "type", "rank", "bytes"): [(file.name, file.type, file.rank, file.size) for file in run.files],
         ("config", "value"): list(run.config.items()),
-        ("summary", "value"): list(run.summary.items()),
+        ("summary", "value"): [(key, _brief(value)) for key, value in run.summary.items()],
     }
     for headers, rows in tables.items():
         if rows:
@@ -105,8 +106,15 @@ def print_detail(run: RunDetail) -> None:
         notes = ", offline" * view.offline + f", {view.pending} pending" * bool(view.pending)
         notes += f", {view.thinned} values thinned" * bool(view.thinned)
         out.print(Text.assemble("\n", (f"{name}: ", "bold"), state(view.state), notes))
-        for line in filter(None, (view.error, view.url)):
+        for line in filter(None, (view.error, view.last_refusal and f"left out: {view.last_refusal}", view.url)):
             out.print(f"  {safe(line)}", soft_wrap=True)
+
+
+def _brief(value: Any) -> Any:
+    """Media is named, and not spelled out."""
+    items = plain(value) if isinstance(value, list) else []
+    is_media = items and all(isinstance(item, dict) and "kind" in item for item in items)
+    return _count(len(items), items[0]["kind"]) if is_media else value
 
 
 def _count(number: int, noun: str) -> str:
@@ -120,6 +128,6 @@ def _print_json(value: object) -> None:
 def _as_csv(value: object) -> object:
     """A spreadsheet would run text that starts like a formula."""
     if not isinstance(value, str):
-        return plain(value)
+        return to_json(value).decode() if isinstance(value, list) else plain(value)
     text = safe(value)
     return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text

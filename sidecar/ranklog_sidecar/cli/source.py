@@ -7,7 +7,7 @@ from typing import TypeVar, cast
 
 from ranklog._errors import RanklogError
 from ranklog._link import Link
-from ranklog._protocol import ListRuns, Query, ShowRun
+from ranklog._protocol import History, ListRuns, Query, ShowRun
 from ranklog._views import Row, RunDetail, RunInfo
 
 from .. import reader
@@ -47,7 +47,7 @@ class Source:
 
     def history(self, run: str, key: str | None, rank: int | None) -> Iterator[Row]:
         if not self.is_local:
-            yield from self.link.history(run, key, rank)
+            yield from self.link.history(History(run, key, rank))
             return
         with self.store.find(LOCAL, run).reading() as journal:
             yield from reader.Reader(journal).history(key, rank)

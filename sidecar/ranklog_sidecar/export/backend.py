@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -13,8 +13,10 @@ from msgspec import Struct
 from ranklog._protocol import BackendName, Destination, RunSpec
 from ranklog._views import Failure
 
-from ..journal import Entry
+from ..blobs import Blobs
+from ..journal import Entry, Note, StoredFiles
 
+STOP_MARK = "stop"
 SEARCHING = 3
 """The exit code by which an exporter asks to be started again at once."""
 
@@ -35,7 +37,8 @@ class Target:
     destination: Destination
     user: str
     journal: str
-    host: str
+    environment: dict[str, Any]
+    blobs: Blobs
     directory: Path
     """An empty directory for the SDK's files."""
     timeout: float
@@ -57,6 +60,9 @@ class Description:
     latest: dict[str, Any]
     summary: dict[str, Any]
     """What the user chose in place of last values, and ranklog's own notes."""
+    environment: dict[str, Any]
+    axes: dict[str, str]
+    """The key to plot each pattern against."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +92,10 @@ class RejectedError(VendorError):
         self.can_go_on = can_go_on
 
 
+class FileRefusedError(VendorError):
+    """The vendor will never take this file."""
+
+
 class Backend(Protocol):
     window: int
     """How many values one `send` should carry."""
@@ -94,12 +104,21 @@ class Backend(Protocol):
     def open(self, known: int) -> int:
         """Return the last entry that the vendor holds; `known` is the last that was confirmed here."""
 
-    def send(self, entries: Sequence[Entry]) -> None: ...
+    def send(self, entries: Sequence[Entry]) -> list[str]:
+        """Return why, for each value that the SDK could not take."""
 
     def confirmed(self, *, urgent: bool) -> int:
         """The last entry that is proven to have arrived. Raises BusyError while the SDK is retrying."""
 
     def describe(self, description: Description) -> None: ...
+
+    def annotate(self, notes: Sequence[Note]) -> None: ...
+
+    def upload(self, item: StoredFiles) -> None:
+        """Called on a thread of its own, since a large file must not hold up metrics."""
+
+    def repair(self, entries: Iterable[Entry], files: Iterable[StoredFiles]) -> None:
+        """An earlier exporter sent these and never closed. Send again any content that it may not have uploaded."""
 
     def close(self, outcome: Outcome | None) -> None:
         """Return only when all that was sent has arrived. With no outcome, the run goes on elsewhere.

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import msgspec
 
 from ..journal import Entry, Journal, RunState
 from ..reader import Reader
-from .backend import Backend, BusyError, Description, Outcome, RejectedError, back_off
+from .backend import Backend, BusyError, Description, FileRefusedError, Outcome, RejectedError, back_off
 from .progress import Progress
 from .thinning import thin
 
@@ -19,6 +21,8 @@ _DESCRIBE_EVERY = 10.0
 _MOST_UNCONFIRMED = 50_000
 _MOST_UNCONFIRMED_WHILE_THROTTLED = 2000
 _LARGEST_THINNED_PAGE = 200_000
+_PAGE_NOTES = 1000
+_PAGE_MEDIA = 32
 _PAGE_BYTES = 4 * 2**20
 
 
@@ -42,8 +46,16 @@ class Exporter:
         self._closing: RunState | None = None
         self._thinned: deque[tuple[int, int]] = deque()
         """(last entry, values left out) of each thinned page that is not confirmed yet."""
-        known = 0 if progress.destination.offline else progress.position
-        progress.position = self._sent = max(backend.open(known), progress.skipped_to)
+        self._uploader = ThreadPoolExecutor(1)
+        self._upload: Future[None] | None = None
+        if progress.destination.offline:
+            progress.position = progress.files = progress.notes = 0
+        progress.position = self._sent = max(backend.open(progress.position), progress.skipped_to)
+        with journal.transaction():
+            media = journal.entries_after(progress.sealed[0], with_media=True)
+            files = journal.files_after(progress.sealed[1], max(0, progress.files - progress.sealed[1]))
+            backend.repair(itertools.takewhile(lambda entry: entry.number <= self._sent, media), files)
+            media.close()
         progress.url, progress.error, progress.closed = backend.url or progress.url, None, None
         self._store()
 
@@ -58,7 +70,7 @@ class Exporter:
                 self.progress.throttled_since = time.time()
             return error.retry_after or back_off(self._failures, 60)
         except RejectedError as error:
-            self._narrow_down()
+            self._narrow_down(error)
             if error.can_go_on:
                 return 0.0
             raise
@@ -75,7 +87,10 @@ class Exporter:
         with self._journal.transaction():
             state = self._journal.state()
             page, overdue = self._next_page()
-            ending = not page and self._sent >= state.entries and (state.settled or state.snapshot)
+            notes = self._journal.notes_after(progress.notes, _PAGE_NOTES)
+            self._tend_files()
+            all_sent = self._sent >= state.entries and progress.files >= state.files and not notes
+            ending = all_sent and (state.settled or state.snapshot)
             description = self._describe(state, ending=ending)
         if description:
             self._backend.describe(description)
@@ -83,14 +98,19 @@ class Exporter:
         if ending:
             self._closing = state
             return 0.0
+        if notes:
+            self._backend.annotate(notes)
+            progress.notes = notes[-1].number
         if not page:
-            if progress.position >= state.entries:
+            if progress.position >= state.entries and progress.files >= state.files:
                 progress.error, self._failures = None, 0
-            return _IDLE
+            return 0.0 if len(notes) == _PAGE_NOTES else 0.02 if self._upload else _IDLE
 
         entries = thin(page, self._backend.window) if overdue else page
         self._pending_to = page[-1].number
-        self._backend.send(entries)
+        for refusal in self._backend.send(entries):
+            progress.rejected += 1
+            progress.last_refusal = refusal
         self._sent = page[-1].number
         if left_out := sum(len(entry.data) for entry in page) - sum(len(entry.data) for entry in entries):
             self._thinned.append((self._sent, left_out))
@@ -98,9 +118,22 @@ class Exporter:
         # A short page means that it has caught up, and a pause lets the next one fill.
         return 0.0 if self._sent < state.entries or state.settled else 4 * _IDLE
 
+    def _tend_files(self) -> None:
+        if self._upload and self._upload.done():
+            upload, self._upload = self._upload, None
+            try:
+                upload.result()
+            except FileRefusedError as error:
+                self.progress.rejected += 1
+                self.progress.last_refusal = str(error)
+            self.progress.files += 1
+        if self._upload is None and (following := self._journal.files_after(self.progress.files, 1)):
+            self._upload = self._uploader.submit(self._backend.upload, following[0])
+
     def _close(self, state: RunState) -> None:
         self._backend.close(Outcome(state.state, state.failure) if state.settled else None)
         self._confirm(self._sent)
+        self.progress.sealed = self._sent, self.progress.files
         self.progress.closed = state.revision, state.settled
         self.progress.error, self.progress.url = None, self._backend.url
 
@@ -135,6 +168,9 @@ class Exporter:
             page.append(entry)
             values += len(entry.data)
             size += sum(len(value) for value in entry.data.values() if isinstance(value, str))
+            size += sum(
+                _PAGE_BYTES // _PAGE_MEDIA * len(value) for value in entry.data.values() if isinstance(value, list)
+            )
         else:
             if not page and self.progress.position >= self._sent:
                 self.progress.throttled_since = None
@@ -153,9 +189,14 @@ class Exporter:
             summary["ranklog/attempts"] = state.attempts
         if thinned := self.progress.thinned + sum(count for _, count in self._thinned):
             summary["ranklog/thinned_values"] = thinned
-        return Description(state.spec, reader.config(), reader.summary() if ending else {}, summary)
+        latest = {
+            key: value
+            for key, value in (reader.latest() if ending else {}).items()
+            if reader.rules[key].summary == "last" and not isinstance(value, list)
+        }
+        return Description(state.spec, reader.config(), latest, summary, reader.environment(), reader.rules.axes)
 
-    def _narrow_down(self) -> None:
+    def _narrow_down(self, error: RejectedError) -> None:
         """Halve the entries in doubt. Once it is a single one, pass over it and count its values."""
         progress = self.progress
         last = max(self._sent, self._pending_to)
@@ -166,7 +207,7 @@ class Exporter:
             with self._journal.transaction():
                 progress.rejected += len(next(self._journal.entries_after(progress.position)).data)
             progress.position = progress.skipped_to = last
-            progress.suspect = 0
+            progress.suspect, progress.last_refusal = 0, f"one row: {error}"
         self._sent = progress.position
 
     def _store(self) -> None:

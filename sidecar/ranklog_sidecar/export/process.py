@@ -18,6 +18,7 @@ import msgspec
 import psutil
 
 from ..journal import Journal
+from ..reader import Reader
 from ..store import RunDir
 from . import children, environment, progress
 from .backend import SEARCHING, Backend, Job, RejectedError, Target, VendorError
@@ -48,22 +49,28 @@ def _export(job: Job, run: RunDir, stopping: threading.Event) -> int:
     journal = Journal(run.journal)
     with journal.transaction():
         state = journal.state()
-        host = min(journal.writers(), key=lambda w: (w.hello.role != "rank", w.hello.rank, -w.hello.started)).hello.host
     current = progress.load(run, state, job.backend)
     work = directory / "work"
     shutil.rmtree(work, ignore_errors=True)
     work.mkdir()
     os.chdir(work)
     os.environ.update(environment.QUIET)
-    ends = state.settled or not state.snapshot
-    target = Target(state.spec, current.destination, run.user, state.uid, host, work, job.timeout, ends, job.key)
 
     def save(value: progress.Progress) -> None:
         value.error = value.error and _mask(value.error, job.key)[:1000]
+        value.last_refusal = value.last_refusal and _mask(value.last_refusal, job.key)[:1000]
         progress.save(run, job.backend, value)
 
     try:
-        backend: Backend = importlib.import_module(f"{__package__}.{job.backend}").make(target)
+        vendor = importlib.import_module(f"{__package__}.{job.backend}")
+        with journal.transaction():
+            facts = Reader(journal).environment()
+        ends = state.settled or not state.snapshot
+        backend: Backend = vendor.make(
+            Target(
+                state.spec, current.destination, run.user, state.uid, facts, run.blobs, work, job.timeout, ends, job.key
+            )
+        )
         children.remember(directory)
         os.utime(directory / "lock")  # the import is over, and the deadline on calls begins
         exporter = Exporter(journal, backend, current, save, job.thin_after)

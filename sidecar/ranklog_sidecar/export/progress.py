@@ -23,11 +23,16 @@ class Progress(msgspec.Struct):
     url: str | None = None
     thinned: int = 0
     rejected: int = 0
+    last_refusal: str | None = None
     throttled_since: float | None = None
     suspect: int = 0
     """The vendor refused something up to this entry; it is searched for by halves."""
     window: int = 0
     skipped_to: int = 0
+    files: int = 0
+    notes: int = 0
+    sealed: tuple[int, int] = (0, 0)
+    """The entries and files as of the last close, up to which uploads are proven too."""
 
     def is_done(self, state: RunState) -> bool:
         return self.closed == (state.revision, state.settled) and (state.settled or state.snapshot)
@@ -39,8 +44,17 @@ class Progress(msgspec.Struct):
             name = "retrying"
         else:
             name = "sending" if self.url and not self.destination.offline else "waiting"
-        pending = max(0, state.entries - self.position)
-        return BackendView(name, pending, self.error, self.url, self.destination.offline, self.position, self.thinned)
+        pending = max(0, state.entries - self.position) + max(0, state.files - self.files)
+        return BackendView(
+            name,
+            pending,
+            self.error,
+            self.url,
+            self.destination.offline,
+            self.position,
+            self.thinned,
+            self.last_refusal,
+        )
 
 
 def load(run: RunDir, state: RunState, backend: BackendName) -> Progress:

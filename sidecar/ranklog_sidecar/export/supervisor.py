@@ -21,7 +21,7 @@ from ..journal import RunState
 from ..settings import Settings
 from ..store import RunDir
 from . import children, environment, progress
-from .backend import SEARCHING, Job, back_off
+from .backend import SEARCHING, STOP_MARK, Job, back_off
 from .progress import Progress
 
 _LOOK_EVERY = 0.2
@@ -74,11 +74,22 @@ class Supervisor:
         for name, post in self._posts.items():
             if post.seen and post.seen.error:
                 found[post.seen.error[:40]] = f"{name}: {post.seen.error}. Nothing is lost; the journal has it all."
+            if post.seen and post.seen.last_refusal:
+                found[f"{name} refused"] = (
+                    f"{name} did not get everything: {post.seen.last_refusal}. The journal has it."
+                )
             if post.seen and post.seen.thinned:
                 found[f"{name} thinned"] = (
                     f"{name} cannot keep up, so it gets dense series thinned. The journal has them whole."
                 )
         return found
+
+    def stop_was_pressed(self) -> bool:
+        """An exporter leaves this mark when someone presses Stop on the vendor's page."""
+        marks = [mark for name in self._posts if (mark := self._run.backend(name) / STOP_MARK).exists()]
+        for mark in marks:
+            mark.unlink()
+        return bool(marks)
 
     def retry_now(self) -> None:
         self._looked = -math.inf

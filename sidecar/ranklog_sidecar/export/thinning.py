@@ -12,12 +12,12 @@ from ..journal import Entry
 def thin(entries: Sequence[Entry], budget: int) -> list[Entry]:
     """Keep about `budget` values: of each dense series, every stretch's extremes and last value.
 
-    Text and sparse series stay whole. So does the last entry, which carries the position.
+    Text, media and sparse series stay whole. So does the last entry, which carries the position.
     """
     series: dict[str, list[tuple[Any, int]]] = {}
     for index, entry in enumerate(entries):
         for key, value in entry.data.items():
-            if not isinstance(value, str):
+            if isinstance(value, int | float):
                 series.setdefault(key, []).append((value, index))
     stretches = max(1, budget // (3 * max(1, len(series))))
     dropped: set[tuple[str, int]] = set()

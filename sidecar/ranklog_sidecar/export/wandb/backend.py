@@ -1,4 +1,4 @@
-"""W&B, through its SDK.
+"""The W&B run, online and offline.
 
 W&B drops a step below the current one, so its step is the export log's entry number and the training
 step is the column `global_step`. That also makes delivery exact: the server's last step says which
@@ -7,12 +7,15 @@ entry comes next.
 
 from __future__ import annotations
 
+import contextlib
+import errno
+import glob
 import json
 import re
 import shutil
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +24,24 @@ import wandb
 
 from ranklog._sender import until
 
-from ..journal import Entry
-from .backend import BusyError, Description, Outcome, RejectedError, Target, VendorError, explain_status
+from ...journal import Entry, Note, StoredFiles
+from .. import content
+from ..backend import (
+    STOP_MARK,
+    BusyError,
+    Description,
+    FileRefusedError,
+    Outcome,
+    RejectedError,
+    Target,
+    VendorError,
+    explain_status,
+)
+from . import job, media
 
 _STEP = "global_step"
 _RESERVED = {_STEP, "_step", "_timestamp", "_runtime", "_wandb"}
+_RESERVED_FILES = re.compile(r"config\.yaml|output\.log|requirements\.txt|wandb-.*|media(/.*)?")
 _MARK = "_ranklog"
 _UPLOAD_EVERY = 2  # whole seconds only: the SDK reads 0.2 as its default of 15
 _ASK_EVERY = 5.0
@@ -51,7 +67,6 @@ class _Base:
         self._described: Description | None = None
         self._settings = wandb.Settings(
             root_dir=str(target.directory),
-            host=target.host,
             silent=True,
             console="off",
             symlink=False,
@@ -61,8 +76,8 @@ class _Base:
             save_code=False,
             x_disable_meta=True,
             x_disable_stats=True,
-            x_disable_machine_info=True,
             x_save_requirements=False,
+            **job.settings(target.environment),
             **settings,
         )
         wandb.setup(self._settings)
@@ -84,17 +99,70 @@ class _Base:
         self._run.define_metric(_STEP, hidden=True)
         self._run.define_metric("*", step_metric=_STEP)  # a resume forgets it
 
-    def send(self, entries: Sequence[Entry]) -> None:
+    def send(self, entries: Sequence[Entry]) -> list[str]:
+        refusals = []
         for entry in entries:
-            row = {**_renamed(entry.data), _STEP: entry.step, "_timestamp": entry.time}
-            self._run.log(row, step=self._base + entry.number - 1, commit=True)
+            step, row = self._base + entry.number - 1, _renamed(entry.data)
+            for key in [key for key, value in row.items() if type(value) is list]:
+                items = row.pop(key)
+                try:
+                    self._run.log(media.columns(self._target, key, items), step=step, commit=False)
+                except Exception as error:  # content that the SDK cannot read must not block the rows behind it
+                    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EPIPE, errno.ECONNRESET):
+                        raise
+                    refusals.append(f"{key} at step {entry.step}: {error}")
+            self._run.log({**row, _STEP: entry.step, "_timestamp": entry.time}, step=step, commit=True)
             self._sent = entry.number
+        return refusals
+
+    def annotate(self, notes: Sequence[Note]) -> None:
+        for note in notes:
+            job.annotate(self._run, note)
+
+    def upload(self, item: StoredFiles) -> None:
+        record = item.record
+        try:
+            if record.type is None:
+                name = content.file_name(item)
+                name = f"logged/{name}" if _RESERVED_FILES.fullmatch(name) else name
+                path = content.link(self._target, record.files[0], Path(self._run.dir) / name)
+                self._run.save(glob.escape(str(path)), base_path=self._run.dir, policy="now")
+                return
+            metadata = {"rank": item.rank} | record.metadata
+            artifact = wandb.Artifact(content.artifact_name(record.name), record.type, metadata=metadata)
+            for blob in record.files:
+                source = str(self._target.blobs.path(blob.sha256))
+                artifact.add_file(source, content.safe_path(blob.name), skip_cache=True, policy="immutable")
+            self._run.log_artifact(artifact, aliases=list(record.aliases))
+        except (ValueError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
+            raise FileRefusedError(f"{record.name}: {error}") from error
+        self._await(artifact)
+
+    def repair(self, entries: Iterable[Entry], files: Iterable[StoredFiles]) -> None:
+        """Media travels apart from its row. Its file names follow from key, step and hash, so this is no repeat."""
+        for entry in entries:
+            for key, items in _renamed(entry.data).items():
+                with contextlib.suppress(Exception):  # counted the first time
+                    if type(items) is list:
+                        media.bind(self._run, media.columns(self._target, key, items), self._base + entry.number - 1)
+        for stored in files:
+            if stored.record.type is None:
+                with contextlib.suppress(FileRefusedError):  # counted the first time
+                    self.upload(stored)
+
+    def _await(self, artifact: Any) -> None:
+        """Offline, there is nothing to wait for."""
 
     def describe(self, description: Description) -> None:
         before, spec = self._described, description.spec
         if before is None or before.config != description.config:
             config = {key: value for key, value in description.config.items() if key not in ("_wandb", _MARK)}
             self._run.config.update(_defused(config), allow_val_change=True)
+        if description.environment and (before is None or before.environment != description.environment):
+            job.publish(self._run, description.environment)
+        for pattern, axis in description.axes.items() - (before.axes.items() if before else ()):
+            if "*" not in pattern[:-1]:  # W&B takes a star at the end only
+                self._run.define_metric(pattern, step_metric=axis)
         if spec != (before.spec if before else self._target.spec):
             self._run.name, self._run.tags = spec.name, spec.tags
         # W&B's own summary is whatever arrived last, which after a late value is not the last step.
@@ -140,7 +208,7 @@ class Online(_Base):
             mode="online",
             api_key=target.key,
             init_timeout=target.timeout / 2,
-            stop_fn=lambda: None,  # the default raises KeyboardInterrupt here
+            stop_fn=(target.directory.parent / STOP_MARK).touch,  # the default raises KeyboardInterrupt here
             x_file_stream_transmit_interval=_UPLOAD_EVERY,
             x_file_stream_timeout_seconds=target.timeout / 2,
             x_update_finish_state=target.ends,
@@ -196,6 +264,11 @@ class Online(_Base):
         if self._finish_error:
             raise self._finish_error
 
+    def _await(self, artifact: Any) -> None:
+        if message := artifact._save_handle.wait_or(timeout=None).response.log_artifact_response.error_message:
+            refused = re.search(r"\b(400|409|413|422)\b", message)
+            raise (FileRefusedError if refused else VendorError)(f"W&B did not take an artifact: {message[:300]}")
+
     def _finish_aside(self, outcome: Outcome | None) -> None:
         try:
             self._finish(outcome)
@@ -240,6 +313,8 @@ class Online(_Base):
                 if status in (400, 413, 422) and self._takes_requests():
                     raise RejectedError(message, can_go_on=False)
                 raise VendorError(message)
+            if '"level":"ERROR' in line and "file transfer" in line and "upload" in line:
+                raise VendorError(explain_status("W&B", status) if status else f"W&B refused a file: {line[:300]}")
             if "retrying" in line and "file_stream" in line:
                 message = explain_status("W&B", status) if status else "W&B does not answer the upload"
                 trouble = BusyError(message, throttled=status == 429, retry_after=0.5)
@@ -269,5 +344,5 @@ def _defused(value: Any) -> Any:
 
 def _renamed(values: dict[str, Any]) -> dict[str, Any]:
     if _RESERVED.isdisjoint(values):
-        return values
+        return dict(values)
     return {f"logged/{key}" if key in _RESERVED else key: value for key, value in values.items()}

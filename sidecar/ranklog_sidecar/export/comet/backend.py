@@ -1,4 +1,4 @@
-"""Comet, through its SDK.
+"""The Comet experiment, online and offline.
 
 The SDK's public calls queue values and report success whatever becomes of them. So online, this
 module uses the synchronous calls beneath them, which raise. They are undocumented: the version is
@@ -12,23 +12,36 @@ import hashlib
 import json
 import os
 import re
+import threading
 import time
+import uuid
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import PurePath
 from typing import Any
 
 import comet_ml
 import requests
 from comet_ml.batch_utils import MessageBatchItem
+from comet_ml.connection.connection_upload import send_file
 from comet_ml.exceptions import CometException, InvalidAPIKey
-from comet_ml.messages import MetricMessage, ParameterMessage
+from comet_ml.messages import InstalledPackagesMessage
 
-from ..journal import Entry
-from ..jsonable import plain
-from .backend import BusyError, Description, Outcome, RejectedError, Target, VendorError, explain_status
+from ...journal import Entry, Note, StoredFiles
+from .. import content
+from ..backend import (
+    BusyError,
+    Description,
+    FileRefusedError,
+    Outcome,
+    RejectedError,
+    Target,
+    VendorError,
+    explain_status,
+)
+from . import assets, messages
+from .assets import Asset
 
-_LONGEST_NAME = 100
-_LONGEST_TEXT = 1000
 _MARK_EVERY = 30.0
 
 
@@ -45,14 +58,39 @@ class Offline:
     def __init__(self, target: Target) -> None:
         self._target = target
         self._description: Description | None = None
+        self._adding = threading.Lock()
 
     def open(self, known: int) -> int:
         self._experiment = _start(self._target)
         return 0
 
-    def send(self, entries: Sequence[Entry]) -> None:
-        for message in _metrics(entries):
+    def send(self, entries: Sequence[Entry]) -> list[str]:
+        for message in messages.metrics(entries):
             self._experiment._enqueue_message(message)
+        for asset in messages.media(self._target, entries):
+            self._add(asset)
+        return []
+
+    def annotate(self, notes: Sequence[Note]) -> None:
+        for message in (*messages.lines(notes), *messages.samples(notes)):
+            self._experiment._enqueue_message(message)
+
+    def upload(self, item: StoredFiles) -> None:
+        """An archive cannot hold artifacts, so each version becomes a folder of assets."""
+        for asset in assets.of_files(self._target, item, f"{item.record.name}/{item.number}"):
+            self._add(asset)
+
+    def repair(self, entries: Iterable[Entry], files: Iterable[StoredFiles]) -> None:
+        pass
+
+    def _add(self, asset: Asset) -> None:
+        if asset.type == "html":
+            self._experiment.log_html(asset.path.read_text(encoding="utf-8"))
+            return
+        with self._adding:  # the SDK keeps the step between calls
+            self._experiment._log_asset(
+                str(asset.path), asset.name, asset_type=asset.type, step=asset.step, metadata=asset.metadata
+            )
 
     def confirmed(self, *, urgent: bool) -> int:
         return 0
@@ -63,13 +101,18 @@ class Offline:
     def close(self, outcome: Outcome | None) -> None:
         experiment, description = self._experiment, self._description
         assert description
-        for message in _parameters(description.config):
+        for message in messages.parameters(description.config):
             experiment._enqueue_message(message)
-        experiment.log_others(_others(description))
+        experiment.log_others(messages.others(description))
+        facts = dict(description.environment)
+        if packages := facts.pop("packages", None):
+            experiment._enqueue_message(InstalledPackagesMessage(packages))
+        for name, value in facts.items():
+            experiment.log_system_info(name, messages.as_value(value))
         tags = list(description.spec.tags)
         if outcome and outcome.failure:
             tags.append(outcome.state)  # uploading an archive loses the crashed flag
-            experiment.log_other("ranklog/traceback", outcome.failure.message[-_LONGEST_TEXT:])
+            experiment.log_other("ranklog/traceback", outcome.failure.message[-messages.LONGEST_TEXT :])
             experiment._report_experiment_error(outcome.failure.headline, has_crashed=True)
         if tags:
             experiment.add_tags(tags)
@@ -90,6 +133,7 @@ class Online:
         self._sent = 0
         self._marked = time.monotonic()
         self._said: dict[tuple[str, str], Any] = {}
+        self._added: set[object] = set()
         self._ended = False
 
     def open(self, known: int) -> int:
@@ -102,10 +146,17 @@ class Online:
         self._sent = known or self._marked_position()
         return self._sent
 
-    def send(self, entries: Sequence[Entry]) -> None:
+    def send(self, entries: Sequence[Entry]) -> list[str]:
         try:
-            with _explaining():
-                self._connection.log_metrics_batch([MessageBatchItem(message) for message in _metrics(entries)])
+            for asset in messages.media(self._target, entries):
+                if (
+                    mark := (asset.name, asset.step, hashlib.sha256(asset.path.read_bytes()).digest())
+                ) not in self._added:
+                    self._add(asset)
+                    self._added.add(mark)  # a retry of this page must not repeat it
+            if points := [MessageBatchItem(message) for message in messages.metrics(entries)]:
+                with _explaining():
+                    self._connection.log_metrics_batch(points)
         except RejectedError as error:
             try:  # a refusal of everything is no fault of these entries
                 with _explaining():
@@ -114,13 +165,83 @@ class Online:
                 raise BusyError(str(error)) from None
             raise
         self._sent = entries[-1].number
+        self._added.clear()
+        return []
+
+    def annotate(self, notes: Sequence[Note]) -> None:
+        with contextlib.suppress(RejectedError), _explaining():  # not worth holding up the run for
+            if samples := list(map(MessageBatchItem, messages.samples(notes))):
+                self._connection.log_metrics_batch(samples)
+            if lines := list(map(MessageBatchItem, messages.lines(notes))):
+                self._rest.send_stdout_batch(lines, self._key)
+
+    def upload(self, item: StoredFiles) -> None:
+        record = item.record
+        try:
+            if record.type is None:
+                self._add(next(assets.of_files(self._target, item)), overwrite=True)
+                return
+            with _explaining():
+                version = self._rest.upsert_artifact(
+                    content.artifact_name(record.name),
+                    record.type,
+                    experiment_key=self._key,
+                    metadata={"rank": item.rank} | record.metadata,
+                    aliases=list(record.aliases),
+                ).json()["artifactVersionId"]
+            for asset in assets.of_files(self._target, item):
+                self._add(asset, artifactVersionId=version)
+            with _explaining():
+                state = {"artifactVersionId": version, "experimentKey": self._key, "state": "CLOSED"}
+                self._rest.post_from_endpoint("write/artifacts/state", state)
+        except RejectedError as error:
+            raise FileRefusedError(f"{record.name}: {error}") from error
+
+    def repair(self, entries: Iterable[Entry], files: Iterable[StoredFiles]) -> None:
+        """Each upload was proven when it was made."""
+
+    def _add(self, asset: Asset, **more: Any) -> None:
+        """The request that the SDK's queue would make, made at once."""
+        with _explaining():
+            if asset.type == "html":
+                self._rest.log_experiment_html(self._key, asset.path.read_text(encoding="utf-8"), timestamp=time.time())
+                return
+            fields = {"fileName": asset.name, "step": asset.step, "type": None if asset.type == "asset" else asset.type}
+            fields |= {"assetId": uuid.uuid4().hex, "runId": self._experiment.run_id, "experimentId": self._key}
+            fields |= {"extension": PurePath(asset.name).suffix[1:], "projectId": self._experiment.project_id, **more}
+            with requests.Session() as session:
+                response = send_file(
+                    self._connection.get_upload_url("asset"),
+                    str(asset.path),
+                    params={name: value for name, value in fields.items() if value not in (None, "")},
+                    headers={"Authorization": self._experiment.api_key},
+                    timeout=10 * self._target.timeout,
+                    session=session,
+                    metadata=asset.metadata,
+                )
+                response.raise_for_status()
+
+    def _describe_job(self, facts: dict[str, Any]) -> None:
+        if not facts or not self._is_news("job", "", facts):
+            return
+        setters = {"host": "hostname", "python": "python_version", "packages": "installed_packages"}
+        with contextlib.suppress(RejectedError), _explaining():
+            for name in ("command", "executable", "host", "user", "python", "packages"):
+                if name in facts:
+                    getattr(self._rest, f"set_experiment_{setters.get(name, name)}")(self._key, facts[name])
+            if "git_commit" in facts:
+                git = [facts.get(name) for name in ("git_branch", "git_commit", "git_remote")]
+                self._rest.set_experiment_git_metadata(self._key, None, None, *git)
+        self._said["job", ""] = facts
 
     def confirmed(self, *, urgent: bool) -> int:
         return self._sent
 
     def describe(self, description: Description) -> None:
         parameters = [
-            m for m in _parameters(description.config) if self._is_news("parameter", m.get_param_name(), m.param)
+            m
+            for m in messages.parameters(description.config)
+            if self._is_news("parameter", m.get_param_name(), m.param)
         ]
         for start in range(0, len(parameters), self.window):
             with _explaining(entries=False):
@@ -132,7 +253,8 @@ class Online:
             with _explaining(entries=False):
                 self._connection.add_tags(list(description.spec.tags))
             self._said["tags", ""] = description.spec.tags
-        for name, value in _others(description).items():
+        self._describe_job(description.environment)
+        for name, value in messages.others(description).items():
             self._log_other(name, value)
         if time.monotonic() - self._marked > _MARK_EVERY:
             self._log_other(self._mark, self._sent)
@@ -231,49 +353,3 @@ def _explaining(*, entries: bool = True) -> Iterator[None]:
         if entries and status in (400, 413, 422) and not getattr(error, "sdk_error_code", None):
             raise RejectedError(message, can_go_on=True) from None
         raise VendorError(f"{message} ({getattr(error, 'safe_msg', None) or type(error).__name__})") from None
-
-
-def _metrics(entries: Sequence[Entry]) -> Iterator[Any]:
-    for entry in entries:
-        for key, value in entry.data.items():
-            message = MetricMessage(timestamp=int(entry.time * 1000))
-            message.set_metric(_name(key), _value(value), step=entry.step)
-            yield message
-
-
-def _parameters(config: dict[str, Any], prefix: str = "") -> Iterator[Any]:
-    for key, value in config.items():
-        if isinstance(value, dict) and value:
-            yield from _parameters(value, f"{prefix}{key}|")  # the SDK's own separator
-        else:
-            message = ParameterMessage()
-            message.set_param(_name(prefix + key), _value(value), source="manual")
-            yield message
-
-
-def _others(description: Description) -> dict[str, Any]:
-    """Comet shows each metric's last value by itself, and has no group, notes or job type."""
-    spec = description.spec
-    given = {
-        "Name": spec.name,
-        "ranklog/id": spec.id,
-        "group": spec.group,
-        "notes": spec.notes,
-        "job_type": spec.job_type,
-    }
-    named = {name: value for name, value in given.items() if value}
-    return {_name(key): _value(value) for key, value in (description.summary | named).items()}
-
-
-def _name(key: str) -> str:
-    """Comet cuts long names, and two that it cut would become one."""
-    if len(key) <= _LONGEST_NAME:
-        return key
-    return f"{key[: _LONGEST_NAME - 9]}~{hashlib.sha256(key.encode()).hexdigest()[:8]}"
-
-
-def _value(value: Any) -> Any:
-    value = plain(value)
-    if value is None or isinstance(value, list | dict):
-        value = json.dumps(value, ensure_ascii=False)
-    return value[:_LONGEST_TEXT] if isinstance(value, str) else value

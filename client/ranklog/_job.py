@@ -1,0 +1,92 @@
+"""Describes the job: its command, its code and its packages. Secrets are masked before they are recorded."""
+
+from __future__ import annotations
+
+import contextlib
+import getpass
+import os
+import platform
+import re
+import socket
+import sys
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any
+
+MASK = "***"
+
+# Whole words, so that --tokenizer and --max-tokens stay readable.
+_SECRET_NAME = re.compile(
+    r"(^|[-_.])(api-?_?key|(access|secret|private|auth|wandb|comet)[-_]?key|token|secret|password|passwd|credentials?|auth)$|^-*key$",
+    re.IGNORECASE,
+)
+_SECRET_VALUE = re.compile(r"\b(hf_\w{20,}|sk-[\w-]{20,}|gh[pousr]_\w{20,}|rl_[0-9a-f]{48}|wandb_v1_\w{20,})")
+_URL_LOGIN = re.compile(r"(?<=://)[^/\s@]+(?=@)")
+
+
+def describe(parts: Collection[str], secrets: Collection[str]) -> dict[str, Any]:
+    facts: dict[str, Any] = {}
+    if "command" in parts:
+        facts |= {"command": mask_arguments(sys.argv, secrets), "executable": sys.executable}
+    if "host" in parts:
+        facts |= {"host": socket.gethostname(), "os": f"{platform.system()}-{platform.release()}"}
+        with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
+            facts["user"] = getpass.getuser()
+    if "git" in parts:
+        with contextlib.suppress(OSError, UnicodeDecodeError):
+            facts |= _git(Path(sys.argv[0]).absolute().parent) or _git(Path.cwd())
+    if "packages" in parts:
+        facts |= {"python": platform.python_version(), "packages": _packages()}
+    return facts
+
+
+def mask_text(text: str, secrets: Collection[str]) -> str:
+    for secret in secrets:
+        text = text.replace(secret, MASK)
+    return _SECRET_VALUE.sub(MASK, _URL_LOGIN.sub(MASK, text))
+
+
+def mask_arguments(arguments: Iterable[str], secrets: Collection[str]) -> list[str]:
+    masked: list[str] = []
+    follows_secret_flag = False
+    for argument in arguments:
+        name, equals, _ = argument.partition("=")
+        if follows_secret_flag and not argument.startswith("--"):
+            masked.append(MASK)
+        else:
+            masked.append(f"{name}={MASK}" if equals and _SECRET_NAME.search(name) else mask_text(argument, secrets))
+        follows_secret_flag = argument.startswith("-") and not equals and bool(_SECRET_NAME.search(name))
+    return masked
+
+
+def _git(start: Path) -> dict[str, str]:
+    """Read from git's files: starting a process from a large trainer is slow, and git may be missing."""
+    git = next((parent / ".git" for parent in (start, *start.parents) if (parent / ".git").exists()), None)
+    if git is None:
+        return {}
+    if git.is_file():  # a worktree or a submodule
+        git = git.parent / git.read_text().partition("gitdir:")[2].strip()
+    common = git / (git / "commondir").read_text().strip() if (git / "commondir").exists() else git
+    facts = {}
+    commit = head = (git / "HEAD").read_text().strip()
+    if head.startswith("ref: "):
+        reference = head.removeprefix("ref: ")
+        facts["git_branch"] = reference.removeprefix("refs/heads/")
+        packed = (common / "packed-refs").read_text() if (common / "packed-refs").exists() else ""
+        commit = next((line.split()[0] for line in packed.splitlines() if line.endswith(f" {reference}")), "")
+        if (common / reference).is_file():
+            commit = (common / reference).read_text().strip()
+    if remote := re.search(r'\[remote "origin"\][^\[]*?\burl\s*=\s*(\S+)', (common / "config").read_text()):
+        facts["git_remote"] = _URL_LOGIN.sub(MASK, remote[1])
+    return facts | {"git_commit": commit} if commit else {}
+
+
+def _packages() -> list[str]:
+    """From directory names, which takes a millisecond where importlib.metadata takes hundreds."""
+    versions: dict[str, str] = {}
+    for directory in sys.path:
+        with contextlib.suppress(OSError):
+            for entry in os.listdir(directory or "."):
+                if found := re.fullmatch(r"(.+?)-(\d[^-]*)(-py[\d.]+)?\.(dist|egg)-info", entry):
+                    versions.setdefault(found[1].lower(), found[2])
+    return [f"{name}=={version}" for name, version in sorted(versions.items())]

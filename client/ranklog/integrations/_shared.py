@@ -1,0 +1,39 @@
+"""What the adapters need of a run beyond its public calls."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from .. import _exit
+from .._init import init
+from .._run import Run
+
+
+def open_run(run: Run | None, project: str | None, arguments: dict[str, Any]) -> Run:
+    """At once and not at first use, so that a spawning parent owns the run and every rank counts alike."""
+    return run or init(project, **arguments)
+
+
+def declare_rank0_only(run: Run) -> None:
+    if writer := run._member().try_open():
+        writer.declare_rank0_only()
+
+
+def report_current_exception(run: Run) -> None:
+    """Fail the run even if the caller goes on to catch the exception."""
+    error = sys.exc_info()[1]
+    ending = _exit.ending_of(error)
+    if ending.kind == "failed" and type(error).__name__ != "TrialPruned" and (writer := run._member().try_open()):
+        writer.note_ending(ending)
+
+
+def stop_agreed(run: Run) -> bool:
+    """`run.should_stop`, made equal on all ranks with one small all_reduce. Call it on every rank, at the same step."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is None or not distributed.is_available() or not distributed.is_initialized():
+        return run.should_stop
+    device = "cuda" if distributed.get_backend() == "nccl" else "cpu"
+    flag = sys.modules["torch"].tensor([int(run.should_stop)], device=device)
+    distributed.all_reduce(flag, distributed.ReduceOp.MAX)
+    return bool(flag.item())

@@ -1,0 +1,146 @@
+"""Captures what your code logs, in your own tests. No daemon starts, and nothing is written or sent.
+
+with ranklog.testing.capture() as runs:
+    train()
+assert runs[0].history("loss")[-1][1] < 0.1
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO, cast
+
+import msgspec
+
+from . import _init, _member, _records
+from ._encoder import Encoder
+from ._member import Joining, Member, Ticket
+from ._protocol import Ending
+from ._records import Attachments, Blob, Config, Files, RowValue, Summary, Values
+from ._sender import until
+from ._settings import Limits
+from ._views import Row
+from ._writer import Writer
+
+__all__ = ["CapturedRun", "capture"]
+
+
+class CapturedRun:
+    """What this process logged to one run. Other processes' values are not seen, so nothing is reduced."""
+
+    def __init__(self, ticket: Ticket) -> None:
+        self.id, self.name, self.project = ticket.spec.id, ticket.spec.name, ticket.spec.project
+        self.config: dict[str, Any] = {}
+        self.summary: dict[str, Any] = {}
+        self.files: list[str] = []
+        """The names of its files and artifacts."""
+        self.state = "running"
+        self._series: dict[str, dict[int, RowValue]] = {}
+
+    def history(self, key: str) -> list[tuple[int, Any]]:
+        return msgspec.to_builtins(sorted(self._series.get(key, {}).items()))  # type: ignore[no-any-return]
+
+    def latest(self) -> dict[str, Any]:
+        return {key: self.history(key)[-1][1] for key in self._series}
+
+
+class _Memory:
+    """Stands in for a writer and its spool, behind the real encoder."""
+
+    world_size = None
+
+    def __init__(self, run: CapturedRun) -> None:
+        self.spool = self
+        self.deferred: deque[Callable[[], bool]] = deque()
+        self._run = run
+
+    def append(self, payload: bytes) -> None:
+        match record := _records.decode(payload):
+            case Values() | Attachments():
+                for key, value in record.data.items():
+                    self._run._series.setdefault(key, {})[record.step] = value
+            case Config():
+                self._run.config |= record.data
+            case Summary():
+                self._run.summary |= record.data
+            case Files():
+                self._run.files.append(record.name)
+
+    def add_blob(self, source: BinaryIO, name: str, size: int, limit: int) -> Blob:
+        return Blob(hashlib.sha256(source.read()).hexdigest(), size, name)
+
+    def note_ending(self, ending: Ending) -> None:
+        if self._run.state != "failed":
+            self._run.state = ending.kind
+
+    def save_status(self) -> None:
+        pass
+
+    def declare_rank0_only(self) -> None:
+        pass
+
+
+class _CapturingMember(Member):
+    runs: list[CapturedRun]
+
+    def __init__(self, ticket: Ticket, joining: Joining | None) -> None:
+        super().__init__(ticket, joining)
+        self._run = CapturedRun(ticket)
+        self._memory = _Memory(self._run)
+        self._stop = False
+        # Strict, since a test should fail on a value that training would only warn about.
+        self.encoder = Encoder(self.open_writer, Limits.from_environment(), strict=True)
+        self.runs.append(self._run)
+
+    @property
+    def stop_requested(self) -> bool:
+        return self._stop
+
+    def open_writer(self) -> Writer:
+        return cast(Writer, self._memory)
+
+    def try_open(self) -> Writer:
+        return self.open_writer()
+
+    def flush(self, timeout: float) -> bool:
+        while self._memory.deferred and until(self._memory.deferred[0], timeout):
+            self._memory.deferred.popleft()
+        return not self._memory.deferred
+
+    def latest(self) -> dict[str, RowValue]:
+        return {key: self.history(key)[-1].value for key in self._run._series}
+
+    def history(
+        self, key: str, rank: int | None = None, after: int | None = None, *, closed: bool = False
+    ) -> list[Row]:
+        self.flush(_member.COMMIT_WAIT)
+        points = sorted(self._run._series.get(key, {}).items()) if rank in (None, self.seat.rank) else []
+        return [Row(key, step, value, 1, 1, 0.0) for step, value in points if after is None or step > after]
+
+    def request_stop(self) -> None:
+        self._stop = True
+
+    def finish(self, ending: Ending, *, wait: bool = False) -> None:
+        self.flush(_member.COMMIT_WAIT)
+        self._memory.note_ending(ending)
+
+
+@contextlib.contextmanager
+def capture() -> Iterator[list[CapturedRun]]:
+    """Yield a list that gets one entry for each run that is opened inside the block."""
+    runs: list[CapturedRun] = []
+    kind = type("Member", (_CapturingMember,), {"runs": runs})
+    before = _member.substitute, _init.current
+    _member.substitute, _init.current = kind, None
+    try:
+        yield runs
+    finally:
+        _member.substitute, _init.current = before
+        for key, member in list(_member.members.items()):
+            if type(member) is kind:
+                member.flush(_member.COMMIT_WAIT)
+                member.ticket.disabled = True  # a handle that outlives the block must not reach a real daemon
+                del _member.members[key]

@@ -1,0 +1,67 @@
+"""Holds media and files back until their content has arrived, so that nothing downstream waits for an upload."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from msgspec import structs
+
+from ranklog._records import Attachments, Files, RowValue
+
+from .blobs import Blobs
+from .journal import Journal, RunState, StoredFiles
+from .reduce import Point
+from .roster import Writer
+
+_LOOK_AHEAD = 16  # content arrives in order, so what lies further back cannot be complete yet
+
+
+class WaitingRoom:
+    """Every method runs inside the caller's transaction."""
+
+    def __init__(self, journal: Journal, state: RunState, blobs: Blobs) -> None:
+        self._journal = journal
+        self._state = state
+        self._blobs = blobs
+        self._records: defaultdict[int, list[Attachments | Files]] = defaultdict(list)
+        for writer, record in journal.waiting():
+            self._records[writer].append(record)
+
+    def add(self, writer: Writer, record: Attachments | Files) -> None:
+        self._journal.add_waiting(writer.number, record)
+        self._records[writer.number].append(record)
+
+    def release(self, writer: Writer) -> list[Point]:
+        """Put complete files into the journal's list, and return complete media as points."""
+        points, rank = [], writer.hello.rank
+        waiting: list[Attachments | Files] = []
+        records = self._records.pop(writer.number, [])
+        for index, record in enumerate(records):
+            if not all(self._blobs.has(blob.sha256) for blob in record.files):
+                if writer.status.ending is None and len(waiting) >= _LOOK_AHEAD:
+                    waiting += records[index:]
+                    break
+                waiting.append(record)
+                continue
+            self._journal.delete_waiting(writer.number, record.serial)
+            if isinstance(record, Files):
+                self._list(record, rank)
+            else:
+                data: dict[str, RowValue] = {
+                    key: [structs.replace(item, rank=rank) for item in items] for key, items in record.data.items()
+                }
+                points.append(Point(record.step, writer.number, record.serial, record.time, 1.0, data))
+        if waiting:
+            self._records[writer.number] = waiting
+        return points
+
+    def _list(self, record: Files, rank: int) -> None:
+        """Every rank may log the same file: equal content counts once, and other content is kept apart."""
+        last = {item.rank: item for item in self._journal.files_named(record.name)}
+        same = [item for item in last.values() if (item.record.files, item.record.type) == (record.files, record.type)]
+        newest = max(last.values(), key=lambda item: item.number, default=None)
+        if same and (record.type is None or (newest in same and set(record.aliases) <= set(same[-1].record.aliases))):
+            return
+        self._state.files += 1
+        contested = record.type is None and bool(last) and rank != next(iter(last))
+        self._journal.add_file(StoredFiles(self._state.files, rank, contested, record))

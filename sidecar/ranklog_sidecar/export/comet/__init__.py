@@ -1,0 +1,5 @@
+"""Comet, through its SDK."""
+
+from .backend import make
+
+__all__ = ["make"]

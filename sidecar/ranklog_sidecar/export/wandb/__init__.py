@@ -1,0 +1,5 @@
+"""W&B, through its SDK."""
+
+from .backend import make
+
+__all__ = ["make"]

@@ -1,0 +1,72 @@
+import functools
+import threading
+
+import ranklog
+
+
+def test_spawn_carries_closures_and_the_current_run_while_tensors_and_queues_stay_shared(lab):
+    job = lab.python("""
+        import threading, torch, torch.multiprocessing as mp
+
+        class Top:
+            pass
+
+        def is_top(value):
+            return type(value) is Top
+
+        def main():
+            ranklog.init(id="r")
+            shared, queue, scale = torch.zeros(2), mp.get_context("spawn").SimpleQueue(), 10
+
+            def train(rank, transform, top):
+                shared[rank] = transform(rank + 1)
+                queue.put(is_top(top))
+                ranklog.log({"x": rank}, step=0)
+
+            ranklog.spawn(train, (lambda value: value * scale, Top()), nprocs=2)
+            report([shared.tolist(), queue.get(), queue.get(), ranklog.run.history("x")])
+            try:
+                ranklog.spawn(train, (abs, {"guard": threading.Lock()}))
+            except ranklog.RanklogError as error:
+                report(str(error))
+
+        if __name__ == "__main__":
+            main()
+    """).wait()
+    assert job.reports[0] == [[10, 20], True, True, [[0, 0.5]]]
+    assert job.reports[1].startswith("cannot send top['guard'] (a lock)")
+
+
+class Holder:
+    def __init__(self, **fields):
+        vars(self).update(fields)
+
+
+class Careful(Holder):
+    def __getstate__(self):
+        return {"kept": self.kept}
+
+
+class Slotted:
+    __slots__ = ("inner",)
+
+
+def test_what_can_never_be_pickled_is_named_by_its_shortest_path():
+    lock, slotted = threading.Lock(), Slotted()
+    slotted.inner = (n for n in ())
+    other = threading.Lock()
+    data = Holder(
+        cache={"guard": lock, "fine": lambda: 1},
+        again=[[[lock]]],
+        careful=Careful(kept=1, skipped=threading.Lock()),
+        slotted=slotted,
+        hook=functools.partial(print, lambda: other),
+    )
+    data.cycle = data
+    assert sorted(ranklog.why_unpicklable(data, "datamodule")) == [
+        "datamodule.cache['guard']",
+        "datamodule.hook.args[0].<uses other>",
+        "datamodule.slotted.inner",
+    ]
+    assert ranklog.why_unpicklable(Holder(fine=lambda: 1)) == []
+    assert ranklog.why_unpicklable(lock) == ["obj"]
