@@ -28,7 +28,7 @@ chaos: .venv/ready
 
 .venv/ready: EXTRAS := demo,dev
 # Catalyst's own pins are older than this torch, and it works without them.
-.venv/ready: BARE := catalyst==22.4 hydra-slayer==0.5.0 tensorboardX==2.6.5
+.venv/ready: BARE := catalyst==22.4 hydra-slayer==0.5.0 tensorboardX==2.6.5 six
 .venv-demo/ready: EXTRAS := demo
 .venv/ready .venv-demo/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
