@@ -34,6 +34,10 @@ class Delivery:
         self._uploaded = 0
         self._room = 0  # unknown until the daemon has answered the hello
 
+    @property
+    def is_greeting(self) -> bool:
+        return not self._room
+
     def step(self, status: Status) -> bool:
         """Send one batch. True means that the daemon has committed all that was waiting, and the status."""
         self._blobs = self._blobs or deque(self._spool.blobs())

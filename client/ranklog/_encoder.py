@@ -14,7 +14,7 @@ from typing import Any
 
 from msgspec import structs
 
-from . import _device, _media, _values
+from . import _device, _job, _media, _values
 from ._errors import RanklogError, UnloggableError, warn_once
 from ._records import LARGEST_STEP, Attachments, Blob, Config, Files, Media, Record, Summary, Value, Values, encode
 from ._settings import KIB, Limits
@@ -31,6 +31,7 @@ class Encoder:
     def __init__(self, open_writer: Callable[[], Writer], limits: Limits, *, strict: bool) -> None:
         self.writer: Writer | None = None
         self.dropped: Counter[str] = Counter()
+        self.secrets: list[str] = []
         self.lock = threading.RLock()
         self._open_writer = open_writer
         self._limits = limits
@@ -87,12 +88,15 @@ class Encoder:
             if not 0 < len(found) <= self._limits.keys_per_call:
                 raise UnloggableError(f"{root} must hold 1 to {self._limits.keys_per_call} files", "too_large")
             labels = [str(alias) for alias in ([aliases] if isinstance(aliases, str) else aliases or ())]
-            facts = _values.to_setting(dict(metadata or {}), self._limits)
+            facts = self.to_setting(dict(metadata or {}))
             blobs = [self._store(file, inner) for inner, file in found.items()]
             for each in [[blob] for blob in blobs] if type is None else [blobs]:
                 self.write(Files(*self.stamp(), each[0].name if type is None else name, each, type, labels, facts))
         except Exception as error:  # a file that is missing or unreadable must not end training
             self._refuse(str(path), error)
+
+    def to_setting(self, value: Any) -> Any:
+        return _job.mask_known(_values.to_setting(value, self._limits), self.secrets)
 
     def stamp(self) -> tuple[int, float]:
         return next(self._serials), time.time()
@@ -125,7 +129,7 @@ class Encoder:
                 key = str(name)
                 try:
                     _values.check_key(key, self._limits)
-                    setting = _values.to_setting(value, self._limits)
+                    setting = self.to_setting(value)
                     size = len(key) + len(encode(setting))
                     if size > room + sizes.get(key, 0):
                         limit = f"{self._limits.config_bytes} bytes (RANKLOG_MAX_CONFIG_BYTES)"

@@ -80,7 +80,7 @@ def before_exit(writers: list[tuple[Link, Hello]], ending: Ending) -> None:
 def _is_the_one(link: Link, hello: Hello, ending: Ending) -> bool:
     if hello.role == "helper" or hello.parent:
         return False
-    if ending.kind == "finished" or hello.role == "guest":
+    if ending.kind == "finished" and hello.role == "rank":
         return hello.rank == 0
     if hello.may_restart:
         return False
@@ -89,6 +89,8 @@ def _is_the_one(link: Link, hello: Hello, ending: Ending) -> bool:
         detail = link.ask(ShowRun(hello.run.id), RunDetail)
     except RanklogError:
         return True
+    if hello.role == "guest":  # a live run's own ranks see to its delivery
+        return detail.state != "running"
     # A rank that vanished cannot wait, so the first that reported an error stands in for it.
     reported = [view.rank for view in detail.ranks if view.state == "failed"]
     if hello.rank not in reported or detail.failure is None:

@@ -41,9 +41,18 @@ def describe(parts: Collection[str], secrets: Collection[str]) -> dict[str, Any]
 
 
 def mask_text(text: str, secrets: Collection[str]) -> str:
-    for secret in secrets:
-        text = text.replace(secret, MASK)
-    return _SECRET_VALUE.sub(MASK, _URL_LOGIN.sub(MASK, text))
+    return _SECRET_VALUE.sub(MASK, _URL_LOGIN.sub(MASK, mask_known(text, secrets)))
+
+
+def mask_known(value: Any, secrets: Collection[str]) -> Any:
+    """A script's arguments often go into its config whole, with the key that it also passes to `init()`."""
+    if isinstance(value, dict):
+        return {key: mask_known(item, secrets) for key, item in value.items()}
+    if isinstance(value, list):
+        return [mask_known(item, secrets) for item in value]
+    for secret in secrets if isinstance(value, str) else ():
+        value = value.replace(secret, MASK)
+    return value
 
 
 def mask_arguments(arguments: Iterable[str], secrets: Collection[str]) -> list[str]:

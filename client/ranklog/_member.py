@@ -117,6 +117,7 @@ class Member:
         if self.seat.role == "helper" and forebear:
             self.seat = self.seat._replace(rank=forebear.seat.rank)
         self._secrets = joining.secrets if joining else _find_secrets(ticket, forebear, elder[0] if elder else None)
+        self.encoder.secrets = self._secrets.texts
         self.link = Link(home, ticket.address, self._secrets.token)
 
     @property

@@ -32,7 +32,7 @@ class Observer:
     def __init__(self, encoder: Encoder, writer: Writer, home: Home, parts: Collection[str], secrets: Secrets) -> None:
         self._encoder = encoder
         self._writer = writer
-        self._secrets = [secret for secret in (secrets.token, *secrets.keys.values()) if secret and len(secret) >= 8]
+        self._secrets = secrets.texts
         self._sampler = None
         # A spawned child's command line is multiprocessing's, but it restores sys.argv.
         if writer.hello.rank == 0 and (facts := _job.describe(parts, self._secrets)):

@@ -12,13 +12,14 @@ from typing import Any, get_args
 
 import msgspec
 
-from . import _compat, _exit, _launch, _settings, _values
+from . import _compat, _exit, _launch, _values
 from ._errors import RanklogError, warn_once
 from ._home import Home
 from ._mappings import Config, Summary
 from ._member import Member, Ticket, member_of, members
 from ._protocol import Ending
 from ._records import Aggregate, Define, Reducer, RowValue
+from ._settings import Limits
 
 
 class Run:
@@ -191,7 +192,7 @@ class Run:
         config = {}
         for key, value in (member.config if member else self._ticket.config).items():
             with contextlib.suppress(Exception):  # counted when it was set
-                config[key] = _values.to_setting(value, _settings.Limits())
+                config[key] = member.encoder.to_setting(value) if member else _values.to_setting(value, Limits())
         rank = member.seat.rank if member else _launch.current_rank()
         return msgspec.msgpack.encode(msgspec.structs.replace(self._ticket, config=config, rank=rank, home=""))
 

@@ -85,8 +85,10 @@ class Sender:
         failing_since = None
         while not (self._stopped or self.done):
             try:
+                greeting = self._delivery.is_greeting
                 pause = self._step()
-                self.error = failing_since = None
+                if not greeting:  # a daemon may take every hello and still refuse the data
+                    self.error = failing_since = None
             except Exception as error:  # whatever went wrong, the spool keeps the data for the next try
                 self.error = error if isinstance(error, RanklogError) else RanklogError(f"cannot send: {error!r}")
                 failing_since = failing_since or time.monotonic()

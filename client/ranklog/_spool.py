@@ -53,6 +53,11 @@ class Secrets(msgspec.Struct):
     token: str | None = None
     keys: dict[BackendName, str] = {}
 
+    @property
+    def texts(self) -> list[str]:
+        """What to mask. A shorter text is a placeholder, and would match by chance."""
+        return [text for text in (self.token, *self.keys.values()) if text and len(text) >= 8]
+
 
 class Chunk(NamedTuple):
     data: bytes

@@ -8,9 +8,12 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable
 
+from msgspec import structs
+
 from . import _launch, _process
 from ._delivery import Delivery
 from ._errors import RanklogError, warn_once
+from ._job import mask_known
 from ._link import Link
 from ._protocol import Ack, Ending, Hello, Status
 from ._sender import Sender, until
@@ -37,6 +40,7 @@ class Writer:
         self.deferred: deque[Callable[[], bool]] = deque()
         """Values on their way from a GPU. Each returns True once it has written itself."""
         self._link = link
+        self._secrets = secrets.texts
         self._world_size = world_size
         self._rank0_only = False
         self.dropped = dropped
@@ -92,7 +96,7 @@ class Writer:
     def note_ending(self, ending: Ending) -> None:
         """The first failure stands."""
         if self._ending is None or (self._ending.kind == "finished" and not self._closing):
-            self._ending = ending
+            self._ending = self._masked(ending)
             self.save_status()
             self._sender.wake()
 
@@ -111,7 +115,7 @@ class Writer:
 
     def amend(self, ending: Ending) -> None:
         """Replace the ending of a closed writer that is not delivered yet."""
-        self._ending = ending
+        self._ending = self._masked(ending)
         self.save_status()
 
     def wait_closed(self, deadline: float) -> bool:
@@ -149,6 +153,9 @@ class Writer:
         self._transport.close()
         self.spool.remove()
         return True
+
+    def _masked(self, ending: Ending) -> Ending:
+        return structs.replace(ending, message=mask_known(ending.message, self._secrets))
 
     def _status(self) -> Status:
         return Status(self._world_size, dict(self.dropped), self._ending, self._rank0_only)

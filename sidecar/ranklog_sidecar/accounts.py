@@ -29,6 +29,11 @@ LOCAL = User("_local", admin=True)
 """The owner of the home, who can read its files anyway."""
 
 
+class VendorKey(msgspec.Struct):
+    key: str
+    url: str | None = None
+
+
 class Account(msgspec.Struct):
     token_sha256: str
     created: float

@@ -16,7 +16,7 @@ from ranklog._home import Home
 from ranklog._protocol import Answer, Batch, Command, Query, Refusal, Reply, Upload
 
 from . import reader
-from .accounts import User
+from .accounts import LOCAL, User
 from .export import progress
 from .journal import JournalError
 from .settings import Settings
@@ -72,7 +72,7 @@ class Service:
                 log.error("%s", error)
                 continue
             delivered = all(progress.load(run, state, name).is_done(state) for name in state.spec.backends)
-            if not (delivered and (state.settled or state.snapshot)) or any(map(run.key, state.spec.backends)):
+            if not (delivered and (state.settled or state.snapshot)) or run.holds_keys():
                 self._assign(run, None)
 
     def idle_for(self) -> float:
@@ -97,6 +97,8 @@ class Service:
             if isinstance(request, Command):
                 staged = self.store.place(user.name, request.run)
                 run = staged if staged.incoming.exists() else self.store.find(user, request.run)
+                if user is not LOCAL and run.user != user.name:
+                    raise RefusedError(f"an admin can read {run.user}'s runs, but not change them", "unauthorized")
                 self._assign(run, Task(request, reply))
             else:
                 result = (

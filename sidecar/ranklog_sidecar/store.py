@@ -9,10 +9,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from ranklog._errors import RefusedError
 from ranklog._home import Home, write_private
 
-from .accounts import LOCAL, User
+from .accounts import LOCAL, User, VendorKey
 from .blobs import Blobs
 from .journal import Journal, JournalError, RunState
 
@@ -67,14 +69,19 @@ class RunDir:
         """An exporter's own directory."""
         return self.path / name
 
-    def key(self, backend: str) -> str | None:
+    def key(self, backend: str, url: str | None) -> str | None:
+        """A key goes only to the URL that it came with."""
         try:
-            return self._key_path(backend).read_text(encoding="utf-8")
-        except FileNotFoundError:
+            stored = msgspec.json.decode(self._key_path(backend).read_bytes(), type=VendorKey)
+        except (FileNotFoundError, msgspec.DecodeError):
             return None
+        return stored.key if stored.url == url else None
 
-    def save_key(self, backend: str, key: str) -> None:
-        write_private(self._key_path(backend), key.encode(), durable=True)
+    def holds_keys(self) -> bool:
+        return any(self.path.glob("*.key"))
+
+    def save_key(self, backend: str, url: str | None, key: str) -> None:
+        write_private(self._key_path(backend), msgspec.json.encode(VendorKey(key, url)), durable=True)
 
     def delete_key(self, backend: str) -> None:
         self._key_path(backend).unlink(missing_ok=True)

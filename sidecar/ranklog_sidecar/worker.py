@@ -147,19 +147,20 @@ class Worker(threading.Thread):
         recorder = self._open(now)
         recorder.redirect(command.backends)
         for name, key in command.keys.items():
-            self._replace_key(name, key)
+            if name in command.backends:
+                self._replace_key(name, command.backends[name].url, key)
         self._supervisor.retry_now()
 
     def _keep_keys(self, state: RunState, batch: Batch, *, replace: bool) -> None:
         """Only a new rank replaces a key: a repeated hello must not undo `ranklog sync`'s fix."""
         for name, key in batch.keys.items():
             theirs, ours = batch.hello and batch.hello.run.backends.get(name), state.spec.backends.get(name)
-            if theirs and ours and theirs.url == ours.url and (replace or self.directory.key(name) is None):
-                self._replace_key(name, key)
+            if theirs and ours and theirs.url == ours.url and (replace or self.directory.key(name, ours.url) is None):
+                self._replace_key(name, ours.url, key)
 
-    def _replace_key(self, backend: BackendName, key: str) -> None:
-        if self.directory.key(backend) != key:
-            self.directory.save_key(backend, key)
+    def _replace_key(self, backend: BackendName, url: str | None, key: str) -> None:
+        if self.directory.key(backend, url) != key:
+            self.directory.save_key(backend, url, key)
             self._supervisor.restart(backend)
 
     def _ack(self, recorder: Recorder, writer: str, position: int) -> Ack:

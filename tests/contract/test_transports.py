@@ -121,6 +121,8 @@ def test_users_see_only_their_own_runs_and_equal_ids_do_not_collide(served, kind
                 _transport.ask(ben, request, object)
     with connect(served, kind, served.tokens["root"]) as root:
         assert _transport.ask(root, Latest(f"ben/{both}"), dict) == {"x": 2}
+        with pytest.raises(RefusedError, match="not change"):
+            _transport.ask(root, Sync(f"ben/{both}"), bool)
 
 
 def test_the_json_routes(served):

@@ -186,13 +186,16 @@ def test_a_handle_holds_no_secret_and_resumes_its_run_from_a_checkpoint(lab):
     lab.python(
         """
         import copy, pickle
-        run = ranklog.init(id="saved", config={"lr": 2}, backends={"comet": {"api_key": os.environ["SECRET"]}})
+        key = os.environ["SECRET"]
+        run = ranklog.init(id="saved", config={"lr": 2, "args": [key]}, backends={"comet": {"api_key": key}})
         copy.deepcopy(run).log({"x": 1}, step=0)
         open("checkpoint", "wb").write(pickle.dumps({"logger": run}))
+        raise ValueError(key)
         """,
         SECRET="hunter2hunter2",
         **env,
-    ).wait()
+    ).wait(1)
+    assert {path.suffix for path in lab.files_holding("hunter2")} == {".key", ".err"}  # the job's own stderr
     checkpoint = (lab.work / "checkpoint").read_bytes()
     assert b"hunter2" not in checkpoint
     assert env["RANKLOG_TOKEN"].encode() not in checkpoint

@@ -131,6 +131,12 @@ def test_what_is_undelivered_at_the_jobs_end_is_left_as_an_export(lab, wandb, co
     assert wandb.runs["r"].exit_code == 0
 
 
+def test_under_slurm_a_guest_of_a_live_run_does_not_wait_for_its_end(lab, comet):
+    lab.python("ranklog.init(id='r')\ntime.sleep(600)")
+    eventually(lambda: lab.peek("r"))
+    assert lab.python("ranklog.attach('r').log({'x': 1})", RANKLOG_EXIT_WAIT=1000, **SLURM).wait().stderr == ""
+
+
 def test_finish_can_wait_for_the_vendors(lab, comet):
     source = "run = ranklog.init()\nrun.log({'x': 1})\nrun.finish(wait=True)"
     lab.python(source, RANKLOG_EXIT_WAIT=200).wait()

@@ -116,6 +116,13 @@ def test_a_bad_key_is_explained_never_quoted_and_fixed_by_sync(lab, wandb, comet
     assert [lab.files_holding(key) for key in (*bad.values(), WANDB_KEY, COMET_KEY)] == [[]] * 4
 
 
+def test_a_stored_key_does_not_follow_its_run_to_another_url(lab, wandb):
+    lab.python(BURST, WANDB_BASE_URL="http://127.0.0.1:9").wait()
+    lab.cli("sync", "--timeout", 0, code=1, WANDB_API_KEY=None)
+    eventually(lambda: "no API key" in error_of(lab, "wandb"))
+    assert wandb.calls == []
+
+
 def test_one_row_that_a_vendor_refuses_cannot_block_the_rest(lab, wandb, comet):
     wandb.poison = comet.poison = "poison"
     lab.python("run = ranklog.init(id='r')\nfor n in range(4): run.log({'poison' if n == 1 else 'x': n}, n)").wait()

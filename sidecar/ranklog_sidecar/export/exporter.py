@@ -21,6 +21,7 @@ _DESCRIBE_EVERY = 10.0
 _MOST_UNCONFIRMED = 50_000
 _MOST_UNCONFIRMED_WHILE_THROTTLED = 2000
 _LARGEST_THINNED_PAGE = 200_000
+_THROTTLE_MEMORY = 400.0  # longer than any pause between two tries
 _PAGE_NOTES = 1000
 _PAGE_MEDIA = 32
 _PAGE_BYTES = 4 * 2**20
@@ -66,8 +67,9 @@ class Exporter:
         except BusyError as error:
             self._failures += 1
             self.progress.error = str(error)
-            if error.throttled and self.progress.throttled_since is None:
-                self.progress.throttled_since = time.time()
+            if error.throttled:
+                self.progress.throttled_last = time.time()
+                self.progress.throttled_since = self.progress.throttled_since or time.time()
             return error.retry_after or back_off(self._failures, 60)
         except RejectedError as error:
             self._narrow_down(error)
@@ -154,6 +156,8 @@ class Exporter:
 
     def _next_page(self) -> tuple[list[Entry], bool]:
         """Also return whether it is overdue. Such a page takes in all that is, and is thinned."""
+        if time.time() - self.progress.throttled_last > _THROTTLE_MEMORY:  # an outage's backlog is sent whole
+            self.progress.throttled_since = None
         since, cutoff = self.progress.throttled_since, time.time() - self._thin_after
         searching = self.progress.position < self.progress.suspect
         page: list[Entry] = []

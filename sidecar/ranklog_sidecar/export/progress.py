@@ -25,6 +25,7 @@ class Progress(msgspec.Struct):
     rejected: int = 0
     last_refusal: str | None = None
     throttled_since: float | None = None
+    throttled_last: float = 0.0
     suspect: int = 0
     """The vendor refused something up to this entry; it is searched for by halves."""
     window: int = 0

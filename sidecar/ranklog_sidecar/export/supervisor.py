@@ -132,7 +132,7 @@ class Supervisor:
             return False
         if destination.offline and not (state.settled or state.snapshot):
             return False  # offline files cannot be continued, so they are built at the end
-        key = self._run.key(name)
+        key = self._run.key(name, destination.url)
         if key is None and not destination.offline:
             self._report(name, post.seen, f"there is no API key; set {KEY_VARIABLES[name]} and run `ranklog sync`")
             return False
