@@ -2,8 +2,10 @@ PYTHON ?= python3
 # The tested torch. Published ranges stay wide, and users bring their own.
 TORCH := torch==2.13.0
 BIN := .venv/bin
+# Packages are compiled at first import, and the tests start thousands of processes.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench bench-faults chaos
+.PHONY: demo test lint bench bench-faults chaos docker-check
 
 demo: .venv-demo/ready
 	.venv-demo/bin/ranklog demo
@@ -26,12 +28,15 @@ bench-faults: .venv/ready
 chaos: .venv/ready
 	$(BIN)/python -m tests.faults.chaos --faults 1000 $(ARGS)
 
+docker-check:
+	docker/check.sh
+
 .venv/ready: EXTRAS := demo,dev
 # Catalyst's own pins are older than this torch, and it works without them.
 .venv/ready: BARE := catalyst==22.4 hydra-slayer==0.5.0 tensorboardX==2.6.5 six
 .venv-demo/ready: EXTRAS := demo
 .venv/ready .venv-demo/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet $(TORCH) --editable '.[$(EXTRAS)]'
+	$(@D)/bin/pip install --quiet --no-compile $(TORCH) --editable '.[$(EXTRAS)]'
 	$(if $(BARE),$(@D)/bin/pip install --quiet --no-deps $(BARE))
 	touch $@

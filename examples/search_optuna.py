@@ -16,7 +16,7 @@ def train(rank, run, lr, store):
     images, labels = (torch.tensor(array[rank::2]) for array in load_digits(return_X_y=True))
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(64, 10))
     optimizer = torch.optim.Adam(model.parameters(), lr)
-    for step in range(1000):
+    for step in range(300):
         loss = torch.nn.functional.cross_entropy(model(images.float() / 16), labels)
         optimizer.zero_grad()
         loss.backward()

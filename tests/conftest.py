@@ -12,6 +12,11 @@ for name in [name for name in os.environ if name.startswith(FOREIGN)]:
 os.environ.update(QUIET)
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest folder first, so that the workers end together."""
+    items.sort(key=lambda item: item.path.parent.name != "integrations")
+
+
 @pytest.fixture
 def lab(tmp_path_factory):
     with Lab(tmp_path_factory.mktemp("lab")) as made:

@@ -31,7 +31,8 @@ runpy.run_module(sys.argv[1], run_name="__main__")
 
 _JOB_PREFIXES = ("WANDB_", "COMET_", "TORCHELASTIC_", "SLURM_", "OMPI_", "PMI", "MASTER_", "GROUP_", "ROLE_", "LOCAL_")
 _JOB_NAMES = {"RANK", "WORLD_SIZE", "NODE_RANK"} | {
-    f"RANKLOG_{name}" for name in ("ADDRESS", "TOKEN", "RUN_ID", "BACKENDS", "MODE", "GRACE", "SILENT_AFTER")
+    f"RANKLOG_{name}"
+    for name in ("ADDRESS", "TOKEN", "TOKEN_FILE", "RUN_ID", "BACKENDS", "MODE", "GRACE", "SILENT_AFTER")
 }
 
 _starting = threading.RLock()

@@ -6,8 +6,8 @@ import time
 
 from ._background import mark_started, take_lock
 from ._home import Home
+from ._link import Link
 from ._orphans import Watcher
-from ._transport import connect
 
 _LINGER = 2.0
 _PATIENCE = 3600.0  # then the orphans wait for the next job, `ranklog sync` or `ranklog wait`
@@ -20,7 +20,7 @@ def main() -> None:
     watcher = Watcher(
         home,
         wanted=lambda header: not home.serves(header.address),
-        connect=lambda header, secrets: connect(header.address or home.address, secrets.token),
+        connect=lambda header, secrets: Link(home, header.address, secrets.token).connect(),
     )
     mark_started(home.courier_lock)
     busy = time.monotonic()

@@ -6,18 +6,23 @@ Ranks agree through claims: the first value that any process offers for a key st
 from __future__ import annotations
 
 import base64
+import functools
 import hashlib
 import itertools
 import json
 import os
 from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from . import _process, _settings
+from . import _process, _rendezvous, _settings
 from ._errors import RanklogError, warn_once
 from ._home import Home
 from ._launch import Launch
+
+Agree = Callable[[tuple[object, ...], list[Any]], list[Any]]
 
 DEFAULT_PROJECT = "uncategorized"
 
@@ -46,9 +51,16 @@ class Identity(NamedTuple):
 
 
 def find(home: Home, launch: Launch, rank: int, id: str | None, name: str | None, project: str) -> Identity:
+    agree: Agree = functools.partial(_agree, home)
+    if launch.shares_a_store:
+        # Nodes count restarts apart, so only what the store says is the same on all.
+        agree, launch = (
+            _agree_in_store,
+            replace(launch, root=_rendezvous.agree("launch", os.urandom(16).hex()), restart=0),
+        )
     if id is not None:
-        name, project = _agree(home, ("name", id, launch.root, launch.group, launch.restart), [name, project])
-        first_name, first_project = _agree(home, ("run", id), [name or _name_for(id), project])
+        name, project = agree(("name", id, launch.root, launch.group, launch.restart), [name, project])
+        first_name, first_project = agree(("run", id), [name or _name_for(id), project])
         if project not in (first_project, DEFAULT_PROJECT):
             raise RanklogError(
                 f"the run {id!r} belongs to the project {first_project!r}; choose another id for {project!r}"
@@ -58,7 +70,7 @@ def find(home: Home, launch: Launch, rank: int, id: str | None, name: str | None
     _opened[launch.root, launch.group] += 1
     k = _opened[launch.root, launch.group]
     if launch_name := _settings.text("RANKLOG_RUN_ID"):
-        n = _ordinal(home, launch, k)
+        n = _ordinal(agree, launch, k)
         base, source = launch_name if n == 1 else f"{launch_name}-{n}", "RANKLOG_RUN_ID"
     else:
         base, source = _digest(launch.root, launch.group, k)[:12], launch.launcher
@@ -72,14 +84,16 @@ def find(home: Home, launch: Launch, rank: int, id: str | None, name: str | None
     # A rank that has been in this run before may come back only as a restart of the same work.
     restartable = bool(launch_name) or launch.launcher == "torchrun"
     seat = [name, project, None if restartable else _process.current().key]
+    # Nodes with no claims in common could not agree that a name has changed, so a requeue always continues.
+    epoch = launch.restart if launch.launcher == "srun" else 0
     id = base
     for variant in itertools.count(1):
         id = base if variant == 1 else f"{base}-r{variant}"
-        first_name, first_project, restart = _agree(home, ("launch", id), [name, project, launch.restart])
-        stale = restart < launch.restart and (first_name, first_project) != (name, project)
-        if launch.worker or (not stale and _agree(home, ("seat", id, rank), seat) == seat):
+        first_name, first_project, restart = agree(("launch", id), [name, project, launch.restart])
+        stale = not epoch and restart < launch.restart and (first_name, first_project) != (name, project)
+        if launch.worker or (not stale and agree(("seat", id, rank, epoch), seat) == seat):
             break
-    chosen = _agree(home, ("chosen", launch.root, launch.group, launch.restart, k), [id, first_name, first_project])
+    chosen = agree(("chosen", launch.root, launch.group, launch.restart, k), [id, first_name, first_project])
     if launch.worker:  # it follows its rank
         id, first_name, first_project = chosen
     elif id != base and launch_name:
@@ -94,10 +108,10 @@ def forget(home: Home, id: str) -> None:
     _claim_path(home, ("run", id)).unlink(missing_ok=True)
 
 
-def _ordinal(home: Home, launch: Launch, k: int) -> int:
+def _ordinal(agree: Agree, launch: Launch, k: int) -> int:
     """Number the runs of a named launch, across all the spawns of its root."""
     mine = [launch.group, k]
-    return next(n for n in itertools.count(k) if _agree(home, ("ordinal", launch.root, n), mine) == mine)
+    return next(n for n in itertools.count(k) if agree(("ordinal", launch.root, n), mine) == mine)
 
 
 def _agree(home: Home, key: tuple[object, ...], offer: list[Any]) -> list[Any]:
@@ -110,6 +124,10 @@ def _agree(home: Home, key: tuple[object, ...], offer: list[Any]) -> list[Any]:
     except OSError:  # a full disk: ranks that pass the same arguments still agree
         pass
     return offer
+
+
+def _agree_in_store(key: tuple[object, ...], offer: list[Any]) -> list[Any]:
+    return list(json.loads(_rendezvous.agree(_digest(*key), json.dumps(offer))))
 
 
 def _claim_path(home: Home, key: tuple[object, ...]) -> Path:

@@ -72,10 +72,16 @@ def init(
     disabled = chosen_mode == "disabled"
     fields = {} if config is None else fields_of(config)
     found = _vendors.find(backends, chosen_mode, project, entity)
+    link = Link.find(address, token)
+    keyless = _vendors.keyless(backends, found, chosen_mode, project, entity) if link.address else {}
     project = project or next((d.project for d in found.destinations.values() if d.project), _identity.DEFAULT_PROJECT)
     _settings.exit_wait()  # a bad value should not surface only at exit
-    link = Link.find(address, token)
     launch = _own_launch(rank)
+    if launch.several_nodes and link.address is None and not (launch.shares_a_store or disabled or _member.substitute):
+        raise RanklogError(
+            f"this {launch.launcher} job spans several nodes, and a daemon on each would split its run. Start one with "
+            "`ranklog serve`, and set RANKLOG_ADDRESS and RANKLOG_TOKEN."
+        )
 
     if launch.worker and id is None and current is not None and not _launch.is_importing_main():
         return current  # a forked DataLoader or pool worker helps with its rank's run
@@ -85,7 +91,7 @@ def init(
         number = next(_unrecorded)
         identity = _identity.Identity(id or f"unrecorded-{number}", name or "unrecorded", project, False, "")
     else:
-        _prepare(link)
+        _prepare(link, start=not launch.shares_a_store)
         identity = _identity.find(link.home, launch, launch.rank if rank is None else rank, id, name, project)
     spec = _checked(
         RunSpec(
@@ -100,6 +106,7 @@ def init(
             backends=found.destinations,
             grace=_settings.seconds("RANKLOG_GRACE"),
             silent_after=_settings.seconds("RANKLOG_SILENT_AFTER"),
+            keyless=keyless,
             job=_settings.text(SUPERVISED),
         )
     )
@@ -144,10 +151,10 @@ def _own_launch(rank: int | None) -> Launch:
     return launch
 
 
-def _prepare(link: Link) -> None:
+def _prepare(link: Link, *, start: bool = True) -> None:
     try:
         link.home.prepare()
-        if link.address is None:
+        if link.address is None and start:
             ensure_daemon(link.home)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # a full disk may pass, so training goes on

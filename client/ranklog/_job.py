@@ -20,7 +20,7 @@ _SECRET_NAME = re.compile(
     r"(^|[-_.])(api-?_?key|(access|secret|private|auth|wandb|comet)[-_]?key|token|secret|password|passwd|credentials?|auth)$|^-*key$",
     re.IGNORECASE,
 )
-_SECRET_VALUE = re.compile(r"\b(hf_\w{20,}|sk-[\w-]{20,}|gh[pousr]_\w{20,}|rl_[0-9a-f]{48}|wandb_v1_\w{20,})")
+_SECRET_VALUE = re.compile(r"\b(hf_\w{20,}|sk-[\w-]{20,}|gh[pousr]_\w{20,}|rl_[0-9a-f_]{48,}|wandb_v1_\w{20,})")
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s@]+(?=@)")
 
 

@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
-from . import _process
+from . import _process, _rendezvous, _schedulers
 from ._errors import RanklogError
 from ._protocol import MOST_RANKS
 
-Launcher = Literal["torchrun", "mp.spawn", "rank variables", "script"]
+Launcher = Literal["torchrun", "mp.spawn", "srun", "mpirun", "rank variables", "script"]
 
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "TORCHELASTIC_RUN_ID")
 
@@ -30,14 +30,20 @@ class Launch:
     """A forked or multiprocessing child that is not a rank."""
     restart: int = 0
     may_restart: bool = False
+    several_nodes: bool = False
+    world_size: int | None = None
     doubt: str | None = None
     """Why its ranks may not find each other without an id."""
+
+    @property
+    def shares_a_store(self) -> bool:
+        return self.launcher == "torchrun" and self.several_nodes and _rendezvous.is_offered()
 
     @property
     def node(self) -> str:
         if self.launcher == "torchrun":
             return f"torchrun/{os.environ.get('GROUP_RANK', 0)}"
-        return self.root if self.launcher == "mp.spawn" else ""
+        return self.root if self.launcher == "mp.spawn" else "slurm" if self.launcher == "srun" else ""
 
     @property
     def generation(self) -> str:
@@ -84,7 +90,9 @@ def detect(given_rank: int | None = None) -> Launch:
     parent = _process.find(process._parent_pid) or _process.current()
     # Children are numbered in the order of their start, so this is equal within one spawn only.
     group = f"spawn-{process._identity[-1] - index}"
-    return Launch("mp.spawn", parent.key, group, index if own_rank is None else own_rank)
+    task = _schedulers.find()
+    doubt = "each task of this job spawns ranks of its own" if task else None
+    return Launch("mp.spawn", parent.key, group, index if own_rank is None else own_rank, doubt=doubt)
 
 
 def current_rank() -> int:
@@ -137,6 +145,20 @@ def _from_variables(process: _process.Process) -> Launch:
     # Scripts set RANK for themselves, so only the variables of its start say that a launcher did.
     variables = os.environ if torchrun else process.first_environment()
     signature = _signature(variables)
+    if not torchrun and (task := _schedulers.find()):
+        key = task.key
+        if task.launcher == "mpirun" and not task.several_nodes:  # mpirun's own process is a surer mark
+            key = next(
+                (p.key for p in _process.ancestors() if "OMPI_COMM_WORLD_RANK" not in p.first_environment()), key
+            )
+        return Launch(
+            task.launcher,
+            key,
+            rank=task.rank,
+            restart=task.restart,
+            several_nodes=task.several_nodes,
+            world_size=task.world_size,
+        )
     if not any(signature):
         return Launch("script", process.key, rank=_group_fact("get_rank") or 0)
 
@@ -155,11 +177,16 @@ def _from_variables(process: _process.Process) -> Launch:
             rank=rank,
             restart=restart,
             may_restart=restart < (_number(variables, "TORCHELASTIC_MAX_RESTARTS") or 0),
-            doubt="this job spans several nodes" if several_nodes else None,
+            several_nodes=several_nodes,
+            doubt="torchrun shares no store between these nodes"
+            if several_nodes and not _rendezvous.is_offered()
+            else None,
         )
     if root and root.is_python():
         group = variables.get("MASTER_PORT", "ranks") if "RANK" in variables else ""
-        return Launch("rank variables", root.key, group, rank)
+        several_nodes = (_number(variables, "NODE_RANK") or 0) > 0
+        doubt = "these ranks are on several nodes, with neither torchrun nor a scheduler" if several_nodes else None
+        return Launch("rank variables", root.key, group, rank, doubt=doubt)
     # A shell starts one job after another, and nothing tells them apart.
     return Launch(
         "rank variables", process.key, rank=rank, doubt="no launcher started these ranks" if world > 1 else None

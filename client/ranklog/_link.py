@@ -16,6 +16,7 @@ from ._background import ensure_courier, ensure_daemon
 from ._errors import UnreachableError
 from ._home import Home
 from ._protocol import History, Request
+from ._rendezvous import SCHEME, Rendezvous
 from ._spool import Header, Spool
 from ._views import Page, Row
 
@@ -34,11 +35,18 @@ class Link:
     @classmethod
     def find(cls, address: str | None = None, token: str | None = None) -> Link:
         address = _settings.unquote(address or "") or _settings.text("RANKLOG_ADDRESS")
-        token = _settings.unquote(token or "") or _settings.text("RANKLOG_TOKEN")
+        token = _settings.unquote(token or "") or _settings.token()
         return cls(Home.find(), address and _transport.check_address(address), token)
 
     def connect(self, token: str | None = None, timeout: float = _transport.CONNECT_TIMEOUT) -> _transport.Transport:
+        if self.address and self.address.startswith(SCHEME):
+            return Rendezvous(self.home, self.address, timeout)
         return _transport.connect(self.address or self.home.address, self.token or token, timeout)
+
+    @property
+    def starts_with_the_job(self) -> bool:
+        """Then a short silence is no reason for a warning."""
+        return self.address is None or self.address.startswith(SCHEME)
 
     def ensure_adopter(self) -> None:
         """See that some process will deliver this one's spool if it dies."""

@@ -15,16 +15,16 @@ from typing import Any, NamedTuple, cast
 
 from msgspec import Struct
 
-from . import _exit, _handover, _launch, _process, _vendors
+from . import _exit, _handover, _launch, _process, _rendezvous, _vendors
 from ._encoder import Encoder
 from ._errors import RanklogError, UnreachableError, warn_once
 from ._home import Home
 from ._launch import Launch
 from ._link import Link
 from ._observer import Observer
-from ._protocol import Ending, Hello, History, Latest, RequestStop, Role, RunSpec
+from ._protocol import Ending, Grant, Hello, History, Host, Latest, RequestStop, Role, RunSpec
 from ._records import RowValue
-from ._settings import Limits, exit_wait, flag, text
+from ._settings import Limits, exit_wait, flag, token
 from ._spool import Header, Secrets, Spool
 from ._views import Row
 from ._writer import Writer
@@ -108,17 +108,22 @@ class Member:
         self._limits = Limits.from_environment()
         self.encoder = Encoder(self.open_writer, self._limits, strict=flag("RANKLOG_STRICT"))
         self._launch = joining.launch if joining else _launch.detect()
-        self._given_world_size = joining.world_size if joining else None
+        self._given_world_size = (joining.world_size if joining else None) or self._launch.world_size
+        self._publishing: threading.Thread | None = None
         self._retry_at = 0.0
 
         home = Home(Path(ticket.home))
-        elder = None if ticket.disabled else _nearest_elder(Link(home, ticket.address), ticket.spec.id)
+        address = ticket.address
+        self._meets = address is None and self._launch.shares_a_store and not (ticket.disabled or substitute)
+        if self._meets:
+            address = _rendezvous.address_for(ticket.spec.id, self._launch.root)
+        elder = None if ticket.disabled else _nearest_elder(Link(home, address), ticket.spec.id)
         self.seat = _take_seat(ticket, self._launch, joining, elder[1].hello if elder else None)
         if self.seat.role == "helper" and forebear:
             self.seat = self.seat._replace(rank=forebear.seat.rank)
         self._secrets = joining.secrets if joining else _find_secrets(ticket, forebear, elder[0] if elder else None)
         self.encoder.secrets = self._secrets.texts
-        self.link = Link(home, ticket.address, self._secrets.token)
+        self.link = Link(home, address, self._secrets.token)
 
     @property
     def world_size(self) -> int:
@@ -160,6 +165,9 @@ class Member:
                 self._retry_at = time.monotonic() + 1
                 raise
             self.link.ensure_adopter()
+            if hello.role == "rank" and self._meets and self.link.address is None:
+                run = hello.run.id
+                self._publishing = _rendezvous.publish(run, lambda on: self.link.ask(Host(run, cast(Any, on)), Grant))
             if hello.role == "rank":
                 self._observer = Observer(self.encoder, writer, self.link.home, self.ticket.capture, self._secrets)
             return writer
@@ -226,6 +234,8 @@ class Member:
         return deadline
 
     def wait_closed(self, deadline: float) -> None:
+        if self._publishing:
+            self._publishing.join(max(0.0, deadline - time.monotonic()))
         for writer in self.closed:
             writer.wait_closed(deadline)
 
@@ -277,7 +287,7 @@ def _find_secrets(ticket: Ticket, forebear: Member | None, elder: Spool | None) 
     secrets = elder.secrets() if elder else Secrets()
     online = {name: {"base_url": to.url} for name, to in ticket.spec.backends.items() if not to.offline}
     keys = _vendors.find(cast(Any, online), None).keys
-    return Secrets(secrets.token or text("RANKLOG_TOKEN"), keys | secrets.keys)
+    return Secrets(secrets.token or token(), keys | secrets.keys)
 
 
 def _on_failure(ending: Ending) -> None:

@@ -54,6 +54,8 @@ class RunSpec(Struct, frozen=True, omit_defaults=True):
     backends: dict[BackendName, Destination] = {}
     grace: Seconds | None = None
     silent_after: Seconds | None = None
+    keyless: dict[BackendName, Destination] = {}
+    """The job named no backend and has no key for these. Each is used if its account has one."""
     job: Label | None = None
     """Names the `ranklog run` that watches the newest attempt."""
 
@@ -167,6 +169,28 @@ class Sync(Struct, tag="sync"):
     keys: dict[BackendName, Label] = {}
 
 
+class About(Struct, tag="about"):
+    pass
+
+
+class AboutDaemon(Struct):
+    version: str
+    user: str
+    stored_keys: list[str] = []
+
+
+class Host(Struct, tag="host"):
+    """Asks the home's own daemon to let a job's other nodes write to one run."""
+
+    run: RunId
+    interface: Literal["127.0.0.1", "*"]
+
+
+class Grant(Struct):
+    port: int
+    token: str
+
+
 class Ack(Struct, tag="ack", omit_defaults=True):
     position: int | None
     """What to send next; None asks for the hello. All before it is committed."""
@@ -183,13 +207,13 @@ class Answer(Struct, tag="answer"):
 
 class Refusal(Struct, tag="refusal"):
     code: str
-    """malformed, version, too_large, unauthorized, not_found, conflict or unavailable."""
+    """malformed, version, too_large, unauthorized, not_found, conflict, quota, busy or unavailable."""
     message: str
 
 
 Query = ListRuns | ShowRun | Latest | History
 Command = RequestStop | ReportExit | Sync
-Request = Batch | Upload | Query | Command
+Request = Batch | Upload | About | Host | Query | Command
 Reply = Ack | Answer | Refusal
 
 _requests: msgspec.msgpack.Decoder[Request] = msgspec.msgpack.Decoder(Request)

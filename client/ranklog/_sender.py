@@ -78,7 +78,7 @@ class Sender:
     @property
     def hopeless(self) -> bool:
         """Waiting will not help: a person must act."""
-        refused = isinstance(self.error, RefusedError) and self.error.code != "unavailable"
+        refused = isinstance(self.error, RefusedError) and self.error.code not in ("unavailable", "busy")
         return refused or not (self.done or self._thread.is_alive())
 
     def _run(self) -> None:

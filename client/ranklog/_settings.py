@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Mapping
+from pathlib import Path
 
 import msgspec
 
@@ -27,12 +29,14 @@ class Limits(msgspec.Struct, frozen=True):
     console_bytes: int = 64 * MIB
 
     @classmethod
-    def from_environment(cls) -> Limits:
+    def from_environment(cls, defaults: Mapping[str, object] | None = None) -> Limits:
         given = {}
         for field in cls.__struct_fields__:
             variable = f"RANKLOG_MAX_{field.upper()}"
             if (value := text(variable)) is None:
-                continue
+                if defaults is None or field not in defaults:
+                    continue
+                variable, value = f"max_{field}", str(defaults[field])
             least = 64 * KIB if field == "frame_bytes" else 1
             if not value.isdecimal() or int(value) < least:
                 raise RanklogError(f"{variable} is {value!r}; it must be a whole number, {least} or more")
@@ -46,6 +50,21 @@ def unquote(value: str) -> str:
     if len(value) >= 2 and value[0] == value[-1] and value[0] in "'\"":
         return value[1:-1].strip()
     return value
+
+
+def decode(data: bytes) -> str:
+    """A text file as editors save it: with a byte-order mark, as UTF-16, or with any line ending."""
+    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    return data.decode(encoding, errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def token() -> str | None:
+    if (given := text("RANKLOG_TOKEN")) or (file := text("RANKLOG_TOKEN_FILE")) is None:
+        return given
+    try:
+        return unquote(decode(Path(file).expanduser().read_bytes())) or None
+    except OSError as error:
+        raise RanklogError(f"cannot read RANKLOG_TOKEN_FILE, {file}: {error.strerror}") from None
 
 
 def text(variable: str) -> str | None:

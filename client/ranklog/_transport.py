@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import TYPE_CHECKING, Protocol, TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
 
-from . import _protocol
+from . import _protocol, _settings
 from ._errors import RanklogError, RefusedError, UnreachableError
 from ._protocol import Ack, Answer, Batch, Refusal, Request
 
 if TYPE_CHECKING:
+    import ssl
+
     import zmq
 
 CONNECT_TIMEOUT = 1.0
@@ -85,10 +88,15 @@ class ZmqTransport:
         self._zmq = zmq
         self._timeout = timeout
         self._token = (token or "").encode()
+        found = re.fullmatch("rl_([0-9a-f]{64})_.*", token or "")
+        self._server_key = bytes.fromhex(found[1]) if found else None
         self._sockets: tuple[zmq.Socket[bytes], zmq.Socket[bytes]] | None = None
 
     def exchange(self, frame: bytes) -> bytes:
         zmq = self._zmq
+        if self.address.startswith("tcp") and self._server_key is None:
+            cause = "the token is wrong or cut short" if self._token else "a token is required"
+            raise RefusedError(f"cannot use the daemon at {self.address}: {cause}; check RANKLOG_TOKEN", "unauthorized")
         try:
             socket, hangups = self._sockets or self._open()
             socket.send_multipart([self._token, frame])
@@ -97,6 +105,9 @@ class ZmqTransport:
                 return socket.recv()
             cause = "it hung up" if ready else f"no reply in {REPLY_TIMEOUT:.0f} s"
         except zmq.Again:  # nothing was sent, and the socket goes on connecting
+            if self._handshake_failed():
+                message = "it fails the CURVE handshake, so it is not the daemon that made this RANKLOG_TOKEN"
+                raise UnreachableError(f"cannot reach the daemon at {self.address}: {message}") from None
             raise UnreachableError(
                 f"cannot reach the daemon at {self.address}: nothing accepts the connection"
             ) from None
@@ -112,6 +123,12 @@ class ZmqTransport:
             for socket in sockets:
                 socket.close(linger=0)
 
+    def _handshake_failed(self) -> bool:
+        hangups = 0
+        while self._sockets and self._sockets[1].poll(0):
+            hangups += len(self._sockets[1].recv_multipart()) > 0
+        return hangups > 1 and self.address.startswith("tcp")  # one is a daemon that has gone
+
     def _open(self) -> tuple[zmq.Socket[bytes], zmq.Socket[bytes]]:
         zmq = self._zmq
         socket = zmq.Context.instance().socket(zmq.DEALER)  # pyzmq makes a new instance after a fork
@@ -120,10 +137,23 @@ class ZmqTransport:
         socket.setsockopt(zmq.IPV6, "[" in self.address)
         socket.setsockopt(zmq.RECONNECT_IVL, 25)
         socket.setsockopt(zmq.SNDTIMEO, int(self._timeout * 1000))
+        if self.address.startswith("tcp"):  # the token, and not the client's key, says who it is
+            socket.curve_publickey, socket.curve_secretkey = zmq.curve_keypair()
+            socket.setsockopt(zmq.CURVE_SERVERKEY, self._server_key or b"")
         hangups = socket.get_monitor_socket(zmq.EVENT_DISCONNECTED, f"inproc://hangups-{os.urandom(8).hex()}")
         self._sockets = socket, hangups
         socket.connect(self.address)
         return self._sockets
+
+
+def _trusted() -> ssl.SSLContext:
+    import ssl
+
+    file = _settings.text("RANKLOG_CA_FILE")
+    try:
+        return ssl.create_default_context(cafile=file)
+    except OSError as error:
+        raise RanklogError(f"RANKLOG_CA_FILE, {file}, is not a readable PEM certificate: {error.strerror}") from None
 
 
 class HttpTransport:
@@ -139,9 +169,7 @@ class HttpTransport:
             | ({"Authorization": f"Bearer {token}"} if token else {}),
             timeout=httpx.Timeout(REPLY_TIMEOUT, connect=5 * timeout),
             # Loading certificates takes tens of milliseconds, and plain HTTP needs none.
-            verify=ssl.create_default_context()
-            if address.startswith("https")
-            else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+            verify=_trusted() if address.startswith("https") else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
             trust_env=False,  # a cluster's proxy is for the internet, not for the sidecar
         )
 
@@ -149,8 +177,9 @@ class HttpTransport:
         try:
             response = self._client.post(f"{self.address}/v1/batch", content=frame)
         except self._errors as error:
+            hint = "; name its authority in RANKLOG_CA_FILE" * ("CERTIFICATE_VERIFY" in str(error))
             raise UnreachableError(
-                f"cannot reach the daemon at {self.address}: {error or type(error).__name__}"
+                f"cannot reach the daemon at {self.address}: {str(error) or type(error).__name__}{hint}"
             ) from None
         if not response.content.startswith(b"RL"):
             raise UnreachableError(f"{self.address} answered HTTP {response.status_code}, not as a ranklog daemon")

@@ -21,6 +21,7 @@ _OPTIONS = {
     "comet": {"api_key": "key", "base_url": "url", "workspace": "owner", "project": "project", "mode": "mode"},
 }
 _WANDB_CLOUD = ("api.forge.coreweave.com", "api.wandb.ai")
+URL_VARIABLES = {"wandb": "WANDB_BASE_URL", "comet": "COMET_URL_OVERRIDE"}
 KEY_VARIABLES = {"wandb": "WANDB_API_KEY", "comet": "COMET_API_KEY"}
 
 
@@ -49,6 +50,14 @@ def find(backends: Backends | None, mode: str | None, project: str | None = None
         if not offline and (key := settings.get("key")):
             found.keys[name] = key
     return found
+
+
+def keyless(
+    backends: Backends | None, found: Found, mode: str | None, project: str | None, entity: str | None
+) -> dict[BackendName, Destination]:
+    """Where the job would also send its run, if only it had a key."""
+    others = [name for name in BACKENDS if name not in found.destinations and _named(backends) is None]
+    return {name: to for name, to in find(others, mode, project, entity).destinations.items() if not to.offline}
 
 
 def check_names(spec: RunSpec) -> None:
@@ -142,11 +151,9 @@ def _read_pairs(path: Path, section: str | None = None) -> dict[str, str]:
 
 def _read_text(path: Path) -> str:
     try:
-        data = path.read_bytes()
+        return _settings.decode(path.read_bytes())
     except OSError:
         return ""
-    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    return "\n".join(data.decode(encoding, errors="replace").splitlines())
 
 
 def _with_prefix(variables: Mapping[str, str], prefix: str) -> dict[str, str]:

@@ -53,7 +53,7 @@ class Writer:
         header = Header(FORMAT, hello, link.address, _process.current().key)
         self.spool = OwnSpool(link.home.prepare(), header, secrets, cap, first_segment)
         self._delivery = Delivery(self.spool, hello, secrets, self._transport)
-        self._sender = Sender(self._delivery, self, private=link.address is None)
+        self._sender = Sender(self._delivery, self, private=link.starts_with_the_job)
         self._draining = threading.RLock()
         self.save_status()
         self._sender.start()
@@ -123,7 +123,9 @@ class Writer:
         if not self.done:
             with contextlib.suppress(RanklogError, OSError):
                 self._link.ensure_adopter()
-            cause = self._sender.error or "the daemon has not confirmed everything yet"
+            cause = str(self._sender.error or "the daemon has not confirmed everything yet")
+            if self._link.address is None and self._delivery.ack is None:
+                cause = f"{cause} (see {self._link.home.daemon_lock.with_suffix('.log')})"
             warn_once(self.spool.path, f"{cause}. The rest waits in {self.spool.path}, and is sent when it answers.")
         return self.done
 

@@ -13,9 +13,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
+import zmq
+from zmq.utils import z85
 
 from ranklog._errors import RanklogError, RefusedError
 from ranklog._home import Home, write_private
+from ranklog._protocol import BackendName
 
 FORMAT = 1
 
@@ -23,6 +26,7 @@ FORMAT = 1
 class User(NamedTuple):
     name: str
     admin: bool = False
+    only_run: str | None = None
 
 
 LOCAL = User("_local", admin=True)
@@ -38,11 +42,16 @@ class Account(msgspec.Struct):
     token_sha256: str
     created: float
     admin: bool = False
+    keys: dict[BackendName, VendorKey] = {}
 
 
 class _File(msgspec.Struct):
     format: int = FORMAT
     accounts: dict[str, Account] = {}
+
+
+def digest_of(token: bytes) -> str:
+    return hashlib.sha256(token).hexdigest()
 
 
 class Accounts:
@@ -53,20 +62,23 @@ class Accounts:
         self._path = home.path / "accounts.json"
         self._cached: tuple[object, dict[str, Account]] = None, {}
 
-    def all(self) -> dict[str, Account]:
+    def stamp(self) -> object:
+        """Changes with the file, and is None until there is one."""
         try:
             status = self._path.stat()
         except FileNotFoundError:
-            return {}
-        stamp = status.st_ino, status.st_mtime_ns, status.st_size
-        if stamp != self._cached[0]:
-            self._cached = stamp, self._read()
+            return None
+        return status.st_ino, status.st_mtime_ns, status.st_size
+
+    def all(self) -> dict[str, Account]:
+        if (stamp := self.stamp()) != self._cached[0]:
+            self._cached = stamp, self._read() if stamp else {}
         return self._cached[1]
 
     def authenticate(self, token: bytes) -> User:
         if not token:
             raise RefusedError("a token is required; set RANKLOG_TOKEN to one from `ranklog user add`", "unauthorized")
-        digest = hashlib.sha256(token).hexdigest().encode()
+        digest = digest_of(token).encode()
         found = [
             User(name, a.admin)
             for name, a in self.all().items()
@@ -76,18 +88,38 @@ class Accounts:
             raise RefusedError("the token is wrong or was removed; check RANKLOG_TOKEN", "unauthorized")
         return found[0]
 
-    def add(self, name: str, *, admin: bool = False) -> str:
+    def add(self, name: str, *, admin: bool = False, token: str | None = None) -> str:
         """Return the new account's token, which is stored nowhere."""
         if not re.fullmatch("[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}", name):
             raise RanklogError(
                 f"{name!r} cannot be a user name; use up to 64 letters, digits and _.@-, from a letter or digit on"
             )
-        token = f"rl_{secrets.token_hex(24)}"
+        token = token or self.new_token()
         with self._editing() as accounts:
             if name.lower() in map(str.lower, accounts):
                 raise RanklogError(f"the user {name!r} exists; for a new token, remove the user and add it again")
-            accounts[name] = Account(hashlib.sha256(token.encode()).hexdigest(), time.time(), admin)
+            accounts[name] = Account(digest_of(token.encode()), time.time(), admin)
         return token
+
+    def set_key(self, name: str, backend: BackendName, key: VendorKey | None) -> None:
+        with self._editing() as accounts:
+            if name not in accounts:
+                raise RanklogError(f"there is no user {name!r}; `ranklog user list` lists them")
+            accounts[name].keys.pop(backend, None)
+            accounts[name].keys.update({backend: key} if key else {})
+
+    def new_token(self) -> str:
+        """It carries the daemon's public key, so that a ZeroMQ client knows whom it is talking to."""
+        return f"rl_{z85.decode(self.curve_keys()[0]).hex()}_{secrets.token_hex(24)}"
+
+    def curve_keys(self) -> tuple[bytes, bytes]:
+        """The daemon's public and secret key, made at first use."""
+        path = self._home.prepare().path / "curve.secret"
+        with self._locked():
+            if not path.exists():
+                write_private(path, zmq.curve_keypair()[1], durable=True)
+        secret = path.read_bytes()
+        return zmq.curve_public(secret), secret
 
     def remove(self, name: str) -> None:
         with self._editing() as accounts:
@@ -104,9 +136,14 @@ class Accounts:
         return content.accounts
 
     @contextlib.contextmanager
-    def _editing(self) -> Iterator[dict[str, Account]]:
+    def _locked(self) -> Iterator[None]:
         with open(self._home.prepare().control / "accounts.lock", "a") as lock:
-            fcntl.lockf(lock, fcntl.LOCK_EX)
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    @contextlib.contextmanager
+    def _editing(self) -> Iterator[dict[str, Account]]:
+        with self._locked():
             accounts = self._read() if self._path.exists() else {}
             yield accounts
             write_private(self._path, msgspec.json.format(msgspec.json.encode(_File(FORMAT, accounts))), durable=True)

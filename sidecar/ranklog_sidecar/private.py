@@ -2,7 +2,9 @@
 
 from ranklog._home import Home
 
+from . import settings
 from .daemon import serve
 
 if __name__ == "__main__":
-    serve(Home.find(), private=True)
+    home = Home.find()
+    serve(home, settings.load(home), private=True)

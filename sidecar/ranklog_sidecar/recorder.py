@@ -93,6 +93,10 @@ class Recorder:
     def should_stop(self, writer: str) -> bool:
         return self._cells.roster.sources[self.writers[writer].number].attempt <= self.state.stop_attempt
 
+    def next_step(self, key: str) -> int:
+        series = self._cells.series.get(key)
+        return series.step + 1 if series and series.attempt else 0
+
     def request_stop(self) -> None:
         self.state.stop_attempt = self.state.attempts
 

@@ -5,25 +5,44 @@ from __future__ import annotations
 import logging
 import threading
 import time
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import msgspec
 
-from ranklog import _protocol
+from ranklog import __version__, _protocol
 from ranklog._errors import RanklogError, RefusedError
 from ranklog._home import Home
-from ranklog._protocol import Answer, Batch, Command, Query, Refusal, Reply, Upload
+from ranklog._protocol import (
+    About,
+    AboutDaemon,
+    Answer,
+    Batch,
+    Command,
+    Grant,
+    Host,
+    Query,
+    Refusal,
+    Reply,
+    Sync,
+    Upload,
+)
 
 from . import reader
-from .accounts import LOCAL, User
+from .accounts import LOCAL, Accounts, User
 from .export import progress
+from .export.slots import Slots
 from .journal import JournalError
+from .json_log import JsonLog
+from .quotas import Quotas
+from .routing import Routing
 from .settings import Settings
 from .store import RunDir, Store
 from .worker import Task, Worker
 
 _STOP_TIME = 7.0
+_MOST_BYTES_IN_FLIGHT = 64 * 2**20
 
 log = logging.getLogger(__name__)
 
@@ -34,30 +53,48 @@ class Service:
         self.settings = settings
         self._workers: dict[RunDir, Worker] = {}
         self._lock = threading.Lock()
-        self._slots = threading.Semaphore(settings.max_exporters)
-        self._readers = ThreadPoolExecutor(4, thread_name_prefix="reader")
-        self._uploads = ThreadPoolExecutor(4, thread_name_prefix="upload")
+        self._counting = threading.Lock()
+        self.slots = Slots(settings.max_exporters)
+        self.accounts = Accounts(home)
+        self.quotas = Quotas(home.runs, settings)
+        self.grant: Callable[[str, str], Grant] | None = None
+        self.replies: Counter[str] = Counter()
+        self.received_bytes = 0
+        self._routing = Routing(self.accounts, settings.allowed_vendor_urls)
+        self._in_flight: Counter[str] = Counter()
+        # For reads and for uploads, and per user, so that one's long queries hold up nobody else.
+        self._pools: defaultdict[tuple[str, bool], ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(4))
         self._last_request = time.monotonic()
         self._stopping = False
 
     def submit(self, frame: bytes, authenticate: Callable[[], User]) -> Future[Reply]:
         """Never blocks, and never raises: every outcome is a reply."""
-        reply: Future[Reply] = Future()
-        reply.set_running_or_notify_cancel()  # a caller that hangs up cannot cancel a commit
+        reply = self._new_reply()
         try:
             user = authenticate()
             self.check_size(len(frame))
+            self._admit(user, len(frame), reply)
             request = _protocol.decode_request(frame)
-            self._last_request = time.monotonic()
+            if user.only_run and (isinstance(request, Sync | Host) or getattr(request, "run", None) != user.only_run):
+                raise RefusedError("this token is for one run of one job", "unauthorized")
+            if isinstance(request, Batch | Upload):
+                self.quotas.count_bytes(user.name, len(request.data))
             if isinstance(request, Batch):
                 self._assign(self.store.place(user.name, request.run), Task(request, reply))
             else:
-                (self._uploads if isinstance(request, Upload) else self._readers).submit(
-                    self._serve, user, request, reply
-                )
+                self._pools[user.name, isinstance(request, Upload)].submit(self._serve, user, request, reply)
         except Exception as error:  # one bad request must not end a listener
             reply.set_result(refusal(error))
         return reply
+
+    def log_json(self, user: User, call: JsonLog, size: int) -> Future[Reply]:
+        self.quotas.count_bytes(user.name, size)
+        self._assign(self.store.place(user.name, call.run), Task(call, reply := self._new_reply()))
+        return reply
+
+    def workers(self) -> list[Worker]:
+        with self._lock:
+            return list(self._workers.values())
 
     def check_size(self, size: int) -> None:
         if size > (limit := self.settings.limits.frame_bytes):
@@ -89,10 +126,31 @@ class Service:
         deadline = time.monotonic() + _STOP_TIME
         for worker in workers:
             worker.join(max(0.0, deadline - time.monotonic()))
-        for pool in (self._readers, self._uploads):
+        for pool in list(self._pools.values()):
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _serve(self, user: User, request: Query | Command | Upload, reply: Future[Reply]) -> None:
+    def _new_reply(self) -> Future[Reply]:
+        reply: Future[Reply] = Future()
+        reply.set_running_or_notify_cancel()  # a caller that hangs up cannot cancel a commit
+        reply.add_done_callback(lambda done: self.replies.update([getattr(done.result(), "code", "ok")]))
+        self._last_request = time.monotonic()
+        return reply
+
+    def _admit(self, user: User, size: int, reply: Future[Reply]) -> None:
+        """Bound the memory that one user's unanswered requests hold."""
+        self.received_bytes += size
+        self.quotas.count_request(user.name)
+
+        def add(amount: int) -> None:
+            with self._counting:
+                self._in_flight[user.name] += amount
+
+        if self._in_flight[user.name] > _MOST_BYTES_IN_FLIGHT:
+            raise RefusedError("it is behind with this user's requests", "busy")
+        add(size + 1024)
+        reply.add_done_callback(lambda _: add(-size - 1024))
+
+    def _serve(self, user: User, request: Query | Command | Upload | About | Host, reply: Future[Reply]) -> None:
         try:
             if isinstance(request, Command):
                 staged = self.store.place(user.name, request.run)
@@ -101,14 +159,21 @@ class Service:
                     raise RefusedError(f"an admin can read {run.user}'s runs, but not change them", "unauthorized")
                 self._assign(run, Task(request, reply))
             else:
-                result = (
-                    self._receive(user, request)
-                    if isinstance(request, Upload)
-                    else reader.answer(self.store, user, request)
-                )
-                reply.set_result(Answer(msgspec.Raw(msgspec.msgpack.encode(result))))
+                reply.set_result(Answer(msgspec.Raw(msgspec.msgpack.encode(self._answer(user, request)))))
         except Exception as error:  # the caller waits for a reply, whatever happened
             reply.set_result(refusal(error))
+
+    def _answer(self, user: User, request: Query | Upload | About | Host) -> object:
+        if isinstance(request, Upload):
+            return self._receive(user, request)
+        if isinstance(request, About):
+            account = self.accounts.all().get(user.name)
+            return AboutDaemon(__version__, user.name, sorted(account.keys) if account else [])
+        if isinstance(request, Host):
+            if user is not LOCAL or self.grant is None:
+                raise RefusedError("only the home's owner can open a port", "unauthorized")
+            return self.grant(request.run, request.interface)
+        return reader.answer(self.store, user, request)
 
     def _receive(self, user: User, upload: Upload) -> int:
         run = self.store.place(user.name, upload.run)
@@ -122,8 +187,12 @@ class Service:
                 if task:
                     task.reply.set_result(Refusal("unavailable", "it is shutting down"))
                 return
-            if (worker := self._workers.get(run)) is None:
-                worker = Worker(run, self.settings, self._slots, self._retire)
+            worker = self._workers.get(run)
+            if task and isinstance(task.request, Batch | JsonLog) and worker is None and not run.exists():
+                others = (each for directory, each in self._workers.items() if directory.user == run.user)
+                self.quotas.check_open_runs(run.user, sum(each.load.writers > 0 for each in others))
+            if worker is None:
+                worker = Worker(run, self.settings, self.slots, self._routing, self._retire)
                 worker.start()
                 self._workers[run] = worker
             if task:

@@ -1,36 +1,120 @@
-"""The daemon's settings."""
+"""The daemon's settings: flags beat the environment, which beats the TOML file."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, fields
-from typing import Any
+import difflib
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from pydantic import BeforeValidator, ByteSize, Field, ValidationError
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from ranklog import _settings
 from ranklog._errors import RanklogError
+from ranklog._home import Home
 from ranklog._settings import Limits
 
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
 
-@dataclass(frozen=True)
-class Settings:
-    """Each field can be set with RANKLOG_<FIELD>. Times are in seconds."""
 
-    grace: float = 10.0
-    silent_after: float = 60.0
-    lost_after: float = 600.0
-    idle_exit: float = 60.0
-    vendor_timeout: float = 120.0
-    thin_after: float = 600.0
-    max_exporters: int = 32
-    limits: Limits = field(default_factory=Limits)
+def _split(value: Any) -> Any:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Positive = Annotated[int, Field(ge=1)]
+
+
+class Settings(BaseSettings):
+    """Each field is RANKLOG_<FIELD> in the environment. docs/deployment.md describes them."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="RANKLOG_", env_ignore_empty=True, frozen=True, arbitrary_types_allowed=True
+    )
+
+    http: str | None = None
+    zmq: str | None = None
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    allow_plain_http: bool = False
+    first_user: str | None = None
+    first_token_file: Path | None = None
+    allowed_vendor_urls: Annotated[tuple[str, ...] | None, NoDecode, BeforeValidator(_split)] = None
+
+    grace: Seconds = 10.0
+    silent_after: Seconds = 60.0
+    lost_after: Seconds = 600.0
+    idle_exit: Seconds = 60.0
+    vendor_timeout: Seconds = 120.0
+    thin_after: Seconds = 600.0
+    max_exporters: Positive = 32
+
+    quota_disk: ByteSize = ByteSize(100 * 2**30)
+    quota_open_runs: Positive = 200
+    quota_requests: Positive = 2000
+
+    limits: Annotated[Limits, NoDecode] = Limits()
 
     @classmethod
-    def from_environment(cls) -> Settings:
-        given: dict[str, Any] = {"limits": Limits.from_environment()}
-        for setting in fields(cls):
-            if setting.type == "float" and (value := _settings.seconds(f"RANKLOG_{setting.name.upper()}")) is not None:
-                given[setting.name] = value
-        if (count := _settings.text("RANKLOG_MAX_EXPORTERS")) is not None:
-            if not count.isdecimal() or int(count) < 1:
-                raise RanklogError(f"RANKLOG_MAX_EXPORTERS is {count!r}; it must be a whole number, 1 or more")
-            given["max_exporters"] = int(count)
-        return cls(**given)
+    def settings_customise_sources(cls, settings_cls: Any, init_settings: Any, env_settings: Any, **_: Any) -> Any:  # type: ignore[override]
+        """Values that were pasted with spaces or quotes are cleaned first."""
+        cleaned = {name: _settings.unquote(value or "") for name, value in env_settings.env_vars.items()}
+        env_settings.env_vars = {name: value for name, value in cleaned.items() if value}
+        return init_settings, env_settings
+
+
+def load(home: Home, file: Path | None = None, **flags: Any) -> Settings:
+    file = file or Path(_settings.text("RANKLOG_CONFIG") or home.path / "ranklog.toml")
+    written = _read(file) if file.exists() or file != home.path / "ranklog.toml" else {}
+    limits = {name.removeprefix("max_"): written.pop(name) for name in LIMIT_NAMES if name in written}
+    given = {name: value for name, value in written.items() if _settings.text(f"RANKLOG_{name.upper()}") is None}
+    origins = dict.fromkeys(given, f"in {file}")
+    for name, value in flags.items():
+        if value not in (None, False):
+            given[name], origins[name] = value, "as a flag"
+    try:
+        return Settings(**given, limits=Limits.from_environment(limits))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])
+        subject = f"{name} {origins[name]}" if name in origins else f"RANKLOG_{name.upper()}"
+        raise RanklogError(f"{subject} is {problem['input']!r}: {problem['msg'].lower()}") from None
+
+
+LIMIT_NAMES = tuple(f"max_{field.name}" for field in msgspec.structs.fields(Limits))
+NAMES = (*(name for name in Settings.model_fields if name != "limits"), *LIMIT_NAMES)
+_CLIENT_NAMES = (
+    "home", "config", "address", "token", "token_file", "ca_file", "run_id", "backends", "mode", "strict", "capture",
+    "exit_wait", "supervised",
+)  # fmt: skip
+
+
+def unknown_variables(environment: Any) -> list[str]:
+    """A message for each RANKLOG_ variable that nothing reads."""
+    known = [f"RANKLOG_{name.upper()}" for name in (*NAMES, *_CLIENT_NAMES)]
+    return [_unknown(name, known) for name in environment if name.startswith("RANKLOG_") and name not in known]
+
+
+def _unknown(name: str, known: Any) -> str:
+    close = difflib.get_close_matches(name, known, 1)
+    return f"{name} is not a setting" + (f"; did you mean {close[0]}?" if close else "")
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(_settings.decode(file.read_bytes()))
+    except OSError as error:
+        raise RanklogError(f"cannot read {file}: {error.strerror}") from None
+    except tomllib.TOMLDecodeError as error:
+        raise RanklogError(f"{file} is not TOML: {error}. Text needs straight quotes around it.") from None
+    values = {}
+    for name, value in table.items():
+        if (setting := name.strip().lower().replace("-", "_")) not in NAMES:
+            raise RanklogError(f"{file}: {_unknown(name, NAMES)}")
+        values[setting] = value.strip() if isinstance(value, str) else value
+    return values

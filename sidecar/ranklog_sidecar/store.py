@@ -107,7 +107,7 @@ class Store:
         """By id, by USER/ID, by name, or by the start of an id."""
         if (own := self.place(user.name, reference)).exists():
             return own
-        runs = self.visible_to(user)
+        runs = [] if user.only_run else self.visible_to(user)
         found = (
             [run for run in runs if reference in (run.id, f"{run.user}/{run.id}")]
             or [run for run in runs if _name_of(run) == reference]

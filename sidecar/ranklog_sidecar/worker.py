@@ -17,10 +17,13 @@ import msgspec
 from ranklog._errors import RanklogError, RefusedError
 from ranklog._protocol import Ack, Answer, BackendName, Batch, Command, Refusal, Reply, ReportExit, RequestStop
 
-from . import snapshots
+from . import json_log, snapshots
+from .export.slots import Slots
 from .export.supervisor import Supervisor
 from .journal import Journal, RunState
+from .json_log import JsonLog
 from .recorder import Recorder
+from .routing import Routing
 from .settings import Settings
 from .store import RunDir
 
@@ -33,12 +36,21 @@ log = logging.getLogger(__name__)
 
 
 class Task(NamedTuple):
-    request: Batch | Command
+    request: Batch | Command | JsonLog
     reply: Future[Reply]
 
 
+class Load(NamedTuple):
+    """For other threads to read."""
+
+    writers: int
+    pending: dict[str, int]
+
+
 class Worker(threading.Thread):
-    def __init__(self, run: RunDir, settings: Settings, slots: threading.Semaphore, retire: Callable[[Worker], bool]):
+    def __init__(
+        self, run: RunDir, settings: Settings, slots: Slots, routing: Routing, retire: Callable[[Worker], bool]
+    ):
         """`retire` takes the worker off the service's list, unless a task has just arrived."""
         super().__init__(name=f"run-{run.path.name}", daemon=True)
         self.directory = run
@@ -46,7 +58,9 @@ class Worker(threading.Thread):
         self.stopping = threading.Event()
         self._settings = settings
         self._retire = retire
-        self._supervisor = Supervisor(run, settings, slots)
+        self._supervisor = Supervisor(run, settings, slots, routing)
+        self._routing = routing
+        self.load = Load(1, {})
         self._journal: Journal | None = None
         self._recorder: Recorder | None = None
         self._trouble = ""
@@ -79,6 +93,8 @@ class Worker(threading.Thread):
             while size < _COMMIT_BYTES:
                 tasks.append(task := self.tasks.get(timeout=0 if tasks else wait))
                 size += len(task.request.data) if isinstance(task.request, Batch) else 0
+                if isinstance(task.request, JsonLog):  # the next one continues from this one's commit
+                    break
         return tasks
 
     def _cycle(self, tasks: list[Task]) -> bool:
@@ -89,7 +105,11 @@ class Worker(threading.Thread):
         batches, commands = [], []
         for request, reply in tasks:
             try:
-                if isinstance(request, Batch):
+                if isinstance(request, JsonLog):
+                    self._admit(batch := json_log.greeting(request, now), now)
+                    json_log.fill(batch, request, self._open(now), now)
+                    batches.append((batch, reply))
+                elif isinstance(request, Batch):
                     if self._admit(request, now):
                         batches.append((request, reply))
                     else:
@@ -100,6 +120,7 @@ class Worker(threading.Thread):
             except RefusedError as error:
                 reply.set_result(Refusal(error.code, str(error)))
         if not self.directory.exists():
+            self.load = Load(0, {})
             return False
         recorder = self._open(now)
         if self._supervisor.stop_was_pressed():
@@ -113,6 +134,7 @@ class Worker(threading.Thread):
         for batch, _ in batches:
             self._keep_keys(recorder.state, batch, replace=batch.writer in fresh)
         exporting = self._supervisor.tick(recorder.state, keep_keys=recorder.live_writers > 0)
+        self.load = Load(recorder.live_writers, self._supervisor.pending(recorder.state))
         for (batch, reply), position in zip(batches, positions, strict=True):
             reply.set_result(Ack(None) if position is None else self._ack(recorder, batch.writer, position))
         for reply in commands:
@@ -123,6 +145,8 @@ class Worker(threading.Thread):
         """Make the run's journal at its first hello. Return False if a hello must come first."""
         if batch.hello and (batch.hello.writer, batch.hello.run.id) != (batch.writer, batch.run):
             raise RefusedError("the batch and its hello name different writers or runs")
+        if batch.hello:
+            batch.hello = self._routing.complete(self.directory.user, batch.hello, batch.keys)
         if self._recorder is None and not self.directory.exists():
             if batch.hello is None:
                 return False
@@ -161,7 +185,6 @@ class Worker(threading.Thread):
     def _replace_key(self, backend: BackendName, url: str | None, key: str) -> None:
         if self.directory.key(backend, url) != key:
             self.directory.save_key(backend, url, key)
-            self._supervisor.restart(backend)
 
     def _ack(self, recorder: Recorder, writer: str, position: int) -> Ack:
         notices = self._supervisor.notices()

@@ -60,7 +60,7 @@ def test_a_token_is_printed_alone_and_stored_only_as_a_hash(lab):
     ("arguments", "words"),
     [
         (["--http", "nonsense"], "HOST:PORT"),
-        (["--zmq", "0.0.0.0:0"], "loopback only"),
+        (["--http", "127.0.0.1:0", "--tls-cert", "none.pem"], "cannot use none.pem"),
         (["--http", "0.0.0.0:0"], "--allow-plain-http"),
     ],
 )
@@ -78,7 +78,7 @@ def test_a_port_in_use_is_named(lab):
 def test_a_wrong_token_is_named_and_a_pasted_one_works(lab, transport):
     env = lab.listen(transport)
     script = lab.script("report(ranklog.init(id='r').flush())")
-    refused = lab.python(script, **env | {"RANKLOG_TOKEN": "rl_wrong"}).wait(None)
+    refused = lab.python(script, **env | {"RANKLOG_TOKEN": env["RANKLOG_TOKEN"][:-4]}).wait(None)
     # It raises if the refusal comes within the handshake, and warns if the machine is slower than that.
     assert (refused.process.returncode, refused.reports) in ((1, []), (0, [False]))
     assert f"the daemon at {env['RANKLOG_ADDRESS']} refused: the token is wrong" in refused.stderr

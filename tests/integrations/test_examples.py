@@ -53,7 +53,7 @@ def test_the_optuna_example_gives_each_trial_its_own_run(lab, wandb, comet):
     assert [(run["state"], run["config"]["lr"]) for run in shown] == [("finished", 0.01), ("finished", 1e-5)]
     assert shown[0]["summary"]["optuna/state"] == "complete"
     assert (len(wandb.runs), len(comet.experiments)) == (2, 2)
-    assert len(dict(wandb.runs[shown[0]["id"]].series("train/loss"))) == 1000
+    assert len(dict(wandb.runs[shown[0]["id"]].series("train/loss"))) == 300
 
 
 def test_every_example_is_run_here():

@@ -82,6 +82,8 @@ class StandIn(ThreadingHTTPServer):
         if api_key != self.api_key:
             return 400 if route.startswith("logger/") else 401, {"sdk_error_code": BAD_KEY, "msg": "bad key"}
 
+        if route == "account-details":
+            return 200, {"userName": "tester"}
         key = args.get("experimentKey") or args.get("experimentId") or args.get("previousExperiment")
         if route == "logger/add/run":
             if key in self.experiments and not args.get("getOrCreateEnabled"):

@@ -10,12 +10,14 @@ import sys
 import textwrap
 import time
 from pathlib import Path
+from unittest import mock
 
 import psutil
+from typer.testing import CliRunner
 
 from ranklog._home import Home
 from ranklog._protocol import ShowRun
-from ranklog_sidecar import daemon, reader
+from ranklog_sidecar import cli, lockfile, reader
 from ranklog_sidecar.accounts import LOCAL, Accounts
 from ranklog_sidecar.export.environment import QUIET
 from ranklog_sidecar.jsonable import plain
@@ -23,7 +25,7 @@ from ranklog_sidecar.store import Store
 
 WANDB_KEY = "5eed" * 10
 COMET_KEY = "cometkeycometkeycometkey1"
-FOREIGN = ("RANKLOG_", "WANDB_", "COMET_", "SLURM_", "TORCHELASTIC_", "NETRC", "XDG_STATE_HOME", "KUBERNETES_")
+FOREIGN = ("RANKLOG_", "WANDB_", "COMET_", "SLURM_", "OMPI_", "TORCHELASTIC_", "NETRC", "XDG_STATE_HOME", "KUBERNETES_")
 PATIENCE = float(os.environ.get("TEST_PATIENCE", 150))  # only a failing test ever waits this long
 RANKLOG = [sys.executable, "-m", "ranklog_sidecar"]
 
@@ -125,7 +127,7 @@ class Lab:
 
     def __exit__(self, *exc):
         self.close()
-        for log in [*self.path.glob("*/control/*.log"), *self.path.glob("*/runs/*/*/*/log")]:
+        for log in [*self.path.glob("**/control/*.log"), *self.path.glob("*/runs/*/*/*/log")]:
             print(f"--- {log}\n{log.read_text(errors='replace')[-3000:]}", file=sys.stderr)  # shown after a failure
 
     def close(self):
@@ -150,7 +152,7 @@ class Lab:
     # Starting things. A variable set to None is removed.
 
     def start(self, *command, **env):
-        variables = {name: str(value) for name, value in (self.env | env).items() if value is not None}
+        variables = self._variables(env)
         self._jobs.append(Job(list(map(str, command)), self.path / "output", len(self._jobs), variables))
         return self._jobs[-1]
 
@@ -196,26 +198,32 @@ class Lab:
         eventually(lambda: all((self.work / name).exists() for name in names))
 
     def daemon(self):
-        return eventually(lambda: (found := daemon.holder(self.home)) and found.addresses and found)
+        return eventually(lambda: (found := lockfile.holder(self.home)) and found.addresses and found)
 
     def kill_daemon(self, number=signal.SIGKILL):
         process = psutil.Process(self.daemon().pid)
         process.send_signal(number)
         eventually(lambda: not is_alive(process))
 
-    # Reading, as users do.
+    # Reading. The read commands run in this process, which spares a Python start-up each.
 
     def wait(self, *run, **env):
         self.cli("wait", *run, "--timeout", PATIENCE, **env)
 
+    def read(self, *args, **env):
+        with mock.patch.dict(os.environ, self._variables(env), clear=True):
+            result = CliRunner().invoke(cli.app, list(map(str, args)), catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
     def runs(self, **env):
-        return json.loads(self.cli("runs", "--json", **env).stdout)
+        return json.loads(self.read("runs", "--json", **env))
 
     def show(self, run=None, **env):
-        return json.loads(self.cli("show", run or only(self.runs(**env))["id"], "--json", **env).stdout)
+        return json.loads(self.read("show", run or only(self.runs(**env))["id"], "--json", **env))
 
     def history(self, run, *options, **env):
-        return self.cli("history", run, *options, **env).reports
+        return [json.loads(line) for line in self.read("history", run, *options, **env).splitlines()]
 
     def series(self, run, key, *options, **env):
         return [(row["step"], row["value"]) for row in self.history(run, "--key", key, *options, **env)]
@@ -232,6 +240,9 @@ class Lab:
     def files_holding(self, secret):
         files = (path for path in self.path.rglob("*") if path.is_file() and not path.is_symlink())
         return [path for path in files if secret.encode() in path.read_bytes()]
+
+    def _variables(self, env):
+        return {name: str(value) for name, value in (self.env | env).items() if value is not None}
 
     def _as_script(self, source):
         return source if isinstance(source, Path) else self.script(source)

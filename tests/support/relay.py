@@ -16,6 +16,7 @@ class Relay(socketserver.ThreadingTCPServer):
         self.target = "127.0.0.1", int(place.rpartition(":")[2])
         self.address = f"{scheme}://127.0.0.1:{self.server_address[1]}"
         self.lost = 0
+        self.seen = bytearray()
         self.to_lose = threading.Semaphore(0)
 
     def lose_a_reply(self):
@@ -38,7 +39,9 @@ class _Handler(socketserver.BaseRequestHandler):
                 for source in select.select([client, daemon], [], [])[0]:
                     if not (data := source.recv(65536)):
                         return
-                    if source is daemon and b"\xa3ack" in data and self.server.to_lose.acquire(blocking=False):
+                    self.server.seen += data
+                    is_reply = b"\xa3ack" in data or b"\x07MESSAGE" in data  # plain, or under CURVE
+                    if source is daemon and is_reply and self.server.to_lose.acquire(blocking=False):
                         self.server.lost += 1
                         return
                     (client if source is daemon else daemon).sendall(data)

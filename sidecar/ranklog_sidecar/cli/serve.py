@@ -2,57 +2,63 @@
 
 from __future__ import annotations
 
-import ipaddress
-import socket
+import os
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ranklog._errors import RanklogError
-from ranklog._home import Home
+from ranklog import _vendors
+from ranklog._home import Home, write_private
 
-from .. import daemon
+from .. import lockfile
+from ..accounts import Accounts, VendorKey
 from .console import tell
 
 
 def serve(
     http: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Also listen for HTTP.")] = None,
-    zmq: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Also listen for ZeroMQ, on loopback.")] = None,
+    zmq: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Also listen for ZeroMQ, with CURVE.")] = None,
+    tls_cert: Annotated[Path | None, typer.Option(help="A PEM certificate chain, for HTTPS.")] = None,
+    tls_key: Annotated[Path | None, typer.Option(help="Its private key.")] = None,
     allow_plain_http: Annotated[
         bool, typer.Option("--allow-plain-http", help="Let --http listen beyond loopback, unencrypted.")
     ] = False,
+    config: Annotated[Path | None, typer.Option(help="A TOML file. Default: ranklog.toml in the home.")] = None,
 ) -> None:
     """Run the daemon in the foreground. It always listens on its home's private socket."""
-    http_listener, zmq_listener = _listener("--http", http), _listener("--zmq", zmq)
-    if zmq_listener and not _is_loopback(zmq_listener):
-        raise RanklogError(
-            f"--zmq {zmq} would send tokens and vendor keys unencrypted; ZeroMQ listens on loopback only"
-        )
-    if http_listener and not _is_loopback(http_listener) and not allow_plain_http:
-        raise RanklogError(
-            f"--http {http} would send tokens and vendor keys unencrypted. Listen on loopback behind a TLS proxy, "
-            "or pass --allow-plain-http on a private network."
-        )
-    daemon.serve(Home.find(), private=False, http=http_listener, zmq=zmq_listener)
+    # Here, so that the other commands start without pydantic.
+    from .. import daemon, settings
+    from ..servers import listeners
+
+    home = Home.find()
+    chosen = settings.load(
+        home, config, http=http, zmq=zmq, tls_cert=tls_cert, tls_key=tls_key, allow_plain_http=allow_plain_http
+    )
+    for message in settings.unknown_variables(os.environ):
+        tell(message)
+    listeners.check(chosen)
+    if chosen.first_user:
+        _set_up_first_user(home, chosen.first_user, chosen.first_token_file or home.path / "first-token")
+    daemon.serve(home, chosen, private=False)
 
 
 def stop() -> None:
     """Stop this home's daemon. What is undelivered is sent at its next start."""
-    tell("the daemon has stopped" if daemon.stop(Home.find()) else "no daemon is running")
+    tell("the daemon has stopped" if lockfile.stop(Home.find()) else "no daemon is running")
 
 
-def _listener(flag: str, text: str | None) -> daemon.Listener | None:
-    if text is None:
-        return None
-    host, _, port = text.rpartition(":")
-    if not port.isdecimal() or int(port) > 65535 or "/" in host:
-        raise RanklogError(f"{flag} takes HOST:PORT, such as 127.0.0.1:7265, not {text!r}")
-    try:
-        found = socket.getaddrinfo(host.strip("[]") or "127.0.0.1", None, type=socket.SOCK_STREAM)
-    except (OSError, UnicodeError):
-        raise RanklogError(f"{flag}: the host {host!r} is unknown") from None
-    return daemon.Listener(str(min(found)[4][0]), int(port))
-
-
-def _is_loopback(listener: daemon.Listener) -> bool:
-    return ipaddress.ip_address(listener.host).is_loopback
+def _set_up_first_user(home: Home, name: str, token_file: Path) -> None:
+    """For a container's first start. The token goes to a file, since logs are widely readable."""
+    accounts = Accounts(home.prepare())
+    if accounts.stamp() is None:
+        token_file.parent.mkdir(parents=True, exist_ok=True)
+        token = accounts.new_token()
+        write_private(token_file, f"{token}\n".encode(), durable=True)  # first, so that no account is without it
+        accounts.add(name, admin=True, token=token)
+    if name not in accounts.all():
+        return
+    if token_file.exists():
+        tell(f"{name}'s token is in {token_file}. Under compose: docker compose exec sidecar cat {token_file}")
+    for backend, key in _vendors.find(None, "online").keys.items():
+        accounts.set_key(name, backend, VendorKey(key))

@@ -1,15 +1,20 @@
-"""`user add`, `list` and `remove`."""
+"""`user add`, `list`, `remove` and `set-key`."""
 
 from __future__ import annotations
 
+import enum
+import getpass
+import sys
 import time
 from typing import Annotated
 
 import typer
 
+from ranklog import _settings
+from ranklog._errors import RanklogError
 from ranklog._home import Home
 
-from ..accounts import Accounts
+from ..accounts import Accounts, VendorKey
 from .console import print_table, tell
 
 app = typer.Typer(no_args_is_help=True, help="Manage the accounts that may use the TCP listeners.")
@@ -28,13 +33,45 @@ def add(
 def list_users() -> None:
     """List the accounts."""
     rows = [
-        (name, "admin" if account.admin else "user", time.strftime("%Y-%m-%d", time.localtime(account.created)))
+        (
+            name,
+            "admin" if account.admin else "user",
+            ", ".join(account.keys) or None,
+            time.strftime("%Y-%m-%d", time.localtime(account.created)),
+        )
         for name, account in sorted(Accounts(Home.find()).all().items())
     ]
     if rows:
-        print_table(("name", "role", "created"), rows)
+        print_table(("name", "role", "keys", "created"), rows)
     else:
         tell("there are no accounts; make one with `ranklog user add NAME`")
+
+
+class Backend(str, enum.Enum):
+    wandb = "wandb"
+    comet = "comet"
+
+
+@app.command("set-key")
+def set_key(
+    name: str,
+    backend: Backend,
+    url: Annotated[
+        str | None, typer.Option(help="The key's server. Default: the daemon's own setting, or the cloud.")
+    ] = None,
+    clear: Annotated[bool, typer.Option("--clear", help="Remove the stored key.")] = False,
+) -> None:
+    """Store a user's vendor key, read from standard input, for the jobs that bring none."""
+    stored = None
+    if not clear:
+        key = _settings.unquote(
+            getpass.getpass("Key: ") if sys.stdin.isatty() else _settings.decode(sys.stdin.buffer.read())
+        )
+        if len(key.split()) != 1 or not (key.isascii() and key.isprintable()):
+            raise RanklogError("standard input must hold the key and nothing else")
+        stored = VendorKey(key, url)
+    Accounts(Home.find()).set_key(name, backend.value, stored)
+    tell(f"{'removed' if clear else 'stored'} {name}'s {backend.value} key")
 
 
 @app.command()

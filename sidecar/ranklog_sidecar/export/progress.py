@@ -20,6 +20,8 @@ class Progress(msgspec.Struct):
     closed: tuple[int, bool] | None = None
     """The revision that was delivered whole, and whether with its verdict."""
     error: str | None = None
+    queued: bool = False
+    """It waits for one of the daemon's exporters, or for a person."""
     url: str | None = None
     thinned: int = 0
     rejected: int = 0
@@ -42,7 +44,7 @@ class Progress(msgspec.Struct):
         if self.is_done(state):
             name = "delivered"
         elif self.error:
-            name = "retrying"
+            name = "waiting" if self.queued else "retrying"
         else:
             name = "sending" if self.url and not self.destination.offline else "waiting"
         pending = max(0, state.entries - self.position) + max(0, state.files - self.files)

@@ -8,25 +8,28 @@ import math
 import shutil
 import subprocess
 import sys
-import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 
 from ranklog._protocol import BackendName, Destination
 from ranklog._vendors import KEY_VARIABLES
 
+from ..accounts import LOCAL
 from ..journal import RunState
+from ..routing import Routing
 from ..settings import Settings
 from ..store import RunDir
 from . import children, environment, progress
 from .backend import SEARCHING, STOP_MARK, Job, back_off
 from .progress import Progress
+from .slots import Slots
 
 _LOOK_EVERY = 0.2
 _START_TIME = 30.0  # importing an SDK on a busy machine
 _STOP_TIME = 4.0
+_TURN, _SHORT_TURN = 60.0, 5.0
 _LONGEST_BACK_OFF = 300.0
 _MOST_FAILURES = 400  # about a day; then the run waits for `ranklog sync` or the daemon's next start
 
@@ -39,7 +42,9 @@ class _Post:
 
     process: subprocess.Popen[bytes] | None = None
     destination: Destination | None = None
+    key: str | None = field(default=None, repr=False)
     started: float = 0.0
+    uploading: bool = False
     dismissed: bool = False
     overdue: bool = False
     failures: int = 0
@@ -48,10 +53,11 @@ class _Post:
 
 
 class Supervisor:
-    def __init__(self, run: RunDir, settings: Settings, slots: threading.Semaphore) -> None:
+    def __init__(self, run: RunDir, settings: Settings, slots: Slots, routing: Routing) -> None:
         self._run = run
         self._settings = settings
         self._slots = slots
+        self._routing = routing
         self._posts: dict[BackendName, _Post] = {}
         self._looked = -math.inf
         self._busy = False
@@ -73,7 +79,9 @@ class Supervisor:
         found = {}
         for name, post in self._posts.items():
             if post.seen and post.seen.error:
-                found[post.seen.error[:40]] = f"{name}: {post.seen.error}. Nothing is lost; the journal has it all."
+                found[f"{name} {post.seen.error[:40]}"] = (
+                    f"{name}: {post.seen.error}. Nothing is lost; the journal has it all."
+                )
             if post.seen and post.seen.last_refusal:
                 found[f"{name} refused"] = (
                     f"{name} did not get everything: {post.seen.last_refusal}. The journal has it."
@@ -83,6 +91,9 @@ class Supervisor:
                     f"{name} cannot keep up, so it gets dense series thinned. The journal has them whole."
                 )
         return found
+
+    def pending(self, state: RunState) -> dict[str, int]:
+        return {name: post.seen.view(state).pending for name, post in self._posts.items() if post.seen}
 
     def stop_was_pressed(self) -> bool:
         """An exporter leaves this mark when someone presses Stop on the vendor's page."""
@@ -94,11 +105,6 @@ class Supervisor:
     def retry_now(self) -> None:
         self._looked = -math.inf
         for post in self._posts.values():
-            post.failures, post.retry_at = 0, 0.0
-
-    def restart(self, backend: BackendName) -> None:
-        if post := self._posts.get(backend):
-            _dismiss(post)
             post.failures, post.retry_at = 0, 0.0
 
     def stop(self) -> None:
@@ -119,6 +125,7 @@ class Supervisor:
             post.failures = 0
         if post.process:
             if code is None:
+                post.uploading = post.seen.files < state.files and not post.seen.error  # it would have to start over
                 self._check(name, post, destination)
                 return True
             self._bury(name, post)
@@ -132,22 +139,41 @@ class Supervisor:
             return False
         if destination.offline and not (state.settled or state.snapshot):
             return False  # offline files cannot be continued, so they are built at the end
-        key = self._run.key(name, destination.url)
+        key = None if destination.offline else self._routing.key(self._run, name, destination.url)
         if key is None and not destination.offline:
-            self._report(name, post.seen, f"there is no API key; set {KEY_VARIABLES[name]} and run `ranklog sync`")
+            fix = (
+                "run `ranklog sync`" if self._run.user == LOCAL.name else "resume the run, or have the admin store one"
+            )
+            self._report(name, post.seen, f"there is no API key; set {KEY_VARIABLES[name]} and {fix}", queued=True)
             return False
-        if time.monotonic() >= post.retry_at and post.failures < _MOST_FAILURES and self._slots.acquire(blocking=False):
+        if objection := key and self._routing.objection(self._run, destination.url, key):
+            self._report(name, post.seen, objection, queued=True)
+            return False
+        if key != post.key:
+            post.key, post.failures, post.retry_at = key, 0, 0.0
+        if time.monotonic() >= post.retry_at and post.failures < _MOST_FAILURES:
+            if not self._slots.acquire(self._run.user, id(post)):
+                if not post.seen.error:
+                    busy = f"waiting for one of the daemon's {self._settings.max_exporters} exporters"
+                    self._report(name, post.seen, busy, queued=True)
+                return True
             try:
                 self._start(name, post, destination, key)
             except OSError:
-                self._slots.release()
+                self._slots.release(self._run.user)
                 post.retry_at = time.monotonic() + 5
                 log.exception("cannot start the %s exporter of %r", name, self._run.id)
         return post.failures < _MOST_FAILURES
 
     def _check(self, name: BackendName, post: _Post, destination: Destination) -> None:
         assert post.process
-        if destination != post.destination:
+        # When others wait, exporters take turns, and one whose vendor is failing gives way soon.
+        failing = post.seen and post.seen.error and not post.seen.queued
+        turn_is_over = time.time() - post.started > (_SHORT_TURN if failing else _TURN) and self._slots.waiting
+        key = None if destination.offline else self._routing.key(self._run, name, destination.url)
+        if (destination, key) != (post.destination, post.key) or (
+            turn_is_over and not destination.offline and not post.uploading
+        ):
             _dismiss(post)
         pulse = (self._run.backend(name) / "lock").stat().st_mtime
         if (
@@ -169,9 +195,9 @@ class Supervisor:
         post.retry_at = time.monotonic() + back_off(post.failures, _LONGEST_BACK_OFF)
         log.warning("%s of %r: %s", name, self._run.id, seen.error)
 
-    def _report(self, name: BackendName, seen: Progress, error: str) -> None:
+    def _report(self, name: BackendName, seen: Progress, error: str, *, queued: bool = False) -> None:
         if seen.error != error:
-            seen.error = error
+            seen.error, seen.queued = error, queued
             progress.save(self._run, name, seen)
 
     def _start(self, name: BackendName, post: _Post, destination: Destination, key: str | None) -> None:
@@ -203,7 +229,7 @@ class Supervisor:
         process.stdin.close()
         process.kill()
         process.wait()
-        self._slots.release()
+        self._slots.release(self._run.user)
         children.kill(self._run.backend(name))
 
 

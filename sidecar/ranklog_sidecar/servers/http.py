@@ -1,38 +1,79 @@
 """The HTTP listener: the binary route that clients use, and JSON routes for reading."""
 
 import asyncio
+import json
 import socket
 import threading
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Any
 
 import uvicorn
-from fastapi import Depends, FastAPI, Query, Request, Response
+from fastapi import Depends, FastAPI, Path, Query, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi.security import HTTPBearer
+from fastapi_offline import FastAPIOffline
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import BaseModel, Field, ValidationError
 from starlette.requests import ClientDisconnect
 
 from ranklog import __version__, _protocol
-from ranklog._errors import RanklogError
+from ranklog._errors import RanklogError, RefusedError
 from ranklog._protocol import MOST_RANKS, ListRuns, Refusal, Reply, ShowRun
+from ranklog._records import LARGEST_STEP
 from ranklog._views import Page
 
-from .. import reader
-from ..accounts import Accounts, User
+from .. import json_log, metrics, reader
+from ..accounts import User
+from ..json_log import JsonLog
 from ..jsonable import to_json
 from ..service import Service, refusal
 
-_STATUS = {"unauthorized": 401, "not_found": 404, "conflict": 409, "too_large": 413, "unavailable": 503}
+_STATUS = {
+    "unauthorized": 401,
+    "not_found": 404,
+    "conflict": 409,
+    "too_large": 413,
+    "quota": 429,
+    "busy": 429,
+    "unavailable": 503,
+}
 
 
-def make_app(service: Service, accounts: Accounts) -> FastAPI:
-    # The stock documentation pages load their scripts from a CDN.
-    app = FastAPI(title="ranklog", version=__version__, docs_url=None, redoc_url=None, openapi_url=None)
+class LogBody(BaseModel, extra="forbid"):
+    data: dict[str, Any] = Field(examples=[{"loss": 0.5}])
+    step: int | None = Field(None, ge=-LARGEST_STEP, le=LARGEST_STEP, description="Default: each key's last step + 1.")
+    weight: float = Field(1.0, ge=0, le=1e300)
+    project: str | None = Field(None, min_length=1, max_length=128, description="For a run that this call creates.")
+    finish: bool = Field(False, description="End a run that has no ranks of its own.")
+
+
+def make_app(service: Service) -> FastAPI:
+    # The stock documentation page loads its scripts from a CDN.
+    app: FastAPI = FastAPIOffline(
+        title="ranklog", version=__version__, redoc_url=None, swagger_ui_parameters={"validatorUrl": None}
+    )
+    accounts, figures = service.accounts, metrics.registry(service)
 
     def authenticate(request: Request) -> User:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         return accounts.authenticate(token.strip().encode() if scheme.lower() == "bearer" else b"")
 
-    Caller = Annotated[User, Depends(authenticate)]  # noqa: N806
+    def admit(request: Request, _: Annotated[object, Depends(HTTPBearer(auto_error=False))]) -> User:
+        user = authenticate(request)
+        service.quotas.count_request(user.name)
+        return user
+
+    async def body_of(request: Request) -> bytes:
+        body = bytearray()
+        try:
+            async for chunk in request.stream():
+                body += chunk
+                service.check_size(len(body))
+        except ClientDisconnect:
+            raise RefusedError("the request was cut short") from None
+        return bytes(body)
+
+    Caller = Annotated[User, Depends(admit)]  # noqa: N806
 
     @app.exception_handler(RanklogError)
     def refuse(_: Request, error: RanklogError) -> Response:
@@ -44,20 +85,42 @@ def make_app(service: Service, accounts: Accounts) -> FastAPI:
     async def health() -> dict[str, str]:
         return {"status": "ok"}
 
-    @app.post("/v1/batch")
+    @app.get("/metrics")
+    def prometheus() -> Response:
+        return Response(generate_latest(figures), media_type=CONTENT_TYPE_LATEST)
+
+    schema = {
+        "requestBody": {"required": True, "content": {"application/json": {"schema": LogBody.model_json_schema()}}}
+    }
+
+    @app.post("/v1/runs/{id:path}/log", openapi_extra=schema)
+    async def log(
+        id: Annotated[str, Path(min_length=1, max_length=128)], user: Caller, request: Request
+    ) -> dict[str, int]:
+        """Log to a run, and make it if it is new. The answer comes once the values are committed."""
+        raw = await body_of(request)  # whatever its content type, since curl's default is a form
+        try:
+            body = LogBody.model_validate(json.loads(raw))
+        except ValidationError as error:
+            raise RefusedError(
+                "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+            ) from None
+        except (ValueError, RecursionError) as error:
+            raise RefusedError(f"the body is not JSON: {error}") from None
+        data = json_log.checked(body.data, service.settings.limits)
+        call = JsonLog(id, body.project, data, body.step, body.weight, body.finish)
+        if isinstance(reply := await asyncio.wrap_future(service.log_json(user, call, len(raw))), Refusal):
+            raise RefusedError(reply.message, reply.code)
+        return {"logged": len(data)}
+
+    @app.post("/v1/batch", include_in_schema=False)
     async def batch(request: Request) -> Response:
         reply: Reply
         try:
             user = authenticate(request)
-            body = bytearray()
-            async for chunk in request.stream():
-                body += chunk
-                service.check_size(len(body))
-            reply = await asyncio.wrap_future(service.submit(bytes(body), lambda: user))
+            reply = await asyncio.wrap_future(service.submit(await body_of(request), lambda: user))
         except RanklogError as error:
             reply = refusal(error)
-        except ClientDisconnect:
-            reply = Refusal("malformed", "the request was cut short")
         status = _STATUS.get(reply.code, 400) if isinstance(reply, Refusal) else 200
         return Response(_protocol.encode(reply), status, media_type="application/octet-stream")
 
@@ -97,18 +160,35 @@ def make_app(service: Service, accounts: Accounts) -> FastAPI:
 
 
 class HttpServer:
-    def __init__(self, service: Service, accounts: Accounts, host: str, port: int) -> None:
+    def __init__(self, service: Service, host: str, port: int) -> None:
+        cert, key = service.settings.tls_cert, service.settings.tls_key
         try:
             family = socket.AF_INET6 if ":" in host else socket.AF_INET
             listener = socket.create_server((host, port), family=family, backlog=4096)
         except OSError as error:
             raise RanklogError(f"cannot listen on {host}:{port}: {error.strerror or error}") from None
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        self.address = (
+            f"{'https' if cert else 'http'}://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        )
         config = uvicorn.Config(
-            make_app(service, accounts), log_config=None, log_level="warning", access_log=False, lifespan="off",
-            timeout_graceful_shutdown=1, timeout_keep_alive=30, server_header=False,
-        )  # fmt: skip
+            make_app(service),
+            ssl_certfile=cert,
+            ssl_keyfile=key,
+            log_config=None,
+            log_level="warning",
+            access_log=False,
+            lifespan="off",
+            timeout_graceful_shutdown=1,
+            timeout_keep_alive=30,
+            server_header=False,
+        )
+        try:
+            config.load()
+        except OSError as error:
+            raise RanklogError(
+                f"cannot use {cert} and {key} as a PEM certificate and its key: {error.strerror}"
+            ) from None
         self._server = uvicorn.Server(config)
         self._thread = threading.Thread(target=self._server.run, args=([listener],), name="http", daemon=True)
         self._thread.start()

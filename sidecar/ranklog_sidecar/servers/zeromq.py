@@ -19,11 +19,14 @@ from ranklog._protocol import Reply
 from ..accounts import User
 from ..service import Service
 
-_MOST_BYTES_IN_FLIGHT = 64 * 2**20
+_LEAST_MESSAGE_LIMIT = 64 * 2**20
 
 
 class ZmqServer:
-    def __init__(self, service: Service, address: str, authenticate: Callable[[bytes], User]) -> None:
+    def __init__(
+        self, service: Service, address: str, authenticate: Callable[[bytes], User], secret_key: bytes | None = None
+    ) -> None:
+        """With a secret key, peers must use CURVE."""
         self._service = service
         self._authenticate = authenticate
         self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.ROUTER)
@@ -31,18 +34,20 @@ class ZmqServer:
         self._socket.setsockopt(zmq.BACKLOG, 4096)
         self._socket.setsockopt(zmq.RCVHWM, 4)  # per peer, and a writer has one request in flight
         self._socket.setsockopt(zmq.IPV6, "[" in address)
+        if secret_key:
+            self._socket.setsockopt(zmq.CURVE_SECRETKEY, secret_key)
+            self._socket.setsockopt(zmq.CURVE_SERVER, 1)
         # ZeroMQ hangs up on a larger message with no reply, so leave room for a clear refusal.
-        self._socket.setsockopt(zmq.MAXMSGSIZE, max(4 * service.settings.limits.frame_bytes, _MOST_BYTES_IN_FLIGHT))
+        self._socket.setsockopt(zmq.MAXMSGSIZE, max(4 * service.settings.limits.frame_bytes, _LEAST_MESSAGE_LIMIT))
         try:
             self._socket.bind(address)
         except zmq.ZMQError as error:
             self._socket.close()
             raise RanklogError(f"cannot listen on {address}: {os.strerror(error.errno or 0)}") from None
         self.address: str = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
-        self._replies: deque[tuple[bytes, int, Reply]] = deque()
+        self._replies: deque[tuple[bytes, Reply]] = deque()
         self._bell, self._button = os.pipe()
         os.set_blocking(self._button, False)
-        self._in_flight = 0
         self._stopping = False
         self._thread = threading.Thread(target=self._run, name="zeromq", daemon=True)
         self._thread.start()
@@ -55,14 +60,13 @@ class ZmqServer:
     def _run(self) -> None:
         poller = zmq.Poller()
         poller.register(self._bell, zmq.POLLIN)
+        poller.register(self._socket, zmq.POLLIN)
         while not self._stopping:
-            poller.register(self._socket, zmq.POLLIN if self._in_flight < _MOST_BYTES_IN_FLIGHT else 0)
             ready = dict(poller.poll())
             if self._bell in ready:
                 os.read(self._bell, 65536)
             while self._replies:
-                peer, size, reply = self._replies.popleft()
-                self._in_flight -= size
+                peer, reply = self._replies.popleft()
                 self._socket.send_multipart([peer, _protocol.encode(reply)])
             if self._socket in ready:
                 self._receive()
@@ -71,13 +75,12 @@ class ZmqServer:
     def _receive(self) -> None:
         peer, *parts = self._socket.recv_multipart()
         token, frame = parts if len(parts) == 2 else (b"", b"")
-        self._in_flight += (size := len(frame) + 1024)
         reply = self._service.submit(frame, lambda: self._authenticate(token))
-        reply.add_done_callback(functools.partial(self._post, peer, size))
+        reply.add_done_callback(functools.partial(self._post, peer))
 
-    def _post(self, peer: bytes, size: int, reply: Future[Reply]) -> None:
+    def _post(self, peer: bytes, reply: Future[Reply]) -> None:
         """Runs on a worker's thread, which may not touch the socket."""
-        self._replies.append((peer, size, reply.result()))
+        self._replies.append((peer, reply.result()))
         self._ring()
 
     def _ring(self) -> None:

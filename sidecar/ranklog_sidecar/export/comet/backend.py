@@ -49,6 +49,13 @@ def make(target: Target) -> Offline | Online:
     return Offline(target) if target.destination.offline else Online(target)
 
 
+def check_key(url: str | None, key: str) -> None:
+    if url:
+        os.environ["COMET_URL_OVERRIDE"] = url
+    with _explaining(entries=False):
+        comet_ml.API(api_key=key, cache=False).get_account_details()
+
+
 class Offline:
     """Uploading an archive twice sends it twice, so each build starts over and replaces the last."""
 

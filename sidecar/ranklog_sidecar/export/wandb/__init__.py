@@ -1,5 +1,5 @@
 """W&B, through its SDK."""
 
-from .backend import make
+from .backend import check_key, make
 
-__all__ = ["make"]
+__all__ = ["check_key", "make"]

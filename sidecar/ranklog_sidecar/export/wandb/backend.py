@@ -56,6 +56,19 @@ def make(target: Target) -> Offline | Online:
     return Offline(target) if target.destination.offline else Online(target)
 
 
+def check_key(url: str | None, key: str) -> None:
+    url = url or wandb.Settings().base_url
+    try:
+        response = httpx.post(
+            f"{url.rstrip('/')}/graphql", json={"query": "query Viewer { viewer { id } }"}, auth=("api", key)
+        )
+        status = response.status_code if not response.is_success else 200 if response.json()["data"]["viewer"] else 401
+    except (httpx.HTTPError, ValueError, LookupError, TypeError) as error:
+        raise VendorError(f"W&B does not answer at {url} ({error}); check WANDB_BASE_URL and any proxy") from None
+    if status != 200:
+        raise VendorError(explain_status("W&B", status))
+
+
 class _Base:
     window = 20_000
     url: str | None = None

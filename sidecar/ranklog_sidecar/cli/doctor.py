@@ -1,0 +1,132 @@
+"""`doctor`: checks a set-up, and says how to fix what it finds."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import importlib.metadata
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import typer
+from rich.text import Text
+
+from ranklog import __version__, _transport, _vendors
+from ranklog._errors import RanklogError, RefusedError
+from ranklog._home import Home, is_locked, on_network
+from ranklog._link import Link
+from ranklog._protocol import About, AboutDaemon
+from ranklog._spool import Spool
+
+from ..export.backend import VendorError
+from ..export.environment import QUIET
+from .console import out, safe
+
+_COLOURS = {"ok": "green", "note": "yellow", "FAIL": "red"}
+
+
+class Finding(NamedTuple):
+    level: str
+    text: str
+
+
+def doctor() -> None:
+    """Check the address, token, versions, permissions, file system and vendor keys."""
+    checks: dict[str, Callable[[], Iterator[Finding]]] = {
+        "install": _install,
+        "settings": _settings,
+        "home": _home,
+        "daemon": _daemon,
+        "wandb": lambda: _vendor("wandb"),
+        "comet": lambda: _vendor("comet"),
+    }
+    failed = False
+    for name, check in checks.items():
+        findings: list[Finding] = []
+        try:
+            findings.extend(check())
+        except (RanklogError, VendorError, OSError) as error:
+            findings.append(Finding("FAIL", str(error)))
+        for level, text in findings:
+            out.print(Text.assemble((f"{level:<5}", _COLOURS[level]), f"{name:<9} {safe(text)}"), soft_wrap=True)
+            failed |= level == "FAIL"
+    raise typer.Exit(failed)
+
+
+def _install() -> Iterator[Finding]:
+    versions = {}
+    for name in ("ranklog-client", "wandb", "comet_ml"):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
+    if versions.pop("ranklog-client", None):
+        yield Finding("FAIL", "ranklog and ranklog-client overwrite each other; uninstall both, then install one")
+    yield Finding(
+        "ok", ", ".join(f"{name} {version}" for name, version in ({"ranklog": __version__} | versions).items())
+    )
+
+
+def _settings() -> Iterator[Finding]:
+    from .. import settings
+
+    settings.load(Home.find())
+    unknown = settings.unknown_variables(os.environ)
+    yield from (
+        (Finding("FAIL", message) for message in unknown) if unknown else [Finding("ok", "all are known and valid")]
+    )
+
+
+def _home() -> Iterator[Finding]:
+    home = Home.find()
+    place = next(path for path in (home.path, *home.path.parents) if path.exists())
+    status, free = place.stat(), shutil.disk_usage(place).free
+    problems = {
+        f"{place} is not a directory that you can write; set RANKLOG_HOME": not place.is_dir()
+        or not os.access(place, os.W_OK),
+        f"{place} belongs to another user; set RANKLOG_HOME to your own": place == home.path
+        and status.st_uid != os.geteuid(),
+        f"others can enter {place}; run: chmod 700 {place}": place == home.path and bool(status.st_mode & 0o077),
+        f"{place} is on a network file system, where SQLite is unsafe; set RANKLOG_HOME to a local disk": on_network(
+            place
+        ),
+        f"only {free // 2**20} MiB are free; run `ranklog gc`, or move RANKLOG_HOME": free < 2**28,
+    }
+    yield from (Finding("FAIL", text) for text, found in problems.items() if found)
+    if not any(problems.values()):
+        yield Finding("ok", f"{home.path} is private and local, with {free / 2**30:.0f} GiB free")
+    if orphans := sum(spool.is_orphan() for spool in Spool.all_in(home)):
+        yield Finding("note", f"{orphans} spools of ended processes are undelivered; run `ranklog sync`")
+
+
+def _daemon() -> Iterator[Finding]:
+    link = Link.find()
+    if link.address is None and not is_locked(link.home.daemon_lock):
+        yield Finding("ok", "none is running; the first rank will start a private one")
+        return
+    try:
+        with contextlib.closing(link.connect(timeout=3)) as transport:
+            about = _transport.ask(transport, About(), AboutDaemon)
+    except RefusedError:
+        raise
+    except RanklogError as error:
+        raise RanklogError(f"{error}. Check RANKLOG_ADDRESS, and that `ranklog serve` listens there.") from None
+    keys = f", with stored keys for {' and '.join(about.stored_keys)}" if about.stored_keys else ""
+    yield Finding("ok", f"{transport.address} knows you as {about.user}{keys}")
+    if about.version != __version__:
+        yield Finding("note", f"it is version {about.version} and this is {__version__}; upgrade and restart the older")
+
+
+def _vendor(name: str) -> Iterator[Finding]:
+    destinations, keys = _vendors.find([name], None)
+    if not keys:
+        yield Finding(
+            "note", f"no key here; to use it, set {_vendors.KEY_VARIABLES[name]} or have one stored for your account"
+        )
+    elif not Link.find().home.serves(Link.find().address):
+        yield Finding("note", "a key is set; the daemon will use it, so it is not tried from here")
+    else:
+        (destination,), (key,) = destinations.values(), keys.values()
+        os.environ.update(QUIET)
+        importlib.import_module(f"ranklog_sidecar.export.{name}").check_key(destination.url, key)
+        yield Finding("ok", f"the key is accepted by {destination.url or 'the vendor'}")

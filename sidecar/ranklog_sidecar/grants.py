@@ -1,0 +1,82 @@
+"""Tokens that are good for one run, by which a torchrun job's other nodes reach this daemon.
+
+They and their port are kept on disk, so that a restarted daemon is found again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hmac
+import threading
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from ranklog._errors import RefusedError
+from ranklog._home import Home, write_private
+from ranklog._protocol import Grant
+
+from .accounts import LOCAL, Accounts, User, digest_of
+from .journal import JournalError
+from .store import Store
+
+Listen = Callable[[str, int], int]
+"""Takes an interface and a port, 0 for any, and returns the port."""
+
+_AFTERLIFE = 3600.0  # for the other nodes' orphans
+
+
+class _File(msgspec.Struct):
+    ports: dict[str, int] = {}
+    tokens: dict[str, tuple[str, float]] = {}
+    """By hash: the run, and when it was granted."""
+
+
+class Grants:
+    def __init__(self, home: Home, listen: Listen) -> None:
+        self._home = home
+        self._path = home.control / "grants.json"
+        self._listen = listen
+        self._lock = threading.Lock()
+        self._listening: set[str] = set()
+        self._file = _File()
+        with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
+            self._file = msgspec.json.decode(self._path.read_bytes(), type=_File)
+
+    def reopen(self) -> None:
+        with self._lock:
+            self._expire()
+            for interface in list(self._file.ports) if self._file.tokens else ():
+                self._open(interface)
+
+    def grant(self, run: str, interface: str) -> Grant:
+        token = Accounts(self._home).new_token()
+        with self._lock:
+            self._expire()
+            if not self._file.tokens and interface not in self._listening:
+                self._file.ports.pop(interface, None)  # nobody knows the old port, and it may be taken by now
+            self._open(interface)
+            self._file.tokens = self._file.tokens | {digest_of(token.encode()): (run, time.time())}
+            write_private(self._path, msgspec.json.encode(self._file), durable=True)
+            return Grant(self._file.ports[interface], token)
+
+    def authenticate(self, token: bytes) -> User:
+        digest = digest_of(token)
+        if runs := [run for known, (run, _) in self._file.tokens.items() if hmac.compare_digest(known, digest)]:
+            return User(LOCAL.name, only_run=runs[0])
+        raise RefusedError("the job's token is wrong or has expired", "unauthorized")
+
+    def _open(self, interface: str) -> None:
+        if interface not in self._listening:
+            self._file.ports[interface] = self._listen(interface, self._file.ports.get(interface, 0))
+            self._listening.add(interface)
+
+    def _expire(self) -> None:
+        def is_needed(run: str, granted: float) -> bool:
+            with contextlib.suppress(JournalError):
+                state = Store(self._home).place(LOCAL.name, run).state()
+                granted = max(granted, state.changed if state.settled else time.time())
+            return time.time() - granted < _AFTERLIFE
+
+        self._file.tokens = {digest: grant for digest, grant in self._file.tokens.items() if is_needed(*grant)}

@@ -1,0 +1,80 @@
+"""Opens the listeners that the settings ask for, and refuses those that would be unsafe."""
+
+from __future__ import annotations
+
+import contextlib
+import ipaddress
+import logging
+import socket
+
+from ranklog._errors import RanklogError
+from ranklog._home import Home
+
+from ..accounts import LOCAL
+from ..grants import Grants
+from ..service import Service
+from ..settings import Settings
+from .zeromq import ZmqServer
+
+log = logging.getLogger(__name__)
+
+
+def check(settings: Settings) -> None:
+    """Before the daemon takes over from a private one."""
+    if settings.zmq:
+        _parse("--zmq", settings.zmq)
+    if settings.tls_key and not settings.tls_cert:
+        raise RanklogError("--tls-key needs --tls-cert")
+    host = _parse("--http", settings.http)[0] if settings.http else "127.0.0.1"
+    if not (ipaddress.ip_address(host).is_loopback or settings.tls_cert or settings.allow_plain_http):
+        raise RanklogError(
+            f"--http {settings.http} would send tokens and vendor keys unencrypted. Pass --tls-cert and --tls-key, "
+            "or --allow-plain-http on a private network."
+        )
+
+
+def open_all(stack: contextlib.ExitStack, home: Home, service: Service, *, private: bool) -> list[str]:
+    """Return their addresses. A private daemon opens a TCP port only for a job's other nodes."""
+    settings, accounts = service.settings, service.accounts
+    addresses = []
+
+    def listen_for_nodes(interface: str, port: int) -> int:
+        address = f"tcp://{interface}:{port or '*'}"
+        server = ZmqServer(service, address, grants.authenticate, accounts.curve_keys()[1])
+        stack.callback(server.stop)
+        return int(server.address.rpartition(":")[2])
+
+    service.grant = (grants := Grants(home, listen_for_nodes)).grant
+    try:
+        grants.reopen()
+    except RanklogError as error:
+        log.error("the other nodes of a running job are cut off: %s", error)
+
+    if settings.zmq and not private:
+        host, port = _parse("--zmq", settings.zmq)
+        address = f"tcp://{f'[{host}]' if ':' in host else host}:{port or '*'}"
+        zmq = ZmqServer(service, address, accounts.authenticate, accounts.curve_keys()[1])
+        stack.callback(zmq.stop)
+        addresses.append(zmq.address)
+    if settings.http and not private:
+        from .http import HttpServer  # FastAPI takes longer to import than a private daemon to start
+
+        http = HttpServer(service, *_parse("--http", settings.http))
+        stack.callback(http.stop)
+        addresses.append(http.address)
+    if addresses and not accounts.all():
+        log.warning("there is no account yet, so TCP clients will be refused; run `ranklog user add NAME`")
+    stack.callback(home.socket.unlink, missing_ok=True)
+    stack.callback(ZmqServer(service, home.address, lambda _: LOCAL).stop)  # the directory's mode is its guard
+    return [*addresses, home.address]
+
+
+def _parse(flag: str, text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not port.isdecimal() or int(port) > 65535 or "/" in host:
+        raise RanklogError(f"{flag} takes HOST:PORT, such as 127.0.0.1:7265, not {text!r}")
+    try:
+        found = socket.getaddrinfo(host.strip("[]") or "127.0.0.1", None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        raise RanklogError(f"{flag}: the host {host!r} is unknown") from None
+    return str(min(found)[4][0]), int(port)
