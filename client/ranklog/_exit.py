@@ -102,6 +102,9 @@ def _recording(exit: Callable[..., Any]) -> Callable[..., Any]:
         except SystemExit as error:
             if _watch is not None and threading.current_thread() is threading.main_thread():
                 _watch.error, _watch.ending = error, _with_stack(ending_of(error), error)
+                # mp.spawn's own exit is never caught, and its parent may end this process at any moment.
+                if sys._getframe(1).f_globals.get("__name__") == "torch.multiprocessing.spawn":
+                    _watch.on_failure(_watch.ending)
             raise
 
     return recording_exit

@@ -101,8 +101,6 @@ class Member:
         self.config: dict[str, Any] = dict(forebear.config if forebear else ticket.config)
         self.summary: dict[str, Any] = {}
         self.finished = False
-        self.shielded = False
-        """Its work is done, so a later failure of the process is not its own."""
         self._observer: Observer | None = None
         self.closed: list[Writer] = []
         self._limits = Limits.from_environment()
@@ -135,6 +133,10 @@ class Member:
     def stop_requested(self) -> bool:
         writer = self.encoder.writer
         return bool(writer and writer.stop_requested) or any(closed.stop_requested for closed in self.closed)
+
+    @property
+    def shielded(self) -> bool:
+        return bool(self.encoder.writer and self.encoder.writer.shielded)
 
     def open_writer(self) -> Writer:
         with self.encoder.lock:

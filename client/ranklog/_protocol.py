@@ -155,10 +155,12 @@ class RequestStop(Struct, tag="stop"):
 
 
 class ReportExit(Struct, tag="exit"):
-    """What `ranklog run` saw from outside: the job failed."""
+    """`ranklog run` saw the job fail. The run may be delivered and its keys gone by now, so it brings its own."""
 
     run: Label
     ending: Ending
+    backends: dict[BackendName, Destination] = {}
+    keys: dict[BackendName, Label] = {}
 
 
 class Sync(Struct, tag="sync"):

@@ -43,6 +43,7 @@ class Writer:
         self._secrets = secrets.texts
         self._world_size = world_size
         self._rank0_only = False
+        self.shielded = False
         self.dropped = dropped
         self._ending: Ending | None = None
         self._closing = False
@@ -87,7 +88,15 @@ class Writer:
         return self._sender.flush(timeout)
 
     def save_status(self) -> None:
-        self.spool.save_status(self._status())
+        status = self._status()
+        if self.shielded and status.ending is None:  # for whoever adopts the spool; the sender does not carry it
+            status = structs.replace(status, ending=Ending("finished", time.time()))
+        self.spool.save_status(status)
+
+    def shield(self, shielded: bool) -> None:
+        """Say that its work is done, so that a later failure or death of the process is not its own."""
+        self.shielded = shielded
+        self.save_status()
 
     def declare_rank0_only(self) -> None:
         self._rank0_only = True

@@ -69,6 +69,8 @@ class Recorder:
                 if (writer := self.writers.get(batch.writer)) is None and batch.hello is not None:
                     writer = touched[len(self.writers) + 1] = self._enrol(batch.hello)
                     regroup = True
+                if writer is not None and writer.lost and batch.hello is None:
+                    writer = None  # its keys went when it was given up, and its hello brings them back
                 if writer is not None:
                     regroup |= self._hear(writer, batch, intake, touched, now)
                 positions.append(writer.position if writer else None)

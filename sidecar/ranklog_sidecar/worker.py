@@ -8,14 +8,25 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import NamedTuple
 
 import msgspec
 
 from ranklog._errors import RanklogError, RefusedError
-from ranklog._protocol import Ack, Answer, BackendName, Batch, Command, Refusal, Reply, ReportExit, RequestStop
+from ranklog._protocol import (
+    Ack,
+    Answer,
+    BackendName,
+    Batch,
+    Command,
+    Destination,
+    Refusal,
+    Reply,
+    ReportExit,
+    RequestStop,
+)
 
 from . import json_log, snapshots
 from .export.slots import Slots
@@ -132,7 +143,8 @@ class Worker(threading.Thread):
         if batches and self._journal and not self._journal.is_in_place():
             raise RanklogError("the run was deleted just now")
         for batch, _ in batches:
-            self._keep_keys(recorder.state, batch, replace=batch.writer in fresh)
+            if batch.hello:
+                self._keep_keys(batch.hello.run.backends, batch.keys, replace=batch.writer in fresh)
         exporting = self._supervisor.tick(recorder.state, keep_keys=recorder.live_writers > 0)
         self.load = Load(recorder.live_writers, self._supervisor.pending(recorder.state))
         for (batch, reply), position in zip(batches, positions, strict=True):
@@ -161,6 +173,7 @@ class Worker(threading.Thread):
             return
         if isinstance(command, ReportExit):
             self._open(now).report_exit(command.ending)
+            self._keep_keys(command.backends, command.keys)
             return
         if self.directory.incoming.exists():
             present = self._open(now).state if self.directory.exists() else None
@@ -170,21 +183,20 @@ class Worker(threading.Thread):
                 snapshots.take(self.directory, present)
         recorder = self._open(now)
         recorder.redirect(command.backends)
-        for name, key in command.keys.items():
-            if name in command.backends:
-                self._replace_key(name, command.backends[name].url, key)
+        self._keep_keys(command.backends, command.keys, replace=True)
         self._supervisor.retry_now()
 
-    def _keep_keys(self, state: RunState, batch: Batch, *, replace: bool) -> None:
-        """Only a new rank replaces a key: a repeated hello must not undo `ranklog sync`'s fix."""
-        for name, key in batch.keys.items():
-            theirs, ours = batch.hello and batch.hello.run.backends.get(name), state.spec.backends.get(name)
-            if theirs and ours and theirs.url == ours.url and (replace or self.directory.key(name, ours.url) is None):
-                self._replace_key(name, ours.url, key)
-
-    def _replace_key(self, backend: BackendName, url: str | None, key: str) -> None:
-        if self.directory.key(backend, url) != key:
-            self.directory.save_key(backend, url, key)
+    def _keep_keys(
+        self, backends: Mapping[BackendName, Destination], keys: Mapping[BackendName, str], *, replace: bool = False
+    ) -> None:
+        """Only a sync or a new rank replaces a key: a repeated hello must not undo a fix."""
+        assert self._recorder
+        for name, key in keys.items():
+            theirs, ours = backends.get(name), self._recorder.state.spec.backends.get(name)
+            if theirs and ours and theirs.url == ours.url:
+                stored = self.directory.key(name, ours.url)
+                if stored is None or (replace and stored != key):
+                    self.directory.save_key(name, ours.url, key)
 
     def _ack(self, recorder: Recorder, writer: str, position: int) -> Ack:
         notices = self._supervisor.notices()

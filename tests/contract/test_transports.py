@@ -154,6 +154,6 @@ def test_peers_that_speak_no_ranklog_do_not_disturb_the_daemon(served, stream):
 @pytest.mark.parametrize("scheme", ["tcp", "http"])
 def test_an_address_with_no_daemon_is_named(scheme):
     address = f"{scheme}://127.0.0.1:{free_port()}"
-    transport = _transport.connect(address, None, 0.05)
+    transport = _transport.connect(address, f"rl_{'1' * 64}_secret", 0.05)
     with contextlib.closing(transport), pytest.raises(UnreachableError, match=address):
         transport.exchange(b"")

@@ -23,7 +23,7 @@ def test_four_ranks_give_one_run_on_both_vendors(lab, wandb, comet, transport):
 
     shown = lab.show(**env)
     assert sorted(job.reports) == [[shown["id"], "four", rank, 4] for rank in range(4)]
-    assert job.stderr.count("ranklog:") == 1
+    assert job.stderr.count("ranklog: run ") == 1
     assert (shown["state"], shown["world_size"], shown["attempts"], shown["dropped"]) == ("finished", 4, 1, {})
     assert [(r["step"], r["value"], r["n"]) for r in lab.history(shown["id"], **env)] == [(*p, 4) for p in EXPECTED]
     assert lab.series(shown["id"], "x", "--rank", 3, **env) == [(step, step + 6) for step in range(200)]

@@ -38,7 +38,7 @@ def test_torch_and_numpy_values_go_in_as_they_are_and_keep_their_value_at_the_ca
             "odd": "a\\udcff",
         }
     ]
-    assert (lab.series("r", "tensor"), job.stderr.count("ranklog:")) == ([(3, 1.5)], 1)
+    assert (lab.series("r", "tensor"), "dropped" in job.stderr) == ([(3, 1.5)], False)
 
 
 def test_with_no_step_each_key_counts_up_by_itself(lab):

@@ -129,7 +129,7 @@ def small_disk(lab):
 def test_a_full_disk_under_both_rank_and_daemon_stops_neither(lab, small_disk):
     job = lab.python(FLOOD)
     lab.wait_for("ready")
-    eventually(lambda: lab.peek("r"))
+    eventually(lambda: lab.peek("r").get("config"))
     with open(small_disk / "ballast", "wb", buffering=0) as ballast, pytest.raises(OSError, match="No space"):  # noqa: PT012
         while True:
             ballast.write(bytes(4096))
@@ -187,7 +187,7 @@ def test_memory_stays_flat_over_a_million_steps(lab):
         for step in range(1_000_000):
             run.log({"x": 0.5}, step=step)
             if step in (199_999, 999_999):
-                assert run.flush(200)
+                assert run.flush(400)
                 report([process.memory_info().rss for process in processes])
         """,
         daemon.pid,

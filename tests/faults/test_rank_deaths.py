@@ -13,6 +13,9 @@ DDP = """
     def train(rank, run=None):
         dist.init_process_group("gloo", "file://" + os.path.abspath("store"), rank=rank, world_size=2)
         run = run or ranklog.init()
+        run.flush()
+        if "RANK" not in os.environ:  # mp.spawn's SIGTERM follows too closely to be told apart on a loaded machine
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
         for step in range(20):
             dist.all_reduce(torch.zeros(1))
             run.log({"x": step + 2 * rank}, step=step)
@@ -161,6 +164,7 @@ def test_a_job_killed_at_212_and_resumed_from_200_is_one_run_whose_new_values_wi
         if not base:
             os.kill(os.getpid(), signal.SIGKILL)
     """)
+    lab.env["RANKLOG_GRACE"] = "60"
     for rank in lab.ranks(script, 2, PLAN="[0, 212, 0]", NAME="chosen"):
         rank.wait(-signal.SIGKILL)
     lab.wait()
@@ -186,6 +190,18 @@ def test_ranklog_run_sees_an_exit_code_that_the_process_cannot(lab):
     assert lab.show("good")["state"] == "finished"
     shown = lab.show("bad")
     assert (shown["state"], shown["failure"]["message"]) == ("failed", "the job exited with code 3")
+
+
+def test_a_job_that_fails_after_its_run_was_delivered_corrects_the_vendor(lab, wandb):
+    script = lab.script("ranklog.init(id='r').log({'x': 1})")
+    job = lab.start(
+        *RANKLOG, "run", "--", "sh", "-c", f"{sys.executable} {script}; until [ -e end ]; do sleep 0.1; done; exit 4"
+    )
+    eventually(lambda: lab.backend("r", "wandb")["state"] == "delivered" and not list(lab.home.runs.rglob("*.key")))
+    lab.touch("end")
+    job.wait(4)
+    lab.wait()
+    assert wandb.runs["r"].exit_code == 4
 
 
 def test_ranklog_run_passes_a_signal_on_and_waits_for_delivery(lab, wandb):

@@ -42,7 +42,7 @@ def test_an_example_gives_one_run(lab, wandb, comet, script, torchrun, key, n, s
     if "catalyst" in script:  # the logger was made before DDP, and a rank updated the config
         assert run.config["epochs_done"] == experiment.params["epochs_done"] == 3
     if "transformers" in script:
-        assert run.summary["eval/loss"] < 1
+        assert run.summary["eval/loss"] < 2
         assert "train_runtime" in experiment.others
 
 

@@ -87,6 +87,16 @@ def test_folds_are_separate_runs_and_a_failure_belongs_to_its_own_fold(lab):
     assert failed["failure"]["message"].endswith("ValueError: bad batch")
 
 
+def test_an_earlier_fold_stays_finished_when_the_process_is_killed_in_a_later_one(lab):
+    source = main("""
+        make_trainer(RanklogLogger(id="done"), devices=1).fit(Model())
+        Model.training_step = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        make_trainer(RanklogLogger(id="killed"), devices=1).fit(Model())
+    """)
+    lab.python(source).wait(-9)
+    assert {run["id"]: run["state"] for run in lab.runs()} == {"done": "finished", "killed": "crashed"}
+
+
 def test_an_exception_that_the_script_catches_reaches_the_run_and_a_stop_request_ends_training(lab):
     source = main("""
         try:
@@ -143,5 +153,6 @@ def test_the_logger_works_from_a_lightning_cli_file(lab):
     )
     source = main("from lightning.pytorch.cli import LightningCLI\nLightningCLI(Model)")
     lab.python(source, "fit", "--config", "run.yaml").wait()
+    lab.wait()
     shown = lab.show()
     assert (shown["name"], shown["tags"], lab.series("from-yaml", "x")) == ("from-yaml", ["a"], ROWS)

@@ -19,6 +19,10 @@ from tests.support.lab import RANKLOG, eventually, free_port, only
 STEPS = """
     run = ranklog.init(name=f"job-{time.time_ns()}")
     report([run.id, run.name])
+    run.flush(100)
+    touch(f"joined{run.rank}")
+    for rank in range(run.world_size):
+        wait_for(f"joined{rank}")
     for step in range(200):
         if step in (50, 100):
             run.flush(0 if step == 100 else 100)
@@ -39,6 +43,7 @@ def assert_exact(lab, jobs, ranks):
 
 def test_two_torchrun_nodes_give_one_run_with_no_settings_even_if_the_daemon_dies(lab, wandb):
     script, master = lab.script(STEPS), ["--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    lab.env["RANKLOG_GRACE"] = "120"
     homes = lab.home.path, lab.path / "second"
     jobs = [lab.torchrun(script, 2, *master, f"--node-rank={n}", RANKLOG_HOME=homes[n]) for n in (1, 0)]
     lab.wait_for(*(f"reached50-{rank}" for rank in range(4)))

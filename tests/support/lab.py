@@ -26,7 +26,7 @@ from ranklog_sidecar.store import Store
 WANDB_KEY = "5eed" * 10
 COMET_KEY = "cometkeycometkeycometkey1"
 FOREIGN = ("RANKLOG_", "WANDB_", "COMET_", "SLURM_", "OMPI_", "TORCHELASTIC_", "NETRC", "XDG_STATE_HOME", "KUBERNETES_")
-PATIENCE = float(os.environ.get("TEST_PATIENCE", 150))  # only a failing test ever waits this long
+PATIENCE = float(os.environ.get("TEST_PATIENCE", 300))  # only a failing test ever waits this long
 RANKLOG = [sys.executable, "-m", "ranklog_sidecar"]
 
 # What every test script may use without importing it.

@@ -2,6 +2,7 @@ import itertools
 
 import pytest
 
+from ranklog._protocol import Batch
 from tests.support.wire import Bench, Stream
 
 PEER = "Traceback (most recent call last):\n  File x\nRuntimeError: [gloo/pair.cc] Connection closed by peer [::1]:9"
@@ -62,6 +63,7 @@ def test_silence_is_an_alert_first_and_a_death_only_much_later(bench):
     bench.send(rank).send(after=61)
     assert (verdict(bench), [alert.active for alert in bench.state.alerts]) == (("running", None), [True])
     assert verdict(bench.send(after=600)) == ("crashed", 0)
+    assert bench.recorder.commit([Batch("run", rank.hello.writer, 0)], bench.now) == [None]  # its keys are needed again
     bench.send(rank)
     assert (verdict(bench), [alert.active for alert in bench.state.alerts]) == (("running", None), [False])
 

@@ -20,6 +20,11 @@ def declare_rank0_only(run: Run) -> None:
         writer.declare_rank0_only()
 
 
+def shield(run: Run, shielded: bool) -> None:
+    if writer := run._member().encoder.writer:
+        writer.shield(shielded)
+
+
 def report_current_exception(run: Run) -> None:
     """Fail the run even if the caller goes on to catch the exception."""
     error = sys.exc_info()[1]

@@ -134,9 +134,9 @@ class RanklogLogger(_Logger):
     def log_graph(self, model: Any, input_array: Any = None) -> None:
         """The Trainer calls it as each stage begins. From here on, a failure is not an earlier fold's."""
         for run in _rested:
-            run._member().shielded = True
+            _shared.shield(run, True)
         _rested.clear()
-        self._run._member().shielded = False
+        _shared.shield(self._run, False)
 
     def finalize(self, status: str) -> None:
         """It comes after fit and again after test, so it does not end the run."""

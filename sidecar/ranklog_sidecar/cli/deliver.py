@@ -26,7 +26,7 @@ from .read import RunArgument
 from .source import Source
 from .waiting import send_foreign_orphans, wait_for
 
-_SYNC_PATIENCE = 30.0
+_SYNC_PATIENCE = 60.0
 
 TimeoutOption = Annotated[float | None, typer.Option(min=0, metavar="SECONDS", help="Give up, with exit code 1.")]
 

@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from ranklog import _handover, _settings
+from ranklog import _handover, _settings, _vendors
 from ranklog._background import ensure_daemon
 from ranklog._errors import RanklogError
 from ranklog._protocol import Ending, ReportExit
@@ -68,7 +68,7 @@ def _see_delivered(source: Source, job: str, code: int, timeout: float) -> None:
         # Some exits cannot be seen from inside a process, such as `raise SystemExit(3)`.
         ending = Ending("failed", time.time(), code, f"the job exited with code {code}")
         for reference in references:
-            source.link.ask(ReportExit(reference, ending), bool)
+            source.link.ask(ReportExit(reference, ending, *_vendors.find(None, None)), bool)
     if wait_for(source, lambda: references, timeout) or not source.is_local:
         return
     for reference in references:

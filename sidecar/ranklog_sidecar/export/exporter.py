@@ -51,13 +51,15 @@ class Exporter:
         self._upload: Future[None] | None = None
         if progress.destination.offline:
             progress.position = progress.files = progress.notes = 0
-        progress.position = self._sent = max(backend.open(progress.position), progress.skipped_to)
+        self._sent = max(backend.open(progress.position), progress.skipped_to)
+        self._confirm(self._sent)  # an earlier error stands until something has arrived
+        progress.position = self._sent
         with journal.transaction():
             media = journal.entries_after(progress.sealed[0], with_media=True)
             files = journal.files_after(progress.sealed[1], max(0, progress.files - progress.sealed[1]))
             backend.repair(itertools.takewhile(lambda entry: entry.number <= self._sent, media), files)
             media.close()
-        progress.url, progress.error, progress.closed = backend.url or progress.url, None, None
+        progress.url, progress.closed = backend.url or progress.url, None
         self._store()
 
     def step(self) -> float | None:

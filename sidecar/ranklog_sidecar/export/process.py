@@ -50,7 +50,8 @@ def _export(job: Job, run: RunDir, stopping: threading.Event) -> int:
     with journal.transaction():
         state = journal.state()
     current = progress.load(run, state, job.backend)
-    current.queued = False
+    if current.queued:
+        current.error, current.queued = None, False
     work = directory / "work"
     shutil.rmtree(work, ignore_errors=True)
     work.mkdir()
