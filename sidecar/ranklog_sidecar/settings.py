@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -24,6 +25,13 @@ else:
 
 def _split(value: Any) -> Any:
     return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+def _whole_size(value: Any) -> Any:
+    """pydantic reads as far as it can, and would take "1,000 GiB" for one byte."""
+    if isinstance(value, str) and not re.fullmatch(r"[0-9]+(\.[0-9]+)? *[A-Za-z]*", value):
+        raise ValueError("write a size such as 100 GiB")
+    return value
 
 
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -54,7 +62,7 @@ class Settings(BaseSettings):
     thin_after: Seconds = 600.0
     max_exporters: Positive = 32
 
-    quota_disk: ByteSize = ByteSize(100 * 2**30)
+    quota_disk: Annotated[ByteSize, BeforeValidator(_whole_size)] = ByteSize(100 * 2**30)
     quota_open_runs: Positive = 200
     quota_requests: Positive = 2000
 
@@ -83,7 +91,9 @@ def load(home: Home, file: Path | None = None, **flags: Any) -> Settings:
         problem = error.errors()[0]
         name = str(problem["loc"][0])
         subject = f"{name} {origins[name]}" if name in origins else f"RANKLOG_{name.upper()}"
-        raise RanklogError(f"{subject} is {problem['input']!r}: {problem['msg'].lower()}") from None
+        raise RanklogError(
+            f"{subject} is {problem['input']!r}: {problem['msg'].removeprefix('Value error, ')}"
+        ) from None
 
 
 LIMIT_NAMES = tuple(f"max_{field.name}" for field in msgspec.structs.fields(Limits))
@@ -107,7 +117,7 @@ def _unknown(name: str, known: Any) -> str:
 
 def _read(file: Path) -> dict[str, Any]:
     try:
-        table = tomllib.loads(_settings.decode(file.read_bytes()))
+        table = tomllib.loads(_settings.decode(file.read_bytes()).replace("\xa0", " "))
     except OSError as error:
         raise RanklogError(f"cannot read {file}: {error.strerror}") from None
     except tomllib.TOMLDecodeError as error:

@@ -24,7 +24,7 @@ def load(tmp_path, content, **flags):
         TOML.encode(),
         TOML.replace("\n", "\r\n").encode("utf-8-sig"),
         TOML.replace("\n", "\r\n").encode("utf-16"),
-        TOML.replace('"127', '" 127').replace("grace = 5", "  GRACE = '5' # seconds").replace("a_d", "a-d").encode(),
+        TOML.replace('"127', '" 127').replace("grace = 5", "  GRACE =\xa0'5' # seconds").replace("a_d", "a-d").encode(),
     ],
     ids=["plain", "windows", "powershell", "typed"],
 )
@@ -47,6 +47,7 @@ def test_flags_beat_the_environment_which_beats_the_file(tmp_path, monkeypatch):
         ("quota_dsk = 1", "quota_dsk is not a setting; did you mean quota_disk?"),
         ("[server]\ngrace = 1", "server is not a setting"),
         ("grace = 'soon'", "grace in .*ranklog.toml is 'soon'"),
+        ("quota_disk = '1,000 GiB'", "such as 100 GiB"),
         ("max_nesting = -1", "max_nesting is '-1'"),
         ("zmq = 127.0.0.1:1", "is not TOML.*line 1"),
     ],
