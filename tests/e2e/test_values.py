@@ -137,6 +137,16 @@ def test_config_and_summary_are_dict_like_and_take_anything(lab):
     assert shown["summary"] == {"best": [1, 2], "loss": 1}
 
 
+def test_an_omegaconf_is_resolved_as_far_as_it_can_be(lab):
+    lab.python("""
+        from omegaconf import OmegaConf
+        config = OmegaConf.create({"lr": 0.1, "net": {"sizes": [1, 2], "lr": "${lr}"}})
+        ranklog.init(id="r", config=config).config.update(OmegaConf.create({"broken": "${nowhere}", "unset": "???"}))
+    """).wait()
+    expected = {"lr": 0.1, "net": {"sizes": [1, 2], "lr": 0.1}, "broken": "${nowhere}", "unset": "???"}
+    assert lab.show("r")["config"] == expected
+
+
 def test_values_after_finish_are_kept_and_do_not_reopen_the_run(lab):
     job = lab.python("run = ranklog.init(id='r')\nrun.log({'x': 1})\nrun.finish()\nrun.log({'x': 2})\n1 / 0").wait(1)
     assert "after finish()" in job.stderr
