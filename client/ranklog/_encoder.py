@@ -27,6 +27,10 @@ _MOST_DEFERRED = 100_000
 _WEIGHT = object()
 
 
+def warn_unwritable(error: Exception) -> None:
+    warn_once("disk_error", f"cannot write the spool: {error}. Values are dropped and counted until it works.")
+
+
 class Encoder:
     def __init__(self, open_writer: Callable[[], Writer], limits: Limits, *, strict: bool) -> None:
         self.writer: Writer | None = None
@@ -118,7 +122,7 @@ class Encoder:
             if isinstance(error, UnloggableError):
                 raise
             self.count("disk_error", count)
-            warn_once("disk_error", f"cannot write the spool: {error}. Values are dropped and counted until it works.")
+            warn_unwritable(error)
 
     def write_settings(self, kind: type[Config] | type[Summary], data: Mapping[Any, Any]) -> dict[str, Any]:
         """Record config or summary entries, and return those that were kept."""

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, cast
 from msgspec import Struct
 
 from . import _exit, _handover, _launch, _process, _rendezvous, _vendors
-from ._encoder import Encoder
+from ._encoder import Encoder, warn_unwritable
 from ._errors import RanklogError, UnreachableError, warn_once
 from ._home import Home
 from ._launch import Launch
@@ -179,9 +179,7 @@ class Member:
             try:
                 self.open_writer()
             except (OSError, RanklogError) as error:
-                warn_once(
-                    "disk_error", f"cannot write the spool: {error}. Values are dropped and counted until it works."
-                )
+                warn_unwritable(error)
         return self.encoder.writer
 
     def flush(self, timeout: float) -> bool:

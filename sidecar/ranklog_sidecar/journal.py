@@ -185,7 +185,7 @@ class Journal:
                 if self._db.in_transaction:
                     self._db.execute("ROLLBACK")
 
-    def copy_to(self, path: Path, blobs: Callable[[], Iterable[Path]] = tuple) -> None:
+    def copy_to(self, path: Path, blobs: Callable[[], Iterable[Path]]) -> None:
         """Write a consistent snapshot as one file, while the run goes on."""
         with _explaining(self.path), _drafting(path) as draft, contextlib.closing(sqlite3.connect(draft)) as copy:
             self._db.backup(copy)
