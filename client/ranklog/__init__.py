@@ -7,6 +7,7 @@ run.log({"loss": loss}, step=step)
 from __future__ import annotations
 
 from collections.abc import Mapping as _Mapping
+from contextlib import AbstractContextManager as _ContextManager
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
@@ -44,6 +45,7 @@ __all__ = [
     "log_artifact",
     "log_file",
     "spawn",
+    "timer",
     "why_unpicklable",
 ]
 
@@ -73,6 +75,11 @@ def log_file(path: _Any, name: str | None = None) -> None:
 def log_artifact(path: _Any, name: str | None = None, type: str | None = None, **options: _Any) -> None:
     """`Run.log_artifact` on the current run."""
     _current().log_artifact(path, name, type, **options)
+
+
+def timer(name: str) -> _ContextManager[None]:
+    """`Run.timer` on the current run."""
+    return _current().timer(name)
 
 
 def finish(exit_code: int = 0, *, wait: bool = False, **unsupported: _Any) -> None:

@@ -30,10 +30,8 @@ runpy.run_module(sys.argv[1], run_name="__main__")
 """
 
 _JOB_PREFIXES = ("WANDB_", "COMET_", "TORCHELASTIC_", "SLURM_", "OMPI_", "PMI", "MASTER_", "GROUP_", "ROLE_", "LOCAL_")
-_JOB_NAMES = {"RANK", "WORLD_SIZE", "NODE_RANK"} | {
-    f"RANKLOG_{name}"
-    for name in ("ADDRESS", "TOKEN", "TOKEN_FILE", "RUN_ID", "BACKENDS", "MODE", "GRACE", "SILENT_AFTER")
-}
+_JOB_SETTINGS = "ADDRESS", "TOKEN", "TOKEN_FILE", "RUN_ID", "BACKENDS", "MODE", "GRACE", "SILENT_AFTER", "STALLED_AFTER"
+_JOB_NAMES = {"RANK", "WORLD_SIZE", "NODE_RANK", *(f"RANKLOG_{name}" for name in _JOB_SETTINGS)}
 
 _starting = threading.RLock()
 

@@ -11,13 +11,14 @@ from pathlib import Path
 from msgspec import structs
 
 from ._errors import RefusedError
-from ._protocol import Ack, Batch, Hello, Status, Upload
+from ._protocol import Ack, Batch, Hello, Lap, Stack, Status, Upload
 from ._records import FRAME_HEAD, MARKER
 from ._settings import KIB, MIB
 from ._spool import SEGMENT_SPAN, Secrets, Spool
 from ._transport import Transport, ask, send
 
 _ENVELOPE_BYTES = 32 * KIB
+_VITALS_BYTES = 24 * KIB
 _UPLOAD_TURN = 0.1  # seconds of files between two batches, so that they never hold up metrics
 
 
@@ -25,6 +26,9 @@ class Delivery:
     def __init__(self, spool: Spool, hello: Hello, secrets: Secrets, transport: Transport) -> None:
         self.ack: Ack | None = None
         self.oversized = 0
+        self.laps: dict[str, list[Lap]] = {}
+        self.stack: Stack | None = None
+        """These two go with the next batch that has room for them."""
         self._spool = spool
         self._hello = hello
         self._keys = secrets.keys
@@ -78,6 +82,8 @@ class Delivery:
         if self.oversized:
             dropped["too_large"] = dropped.get("too_large", 0) + self.oversized
         batch.status = structs.replace(status, dropped=dropped)
+        if len(batch.data) + _VITALS_BYTES <= self._room and not (status.ending and status.ending.message):
+            batch.laps, batch.stack, self.laps, self.stack = self.laps, self.stack, {}, None
 
         room, self._room = self._room, 0  # after any failure, greet again: it may be another daemon
         self.ack = ack = send(self._transport, batch)

@@ -108,6 +108,7 @@ def init(
             silent_after=_settings.seconds("RANKLOG_SILENT_AFTER"),
             keyless=keyless,
             job=_settings.text(SUPERVISED),
+            stalled_after=_settings.seconds("RANKLOG_STALLED_AFTER"),
         )
     )
     ticket = Ticket(spec, link.address, str(link.home.path), disabled, capture=captured)

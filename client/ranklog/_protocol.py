@@ -7,7 +7,7 @@ store these structs too: never rename or remove a field.
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 from msgspec import Meta, Struct
@@ -19,6 +19,7 @@ _PREFIX = b"RL" + bytes([VERSION])
 
 BACKENDS = ("wandb", "comet")
 MOST_RANKS = 65_536
+MOST_SECTIONS, MOST_LAPS, MOST_FRAMES = 64, 48, 48
 
 RunId = Annotated[str, Meta(min_length=1, max_length=128)]
 WriterId = Annotated[str, Meta(pattern="^[0-9a-f]{16}$", max_length=16)]
@@ -58,6 +59,7 @@ class RunSpec(Struct, frozen=True, omit_defaults=True):
     """The job named no backend and has no key for these. Each is used if its account has one."""
     job: Label | None = None
     """Names the `ranklog run` that watches the newest attempt."""
+    stalled_after: Seconds | None = None
 
 
 class Hello(Struct, frozen=True, omit_defaults=True):
@@ -100,6 +102,34 @@ class Status(Struct, frozen=True, omit_defaults=True):
     """The framework logs on rank 0 alone, so nothing waits for the others."""
 
 
+class Lap(NamedTuple):
+    """One pass through a timed section."""
+
+    number: Count
+    ended: Seconds
+    seconds: Seconds
+
+
+class Frame(NamedTuple):
+    file: Label
+    line: Count
+    function: Label
+
+
+class Stack(Struct, frozen=True, omit_defaults=True):
+    """The main thread of a rank that makes no progress."""
+
+    frames: Annotated[tuple[Frame, ...], Meta(max_length=MOST_FRAMES)] = ()
+    """The innermost is last."""
+    traffic: Count = 0
+    """The mebibytes that it has read and written."""
+    resting: bool = False
+    """No progress is due: its stage is over, or it waits at a prompt."""
+
+
+Laps = Annotated[dict[Label, Annotated[list[Lap], Meta(max_length=MOST_LAPS)]], Meta(max_length=MOST_SECTIONS)]
+
+
 class Batch(Struct, tag="batch", omit_defaults=True):
     """A stretch of one spool, as it lies on disk. With no data it is a heartbeat."""
 
@@ -116,6 +146,8 @@ class Batch(Struct, tag="batch", omit_defaults=True):
     status: Status = Status()
     hello: Hello | None = None
     keys: dict[BackendName, Label] = {}
+    laps: Laps = {}
+    stack: Stack | None = None
 
 
 class Upload(Struct, tag="upload"):
@@ -193,6 +225,19 @@ class Grant(Struct):
     token: str
 
 
+class SignIn(Struct, tag="sign_in"):
+    """Asks for a way into the web page."""
+
+    port: Annotated[int, Meta(ge=0, le=65535)] = 0
+    """Where to serve it, if the daemon has no HTTP listener; 0 for any."""
+
+
+class Invitation(Struct):
+    address: str
+    code: str
+    """Good for one sign-in."""
+
+
 class Ack(Struct, tag="ack", omit_defaults=True):
     position: int | None
     """What to send next; None asks for the hello. All before it is committed."""
@@ -201,6 +246,7 @@ class Ack(Struct, tag="ack", omit_defaults=True):
     stop: bool = False
     notices: dict[str, str] = {}
     """Trouble that the job should print, by topic."""
+    wants_stack: bool = False
 
 
 class Answer(Struct, tag="answer"):
@@ -215,7 +261,7 @@ class Refusal(Struct, tag="refusal"):
 
 Query = ListRuns | ShowRun | Latest | History
 Command = RequestStop | ReportExit | Sync
-Request = Batch | Upload | About | Host | Query | Command
+Request = Batch | Upload | About | Host | SignIn | Query | Command
 Reply = Ack | Answer | Refusal
 
 _requests: msgspec.msgpack.Decoder[Request] = msgspec.msgpack.Decoder(Request)

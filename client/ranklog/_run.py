@@ -139,6 +139,18 @@ class Run:
                 )
             )
 
+    def timer(self, name: str) -> contextlib.AbstractContextManager[None]:
+        """Time a section of each step, such as data loading, so that a rank that is slow in it is named.
+
+        It reads the host's clock, and never waits for the GPU.
+        """
+        if not isinstance(name, str) or not 0 < len(name) <= 64 or not name.isprintable():
+            raise RanklogError(f"a timer's name must be 1 to 64 printable characters, not {name!r}")
+        with contextlib.suppress(RanklogError):  # log() says why this process cannot take part
+            if not self._ticket.disabled and (writer := self._member().encoder.writer):
+                return writer.timers.timing(str.__str__(name))
+        return contextlib.nullcontext()
+
     def flush(self, timeout: float = 30.0) -> bool:
         """Return True once the daemon has committed all that this process logged."""
         return self._member().flush(timeout)

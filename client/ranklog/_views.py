@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from ._protocol import Frame
 from ._records import RowValue
 
 
@@ -40,6 +41,18 @@ class RankView(Struct):
     pid: int
     state: str
     step: int | None
+    health: str = "ok"
+    """The kind of its gravest active alert, or `failed`. Beside another rank's trouble, `waiting` or `stopped`."""
+    timers: dict[str, float] = {}
+    """The recent mean of each timed section, in seconds."""
+
+
+class StackView(Struct, frozen=True):
+    """The ranks of a stalled job that stand in one place."""
+
+    ranks: tuple[int, ...]
+    place: str
+    frames: tuple[Frame, ...]
 
 
 class FileView(Struct):
@@ -84,6 +97,7 @@ class RunDetail(RunInfo, kw_only=True):
     failure: Failure | None = None
     ranks: list[RankView] = []
     alerts: list[Alert] = []
+    stacks: list[StackView] = []
     files: list[FileView] = []
     environment: dict[str, Any] = {}
     dropped: dict[str, int] = {}

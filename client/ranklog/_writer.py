@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from msgspec import structs
 
-from . import _launch, _process
+from . import _launch, _process, _stack
 from ._delivery import Delivery
 from ._errors import RanklogError, warn_once
 from ._job import mask_known
@@ -18,6 +18,7 @@ from ._link import Link
 from ._protocol import Ack, Ending, Hello, Status
 from ._sender import Sender, until
 from ._spool import FORMAT, SEGMENT_SPAN, Header, OwnSpool, Secrets
+from ._timers import Timers
 
 _HANDSHAKE = 0.2
 _ADOPTER_CHECK = 1.0
@@ -39,6 +40,7 @@ class Writer:
         self.stop_requested = False
         self.deferred: deque[Callable[[], bool]] = deque()
         """Values on their way from a GPU. Each returns True once it has written itself."""
+        self.timers = Timers()
         self._link = link
         self._secrets = secrets.texts
         self._world_size = world_size
@@ -147,6 +149,11 @@ class Writer:
         complete = self._write_deferred()
         _ = self.world_size
         self._polled = self._closing, self._status()
+        delivery = self._delivery
+        if not (delivery.is_greeting or delivery.laps):
+            delivery.laps = self.timers.news()
+        if delivery.ack and delivery.ack.wants_stack:
+            delivery.stack = _stack.of_main_thread(resting=self.shielded)
         return self._polled[1], complete
 
     def acknowledged(self, ack: Ack) -> None:

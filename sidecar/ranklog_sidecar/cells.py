@@ -5,13 +5,20 @@ Open cells live in the journal and not in memory, so a crash loses none and a ba
 
 from __future__ import annotations
 
+import bisect
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
+from typing import cast
+
+from msgspec import structs
 
 from ranklog._records import RowValue
 
+from .detect.non_finite import Sighting
 from .journal import FIRST_STEP, Entry, Journal, OpenStep, RunState, Series
-from .reduce import Point, Rules, by_rank, reduce_step, same, shares_by_key
+from .outline import Outliner
+from .reduce import Column, Point, Rules, by_rank, reduce_steps, same, shares_by_key
 from .roster import Roster
 
 _PAGE = 2000
@@ -25,7 +32,10 @@ class Cells:
         self.roster = roster
         self.rules = rules
         self.series = journal.series()
+        self.sightings: list[Sighting] = []
+        """Of values that are not finite, until the watch takes them."""
         self._journal = journal
+        self._outliner = Outliner(journal)
         self._state = state
         self._changed: set[str] = set()
         self._recheck_after: int | None = FIRST_STEP
@@ -45,7 +55,9 @@ class Cells:
         after = FIRST_STEP
         while page := list(itertools.islice(self._journal.points_after(after), _PAGE // self.roster.world_size + 1)):
             after = page[-1][0]
-            points = (p._replace(data={k: v for k, v in p.data.items() if k in keys}) for _, at in page for p in at)
+            points = (
+                structs.replace(p, data={k: v for k, v in p.data.items() if k in keys}) for _, at in page for p in at
+            )
             self._track([point for point in points if point.data], now)
 
     def recheck(self) -> None:
@@ -66,6 +78,12 @@ class Cells:
 
     def any_open(self) -> bool:
         return bool(self._journal.open_after(FIRST_STEP, 1))
+
+    def is_finite(self, key: str) -> bool:
+        """Whether every rank's value is, at the key's newest closed step."""
+        series = self.series[key]
+        row = self._journal.last_row(series.id, series.step)
+        return row is None or all(math.isfinite(n) for n in (row.value, row.low, row.high) if isinstance(n, float))
 
     def _track(self, points: Sequence[Point], now: float) -> None:
         if not points:
@@ -104,34 +122,68 @@ class Cells:
             self._publish(closing, now)
 
     def _publish(self, closing: dict[int, list[str]], now: float) -> None:
-        rows, entries, replaced = [], [], []
-        sources, rules = self.roster.sources, self.rules
-        for step, points in self._journal.points_at(closing):
-            news: dict[str, RowValue] = {}
-            time = 0.0
-            for key, value, n, attempt, logged in reduce_step(points, sources, closing[step], rules):
-                series = self.series[key]
-                if step > series.closed_to:
-                    series.closed_to, old = step, None
-                else:
-                    old = self._journal.row(series.id, step)
-                if old is None or old.attempt != attempt or not same(old.value, value):
-                    news[key] = value
-                rows.append((series.id, step, value, n, attempt, logged))
-                if logged > time:
-                    time = logged
-            self._changed.update(closing[step])
-            if rules.any_per_rank:
-                wanted = [key for key in closing[step] if rules[key].per_rank]
-                for key, shares in shares_by_key(points, sources, wanted).items():
-                    news |= {f"{key}/rank{rank}": own.value for rank, own in by_rank(shares, rules[key].reduce).items()}
-            for part in _split(news):
+        steps = dict(self._journal.points_at(closing))
+        columns = list(reduce_steps(steps, closing, self.roster.sources, self.rules))
+        news: dict[int, dict[str, RowValue]] = {step: {} for step in steps}
+        revised = [bisect.bisect_right(column.steps, self.series[column.key].closed_to) for column in columns]
+        for column, old in zip(columns, revised, strict=True):
+            key = column.key
+            for step, value in zip(column.steps, column.values, strict=True):
+                news[step][key] = value
+            for step in self._unchanged(column, old) if old else ():
+                del news[step][key]
+            if column.spoiled:
+                ranks = tuple(sorted({share.source.rank for share in column.spoiled}))
+                self.sightings.append(Sighting(column.attempt, step, key, ranks, cast(float, column.spoiled[0].value)))
+        self._journal.save_rows((self.series[column.key].id, column) for column in columns)
+        self._outline(columns, revised)
+
+        times = _latest_times(columns)
+        entries, replaced = [], []
+        for step, points in steps.items():
+            if self.rules.any_per_rank:
+                news[step] |= self._per_rank(points, closing[step])
+            for part in _split(news[step]):
                 self._state.entries += 1
-                entries.append(Entry(self._state.entries, step, time, now, part))
+                entries.append(Entry(self._state.entries, step, times.get(step, now), now, part))
             replaced += _replaced(points)
-        self._journal.save_rows(rows)
         self._journal.add_entries(entries)
         self._journal.delete_points(replaced)
+
+    def _unchanged(self, column: Column, old: int) -> Iterator[int]:
+        """Among a column's first steps, which may have a row already, those that the vendors need not hear of again."""
+        for step, value in zip(column.steps[:old], column.values, strict=False):
+            row = self._journal.row(self.series[column.key].id, step)
+            if row and row.attempt == column.attempt and same(row.value, value):
+                yield step
+
+    def _outline(self, columns: Sequence[Column], revised: Sequence[int]) -> None:
+        revisions: dict[int, list[int]] = {}
+        for column, old in zip(columns, revised, strict=True):
+            series = self.series[column.key]
+            series.closed_to = max(series.closed_to, column.steps[-1])
+            self._changed.add(column.key)
+            self._outliner.append(series.id, len(column.steps) - old)
+            if old:
+                revisions.setdefault(series.id, []).extend(column.steps[:old])
+        for number, steps in revisions.items():
+            self._outliner.revise(number, steps)
+
+    def _per_rank(self, points: Sequence[Point], keys: Sequence[str]) -> dict[str, RowValue]:
+        wanted = [key for key in keys if self.rules[key].per_rank]
+        return {
+            f"{key}/rank{rank}": own.value
+            for key, shares in shares_by_key(points, self.roster.sources, wanted).items()
+            for rank, own in by_rank(shares, self.rules[key].reduce).items()
+        }
+
+
+def _latest_times(columns: Sequence[Column]) -> dict[int, float]:
+    times: dict[int, float] = {}
+    for column in {id(column.times): column for column in columns}.values():  # keys that came together share them
+        for step, time in zip(column.steps, column.times, strict=True):
+            times[step] = max(time, times.get(step, 0.0))
+    return times
 
 
 def contribute(step: OpenStep, keys: tuple[str, ...], attempt: int, bit: int, now: float) -> None:

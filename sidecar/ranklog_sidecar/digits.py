@@ -33,7 +33,10 @@ def main(epochs: int) -> None:
     step = 0
     for epoch in range(epochs):
         sampler.set_epoch(epoch)
-        for x, y in loader:
+        batches = iter(loader)
+        for _ in range(len(loader)):
+            with run.timer("data"):
+                x, y = next(batches)
             loss = nn.functional.cross_entropy(model(x), y)
             optimizer.zero_grad()
             loss.backward()  # type: ignore[no-untyped-call]

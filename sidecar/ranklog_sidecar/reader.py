@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import reprlib
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
@@ -11,14 +10,15 @@ from typing import Any
 from msgspec import structs
 
 from ranklog._protocol import History, Latest, ListRuns, Query, ShowRun
-from ranklog._records import RowValue
-from ranklog._views import Alert, FileView, Page, RankView, Row, RunDetail, RunInfo
+from ranklog._records import Aggregate, RowValue, Value
+from ranklog._views import FileView, Page, Row, RunDetail, RunInfo
 
+from . import health
 from .accounts import User
 from .export import progress
 from .journal import FIRST_STEP, LAST_STEP, Journal, JournalError, OpenStep, RunState
 from .reduce import Reduced, Rules, aggregate, reduce, shares_by_key
-from .roster import Roster, last_words
+from .roster import Roster
 from .store import RunDir, Store
 
 _PAGE_ROWS = 20_000
@@ -41,12 +41,12 @@ def answer(store: Store, user: User, query: Query) -> object:
 
 def info(run: RunDir) -> RunInfo:
     try:
-        return _info(run, run.state())
+        return info_of(run, run.state())
     except JournalError:
         return RunInfo(run.id, run.id, "", "damaged", 0, 0, run.user, 0.0)
 
 
-def _info(run: RunDir, state: RunState) -> RunInfo:
+def info_of(run: RunDir, state: RunState) -> RunInfo:
     spec = state.spec
     return RunInfo(
         spec.id,
@@ -66,7 +66,7 @@ class Reader:
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._series = journal.series()
+        self.series = journal.series()
 
     @cached_property
     def roster(self) -> Roster:
@@ -85,8 +85,9 @@ class Reader:
         dropped.update("file_missing" for writer, _ in self._journal.waiting() if self.roster.writers[writer].ending)
         backends = {name: progress.load(run, state, name) for name in state.spec.backends}
         dropped.update({f"{name}_rejected": each.rejected for name, each in backends.items() if each.rejected})
+        findings = health.findings(self._journal, self.roster, state)
         return RunDetail(
-            **structs.asdict(_info(run, state)),
+            **structs.asdict(info_of(run, state)),
             tags=state.spec.tags,
             group=state.spec.group,
             notes=state.spec.notes,
@@ -94,11 +95,9 @@ class Reader:
             config=self.config(),
             summary=self.summary(),
             failure=state.failure,
-            ranks=[
-                RankView(rank, w.hello.host, w.hello.pid, w.ending.kind if w.ending else "running", w.step)
-                for rank, w in sorted(self.roster.current.items())
-            ],
-            alerts=[*state.alerts, *self._deaths(state), *self._conflicts()],
+            ranks=health.ranks(self.roster, state, findings),
+            alerts=[*state.alerts, *(finding.alert for finding in findings)],
+            stacks=[view for finding in findings if finding.alert.active for view in finding.stacks],
             files=[
                 FileView(record.name, record.type, rank, sum(blob.size for blob in record.files))
                 for _, rank, _, record in self._journal.files_after(0)
@@ -116,11 +115,11 @@ class Reader:
         return self.roster.winners(self._journal.settings("job"))
 
     def latest(self) -> dict[str, RowValue]:
-        steps = {series.step for series in self._series.values()}
-        open_cells = self._open_cells(self._journal.open_at(steps), None)
+        steps = {series.step for series in self.series.values()}
+        pending = self.open_cells(self._journal.open_at(steps), None)
         found = {
-            key: open_cells.get((series.step, key)) or self._journal.row(series.id, series.step)
-            for key, series in sorted(self._series.items())
+            key: pending.get((series.step, key)) or self._journal.row(series.id, series.step)
+            for key, series in sorted(self.series.items())
         }
         return {key: row.value for key, row in found.items() if row}
 
@@ -131,45 +130,52 @@ class Reader:
     def chosen_summary(self) -> dict[str, Any]:
         """The part of the summary that is not just a key's last value."""
         chosen = {
-            key: aggregate((row.value for row in self.history(key)), how)
-            for key in self._series
+            key: self._aggregate(key, how)
+            for key in self.series
             if (how := self.rules[key].summary) not in ("last", "none")
         }
         return chosen | self.roster.winners(self._journal.settings("summary"))
 
-    def history(self, key: str | None = None, rank: int | None = None) -> Iterator[Row]:
-        page = Page([], FIRST_STEP)
+    def history(self, key: str | None = None, rank: int | None = None, after: int = FIRST_STEP) -> Iterator[Row]:
+        page = Page([], after)
         while page.after is not None:
             page = self.page(key, rank, page.after)
             yield from page.rows
 
     def page(self, key: str | None, rank: int | None, after: int | None, *, closed: bool = False) -> Page:
         after = FIRST_STEP if after is None else after
-        if key is not None and key not in self._series:
+        if key is not None and key not in self.series:
             return Page([], None)
         found, upto = self._reduced(key, after, closed=closed) if rank is None else self._of_rank(key, rank, after)
-        rows = [Row(name, step, *row) for (step, name), row in sorted(found.items())]
+        rows = [Row(name, step, *row[:4]) for (step, name), row in sorted(found.items())]
         return Page(rows, None if upto == LAST_STEP else upto)
+
+    def _aggregate(self, key: str, how: Aggregate) -> Value | None:
+        """SQLite takes the steps before the first open one, far faster than Python would."""
+        first_open = self._journal.open_after(FIRST_STEP, 1)
+        closed = first_open[0].step - 1 if first_open else LAST_STEP
+        rest = (row.value for row in self.history(key, after=closed))
+        return aggregate(rest, how, *self._journal.tally(self.series[key].id, closed, how))
 
     def _reduced(self, key: str | None, after: int, *, closed: bool) -> tuple[dict[tuple[int, str], Reduced], int]:
         if key is None:
-            most = _PAGE_ROWS // max(1, len(self._series)) + 1
+            most = _PAGE_ROWS // max(1, len(self.series)) + 1
             upto = self._journal.nth_step_after(after, most)
         else:
             most = _PAGE_ROWS
-            first = self._journal.rows(self._series[key].id, after, LAST_STEP, most)
+            first = self._journal.rows(self.series[key].id, after, LAST_STEP, most)
             upto = first[-1][0] if len(first) == most else LAST_STEP
         open_steps = [] if closed else self._journal.open_after(after, most)
         if len(open_steps) == most:
             upto = min(upto, open_steps[-1].step)
         found = {
             (step, name): row
-            for name in (self._series if key is None else [key])
-            for step, row in self._journal.rows(self._series[name].id, after, upto)
+            for name in (self.series if key is None else [key])
+            for step, row in self._journal.rows(self.series[name].id, after, upto)
         }
-        return found | self._open_cells([step for step in open_steps if step.step <= upto], key), upto
+        return found | self.open_cells([step for step in open_steps if step.step <= upto], key), upto
 
-    def _open_cells(self, steps: list[OpenStep], key: str | None) -> dict[tuple[int, str], Reduced]:
+    def open_cells(self, steps: list[OpenStep], key: str | None) -> dict[tuple[int, str], Reduced]:
         wanted = {s.step: keys for s in steps if (keys := [k for group in s.cells for k in group if key in (None, k)])}
         return {
             (step, name): reduce(shares, self.rules[name].reduce)
@@ -187,17 +193,3 @@ class Reader:
             if len(found) >= _PAGE_ROWS or count >= 10 * _PAGE_ROWS:
                 return found, step
         return found, LAST_STEP
-
-    def _deaths(self, state: RunState) -> Iterator[Alert]:
-        for number, attempt in enumerate(self.roster.attempts, 1):
-            for rank, writer in sorted(attempt.items()):
-                if writer.ending and writer.ending.kind == "vanished":
-                    message = f"rank {rank} on {writer.hello.host}: {last_words(writer)}"
-                    yield Alert("dead", rank, writer.step, message, active=number == state.attempts)
-
-    def _conflicts(self) -> Iterator[Alert]:
-        for key, values in self.roster.conflicts(self._journal.settings("config")).items():
-            (lowest, kept), *others = values.items()
-            rank, value = next(((r, v) for r, v in others if v != kept), others[0])
-            winner = f"{key!r} is {reprlib.repr(kept)} on rank {lowest}, which wins"
-            yield Alert("config_conflict", rank, None, f"{winner}, and {reprlib.repr(value)} on rank {rank}")

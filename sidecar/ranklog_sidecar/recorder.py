@@ -12,7 +12,6 @@ import msgspec
 from msgspec import structs
 
 from ranklog._protocol import BackendName, Batch, Destination, Ending, Hello
-from ranklog._views import Alert
 
 from .attachments import WaitingRoom
 from .blobs import Blobs
@@ -22,6 +21,7 @@ from .journal import FIRST_STEP, Journal, RunState
 from .reduce import Rules
 from .roster import Roster, Writer
 from .settings import Settings
+from .watch import Watch
 
 _SETTLE = 0.5  # for a verdict's last corrections, and for helpers' orphans
 
@@ -39,10 +39,12 @@ class Recorder:
             roster = Roster(self.writers.values())
             self._cells = Cells(journal, self.state, roster, Rules(roster.winners(journal.settings("define"))))
             self._waiting = WaitingRoom(journal, self.state, blobs)
+            self.watch = Watch(journal, self.state, self._cells, settings)
         self._saved = msgspec.msgpack.encode(self.state)
         self._live = {writer.number: writer for writer in self.writers.values() if writer.ending is None}
         for writer in self._live.values():
             writer.heard = now  # nobody could be heard while the daemon was away
+            writer.progressed = writer.progressed or now
 
     @property
     def live_writers(self) -> int:
@@ -67,20 +69,21 @@ class Recorder:
             positions: list[int | None] = []
             for batch in batches:
                 if (writer := self.writers.get(batch.writer)) is None and batch.hello is not None:
-                    writer = touched[len(self.writers) + 1] = self._enrol(batch.hello)
+                    writer = touched[len(self.writers) + 1] = self._enrol(batch.hello, now)
                     regroup = True
                 if writer is not None and writer.lost and batch.hello is None:
                     writer = None  # its keys went when it was given up, and its hello brings them back
                 if writer is not None:
                     regroup |= self._hear(writer, batch, intake, touched, now)
                 positions.append(writer.position if writer else None)
-            regroup |= self._check_silence(touched, now)
+            regroup |= self._give_up_the_silent(touched, now)
 
             stale = self._revise(regroup=regroup, redefine="define" in intake.kinds)
             self._cells.add(intake.points, now)
             if stale:
                 self._cells.replay(stale, now)
             self._judge(now)
+            self.watch.check(now, regrouped=regroup, reconfigured="config" in intake.kinds)
             self._journal.add_notes(note._replace(number=n) for n, note in enumerate(intake.notes, state.notes + 1))
             state.notes += len(intake.notes)
             # The output of ranks that linger after a failure must not reopen the vendor's run again and again.
@@ -112,7 +115,7 @@ class Recorder:
     def _grace(self) -> float:
         return self._settings.grace if self.state.spec.grace is None else self.state.spec.grace
 
-    def _enrol(self, hello: Hello) -> Writer:
+    def _enrol(self, hello: Hello, now: float) -> Writer:
         ranks = (w.hello.started for w in self.writers.values() if w.hello.role == "rank")
         if hello.role == "rank" and hello.started >= max(ranks, default=0):
             old, new = self.state.spec, hello.run
@@ -130,13 +133,16 @@ class Recorder:
         elif hello.role == "rank":  # an earlier starter may name a backend that the others do not
             self.redirect(hello.run.backends | self.state.spec.backends)
         self.state.started = min(self.state.started, hello.started)
-        writer = self.writers[hello.writer] = Writer(len(self.writers) + 1, hello)
+        writer = self.writers[hello.writer] = Writer(len(self.writers) + 1, hello, progressed=now)
         return writer
 
     def _hear(self, writer: Writer, batch: Batch, intake: Intake, touched: dict[int, Writer], now: float) -> bool:
         """Return whether the roster has changed."""
         position, status, lost = writer.position, writer.status, writer.lost
+        taken = len(intake.points)
         drained = intake.take(writer, batch) and batch.drained
+        if times := [point.time for point in intake.points[taken:]]:
+            writer.progressed, writer.pace = now, writer.pace.after(times)
         # An ending counts once all before it is in. One that was reported beats an adopter's guess.
         ending = batch.status.ending if drained else None
         if ending is None or (status.ending and (ending.kind == "vanished" or status.ending.kind == "failed")):
@@ -158,23 +164,15 @@ class Recorder:
             self._live[writer.number] = writer
         else:
             self._live.pop(writer.number, None)
-        if (position, status, lost) != (writer.position, writer.status, False):
+        self.watch.hear(writer, batch, now)
+        if (position, status, lost) != (writer.position, writer.status, False) or batch.laps:
             touched[writer.number] = writer
         return lost or structs.replace(status, dropped=writer.status.dropped) != writer.status
 
-    def _check_silence(self, touched: dict[int, Writer], now: float) -> bool:
-        """Keep the `silent` alerts true. Return whether a writer was given up."""
-        given = self.state.spec.silent_after
-        patience = self._settings.silent_after if given is None else given
-        roster = self._cells.roster
-        silent = [writer for writer in self._live.values() if now - writer.heard > patience]
-        ranks = {w.hello.rank: w for w in silent if roster.current.get(w.hello.rank) is w}
-        alerts = {alert.rank: structs.replace(alert, active=False) for alert in self.state.alerts}
-        for rank, writer in ranks.items():
-            message = f"no heartbeat from rank {rank} on {writer.hello.host} for {patience:g} s"
-            alerts[rank] = Alert("silent", rank, writer.step, message)
-        self.state.alerts = list(alerts.values())
-
+    def _give_up_the_silent(self, touched: dict[int, Writer], now: float) -> bool:
+        """Return whether there were any."""
+        roster, cutoff = self._cells.roster, now - self.watch.silent_after
+        silent = [writer for writer in self._live.values() if writer.heard < cutoff]
         # Silence alone may be a network outage. Beside a rank that has died, it is a death too.
         doomed = bool(silent) and any(
             w.status.ending and w.status.ending.kind != "finished" for w in roster.current.values()
@@ -228,7 +226,16 @@ class Recorder:
 
 
 def _seen_by_vendors(state: RunState) -> tuple[object, ...]:
-    return state.entries, state.files, state.state, state.failure, state.attempts, state.spec
+    return (
+        state.entries,
+        state.files,
+        state.state,
+        state.failure,
+        state.attempts,
+        state.spec,
+        state.raised,
+        state.trouble,
+    )
 
 
 def _resumed(old: Destination | None, new: Destination) -> Destination:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, cast
 
+from msgspec import Struct
+
 from ranklog._records import Aggregate, Media, Reducer, RowValue, Value
 
 
-class Point(NamedTuple):
+class Point(Struct, gc=False):
     """What one call logged at one step."""
 
     step: int
@@ -44,6 +47,24 @@ class Reduced(NamedTuple):
     n: int
     attempt: int
     time: float
+    low: float | None = None
+    high: float | None = None
+    """The band of the ranks' own numbers, where there are several. A NaN among them makes it endless."""
+
+
+class Column(NamedTuple):
+    """The rows of one key at rising steps, to which the same writers contributed."""
+
+    key: str
+    steps: Sequence[int]
+    values: Sequence[RowValue]
+    n: int
+    attempt: int
+    times: Sequence[float]
+    lows: Sequence[float | None]
+    highs: Sequence[float | None]
+    spoiled: Sequence[Share] = ()
+    """The shares that are not finite. Such a column has a single row, as has one of text or media."""
 
 
 class Rule(NamedTuple):
@@ -75,23 +96,32 @@ def _matches(key: str, pattern: str) -> bool:
 
 
 def shares_by_key(
-    points: Iterable[Point], sources: Mapping[int, Source], keys: Iterable[str]
+    points: Sequence[Point], sources: Mapping[int, Source], keys: Iterable[str]
 ) -> dict[str, list[Share]]:
-    """Each key's shares at one step: the newest attempt's only, and each writer's last call only."""
-    shares: dict[str, list[Share]] = {key: [] for key in keys}
-    for point in sorted(points, key=lambda p: (sources[p.writer], p.serial)):
-        source, time, weight = sources[point.writer], point.time, point.weight
-        for key, value in point.data.items():
-            if (cell := shares.get(key)) is None:
+    """Each key's shares at one step."""
+    return {key: _shares(points, places, key, sources) for key, places in _counting(points, sources, keys).items()}
+
+
+def _counting(points: Sequence[Point], sources: Mapping[int, Source], keys: Iterable[str]) -> dict[str, list[int]]:
+    """Which of a step's points count for each key: the newest attempt's only, and each writer's last call only."""
+    places: dict[str, list[int]] = {key: [] for key in keys}
+    standing = [sources[point.writer] for point in points]
+    for source, _, place in sorted(zip(standing, [point.serial for point in points], range(len(points)), strict=True)):
+        for key in points[place].data:
+            if (cell := places.get(key)) is None:
                 continue
             if cell:
-                last = cell[-1].source
+                last = standing[cell[-1]]
                 if last is source:
                     cell.pop()
                 elif last.attempt < source.attempt:
                     cell.clear()
-            cell.append(Share(source, value, weight, time))
-    return {key: cell for key, cell in shares.items() if cell}
+            cell.append(place)
+    return {key: cell for key, cell in places.items() if cell}
+
+
+def _shares(points: Sequence[Point], places: Iterable[int], key: str, sources: Mapping[int, Source]) -> list[Share]:
+    return [Share(sources[p.writer], p.data[key], p.weight, p.time) for p in map(points.__getitem__, places)]
 
 
 def reduce(shares: Sequence[Share], reducer: Reducer) -> Reduced:
@@ -106,30 +136,79 @@ def reduce(shares: Sequence[Share], reducer: Reducer) -> Reduced:
     numeric = shares if reducer == "first" else [share for share in shares if type(share.value) is not str]
     sources, values, weights, times = zip(*(numeric or shares), strict=True)
     value = _combine(values, weights, reducer if numeric else "first")
-    return Reduced(value, len({source.rank for source in sources}), sources[0].attempt, max(times))
+    numbers = [number for number in values if type(number) is not str]
+    band = (min(numbers), max(numbers)) if len(numbers) > 1 else ()
+    if any(map(math.isnan, numbers)):
+        band = -math.inf, math.inf
+    return Reduced(value, len({source.rank for source in sources}), sources[0].attempt, max(times), *band)
 
 
-def reduce_step(
-    points: Sequence[Point], sources: Mapping[int, Source], keys: Sequence[str], rules: Rules
-) -> Iterator[tuple[str, RowValue, int, int, float]]:
-    """Yield each key with the fields of its `Reduced`."""
-    ordered = sorted([(sources[point.writer], point.serial, point) for point in points])
-    ranks = {source.rank for source, _, _ in ordered}
-    attempt = ordered[0][0].attempt
-    lockstep = len(ranks) == len(ordered) and attempt == ordered[-1][0].attempt
-    rest = []
-    if lockstep:  # the usual step, one call from each rank, needs no sorting out per key
-        _, _, _, times, weights, datas = zip(*[point for _, _, point in ordered], strict=True)
-        time = max(times)
-        for key in keys:
-            try:
-                values = [data[key] for data in datas]
-                yield key, _combine(values, weights, rules[key].reduce), len(ranks), attempt, time
-            except (KeyError, TypeError):  # a rank lacks the key, or logged text or media
-                rest.append(key)
-    if rest or not lockstep:
-        for key, shares in shares_by_key(points, sources, rest or keys).items():
-            yield key, *reduce(shares, rules[key].reduce)
+def reduce_steps(
+    steps: Mapping[int, Sequence[Point]], keys: Mapping[int, Sequence[str]], sources: Mapping[int, Source], rules: Rules
+) -> Iterator[Column]:
+    """Reduce some keys at each of these rising steps, to the bit as `reduce` would, but many steps at a time.
+
+    Steps at which the same writers logged the same keys share the work of sorting out whose values count.
+    """
+    alike: dict[object, list[int]] = {}
+    for step, points in steps.items():
+        alike.setdefault((*keys[step], *[(point.writer, *point.data) for point in points]), []).append(step)
+    for block in alike.values():
+        first = steps[block[0]]
+        sharing: dict[tuple[int, ...], list[str]] = {}
+        for key, cell in _counting(first, sources, keys[block[0]]).items():
+            sharing.setdefault(tuple(cell), []).append(key)
+        for places, names in sharing.items():
+            grid = _Grid([steps[step][place] for step in block for place in places], len(places))
+            who = [sources[first[place].writer] for place in places]
+            n, attempt = len({source.rank for source in who}), who[0].attempt
+            for key in names:
+                if plain := grid.reduce(key, rules[key].reduce):
+                    yield Column(key, block, plain[0], n, attempt, grid.times, *plain[1:])
+                else:
+                    for step in block:
+                        yield _single(key, step, _shares(steps[step], places, key, sources), rules[key].reduce)
+
+
+def _single(key: str, step: int, shares: Sequence[Share], reducer: Reducer) -> Column:
+    value, n, attempt, time, low, high = reduce(shares, reducer)
+    spoiled = [share for share in shares if type(share.value) is float and not math.isfinite(share.value)]
+    return Column(key, [step], [value], n, attempt, [time], [low], [high], spoiled)
+
+
+class _Grid:
+    """The points that count, step after step, `width` of them for each."""
+
+    def __init__(self, points: Sequence[Point], width: int) -> None:
+        self._width = width
+        self._data = [point.data for point in points]
+        self._weights = [point.weight for point in points]
+        self._unweighted = self._weights.count(1.0) == len(points)
+        self._totals = list(map(math.fsum, self._cells(self._weights)))
+        self.times = list(map(max, self._cells([point.time for point in points])))
+
+    def reduce(self, key: str, reducer: Reducer) -> tuple[Sequence[Any], Sequence[Any], Sequence[Any]] | None:
+        """Each step's value, low and high; or None unless all is finite numbers."""
+        flat: list[Any] = list(map(operator.itemgetter(key), self._data))
+        try:
+            if not math.isfinite(sum(flat)):
+                return None
+            if self._width == 1:
+                return flat, [None] * len(flat), [None] * len(flat)
+            cells = list(self._cells(flat))
+            lows, highs = list(map(min, cells)), list(map(max, cells))
+            if reducer != "mean":
+                picked = {"min": lows, "max": highs, "first": flat[:: self._width]}
+                return picked.get(reducer) or list(map(_sum, cells)), lows, highs
+            terms = cells if self._unweighted else self._cells(map(operator.mul, self._weights, flat))
+            sums = zip(map(math.fsum, terms), self._totals, lows, highs, strict=True)
+            means = [low if low == high else total / weight for total, weight, low, high in sums]
+        except (TypeError, ValueError, OverflowError, ZeroDivisionError):
+            return None
+        return (means, lows, highs) if math.isfinite(sum(means)) else None
+
+    def _cells(self, flat: Iterable[Any]) -> Iterator[tuple[Any, ...]]:
+        return zip(*[iter(flat)] * self._width, strict=True)
 
 
 def by_rank(shares: Sequence[Share], reducer: Reducer) -> dict[int, Reduced]:
@@ -181,10 +260,11 @@ def _mean(values: Sequence[Any], weights: Sequence[float]) -> Any:
     return sum(weight / total * value for weight, value in zip(weights, values, strict=True))
 
 
-def aggregate(values: Iterable[RowValue], how: Aggregate) -> Value | None:
-    """A series' summary by min, max or mean. One NaN does not hide the best of the other steps."""
-    best: Any = None
-    count = 0
+def aggregate(values: Iterable[RowValue], how: Aggregate, best: Any = None, count: int = 0) -> Value | None:
+    """A series' summary by min, max or mean. One NaN does not hide the best of the other steps.
+
+    It can go on from the best, or the sum, of `count` earlier values.
+    """
     for value in values:
         if isinstance(value, str | list):
             continue

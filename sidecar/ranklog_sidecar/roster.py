@@ -14,6 +14,7 @@ from msgspec import Struct
 from ranklog._protocol import Ending, Hello, Status
 from ranklog._views import Failure
 
+from .pace import Pace
 from .reduce import Source
 
 # What gloo, NCCL and the store raise in a healthy rank once another has gone.
@@ -40,6 +41,10 @@ class Writer(Struct):
     """Silent for so long that it counts as dead, until it speaks again."""
     heard: float = 0.0
     caught_up: float = 0.0
+    progressed: float = 0.0
+    """When its last value or lap arrived."""
+    pace: Pace = Pace()
+    timers: dict[str, float] = {}
 
     @property
     def ending(self) -> Ending | None:

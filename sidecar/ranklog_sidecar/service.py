@@ -22,9 +22,11 @@ from ranklog._protocol import (
     Command,
     Grant,
     Host,
+    Invitation,
     Query,
     Refusal,
     Reply,
+    SignIn,
     Sync,
     Upload,
 )
@@ -37,6 +39,7 @@ from .journal import JournalError
 from .json_log import JsonLog
 from .quotas import Quotas
 from .routing import Routing
+from .sessions import Sessions
 from .settings import Settings
 from .store import RunDir, Store
 from .worker import Task, Worker
@@ -58,6 +61,9 @@ class Service:
         self.accounts = Accounts(home)
         self.quotas = Quotas(home.runs, settings)
         self.grant: Callable[[str, str], Grant] | None = None
+        self.sessions = Sessions(self.accounts)
+        self.open_page: Callable[[User, int], str] | None = None
+        """Returns the web page's address, and listens there if need be."""
         self.replies: Counter[str] = Counter()
         self.received_bytes = 0
         self._routing = Routing(self.accounts, settings.allowed_vendor_urls)
@@ -113,7 +119,7 @@ class Service:
                 self._assign(run, None)
 
     def idle_for(self) -> float:
-        if self._workers:
+        if self._workers or self.sessions.in_use:
             self._last_request = time.monotonic()
         return time.monotonic() - self._last_request
 
@@ -150,7 +156,9 @@ class Service:
         add(size + 1024)
         reply.add_done_callback(lambda _: add(-size - 1024))
 
-    def _serve(self, user: User, request: Query | Command | Upload | About | Host, reply: Future[Reply]) -> None:
+    def _serve(
+        self, user: User, request: Query | Command | Upload | About | Host | SignIn, reply: Future[Reply]
+    ) -> None:
         try:
             if isinstance(request, Command):
                 staged = self.store.place(user.name, request.run)
@@ -163,7 +171,7 @@ class Service:
         except Exception as error:  # the caller waits for a reply, whatever happened
             reply.set_result(refusal(error))
 
-    def _answer(self, user: User, request: Query | Upload | About | Host) -> object:
+    def _answer(self, user: User, request: Query | Upload | About | Host | SignIn) -> object:
         if isinstance(request, Upload):
             return self._receive(user, request)
         if isinstance(request, About):
@@ -173,6 +181,9 @@ class Service:
             if user is not LOCAL or self.grant is None:
                 raise RefusedError("only the home's owner can open a port", "unauthorized")
             return self.grant(request.run, request.interface)
+        if isinstance(request, SignIn):
+            assert self.open_page
+            return Invitation(self.open_page(user, request.port), self.sessions.invite(user))
         return reader.answer(self.store, user, request)
 
     def _receive(self, user: User, upload: Upload) -> int:

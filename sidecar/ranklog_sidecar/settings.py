@@ -56,7 +56,8 @@ class Settings(BaseSettings):
 
     grace: Seconds = 10.0
     silent_after: Seconds = 60.0
-    lost_after: Seconds = 600.0
+    stalled_after: Seconds | None = None
+    lost_after: Seconds = 3600.0
     idle_exit: Seconds = 60.0
     vendor_timeout: Seconds = 120.0
     thin_after: Seconds = 600.0

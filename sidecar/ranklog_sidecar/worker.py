@@ -41,6 +41,7 @@ from .store import RunDir
 _TICK = 0.1
 _LINGER = 0.5
 _COMMIT_BYTES = 2 * 2**20
+_TOLD_TO_THE_JOB = ("stalled", "straggler", "non_finite")
 _DONE = Answer(msgspec.Raw(msgspec.msgpack.encode(True)))
 
 log = logging.getLogger(__name__)
@@ -199,11 +200,15 @@ class Worker(threading.Thread):
                     self.directory.save_key(name, ours.url, key)
 
     def _ack(self, recorder: Recorder, writer: str, position: int) -> Ack:
-        notices = self._supervisor.notices()
-        for reason in recorder.writers[writer].refused:
+        notices, sender = self._supervisor.notices(), recorder.writers[writer]
+        for reason in sender.refused:
             notices[reason] = f"the daemon dropped values ({reason}); `ranklog show` counts them"
+        if sender.hello.rank == 0:
+            news = [finding for finding in recorder.watch.active if finding.alert.kind in _TOLD_TO_THE_JOB]
+            notices |= {" ".join(each.identity): f"{each.alert.kind}: {each.alert.message}" for each in news[:8]}
         interval = min(1.0, 0.25 * max(1, recorder.live_writers / 256))
-        return Ack(position, interval, self._settings.limits.frame_bytes, recorder.should_stop(writer), notices)
+        stop, wants_stack = recorder.should_stop(writer), recorder.watch.wants_stack(sender)
+        return Ack(position, interval, self._settings.limits.frame_bytes, stop, notices, wants_stack)
 
     def _open(self, now: float) -> Recorder:
         if self._recorder is None:

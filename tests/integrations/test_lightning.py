@@ -156,3 +156,17 @@ def test_the_logger_works_from_a_lightning_cli_file(lab):
     lab.wait()
     shown = lab.show()
     assert (shown["name"], shown["tags"], lab.series("from-yaml", "x")) == ("from-yaml", ["a"], ROWS)
+
+
+def test_a_rank_that_loads_slowly_is_named_with_no_timer_in_the_script(lab):
+    source = main("""
+        def collate(items):
+            time.sleep(0.3 * trainer.global_rank)
+            return torch.stack(items)
+        Model.train_dataloader = lambda self: torch.utils.data.DataLoader(torch.ones(28, 1), collate_fn=collate)
+        trainer = make_trainer(RanklogLogger(), strategy="ddp_fork", profiler="simple")
+        trainer.fit(Model())
+    """)
+    job = lab.python(source).wait()
+    assert [(alert["kind"], alert["rank"]) for alert in lab.show()["alerts"]] == [("straggler", 1)]
+    assert "train_dataloader_next" in job.stdout + job.stderr  # the user's profiler goes on working

@@ -34,6 +34,7 @@ class Run:
     streams: dict[str, dict[int, str]] = field(default_factory=dict)  # file -> offset -> line
     received: list[dict] = field(default_factory=list)  # every history row, resent ones too
     files: dict[str, bytes] = field(default_factory=dict)
+    alerts: list[dict] = field(default_factory=list)
     api_keys: set[str] = field(default_factory=set)
     exit_code: int | None = None
     stopped: bool = False  # set to press the UI's Stop button
@@ -102,6 +103,9 @@ class StandIn(ThreadingHTTPServer):
                 return {"model": {"bucket": self._bucket(args["name"]) if known else None}}
             case "RunStoppedStatus":
                 return {"project": {"run": {"stopped": self.runs[args["runId"]].stopped}}}
+            case "NotifyScriptableRunAlert":
+                self.runs[args["runName"]].alerts.append(args)
+                return {"notifyScriptableRunAlert": {"success": True}}
             case "CreateRunFiles":
                 base = f"{self.url}/upload/{quote(args['run'])}"
                 files = [{"name": f, "uploadUrl": f"{base}/{quote(f)}"} for f in args["files"]]

@@ -1,10 +1,11 @@
 """Writers without processes, for tests of the daemon's side."""
 
+import contextlib
 import itertools
 
 from msgspec import structs
 
-from ranklog import _records
+from ranklog import _records, _transport
 from ranklog._protocol import Batch, Ending, Hello, RunSpec, Status
 from ranklog._records import Config, Define, Values
 from ranklog_sidecar.blobs import Blobs
@@ -23,7 +24,8 @@ class Stream:
         spec = RunSpec(run, "name", "project")
         self.hello = Hello(f"{next(_numbers):016x}", spec, role, rank, "host", 100 + rank, started, **hello)
         self.status = Status(world_size)
-        self.data = b""
+        self.stack = None
+        self.data = bytearray()
         self.position = 0
         self._serials = itertools.count()
 
@@ -35,8 +37,8 @@ class Stream:
         self.data += _records.frame(payload, _records.salt_of(self.hello.writer))
         return self
 
-    def log(self, step, weight=1.0, **data):
-        return self.add(Values, step, weight, data)
+    def log(self, step, weight=1.0, time=None, **data):
+        return self.add(Values, step, weight, data, time=time)
 
     def define(self, pattern, reduce=None, per_rank=None, summary=None):
         return self.add(Define, pattern, reduce, per_rank, summary)
@@ -55,11 +57,26 @@ class Stream:
             self.hello.run.id,
             self.hello.writer,
             start,
-            self.data[start:end],
+            bytes(self.data[start:end]),
             drained=end == len(self.data),
             status=self.status,
             hello=self.hello,
+            stack=self.stack,
         )
+
+    def is_asked_for_its_stack(self, bench):
+        writer = bench.recorder.writers.get(self.hello.writer)
+        return writer is not None and bench.recorder.watch.wants_stack(writer)
+
+
+def send_all(env, *streams):
+    """To the real daemon that these variables lead to."""
+    with contextlib.closing(_transport.connect(env["RANKLOG_ADDRESS"], env["RANKLOG_TOKEN"])) as transport:
+        for stream in streams:
+            while True:
+                stream.position = _transport.send(transport, stream.batch(size=2**20)).position
+                if stream.position == len(stream.data):
+                    break
 
 
 class Bench:
@@ -92,6 +109,9 @@ class Bench:
     @property
     def reader(self):
         return Reader(self.journal)
+
+    def alerts(self):
+        return [(a.kind, a.rank, a.active) for a in (each.finding.alert for each in self.journal.alerts_after(0))]
 
     def rows(self, key=None, rank=None):
         return [(row.step, row.value, row.n) for row in self.reader.history(key, rank)]

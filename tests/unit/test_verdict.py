@@ -61,11 +61,12 @@ def test_ranks_that_never_join_are_waited_for_only_for_the_grace(bench):
 def test_silence_is_an_alert_first_and_a_death_only_much_later(bench):
     rank = Stream(0, 1)
     bench.send(rank).send(after=61)
-    assert (verdict(bench), [alert.active for alert in bench.state.alerts]) == (("running", None), [True])
-    assert verdict(bench.send(after=600)) == ("crashed", 0)
+    assert (verdict(bench), bench.alerts()) == (("running", None), [("silent", 0, True)])
+    assert verdict(bench.send(after=1800)) == ("running", None)
+    assert verdict(bench.send(after=1800)) == ("crashed", 0)
     assert bench.recorder.commit([Batch("run", rank.hello.writer, 0)], bench.now) == [None]  # its keys are needed again
     bench.send(rank)
-    assert (verdict(bench), [alert.active for alert in bench.state.alerts]) == (("running", None), [False])
+    assert (verdict(bench), bench.alerts()) == (("running", None), [("silent", 0, False), ("dead", 0, False)])
 
 
 def test_a_silent_rank_is_the_cause_when_its_peers_have_lost_it(bench):

@@ -25,6 +25,11 @@ def shield(run: Run, shielded: bool) -> None:
         writer.shield(shielded)
 
 
+def add_data_time(run: Run, seconds: float) -> None:
+    if writer := run._member().encoder.writer:
+        writer.timers.add("data", seconds)
+
+
 def report_current_exception(run: Run) -> None:
     """Fail the run even if the caller goes on to catch the exception."""
     error = sys.exc_info()[1]

@@ -7,6 +7,7 @@ import importlib.util
 import inspect
 import os
 import sys
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -137,6 +138,8 @@ class RanklogLogger(_Logger):
             _shared.shield(run, True)
         _rested.clear()
         _shared.shield(self._run, False)
+        if profiler := getattr(getattr(model, "_trainer", None), "profiler", None):
+            _FetchTimer(profiler, self._run)
 
     def finalize(self, status: str) -> None:
         """It comes after fit and again after test, so it does not end the run."""
@@ -145,6 +148,24 @@ class RanklogLogger(_Logger):
         else:
             _rested.append(self._run)
         self._run.flush(5)
+
+
+class _FetchTimer:
+    """Listens in on the Trainer's profiler, the only part that is told when a batch is being fetched."""
+
+    def __init__(self, profiler: Any, run: Run) -> None:
+        self._profiler, self._run, self._started = profiler, run, 0.0
+        profiler.start, profiler.stop = self.start, self.stop
+
+    def start(self, action_name: str) -> None:
+        type(self._profiler).start(self._profiler, action_name)
+        if action_name.endswith(".train_dataloader_next"):
+            self._started = time.perf_counter()
+
+    def stop(self, action_name: str) -> None:
+        if action_name.endswith(".train_dataloader_next"):
+            _shared.add_data_time(self._run, time.perf_counter() - self._started)
+        type(self._profiler).stop(self._profiler, action_name)
 
 
 class StopCallback(_Callback):

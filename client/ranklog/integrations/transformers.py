@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
+import time
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from transformers import TrainerCallback
@@ -30,9 +32,19 @@ class RanklogCallback(TrainerCallback):
         self._arguments = kwargs
         self._stoppable = stoppable
         self._described = False
+        self._between_steps: float | None = None
+        """When the last step ended, unless a fetch has been timed since."""
 
     def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **kwargs: Any) -> None:
         self._open(args, model)
+        # accelerate's wrapper calls this attribute, so what is timed is the fetch and no collective beside it.
+        if (loader := getattr(kwargs.get("train_dataloader"), "base_dataloader", None)) is not None:
+            loader.__iter__ = functools.partial(self._timed, loader)
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        """A resumed epoch has a loader of its own, for which the time between two steps stands in."""
+        if self.run and self._between_steps is not None:
+            _shared.add_data_time(self.run, time.perf_counter() - self._between_steps)
 
     def on_log(
         self, args: Any, state: Any, control: Any, logs: Mapping[str, Any], model: Any = None, **kwargs: Any
@@ -47,11 +59,24 @@ class RanklogCallback(TrainerCallback):
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if self._stoppable and self.run and _shared.stop_agreed(self.run):
             control.should_training_stop = True
+        busy = control.should_evaluate or control.should_save
+        self._between_steps = None if busy else time.perf_counter()
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         """An evaluation may follow, so the run ends with the process."""
         if self.run:
             self.run.flush(5)
+
+    def _timed(self, loader: Any) -> Iterator[Any]:
+        assert self.run
+        batches = iter(loader)
+        start = time.perf_counter()
+        for batch in batches:
+            _shared.add_data_time(self.run, time.perf_counter() - start)
+            self._between_steps = None
+            yield batch
+            start = time.perf_counter()
+        self._between_steps = None
 
     def _open(self, args: Any, model: Any) -> Run:
         name = args.run_name if args.run_name != args.output_dir else None

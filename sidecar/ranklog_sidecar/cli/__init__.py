@@ -11,7 +11,7 @@ import typer
 from ranklog import __version__
 from ranklog._errors import RanklogError
 
-from . import deliver, demo, doctor, launch, read, serve, users
+from . import deliver, demo, doctor, launch, read, serve, status, ui, users
 from .console import tell
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -22,6 +22,8 @@ app.command()(serve.stop)
 app.command()(read.runs)
 app.command()(read.show)
 app.command()(read.history)
+app.command()(status.status)
+app.command()(ui.ui)
 app.command()(deliver.wait)
 app.command()(deliver.export)
 app.command()(deliver.sync)

@@ -16,7 +16,8 @@ from ..jsonable import plain
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _COLOURS = {
     "running": "cyan", "sending": "cyan", "finished": "green", "delivered": "green", "retrying": "yellow",
-    "failed": "red", "crashed": "red", "vanished": "red", "damaged": "red",
+    "failed": "red", "crashed": "red", "vanished": "red", "damaged": "red", "dead": "red",
+    "straggler": "yellow", "silent": "dark_orange", "stalled": "dark_orange", "non_finite": "magenta",
 }  # fmt: skip
 
 # In a pipe nothing is wrapped or cut.
@@ -32,17 +33,25 @@ def tell(message: str) -> None:
     err.print(f"ranklog: {safe(message)}")
 
 
+def colour_of(name: str) -> str:
+    return _COLOURS.get(name, "")
+
+
 def state(name: str) -> Text:
-    return Text(name, style=_COLOURS.get(name, ""))
+    return Text(name, style=colour_of(name))
 
 
 def print_table(headers: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
-    table = Table(box=box.SIMPLE_HEAD if out.is_terminal else None, pad_edge=False, show_edge=False)
+    out.print(table(headers, rows))
+
+
+def table(headers: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
+    made = Table(box=box.SIMPLE_HEAD if out.is_terminal else None, pad_edge=False, show_edge=False)
     for header in headers:
-        table.add_column(Text(safe(header)), overflow="fold")
+        made.add_column(Text(safe(header)), overflow="fold")
     for row in rows:
-        table.add_row(*map(_cell, row))
-    out.print(table)
+        made.add_row(*map(_cell, row))
+    return made
 
 
 def _cell(value: object) -> Text:

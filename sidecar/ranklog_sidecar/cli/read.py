@@ -7,6 +7,7 @@ import enum
 import itertools
 import sys
 import time
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import msgspec
@@ -16,11 +17,14 @@ from rich.text import Text
 from ranklog._protocol import MOST_RANKS
 from ranklog._views import Row, RunDetail
 
+from ..detect.ledger import name_ranks
 from ..jsonable import plain, to_json
 from .console import out, print_table, safe, state, tell
 from .source import Source, reference_of
 
-RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, its name, or the start of its id.")]
+_RUN = typer.Argument(metavar="RUN", help="A run's id, its name, or the start of its id.")
+RunArgument = Annotated[str, _RUN]
+OptionalRun = Annotated[str | None, _RUN]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -79,9 +83,13 @@ def history(
             sys.stdout.buffer.write(to_json(row) + b"\n")
 
 
-def print_detail(run: RunDetail) -> None:
+def heading(run: RunDetail) -> Text:
     facts = f", {_count(run.world_size, 'rank')}, {_count(run.attempts, 'attempt')}" + " (a snapshot)" * run.snapshot
-    out.print(Text.assemble((safe(run.name), "bold"), safe(f" ({run.id}) of {run.project}: "), state(run.state), facts))
+    return Text.assemble((safe(run.name), "bold"), safe(f" ({run.id}) of {run.project}: "), state(run.state), facts)
+
+
+def print_detail(run: RunDetail) -> None:
+    out.print(heading(run))
     labels = {"tags": ", ".join(run.tags), "group": run.group, "job type": run.job_type, "notes": run.notes}
     for label, value in labels.items():
         if value:
@@ -90,8 +98,14 @@ def print_detail(run: RunDetail) -> None:
         out.print(f"\n{safe(run.failure.headline)}", style="red")
         if "\n" in run.failure.message:
             out.print(safe(run.failure.message), soft_wrap=True)
+    for stack in run.stacks:
+        out.print(safe(f"\n{name_ranks(stack.ranks)} {stack.place}"), style="bold")
+        for file, line, function in stack.frames:
+            out.print(safe(f'  File "{file}", line {line}, in {function}'), soft_wrap=True)
     tables: dict[tuple[str, ...], list[Any]] = {
-        ("rank", "host", "pid", "state", "step"): [(r.rank, r.host, r.pid, state(r.state), r.step) for r in run.ranks],
+        ("rank", "host", "pid", "state", "health", "step"): [
+            (r.rank, r.host, r.pid, state(r.state), state(r.health), r.step) for r in run.ranks
+        ],
         ("alert", "active", "message"): [(a.kind, "yes" if a.active else "no", a.message) for a in run.alerts],
         ("dropped", "values"): list(run.dropped.items()),
         ("file", "type", "rank", "bytes"): [(file.name, file.type, file.rank, file.size) for file in run.files],
@@ -102,12 +116,17 @@ def print_detail(run: RunDetail) -> None:
         if rows:
             out.print()
             print_table(headers, rows)
+    for text in backend_lines(run):
+        out.print(text, soft_wrap=True)
+
+
+def backend_lines(run: RunDetail) -> Iterator[Text]:
     for name, view in run.backends.items():
         notes = ", offline" * view.offline + f", {view.pending} pending" * bool(view.pending)
         notes += f", {view.thinned} values thinned" * bool(view.thinned)
-        out.print(Text.assemble("\n", (f"{name}: ", "bold"), state(view.state), notes))
+        yield Text.assemble("\n", (f"{name}: ", "bold"), state(view.state), notes)
         for line in filter(None, (view.error, view.last_refusal and f"left out: {view.last_refusal}", view.url)):
-            out.print(f"  {safe(line)}", soft_wrap=True)
+            yield Text(f"  {safe(line)}")
 
 
 def _brief(value: Any) -> Any:

@@ -71,6 +71,15 @@ class Outcome:
     failure: Failure | None
 
 
+@dataclass(frozen=True)
+class Announcement:
+    """New alerts of one kind, as one message."""
+
+    kind: str
+    text: str
+    step: int | None
+
+
 class VendorError(Exception):
     """The vendor did not take something. The exporter ends, and a new one asks where the vendor stands."""
 
@@ -113,6 +122,8 @@ class Backend(Protocol):
     def describe(self, description: Description) -> None: ...
 
     def annotate(self, notes: Sequence[Note]) -> None: ...
+
+    def announce(self, news: Announcement) -> None: ...
 
     def upload(self, item: StoredFiles) -> None:
         """Called on a thread of its own, since a large file must not hold up metrics."""

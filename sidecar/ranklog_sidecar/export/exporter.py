@@ -10,8 +10,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import msgspec
 
+from ..detect.ledger import Raised
 from ..journal import Entry, Journal, RunState
 from ..reader import Reader
+from .announcements import GATHERING, announcements
 from .backend import Backend, BusyError, Description, FileRefusedError, Outcome, RejectedError, back_off
 from .progress import Progress
 from .thinning import thin
@@ -50,7 +52,7 @@ class Exporter:
         self._uploader = ThreadPoolExecutor(1)
         self._upload: Future[None] | None = None
         if progress.destination.offline:
-            progress.position = progress.files = progress.notes = 0
+            progress.position = progress.files = progress.notes = progress.alerts = 0
         self._sent = max(backend.open(progress.position), progress.skipped_to)
         self._confirm(self._sent)  # an earlier error stands until something has arrived
         progress.position = self._sent
@@ -92,10 +94,13 @@ class Exporter:
             state = self._journal.state()
             page, overdue = self._next_page()
             notes = self._journal.notes_after(progress.notes, _PAGE_NOTES)
+            alerts = self._journal.alerts_after(progress.alerts)
             self._tend_files()
             all_sent = self._sent >= state.entries and progress.files >= state.files and not notes
             ending = all_sent and (state.settled or state.snapshot)
             description = self._describe(state, ending=ending)
+        if alerts and (ending or not 0 <= time.time() - alerts[0].time < GATHERING):
+            self._announce(alerts)
         if description:
             self._backend.describe(description)
             self._described = state.revision, time.monotonic()
@@ -121,6 +126,12 @@ class Exporter:
         self._confirm(self._backend.confirmed(urgent=False))
         # A short page means that it has caught up, and a pause lets the next one fill.
         return 0.0 if self._sent < state.entries or state.settled else 4 * _IDLE
+
+    def _announce(self, alerts: list[Raised]) -> None:
+        for number, news in announcements(alerts):
+            if news:
+                self._backend.announce(news)
+            self.progress.alerts = number
 
     def _tend_files(self) -> None:
         if self._upload and self._upload.done():
@@ -193,6 +204,8 @@ class Exporter:
             summary["ranklog/state"] = state.state if state.settled else "running"
             summary["ranklog/failure"] = failure.headline if failure else "none"
             summary["ranklog/attempts"] = state.attempts
+        if any(not raised.finding.quiet for raised in self._journal.alerts_after(0)):
+            summary["ranklog/alerts"] = ", ".join(state.trouble) or "none"
         if thinned := self.progress.thinned + sum(count for _, count in self._thinned):
             summary["ranklog/thinned_values"] = thinned
         latest = {

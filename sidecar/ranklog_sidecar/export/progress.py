@@ -34,6 +34,7 @@ class Progress(msgspec.Struct):
     skipped_to: int = 0
     files: int = 0
     notes: int = 0
+    alerts: int = 0
     sealed: tuple[int, int] = (0, 0)
     """The entries and files as of the last close, up to which uploads are proven too."""
 

@@ -1,10 +1,11 @@
-"""The HTTP listener: the binary route that clients use, and JSON routes for reading."""
+"""The HTTP listener: the binary route that clients use, JSON routes for reading, and the web page."""
 
 import asyncio
 import json
 import socket
 import threading
 from collections.abc import Iterator
+from os import PathLike
 from typing import Annotated, Any
 
 import uvicorn
@@ -27,6 +28,7 @@ from ..accounts import User
 from ..json_log import JsonLog
 from ..jsonable import to_json
 from ..service import Service, refusal
+from ..web.routes import bearer, make_router
 
 _STATUS = {
     "unauthorized": 401,
@@ -47,16 +49,32 @@ class LogBody(BaseModel, extra="forbid"):
     finish: bool = Field(False, description="End a run that has no ranks of its own.")
 
 
+def make_page_app(service: Service) -> FastAPI:
+    """For a daemon with no HTTP listener of its own."""
+    return _add_page(FastAPI(openapi_url=None), service)
+
+
+def _add_page(app: FastAPI, service: Service) -> FastAPI:
+    @app.exception_handler(RanklogError)
+    def refuse(_: Request, error: RanklogError) -> Response:
+        reply = refusal(error)
+        headers = {"WWW-Authenticate": "Bearer"} if reply.code == "unauthorized" else None
+        return JSONResponse({"code": reply.code, "detail": reply.message}, _STATUS.get(reply.code, 400), headers)
+
+    app.include_router(make_router(service))
+    return app
+
+
 def make_app(service: Service) -> FastAPI:
     # The stock documentation page loads its scripts from a CDN.
     app: FastAPI = FastAPIOffline(
         title="ranklog", version=__version__, redoc_url=None, swagger_ui_parameters={"validatorUrl": None}
     )
+    _add_page(app, service)
     accounts, figures = service.accounts, metrics.registry(service)
 
     def authenticate(request: Request) -> User:
-        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        return accounts.authenticate(token.strip().encode() if scheme.lower() == "bearer" else b"")
+        return accounts.authenticate(bearer(request))
 
     def admit(request: Request, _: Annotated[object, Depends(HTTPBearer(auto_error=False))]) -> User:
         user = authenticate(request)
@@ -74,12 +92,6 @@ def make_app(service: Service) -> FastAPI:
         return bytes(body)
 
     Caller = Annotated[User, Depends(admit)]  # noqa: N806
-
-    @app.exception_handler(RanklogError)
-    def refuse(_: Request, error: RanklogError) -> Response:
-        reply = refusal(error)
-        headers = {"WWW-Authenticate": "Bearer"} if reply.code == "unauthorized" else None
-        return JSONResponse({"code": reply.code, "detail": reply.message}, _STATUS.get(reply.code, 400), headers)
 
     @app.get("/healthz")
     async def health() -> dict[str, str]:
@@ -160,8 +172,9 @@ def make_app(service: Service) -> FastAPI:
 
 
 class HttpServer:
-    def __init__(self, service: Service, host: str, port: int) -> None:
-        cert, key = service.settings.tls_cert, service.settings.tls_key
+    def __init__(
+        self, app: FastAPI, host: str, port: int, cert: PathLike[str] | None = None, key: PathLike[str] | None = None
+    ) -> None:
         try:
             family = socket.AF_INET6 if ":" in host else socket.AF_INET
             listener = socket.create_server((host, port), family=family, backlog=4096)
@@ -172,7 +185,7 @@ class HttpServer:
             f"{'https' if cert else 'http'}://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         )
         config = uvicorn.Config(
-            make_app(service),
+            app,
             ssl_certfile=cert,
             ssl_keyfile=key,
             log_config=None,

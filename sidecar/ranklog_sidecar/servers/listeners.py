@@ -6,11 +6,12 @@ import contextlib
 import ipaddress
 import logging
 import socket
+import threading
 
-from ranklog._errors import RanklogError
+from ranklog._errors import RanklogError, RefusedError
 from ranklog._home import Home
 
-from ..accounts import LOCAL
+from ..accounts import LOCAL, User
 from ..grants import Grants
 from ..service import Service
 from ..settings import Settings
@@ -34,7 +35,7 @@ def check(settings: Settings) -> None:
 
 
 def open_all(stack: contextlib.ExitStack, home: Home, service: Service, *, private: bool) -> list[str]:
-    """Return their addresses. A private daemon opens a TCP port only for a job's other nodes."""
+    """Return their addresses. A private daemon opens a TCP port only for a job's other nodes, or its page."""
     settings, accounts = service.settings, service.accounts
     addresses = []
 
@@ -56,10 +57,13 @@ def open_all(stack: contextlib.ExitStack, home: Home, service: Service, *, priva
         zmq = ZmqServer(service, address, accounts.authenticate, accounts.curve_keys()[1])
         stack.callback(zmq.stop)
         addresses.append(zmq.address)
+    page = _Page(stack, service)
+    service.open_page = page.open
     if settings.http and not private:
-        from .http import HttpServer  # FastAPI takes longer to import than a private daemon to start
+        from .http import HttpServer, make_app  # FastAPI takes longer to import than a private daemon to start
 
-        http = HttpServer(service, *_parse("--http", settings.http))
+        http = HttpServer(make_app(service), *_parse("--http", settings.http), settings.tls_cert, settings.tls_key)
+        page.address = http.address
         stack.callback(http.stop)
         addresses.append(http.address)
     if addresses and not accounts.all():
@@ -67,6 +71,32 @@ def open_all(stack: contextlib.ExitStack, home: Home, service: Service, *, priva
     stack.callback(home.socket.unlink, missing_ok=True)
     stack.callback(ZmqServer(service, home.address, lambda _: LOCAL).stop)  # the directory's mode is its guard
     return [*addresses, home.address]
+
+
+class _Page:
+    """The web page is on the HTTP listener. Without one, the home's owner gets a loopback port for it alone."""
+
+    def __init__(self, stack: contextlib.ExitStack, service: Service) -> None:
+        self.address: str | None = None
+        self._stack = stack
+        self._service = service
+        self._opened: dict[int, str] = {}
+        self._lock = threading.Lock()
+
+    def open(self, user: User, port: int) -> str:
+        if self.address and not port:
+            return self.address
+        if user is not LOCAL:
+            cause = "only its owner can choose a port" if self.address else "ask its admin to start it with --http"
+            raise RefusedError(f"it serves no page there; {cause}", "unauthorized")
+        from .http import HttpServer, make_page_app
+
+        with self._lock:
+            if port not in self._opened:
+                server = HttpServer(make_page_app(self._service), "127.0.0.1", port)
+                self._stack.callback(server.stop)
+                self._opened |= dict.fromkeys((0, int(server.address.rpartition(":")[2])), server.address)
+            return self._opened[port]
 
 
 def _parse(flag: str, text: str) -> tuple[str, int]:

@@ -16,7 +16,7 @@ from ranklog._records import Blob, Media
 
 from ...journal import StoredFiles
 from .. import content
-from ..backend import Target
+from ..backend import Announcement, Target
 
 _TYPES = {"histogram": "histogram3d", "text": "text-sample", "table": "dataframe"}
 _scratch = itertools.count()
@@ -56,6 +56,12 @@ def of_files(target: Target, item: StoredFiles, folder: str = "") -> Iterator[As
     for blob in item.record.files:
         name = content.file_name(item) if item.record.type is None else content.safe_path(f"{folder}/{blob.name}")
         yield Asset(target.blobs.path(blob.sha256), name, metadata={"rank": item.rank})
+
+
+def of_announcement(target: Target, news: Announcement) -> Asset:
+    path = target.directory / f"asset-{next(_scratch)}"
+    path.write_text(f"{news.kind}: {news.text}", encoding="utf-8")
+    return Asset(path, f"ranklog/{news.kind}", _TYPES["text"], news.step, {"alert": news.kind})
 
 
 def _write(target: Target, item: Media, path: Path, title: str) -> Sequence[Blob]:

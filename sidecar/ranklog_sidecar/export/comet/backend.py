@@ -30,6 +30,7 @@ from comet_ml.messages import InstalledPackagesMessage
 from ...journal import Entry, Note, StoredFiles
 from .. import content
 from ..backend import (
+    Announcement,
     BusyError,
     Description,
     FileRefusedError,
@@ -81,6 +82,10 @@ class Offline:
     def annotate(self, notes: Sequence[Note]) -> None:
         for message in (*messages.lines(notes), *messages.samples(notes)):
             self._experiment._enqueue_message(message)
+
+    def announce(self, news: Announcement) -> None:
+        self._experiment.add_tags([news.kind])
+        self._add(assets.of_announcement(self._target, news))
 
     def upload(self, item: StoredFiles) -> None:
         """An archive cannot hold artifacts, so each version becomes a folder of assets."""
@@ -181,6 +186,12 @@ class Online:
                 self._connection.log_metrics_batch(samples)
             if lines := list(map(MessageBatchItem, messages.lines(notes))):
                 self._rest.send_stdout_batch(lines, self._key)
+
+    def announce(self, news: Announcement) -> None:
+        with contextlib.suppress(RejectedError):  # not worth holding up the run for
+            with _explaining():
+                self._connection.add_tags([news.kind])
+            self._add(assets.of_announcement(self._target, news))
 
     def upload(self, item: StoredFiles) -> None:
         record = item.record

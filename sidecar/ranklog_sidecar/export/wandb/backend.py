@@ -28,6 +28,7 @@ from ...journal import Entry, Note, StoredFiles
 from .. import content
 from ..backend import (
     STOP_MARK,
+    Announcement,
     BusyError,
     Description,
     FileRefusedError,
@@ -131,6 +132,12 @@ class _Base:
     def annotate(self, notes: Sequence[Note]) -> None:
         for note in notes:
             job.annotate(self._run, note)
+
+    def announce(self, news: Announcement) -> None:
+        """The console gets it too, since W&B delivers alerts only to accounts that have switched them on."""
+        level = {"dead": "ERROR", "config_conflict": "INFO"}.get(news.kind, "WARN")
+        self._run.alert(f"ranklog: {news.kind}", news.text[:4000], level, wait_duration=1)
+        self._run.write_logs(f"ranklog: {news.kind}: {news.text}")
 
     def upload(self, item: StoredFiles) -> None:
         record = item.record

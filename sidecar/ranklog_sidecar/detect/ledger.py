@@ -1,0 +1,81 @@
+"""Turns what the detectors find, again and again, into alerts that are raised once."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+
+from msgspec import Struct, structs
+
+from ranklog._views import Alert, StackView
+
+_RELAPSE = 600.0
+"""Trouble that returns this soon is the same alert. Each further alert on a subject needs four times the calm."""
+
+
+class Finding(Struct, frozen=True, omit_defaults=True):
+    subject: str
+    """Tells it from others of its kind."""
+    alert: Alert
+    stacks: tuple[StackView, ...] = ()
+    quiet: bool = False
+    """It is listed, but nobody should be woken for it."""
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        return self.alert.kind, self.subject
+
+
+class Raised(Struct):
+    number: int
+    finding: Finding
+    time: float
+    cleared: float = 0.0
+    episode: int = 0
+
+
+class Ledger:
+    def __init__(self, raised: Iterable[Raised]) -> None:
+        self._latest = {each.finding.identity: each for each in raised}
+        self.count = max((each.number for each in self._latest.values()), default=0)
+
+    def active(self, kind: str | None = None) -> list[Raised]:
+        return [r for r in self._latest.values() if r.finding.alert.active and kind in (None, r.finding.alert.kind)]
+
+    def update(self, findings: Iterable[Finding], now: float) -> list[Raised]:
+        """Take all that is wrong now, and return the alerts that this changes."""
+        found = {finding.identity: finding for finding in findings}
+        for known in self.active():
+            found.setdefault(known.finding.identity, _with_activity(known.finding, False))
+        return [changed for finding in found.values() if (changed := self._enter(finding, now))]
+
+    def _enter(self, finding: Finding, now: float) -> Raised | None:
+        known = self._latest.get(finding.identity)
+        if known is None or (not known.finding.alert.active and now - known.cleared > _RELAPSE * 4**known.episode):
+            self.count += 1
+            self._latest[finding.identity] = Raised(self.count, finding, now, now, known.episode + 1 if known else 0)
+            return self._latest[finding.identity]
+        before, step = known.finding, finding.alert.step
+        earlier = step is not None and before.alert.step is not None and step < before.alert.step
+        kept = finding if earlier else _with_activity(before, finding.alert.active)  # it names where trouble began
+        known.finding, known.cleared = structs.replace(kept, quiet=finding.quiet), now
+        return known if known.finding != before or not finding.alert.active else None
+
+
+def name_ranks(ranks: Iterable[int]) -> str:
+    """Such as "rank 3" or "ranks 0-2, 5"."""
+    ordered = sorted(ranks)
+    runs = [[rank for _, rank in run] for _, run in itertools.groupby(enumerate(ordered), lambda p: p[1] - p[0])]
+    parts = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
+    more = f" and {sum(map(len, runs[8:]))} more" if len(runs) > 8 else ""
+    return f"rank{'s' * (len(ordered) > 1)} {', '.join(parts[:8])}{more}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.3g} ms"
+    return f"{seconds:.3g} s" if seconds < 180 else f"{seconds / 60:.0f} min"
+
+
+def _with_activity(finding: Finding, active: bool) -> Finding:
+    return structs.replace(finding, alert=structs.replace(finding.alert, active=active))

@@ -1,0 +1,45 @@
+"""Chooses the rows that a chart needs. Nothing is averaged: each is a real row, and every spike stays. No I/O."""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import math
+from collections.abc import Sequence
+from typing import Any
+
+Mark = tuple[int, Any, Any, Any]
+"""A row's step and value, and the lowest and highest of the ranks' own. None is NaN, or no band."""
+
+
+def downsample(marks: Sequence[Mark], buckets: int) -> list[Mark]:
+    """The ends, and the extremes in each of so many equal stretches of steps."""
+    if len(marks) <= 2 * buckets:
+        return [mark for mark in marks if _is_number(mark[1])]
+    steps = [mark[0] for mark in marks]
+    edges = [bisect.bisect_left(steps, steps[0] + (steps[-1] - steps[0]) * n // buckets) for n in range(buckets)]
+    parts = [marks[:1], *map(marks.__getitem__, map(slice, edges, [*edges[1:], None])), marks[-1:]]
+    return list({mark[0]: mark for part in parts if part for mark in extremes(part)}.values())
+
+
+def extremes(marks: Sequence[Mark]) -> list[Mark]:
+    """The rows with the lowest and highest value and band, and the first that is not finite."""
+    _, values, lows, highs = zip(*marks, strict=True)
+    chosen: set[int] = set()
+    for column, picks in ((values, (min, max)), (lows, (min,)), (highs, (max,))):
+        if finite := _finite(column):
+            chosen.update(column.index(pick(finite)) for pick in picks)
+        if column is values and len(finite) < len(values):
+            chosen.update([n for n, value in enumerate(values) if _is_number(value) and not _finite([value])][:1])
+    return [marks[index] for index in sorted(chosen)]
+
+
+def _finite(column: Sequence[Any]) -> Sequence[Any]:
+    with contextlib.suppress(TypeError):
+        if math.isfinite(sum(column)):
+            return column
+    return [value for value in column if type(value) in (int, float) and math.isfinite(value)]
+
+
+def _is_number(value: Any) -> bool:
+    return not isinstance(value, str | bytes | list)

@@ -1,0 +1,19 @@
+"""One run's SQLite file. All SQL lives here; docs/formats.md describes the tables."""
+
+from .contents import FIRST_STEP, LAST_STEP, Entry, Note, OpenStep, RunState, Series, StoredFiles
+from .file import JournalError, sync_to_disk
+from .queries import Journal
+
+__all__ = [
+    "FIRST_STEP",
+    "LAST_STEP",
+    "Entry",
+    "Journal",
+    "JournalError",
+    "Note",
+    "OpenStep",
+    "RunState",
+    "Series",
+    "StoredFiles",
+    "sync_to_disk",
+]

@@ -1,0 +1,47 @@
+"""Keeps the outline of each series: the few rows, of every span of some hundred, that a chart must show.
+
+A chart of a million steps reads the outline and not the rows, and still has every spike.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from .downsample import extremes
+from .journal import FIRST_STEP, LAST_STEP, Journal
+
+SPAN = 256
+_PAGE = 64 * SPAN
+
+
+class Outliner:
+    """Every method runs inside the caller's transaction. A span holds the steps since the span before it."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._appended: Counter[int] = Counter()
+
+    def append(self, series: int, count: int) -> None:
+        self._appended[series] += count
+        if self._appended[series] < SPAN:
+            return
+        after = self._journal.span_before(series, LAST_STEP)
+        while len(marks := self._journal.marks(series, after, LAST_STEP, _PAGE)) >= SPAN:
+            spans = [marks[start : start + SPAN] for start in range(0, len(marks) - SPAN + 1, SPAN)]
+            self._journal.save_spans(series, [(span[-1][0], extremes(span)) for span in spans])
+            after = spans[-1][-1][0]
+        self._appended[series] = len(marks)
+
+    def revise(self, series: int, steps: list[int]) -> None:
+        """Outline again the spans that hold these steps, and split any that have grown."""
+        done = FIRST_STEP
+        for step in sorted(steps):
+            if step <= done:
+                continue
+            if (last := self._journal.span_holding(series, step)) is None:
+                self.append(series, sum(later >= step for later in steps))
+                return
+            marks = self._journal.marks(series, self._journal.span_before(series, step), done := last)
+            count = max(1, len(marks) // SPAN)
+            spans = [marks[len(marks) * n // count : len(marks) * (n + 1) // count] for n in range(count)]
+            self._journal.save_spans(series, [(span[-1][0], extremes(span)) for span in spans])

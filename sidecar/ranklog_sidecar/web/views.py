@@ -1,0 +1,70 @@
+"""What the page is told about runs, beyond what the CLI is."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec import Struct
+
+from ranklog._records import RowValue
+from ranklog._views import RunDetail, RunInfo
+
+from .. import reader
+from ..journal import JournalError
+from ..store import RunDir
+
+
+class Listed(Struct):
+    run: RunInfo
+    labels: list[str] = []
+    trouble: list[str] = []
+
+
+class Key(Struct):
+    name: str
+    kind: str
+    """number, text or media."""
+    step: int
+    value: Any
+
+
+class Overview(Struct):
+    run: RunDetail
+    headline: str | None
+    keys: list[Key]
+    revision: int
+
+
+def listed(run: RunDir) -> Listed:
+    try:
+        state = run.state()
+    except JournalError:
+        return Listed(reader.info(run))
+    labels = [label for label in (state.spec.group, state.spec.job_type, *state.spec.tags) if label]
+    return Listed(reader.info_of(run, state), labels, state.trouble)
+
+
+def overview(run: RunDir) -> Overview:
+    with run.reading() as journal:
+        facts = reader.Reader(journal)
+        detail = facts.detail(run)
+        keys = [
+            Key(name, _kind(value), facts.series[name].step, None if isinstance(value, list) else value)
+            for name, value in facts.latest().items()
+        ]
+        return Overview(detail, detail.failure.headline if detail.failure else None, keys, journal.state().revision)
+
+
+def media(run: RunDir, key: str, upto: int) -> tuple[int, RowValue] | None:
+    """The key's newest media at or before a step."""
+    with run.reading() as journal:
+        facts = reader.Reader(journal)
+        if (series := facts.series.get(key)) is None:
+            return None
+        step = min(upto, series.step)
+        row = facts.open_cells(journal.open_at([step]), key).get((step, key))
+        return (step, row.value) if row and isinstance(row.value, list) else journal.last_media(series.id, step)
+
+
+def _kind(value: RowValue) -> str:
+    return "media" if isinstance(value, list) else "text" if isinstance(value, str) else "number"
