@@ -19,8 +19,8 @@ lint: .venv/ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/ready
-	$(BIN)/python -m benchmarks.log_call
+bench: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 bench-faults: .venv/ready
 	$(BIN)/python -m benchmarks.faults
@@ -35,7 +35,8 @@ docker-check:
 # Catalyst's own pins are older than this torch, and it works without them.
 .venv/ready: BARE := catalyst==22.4 hydra-slayer==0.5.0 tensorboardX==2.6.5 six
 .venv-demo/ready: EXTRAS := demo
-.venv/ready .venv-demo/ready: pyproject.toml
+.venv-bench/ready: EXTRAS := bench
+.venv/ready .venv-demo/ready .venv-bench/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --no-compile $(TORCH) --editable '.[$(EXTRAS)]'
 	$(if $(BARE),$(@D)/bin/pip install --quiet --no-deps $(BARE))

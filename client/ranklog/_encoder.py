@@ -19,6 +19,7 @@ from ._errors import RanklogError, UnloggableError, warn_once
 from ._records import LARGEST_STEP, Attachments, Blob, Config, Files, Media, Record, Summary, Value, Values, encode
 from ._settings import KIB, Limits
 from ._spool import SpoolFullError
+from ._steps import Steps
 from ._writer import Writer
 
 _FLOATS = frozenset([float])
@@ -42,42 +43,32 @@ class Encoder:
         self._largest_record = limits.frame_bytes - 33 * KIB
         self._strict = strict
         self._serials = itertools.count()
-        self._steps: dict[str, int] = {}
-        """The last step of each key, and so also the keys that are known to be good."""
-        self._uncommitted: dict[str, int] = {}
+        self._steps = Steps()
         self._sizes: dict[type, dict[str, int]] = {Config: {}, Summary: {}}
 
-    def log(self, data: Any, step: Any, weight: Any) -> None:
+    def log(self, data: Any, step: Any, weight: Any, commit: bool) -> None:
+        """A training loop repeats its keys, so the usual call needs few checks. This is the hottest code there is."""
         with self.lock:
-            steps = self._steps
-            if (
-                type(data) is dict
-                and type(step) is int
-                and type(weight) in _NUMBERS
-                and -LARGEST_STEP <= step <= LARGEST_STEP
-                and 0 <= weight <= 1e300
-                and _FLOATS.issuperset(map(type, data.values()))
-                and 0 < len(data) <= self._limits.keys_per_call
-                and data.keys() <= steps.keys()
-            ):
-                for key in data:
-                    steps[key] = step
-                self.write(Values(next(self._serials), time.time(), step, weight, data), len(data))
+            if type(data) is not dict or (step is None and not commit):
+                numbers = None
+            elif _FLOATS.issuperset(map(type, data.values())):
+                numbers = data
             else:
-                self._log_anything(data, step, weight)
-
-    def log_at_open_step(self, data: Any, weight: Any, *, commit: bool) -> None:
-        """With no step. Under W&B's `commit=False`, keys stay at their step until a call commits."""
-        with self.lock:
-            before = dict(self._steps) if not commit else {}
-            self._log_anything(data, None, weight)
-            if commit:
-                self._steps |= self._uncommitted
-                self._uncommitted.clear()
-                return
-            for key, step in self._steps.items():
-                if step != before.get(key, -1):
-                    self._uncommitted[key], self._steps[key] = step, step - 1
+                numbers = _values.as_numbers(data, self._limits)
+            if (
+                numbers
+                and (step is None or (type(step) is int and -LARGEST_STEP <= step <= LARGEST_STEP))
+                and type(weight) in _NUMBERS
+                and 0 <= weight <= 1e300
+                and (at := self._steps.repeat(tuple(numbers), step, self._limits.keys_per_call)) is not None
+            ):
+                try:
+                    self.write(Values(next(self._serials), time.time(), at, weight, numbers), len(numbers))
+                    return
+                except TypeError:  # a key that only equals a known one, such as a NumPy string
+                    step = at
+            with self._steps.changing(commit=None if step is not None else commit) as steps:
+                self._log_anything(data, step, weight, steps)
 
     def log_files(self, path: Any, name: str | None, type: str | None, aliases: Any = (), metadata: Any = None) -> None:
         try:
@@ -147,7 +138,7 @@ class Encoder:
                 self.write(kind(*self.stamp(), kept), len(kept))
         return kept
 
-    def _log_anything(self, data: Any, step: Any, weight: Any) -> None:
+    def _log_anything(self, data: Any, step: Any, weight: Any, steps: dict[str, int]) -> None:
         entries: list[tuple[str, Any]] = []
         try:
             if not isinstance(data, Mapping):
@@ -172,9 +163,9 @@ class Encoder:
         media: defaultdict[int, dict[str, list[Media]]] = defaultdict(dict)
         for key, value in entries:
             try:
-                if key not in self._steps:
-                    self._admit(key)
-                at = self._steps.get(key, -1) + 1 if step is None else step
+                if key not in steps:
+                    self._admit(key, len(steps))
+                at = steps.get(key, -1) + 1 if step is None else step
                 if type(value) is not float and _values.is_on_device(value):
                     _device.check(value)
                     device[at][key] = value
@@ -184,7 +175,7 @@ class Encoder:
                 else:
                     converted = _values.to_value(value, self._limits)
                     host[at][key] = converted
-                self._steps[key] = at
+                steps[key] = at
             except Exception as error:  # a user's object may raise anything
                 self._refuse(key, error)
 
@@ -212,9 +203,9 @@ class Encoder:
                 reason = "spool_full" if isinstance(error, SpoolFullError) else "disk_error"
                 raise UnloggableError(f"it cannot be spooled: {error.strerror}", reason) from None
 
-    def _admit(self, key: str) -> None:
+    def _admit(self, key: str, known: int) -> None:
         _values.check_key(key, self._limits)
-        if len(self._steps) >= self._limits.keys_per_run:
+        if known >= self._limits.keys_per_run:
             message = f"the run has {self._limits.keys_per_run} keys already (RANKLOG_MAX_KEYS_PER_RUN)"
             raise UnloggableError(message, "too_many_keys")
         if self.writer:

@@ -86,10 +86,7 @@ class Run:
             except RanklogError as error:
                 warn_once(self._key, f"this process cannot log: {error}")
                 return
-        if step is None:
-            member.encoder.log_at_open_step(data, weight, commit=commit is not False)
-        else:
-            member.encoder.log(data, step, weight)
+        member.encoder.log(data, step, weight, commit is not False)
 
     def log_file(self, path: str | os.PathLike[str], name: str | None = None) -> None:
         """Save a file, or a directory's files, with the run. The content is copied before the call returns."""

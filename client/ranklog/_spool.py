@@ -18,6 +18,7 @@ import itertools
 import os
 import shutil
 import threading
+import zlib
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeVar
 
@@ -26,7 +27,7 @@ import msgspec
 from ._errors import RanklogError, UnloggableError
 from ._home import Home, is_locked, write_private
 from ._protocol import UNDECODABLE, BackendName, Hello, Status
-from ._records import Blob, frame, payload_at, salt_of
+from ._records import FRAME_HEAD, MARKER, Blob, frame, payload_at, salt_of
 from ._settings import KIB, MIB
 
 FORMAT = 1
@@ -199,7 +200,7 @@ class OwnSpool(Spool):
         self.path = self.path.rename(self.home.spools / name)
 
     def append(self, payload: bytes) -> None:
-        data = frame(payload, self._salt)
+        data = FRAME_HEAD.pack(MARKER, len(payload), zlib.crc32(payload, self._salt)) + payload  # `frame`, less a call
         size = len(data)
         with self._lock:
             if self.growing is None:

@@ -82,7 +82,6 @@ def _call(transport: Transport, request: Request, kind: type[T]) -> T:
 class ZmqTransport:
     def __init__(self, address: str, token: str | None, timeout: float) -> None:
         import zmq
-        import zmq.utils.monitor
 
         self.address = address
         self._zmq = zmq

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import argparse
 import dataclasses
 import enum
+import itertools
 import math
 import numbers
 import os
@@ -30,6 +30,27 @@ def flatten(data: Mapping[Any, Any], limits: Limits, prefix: str = "", depth: in
             yield from flatten(value, limits, f"{name}/", depth + 1)
         else:
             yield name, value
+
+
+def as_numbers(data: dict[Any, Any], limits: Limits) -> dict[str, Any] | None:
+    """What `flatten` and `to_value` make of numbers, NumPy scalars and CPU tensors, but quickly. None for all else."""
+    numbers: dict[str, Any] = {}
+    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
+    try:
+        if dict in map(type, data.values()):
+            entries = list(itertools.islice(flatten(data, limits), limits.keys_per_call + 1))
+            if len(data := dict(entries)) < len(entries):
+                return None
+        for key, value in data.items():
+            kind = type(value)
+            if (kind is tensor and value.is_cpu) or (kind is not float and kind.__module__ == "numpy"):
+                kind = type(value := value.item())
+            if kind is not float and not (kind is int and abs(value) <= _LARGEST_INTEGER):
+                return None
+            numbers[key] = value
+    except Exception:  # the thorough path meets it again, and counts it
+        return None
+    return numbers
 
 
 def check_key(key: str, limits: Limits) -> None:
@@ -111,7 +132,8 @@ def as_mapping(value: Any) -> Mapping[Any, Any] | None:
         return value
     if isinstance(value, type):
         return None
-    if isinstance(value, argparse.Namespace | types.SimpleNamespace):
+    argparse = sys.modules.get("argparse")
+    if isinstance(value, types.SimpleNamespace) or (argparse and isinstance(value, argparse.Namespace)):
         return vars(value)
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}

@@ -194,6 +194,9 @@ class Lab:
     def touch(self, name):
         (self.work / name).touch()
 
+    def load(self, name):
+        return json.loads((self.work / name).read_text())
+
     def wait_for(self, *names):
         eventually(lambda: all((self.work / name).exists() for name in names))
 

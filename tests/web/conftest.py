@@ -1,23 +1,16 @@
-import shutil
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from tests.support.browser import chromium, find_chromium
 from tests.support.lab import PATIENCE
-
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
 @pytest.fixture
 def browser():
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if program is None:
+    if find_chromium() is None:
         pytest.skip("Chromium is not on PATH")
-    with sync_playwright() as playwright:
-        only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        started = playwright.chromium.launch(executable_path=program, args=[*QUIET, only_loopback])
+    with chromium() as started:
         yield started
-        started.close()
 
 
 @pytest.fixture
