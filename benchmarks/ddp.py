@@ -37,9 +37,11 @@ dist.init_process_group("gloo")
 rank = dist.get_rank()
 """
 LOOP = """
-layers = [torch.nn.Linear(256, 256), torch.nn.ReLU(), torch.nn.Linear(256, 256), torch.nn.ReLU(), torch.nn.Linear(256, 10)]
-model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers))
-optimizer, x, keys = torch.optim.SGD(model.parameters(), 0.001), torch.randn(512, 256), [f"metric_{n}" for n in range(10)]
+from torch import nn
+layers = nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 10)
+model = nn.parallel.DistributedDataParallel(nn.Sequential(*layers))
+optimizer = torch.optim.SGD(model.parameters(), 0.001)
+x, keys = torch.randn(512, 256), [f"metric_{n}" for n in range(10)]
 for step in range(2500):
     if step == 1000:  # the trackers have started by now
         start = time.perf_counter()

@@ -19,11 +19,9 @@ from ._errors import RanklogError, UnloggableError, warn_once
 from ._records import LARGEST_STEP, Attachments, Blob, Config, Files, Media, Record, Summary, Value, Values, encode
 from ._settings import KIB, Limits
 from ._spool import SpoolFullError
-from ._steps import Steps
+from ._steps import Shape, Steps
 from ._writer import Writer
 
-_FLOATS = frozenset([float])
-_NUMBERS = frozenset([float, int])
 _MOST_DEFERRED = 100_000
 _WEIGHT = object()
 
@@ -43,32 +41,37 @@ class Encoder:
         self._largest_record = limits.frame_bytes - 33 * KIB
         self._strict = strict
         self._serials = itertools.count()
-        self._steps = Steps()
+        self._steps = Steps(limits.keys_per_call)
         self._sizes: dict[type, dict[str, int]] = {Config: {}, Summary: {}}
 
     def log(self, data: Any, step: Any, weight: Any, commit: bool) -> None:
-        """A training loop repeats its keys, so the usual call needs few checks. This is the hottest code there is."""
-        with self.lock:
-            if type(data) is not dict or (step is None and not commit):
-                numbers = None
-            elif _FLOATS.issuperset(map(type, data.values())):
-                numbers = data
-            else:
-                numbers = _values.as_numbers(data, self._limits)
-            if (
-                numbers
-                and (step is None or (type(step) is int and -LARGEST_STEP <= step <= LARGEST_STEP))
-                and type(weight) in _NUMBERS
-                and 0 <= weight <= 1e300
-                and (at := self._steps.repeat(tuple(numbers), step, self._limits.keys_per_call)) is not None
-            ):
+        """The quick path, for numbers under known keys. Each call and each lock here would cost a tenth of the whole."""
+        if (
+            type(data) is dict
+            and (-LARGEST_STEP <= step <= LARGEST_STEP if type(step) is int else step is None and commit)
+            and (type(weight) is float or type(weight) is int)
+            and 0.0 <= weight <= 1e300
+            and (writer := self.writer)
+        ):
+            numbers: Any = data
+            for value in data.values():
+                if type(value) is not float:
+                    numbers = _values.as_numbers(data, self._limits)
+                    break
+            shape: Shape | None = self._steps.shape
+            if numbers and shape and not (len(numbers) == len(shape.keys) and shape.keys.issuperset(numbers)):
+                with self.lock:
+                    shape = self._steps.reshape(numbers, step)
+            if numbers and shape:
+                shape.step = step = shape.step + 1 if step is None else step
                 try:
-                    self.write(Values(next(self._serials), time.time(), at, weight, numbers), len(numbers))
-                    return
-                except TypeError:  # a key that only equals a known one, such as a NumPy string
-                    step = at
-            with self._steps.changing(commit=None if step is not None else commit) as steps:
-                self._log_anything(data, step, weight, steps)
+                    payload = encode(Values(next(self._serials), time.time(), step, weight, numbers))
+                    if len(payload) <= self._largest_record:
+                        return writer.spool.append(payload)
+                except (OSError, TypeError):  # the thorough path counts the loss, or mends an odd kind of key
+                    pass
+        with self.lock, self._steps.changing(commit=commit if step is None else None) as steps:
+            return self._log_anything(data, step, weight, steps)
 
     def log_files(self, path: Any, name: str | None, type: str | None, aliases: Any = (), metadata: Any = None) -> None:
         try:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 from pathlib import Path
 
-from . import _settings
+from . import _digest, _settings
 from ._errors import RanklogError
 
 _LONGEST_SOCKET_PATH = 103  # 107 on Linux, less on BSD
@@ -60,8 +59,8 @@ class Home:
         path = self.control / "daemon.sock"
         if len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH:
             return path
-        digest = hashlib.sha256(os.fsencode(self.path)).hexdigest()[:16]
-        return Path(f"/tmp/ranklog-{os.geteuid()}/{digest}.sock")
+        name = _digest.digest(os.fsencode(self.path)).hex()[:16]
+        return Path(f"/tmp/ranklog-{os.geteuid()}/{name}.sock")
 
     @property
     def address(self) -> str:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import base64
 import functools
-import hashlib
 import itertools
 import json
 import os
@@ -18,6 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from . import _process, _rendezvous, _settings
+from ._digest import digest
 from ._errors import RanklogError, warn_once
 from ._home import Home
 from ._launch import Launch
@@ -135,9 +135,9 @@ def _claim_path(home: Home, key: tuple[object, ...]) -> Path:
 
 
 def _digest(*parts: object) -> str:
-    return base64.b32encode(hashlib.sha256(json.dumps(parts).encode()).digest()[:20]).decode().lower()
+    return base64.b32encode(digest(json.dumps(parts).encode())[:20]).decode().lower()
 
 
 def _name_for(id: str) -> str:
-    first, second, third = hashlib.sha256(id.encode()).digest()[:3]
+    first, second, third = digest(id.encode())[:3]
     return f"{_ADJECTIVES[first % len(_ADJECTIVES)]}-{_NOUNS[second % len(_NOUNS)]}-{third % 100}"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import getpass
 import os
-import platform
 import re
 import socket
 import sys
@@ -29,14 +28,14 @@ def describe(parts: Collection[str], secrets: Collection[str]) -> dict[str, Any]
     if "command" in parts:
         facts |= {"command": mask_arguments(sys.argv, secrets), "executable": sys.executable}
     if "host" in parts:
-        facts |= {"host": socket.gethostname(), "os": f"{platform.system()}-{platform.release()}"}
+        facts |= {"host": socket.gethostname(), "os": f"{os.uname().sysname}-{os.uname().release}"}
         with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
             facts["user"] = getpass.getuser()
     if "git" in parts:
         with contextlib.suppress(OSError, UnicodeDecodeError):
             facts |= _git(Path(sys.argv[0]).absolute().parent) or _git(Path.cwd())
     if "packages" in parts:
-        facts |= {"python": platform.python_version(), "packages": _packages()}
+        facts |= {"python": sys.version.split()[0], "packages": _packages()}
     return facts
 
 

@@ -49,8 +49,9 @@ class Ticket(Struct, omit_defaults=True):
     config: dict[str, Any] = {}
 
     @property
-    def key(self) -> tuple[object, ...]:
-        return self.home, self.address, self.spec.id, self.disabled, self.guest
+    def key(self) -> str:
+        """Text, which remembers its hash: `log()` looks it up on every call."""
+        return sys.intern(repr((self.home, self.address, self.spec.id, self.disabled, self.guest)))
 
 
 class Seat(NamedTuple):
@@ -68,8 +69,8 @@ class Joining(NamedTuple):
     world_size: int | None = None
 
 
-members: dict[tuple[object, ...], Member] = {}
-_inherited: dict[tuple[object, ...], Member] = {}
+members: dict[str, Member] = {}
+_inherited: dict[str, Member] = {}
 _joining = threading.RLock()
 substitute: type[Member] | None = None
 """Takes the place of Member while `ranklog.testing` captures."""

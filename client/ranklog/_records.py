@@ -6,6 +6,7 @@ MessagePack array whose first item is its kind.
 
 from __future__ import annotations
 
+import contextlib
 import struct
 import zlib
 from typing import Annotated, Any, Literal, NamedTuple
@@ -110,7 +111,7 @@ class Job(Record, tag=9):
 
 AnyRecord = Values | Config | Summary | Define | Attachments | Files | Console | System | Job
 
-encode = msgspec.msgpack.encode
+encode = msgspec.msgpack.Encoder().encode
 decode = msgspec.msgpack.Decoder(AnyRecord).decode
 
 
@@ -150,11 +151,8 @@ def scan(data: bytes, salt: int, *, sealed: bool) -> Scan:
     """
     payloads: list[bytes] = []
     offset = corrupt = 0
-    while offset < len(data):
-        if (payload := payload_at(data, offset, salt)) is not None:
-            payloads.append(payload)
-            offset += FRAME_HEAD.size + len(payload)
-        elif (following := _next_frame(data, offset, salt)) is not None:
+    while (offset := _take_frames(data, offset, salt, payloads)) < len(data):
+        if (following := _next_frame(data, offset, salt)) is not None:
             offset, corrupt = following, corrupt + 1
         elif _is_unfinished(data, offset):
             break
@@ -166,6 +164,21 @@ def scan(data: bytes, salt: int, *, sealed: bool) -> Scan:
             offset, corrupt = len(data) if marker < 0 else marker, corrupt + 1
             break
     return Scan(payloads, len(data) if sealed else offset, corrupt)
+
+
+def _take_frames(data: bytes, offset: int, salt: int, payloads: list[bytes]) -> int:
+    """`payload_at` for as long as it succeeds, with no call for each frame. Return where it stopped."""
+    unpack, head = FRAME_HEAD.unpack_from, FRAME_HEAD.size
+    with contextlib.suppress(struct.error):  # the end
+        while True:
+            marker, length, crc = unpack(data, offset)
+            if marker != MARKER or (end := offset + head + length) > len(data):
+                break
+            if zlib.crc32(payload := data[offset + head : end], salt) != crc:
+                break
+            payloads.append(payload)
+            offset = end
+    return offset
 
 
 def _next_frame(data: bytes, offset: int, salt: int) -> int | None:

@@ -7,7 +7,6 @@ for that: the other nodes spool to a `torchrun://` address, which resolves once 
 from __future__ import annotations
 
 import datetime
-import hashlib
 import importlib
 import os
 import socket
@@ -18,6 +17,7 @@ from typing import Any
 
 import msgspec
 
+from ._digest import digest
 from ._errors import RanklogError, UnreachableError, warn_once
 from ._home import Home, write_private
 from ._protocol import Grant
@@ -96,7 +96,7 @@ class Rendezvous:
 
 
 def _place(run: str) -> str:
-    return hashlib.sha256(f"{agree('launch', os.urandom(16).hex())}/{run}".encode()).hexdigest()[:32]
+    return digest(f"{agree('launch', os.urandom(16).hex())}/{run}".encode()).hex()[:32]
 
 
 def _look_up(key: str) -> str | None:

@@ -13,14 +13,13 @@ from __future__ import annotations
 import contextlib
 import errno
 import fcntl
-import hashlib
 import itertools
 import os
 import shutil
 import threading
-import zlib
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeVar
+from zlib import crc32
 
 import msgspec
 
@@ -37,6 +36,7 @@ _STATUS_BYTES = 32 * KIB
 
 T = TypeVar("T")
 
+_pack_head = FRAME_HEAD.pack
 _owned: set[Path] = set()
 os.register_at_fork(after_in_child=_owned.clear)  # record locks are not inherited
 
@@ -172,7 +172,9 @@ class OwnSpool(Spool):
         self._salt = salt_of(header.hello.writer)
         self._cap = cap
         self._segment_bytes = min(_SEGMENT_BYTES, cap // 4)
-        self._size = self._written = self._released = 0
+        self._written = self._released = self._segment_start = 0
+        self._free_until = 0
+        """Up to this many written bytes, an append needs no check."""
         self._blobs_written = self._blobs_released = 0
         self._blob_numbers = itertools.count()
         self._lock = threading.RLock()
@@ -200,23 +202,34 @@ class OwnSpool(Spool):
         self.path = self.path.rename(self.home.spools / name)
 
     def append(self, payload: bytes) -> None:
-        data = FRAME_HEAD.pack(MARKER, len(payload), zlib.crc32(payload, self._salt)) + payload  # `frame`, less a call
+        """`log()` ends here, so this spells out `frame` and `with`, which would add a fifth to its time."""
+        data = _pack_head(MARKER, len(payload), crc32(payload, self._salt)) + payload
         size = len(data)
-        with self._lock:
-            if self.growing is None:
-                raise OSError(errno.EBADF, "the run has finished")
-            if self._written - self._released + size > self._cap:
-                raise SpoolFullError(errno.EFBIG, f"it holds its limit of {self._cap} bytes (RANKLOG_MAX_SPOOL_BYTES)")
-            if self._size + size > self._segment_bytes and self._size and not self._rotating:
-                self._rotate(self.growing + 1)
+        try:
+            self._lock.acquire()
+            if self._written + size > self._free_until:
+                self._make_room(size)
             if (written := os.write(self._segment, data)) < size:
                 os.ftruncate(self._segment, os.fstat(self._segment).st_size - written)
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-            self._size += size
             self._written += size
+        finally:
+            self._lock.release()
+
+    def _make_room(self, size: int) -> None:
+        if self.growing is None:
+            raise OSError(errno.EBADF, "the run has finished")
+        if self._written - self._released + size > self._cap:
+            raise SpoolFullError(errno.EFBIG, f"it holds its limit of {self._cap} bytes (RANKLOG_MAX_SPOOL_BYTES)")
+        held = self._written - self._segment_start
+        if held + size > self._segment_bytes and held and not self._rotating:
+            self._rotate(self.growing + 1)
+        self._free_until = min(self._released + self._cap, self._segment_start + self._segment_bytes)
 
     def add_blob(self, source: BinaryIO, name: str, size: int, limit: int) -> Blob:
         """Copy, since a checkpoint may be overwritten or deleted as soon as the call returns."""
+        import hashlib  # far faster on files than `_digest`, and only those who log files pay for loading it
+
         if size > limit:
             raise UnloggableError(f"{name} is over {limit} bytes (RANKLOG_MAX_FILE_BYTES)", "too_large")
         if self._blobs_written - self._blobs_released + size > 2 * limit:
@@ -254,7 +267,7 @@ class OwnSpool(Spool):
 
     def seal(self) -> None:
         with self._lock:
-            self.growing = None
+            self.growing, self._free_until = None, 0
 
     def release(self, segment: int) -> None:
         with contextlib.suppress(FileNotFoundError):
@@ -272,7 +285,7 @@ class OwnSpool(Spool):
             fresh = self._open_segment(segment)
             # In place, so a re-entered append never meets a closed descriptor.
             os.dup2(fresh, self._segment, inheritable=False)
-            self.growing, self._size = segment, 0
+            self.growing, self._segment_start = segment, self._written
             os.close(fresh)
         finally:
             self._rotating = False

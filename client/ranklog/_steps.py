@@ -3,36 +3,37 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 
-_TEXT = frozenset([str])
+_MOST_IN_A_SHAPE = 1000
+
+
+@dataclass(slots=True)
+class Shape:
+    """Keys that were logged together. While calls repeat them, only this one step is kept up."""
+
+    keys: frozenset[str] = frozenset()
+    step: int = 0
 
 
 class Steps:
-    """A key that is here has passed every check."""
+    """A key that is here has passed every check. Callers hold the encoder's lock, but to move the shape's step."""
 
-    def __init__(self) -> None:
+    def __init__(self, keys_per_call: int) -> None:
+        self.shape = Shape()
+        self._most = min(keys_per_call, _MOST_IN_A_SHAPE)
         self._steps: dict[str, int] = {}
         self._uncommitted: dict[str, int] = {}
-        self._last: tuple[tuple[str, ...], int] = (), 0
-        """The keys of the last call and their step. While calls repeat them, `_steps` lags behind."""
 
-    def repeat(self, keys: tuple[str, ...], step: int | None, most: int) -> int | None:
-        """Move keys to one step, and return it. None if some are new, or would count on from different steps."""
-        if step is None and self._uncommitted:
+    def reshape(self, keys: Collection[str], step: int | None) -> Shape | None:
+        """None if some of the keys are new, or would count on from different steps."""
+        self._catch_up()
+        lasts = set(map(self._steps.get, keys))
+        if None in lasts or len(keys) > self._most or self._uncommitted or (step is None and len(lasts) > 1):
             return None
-        known, last = self._last
-        if keys == known:
-            step = last + 1 if step is None else step
-        else:
-            self._catch_up()
-            if len(keys) > most or not _TEXT.issuperset(map(type, keys)):
-                return None
-            if None in (lasts := set(map(self._steps.get, keys))) or (step is None and len(lasts) > 1):
-                return None
-            step = self._steps[keys[0]] + 1 if step is None else step
-        self._last = keys, step
-        return step
+        self.shape = Shape(frozenset(keys), lasts.pop() or 0)
+        return self.shape
 
     @contextlib.contextmanager
     def changing(self, *, commit: bool | None) -> Iterator[dict[str, int]]:
@@ -48,5 +49,5 @@ class Steps:
                 self._uncommitted[key], self._steps[key] = step, step - 1
 
     def _catch_up(self) -> None:
-        (keys, step), self._last = self._last, ((), 0)
-        self._steps.update(dict.fromkeys(keys, step))
+        shape, self.shape = self.shape, Shape()
+        self._steps.update(dict.fromkeys(shape.keys, shape.step))

@@ -1,4 +1,4 @@
-"""CPU, memory and GPU figures of this node, from psutil and NVML where they are installed."""
+"""CPU, memory and GPU figures of this node, from /proc and, where it is installed, NVML."""
 
 from __future__ import annotations
 
@@ -23,24 +23,23 @@ class Sampler:
     """Every rank has one, and the one that holds the node's lock reports. If it ends, another takes over."""
 
     def __init__(self, lock_file: Path, run: str, report: Callable[[dict[str, float]], None]) -> None:
-        self._psutil, self._nvml = _optional("psutil"), _optional("pynvml")
+        self._nvml = _load_nvml()
+        self._ticks = 0, 0
         if lock_file not in _lock_files:
             _lock_files[lock_file] = os.open(lock_file, os.O_RDWR | os.O_CREAT, 0o600)
         self._lock = _lock_files[lock_file], zlib.crc32(run.encode())
         self._report = report
         self._stopping = threading.Event()
-        if self._psutil or self._nvml:
-            # Its own thread: NVML can hang with a GPU, and heartbeats must not.
-            with contextlib.suppress(RuntimeError):
-                threading.Thread(target=self._run, name="ranklog-system", daemon=True).start()
+        # Its own thread: NVML can hang with a GPU, and heartbeats must not.
+        with contextlib.suppress(RuntimeError):
+            threading.Thread(target=self._run, name="ranklog-system", daemon=True).start()
 
     def stop(self) -> None:
         self._stopping.set()
 
     def _run(self) -> None:
         descriptor, byte = self._lock
-        if self._psutil:
-            self._psutil.cpu_percent()  # it measures since the last call
+        self._host()  # CPU load is measured since the last call
         pause = _FIRST_AFTER
         while not self._stopping.wait(pause):
             pause = _EVERY
@@ -51,11 +50,18 @@ class Sampler:
         fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, byte)
 
     def _host(self) -> dict[str, float]:
-        if self._psutil is None:
-            return {}
-        memory = self._psutil.virtual_memory()
-        used = memory.total - memory.available
-        return {"cpu_percent": self._psutil.cpu_percent(), "memory_percent": memory.percent, "memory_bytes": used}
+        """Importing psutil for these three would add a tenth to a rank's start-up."""
+        with contextlib.suppress(OSError, ValueError, LookupError):
+            with open("/proc/stat") as file:
+                ticks = list(map(int, file.readline().split()[1:9]))
+            with open("/proc/meminfo") as file:
+                memory = {name: int(size) * 1024 for name, size, *_ in map(str.split, file)}
+            (total_before, idle_before), self._ticks = self._ticks, (total := sum(ticks), idle := ticks[3] + ticks[4])
+            busy = 1 - (idle - idle_before) / max(1, total - total_before)
+            used = memory["MemTotal:"] - memory["MemAvailable:"]
+            share = used / memory["MemTotal:"]
+            return {"cpu_percent": round(100 * busy, 1), "memory_percent": round(100 * share, 1), "memory_bytes": used}
+        return {}
 
     def _gpus(self) -> dict[str, float]:
         if (nvml := self._nvml) is None:
@@ -79,11 +85,9 @@ class Sampler:
         return figures
 
 
-def _optional(module: str) -> Any:
-    # NVML's binding is slow to import, and of no use without the driver.
-    if module == "pynvml" and not any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg"))):
-        return None
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        return None
+def _load_nvml() -> Any:
+    # It is slow to import, and of no use without the driver.
+    if any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg"))):
+        with contextlib.suppress(ImportError):
+            return importlib.import_module("pynvml")
+    return None

@@ -1,6 +1,6 @@
 """Takes points in, and turns cells into rows and export entries when they close.
 
-Open cells live in the journal and not in memory, so a crash loses none and a backlog costs no RAM.
+Open cells live in the journal, and only the newest in memory too, so a crash loses none and a backlog costs no RAM.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from ranklog._records import RowValue
 from .detect.non_finite import Sighting
 from .journal import FIRST_STEP, Entry, Journal, OpenStep, RunState, Series
 from .outline import Outliner
+from .recent import Recent
 from .reduce import Column, Point, Rules, by_rank, reduce_steps, same, shares_by_key
 from .roster import Roster
 
@@ -35,6 +36,7 @@ class Cells:
         self.sightings: list[Sighting] = []
         """Of values that are not finite, until the watch takes them."""
         self._journal = journal
+        self._recent = Recent(journal)
         self._outliner = Outliner(journal)
         self._state = state
         self._changed: set[str] = set()
@@ -45,8 +47,10 @@ class Cells:
         self._changed.add(key)
 
     def add(self, points: Sequence[Point], now: float) -> None:
-        self._journal.add_points(points)
-        self._track(points, now)
+        if points:
+            self._recent.add_points(points)
+            self._track(points, now)
+            self._recent.trim()
 
     def replay(self, keys: set[str], now: float) -> None:
         """Open these keys' cells again, because their rule or their attempts have changed."""
@@ -88,14 +92,17 @@ class Cells:
     def _track(self, points: Sequence[Point], now: float) -> None:
         if not points:
             return
-        steps = {step.step: step for step in self._journal.open_at({point.step for point in points})}
+        steps = self._recent.open_at({point.step for point in points})
         newest: dict[tuple[str, ...], tuple[int, int]] = {}
-        for point in points:
-            keys, attempt = tuple(point.data), self.roster.sources[point.writer].attempt
-            if (step := steps.get(point.step)) is None:
-                step = steps[point.step] = OpenStep(point.step, now, attempt, {})
-            contribute(step, keys, attempt, self.roster.bits.get(point.writer, 0), now)
-            newest[keys] = max(newest.get(keys, (0, 0)), (attempt, point.step))
+        for (writer, keys), alike in itertools.groupby(points, lambda point: (point.writer, tuple(point.data))):
+            attempt, bit = self.roster.sources[writer].attempt, self.roster.bits.get(writer, 0)
+            numbers = [point.step for point in alike]
+            for number in numbers:
+                if (step := steps.get(number)) is None:
+                    steps[number] = OpenStep(number, now, attempt, {keys: bit})
+                else:
+                    contribute(step, keys, attempt, bit, now)
+            newest[keys] = max(newest.get(keys, (0, FIRST_STEP)), (attempt, max(numbers)))
         for keys, last in newest.items():
             for key in keys:
                 if last > ((series := self.series[key]).attempt, series.step):
@@ -116,13 +123,12 @@ class Cells:
                 closing.setdefault(step.step, []).extend(keys)
                 del step.cells[keys]
             (still_open if step.cells else emptied).append(step)
-        self._journal.save_open(still_open)
-        self._journal.delete_open(step.step for step in emptied)
         if closing:
             self._publish(closing, now)
+        self._recent.save_open(still_open, emptied)
 
     def _publish(self, closing: dict[int, list[str]], now: float) -> None:
-        steps = dict(self._journal.points_at(closing))
+        steps = self._recent.points_at(closing)
         columns = list(reduce_steps(steps, closing, self.roster.sources, self.rules))
         news: dict[int, dict[str, RowValue]] = {step: {} for step in steps}
         revised = [bisect.bisect_right(column.steps, self.series[column.key].closed_to) for column in columns]
@@ -139,15 +145,16 @@ class Cells:
         self._outline(columns, revised)
 
         times = _latest_times(columns)
+        # Numbers under a few keys fit in one entry, and only a column of one row can hold anything else.
+        plain = all(type(column.values[0]) in (int, float) for column in columns)
         entries, replaced = [], []
         for step, points in steps.items():
-            if self.rules.any_per_rank:
-                news[step] |= self._per_rank(points, closing[step])
-            for part in _split(news[step]):
+            data = news[step] | self._per_rank(points, closing[step]) if self.rules.any_per_rank else news[step]
+            for part in [data] if plain and 0 < len(data) < 1000 else _split(data):
                 self._state.entries += 1
                 entries.append(Entry(self._state.entries, step, times.get(step, now), now, part))
             replaced += _replaced(points)
-        self._journal.add_entries(entries)
+        self._journal.add_entries(entries, may_have_media=not plain)
         self._journal.delete_points(replaced)
 
     def _unchanged(self, column: Column, old: int) -> Iterator[int]:
@@ -158,14 +165,18 @@ class Cells:
                 yield step
 
     def _outline(self, columns: Sequence[Column], revised: Sequence[int]) -> None:
+        appended: dict[int, list[tuple[Column, int]]] = {}
         revisions: dict[int, list[int]] = {}
         for column, old in zip(columns, revised, strict=True):
             series = self.series[column.key]
             series.closed_to = max(series.closed_to, column.steps[-1])
             self._changed.add(column.key)
-            self._outliner.append(series.id, len(column.steps) - old)
+            appended.setdefault(series.id, []).append((column, old))
             if old:
                 revisions.setdefault(series.id, []).extend(column.steps[:old])
+        for number, parts in appended.items():
+            alone = parts[0][0] if len(parts) == 1 and not parts[0][1] else None
+            self._outliner.append(number, sum(len(column.steps) - old for column, old in parts), alone)
         for number, steps in revisions.items():
             self._outliner.revise(number, steps)
 
@@ -220,9 +231,6 @@ def _replaced(points: list[Point]) -> list[Point]:
 
 
 def _split(data: dict[str, RowValue]) -> Iterator[dict[str, RowValue]]:
-    if 0 < len(data) < 1000 and {int, float}.issuperset(map(type, data.values())):
-        yield data
-        return
     part: dict[str, RowValue] = {}
     size = 0
     for key, value in data.items():

@@ -23,18 +23,24 @@ def downsample(marks: Sequence[Mark], buckets: int) -> list[Mark]:
 
 
 def extremes(marks: Sequence[Mark]) -> list[Mark]:
-    """The rows with the lowest and highest value and band, and the first that is not finite."""
     _, values, lows, highs = zip(*marks, strict=True)
+    return [marks[index] for index in notable(values, lows, highs)]
+
+
+def notable(values: Sequence[Any], lows: Sequence[Any], highs: Sequence[Any]) -> list[int]:
+    """Where the lowest and highest value and band are, and the first value that is not finite."""
     chosen: set[int] = set()
     for column, picks in ((values, (min, max)), (lows, (min,)), (highs, (max,))):
         if finite := _finite(column):
             chosen.update(column.index(pick(finite)) for pick in picks)
         if column is values and len(finite) < len(values):
             chosen.update([n for n, value in enumerate(values) if _is_number(value) and not _finite([value])][:1])
-    return [marks[index] for index in sorted(chosen)]
+    return sorted(chosen)
 
 
 def _finite(column: Sequence[Any]) -> Sequence[Any]:
+    if column[0] is None and column.count(None) == len(column):  # one rank has no band
+        return ()
     with contextlib.suppress(TypeError):
         if math.isfinite(sum(column)):
             return column

@@ -20,6 +20,8 @@ from .journal import Journal, Note
 from .reduce import Point
 from .roster import Setting, Writer
 
+_UINT64 = 0xCF  # MessagePack's mark, without which there can be no such integer
+
 
 class Intake:
     """Gathers what the batches of one commit bring."""
@@ -50,7 +52,7 @@ class Intake:
                 continue
             writer.last_time = record.time
             if isinstance(record, Values):
-                self._take_values(writer, record, len(payload))
+                self._take_values(writer, record, payload)
             elif isinstance(record, Attachments | Files):
                 self._take_attachments(writer, record)
             elif isinstance(record, Console | System):
@@ -63,14 +65,14 @@ class Intake:
         )
         return scan.consumed == len(batch.data)
 
-    def _take_values(self, writer: Writer, record: Values, size: int) -> None:
-        data, limits = record.data, self._limits
+    def _take_values(self, writer: Writer, record: Values, payload: bytes) -> None:
+        data, limits, size = record.data, self._limits, len(payload)
         plain = size <= limits.string_bytes and len(data) <= limits.keys_per_call
-        if not (plain and data.keys() <= self._cells.series.keys()) or _has_huge_integer(data):
+        if not (plain and data.keys() <= self._cells.series.keys()) or (_UINT64 in payload and _has_huge_integer(data)):
             data = self._filter(writer, data)
         if data:
             writer.step = record.step
-            self.points.append(Point(record.step, writer.number, record.serial, record.time, record.weight, data))
+            self.points.append(Point(record.step, writer.number, record.serial, record.time, record.weight, data, size))
 
     def _take_attachments(self, writer: Writer, record: Attachments | Files) -> None:
         if isinstance(record, Attachments):

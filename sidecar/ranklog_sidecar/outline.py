@@ -6,9 +6,11 @@ A chart of a million steps reads the outline and not the rows, and still has eve
 from __future__ import annotations
 
 from collections import Counter
+from typing import Any
 
-from .downsample import extremes
+from .downsample import Mark, extremes, notable
 from .journal import FIRST_STEP, LAST_STEP, Journal
+from .reduce import Column
 
 SPAN = 256
 _PAGE = 64 * SPAN
@@ -21,16 +23,34 @@ class Outliner:
         self._journal = journal
         self._appended: Counter[int] = Counter()
 
-    def append(self, series: int, count: int) -> None:
+    def append(self, series: int, count: int, column: Column | None = None) -> None:
+        """Rows have been saved beyond the last. If they are all of one column, they need not be read back."""
         self._appended[series] += count
         if self._appended[series] < SPAN:
             return
+        if column is None or count < 2 * SPAN:
+            self._appended[series] = len(self._outline_stored(series, LAST_STEP))
+            return
+        start = SPAN - len(self._outline_stored(series, column.steps[0] - 1))
+        self._outline_stored(series, column.steps[start - 1])
+        spans = []
+        for first in range(start, count - SPAN + 1, SPAN):
+            steps, *fields = (
+                each[first : first + SPAN] for each in (column.steps, column.values, column.lows, column.highs)
+            )
+            marks: list[Any] = [(steps[n], *(field[n] for field in fields)) for n in notable(*fields)]
+            spans.append((column.steps[first + SPAN - 1], marks))
+        self._journal.save_spans(series, spans)
+        self._appended[series] = (count - start) % SPAN
+
+    def _outline_stored(self, series: int, upto: int) -> list[Mark]:
+        """Return the rows that are too few for another span."""
         after = self._journal.span_before(series, LAST_STEP)
-        while len(marks := self._journal.marks(series, after, LAST_STEP, _PAGE)) >= SPAN:
+        while len(marks := self._journal.marks(series, after, upto, _PAGE)) >= SPAN:
             spans = [marks[start : start + SPAN] for start in range(0, len(marks) - SPAN + 1, SPAN)]
             self._journal.save_spans(series, [(span[-1][0], extremes(span)) for span in spans])
             after = spans[-1][-1][0]
-        self._appended[series] = len(marks)
+        return marks
 
     def revise(self, series: int, steps: list[int]) -> None:
         """Outline again the spans that hold these steps, and split any that have grown."""

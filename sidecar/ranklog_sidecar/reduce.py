@@ -22,6 +22,8 @@ class Point(Struct, gc=False):
     time: float
     weight: float
     data: Mapping[str, RowValue]
+    size: int = 1024
+    """Roughly, in bytes."""
 
 
 class Source(NamedTuple):
@@ -137,7 +139,7 @@ def reduce(shares: Sequence[Share], reducer: Reducer) -> Reduced:
     sources, values, weights, times = zip(*(numeric or shares), strict=True)
     value = _combine(values, weights, reducer if numeric else "first")
     numbers = [number for number in values if type(number) is not str]
-    band = (min(numbers), max(numbers)) if len(numbers) > 1 else ()
+    band = (min(numbers), max(reversed(numbers))) if len(numbers) > 1 else ()  # the ends of a stable sort
     if any(map(math.isnan, numbers)):
         band = -math.inf, math.inf
     return Reduced(value, len({source.rank for source in sources}), sources[0].attempt, max(times), *band)
@@ -196,10 +198,11 @@ class _Grid:
             if self._width == 1:
                 return flat, [None] * len(flat), [None] * len(flat)
             cells = list(self._cells(flat))
-            lows, highs = list(map(min, cells)), list(map(max, cells))
+            ordered = list(map(sorted, cells))  # quicker than min and max together
+            lows, highs = [cell[0] for cell in ordered], [cell[-1] for cell in ordered]
             if reducer != "mean":
-                picked = {"min": lows, "max": highs, "first": flat[:: self._width]}
-                return picked.get(reducer) or list(map(_sum, cells)), lows, highs
+                combine: Any = {"min": min, "max": max, "sum": _sum, "first": operator.itemgetter(0)}[reducer]
+                return list(map(combine, cells)), lows, highs
             terms = cells if self._unweighted else self._cells(map(operator.mul, self._weights, flat))
             sums = zip(map(math.fsum, terms), self._totals, lows, highs, strict=True)
             means = [low if low == high else total / weight for total, weight, low, high in sums]

@@ -40,7 +40,8 @@ from .store import RunDir
 
 _TICK = 0.1
 _LINGER = 0.5
-_COMMIT_BYTES = 2 * 2**20
+_COMMIT_BYTES = 4 * 2**20 - 2**16
+_MUSTER = 0.01
 _TOLD_TO_THE_JOB = ("stalled", "straggler", "non_finite")
 _DONE = Answer(msgspec.Raw(msgspec.msgpack.encode(True)))
 
@@ -103,7 +104,10 @@ class Worker(threading.Thread):
         with contextlib.suppress(queue.Empty):
             wait = 0 if self._recorder and self._recorder.behind else 10 * _TICK if self._trouble else _TICK
             while size < _COMMIT_BYTES:
-                tasks.append(task := self.tasks.get(timeout=0 if tasks else wait))
+                tasks.append(task := self.tasks.get(timeout=wait))
+                # Ranks with a backlog ask again at once, and steps cost least when they come in one commit.
+                backlog = isinstance(task.request, Batch) and task.request.sealed
+                wait = _MUSTER if backlog and len(tasks) < self.load.writers else 0
                 size += len(task.request.data) if isinstance(task.request, Batch) else 0
                 if isinstance(task.request, JsonLog):  # the next one continues from this one's commit
                     break

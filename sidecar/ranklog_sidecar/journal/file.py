@@ -41,6 +41,8 @@ class JournalFile:
                 if writable:
                     self._db.execute("PRAGMA journal_mode = WAL")
                     self._db.execute(f"PRAGMA journal_size_limit = {2**24}")
+                    self._db.execute("PRAGMA temp_store = MEMORY")  # a statement of many rows keeps an undo log
+                    self._db.execute("PRAGMA cache_size = -8000")  # KiB: a large commit spills no page twice
                     _upgrade(self._db)
             except BaseException:
                 self._db.close()

@@ -63,7 +63,8 @@ class Journal(JournalFile):
     # What each writer logged.
 
     def add_points(self, points: Iterable[Point]) -> None:
-        self._replace("points", 6, [(p.step, p.writer, p.serial, p.time, p.weight, _encode(p.data)) for p in points])
+        rows = [(p.step, p.writer, p.serial, p.time, p.weight, bytearray(_encode(p.data))) for p in points]
+        self._replace("points", 6, sorted(rows))  # in the table's own order, most are appends
 
     def delete_points(self, points: Iterable[Point]) -> None:
         keys = ((point.step, point.writer, point.serial) for point in points)
@@ -81,6 +82,9 @@ class Journal(JournalFile):
         query = """SELECT * FROM points WHERE step > ?1
                    AND (?2 IS NULL OR +writer IN (SELECT value FROM json_each(?2))) ORDER BY step"""
         return _by_step(self._db.execute(query, (step, None if writers is None else _json(writers))))
+
+    def last_step(self) -> int:
+        return int(self._db.execute("SELECT coalesce(max(step), ?) FROM points", (FIRST_STEP,)).fetchone()[0])
 
     def nth_step_after(self, step: int, n: int) -> int:
         query = "SELECT DISTINCT step FROM points WHERE step > ? ORDER BY step LIMIT 1 OFFSET ?"
@@ -128,7 +132,17 @@ class Journal(JournalFile):
 
     def save_rows(self, columns: Iterable[tuple[int, Column]]) -> None:
         """Each column comes with its series."""
-        self._replace("rows", 8, itertools.chain.from_iterable(itertools.starmap(_as_rows, columns)))
+        bare, banded = [], []
+        for series, column in columns:
+            values = [_encode(column.values[0])] if type(column.values[0]) is list else column.values
+            ids, counts, attempts = map(itertools.repeat, (series, column.n, column.attempt))
+            fields = ids, column.steps, values, counts, attempts, column.times
+            if column.lows[0] is None:
+                bare.append(zip(*fields, strict=False))
+            else:
+                banded.append(zip(*fields, column.lows, column.highs, strict=False))
+        self._replace("rows (series, step, value, n, attempt, time)", 6, itertools.chain.from_iterable(bare))
+        self._replace("rows", 8, itertools.chain.from_iterable(banded))
 
     def last_media(self, series: int, upto: int) -> tuple[int, RowValue] | None:
         query = """SELECT step, value FROM rows WHERE series = ? AND step <= ? AND typeof(value) = 'blob'
@@ -179,8 +193,18 @@ class Journal(JournalFile):
 
     # The export log.
 
-    def add_entries(self, entries: Iterable[Entry]) -> None:
-        rows = ((*entry[:4], _encode(entry.data), list in map(type, entry.data.values())) for entry in entries)
+    def add_entries(self, entries: Iterable[Entry], *, may_have_media: bool) -> None:
+        rows = [
+            (
+                number,
+                step,
+                time,
+                queued,
+                bytearray(_encode(data)),
+                int(may_have_media and list in map(type, data.values())),
+            )
+            for number, step, time, queued, data in entries
+        ]
         self._replace("entries", 6, rows)
 
     def entries_after(self, number: int, *, with_media: bool = False) -> Generator[Entry]:
@@ -233,7 +257,10 @@ class Journal(JournalFile):
         ]
 
     def _replace(self, table: str, width: int, rows: Iterable[Sequence[Any]]) -> None:
-        """Many rows a statement, which takes half the time of `executemany`."""
+        """Many rows a statement, which takes half the time of `executemany`.
+
+        sqlite3 binds bytes and None by a slow way round, so the busy callers pass bytearrays and leave NULLs out.
+        """
         values, row = list(itertools.chain.from_iterable(rows)), f"({','.join('?' * width)})"
         most = _MOST_VARIABLES // width * width
         whole = len(values) - len(values) % most
@@ -247,12 +274,6 @@ class Journal(JournalFile):
 def _row_value(stored: Any) -> Any:
     """SQLite stores NaN as NULL, and media is a blob."""
     return math.nan if stored is None else _decode_media(stored) if type(stored) is bytes else stored
-
-
-def _as_rows(series: int, column: Column) -> Iterator[tuple[Any, ...]]:
-    values = [_encode(column.values[0])] if type(column.values[0]) is list else column.values
-    ids, counts, attempts = map(itertools.repeat, (series, column.n, column.attempt))
-    return zip(ids, column.steps, values, counts, attempts, column.times, column.lows, column.highs, strict=False)
 
 
 def _by_step(cursor: Iterable[Any]) -> Iterator[tuple[int, list[Point]]]:
