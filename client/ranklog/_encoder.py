@@ -45,7 +45,7 @@ class Encoder:
         self._sizes: dict[type, dict[str, int]] = {Config: {}, Summary: {}}
 
     def log(self, data: Any, step: Any, weight: Any, commit: bool) -> None:
-        """The quick path, for numbers under known keys. Each call and each lock here would cost a tenth of the whole."""
+        """The quick path, for numbers under known keys. A call or a lock here costs a tenth of the whole."""
         if (
             type(data) is dict
             and (-LARGEST_STEP <= step <= LARGEST_STEP if type(step) is int else step is None and commit)

@@ -16,13 +16,13 @@ from msgspec import structs
 from ranklog._records import RowValue
 
 from .detect.non_finite import Sighting
-from .journal import FIRST_STEP, Entry, Journal, OpenStep, RunState, Series
+from .journal import FIRST_STEP, LAST_STEP, Entry, Journal, OpenStep, RunState, Series
 from .outline import Outliner
 from .recent import Recent
 from .reduce import Column, Point, Rules, by_rank, reduce_steps, same, shares_by_key
 from .roster import Roster
 
-_PAGE = 2000
+_PAGE_STEPS, _PAGE_POINTS = 2000, 8000
 _ENTRY_BYTES = 1_000_000  # W&B skips a row over 10 MB, and JSON can make text six times longer
 
 
@@ -41,6 +41,8 @@ class Cells:
         self._state = state
         self._changed: set[str] = set()
         self._recheck_after: int | None = FIRST_STEP
+        self._overdue = False
+        """More cells are complete than one commit closes. Until the sweep is through, later ones wait their turn."""
 
     def ensure_series(self, key: str) -> None:
         self.series[key] = Series(len(self.series) + 1, key)
@@ -57,7 +59,7 @@ class Cells:
         for key in keys:
             self.series[key].attempt = 0
         after = FIRST_STEP
-        while page := list(itertools.islice(self._journal.points_after(after), _PAGE // self.roster.world_size + 1)):
+        while page := list(itertools.islice(self._journal.points_after(after), self._page)):
             after = page[-1][0]
             points = (
                 structs.replace(p, data={k: v for k, v in p.data.items() if k in keys}) for _, at in page for p in at
@@ -70,15 +72,17 @@ class Cells:
 
     def sweep(self, now: float, horizon: float) -> bool:
         """Close a page of what is due. Return True if there may be more."""
-        due = self._journal.open_before(horizon, _PAGE)
+        most = self._page
+        due = self._journal.open_before(horizon, most)
         self._close(due, now, everything=True)
-        if self._recheck_after is not None and len(due) < _PAGE:
-            page = self._journal.open_after(self._recheck_after, _PAGE)
-            self._recheck_after = page[-1].step if len(page) == _PAGE else None
+        if self._recheck_after is not None and len(due) < most:
+            page = self._journal.open_after(self._recheck_after, most)
+            self._recheck_after = page[-1].step if len(page) == most else None
+            self._overdue &= len(page) == most
             self._close([step for step in page if self._complete(step)], now)
         self._journal.save_series(self.series[key] for key in self._changed)
         self._changed.clear()
-        return len(due) == _PAGE or self._recheck_after is not None
+        return len(due) == most or self._recheck_after is not None
 
     def any_open(self) -> bool:
         return bool(self._journal.open_after(FIRST_STEP, 1))
@@ -88,6 +92,11 @@ class Cells:
         series = self.series[key]
         row = self._journal.last_row(series.id, series.step)
         return row is None or all(math.isfinite(n) for n in (row.value, row.low, row.high) if isinstance(n, float))
+
+    @property
+    def _page(self) -> int:
+        """How many steps to hold in memory at once."""
+        return min(_PAGE_STEPS, _PAGE_POINTS // self.roster.world_size + 1)
 
     def _track(self, points: Sequence[Point], now: float) -> None:
         if not points:
@@ -108,7 +117,16 @@ class Cells:
                 if last > ((series := self.series[key]).attempt, series.step):
                     series.attempt, series.step = last
                     self._changed.add(key)
-        self._close(steps.values(), now)
+        # The last of a thousand ranks to bring its backlog completes a thousand times the points that it brings.
+        most = max(self._page, 4 * len(points) // self.roster.world_size)
+        doubtful = steps.values() if self._overdue or len(steps) > most else ()
+        complete = [step.step for step in doubtful if self._complete(step)]
+        if self._overdue or len(complete) > most:
+            self._recent.save_open(list(steps.values()), ())
+            cursor = LAST_STEP if self._recheck_after is None else self._recheck_after
+            self._overdue, self._recheck_after = True, min([cursor, *(step - 1 for step in complete)])
+        else:
+            self._close(steps.values(), now)
 
     def _complete(self, step: OpenStep) -> list[tuple[str, ...]]:
         awaited = self.roster.awaited(step.attempt)

@@ -21,7 +21,7 @@ from .reduce import Reduced, Rules, aggregate, reduce, shares_by_key
 from .roster import Roster
 from .store import RunDir, Store
 
-_PAGE_ROWS = 20_000
+_PAGE_ROWS, _PAGE_POINTS = 20_000, 50_000
 
 
 def answer(store: Store, user: User, query: Query) -> object:
@@ -165,6 +165,7 @@ class Reader:
             most = _PAGE_ROWS
             first = self._journal.rows(self.series[key].id, after, LAST_STEP, most)
             upto = first[-1][0] if len(first) == most else LAST_STEP
+        most = min(most, _PAGE_POINTS // self._journal.state().world_size + 1)
         open_steps = [] if closed else self._journal.open_after(after, most)
         if len(open_steps) == most:
             upto = min(upto, open_steps[-1].step)

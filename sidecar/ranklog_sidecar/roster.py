@@ -68,7 +68,10 @@ class Verdict(NamedTuple):
 
 
 class Roster:
-    """Derived from the set of writers alone, so the order of their arrival does not matter."""
+    """Derived from the set of writers alone, so the order of their arrival does not matter.
+
+    A writer's new status or loss calls for a new roster.
+    """
 
     def __init__(self, writers: Iterable[Writer]) -> None:
         self.writers = {w.number: w for w in sorted(writers, key=lambda w: (w.hello.started, w.hello.writer))}
@@ -96,10 +99,10 @@ class Roster:
             for w in self.writers.values()
         }
         self._awaited = [_awaited(attempt) for attempt in self.attempts]
-
-    @property
-    def world_size(self) -> int:
-        return _world_size(self.current) or max(self.current, default=0) + 1
+        self._told_size = _world_size(self.current)
+        self.world_size = self._told_size or max(self.current, default=0) + 1
+        self._live = [writer for writer in self.current.values() if writer.ending is None]
+        self._cause = self._first_cause()
 
     def awaited(self, attempt: int) -> int | None:
         """A bit for each rank that a cell still waits for, or None while the world size is unknown."""
@@ -107,14 +110,16 @@ class Roster:
 
     def horizon(self, now: float, grace: float) -> float:
         """Cells opened by this time have waited out the grace while every live rank had nothing more to send."""
-        return min([now, *(w.caught_up for w in self.current.values() if w.ending is None)]) - grace
+        return min([now, *[writer.caught_up for writer in self._live]]) - grace
 
     def is_over(self, now: float, grace: float) -> bool:
         """Whether all have ended. Ranks that have not joined yet get the grace to do so."""
+        if self._live:
+            return False
         deciding = [*self.current.values(), *self.parents] or list(self.writers.values())
         if any(writer.ending is None for writer in deciding):
             return False
-        if size := _world_size(self.current):
+        if size := self._told_size:
             all_joined = len(self.current) == size
         else:
             all_joined = bool(self.current) and all(w.hello.launcher == "script" for w in self.current.values())
@@ -123,7 +128,7 @@ class Roster:
 
     def verdict(self, now: float, grace: float, job_exit: Ending | None = None) -> Verdict:
         over = self.is_over(now, grace)
-        if (cause := self._first_cause() or self._unseen_cause(job_exit)) is None:
+        if (cause := self._cause or self._unseen_cause(job_exit)) is None:
             return Verdict("finished" if over else "running", None)
         writer, verdict = cause
         # Peers can hang in a collective for half an hour, and the run should not look healthy meanwhile.
@@ -158,8 +163,10 @@ class Roster:
 
     def _unseen_cause(self, job_exit: Ending | None) -> tuple[Writer, Verdict] | None:
         """No rank saw a failure, but the job's exit code tells of one. Runs that were finished by a call stay so."""
+        if job_exit is None:
+            return None
         exited = [(e.time, w.number) for w in (*self.current.values(), *self.parents) if (e := w.ending) and e.at_exit]
-        if job_exit is None or not exited:
+        if not exited:
             return None
         writer = self.writers[min(exited)[1]]
         failure = Failure(writer.hello.rank, writer.hello.host, writer.step, job_exit.message, job_exit.exit_code)

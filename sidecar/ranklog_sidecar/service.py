@@ -35,6 +35,7 @@ from . import reader
 from .accounts import LOCAL, Accounts, User
 from .export import progress
 from .export.slots import Slots
+from .inbox import Task
 from .journal import JournalError
 from .json_log import JsonLog
 from .quotas import Quotas
@@ -42,7 +43,7 @@ from .routing import Routing
 from .sessions import Sessions
 from .settings import Settings
 from .store import RunDir, Store
-from .worker import Task, Worker
+from .worker import Worker
 
 _STOP_TIME = 7.0
 _MOST_BYTES_IN_FLIGHT = 64 * 2**20
@@ -207,11 +208,11 @@ class Service:
                 worker.start()
                 self._workers[run] = worker
             if task:
-                worker.tasks.put(task)
+                worker.inbox.put(task)
 
     def _retire(self, worker: Worker) -> bool:
         with self._lock:
-            if worker.tasks.empty():
+            if worker.inbox.is_empty():
                 del self._workers[worker.directory]
                 return True
             return False

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import os
-import queue
 import threading
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
 from typing import NamedTuple
 
 import msgspec
@@ -23,7 +20,6 @@ from ranklog._protocol import (
     Command,
     Destination,
     Refusal,
-    Reply,
     ReportExit,
     RequestStop,
 )
@@ -31,6 +27,7 @@ from ranklog._protocol import (
 from . import json_log, snapshots
 from .export.slots import Slots
 from .export.supervisor import Supervisor
+from .inbox import Inbox, Task, turn_for
 from .journal import Journal, RunState
 from .json_log import JsonLog
 from .recorder import Recorder
@@ -40,17 +37,11 @@ from .store import RunDir
 
 _TICK = 0.1
 _LINGER = 0.5
-_COMMIT_BYTES = 4 * 2**20 - 2**16
-_MUSTER = 0.01
+_MOST_REQUESTS = 1500  # a second for one run, which is within an account's default quota
 _TOLD_TO_THE_JOB = ("stalled", "straggler", "non_finite")
 _DONE = Answer(msgspec.Raw(msgspec.msgpack.encode(True)))
 
 log = logging.getLogger(__name__)
-
-
-class Task(NamedTuple):
-    request: Batch | Command | JsonLog
-    reply: Future[Reply]
 
 
 class Load(NamedTuple):
@@ -67,7 +58,7 @@ class Worker(threading.Thread):
         """`retire` takes the worker off the service's list, unless a task has just arrived."""
         super().__init__(name=f"run-{run.path.name}", daemon=True)
         self.directory = run
-        self.tasks: queue.SimpleQueue[Task] = queue.SimpleQueue()
+        self.inbox = Inbox()
         self.stopping = threading.Event()
         self._settings = settings
         self._retire = retire
@@ -83,7 +74,8 @@ class Worker(threading.Thread):
         while not self.stopping.is_set():
             tasks = self._gather()
             try:
-                active = self._cycle(tasks)
+                with turn_for(tasks):
+                    active = self._cycle(tasks)
                 self._trouble = ""
             except Exception as error:  # it stays with this run, whose writers keep their data and try again
                 self._fail(tasks, error)
@@ -98,20 +90,9 @@ class Worker(threading.Thread):
         self._close()
 
     def _gather(self) -> list[Task]:
-        """Take all that is waiting, so that one commit serves many writers."""
-        tasks: list[Task] = []
-        size = 0
-        with contextlib.suppress(queue.Empty):
-            wait = 0 if self._recorder and self._recorder.behind else 10 * _TICK if self._trouble else _TICK
-            while size < _COMMIT_BYTES:
-                tasks.append(task := self.tasks.get(timeout=wait))
-                # Ranks with a backlog ask again at once, and steps cost least when they come in one commit.
-                backlog = isinstance(task.request, Batch) and task.request.sealed
-                wait = _MUSTER if backlog and len(tasks) < self.load.writers else 0
-                size += len(task.request.data) if isinstance(task.request, Batch) else 0
-                if isinstance(task.request, JsonLog):  # the next one continues from this one's commit
-                    break
-        return tasks
+        recorder = self._recorder
+        wait = 0 if recorder and recorder.behind else 10 * _TICK if self._trouble else _TICK
+        return self.inbox.take(wait, recorder.writers if recorder else {}, self.load.writers)
 
     def _cycle(self, tasks: list[Task]) -> bool:
         """Return whether the run still needs a worker."""
@@ -210,7 +191,7 @@ class Worker(threading.Thread):
         if sender.hello.rank == 0:
             news = [finding for finding in recorder.watch.active if finding.alert.kind in _TOLD_TO_THE_JOB]
             notices |= {" ".join(each.identity): f"{each.alert.kind}: {each.alert.message}" for each in news[:8]}
-        interval = min(1.0, 0.25 * max(1, recorder.live_writers / 256))
+        interval = _interval(recorder.live_writers, recorder.watch.silent_after)
         stop, wants_stack = recorder.should_stop(writer), recorder.watch.wants_stack(sender)
         return Ack(position, interval, self._settings.limits.frame_bytes, stop, notices, wants_stack)
 
@@ -240,3 +221,8 @@ class Worker(threading.Thread):
     def _may_pass(self, error: Exception) -> bool:
         """A full disk may; a damaged journal will not."""
         return self.directory.exists() and (isinstance(error, OSError) or getattr(error, "may_pass", False))
+
+
+def _interval(writers: int, silent_after: float) -> float:
+    """Between a writer's batches: 250 ms up to 256 writers, a second at 1,024, and longer only for very many."""
+    return max(0.25, min(1.0, writers / 1024), min(writers / _MOST_REQUESTS, silent_after / 4))

@@ -6,6 +6,7 @@ from fractions import Fraction
 
 import pytest
 
+from ranklog_sidecar import cells, recent
 from tests.support.wire import Bench, Stream
 
 REDUCERS = ("mean", "sum", "min", "max", "first")
@@ -77,3 +78,30 @@ def test_rows_do_not_depend_on_arrival_order_batching_or_resends(seed, tmp_path)
     results = [deliver(streams, tmp_path / f"{turn}.db", rng) for turn in range(3)]
     assert results[0][0] == model(cells)
     assert results[0] == results[1] == results[2]  # to the last bit
+
+
+def test_a_backlog_of_many_ranks_closes_a_page_at_a_time_and_in_order(bench, monkeypatch):
+    monkeypatch.setattr(cells, "_PAGE_POINTS", 64)
+    *others, last = ranks = [Stream(rank, 16) for rank in range(16)]
+    for step in range(40):
+        for number, rank in enumerate(ranks):
+            rank.log(step, x=float(step + number))
+    bench.send(*others)
+    (last.position,) = bench.recorder.commit([last.batch()], bench.now)
+    assert (len(bench.exported()), len(bench.rows("x"))) == (5, 40)
+    bench.send(*(rank.log(40, x=47.5) for rank in ranks))
+    assert bench.exported() == [(step, {"x": step + 7.5}) for step in range(41)]
+
+
+@pytest.mark.parametrize("room", [0, 3000, 10**6])
+def test_what_the_daemon_remembers_of_open_steps_changes_no_row(bench, monkeypatch, room):
+    monkeypatch.setattr(recent, "_MOST_BYTES", room)
+    first, second = Stream(0, 2), Stream(1, 2)
+    for step in range(10):
+        first.log(step, x=0.0, y=1.0).log(step, x=1.0)
+    bench.send(first)
+    for step in range(12):
+        bench.send(second.log(step, x=3.0))
+    bench.send(first.log(11, x=5.0).log(3, x=7.0), second, after=1).send(first, second, after=11)
+    assert bench.rows("x") == [*((step, 5 if step == 3 else 2, 2) for step in range(10)), (10, 3, 1), (11, 4, 2)]
+    assert (bench.rows("y"), bench.journal.open_after(-1, 1)) == ([(step, 1, 1) for step in range(10)], [])

@@ -1,0 +1,86 @@
+"""The requests that wait for one run's worker, and which of them go into its next commit."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from typing import NamedTuple
+
+from ranklog._protocol import Batch, Command, Reply
+
+from .json_log import JsonLog
+from .roster import Writer
+
+_COMMIT_BYTES = 4 * 2**20 - 2**16  # four whole segments
+_MUSTER = 0.01
+_HEAVY_BYTES, _LONGEST_QUEUEING = 2**18, 10.0
+
+_heavy_commits = threading.Semaphore(2)
+
+
+class Task(NamedTuple):
+    request: Batch | Command | JsonLog
+    reply: Future[Reply]
+
+    @property
+    def size(self) -> int:
+        return len(self.request.data) if isinstance(self.request, Batch) else 0
+
+
+class Inbox:
+    """Any thread may put; only the worker takes."""
+
+    def __init__(self) -> None:
+        self._arrivals: queue.SimpleQueue[Task] = queue.SimpleQueue()
+        self._round: list[Task] = []
+        """What is left of the last look at the arrivals."""
+
+    def put(self, task: Task) -> None:
+        self._arrivals.put(task)
+
+    def is_empty(self) -> bool:
+        return not self._round and self._arrivals.empty()
+
+    def take(self, wait: float, writers: Mapping[str, Writer], live: int) -> list[Task]:
+        """As much as one commit should hold, so that it serves many writers."""
+        if not self._round:
+            # In the journal's own order. A commit that takes the backlogs of ranks at random rewrites every page.
+            self._round = sorted(self._collect(wait, live), key=lambda task: _number(task, writers))
+        size = count = 0
+        while count < len(self._round) and size < _COMMIT_BYTES:
+            task, count = self._round[count], count + 1
+            size += task.size
+            if isinstance(task.request, JsonLog):  # the next one continues from this one's commit
+                break
+        tasks, self._round = self._round[:count], self._round[count:]
+        return tasks
+
+    def _collect(self, wait: float, live: int) -> list[Task]:
+        tasks: list[Task] = []
+        with contextlib.suppress(queue.Empty):
+            while True:
+                tasks.append(task := self._arrivals.get(timeout=wait))
+                # Ranks with a backlog ask again at once, and steps cost least when they come in one commit.
+                backlog = isinstance(task.request, Batch) and task.request.sealed
+                wait = _MUSTER if backlog and len(tasks) < live else 0
+        return tasks
+
+
+def _number(task: Task, writers: Mapping[str, Writer]) -> int:
+    writer = writers.get(task.request.writer) if isinstance(task.request, Batch) else None
+    return writer.number if writer else 0
+
+
+@contextlib.contextmanager
+def turn_for(tasks: Sequence[Task]) -> Iterator[None]:
+    """Runs with backlogs take turns: side by side they finish no sooner, and each needs its memory."""
+    heavy = sum(task.size for task in tasks) > _HEAVY_BYTES
+    taken = heavy and _heavy_commits.acquire(timeout=_LONGEST_QUEUEING)
+    try:
+        yield
+    finally:
+        if taken:
+            _heavy_commits.release()
