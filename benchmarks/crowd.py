@@ -92,8 +92,8 @@ def measure() -> Iterator[Line]:
         found = gather(plan)
         met = found.exact and found.delay <= 2 and found.megabytes < 500
         yield Line(f"1,024 ranks, ten values a second in {calls}, 2 min", str(found), "", "", "2 s, 500 MB", met)
-    for size, rate in ((2048, 1), (4096, 1), (1024, 10), (2048, 10)):
+    for size, rate in ((2048, 1), (4096, 1), (1024, 10), (2048, 10), (4096, 10)):
         found = gather(Plan(1, size, 30 * rate, 10, 1 / rate))
-        keeps_up = found.seconds < 30 + 5
+        keeps_up = found.delay < 5  # the longest send interval is under 3 s
         result = "keeps up" if keeps_up else f"saturated at {size * 300 * rate / found.seconds:,.0f} values a second"
         yield Line(f"{size:,} ranks, {10 * rate} values a second, 30 s", str(found), "", result)

@@ -9,10 +9,9 @@ from collections.abc import Iterator
 from .report import Line
 from .trackers import OPEN, rig
 
-ROUNDS = 5
-NOTHING, OURS = "no logging", "ranklog, every rank"
+ROUNDS = 3
+OURS = "ranklog, every rank"
 WAYS = {
-    NOTHING: "def log(data, step): pass",
     OURS: 'log = ranklog.init("bench", backends=[]).log',
     f"{OURS}, exporting to wandb": 'log = ranklog.init("bench", backends=["wandb"]).log',
     "wandb shared mode, every rank": """
@@ -42,30 +41,34 @@ layers = nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 256), nn.ReLU(), nn.Line
 model = nn.parallel.DistributedDataParallel(nn.Sequential(*layers))
 optimizer = torch.optim.SGD(model.parameters(), 0.001)
 x, keys = torch.randn(512, 256), [f"metric_{n}" for n in range(10)]
-for step in range(2500):
-    if step == 1000:  # the trackers have started by now
-        start = time.perf_counter()
-    losses = model(x).square().mean(0)
-    optimizer.zero_grad()
-    losses.sum().backward()
-    optimizer.step()
-    log(dict(zip(keys, losses.detach())), step=step)
+def milliseconds(first, logging):
+    start = time.perf_counter()
+    for step in range(first, first + 250):
+        losses = model(x).square().mean(0)
+        optimizer.zero_grad()
+        losses.sum().backward()
+        optimizer.step()
+        if logging:
+            log(dict(zip(keys, losses.detach())), step=step)
+    return (time.perf_counter() - start) / 250 * 1000
+# The machine's speed drifts by more than logging costs, so blocks with and without it alternate.
+pairs = [[milliseconds(250 * n, logging) for logging in (False, True)] for n in range(6)]
 if rank == 0:
-    json.dump((time.perf_counter() - start) / 1500 * 1000, open("milliseconds", "w"))
+    json.dump(pairs[1:], open("pairs", "w"))  # the trackers have started by then
 dist.barrier()
 os._exit(0)
 """
 
 
 def measure() -> Iterator[Line]:
-    times: defaultdict[str, list[float]] = defaultdict(list)
+    pairs: defaultdict[str, list[list[float]]] = defaultdict(list)
     for _ in range(ROUNDS):
         for way, opening in WAYS.items():
             with rig() as (lab, _, _):
                 lab.torchrun(SET_UP + opening + LOOP, 2).wait()
-                times[way].append(lab.load("milliseconds"))
-    for way, rounds in times.items():
-        step = statistics.median(rounds)
-        figure = f"{step:.2f} ms ({min(rounds):.2f} to {max(rounds):.2f})"
-        change = "" if way == NOTHING else f"{step / statistics.median(times[NOTHING]) - 1:+.1%}"
-        yield Line(f"DDP step, {way}", *((figure, "") if OURS in way else ("", figure)), change)
+                pairs[way] += lab.load("pairs")
+    for way, blocks in pairs.items():
+        figure = "{:.2f} ms without, {:.2f} ms with".format(*map(statistics.median, zip(*blocks, strict=True)))
+        low, change, high = statistics.quantiles([logged / bare - 1 for bare, logged in blocks])
+        result = f"{change:+.1%} (quartiles {low:+.1%} and {high:+.1%})"
+        yield Line(f"DDP step: {way}", *((figure, "") if OURS in way else ("", figure)), result)

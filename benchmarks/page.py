@@ -33,15 +33,17 @@ def until_drawn(page: Any, act: Any) -> float:
     return seconds
 
 
-def visit(browser: Any, link: str) -> tuple[float, float]:
+def visit(browser: Any, link: str) -> tuple[float, float, float]:
     page = browser.new_page(viewport={"width": 1320, "height": 900})
     page.goto("about:blank")
+    time.sleep(1)
     cold = until_drawn(page, lambda: page.goto(link))
     page.get_by_role("link", name="ranklog").click()
     time.sleep(1)
     warm = until_drawn(page, page.get_by_role("link", name="long").click)
+    again = until_drawn(page, page.reload)
     page.close()
-    return cold, warm
+    return cold, warm, again
 
 
 def measure() -> Iterator[Line]:
@@ -53,6 +55,7 @@ def measure() -> Iterator[Line]:
         for job in lab.ranks(LOG, 2):
             job.wait()
         visits = [visit(browser, lab.cli("ui", "long").stdout.strip()) for _ in range(ROUNDS)]
-    cold, warm = map(statistics.median, zip(*visits, strict=True))
+    cold, warm, again = map(statistics.median, zip(*visits, strict=True))
     yield Line("Six curves of a million steps, opened from the run list", f"{warm:.2f} s", "", "", "1 s", warm < 1)
-    yield Line("The same from a sign-in link, with an empty cache", f"{cold:.2f} s", "", "", "1 s", cold < 1)
+    yield Line("The same page, reloaded", f"{again:.2f} s", "", "", "1 s", again < 1)
+    yield Line("The same on a browser's first visit", f"{cold:.2f} s", "", "", "1 s", cold < 1)

@@ -156,7 +156,8 @@ class Encoder:
         except Exception as error:  # a user's object may raise anything
             self._refuse(None, error, len(entries) or 1)
             return
-        if (excess := max(len(entries), len(data)) - self._limits.keys_per_call) > 0:
+        given = max(len(entries), len(data)) if len(entries) == 2 * self._limits.keys_per_call else len(entries)
+        if (excess := given - self._limits.keys_per_call) > 0:
             del entries[self._limits.keys_per_call :]
             message = f"it has over {self._limits.keys_per_call} keys (RANKLOG_MAX_KEYS_PER_CALL); the first are kept"
             self._refuse(None, UnloggableError(message, "too_many_keys"), excess)

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 from ranklog_sidecar.accounts import Accounts
+from ranklog_sidecar.curves import curve
+from ranklog_sidecar.store import RunDir
 from tests.support.lab import only
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/format1"
@@ -73,3 +75,18 @@ def test_a_journal_of_a_later_format_is_refused_and_left_alone(stored):
     journal.write_bytes(later)
     assert "has format 99" in stored.cli("show", "stored", code=1).stderr
     assert journal.read_bytes() == later
+
+
+def test_a_journal_is_read_as_it_is_and_upgraded_by_its_next_writer(stored):
+    journal = only(stored.home.runs.glob("*/stored-*/journal.db"))
+    before = journal.read_bytes()
+
+    def marks():
+        with RunDir(journal.parent).reading() as opened:
+            return curve(opened, "x", 0, 9).marks
+
+    assert marks() == [(0, 9, None, None), (1, 3, None, None), (2, None, None, None)]
+    assert journal.read_bytes() == before
+    for job in stored.ranks("ranklog.init('project').log({'x': 2.0 * ranklog.run.rank}, step=3)", 2, "stored"):
+        job.wait()
+    assert marks()[2:] == [(2, None, None, None), (3, 1, 0, 2)]

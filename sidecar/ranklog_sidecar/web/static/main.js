@@ -23,6 +23,7 @@ function show(next) {
 async function route() {
   const place = new URLSearchParams(location.hash.slice(1));
   const code = place.get("code");
+  if (place.has("id")) loadCharts();
   if (code) {
     place.delete("code");
     history.replaceState(null, "", `#${place}`);
@@ -43,7 +44,7 @@ async function poll(polled) {
     if (error?.status === 404) return show(h("div.empty", h("h1", "No such run"), h("a", { href: "#" }, "All runs")));
     outage.textContent = error?.message ?? "";
     if (error && !error.fromDaemon) reportError(error);
-    loadCharts(); // after the first answer is on screen, and before a chart needs it
+    loadCharts(); // after the list is on screen, and before a chart needs it
     // A large run must not keep the daemon busy with its own page.
     await sleep(Math.max(document.hidden ? 10_000 : 1000, Math.min(10_000, 3 * (performance.now() - start))));
   }
