@@ -38,6 +38,7 @@ class Watch:
         self._cells = cells
         self._settings = settings
         self._ledger = Ledger(journal.alerts_after(0))
+        state.alerts = [structs.replace(alert, active=False) for alert in state.alerts]  # the ledger takes over
         self._stacks: dict[int, _Seen] = {}
         self._resumed: dict[int, float] = {}
         self._timings: defaultdict[str, dict[int, tuple[Writer, Timing]]] = defaultdict(dict)
@@ -59,7 +60,7 @@ class Watch:
         return writer.number in self._stacks
 
     def hear(self, writer: Writer, batch: Batch, now: float) -> None:
-        for section, laps in batch.laps.items():
+        for section, laps in batch.laps.items() if writer.hello.role != "guest" else ():
             if laps and (section in self._timings or len(self._timings) < MOST_SECTIONS):
                 timing = straggler.timing(laps)
                 self._timings[section][writer.hello.rank] = writer, timing

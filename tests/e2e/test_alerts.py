@@ -150,7 +150,8 @@ def test_status_in_a_terminal_follows_a_run_until_ctrl_c(lab):
     master, terminal = pty.openpty()
     os.set_blocking(master, False)
     env = lab.env | {"TERM": "xterm-256color", "COLUMNS": "120"}
-    status = subprocess.Popen([*RANKLOG, "status"], stdout=terminal, env=env)
+    # A test run in the background has SIGINT ignored, which a child would inherit.
+    status = subprocess.Popen(["env", "--default-signal=INT", *RANKLOG, "status"], stdout=terminal, env=env)
     screen = bytearray()
 
     def shows(text):
@@ -166,7 +167,8 @@ def test_status_in_a_terminal_follows_a_run_until_ctrl_c(lab):
     lab.touch("go")
     eventually(lambda: shows("a=2") and shows("failed") and shows("[red]x"))
     status.send_signal(signal.SIGINT)
-    assert status.wait() == 0
+    eventually(lambda: shows("") and status.poll() is not None)
+    assert status.returncode == 0
     os.close(master)
     os.close(terminal)
 

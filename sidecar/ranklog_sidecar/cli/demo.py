@@ -56,7 +56,7 @@ def demo(
     ]
     headers = ["step", "val/accuracy", *(f"rank {rank}" for rank in range(ranks))]
     print_table(headers, ([step, *(column[step] for column in columns)] for step in list(columns[0])[-5:]))
-    tell(f"to see more: ranklog history {id} --key train/loss --rank {ranks - 1}")
+    tell(f"to see more: ranklog history {id} --key train/loss --rank {ranks - 1}, or ranklog ui {id}")
     if not delivered:
         raise typer.Exit(1)
 
