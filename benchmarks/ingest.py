@@ -13,7 +13,7 @@ from tests.support.lab import Lab, eventually
 from .report import Line
 from .trackers import OPEN, peak_megabytes, rig
 
-ROUNDS = 3
+ROUNDS = 5
 RANKS, KEYS = 4, 10
 RANKLOG = 'run = ranklog.init("bench", backends=[])\nlog, finish = run.log, lambda: run.flush(600) or sys.exit(1)\n'
 LOOP = """

@@ -8,6 +8,7 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import cast
 
@@ -61,10 +62,8 @@ class Cells:
         after = FIRST_STEP
         while page := list(itertools.islice(self._journal.points_after(after), self._page)):
             after = page[-1][0]
-            points = (
-                structs.replace(p, data={k: v for k, v in p.data.items() if k in keys}) for _, at in page for p in at
-            )
-            self._track([point for point in points if point.data], now)
+            parts = ((point, {k: v for k, v in point.data.items() if k in keys}) for _, at in page for point in at)
+            self._track([structs.replace(point, data=data, keys=tuple(data)) for point, data in parts if data], now)
 
     def recheck(self) -> None:
         """Look at every open cell again, because fewer ranks are awaited."""
@@ -103,7 +102,7 @@ class Cells:
             return
         steps = self._recent.open_at({point.step for point in points})
         newest: dict[tuple[str, ...], tuple[int, int]] = {}
-        for (writer, keys), alike in itertools.groupby(points, lambda point: (point.writer, tuple(point.data))):
+        for (writer, keys), alike in itertools.groupby(points, operator.attrgetter("writer", "keys")):
             attempt, bit = self.roster.sources[writer].attempt, self.roster.bits.get(writer, 0)
             numbers = [point.step for point in alike]
             for number in numbers:

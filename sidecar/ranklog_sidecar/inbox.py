@@ -5,17 +5,19 @@ from __future__ import annotations
 import contextlib
 import queue
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from typing import NamedTuple
 
 from ranklog._protocol import Batch, Command, Reply
+from ranklog._spool import SEGMENT_SPAN
 
 from .json_log import JsonLog
 from .roster import Writer
 
 _COMMIT_BYTES = 4 * 2**20 - 2**16  # four whole segments
-_MUSTER = 0.01
+_MUSTER, _LONGEST_HOLD = 0.01, 2.0
 _HEAVY_BYTES, _LONGEST_QUEUEING = 2**18, 10.0
 
 _heavy_commits = threading.Semaphore(2)
@@ -29,6 +31,12 @@ class Task(NamedTuple):
     def size(self) -> int:
         return len(self.request.data) if isinstance(self.request, Batch) else 0
 
+    @property
+    def backlog(self) -> int | None:
+        """Which segment it ends, if more are waiting behind it."""
+        batch = self.request
+        return batch.start // SEGMENT_SPAN if isinstance(batch, Batch) and batch.sealed and not batch.drained else None
+
 
 class Inbox:
     """Any thread may put; only the worker takes."""
@@ -37,18 +45,20 @@ class Inbox:
         self._arrivals: queue.SimpleQueue[Task] = queue.SimpleQueue()
         self._round: list[Task] = []
         """What is left of the last look at the arrivals."""
+        self._held: list[Task] = []
+        self._held_since = 0.0
 
     def put(self, task: Task) -> None:
         self._arrivals.put(task)
 
     def is_empty(self) -> bool:
-        return not self._round and self._arrivals.empty()
+        return not (self._round or self._held) and self._arrivals.empty()
 
     def take(self, wait: float, writers: Mapping[str, Writer], live: int) -> list[Task]:
         """As much as one commit should hold, so that it serves many writers."""
         if not self._round:
             # In the journal's own order. A commit that takes the backlogs of ranks at random rewrites every page.
-            self._round = sorted(self._collect(wait, live), key=lambda task: _number(task, writers))
+            self._round = sorted(self._level(self._collect(wait, live)), key=lambda task: _number(task, writers))
         size = count = 0
         while count < len(self._round) and size < _COMMIT_BYTES:
             task, count = self._round[count], count + 1
@@ -59,14 +69,22 @@ class Inbox:
         return tasks
 
     def _collect(self, wait: float, live: int) -> list[Task]:
-        tasks: list[Task] = []
+        """Ranks with a backlog ask again at once, and steps cost least when all ranks' come in one commit."""
+        tasks, wait = list(self._held), _MUSTER if self._held else wait
         with contextlib.suppress(queue.Empty):
             while True:
                 tasks.append(task := self._arrivals.get(timeout=wait))
-                # Ranks with a backlog ask again at once, and steps cost least when they come in one commit.
-                backlog = isinstance(task.request, Batch) and task.request.sealed
-                wait = _MUSTER if backlog and len(tasks) < live else 0
+                wait = _MUSTER if task.backlog is not None and len(tasks) < live else 0
         return tasks
+
+    def _level(self, tasks: list[Task]) -> list[Task]:
+        """Hold back, briefly, the backlogs that are ahead of the others."""
+        if not self._held:
+            self._held_since = time.monotonic()
+        hindmost = min((task.backlog for task in tasks if task.backlog is not None), default=0)
+        may_hold = time.monotonic() - self._held_since < _LONGEST_HOLD
+        self._held = [task for task in tasks if may_hold and (task.backlog or 0) > hindmost]
+        return [task for task in tasks if not (may_hold and (task.backlog or 0) > hindmost)]
 
 
 def _number(task: Task, writers: Mapping[str, Writer]) -> int:

@@ -36,6 +36,7 @@ class Intake:
         self._cells = cells
         self._waiting = waiting
         self._limits = limits
+        self._keys: tuple[str, ...] = ()
 
     def take(self, writer: Writer, batch: Batch) -> bool:
         """Take the batch if it continues the writer's stream. Return whether all of it was taken."""
@@ -66,13 +67,18 @@ class Intake:
         return scan.consumed == len(batch.data)
 
     def _take_values(self, writer: Writer, record: Values, payload: bytes) -> None:
-        data, limits, size = record.data, self._limits, len(payload)
-        plain = size <= limits.string_bytes and len(data) <= limits.keys_per_call
-        if not (plain and data.keys() <= self._cells.series.keys()) or (_UINT64 in payload and _has_huge_integer(data)):
+        data, size = record.data, len(payload)
+        if size > self._limits.string_bytes or (_UINT64 in payload and _has_huge_integer(data)):
             data = self._filter(writer, data)
+        if (keys := tuple(data)) != self._keys:  # else they have just passed
+            if len(keys) > self._limits.keys_per_call or not data.keys() <= self._cells.series.keys():
+                data = self._filter(writer, data)
+            self._keys = tuple(data)
         if data:
-            writer.step = record.step
-            self.points.append(Point(record.step, writer.number, record.serial, record.time, record.weight, data, size))
+            writer.step = step = record.step
+            self.points.append(
+                Point(step, writer.number, record.serial, record.time, record.weight, data, self._keys, size)
+            )
 
     def _take_attachments(self, writer: Writer, record: Attachments | Files) -> None:
         if isinstance(record, Attachments):

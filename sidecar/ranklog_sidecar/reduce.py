@@ -12,6 +12,8 @@ from msgspec import Struct
 
 from ranklog._records import Aggregate, Media, Reducer, RowValue, Value
 
+_WRITER_AND_KEYS = operator.attrgetter("writer", "keys")
+
 
 class Point(Struct, gc=False):
     """What one call logged at one step."""
@@ -22,6 +24,8 @@ class Point(Struct, gc=False):
     time: float
     weight: float
     data: Mapping[str, RowValue]
+    keys: tuple[str, ...]
+    """Those of `data`. Calls that repeat them may share one tuple, which is quick to compare."""
     size: int = 1024
     """Roughly, in bytes."""
 
@@ -153,8 +157,12 @@ def reduce_steps(
     Steps at which the same writers logged the same keys share the work of sorting out whose values count.
     """
     alike: dict[object, list[int]] = {}
+    last: object = None
+    block: list[int] = []
     for step, points in steps.items():
-        alike.setdefault((*keys[step], *[(point.writer, *point.data) for point in points]), []).append(step)
+        if (layout := (tuple(keys[step]), *map(_WRITER_AND_KEYS, points))) != last:  # comparing is quicker than hashing
+            last, block = layout, alike.setdefault(layout, [])
+        block.append(step)
     for block in alike.values():
         first = steps[block[0]]
         sharing: dict[tuple[int, ...], list[str]] = {}
@@ -164,8 +172,8 @@ def reduce_steps(
             grid = _Grid([steps[step][place] for step in block for place in places], len(places))
             who = [sources[first[place].writer] for place in places]
             n, attempt = len({source.rank for source in who}), who[0].attempt
-            for key in names:
-                if plain := grid.reduce(key, rules[key].reduce):
+            for key, flat in zip(names, grid.values(names), strict=True):
+                if plain := grid.reduce(flat, rules[key].reduce):
                     yield Column(key, block, plain[0], n, attempt, grid.times, *plain[1:])
                 else:
                     for step in block:
@@ -189,9 +197,15 @@ class _Grid:
         self._totals = list(map(math.fsum, self._cells(self._weights)))
         self.times = list(map(max, self._cells([point.time for point in points])))
 
-    def reduce(self, key: str, reducer: Reducer) -> tuple[Sequence[Any], Sequence[Any], Sequence[Any]] | None:
+    def values(self, keys: Sequence[str]) -> Iterable[Sequence[Any]]:
+        """Each key's, from one pass over the points."""
+        picked = list(map(operator.itemgetter(*keys), self._data))
+        return zip(*picked, strict=True) if len(keys) > 1 else [picked]
+
+    def reduce(
+        self, flat: Sequence[Any], reducer: Reducer
+    ) -> tuple[Sequence[Any], Sequence[Any], Sequence[Any]] | None:
         """Each step's value, low and high; or None unless all is finite numbers."""
-        flat: list[Any] = list(map(operator.itemgetter(key), self._data))
         try:
             if not math.isfinite(sum(flat)):
                 return None

@@ -64,8 +64,9 @@ def test_reducing_many_steps_at_once_equals_reducing_each_cell(reducer):
         weights = draw.choice([[1.0], [0.0, 0.3, 32.0], [0.0], [1e300]])
         steps = {
             step: [
-                Point(step, writer, serial, draw.random(), draw.choice(weights), {k: draw.choice(pool) for k in keys})
+                Point(step, writer, serial, draw.random(), draw.choice(weights), data, tuple(data))
                 for serial, (writer, keys) in enumerate(layout)
+                for data in [{key: draw.choice(pool) for key in keys}]
             ]
             for step in range(4)
         }

@@ -21,7 +21,7 @@ from .contents import FIRST_STEP, LAST_STEP, Entry, Note, OpenStep, RunState, Se
 from .file import JournalFile
 
 _EACH = "(SELECT value FROM json_each(?))"
-_MOST_VARIABLES = 999  # the limit of older SQLite builds
+_ROWS_A_STATEMENT = 160, 16, 1  # older SQLite builds take 999 values
 
 _encode = msgspec.msgpack.encode
 _decode_data = msgspec.msgpack.Decoder(dict[str, RowValue]).decode
@@ -64,7 +64,7 @@ class Journal(JournalFile):
 
     def add_points(self, points: Iterable[Point]) -> None:
         rows = [(p.step, p.writer, p.serial, p.time, p.weight, bytearray(_encode(p.data))) for p in points]
-        self._replace("points", 6, sorted(rows))  # in the table's own order, most are appends
+        self._insert("points {}", 6, sorted(rows))  # in the table's own order, most are appends
 
     def delete_points(self, points: Iterable[Point]) -> None:
         keys = ((point.step, point.writer, point.serial) for point in points)
@@ -103,7 +103,7 @@ class Journal(JournalFile):
 
     def save_open(self, steps: Iterable[OpenStep]) -> None:
         rows = ((s.step, s.opened, s.attempt, _encode([(k, f"{b:x}") for k, b in s.cells.items()])) for s in steps)
-        self._replace("open_steps", 4, rows)
+        self._insert("open_steps {}", 4, rows)
 
     def delete_open(self, steps: Iterable[int]) -> None:
         self._db.execute(f"DELETE FROM open_steps WHERE step IN {_EACH}", (_json(steps),))
@@ -132,17 +132,14 @@ class Journal(JournalFile):
 
     def save_rows(self, columns: Iterable[tuple[int, Column]]) -> None:
         """Each column comes with its series."""
-        bare, banded = [], []
         for series, column in columns:
             values = [_encode(column.values[0])] if type(column.values[0]) is list else column.values
-            ids, counts, attempts = map(itertools.repeat, (series, column.n, column.attempt))
-            fields = ids, column.steps, values, counts, attempts, column.times
-            if column.lows[0] is None:
-                bare.append(zip(*fields, strict=False))
-            else:
-                banded.append(zip(*fields, column.lows, column.highs, strict=False))
-        self._replace("rows (series, step, value, n, attempt, time)", 6, itertools.chain.from_iterable(bare))
-        self._replace("rows", 8, itertools.chain.from_iterable(banded))
+            band = () if column.lows[0] is None else (column.lows, column.highs)
+            fields = f"column1, column2, ?, ?, column3, {'column4, column5' if band else 'NULL, NULL'}"
+            rows = zip(column.steps, values, column.times, *band, strict=True)
+            self._insert(
+                f"rows SELECT ?, {fields} FROM ({{}})", 3 + len(band), rows, (series, column.n, column.attempt)
+            )
 
     def last_media(self, series: int, upto: int) -> tuple[int, RowValue] | None:
         query = """SELECT step, value FROM rows WHERE series = ? AND step <= ? AND typeof(value) = 'blob'
@@ -180,7 +177,7 @@ class Journal(JournalFile):
         return last
 
     def save_spans(self, series: int, spans: Iterable[tuple[int, list[Mark]]]) -> None:
-        self._replace("outline", 3, ((series, last, _encode(marks)) for last, marks in spans))
+        self._insert("outline {}", 3, ((series, last, _encode(marks)) for last, marks in spans))
 
     # Alerts.
 
@@ -189,7 +186,7 @@ class Journal(JournalFile):
         return [_decode_raised(record) for (record,) in rows]
 
     def save_alerts(self, alerts: Iterable[Raised]) -> None:
-        self._replace("alerts", 2, ((raised.number, _encode(raised)) for raised in alerts))
+        self._insert("alerts {}", 2, ((raised.number, _encode(raised)) for raised in alerts))
 
     # The export log.
 
@@ -205,7 +202,7 @@ class Journal(JournalFile):
             )
             for number, step, time, queued, data in entries
         ]
-        self._replace("entries", 6, rows)
+        self._insert("entries {}", 6, rows)
 
     def entries_after(self, number: int, *, with_media: bool = False) -> Generator[Entry]:
         query = f"SELECT * FROM entries WHERE number > ? {'AND has_media' * with_media} ORDER BY number"
@@ -256,19 +253,18 @@ class Journal(JournalFile):
             for step, opened, attempt, cells in self._db.execute(f"SELECT * FROM open_steps WHERE {condition}", values)
         ]
 
-    def _replace(self, table: str, width: int, rows: Iterable[Sequence[Any]]) -> None:
-        """Many rows a statement, which takes half the time of `executemany`.
+    def _insert(self, into: str, width: int, rows: Iterable[Sequence[Any]], shared: Sequence[Any] = ()) -> None:
+        """Many rows a statement, which takes half the time of `executemany`. They take the place of `{}` in `into`.
 
         sqlite3 binds bytes and None by a slow way round, so the busy callers pass bytearrays and leave NULLs out.
         """
-        values, row = list(itertools.chain.from_iterable(rows)), f"({','.join('?' * width)})"
-        most = _MOST_VARIABLES // width * width
-        whole = len(values) - len(values) % most
-        if whole:
-            statement = f"REPLACE INTO {table} VALUES {','.join([row] * (most // width))}"
-            self._db.executemany(statement, (values[start : start + most] for start in range(0, whole, most)))
-        rest = (values[start : start + width] for start in range(whole, len(values), width))
-        self._db.executemany(f"REPLACE INTO {table} VALUES {row}", rest)
+        values, row, start = list(itertools.chain.from_iterable(rows)), f"({','.join('?' * width)})", 0
+        for count in _ROWS_A_STATEMENT:
+            size = count * width
+            if starts := range(start, len(values) - size + 1, size):
+                statement = f"REPLACE INTO {into.format('VALUES ' + ','.join([row] * count))}"
+                self._db.executemany(statement, ([*shared, *values[first : first + size]] for first in starts))
+                start = starts[-1] + size
 
 
 def _row_value(stored: Any) -> Any:
@@ -278,7 +274,8 @@ def _row_value(stored: Any) -> Any:
 
 def _by_step(cursor: Iterable[Any]) -> Iterator[tuple[int, list[Point]]]:
     points = (
-        Point(step, by, serial, time, weight, _decode_data(data)) for step, by, serial, time, weight, data in cursor
+        Point(step, writer, serial, time, weight, data := _decode_data(encoded), tuple(data))
+        for step, writer, serial, time, weight, encoded in cursor
     )
     return ((step, list(group)) for step, group in itertools.groupby(points, operator.attrgetter("step")))
 
