@@ -16,17 +16,17 @@ DDP = """
 import torch, torch.distributed as dist
 import data
 dist.init_process_group("gloo")
-run = ranklog.init(id="job-1", name="planted")
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1))
 optimizer = torch.optim.SGD(model.parameters(), 0.01)
+dist.barrier()
+run = ranklog.init(id="job-1", name="planted")
 for step in range(int(os.environ["STEPS"])):
     with run.timer("data"):
         batch = torch.tensor([[1.0, data.load_batch(run.rank, step)]])
     dist.all_reduce(torch.ones(1))
-    with run.timer("backward"):
-        loss = model(batch).square().mean()
-        optimizer.zero_grad()
-        loss.backward()
+    loss = model(batch).square().mean()
+    optimizer.zero_grad()
+    loss.backward()
     optimizer.step()
     run.log({"loss": loss, "weight": model.module.weight.sum()}, step=step)
     getattr(data, "after_step", lambda *_: None)(run.rank, step)
@@ -111,7 +111,7 @@ def test_a_nan_is_traced_to_its_rank_key_and_step_in_offline_files_too(lab):
 
 def test_a_healthy_job_with_uneven_pauses_raises_nothing(lab):
     data = """
-        import random, time
+        import time
         def load_batch(rank, step):
             time.sleep(1.0 if step == 3 + 11 * rank else 0.002)
             return 1.0
@@ -120,7 +120,7 @@ def test_a_healthy_job_with_uneven_pauses_raises_nothing(lab):
         def after_step(rank, step):
             end = time.monotonic() + {20: 8, 30: 3}.get(step, 0) * (rank == 0)
             while time.monotonic() < end:  # validation on rank 0 alone, for longer than a stall takes
-                layer(random.randrange(20))
+                layer(int(4 * (end - time.monotonic())))
     """
     start(lab, data, 3, 40, RANKLOG_STALLED_AFTER=6).wait()
     shown = lab.show()

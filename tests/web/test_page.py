@@ -43,6 +43,15 @@ def test_a_private_daemons_link_signs_in_and_a_live_curve_grows(lab, page, wandb
     eventually(lambda: list(traces(page, "loss")) == ["rank 0", "rank 1", "mean"])
     page.locator(".squares button").nth(1).click()
     eventually(lambda: traces(page, "loss") == {"rank 1": [2, 3, 4, 5, 6, 7], "mean": [1, 2, 3, 4, 5, 6]})
+    plot = page.locator(".nsewdrag").bounding_box()
+    middle = plot["y"] + plot["height"] / 2
+    page.mouse.move(plot["x"] + plot["width"] / 2, middle)
+    page.mouse.down()
+    page.mouse.move(plot["x"] + plot["width"] * 0.85, middle, steps=5)
+    page.mouse.up()
+    eventually(lambda: traces(page, "loss")["mean"][0] == 3)
+    # The library takes two clicks for one double-click only if they are close in time.
+    eventually(lambda: page.mouse.dblclick(plot["x"] + 50, middle) or len(traces(page, "loss")["mean"]) == 6)
     expect(page.get_by_role("row", name="net.depth")).to_contain_text("3")
 
     lab.touch("end")
