@@ -125,7 +125,9 @@ class Watch:
                 stuck.update(ranks)
                 yield raised.finding
         live = (writer for writer in roster.current.values() if writer.ending is None and may_begin)
-        vitals = [self._vitals(writer, progressed[writer.hello.rank]) for writer in live]
+        # A rank's last steps were the job's progress too, even if it has ended since.
+        ended = max((writer.progressed for writer in roster.current.values() if writer.ending), default=0)
+        vitals = [self._vitals(writer, max(ended, progressed[writer.hello.rank])) for writer in live]
         for group, finding in stall.stalled(vitals, self._stalled_after):
             if stuck.isdisjoint(each.rank for each in group):
                 first, began = roster.current[group[0].rank], max(progressed[each.rank] for each in group)

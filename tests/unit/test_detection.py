@@ -70,6 +70,12 @@ def test_a_hang_is_raised_once_with_equal_stacks_grouped_and_clears_with_progres
     assert (bench.alerts(), healths(bench), bench.state.trouble) == ([("stalled", 3, False)], ["ok"] * 4, [])
 
 
+def test_a_rank_that_recovers_and_ends_before_its_peer_is_heard_raises_no_second_stall(bench):
+    first, _ = ranks = train(bench, job(2))
+    pause(bench, ranks, 200)
+    assert bench.send(first.log(2000, x=1.0).end(), after=1).alerts() == [("stalled", None, False)]
+
+
 def test_a_stall_still_names_its_rank_after_the_job_is_killed(bench):
     ranks = train(bench, job(2))
     pause(bench, ranks, 200, lambda rank, _: Stack(LOADING if rank else REDUCING))
