@@ -1,9 +1,11 @@
+import itertools
 import math
 import random
 
 import pytest
 
 from ranklog_sidecar.curves import curve
+from ranklog_sidecar.downsample import extremes
 from ranklog_sidecar.journal import FIRST_STEP, LAST_STEP
 from ranklog_sidecar.reduce import Point, Rules, Source, reduce, reduce_steps, shares_by_key
 from tests.support.wire import Stream
@@ -38,6 +40,18 @@ def test_a_long_curve_is_short_and_keeps_every_spike_through_revisions(bench):
     assert [mark[0] for mark in curve(bench.journal, "x", 400, 2000).marks] == [500, 1000, 2000]
 
 
+def test_the_outline_is_the_same_whatever_the_size_of_the_commits(bench):
+    draw, ranks, steps = random.Random(0), (Stream(0, 2), Stream(1, 2)), iter(range(10**6))
+    for size in (100, 1500, 3, 600, 255, 1024, 512, 2000):
+        for step in itertools.islice(steps, size):
+            for rank in ranks:
+                rank.log(step, x=draw.random())
+        bench.send(*ranks)
+    rows = bench.journal.marks(1, FIRST_STEP, LAST_STEP)
+    expected = [(first + 255, extremes(rows[first : first + 256])) for first in range(0, len(rows) - 255, 256)]
+    assert (len(expected), bench.journal.spans(1, FIRST_STEP, LAST_STEP)) == (23, expected)
+
+
 def test_a_curve_has_its_open_cells_and_leaves_out_text(bench):
     bench.send(Stream(0, 2).log(0, x=1.0).log(1, x="text").log(2, x=3.0))
     assert whole(bench).marks == [(0, 1, None, None), (2, 3, None, None)]
@@ -50,7 +64,7 @@ def test_steps_that_come_in_reverse_do_not_make_one_huge_span(bench):
         if step % 100 == 1:
             bench.send(rank)
     lasts = [0, *(last for last, _ in bench.journal.spans(1, FIRST_STEP, LAST_STEP))]
-    assert {256 <= after - before < 512 for before, after in zip(lasts, lasts[1:], strict=False)} == {True}  # noqa: RUF007
+    assert {256 <= after - before < 512 for before, after in itertools.pairwise(lasts)} == {True}
 
 
 @pytest.mark.parametrize("reducer", ["mean", "sum", "min", "max", "first"])
