@@ -62,7 +62,7 @@ class Encoder:
             if numbers and shape and not (len(numbers) == len(shape.keys) and shape.keys.issuperset(numbers)):
                 with self.lock:
                     shape = self._steps.reshape(numbers, step)
-            if numbers and shape:
+            if numbers and shape and shape is self._steps.shape:  # no thread or handler can come before the next line
                 shape.step = step = shape.step + 1 if step is None else step
                 try:
                     payload = encode(Values(next(self._serials), time.time(), step, weight, numbers))

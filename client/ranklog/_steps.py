@@ -28,17 +28,17 @@ class Steps:
 
     def reshape(self, keys: Collection[str], step: int | None) -> Shape | None:
         """None if some of the keys are new, or would count on from different steps."""
-        self._catch_up()
+        self._change_to(Shape())
         lasts = set(map(self._steps.get, keys))
         if None in lasts or len(keys) > self._most or self._uncommitted or (step is None and len(lasts) > 1):
             return None
-        self.shape = Shape(frozenset(keys), lasts.pop() or 0)
-        return self.shape
+        self._change_to(shape := Shape(frozenset(keys), lasts.pop() or 0))  # a signal handler may have set another
+        return shape
 
     @contextlib.contextmanager
     def changing(self, *, commit: bool | None) -> Iterator[dict[str, int]]:
         """Under W&B's `commit=False`, keys stay at their step until a call commits. None is for a given step."""
-        self._catch_up()
+        self._change_to(Shape())
         before = dict(self._steps) if commit is False else {}
         yield self._steps
         if commit:
@@ -48,6 +48,12 @@ class Steps:
             if step != before.get(key, -1):
                 self._uncommitted[key], self._steps[key] = step, step - 1
 
-    def _catch_up(self) -> None:
-        shape, self.shape = self.shape, Shape()
-        self._steps.update(dict.fromkeys(shape.keys, shape.step))
+    def _change_to(self, new: Shape) -> None:
+        """Threads and signal handlers come in at calls, so there is none between the check and the change."""
+        while True:
+            old, step = self.shape, self.shape.step
+            lasts = dict.fromkeys(old.keys, step)
+            if self.shape is old and old.step == step:
+                self._steps |= lasts
+                self.shape = new
+                return

@@ -197,3 +197,27 @@ def test_memory_stays_flat_over_a_million_steps(lab):
     assert daemon_late < daemon_early + 15 * MIB
     assert lab.show("r")["ranks"][0]["step"] == 999_999
     assert list(lab.home.spools.iterdir()) == []
+
+
+def test_keys_with_no_step_never_repeat_one_among_threads_and_signal_handlers(lab):
+    job = lab.python("""
+        import threading
+        run, handled = ranklog.init(world_size=1), []
+        def handle(*_):
+            run.log({"signal": 1.0})
+            handled.append(1)
+            signal.setitimer(signal.ITIMER_REAL, 0.0005)
+        def count(key):
+            for _ in range(10_000):
+                run.log({key: 1.0})
+        sys.setswitchinterval(1e-5)
+        signal.signal(signal.SIGALRM, handle)
+        handle()
+        threads = [threading.Thread(target=count, args=("shared",)) for _ in range(2)]
+        for thread in threads: thread.start()
+        count("main")
+        for thread in threads: thread.join()
+        signal.signal(signal.SIGALRM, signal.SIG_IGN)
+        report([len(run.history("main")), len(run.history("shared")), len(run.history("signal")) - len(handled)])
+    """).wait()
+    assert job.reports == [[10_000, 20_000, 0]]

@@ -59,7 +59,7 @@ def test_a_bad_file_gets_a_message_that_names_the_cause(tmp_path, content, words
 
 def test_the_shipped_file_loads_and_the_docs_name_every_setting(tmp_path):
     assert settings.load(Home(tmp_path), ROOT / "deploy/ranklog.toml").quota_disk == 100 * 2**30
-    manual = "".join(path.read_text().lower() for path in (ROOT / "docs").iterdir())
+    manual = "".join(path.read_text().lower() for path in (ROOT / "docs").glob("*.md"))
     assert [name for name in settings.NAMES if name.removeprefix("max_") not in manual] == []
 
 
