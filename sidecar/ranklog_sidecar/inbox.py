@@ -81,10 +81,12 @@ class Inbox:
         """Hold back, briefly, the backlogs that are ahead of the others."""
         if not self._held:
             self._held_since = time.monotonic()
+        if time.monotonic() - self._held_since >= _LONGEST_HOLD:
+            self._held = []
+            return tasks
         hindmost = min((task.backlog for task in tasks if task.backlog is not None), default=0)
-        may_hold = time.monotonic() - self._held_since < _LONGEST_HOLD
-        self._held = [task for task in tasks if may_hold and (task.backlog or 0) > hindmost]
-        return [task for task in tasks if not (may_hold and (task.backlog or 0) > hindmost)]
+        self._held = [task for task in tasks if (task.backlog or 0) > hindmost]
+        return [task for task in tasks if (task.backlog or 0) <= hindmost]
 
 
 def _number(task: Task, writers: Mapping[str, Writer]) -> int:

@@ -34,7 +34,7 @@ def answer(store: Store, user: User, query: Query) -> object:
             case ShowRun():
                 return reader.detail(run)
             case Latest():
-                return reader.latest()
+                return reader.latest
             case History():
                 return reader.page(query.key, query.rank, query.after, closed=query.closed)
 
@@ -114,6 +114,7 @@ class Reader:
     def environment(self) -> dict[str, Any]:
         return self.roster.winners(self._journal.settings("job"))
 
+    @cached_property
     def latest(self) -> dict[str, RowValue]:
         steps = {series.step for series in self.series.values()}
         pending = self.open_cells(self._journal.open_at(steps), None)
@@ -124,7 +125,7 @@ class Reader:
         return {key: row.value for key, row in found.items() if row}
 
     def summary(self) -> dict[str, Any]:
-        last = {key: value for key, value in self.latest().items() if self.rules[key].summary == "last"}
+        last = {key: value for key, value in self.latest.items() if self.rules[key].summary == "last"}
         return last | self.chosen_summary()
 
     def chosen_summary(self) -> dict[str, Any]:

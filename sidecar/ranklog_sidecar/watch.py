@@ -71,8 +71,8 @@ class Watch:
             if self._stacks.pop(writer.number, None):
                 self._resumed[writer.number] = now
         elif (seen := self._stacks.get(writer.number)) is None or batch.stack:
-            moved = seen is None or stall.has_moved(seen.stack, batch.stack)
-            self._stacks[writer.number] = _Seen(batch.stack, now if moved or seen is None else seen.since)
+            since = now if seen is None or stall.has_moved(seen.stack, batch.stack) else seen.since
+            self._stacks[writer.number] = _Seen(batch.stack, since)
 
     def check(self, now: float, *, regrouped: bool, reconfigured: bool) -> None:
         state, ranks = self._state, self._cells.roster.current.values()

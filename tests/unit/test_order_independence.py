@@ -66,7 +66,7 @@ def deliver(streams, path, rng):
     rows = {(row.key, row.step): (row.value, row.n, row.attempt) for row in bench.reader.history()}
     last_exported = {(key, step): value for step, data in bench.exported() for key, value in data.items()}
     assert last_exported == {cell: row[0] for cell, row in rows.items()}
-    latest = bench.reader.latest()
+    latest = bench.reader.latest
     bench.journal.close()
     return rows, latest
 

@@ -44,7 +44,7 @@ def test_reducers(bench, reducer, values, weights, expected):
 def test_an_open_cell_is_readable_and_not_exported(bench):
     first, second = Stream(0, 2).log(5, x=1.0), Stream(1, 2)
     bench.send(first, second)
-    assert (bench.rows(), bench.reader.latest(), bench.exported()) == ([(5, 1.0, 1)], {"x": 1.0}, [])
+    assert (bench.rows(), bench.reader.latest, bench.exported()) == ([(5, 1.0, 1)], {"x": 1.0}, [])
     bench.send(second.log(5, x=3.0))
     assert (bench.rows(), bench.exported()) == ([(5, 2.0, 2)], [(5, {"x": 2.0})])
     assert (bench.rows(rank=0), bench.rows(rank=1)) == ([(5, 1.0, 1)], [(5, 3.0, 1)])
@@ -129,7 +129,7 @@ def test_the_most_specific_pattern_wins_field_by_field(bench):
     first = Stream(0, 2).define("a/b[0]", summary="min").define("a/*", "sum").define("*", "max")
     values = [{"a/b[0]": value, "c": value} for value in (1, 2, 5, 6)]
     bench.send(first.log(0, **values[0]).log(1, **values[2]), Stream(1, 2).log(0, **values[1]).log(1, **values[3]))
-    assert bench.reader.latest() == {"a/b[0]": 11, "c": 6}
+    assert bench.reader.latest == {"a/b[0]": 11, "c": 6}
     assert bench.reader.summary() == {"a/b[0]": 3, "c": 6}
 
 
@@ -164,7 +164,7 @@ def test_the_daemon_enforces_its_own_limits_key_by_key(tmp_path):
     rank = Stream(0, 1).log(0, toolong=1, text="x" * 9, a=2**64 - 1).log(1, a=1, b=1, c=1, d=1).log(2, d=1, e=1)
     rank.config(deep=[[[1]]], big="x" * 40, ok=1).add_payload(b"\x91\x63").log(3, a=3)
     bench.send(rank)
-    assert bench.reader.latest() == {"a": 3, "b": 1, "c": 1, "d": 1}
+    assert bench.reader.latest == {"a": 3, "b": 1, "c": 1, "d": 1}
     assert bench.reader.config() == {"ok": 1}
     refused = {"bad_key": 1, "too_large": 2, "too_many_keys": 2, "too_deep": 1, "malformed": 1}
     assert bench.journal.writers()[0].refused == refused

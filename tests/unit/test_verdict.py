@@ -94,7 +94,7 @@ def test_a_new_attempt_reopens_the_run_and_a_late_old_one_does_not(bench):
     newest = Stream(0, 1, started=30).log(4, x=3.0)
     assert (verdict(bench.send(newest)), bench.state.settled) == (("running", None), False)
     bench.send(newest.end(), Stream(0, 1, started=20).log(4, x=2.0).end("failed"))
-    assert (verdict(bench), bench.state.attempts, bench.reader.latest()) == (("finished", None), 3, {"x": 3.0})
+    assert (verdict(bench), bench.state.attempts, bench.reader.latest) == (("finished", None), 3, {"x": 3.0})
 
 
 def test_a_restart_is_a_new_attempt_even_if_a_rank_never_joined_the_first(bench):

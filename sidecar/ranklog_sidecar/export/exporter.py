@@ -210,7 +210,7 @@ class Exporter:
             summary["ranklog/thinned_values"] = thinned
         latest = {
             key: value
-            for key, value in (reader.latest() if ending else {}).items()
+            for key, value in (reader.latest if ending else {}).items()
             if reader.rules[key].summary == "last" and not isinstance(value, list)
         }
         return Description(state.spec, reader.config(), latest, summary, reader.environment(), reader.rules.axes)

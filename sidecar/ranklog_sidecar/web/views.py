@@ -50,7 +50,7 @@ def overview(run: RunDir) -> Overview:
         detail = facts.detail(run)
         keys = [
             Key(name, _kind(value), facts.series[name].step, None if isinstance(value, list) else value)
-            for name, value in facts.latest().items()
+            for name, value in facts.latest.items()
         ]
         return Overview(detail, detail.failure.headline if detail.failure else None, keys, journal.state().revision)
 
