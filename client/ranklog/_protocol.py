@@ -100,6 +100,9 @@ class Status(Struct, frozen=True, omit_defaults=True):
     ending: Ending | None = None
     rank0_only: bool = False
     """The framework logs on rank 0 alone, so nothing waits for the others."""
+    serials: Count | None = None
+    records: Count = 0
+    """The serial numbers given out so far, and how many of their records reached the spool."""
 
 
 class Lap(NamedTuple):

@@ -20,6 +20,7 @@ from .intake import Intake
 from .journal import FIRST_STEP, Journal, RunState
 from .reduce import Rules
 from .roster import Roster, Writer
+from .routing import resumed
 from .settings import Settings
 from .watch import Watch
 
@@ -128,7 +129,7 @@ class Recorder:
                 notes=new.notes or old.notes,
                 job_type=new.job_type or old.job_type,
                 backends=old.backends
-                | {name: _resumed(old.backends.get(name), to) for name, to in new.backends.items()},
+                | {name: resumed(old.backends.get(name), to) for name, to in new.backends.items()},
             )
         elif hello.role == "rank":  # an earlier starter may name a backend that the others do not
             self.redirect(hello.run.backends | self.state.spec.backends)
@@ -236,10 +237,3 @@ def _seen_by_vendors(state: RunState) -> tuple[object, ...]:
         state.raised,
         state.trouble,
     )
-
-
-def _resumed(old: Destination | None, new: Destination) -> Destination:
-    """A resume that leaves out the entity or the project still means the same vendor run."""
-    if old is None or old.url != new.url:
-        return new
-    return structs.replace(new, owner=new.owner or old.owner, project=new.project or old.project)

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from msgspec import structs
 
 from ranklog import _settings
-from ranklog._protocol import BackendName, Hello
+from ranklog._protocol import BackendName, Destination, Hello
 from ranklog._vendors import URL_VARIABLES
 
 from .accounts import LOCAL, Accounts, VendorKey
@@ -62,6 +62,13 @@ class Routing:
     def _stored(self, user: str) -> dict[BackendName, VendorKey]:
         keys = account.keys if (account := self._accounts.all().get(user)) else {}
         return {name: VendorKey(stored.key, stored.url or self._defaults[name]) for name, stored in keys.items()}
+
+
+def resumed(old: Destination | None, new: Destination) -> Destination:
+    """A resume that leaves out the entity or the project still means the same vendor run."""
+    if old is None or old.url != new.url:
+        return new
+    return structs.replace(new, owner=new.owner or old.owner, project=new.project or old.project)
 
 
 def _same(url: str | None, other: str | None) -> bool:

@@ -11,7 +11,7 @@ import typer
 from ranklog import __version__
 from ranklog._errors import RanklogError
 
-from . import deliver, demo, doctor, launch, read, serve, status, ui, users
+from . import deliver, demo, doctor, launch, read, serve, status, sync, ui, users
 from .console import tell
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -26,7 +26,7 @@ app.command()(status.status)
 app.command()(ui.ui)
 app.command()(deliver.wait)
 app.command()(deliver.export)
-app.command()(deliver.sync)
+app.command()(sync.sync)
 app.command()(deliver.gc)
 app.command()(doctor.doctor)
 app.command(context_settings={"allow_interspersed_args": False})(launch.run)
