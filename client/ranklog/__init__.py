@@ -101,7 +101,7 @@ def _current() -> Run:
 
 def __getattr__(name: str) -> _Any:
     if name == "run":
-        return _init.current
+        return _init.unfinished()
     if name in ("config", "summary"):
         return getattr(_current(), name)
     return _compat.module_attribute(name)

@@ -17,11 +17,14 @@ from ._home import Home, is_locked
 _START_TIME = 5.0  # how long a start may take before another process tries
 _LARGEST_LOG = 8 * 2**20
 
-# Descriptors are closed because a leaked gloo socket would hide a rank's death from its peers.
+# A session of its own, because torchrun kills each rank's process group; conda's posix_spawn cannot make one.
+# Descriptors are closed because a leaked gloo socket would hide a rank's death from its peers. They are listed, since
+# a container's limit is a billion.
 # The fork leaves the job no child to reap, and sys.path[0] would be the job's directory.
 _DETACH = """
 import os, runpy, sys
-os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+os.setsid()
+os.closerange(3, 1 + max(map(int, os.listdir("/dev/fd"))))
 if os.fork():
     os._exit(0)
 os.chdir("/")
@@ -33,12 +36,12 @@ _JOB_PREFIXES = ("WANDB_", "COMET_", "TORCHELASTIC_", "SLURM_", "OMPI_", "PMI", 
 _JOB_SETTINGS = "ADDRESS", "TOKEN", "TOKEN_FILE", "RUN_ID", "BACKENDS", "MODE", "GRACE", "SILENT_AFTER", "STALLED_AFTER"
 _JOB_NAMES = {"RANK", "WORLD_SIZE", "NODE_RANK", *(f"RANKLOG_{name}" for name in _JOB_SETTINGS)}
 
-_starting = threading.RLock()
+_starting = threading.Lock()
 
 
 def _reset_after_fork() -> None:
     global _starting
-    _starting = threading.RLock()
+    _starting = threading.Lock()
 
 
 os.register_at_fork(after_in_child=_reset_after_fork)
@@ -47,12 +50,16 @@ os.register_at_fork(after_in_child=_reset_after_fork)
 def ensure_daemon(home: Home) -> None:
     if is_locked(home.daemon_lock):
         return
+    check_installed()
+    _ensure(home, home.daemon_lock, "ranklog_sidecar.private")
+
+
+def check_installed() -> None:
     if importlib.util.find_spec("ranklog_sidecar") is None:
         raise RanklogError(
             "there is no daemon to log to, and ranklog-client cannot start one. Set RANKLOG_ADDRESS and "
             "RANKLOG_TOKEN to a running sidecar's, or install the full ranklog distribution in its place."
         )
-    _ensure(home, home.daemon_lock, "ranklog_sidecar.private")
 
 
 def ensure_courier(home: Home) -> None:
@@ -77,9 +84,21 @@ def mark_started(lock: Path) -> None:
 
 
 def _ensure(home: Home, lock: Path, module: str) -> None:
+    """Never waits for another thread that is at it: a signal handler may be the caller."""
+    if not _starting.acquire(blocking=False):
+        return
+    try:
+        _start_once(home, lock, module)
+    except (OSError, ValueError, TypeError, NotImplementedError) as error:  # an embedded Python has no executable
+        raise RanklogError(f"cannot start the {lock.stem} with the Python {sys.executable!r}: {error}") from None
+    finally:
+        _starting.release()
+
+
+def _start_once(home: Home, lock: Path, module: str) -> None:
     home.prepare()
     stamp = lock.with_suffix(".starting")
-    with _starting, open(home.control / "start.lock", "a") as gate:
+    with open(home.control / "start.lock", "a") as gate:
         try:
             fcntl.lockf(gate, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError):
@@ -108,7 +127,6 @@ def _detach(home: Home, module: str, log: Path) -> None:
             (os.POSIX_SPAWN_OPEN, 1, str(log), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600),
             (os.POSIX_SPAWN_DUP2, 1, 2),
         ],
-        setsid=True,  # torchrun kills each rank's process group
         setsigmask=(),
     )
     with contextlib.suppress(ChildProcessError):

@@ -51,8 +51,6 @@ def check_resume(resume: object, id: str | None) -> None:
         warn_once("resume", f"resume={resume!r} finds no run without id= or RANKLOG_RUN_ID, so this is a new run")
     elif resume == "never" and named:
         warn_once("resume", "resume='never' is not supported: an id that exists always continues its run")
-    elif resume and named:
-        warn_once("resume", "a run that resumes should pass step= to log(); without it, steps start again at 0")
 
 
 def finishes_previous(reinit: object) -> bool:

@@ -21,6 +21,7 @@ from ._digest import digest
 from ._errors import RanklogError, warn_once
 from ._home import Home
 from ._launch import Launch
+from ._link import Link
 
 Agree = Callable[[tuple[object, ...], list[Any]], list[Any]]
 
@@ -50,17 +51,19 @@ class Identity(NamedTuple):
     """How it was found, for the line that rank 0 prints."""
 
 
-def find(home: Home, launch: Launch, rank: int, id: str | None, name: str | None, project: str) -> Identity:
-    agree: Agree = functools.partial(_agree, home)
+def find(link: Link, launch: Launch, rank: int, id: str | None, name: str | None, project: str) -> Identity:
+    agree: Agree = functools.partial(_agree, link.home)
     if launch.shares_a_store:
         # Nodes count restarts apart, so only what the store says is the same on all.
         agree, launch = (
             _agree_in_store,
             replace(launch, root=_rendezvous.agree("launch", os.urandom(16).hex()), restart=0),
         )
+    # An id means one run only within one account of one daemon.
+    scope = (link.account,) if link.account else ()
     if id is not None:
-        name, project = agree(("name", id, launch.root, launch.group, launch.restart), [name, project])
-        first_name, first_project = agree(("run", id), [name or _name_for(id), project])
+        name, project = agree(("name", id, launch.root, launch.group, launch.restart, *scope), [name, project])
+        first_name, first_project = agree(("run", id, *scope), [name or _name_for(id), project])
         if project not in (first_project, DEFAULT_PROJECT):
             raise RanklogError(
                 f"the run {id!r} belongs to the project {first_project!r}; choose another id for {project!r}"
@@ -89,9 +92,9 @@ def find(home: Home, launch: Launch, rank: int, id: str | None, name: str | None
     id = base
     for variant in itertools.count(1):
         id = base if variant == 1 else f"{base}-r{variant}"
-        first_name, first_project, restart = agree(("launch", id), [name, project, launch.restart])
+        first_name, first_project, restart = agree(("launch", id, *scope), [name, project, launch.restart])
         stale = not epoch and restart < launch.restart and (first_name, first_project) != (name, project)
-        if launch.worker or (not stale and agree(("seat", id, rank, epoch), seat) == seat):
+        if launch.worker or (not stale and agree(("seat", id, rank, epoch, *scope), seat) == seat):
             break
     chosen = agree(("chosen", launch.root, launch.group, launch.restart, k), [id, first_name, first_project])
     if launch.worker:  # it follows its rank
@@ -118,9 +121,9 @@ def _agree(home: Home, key: tuple[object, ...], offer: list[Any]) -> list[Any]:
     # A symbolic link is made with its content in one step, and only if it is the first.
     path = _claim_path(home, key)
     try:
-        os.symlink(json.dumps(offer, ensure_ascii=False), path)
+        os.symlink(json.dumps(offer, ensure_ascii=False).encode(errors="surrogatepass"), path)
     except FileExistsError:
-        return list(json.loads(os.readlink(path)))
+        return list(json.loads(os.readlink(bytes(path))))
     except OSError:  # a full disk: ranks that pass the same arguments still agree
         pass
     return offer

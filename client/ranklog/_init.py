@@ -11,7 +11,7 @@ from typing import Any, Literal
 import msgspec
 
 from . import _compat, _identity, _launch, _member, _observer, _process, _settings, _vendors
-from ._background import ensure_daemon
+from ._background import check_installed
 from ._errors import RanklogError, say, warn_once
 from ._handover import SUPERVISED
 from ._home import is_locked
@@ -92,7 +92,7 @@ def init(
         identity = _identity.Identity(id or f"unrecorded-{number}", name or "unrecorded", project, False, "")
     else:
         _prepare(link, start=not launch.shares_a_store)
-        identity = _identity.find(link.home, launch, launch.rank if rank is None else rank, id, name, project)
+        identity = _identity.find(link, launch, launch.rank if rank is None else rank, id, name, project)
     spec = _checked(
         RunSpec(
             id=identity.id,
@@ -127,6 +127,12 @@ def init(
     return run
 
 
+def unfinished() -> Run | None:
+    """The current run, unless this process has finished it. What the module's calls log even then is still added."""
+    member = current and members.get(current._key)
+    return None if member and member.finished else current
+
+
 def attach(id: str, *, address: str | None = None, token: str | None = None) -> Run:
     """Get a handle on an existing run. It reads and logs, but is not a rank and never changes the run's state."""
     _check_texts(id=id, address=address)
@@ -155,29 +161,22 @@ def _own_launch(rank: int | None) -> Launch:
 def _prepare(link: Link, *, start: bool = True) -> None:
     try:
         link.home.prepare()
-        if link.address is None and start:
-            ensure_daemon(link.home)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # a full disk may pass, so training goes on
             raise RanklogError(
                 f"cannot use {link.home.path}: {error}; set RANKLOG_HOME to a writable directory"
             ) from None
+    if link.address is None and start and not is_locked(link.home.daemon_lock):
+        check_installed()
+        link.ensure_adopter()
 
 
 def _join(ticket: Ticket, link: Link, joining: Joining) -> Run:
-    if _member.substitute:
-        member_of(ticket, joining)
-        return Run(ticket)
-    if link.address is not None and not ticket.disabled:
+    if link.address is not None and (other := members.get(ticket.key)) and other.link.account != link.account:
+        ticket.account = link.account
+    if link.address is not None and not (ticket.disabled or _member.substitute):
         link.connect().close()  # a malformed token raises here, and not as a warning
-    writer = member_of(ticket, joining).try_open()
-    # A daemon that is still starting cannot answer in time.
-    if writer and (link.address is not None or (is_locked(link.home.daemon_lock) and link.home.socket.exists())):
-        try:
-            writer.handshake()
-        except RanklogError:
-            del members[ticket.key]
-            raise
+    member_of(ticket, joining).join()
     return Run(ticket)
 
 

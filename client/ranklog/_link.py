@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
 
@@ -13,7 +13,8 @@ from msgspec import structs
 
 from . import _orphans, _settings, _transport
 from ._background import ensure_courier, ensure_daemon
-from ._errors import UnreachableError
+from ._digest import digest
+from ._errors import RanklogError, RefusedError, UnreachableError, warn_once
 from ._home import Home
 from ._protocol import History, Request
 from ._rendezvous import SCHEME, Rendezvous
@@ -38,10 +39,19 @@ class Link:
         token = _settings.unquote(token or "") or _settings.token()
         return cls(Home.find(), address and _transport.check_address(address), token)
 
-    def connect(self, token: str | None = None, timeout: float = _transport.CONNECT_TIMEOUT) -> _transport.Transport:
+    @property
+    def account(self) -> str:
+        """Tells one daemon and account from all others, with no secret in it. Empty for the home's own daemon."""
+        if self.address is None or self.home.serves(self.address):
+            return ""
+        # A token belongs to one account of one daemon, under whichever address it is reached.
+        mark = self.token if self.token and not self.address.startswith("ipc") else self.address
+        return digest(mark.encode(errors="replace")).hex()[:16]
+
+    def connect(self, timeout: float = _transport.CONNECT_TIMEOUT) -> _transport.Transport:
         if self.address and self.address.startswith(SCHEME):
             return Rendezvous(self.home, self.address, timeout)
-        return _transport.connect(self.address or self.home.address, self.token or token, timeout)
+        return _transport.connect(self.address or self.home.address, self.token, timeout)
 
     @property
     def starts_with_the_job(self) -> bool:
@@ -49,11 +59,14 @@ class Link:
         return self.address is None or self.address.startswith(SCHEME)
 
     def ensure_adopter(self) -> None:
-        """See that some process will deliver this one's spool if it dies."""
-        if self.address is None:
-            ensure_daemon(self.home)
-        elif not self.home.serves(self.address):
-            ensure_courier(self.home)
+        """See that some process will deliver this one's spool if it dies. Where none can start, only say so."""
+        try:
+            if self.address is None:
+                ensure_daemon(self.home)
+            elif not self.home.serves(self.address):
+                ensure_courier(self.home)
+        except (RanklogError, OSError) as error:
+            warn_once("adopter", f"{error}. Training goes on; the data waits in the spool for `ranklog sync`.")
 
     def ask(self, request: Request, kind: type[T]) -> T:
         def attempt() -> T:
@@ -82,7 +95,16 @@ class Link:
         """Deliver what ended processes on this host left, so that a read includes it."""
         for spool, _ in self.spools(run):
             if spool.is_orphan():
-                self._with_daemon(partial(_orphans.deliver, spool, lambda _, secrets: self.connect(secrets.token)))
+                self._with_daemon(partial(self._deliver, spool))
+
+    def _deliver(self, spool: Spool) -> None:
+        """As the account that wrote it. This process's token stands in only for one that the daemon does not know."""
+        try:
+            _orphans.deliver(spool, lambda _, secrets: replace(self, token=secrets.token or self.token).connect())
+        except RefusedError as error:
+            if error.code != "unauthorized" or self.token is None:
+                raise
+            _orphans.deliver(spool, lambda *_: self.connect())
 
     def _with_daemon(self, attempt: Callable[[], T]) -> T:
         """A private daemon is started and waited for; any other gets one try."""

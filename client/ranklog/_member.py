@@ -47,11 +47,13 @@ class Ticket(Struct, omit_defaults=True):
     rank: int = 0
     """That of the process that passed the handle on."""
     config: dict[str, Any] = {}
+    account: str = ""
+    """Set only where one process opens the same id under a second account."""
 
     @property
     def key(self) -> str:
         """Text, which remembers its hash: `log()` looks it up on every call."""
-        return sys.intern(repr((self.home, self.address, self.spec.id, self.disabled, self.guest)))
+        return sys.intern(repr((self.home, self.address, self.account, self.spec.id, self.disabled, self.guest)))
 
 
 class Seat(NamedTuple):
@@ -139,7 +141,7 @@ class Member:
     def shielded(self) -> bool:
         return bool(self.encoder.writer and self.encoder.writer.shielded)
 
-    def open_writer(self) -> Writer:
+    def open_writer(self, *, greeting: bool = False) -> Writer:
         with self.encoder.lock:
             if self.encoder.writer:
                 return self.encoder.writer
@@ -163,7 +165,7 @@ class Member:
                 may_restart=self._launch.may_restart,
             )
             try:
-                self.encoder.writer = writer = self._make_writer(hello, self.encoder.dropped)
+                self.encoder.writer = writer = self._make_writer(hello, self.encoder.dropped, greeting=greeting)
             except OSError:
                 self._retry_at = time.monotonic() + 1
                 raise
@@ -175,10 +177,20 @@ class Member:
                 self._observer = Observer(self.encoder, writer, self.link.home, self.ticket.capture, self._secrets)
             return writer
 
-    def try_open(self) -> Writer | None:
+    def join(self) -> None:
+        """Open the writer, and raise a refusal that comes at once. Nothing of this member is left then."""
+        fresh = self.encoder.writer is None
+        if (writer := self.try_open(greeting=True)) and fresh and (refusal := writer.handshake()):
+            del members[self.ticket.key]
+            if self._observer:
+                self._observer.stop()
+            writer.discard()
+            raise refusal
+
+    def try_open(self, *, greeting: bool = False) -> Writer | None:
         if not self.ticket.disabled and not self.finished:
             try:
-                self.open_writer()
+                self.open_writer(greeting=greeting)
             except (OSError, RanklogError) as error:
                 warn_unwritable(error)
         return self.encoder.writer
@@ -248,7 +260,9 @@ class Member:
             self.closed[0] = writer = self._make_writer(writer.hello, writer.dropped, writer.next_segment)
             writer.close(ending, time.monotonic())
 
-    def _make_writer(self, hello: Hello, dropped: Counter[str], first_segment: int = 0) -> Writer:
+    def _make_writer(
+        self, hello: Hello, dropped: Counter[str], first_segment: int = 0, *, greeting: bool = False
+    ) -> Writer:
         return Writer(
             hello,
             self.link,
@@ -257,6 +271,7 @@ class Member:
             world_size=self._given_world_size,
             dropped=dropped,
             first_segment=first_segment,
+            greeting=greeting,
         )
 
 

@@ -47,6 +47,8 @@ class Sender:
     def __init__(self, delivery: Delivery, source: Source, *, private: bool) -> None:
         self.error: RanklogError | None = None
         self.done = False
+        self.quiet = False
+        """Its caller may yet raise a refusal, so "training goes on" would be untrue."""
         self._delivery = delivery
         self._source = source
         self._patience = _PATIENCE if private else 0.0
@@ -93,7 +95,7 @@ class Sender:
                 self.error = error if isinstance(error, RanklogError) else RanklogError(f"cannot send: {error!r}")
                 failing_since = failing_since or time.monotonic()
                 outage = time.monotonic() - failing_since
-                if self.hopeless or outage >= self._patience:
+                if not self.quiet and (self.hopeless or outage >= self._patience):
                     topic = getattr(error, "code", type(error))
                     warn_once(topic, f"{self.error}. Training goes on; the data waits in the spool.")
                 self._source.unanswered()

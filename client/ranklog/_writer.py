@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
 import time
 from collections import Counter, deque
@@ -13,6 +12,7 @@ from msgspec import structs
 from . import _launch, _process, _stack
 from ._delivery import Delivery
 from ._errors import RanklogError, warn_once
+from ._home import is_locked
 from ._job import mask_known
 from ._link import Link
 from ._protocol import Ack, Ending, Hello, Status
@@ -35,7 +35,9 @@ class Writer:
         world_size: int | None,
         dropped: Counter[str],
         first_segment: int = 0,
+        greeting: bool = False,
     ) -> None:
+        """With `greeting`, the caller goes on to `handshake`, and no refusal is printed before that is over."""
         self.hello = hello
         self.stop_requested = False
         self.deferred: deque[Callable[[], bool]] = deque()
@@ -58,6 +60,7 @@ class Writer:
         self._delivery = Delivery(self.spool, hello, secrets, self._transport)
         self._sender = Sender(self._delivery, self, private=link.starts_with_the_job)
         self._draining = threading.RLock()
+        self._sender.quiet = greeting
         self.save_status()
         self._sender.start()
 
@@ -77,14 +80,22 @@ class Writer:
     def next_segment(self) -> int:
         return self._delivery.position // SEGMENT_SPAN
 
-    def handshake(self) -> None:
-        """Raise a refusal that comes at once, and leave nothing behind."""
-        until(lambda: self._delivery.ack or self._sender.hopeless, _HANDSHAKE)
-        if self._sender.hopeless and self._sender.error:
-            self._sender.stop()
-            self._transport.close()
-            self.spool.remove()
-            raise self._sender.error
+    def handshake(self) -> RanklogError | None:
+        """Return a refusal that comes at once. After one, `discard` is all that is left to call."""
+        # A private daemon that is still starting cannot answer in time.
+        home = self._link.home
+        if self._link.address is not None or (is_locked(home.daemon_lock) and home.socket.exists()):
+            until(lambda: self._delivery.ack or self._sender.hopeless, _HANDSHAKE)
+        if self._sender.hopeless and (error := self._sender.error):
+            return error
+        self._sender.quiet = False
+        self._sender.wake()
+        return None
+
+    def discard(self) -> None:
+        self._sender.stop()
+        self._transport.close()
+        self.spool.remove()
 
     def flush(self, timeout: float) -> bool:
         return self._sender.flush(timeout)
@@ -132,8 +143,7 @@ class Writer:
     def wait_closed(self, deadline: float) -> bool:
         until(lambda: self.done or self._sender.hopeless, deadline - time.monotonic())
         if not self.done:
-            with contextlib.suppress(RanklogError, OSError):
-                self._link.ensure_adopter()
+            self._link.ensure_adopter()
             cause = str(self._sender.error or "the daemon has not confirmed everything yet")
             if self._link.address is None and self._delivery.ack is None:
                 cause = f"{cause} (see {self._link.home.daemon_lock.with_suffix('.log')})"
@@ -187,7 +197,4 @@ class Writer:
     def _check_adopter(self) -> None:
         if time.monotonic() - self._adopter_checked > _ADOPTER_CHECK:
             self._adopter_checked = time.monotonic()
-            try:
-                self._link.ensure_adopter()
-            except (RanklogError, OSError) as error:
-                warn_once("adopter", f"cannot start a background process: {error}")
+            self._link.ensure_adopter()

@@ -99,10 +99,13 @@ class _CapturingMember(Member):
     def stop_requested(self) -> bool:
         return self._stop
 
-    def open_writer(self) -> Writer:
+    def open_writer(self, *, greeting: bool = False) -> Writer:
         return cast(Writer, self._memory)
 
-    def try_open(self) -> Writer:
+    def join(self) -> None:
+        pass
+
+    def try_open(self, *, greeting: bool = False) -> Writer:
         return self.open_writer()
 
     def flush(self, timeout: float) -> bool:
@@ -126,6 +129,7 @@ class _CapturingMember(Member):
     def finish(self, ending: Ending, *, wait: bool = False) -> None:
         self.flush(_member.COMMIT_WAIT)
         self._memory.note_ending(ending)
+        self.finished = True
 
 
 @contextlib.contextmanager

@@ -13,7 +13,6 @@ from typing import Annotated
 import typer
 
 from ranklog import _handover, _settings, _vendors
-from ranklog._background import ensure_daemon
 from ranklog._errors import RanklogError
 from ranklog._protocol import Ending, ReportExit
 
@@ -31,7 +30,7 @@ def run(command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")]) 
     launch = _settings.text("RANKLOG_RUN_ID") or job
     timeout = _settings.exit_wait()
     if source.is_local:
-        ensure_daemon(source.link.home)
+        source.link.ensure_adopter()
     code = supervise(command, os.environ | {"RANKLOG_RUN_ID": launch, _handover.SUPERVISED: job})
     try:
         _see_delivered(source, job, code, timeout)
@@ -65,7 +64,7 @@ def _see_delivered(source: Source, job: str, code: int, timeout: float) -> None:
     if not references:
         return
     if code:
-        # Some exits cannot be seen from inside a process, such as `raise SystemExit(3)`.
+        # Some exits cannot be seen from inside a process, such as a crash while Python shuts down.
         ending = Ending("failed", time.time(), code, f"the job exited with code {code}")
         for reference in references:
             source.link.ask(ReportExit(reference, ending, *_vendors.find(None, None)), bool)
