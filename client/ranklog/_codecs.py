@@ -9,6 +9,7 @@ import wave
 import zlib
 from typing import Any
 
+from . import _sharded
 from ._errors import UnloggableError
 
 _PNG_COLOUR_TYPES = {1: 0, 3: 2, 4: 6}
@@ -17,7 +18,7 @@ _SIGNATURES = {b"\x89PNG": "png", b"\xff\xd8": "jpg", b"GIF8": "gif", b"BM": "bm
 
 def as_array(value: Any) -> Any:
     if hasattr(value, "detach"):
-        value = value.detach().cpu()
+        value = _sharded.whole(value).detach().cpu()
         return (value.float() if value.is_floating_point() else value).numpy()
     if (numpy := sys.modules.get("numpy")) is None:
         raise UnloggableError(f"a {type(value).__name__} is not a path, an array or a tensor")

@@ -51,7 +51,7 @@ class Delivery:
         deadline = time.monotonic() + _UPLOAD_TURN
         while self._room and self._blobs and time.monotonic() < deadline:
             if self._send_chunk(self._blobs[0]):
-                self._spool.release_blob(self._blobs.popleft())
+                self._blobs.popleft().unlink(missing_ok=True)
                 self._uploaded = 0
         return False
 
@@ -81,7 +81,7 @@ class Delivery:
         dropped = dict(status.dropped)
         if self.oversized:
             dropped["too_large"] = dropped.get("too_large", 0) + self.oversized
-        batch.status = structs.replace(status, dropped=dropped)
+        batch.status = structs.replace(status, dropped=dropped, records=max(0, status.records - self.oversized))
         if len(batch.data) + _VITALS_BYTES <= self._room and not (status.ending and status.ending.message):
             batch.laps, batch.stack, self.laps, self.stack = self.laps, self.stack, {}, None
 

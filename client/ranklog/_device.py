@@ -20,8 +20,9 @@ def check(tensor: Any) -> None:
         check_one_element(tensor)
     if not tensor.is_cuda:
         raise UnloggableError(f"a tensor on {tensor.device} cannot be read without waiting; log its .item()")
-    if tensor.is_complex():
-        raise UnloggableError("it is complex")
+    # What cannot be stacked would take the call's other tensors with it.
+    if tensor.is_complex() or tensor.is_quantized or str(tensor.layout) != "torch.strided":
+        raise UnloggableError("it is complex, quantized or sparse")
 
 
 class Transfer:

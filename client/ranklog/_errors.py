@@ -28,6 +28,11 @@ class RefusedError(RanklogError):
         super().__init__(message)
         self.code = code
 
+    @property
+    def may_pass(self) -> bool:
+        """Otherwise a person must act."""
+        return self.code in ("unavailable", "busy")
+
 
 class UnreachableError(RanklogError):
     """The daemon did not answer."""

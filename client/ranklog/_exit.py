@@ -6,6 +6,7 @@ import atexit
 import builtins
 import contextlib
 import functools
+import gc
 import opcode
 import os
 import sys
@@ -21,6 +22,7 @@ from msgspec import structs
 from ._protocol import MOST_RANKS, Ending
 
 _LONGEST_MESSAGE = 12_000
+_CHILD_ENTRY = "multiprocessing.process", "_bootstrap"
 
 
 class _Watch:
@@ -63,6 +65,7 @@ def watch(on_failure: Callable[[Ending], None], on_exit: Callable[[Ending, BaseE
         for owner, name in ((sys, "exit"), (builtins, "exit"), (builtins, "quit")):
             if hasattr(owner, name) and not hasattr(builtins, "get_ipython"):
                 setattr(owner, name, _recording(getattr(owner, name)))
+        _watch_exit_codes()
 
 
 def ending_of(error: BaseException | None) -> Ending:
@@ -110,6 +113,24 @@ def _recording(exit: Callable[..., Any]) -> Callable[..., Any]:
     return recording_exit
 
 
+def _watch_exit_codes() -> None:
+    """Python has no hook for an uncaught SystemExit, but it does read the exception's `code` in order to exit.
+
+    So that attribute gets a getter, which gives the same value. A built-in type takes one only through its dict.
+    """
+    slot = vars(SystemExit)["code"]
+
+    def code(error: SystemExit) -> Any:
+        reader = sys._getframe().f_back
+        is_final = reader is None or _place(reader) == _CHILD_ENTRY
+        if is_final and _watch and _watch.error is not error and threading.current_thread() is threading.main_thread():
+            _watch.error, _watch.ending = error, ending_of(error)
+        return slot.__get__(error)
+
+    gc.get_referents(vars(SystemExit))[0]["code"] = property(code, slot.__set__, slot.__delete__, slot.__doc__)
+    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+
+
 def _with_stack(ending: Ending, error: SystemExit) -> Ending:
     """The exception has not travelled yet, so its own traceback does not say where it came from."""
     if ending.kind == "finished" or error.__context__ is not None:
@@ -147,11 +168,14 @@ def _entry_frame() -> tuple[FrameType | None, bool]:
     frame: FrameType | None = sys._current_frames().get(threading.main_thread().ident or 0)
     callee = None
     while frame is not None:
-        place = frame.f_globals.get("__name__"), frame.f_code.co_name
-        if place in (("torch.multiprocessing.spawn", "_wrap"), ("multiprocessing.process", "_bootstrap")):
+        if _place(frame) in (("torch.multiprocessing.spawn", "_wrap"), _CHILD_ENTRY):
             return callee, True
         frame, callee = frame.f_back, frame
     return callee, False
+
+
+def _place(frame: FrameType) -> tuple[object, str]:
+    return frame.f_globals.get("__name__"), frame.f_code.co_name
 
 
 def _returned(frame: FrameType | None) -> bool:

@@ -43,15 +43,11 @@ def mask_text(text: str, secrets: Collection[str]) -> str:
     return _SECRET_VALUE.sub(MASK, _URL_LOGIN.sub(MASK, mask_known(text, secrets)))
 
 
-def mask_known(value: Any, secrets: Collection[str]) -> Any:
+def mask_known(text: str, secrets: Collection[str]) -> str:
     """A script's arguments often go into its config whole, with the key that it also passes to `init()`."""
-    if isinstance(value, dict):
-        return {key: mask_known(item, secrets) for key, item in value.items()}
-    if isinstance(value, list):
-        return [mask_known(item, secrets) for item in value]
-    for secret in secrets if isinstance(value, str) else ():
-        value = value.replace(secret, MASK)
-    return value
+    for secret in secrets:
+        text = text.replace(secret, MASK)
+    return text
 
 
 def mask_arguments(arguments: Iterable[str], secrets: Collection[str]) -> list[str]:

@@ -93,11 +93,11 @@ class Link:
 
     def collect_orphans(self, run: str | None = None) -> None:
         """Deliver what ended processes on this host left, so that a read includes it."""
-        for spool, _ in self.spools(run):
+        for spool, _ in sorted(self.spools(run), key=lambda each: each[1].hello.started):
             if spool.is_orphan():
-                self._with_daemon(partial(self._deliver, spool))
+                self._with_daemon(partial(self.deliver, spool))
 
-    def _deliver(self, spool: Spool) -> None:
+    def deliver(self, spool: Spool) -> None:
         """As the account that wrote it. This process's token stands in only for one that the daemon does not know."""
         try:
             _orphans.deliver(spool, lambda _, secrets: replace(self, token=secrets.token or self.token).connect())

@@ -8,8 +8,12 @@ from collections.abc import Callable, ItemsView, Iterator, Mapping, MutableMappi
 from typing import Any
 
 from . import _records, _values
-from ._errors import RanklogError
+from ._errors import RanklogError, UnreachableError, warn_once
 from ._member import Member
+
+
+class _UnreadError(UnreachableError, KeyError):
+    """So that `get()` gives its default, and `in` says no."""
 
 
 class _Logged(MutableMapping[str, Any]):
@@ -80,9 +84,15 @@ class Summary(_Logged):
         return member.summary
 
     def __getitem__(self, key: str) -> Any:
-        """A key that was not set here reads as its last logged value."""
+        """A key that was not set here reads as its last logged value. While the daemon is down, it reads as absent."""
         member: Member = self._member()
-        return member.summary[key] if key in member.summary or member.ticket.disabled else member.latest()[key]
+        if key in member.summary or member.ticket.disabled:
+            return member.summary[key]
+        try:
+            return member.summary_value(key)
+        except RanklogError as error:
+            warn_once("summary", f"{error}. Meanwhile run.summary holds only what this process has set in it.")
+            raise _UnreadError(f"{key!r} cannot be read: {error}") from None
 
 
 def fields_of(value: Any) -> Mapping[Any, Any]:

@@ -16,17 +16,18 @@ from typing import Any, NamedTuple, cast
 from msgspec import Struct
 
 from . import _exit, _handover, _launch, _process, _rendezvous, _vendors
-from ._encoder import Encoder, warn_unwritable
+from ._encoder import Encoder
 from ._errors import RanklogError, UnreachableError, warn_once
 from ._home import Home
 from ._launch import Launch
 from ._link import Link
 from ._observer import Observer
-from ._protocol import Ending, Grant, Hello, History, Host, Latest, RequestStop, Role, RunSpec
+from ._output import Output, warn_unwritable
+from ._protocol import Ending, Grant, Hello, History, Host, Latest, RequestStop, Role, RunSpec, ShowRun
 from ._records import RowValue
 from ._settings import Limits, exit_wait, flag, token
 from ._spool import Header, Secrets, Spool
-from ._views import Row
+from ._views import Row, RunDetail
 from ._writer import Writer
 
 COMMIT_WAIT = 5.0
@@ -73,14 +74,11 @@ class Joining(NamedTuple):
 
 members: dict[str, Member] = {}
 _inherited: dict[str, Member] = {}
-_joining = threading.RLock()
 substitute: type[Member] | None = None
 """Takes the place of Member while `ranklog.testing` captures."""
 
 
 def _reset_after_fork() -> None:
-    global _joining
-    _joining = threading.RLock()
     _inherited.update(members)  # kept alive: collecting them would touch the parent's sockets
     members.clear()
 
@@ -89,12 +87,14 @@ os.register_at_fork(after_in_child=_reset_after_fork)
 
 
 def member_of(ticket: Ticket, joining: Joining | None = None) -> Member:
-    with _joining:
-        member = members.get(ticket.key)
-        if member is None or (joining and member.finished):
-            members[ticket.key] = member = (substitute or Member)(ticket, joining)
-            _exit.watch(_on_failure, _on_exit)
-        return member
+    """Of those that make one at the same moment, the first to finish wins. A member holds nothing until it opens."""
+    member = members.get(ticket.key)
+    if member is None:
+        member = members.setdefault(ticket.key, (substitute or Member)(ticket, joining))
+    elif joining and member.finished:
+        members[ticket.key] = member = (substitute or Member)(ticket, joining)
+    _exit.watch(_on_failure, _on_exit)
+    return member
 
 
 class Member:
@@ -107,7 +107,10 @@ class Member:
         self._observer: Observer | None = None
         self.closed: list[Writer] = []
         self._limits = Limits.from_environment()
-        self.encoder = Encoder(self.open_writer, self._limits, strict=flag("RANKLOG_STRICT"))
+        self.output = Output(self.open_writer, self._limits, strict=flag("RANKLOG_STRICT"))
+        self.encoder = Encoder(self.output)
+        self._opening = threading.RLock()
+        self._is_opening = False
         self._launch = joining.launch if joining else _launch.detect()
         self._given_world_size = (joining.world_size if joining else None) or self._launch.world_size
         self._publishing: threading.Thread | None = None
@@ -128,58 +131,72 @@ class Member:
 
     @property
     def world_size(self) -> int:
-        writer = self.encoder.writer or (self.closed[0] if self.closed else None)
+        writer = self.output.writer or (self.closed[0] if self.closed else None)
         found = (writer and writer.world_size) or self._given_world_size or _launch.world_size()
         return max(found or 1, self.seat.rank + 1)
 
     @property
     def stop_requested(self) -> bool:
-        writer = self.encoder.writer
+        writer = self.output.writer
         return bool(writer and writer.stop_requested) or any(closed.stop_requested for closed in self.closed)
 
     @property
     def shielded(self) -> bool:
-        return bool(self.encoder.writer and self.encoder.writer.shielded)
+        return bool(self.output.writer and self.output.writer.shielded)
 
-    def open_writer(self, *, greeting: bool = False) -> Writer:
-        with self.encoder.lock:
-            if self.encoder.writer:
-                return self.encoder.writer
-            if time.monotonic() < self._retry_at:
-                raise OSError(errno.ENOSPC, "no spool could be made")
-            if self.finished:
-                name = self.ticket.spec.name
-                warn_once(self.ticket.key, f"the run {name} got values after finish(); they are added to it")
-            hello = Hello(
-                writer=os.urandom(8).hex(),
-                run=self.ticket.spec,
-                role="helper" if self.finished else self.seat.role,
-                rank=self.seat.rank,
-                host=socket.gethostname(),
-                pid=os.getpid(),
-                started=time.time(),
-                launcher=self._launch.launcher,
-                parent=self.seat.parent,
-                node=self._launch.node,
-                generation=self._launch.generation,
-                may_restart=self._launch.may_restart,
-            )
+    def open_writer(self, *, greeting: bool = False) -> Writer | None:
+        """None if that would mean waiting on the main thread, where a signal handler may be the caller."""
+        if not self._opening.acquire(blocking=threading.current_thread() is not threading.main_thread()):
+            return None
+        try:
+            if self._is_opening or self.output.writer:  # a handler or a finalizer has interrupted the lines below
+                return self.output.writer
+            self._is_opening = True
             try:
-                self.encoder.writer = writer = self._make_writer(hello, self.encoder.dropped, greeting=greeting)
-            except OSError:
-                self._retry_at = time.monotonic() + 1
-                raise
-            self.link.ensure_adopter()
-            if hello.role == "rank" and self._meets and self.link.address is None:
-                run = hello.run.id
-                self._publishing = _rendezvous.publish(run, lambda on: self.link.ask(Host(run, cast(Any, on)), Grant))
-            if hello.role == "rank":
-                self._observer = Observer(self.encoder, writer, self.link.home, self.ticket.capture, self._secrets)
-            return writer
+                return self._open(greeting=greeting)
+            finally:
+                self._is_opening = False
+        finally:
+            self._opening.release()
+            if self.output.writer:
+                self.output.write_early()
+
+    def _open(self, *, greeting: bool) -> Writer:
+        if time.monotonic() < self._retry_at:
+            raise OSError(errno.ENOSPC, "no spool could be made")
+        if self.finished:
+            name = self.ticket.spec.name
+            warn_once(self.ticket.key, f"the run {name} got values after finish(); they are added to it")
+        hello = Hello(
+            writer=os.urandom(8).hex(),
+            run=self.ticket.spec,
+            role="helper" if self.finished else self.seat.role,
+            rank=self.seat.rank,
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            started=time.time(),
+            launcher=self._launch.launcher,
+            parent=self.seat.parent,
+            node=self._launch.node,
+            generation=self._launch.generation,
+            may_restart=self._launch.may_restart,
+        )
+        try:
+            self.output.writer = writer = self._make_writer(hello, self.output.dropped, greeting=greeting)
+        except OSError:
+            self._retry_at = time.monotonic() + 1
+            raise
+        self.link.ensure_adopter()
+        if hello.role == "rank" and self._meets and self.link.address is None:
+            run = hello.run.id
+            self._publishing = _rendezvous.publish(run, lambda on: self.link.ask(Host(run, cast(Any, on)), Grant))
+        if hello.role == "rank":
+            self._observer = Observer(self.output, writer, self.link.home, self.ticket.capture, self._secrets)
+        return writer
 
     def join(self) -> None:
         """Open the writer, and raise a refusal that comes at once. Nothing of this member is left then."""
-        fresh = self.encoder.writer is None
+        fresh = self.output.writer is None
         if (writer := self.try_open(greeting=True)) and fresh and (refusal := writer.handshake()):
             del members[self.ticket.key]
             if self._observer:
@@ -193,18 +210,25 @@ class Member:
                 self.open_writer(greeting=greeting)
             except (OSError, RanklogError) as error:
                 warn_unwritable(error)
-        return self.encoder.writer
+        return self.output.writer
 
-    def flush(self, timeout: float) -> bool:
+    def flush(self, timeout: float, *, patient: bool = True) -> bool:
         deadline = time.monotonic() + timeout
         if self.ticket.disabled:
             return True
-        writer = self.try_open()
+        with self._opening:  # another thread may be at it
+            writer = self.try_open()
         writers = [*self.closed, writer] if writer else self.closed
-        return bool(writers) and all(each.flush(deadline - time.monotonic()) for each in writers)
+        return bool(writers) and all(each.flush(deadline - time.monotonic(), patient=patient) for each in writers)
 
     def latest(self) -> dict[str, RowValue]:
         return self._catch_up().ask(Latest(self.ticket.spec.id), dict[str, RowValue])
+
+    def summary_value(self, key: str) -> Any:
+        """A key's last value, or else what another process or attempt set. Raises KeyError if there is neither."""
+        link, run = self._catch_up(patient=False), self.ticket.spec.id
+        latest = link.ask(Latest(run), dict[str, RowValue])
+        return latest[key] if key in latest else link.ask(ShowRun(run), RunDetail).summary[key]
 
     def history(
         self, key: str, rank: int | None = None, after: int | None = None, *, closed: bool = False
@@ -215,8 +239,8 @@ class Member:
         self._catch_up().ask(RequestStop(self.ticket.spec.id), bool)
         self.flush(COMMIT_WAIT)  # the acknowledgement brings the flag back
 
-    def _catch_up(self) -> Link:
-        if not self.flush(_READ_WAIT):
+    def _catch_up(self, *, patient: bool = True) -> Link:
+        if not self.flush(_READ_WAIT, patient=patient):
             raise UnreachableError(
                 f"cannot read the run {self.ticket.spec.id}: the daemon has not taken this process's values"
             )
@@ -235,15 +259,19 @@ class Member:
     def close(self, ending: Ending) -> float:
         """Return the deadline for the daemon's commit."""
         deadline = time.monotonic() + (_HELPER_WAIT if self.seat.role == "helper" else COMMIT_WAIT)
-        with self.encoder.lock:
-            writer = self.try_open() if self.seat.role == "rank" else self.encoder.writer
+        with self._opening:
+            if self.seat.role == "rank":
+                self.try_open()
             self.finished = True
             if self._observer:
                 self._observer.stop()
+            dropped: Counter[str] = Counter()
+            writer, self.output.writer = self.output.writer, None
             if writer:
-                writer.close(ending, deadline)
+                self.output.dropped = dropped
                 self.closed.append(writer)
-                self.encoder.writer, self.encoder.dropped = None, Counter()
+        if writer:
+            writer.close(ending, deadline)
         return deadline
 
     def wait_closed(self, deadline: float) -> None:
@@ -270,6 +298,7 @@ class Member:
             cap=self._limits.spool_bytes,
             world_size=self._given_world_size,
             dropped=dropped,
+            serials=lambda: self.output.serials,
             first_segment=first_segment,
             greeting=greeting,
         )
@@ -308,7 +337,7 @@ def _find_secrets(ticket: Ticket, forebear: Member | None, elder: Spool | None) 
 
 def _on_failure(ending: Ending) -> None:
     for member in list(members.values()):
-        if (writer := member.encoder.writer) and not member.shielded:
+        if (writer := member.output.writer) and not member.shielded:
             writer.note_ending(ending)
 
 

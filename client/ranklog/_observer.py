@@ -6,9 +6,9 @@ import contextlib
 from collections.abc import Collection, Iterable
 
 from . import _console, _job, _settings, _values
-from ._encoder import Encoder
 from ._errors import RanklogError
 from ._home import Home
+from ._output import Output
 from ._records import Console, Job, Record, System, encode
 from ._spool import Secrets
 from ._system import Sampler
@@ -29,14 +29,14 @@ def choose(capture: Iterable[str] | None) -> tuple[str, ...]:
 
 
 class Observer:
-    def __init__(self, encoder: Encoder, writer: Writer, home: Home, parts: Collection[str], secrets: Secrets) -> None:
-        self._encoder = encoder
+    def __init__(self, output: Output, writer: Writer, home: Home, parts: Collection[str], secrets: Secrets) -> None:
+        self._output = output
         self._writer = writer
         self._secrets = secrets.texts
         self._sampler = None
         # A spawned child's command line is multiprocessing's, but it restores sys.argv.
         if writer.hello.rank == 0 and (facts := _job.describe(parts, self._secrets)):
-            self._write(Job(*encoder.stamp(), _values.to_setting(facts, _settings.Limits())))
+            self._write(Job(*output.stamp(), _values.to_setting(facts, _settings.Limits())))
         if "console" in parts:
             _console.listen(self._hear)
         if "system" in parts:
@@ -50,11 +50,12 @@ class Observer:
 
     def _hear(self, line: str, stderr: bool) -> None:
         text = _job.mask_text(line, self._secrets).encode(errors="replace").decode()
-        if not self._write(Console(*self._encoder.stamp(), text, stderr)):
-            self._encoder.count("console_lines", 1)
+        if not self._write(Console(*self._output.stamp(), text, stderr)):
+            self._output.count("console_lines", 1)
 
     def _sample(self, figures: dict[str, float]) -> None:
-        self._write(System(*self._encoder.stamp(), figures))
+        if not self._write(System(*self._output.stamp(), figures)):
+            self._writer.save_status()  # the serial number that went unused is no loss
 
     def _write(self, record: Record) -> bool:
         """The second half of a spool is kept for what the user logs."""

@@ -15,7 +15,7 @@ from pathlib import Path
 from msgspec import structs
 
 from ._delivery import Delivery
-from ._errors import RanklogError, warn_once
+from ._errors import RanklogError, RefusedError, warn_once
 from ._home import Home
 from ._protocol import Ending
 from ._spool import Header, Secrets, Spool
@@ -50,6 +50,28 @@ def deliver(spool: Spool, connect: Connect, died: float | None = None) -> None:
         spool.remove()
 
 
+def ended_before(home: Home, header: Header) -> list[Spool]:
+    """The orphans of a run's earlier attempts, oldest first. They go first, since steps count on from theirs."""
+    found = []
+    for spool, other in readable_spools(home):
+        same_daemon = (other.address or home.address) == (header.address or home.address)
+        with contextlib.suppress(FileNotFoundError):  # delivered just now
+            same_run = same_daemon and other.hello.run.id == header.hello.run.id
+            is_older = same_run and other.hello.started < header.hello.started
+            if is_older and spool.is_orphan() and spool.last_sign_of_life() < header.hello.started:
+                found.append((other.hello.started, spool))
+    return [spool for _, spool in sorted(found, key=lambda each: each[0])]
+
+
+def unless_refused(send: Callable[[Spool], None], spool: Spool) -> None:
+    """An orphan that the daemon will not take must not hold up the attempts after it."""
+    try:
+        send(spool)
+    except RefusedError as error:
+        if error.may_pass:
+            raise
+
+
 class Watcher:
     """Waits on each spool's lock, so that it knows the moment of a death and which rank died first."""
 
@@ -78,6 +100,8 @@ class Watcher:
                         target=self._adopt, args=(spool,), daemon=True
                     )
                     thread.start()
+            except FileNotFoundError:  # it is being removed, or its writer is about to put the header back
+                del self._threads[spool.path]
             except (RanklogError, OSError) as error:
                 if spool.path.exists():
                     warn_once(spool.path, str(error))
@@ -96,9 +120,13 @@ class Watcher:
                 fcntl.lockf(status, fcntl.LOCK_SH)
                 died = time.time()
         pause = 0.1
-        while spool.status_path.exists():
+        while spool.status_path.exists() and spool.is_orphan():  # a live writer replaces a status that was removed
             try:
+                for earlier in ended_before(self._home, spool.header()):
+                    unless_refused(lambda each: deliver(each, self._connect), earlier)
                 deliver(spool, self._connect, died)
+            except FileNotFoundError:  # another adopter finished first, or its header has been removed
+                break
             except (RanklogError, OSError) as error:
                 self._failing.setdefault(spool.path, time.monotonic())
                 warn_once(spool.path, f"{spool.path} is not delivered yet: {error}")

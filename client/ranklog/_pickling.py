@@ -12,12 +12,15 @@ import sys
 import types
 from collections import ChainMap, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from . import _init
 from ._errors import RanklogError
 
 _MOST_PATHS = 20
+
+_roots: ContextVar[Mapping[str, Any] | None] = ContextVar("ranklog_roots", default=None)
 
 
 class UnpicklableError(RanklogError, pickle.PicklingError):
@@ -48,25 +51,37 @@ def why_unpicklable(obj: object, name: str = "obj") -> list[str]:
 
 @contextlib.contextmanager
 def carrying_closures(roots: Mapping[str, Any]) -> Iterator[None]:
-    """While it lasts, multiprocessing pickles new processes our way. `roots` name the paths in an error."""
+    """While it lasts, the processes that this thread starts are pickled our way. `roots` name the paths in an error."""
     from multiprocessing import reduction
 
-    pickler = _pickler_class()
+    _pickler_class()
+    # Once and for good: threads that patched and restored it side by side would restore each other's patch.
+    if not isinstance(dump := reduction.dump, _Dump):
+        reduction.dump = _Dump(dump)
+    outer = _roots.set(roots)
+    try:
+        yield
+    finally:
+        _roots.reset(outer)
 
-    def dump(obj: Any, file: Any, protocol: int | None = None) -> None:
+
+class _Dump:
+    """Takes the place of multiprocessing's `dump`, and calls that outside `carrying_closures`."""
+
+    def __init__(self, original: Callable[..., None]) -> None:
+        self._original = original
+
+    def __call__(self, obj: Any, file: Any, protocol: int | None = None) -> None:
+        if (roots := _roots.get()) is None:
+            self._original(obj, file, protocol)
+            return
         try:
-            pickler(file, protocol).dump(obj)
+            _pickler_class()(file, protocol).dump(obj)
         except Exception as error:
             if not (culprits := _culprits(roots)):
                 raise
             found = ", ".join(f"{path} (a {type(value).__name__})" for path, value in culprits)
             raise UnpicklableError(f"cannot send {found} to a new process; create it inside the process") from error
-
-    original, reduction.dump = reduction.dump, dump
-    try:
-        yield
-    finally:
-        reduction.dump = original
 
 
 def _enter(index: int, run: Any, fn: Callable[..., object], *args: Any) -> None:

@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 from msgspec import Meta, Struct
 
-from ._protocol import Count, Label, Rank, Seconds, Sha256
+from ._protocol import MOST_RANKS, Count, Label, Rank, Seconds, Sha256
 
 LARGEST_STEP = 2**53  # the vendors' JSON holds no larger integer exactly
 MARKER = b"\xc1R"  # 0xC1 starts no MessagePack value and occurs in no UTF-8 text
@@ -24,6 +24,7 @@ Value = int | float | str
 Step = Annotated[int, Meta(ge=-LARGEST_STEP, le=LARGEST_STEP)]
 MediaKind = Literal["image", "audio", "video", "html", "table", "histogram", "text"]
 Reducer = Literal["mean", "sum", "min", "max", "first"]
+Combine = Literal["sum", "mean", "min", "max", "norm"]
 Aggregate = Literal["last", "min", "max", "mean", "none"]
 
 
@@ -45,6 +46,17 @@ class Media(Struct, frozen=True, omit_defaults=True):
     rank: Rank = 0
 
 
+class Part(Struct, frozen=True):
+    """One rank's part of a number that is spread over the ranks, as a partial DTensor is."""
+
+    value: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | float
+    combine: Combine
+    index: Rank
+    count: Annotated[int, Meta(ge=1, le=MOST_RANKS)]
+    order: Annotated[float, Meta(gt=0, le=1e300)] = 1.0
+    """A norm's."""
+
+
 RowValue = Value | list[Media]
 
 
@@ -58,6 +70,14 @@ class Values(Record, tag=1):
     step: Step
     weight: Annotated[float, Meta(ge=0, le=1e300)]
     data: dict[str, Value]
+    counted: bool = False
+    """The step was counted from 0, with none given. In a resumed run it is added to the key's earlier steps."""
+
+
+class Parts(Record, tag=10):
+    step: Step
+    data: dict[str, Part]
+    counted: bool = False
 
 
 class Config(Record, tag=2):
@@ -79,6 +99,7 @@ class Define(Record, tag=4):
 class Attachments(Record, tag=5):
     step: Step
     data: dict[str, list[Media]]
+    counted: bool = False
 
     @property
     def files(self) -> list[Blob]:
@@ -109,7 +130,7 @@ class Job(Record, tag=9):
     data: dict[str, Any]
 
 
-AnyRecord = Values | Config | Summary | Define | Attachments | Files | Console | System | Job
+AnyRecord = Values | Parts | Config | Summary | Define | Attachments | Files | Console | System | Job
 
 encode = msgspec.msgpack.Encoder().encode
 decode = msgspec.msgpack.Decoder(AnyRecord).decode

@@ -83,7 +83,7 @@ class Run:
         if member is None:
             try:
                 member = self._member()
-            except RanklogError as error:
+            except (RanklogError, OSError) as error:
                 warn_once(self._key, f"this process cannot log: {error}")
                 return
         member.encoder.log(data, step, weight, commit is not False)
@@ -124,10 +124,10 @@ class Run:
             if value is not None and value not in get_args(kind):
                 raise RanklogError(f"{name}={value!r} is unknown; choose from {', '.join(get_args(kind))}")
         if not self._ticket.disabled:
-            encoder = self._member().encoder
-            encoder.write(
+            output = self._member().output
+            output.write(
                 Define(
-                    *encoder.stamp(),
+                    *output.stamp(),
                     pattern,
                     reduce,
                     None if per_rank is None else bool(per_rank),
@@ -143,8 +143,8 @@ class Run:
         """
         if not isinstance(name, str) or not 0 < len(name) <= 64 or not name.isprintable():
             raise RanklogError(f"a timer's name must be 1 to 64 printable characters, not {name!r}")
-        with contextlib.suppress(RanklogError):  # log() says why this process cannot take part
-            if not self._ticket.disabled and (writer := self._member().encoder.writer):
+        with contextlib.suppress(RanklogError, OSError):  # log() says why this process cannot take part
+            if not self._ticket.disabled and (writer := self._member().output.writer):
                 return writer.timers.timing(str.__str__(name))
         return contextlib.nullcontext()
 

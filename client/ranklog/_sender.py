@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from ._delivery import Delivery
-from ._errors import RanklogError, RefusedError, warn_once
+from ._errors import RanklogError, RefusedError, UnreachableError, warn_once
 from ._protocol import Ack, Status
 
 _PATIENCE = 10.0  # a private daemon needs a moment to start, and that is worth no warning
@@ -56,6 +56,7 @@ class Sender:
         self._tickets = itertools.count(1)
         self._wanted = self._served = 0
         self._stopped = False
+        self._asking_since: float | None = None
         self._thread = threading.Thread(target=self._run, name="ranklog-sender", daemon=True)
 
     def start(self) -> None:
@@ -71,26 +72,36 @@ class Sender:
     def wake(self) -> None:
         self._wakeups.put(None)
 
-    def flush(self, timeout: float) -> bool:
+    def flush(self, timeout: float, *, patient: bool = True) -> bool:
+        """Unless `patient`, give up as soon as the daemon seems to be down."""
         self._wanted = ticket = next(self._tickets)
         self.wake()
-        until(lambda: self._served >= ticket or self.done or self.hopeless, timeout)
+        until(
+            lambda: self._served >= ticket or self.done or (self.hopeless if patient else self.is_unanswered), timeout
+        )
         return self._served >= ticket or self.done
 
     @property
     def hopeless(self) -> bool:
         """Waiting will not help: a person must act."""
-        refused = isinstance(self.error, RefusedError) and self.error.code not in ("unavailable", "busy")
+        refused = isinstance(self.error, RefusedError) and not self.error.may_pass
         return refused or not (self.done or self._thread.is_alive())
+
+    @property
+    def is_unanswered(self) -> bool:
+        """The daemon seems to be down, and not just busy or starting."""
+        waited = time.monotonic() - (self._asking_since or time.monotonic())
+        return self.hopeless or waited >= (self._patience if isinstance(self.error, UnreachableError) else _PATIENCE)
 
     def _run(self) -> None:
         failing_since = None
         while not (self._stopped or self.done):
             try:
                 greeting = self._delivery.is_greeting
+                self._asking_since = self._asking_since or time.monotonic()
                 pause = self._step()
                 if not greeting:  # a daemon may take every hello and still refuse the data
-                    self.error = failing_since = None
+                    self.error = self._asking_since = failing_since = None
             except Exception as error:  # whatever went wrong, the spool keeps the data for the next try
                 self.error = error if isinstance(error, RanklogError) else RanklogError(f"cannot send: {error!r}")
                 failing_since = failing_since or time.monotonic()

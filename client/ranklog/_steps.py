@@ -1,59 +1,96 @@
-"""The last step of each key that a process has logged, from which a call with no step counts on."""
+"""The last step of each key that a process has logged, from which a call with no step counts on.
+
+There is no lock, since a signal handler must never wait for one. Python lets another thread, a handler or a finalizer
+in only at a call, a loop's turn or a new container, so each check here has none of those before its change.
+"""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 _MOST_IN_A_SHAPE = 1000
 
 
+class Place(NamedTuple):
+    step: int
+    counted: bool
+    """The step was counted from 0, with none ever given for the key. In a resumed run, the daemon moves it on."""
+
+
 @dataclass(slots=True)
 class Shape:
-    """Keys that were logged together. While calls repeat them, only this one step is kept up."""
+    """Keys that were logged together. While calls repeat them, only this one place is kept up."""
 
     keys: frozenset[str] = frozenset()
     step: int = 0
+    counted: bool = False
 
 
 class Steps:
-    """A key that is here has passed every check. Callers hold the encoder's lock, but to move the shape's step."""
+    """A key that is here has passed every check."""
 
     def __init__(self, keys_per_call: int) -> None:
         self.shape = Shape()
         self._most = min(keys_per_call, _MOST_IN_A_SHAPE)
         self._steps: dict[str, int] = {}
+        self._counted: dict[str, bool] = {}
         self._uncommitted: dict[str, int] = {}
+        self._changes = 0
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._steps
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def take(self, key: str, step: int | None, *, commit: bool) -> Place:
+        """Give one key its step. Under W&B's `commit=False` it stays there, until a call commits."""
+        stays = step is None and not commit
+        while key in self.shape.keys or (stays and self.shape.keys):
+            self._dissolve()
+        self._changes += 1
+        if key not in self._steps:
+            self._steps[key], self._counted[key] = -1, True
+        if step is None:
+            step = self._steps[key] + 1
+        else:
+            self._counted[key] = False
+        if stays:
+            self._uncommitted[key] = step
+        else:
+            self._steps[key] = step
+            if key in self._uncommitted:
+                del self._uncommitted[key]
+        return Place(step, self._counted[key])
+
+    def commit(self) -> None:
+        if self._uncommitted:
+            none: dict[str, int] = {}
+            self._steps |= self._uncommitted
+            self._uncommitted = none
 
     def reshape(self, keys: Collection[str], step: int | None) -> Shape | None:
-        """None if some of the keys are new, or would count on from different steps."""
-        self._change_to(Shape())
-        lasts = set(map(self._steps.get, keys))
-        if None in lasts or len(keys) > self._most or self._uncommitted or (step is None and len(lasts) > 1):
+        """None if some of the keys are new, or would count on from different places."""
+        self._dissolve()
+        changes = self._changes
+        lasts, counted = set(map(self._steps.get, keys)), set(map(self._counted.get, keys))
+        if None in lasts or len(keys) > self._most or (step is None and len(lasts) + len(counted) > 2):
             return None
-        self._change_to(shape := Shape(frozenset(keys), lasts.pop() or 0))  # a signal handler may have set another
+        shape = Shape(frozenset(keys), lasts.pop() or 0, bool(counted.pop()))
+        if changes != self._changes or self.shape.keys or self._uncommitted:
+            return None
+        self.shape = shape
         return shape
 
-    @contextlib.contextmanager
-    def changing(self, *, commit: bool | None) -> Iterator[dict[str, int]]:
-        """Under W&B's `commit=False`, keys stay at their step until a call commits. None is for a given step."""
-        self._change_to(Shape())
-        before = dict(self._steps) if commit is False else {}
-        yield self._steps
-        if commit:
-            self._steps |= self._uncommitted
-            self._uncommitted.clear()
-        for key, step in self._steps.items() if commit is False else ():
-            if step != before.get(key, -1):
-                self._uncommitted[key], self._steps[key] = step, step - 1
-
-    def _change_to(self, new: Shape) -> None:
-        """Threads and signal handlers come in at calls, so there is none between the check and the change."""
-        while True:
-            old, step = self.shape, self.shape.step
-            lasts = dict.fromkeys(old.keys, step)
-            if self.shape is old and old.step == step:
-                self._steps |= lasts
-                self.shape = new
-                return
+    def _dissolve(self) -> None:
+        """Hand the shape's place back to its keys."""
+        while (old := self.shape).keys:
+            step, counted = old.step, old.counted
+            steps, counts, none = dict.fromkeys(old.keys, step), dict.fromkeys(old.keys, counted), Shape()
+            if self.shape is old and old.step == step and old.counted == counted:
+                self._steps |= steps
+                self._counted |= counts
+                self._changes += 1
+                self.shape = none

@@ -11,9 +11,10 @@ import os
 import re
 import sys
 import types
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Callable, Generator, Iterator, Mapping, Set
 from typing import Any
 
+from . import _sharded
 from ._errors import UnloggableError
 from ._records import LARGEST_STEP, Value
 from ._settings import Limits
@@ -22,14 +23,26 @@ _LARGEST_INTEGER = 2**63 - 1
 _MOST_CONFIG_ITEMS = 1000
 
 
-def flatten(data: Mapping[Any, Any], limits: Limits, prefix: str = "", depth: int = 1) -> Iterator[tuple[str, Any]]:
+def flatten(data: Mapping[Any, Any], limits: Limits) -> Iterator[tuple[str, Any]]:
     """Join nested keys with slashes. A dict that lies too deep is yielded whole, and refused as a value."""
-    for key, value in list(data.items()):
+    return _walk(data, "", limits.nesting, {})
+
+
+def _walk(
+    mapping: Mapping[Any, Any], prefix: str, levels: int, hollow: dict[int, object]
+) -> Generator[tuple[str, Any], None, bool]:
+    """Return whether it held a value. Dicts that hold none are `hollow`: shared ones would be walked for ever."""
+    found = False
+    for key, value in list(mapping.items()):
         name = prefix + (key if type(key) is str else str(key.value if isinstance(key, enum.Enum) else key))
-        if type(value) is not float and isinstance(value, Mapping) and depth < limits.nesting:
-            yield from flatten(value, limits, f"{name}/", depth + 1)
-        else:
+        if type(value) is float or not isinstance(value, Mapping) or levels <= 1:
+            found = True
             yield name, value
+        elif id(value) not in hollow:
+            found |= yield from _walk(value, f"{name}/", levels - 1, hollow)
+    if not found:
+        hollow[id(mapping)] = mapping
+    return found
 
 
 def as_numbers(data: dict[Any, Any], limits: Limits) -> dict[str, Any] | None:
@@ -81,7 +94,7 @@ def to_value(value: Any, limits: Limits) -> Value:
         return int(value) if abs(value) <= _LARGEST_INTEGER else float(value)
     if hasattr(value, "item") and hasattr(value, "shape"):
         check_one_element(value)
-        item = value.item()
+        item = _sharded.whole(value).item()
         # A long double's item() is itself.
         return float(item) if type(item) is type(value) else to_value(item, limits)
     if isinstance(value, numbers.Real) or type(value).__name__ == "Decimal":
@@ -143,30 +156,59 @@ def as_mapping(value: Any) -> Mapping[Any, Any] | None:
     return None
 
 
-def to_setting(value: Any, limits: Limits, depth: int = 1) -> Any:
+def to_setting(value: Any, limits: Limits, mask: Callable[[str], str] = str) -> Any:
     """A JSON-like copy for config and summary. What has no such form becomes readable text."""
-    if isinstance(value, enum.Enum):
-        return to_setting(value.value, limits, depth)
-    if value is None or type(value) in (bool, float):
-        return value
-    if isinstance(value, str):
-        return _as_text(value)
-    if isinstance(value, int):
-        return int(value) if abs(value) <= _LARGEST_INTEGER else str(value)
-    if depth > limits.nesting:
-        raise UnloggableError(f"it is nested over {limits.nesting} deep (RANKLOG_MAX_NESTING)", "too_deep")
-    if hasattr(value, "tolist") and hasattr(value, "shape") and not isinstance(value, type):
-        if math.prod(value.shape) > _MOST_CONFIG_ITEMS:
-            return f"{type(value).__name__} of shape {tuple(value.shape)}"
-        items = value.tolist()
-        return float(items) if type(items) is type(value) else to_setting(items, limits, depth)
-    if (fields := as_mapping(value)) is not None:
-        return {_as_text(str(key)): to_setting(item, limits, depth + 1) for key, item in fields.items()}
-    if isinstance(value, Set):
-        value = sorted(value, key=repr)  # the same order on every rank
-    if isinstance(value, list | tuple) or type(value).__name__ == "ListConfig":
-        return [to_setting(item, limits, depth + 1) for item in value]
-    return float(value) if isinstance(value, numbers.Real) else _as_text(_describe(value))
+    return _Copier(limits, mask).copy(value, 1)
+
+
+class _Copier:
+    """Copies what is shared once, and counts it each time: ten lines of YAML aliases can stand for a billion items."""
+
+    def __init__(self, limits: Limits, mask: Callable[[str], str]) -> None:
+        self._limits = limits
+        self._mask = mask
+        self._size = 0
+        """In bytes, at the least."""
+        self._copies: dict[tuple[int, int], tuple[Any, int, object]] = {}
+        """By id and depth, each with its size and its original, which keeps the id taken."""
+
+    def copy(self, value: Any, depth: int) -> Any:
+        if isinstance(value, enum.Enum):
+            return self.copy(value.value, depth)
+        if value is None or type(value) in (bool, float):
+            return self._count(value, 1)
+        if isinstance(value, str):
+            return self._count(text := self._mask(_as_text(value)), 1 + len(text))
+        if isinstance(value, int):
+            return self._count(int(value) if abs(value) <= _LARGEST_INTEGER else str(value), 1)
+        if depth > self._limits.nesting:
+            raise UnloggableError(f"it is nested over {self._limits.nesting} deep (RANKLOG_MAX_NESTING)", "too_deep")
+        if known := self._copies.get((id(value), depth)):
+            return self._count(*known[:2])
+        before, copy = self._size, self._copy_object(value, depth)
+        self._copies[id(value), depth] = copy, self._size - before, value
+        return copy
+
+    def _copy_object(self, value: Any, depth: int) -> Any:
+        if hasattr(value, "tolist") and hasattr(value, "shape") and not isinstance(value, type):
+            if math.prod(value.shape) > _MOST_CONFIG_ITEMS:
+                return self.copy(f"{type(value).__name__} of shape {tuple(value.shape)}", depth)
+            items = _sharded.whole(value).tolist()
+            return self.copy(float(items) if type(items) is type(value) else items, depth)
+        if (fields := as_mapping(value)) is not None:
+            copies = {self.copy(str(key), depth): self.copy(item, depth + 1) for key, item in fields.items()}
+            return self._count(copies, 1)
+        if isinstance(value, Set):
+            value = sorted(value, key=repr)  # the same order on every rank
+        if isinstance(value, list | tuple) or type(value).__name__ == "ListConfig":
+            return self._count([self.copy(item, depth + 1) for item in value], 1)
+        return self.copy(float(value) if isinstance(value, numbers.Real) else _describe(value), depth)
+
+    def _count(self, copy: Any, size: int) -> Any:
+        self._size += size
+        if self._size > (limit := self._limits.config_bytes):
+            raise UnloggableError(f"it is over {limit} bytes (RANKLOG_MAX_CONFIG_BYTES)", "too_large")
+        return copy
 
 
 def _describe(value: Any) -> str:

@@ -9,15 +9,16 @@ from collections.abc import Callable
 
 from msgspec import structs
 
-from . import _launch, _process, _stack
+from . import _launch, _orphans, _process, _stack
 from ._delivery import Delivery
 from ._errors import RanklogError, warn_once
 from ._home import is_locked
 from ._job import mask_known
 from ._link import Link
+from ._own_spool import OwnSpool
 from ._protocol import Ack, Ending, Hello, Status
 from ._sender import Sender, until
-from ._spool import FORMAT, SEGMENT_SPAN, Header, OwnSpool, Secrets
+from ._spool import FORMAT, SEGMENT_SPAN, Header, Secrets, Spool
 from ._timers import Timers
 
 _HANDSHAKE = 0.2
@@ -34,6 +35,7 @@ class Writer:
         cap: int,
         world_size: int | None,
         dropped: Counter[str],
+        serials: Callable[[], int],
         first_segment: int = 0,
         greeting: bool = False,
     ) -> None:
@@ -49,13 +51,15 @@ class Writer:
         self._rank0_only = False
         self.shielded = False
         self.dropped = dropped
+        self._serials = serials
         self._ending: Ending | None = None
         self._closing = False
         self._polled = False, Status()
         self._adopter_checked = 0.0
-        # While its daemon is away nobody sees this process die, so the sender must return often to pulse.
+        # While its daemon is away nobody sees this process die, so the sender must often leave a sign of life.
         self._transport = link.connect() if link.address else link.connect(timeout=0.02)
-        header = Header(FORMAT, hello, link.address, _process.current().key)
+        self._earlier: list[Spool] | None = None
+        self._header = header = Header(FORMAT, hello, link.address, _process.current().key)
         self.spool = OwnSpool(link.home.prepare(), header, secrets, cap, first_segment)
         self._delivery = Delivery(self.spool, hello, secrets, self._transport)
         self._sender = Sender(self._delivery, self, private=link.starts_with_the_job)
@@ -97,14 +101,17 @@ class Writer:
         self._transport.close()
         self.spool.remove()
 
-    def flush(self, timeout: float) -> bool:
-        return self._sender.flush(timeout)
+    def flush(self, timeout: float, *, patient: bool = True) -> bool:
+        return self._sender.flush(timeout, patient=patient)
 
     def save_status(self) -> None:
-        status = self._status()
-        if self.shielded and status.ending is None:  # for whoever adopts the spool; the sender does not carry it
-            status = structs.replace(status, ending=Ending("finished", time.time()))
-        self.spool.save_status(status)
+        """Again if it has changed meanwhile, since this may have overwritten another thread's newer one."""
+        saved = None
+        while saved != (saved := (self._ending, self.shielded)):
+            status = self._status()
+            if self.shielded and status.ending is None:  # for whoever adopts the spool; the sender does not carry it
+                status = structs.replace(status, ending=Ending("finished", time.time()))
+            self.spool.save_status(status)
 
     def shield(self, shielded: bool) -> None:
         """Say that its work is done, so that a later failure or death of the process is not its own."""
@@ -130,8 +137,10 @@ class Writer:
         if not until(self._write_deferred, deadline - time.monotonic()):
             self.dropped["device_timeout"] += len(self.deferred)
             self.deferred.clear()
-            self.save_status()
         self.spool.seal()
+        serials = self._serials()
+        self._serials = lambda: serials  # later ones are the next writer's
+        self.save_status()
         self._closing = True
         self._sender.wake()
 
@@ -153,11 +162,13 @@ class Writer:
     # The sender's side.
 
     def poll(self) -> tuple[Status, bool]:
-        self.spool.pulse()
         if self._link.address is not None:
             self._check_adopter()
         complete = self._write_deferred()
         _ = self.world_size
+        self.spool.tend()
+        self.save_status()
+        self._deliver_earlier()
         self._polled = self._closing, self._status()
         delivery = self._delivery
         if not (delivery.is_greeting or delivery.laps):
@@ -182,13 +193,23 @@ class Writer:
         self.spool.remove()
         return True
 
+    def _deliver_earlier(self) -> None:
+        if self._earlier is None:
+            self._earlier = _orphans.ended_before(self._link.home, self._header)
+        while self._earlier:
+            _orphans.unless_refused(self._link.deliver, self._earlier[0])
+            del self._earlier[0]
+
     def _masked(self, ending: Ending) -> Ending:
         return structs.replace(ending, message=mask_known(ending.message, self._secrets))
 
     def _status(self) -> Status:
-        return Status(self._world_size, dict(self.dropped), self._ending, self._rank0_only)
+        records = self.spool.records  # first, so that each has a serial number below the count
+        return Status(self._world_size, dict(self.dropped), self._ending, self._rank0_only, self._serials(), records)
 
     def _write_deferred(self) -> bool:
+        if failed := self.spool.write_postponed():
+            self.dropped["disk_error"] += failed
         with self._draining:
             while self.deferred and self.deferred[0]():
                 self.deferred.popleft()

@@ -18,8 +18,9 @@ import msgspec
 from . import _init, _member, _records
 from ._encoder import Encoder
 from ._member import Joining, Member, Ticket
+from ._output import Output
 from ._protocol import Ending
-from ._records import Attachments, Blob, Config, Files, RowValue, Summary, Values
+from ._records import Attachments, Blob, Config, Files, Parts, RowValue, Summary, Values
 from ._sender import until
 from ._settings import Limits
 from ._views import Row
@@ -62,6 +63,9 @@ class _Memory:
             case Values() | Attachments():
                 for key, value in record.data.items():
                     self._run._series.setdefault(key, {})[record.step] = value
+            case Parts():
+                for key, part in record.data.items():
+                    self._run._series.setdefault(key, {})[record.step] = part.value
             case Config():
                 self._run.config |= record.data
             case Summary():
@@ -92,7 +96,8 @@ class _CapturingMember(Member):
         self._memory = _Memory(self._run)
         self._stop = False
         # Strict, since a test should fail on a value that training would only warn about.
-        self.encoder = Encoder(self.open_writer, Limits.from_environment(), strict=True)
+        self.output = Output(self.open_writer, Limits.from_environment(), strict=True)
+        self.encoder = Encoder(self.output)
         self.runs.append(self._run)
 
     @property
@@ -108,13 +113,16 @@ class _CapturingMember(Member):
     def try_open(self, *, greeting: bool = False) -> Writer:
         return self.open_writer()
 
-    def flush(self, timeout: float) -> bool:
+    def flush(self, timeout: float, *, patient: bool = True) -> bool:
         while self._memory.deferred and until(self._memory.deferred[0], timeout):
             self._memory.deferred.popleft()
         return not self._memory.deferred
 
     def latest(self) -> dict[str, RowValue]:
         return {key: self.history(key)[-1].value for key in self._run._series}
+
+    def summary_value(self, key: str) -> Any:
+        return self.latest()[key]
 
     def history(
         self, key: str, rank: int | None = None, after: int | None = None, *, closed: bool = False

@@ -50,7 +50,8 @@ class WaitingRoom:
                 data: dict[str, RowValue] = {
                     key: [structs.replace(item, rank=rank) for item in items] for key, items in record.data.items()
                 }
-                points.append(Point(record.step, writer.number, record.serial, record.time, 1.0, data, tuple(data)))
+                place = record.step, writer.number, record.serial, record.time
+                points.append(Point(*place, 1.0, data, tuple(data), counted=record.counted))
         if waiting:
             self._records[writer.number] = waiting
         return points

@@ -147,6 +147,7 @@ class Cells:
     def _publish(self, closing: dict[int, list[str]], now: float) -> None:
         steps = self._recent.points_at(closing)
         columns = list(reduce_steps(steps, closing, self.roster.sources, self.rules))
+        columns = self._set_incomplete_aside(columns)
         news: dict[int, dict[str, RowValue]] = {step: {} for step in steps}
         revised = [bisect.bisect_right(column.steps, self.series[column.key].closed_to) for column in columns]
         for column, old in zip(columns, revised, strict=True):
@@ -173,6 +174,17 @@ class Cells:
             replaced += _replaced(points)
         self._journal.add_entries(entries, may_have_media=not plain)
         self._journal.delete_points(replaced)
+
+    def _set_incomplete_aside(self, columns: list[Column]) -> list[Column]:
+        """A cell that lacks some ranks' parts gets no row, and counts as dropped unless they come after all."""
+        whole, lacking = [column for column in columns if column.values], [c for c in columns if not c.values]
+        if self._state.incomplete:
+            cells = ((self.series[c.key].id, c.steps[0]) for c in whole if len(c.steps) == 1)
+            self._state.incomplete -= self._journal.delete_incomplete(cells)
+        if lacking:
+            self._state.incomplete += self._journal.add_incomplete((self.series[c.key].id, c.steps[0]) for c in lacking)
+            self._state.incomplete_key = lacking[-1].key
+        return whole
 
     def _unchanged(self, column: Column, old: int) -> Iterator[int]:
         """Among a column's first steps, which may have a row already, those that the vendors need not hear of again."""

@@ -82,7 +82,10 @@ def serve(home: Home, settings: Settings, *, private: bool) -> None:
         resuming = threading.Thread(target=service.resume, daemon=True)
         resuming.start()
         threading.Thread(target=_keep_house, args=(service,), daemon=True).start()
-        while not signals and not stop_file.exists() and os.fstat(lock).st_nlink:
+        while not signals and not stop_file.exists():
+            if not (os.fstat(lock).st_nlink and (home.socket.exists() or not private)):
+                log.error("something removed files from %s, so this daemon cannot be found any more", home.path)
+                break
             time.sleep(_SCAN)
             watcher.scan()
             busy = resuming.is_alive() or watcher.has_work(settings.idle_exit)

@@ -9,8 +9,21 @@ import msgspec
 
 from ranklog import _records, _values
 from ranklog._errors import UnloggableError
-from ranklog._protocol import UNDECODABLE, Batch
-from ranklog._records import Attachments, Blob, Config, Console, Define, Files, Job, Summary, System, Values
+from ranklog._protocol import UNDECODABLE, Batch, Status
+from ranklog._records import (
+    Attachments,
+    Blob,
+    Config,
+    Console,
+    Define,
+    Files,
+    Job,
+    Part,
+    Parts,
+    Summary,
+    System,
+    Values,
+)
 from ranklog._settings import Limits
 from ranklog._spool import SEGMENT_SPAN
 
@@ -45,6 +58,8 @@ class Intake:
             return False
         scan = _records.scan(batch.data, _records.salt_of(batch.writer), sealed=batch.sealed)
         _count(writer, "corrupt", scan.corrupt)
+        if writer.records is not None:
+            writer.records += len(scan.payloads)
         for payload in scan.payloads:
             try:
                 record = _records.decode(payload)
@@ -52,8 +67,12 @@ class Intake:
                 _count(writer, "malformed", 1)
                 continue
             writer.last_time = record.time
+            if record.serial >= writer.serials:
+                writer.serials = record.serial + 1
             if isinstance(record, Values):
                 self._take_values(writer, record, payload)
+            elif isinstance(record, Parts):
+                self._take_parts(writer, record)
             elif isinstance(record, Attachments | Files):
                 self._take_attachments(writer, record)
             elif isinstance(record, Console | System):
@@ -77,8 +96,26 @@ class Intake:
         if data:
             writer.step = step = record.step
             self.points.append(
-                Point(step, writer.number, record.serial, record.time, record.weight, data, self._keys, size)
+                Point(
+                    step,
+                    writer.number,
+                    record.serial,
+                    record.time,
+                    record.weight,
+                    data,
+                    self._keys,
+                    size,
+                    record.counted,
+                )
             )
+
+    def _take_parts(self, writer: Writer, record: Parts) -> None:
+        if data := self._filter(writer, record.data):
+            writer.step = step = record.step
+            point = Point(
+                step, writer.number, record.serial, record.time, 1.0, data, tuple(data), counted=record.counted
+            )
+            self.points.append(point)
 
     def _take_attachments(self, writer: Writer, record: Attachments | Files) -> None:
         if isinstance(record, Attachments):
@@ -102,6 +139,8 @@ class Intake:
             raise UnloggableError("it names no file", "malformed")
 
     def _checked(self, value: Any) -> Any:
+        if isinstance(value, Part):
+            return value
         if not isinstance(value, list):
             return _values.to_value(value, self._limits)
         if not value:
@@ -165,6 +204,22 @@ class Intake:
                 settings.append(Setting(key, writer.number, record.time, encoded))
         self._journal.save_settings(kind, settings)
         self.kinds.add(kind)
+
+
+def count_missing(writer: Writer, status: Status) -> bool:
+    """Count the records that a drained spool no longer held, and return whether there are more than before.
+
+    The writer says how many it wrote, since a serial number can also be on its way from a GPU, or counted as dropped.
+    One that vanished could not say so at the last, and for that stretch each gap in the numbers counts.
+    """
+    if writer.records is None or status.serials is None:
+        return False
+    written = status.records
+    if status.ending and status.ending.kind == "vanished":
+        written += max(0, writer.serials - status.serials)
+    counted = writer.refused.get("corrupt", 0) + writer.refused.get("lost_from_spool", 0)
+    _count(writer, "lost_from_spool", more := max(0, written - writer.records - counted))
+    return more > 0
 
 
 def _has_huge_integer(data: dict[str, Any]) -> bool:

@@ -17,7 +17,7 @@ from . import health
 from .accounts import User
 from .export import progress
 from .journal import FIRST_STEP, LAST_STEP, Journal, JournalError, OpenStep, RunState
-from .reduce import Reduced, Rules, aggregate, reduce, shares_by_key
+from .reduce import Reduced, Rules, aggregate, by_rank, reduce, shares_by_key
 from .roster import Roster
 from .store import RunDir, Store
 
@@ -78,7 +78,7 @@ class Reader:
 
     def detail(self, run: RunDir) -> RunDetail:
         state = self._journal.state()
-        dropped: Counter[str] = Counter()
+        dropped = +Counter(incomplete=state.incomplete)
         for writer in self.roster.writers.values():
             dropped.update(writer.status.dropped)
             dropped.update(writer.refused)
@@ -119,7 +119,7 @@ class Reader:
         steps = {series.step for series in self.series.values()}
         pending = self.open_cells(self._journal.open_at(steps), None)
         found = {
-            key: pending.get((series.step, key)) or self._journal.row(series.id, series.step)
+            key: pending.get((series.step, key)) or self._journal.last_row(series.id, series.step)
             for key, series in sorted(self.series.items())
         }
         return {key: row.value for key, row in found.items() if row}
@@ -180,9 +180,10 @@ class Reader:
     def open_cells(self, steps: list[OpenStep], key: str | None) -> dict[tuple[int, str], Reduced]:
         wanted = {s.step: keys for s in steps if (keys := [k for group in s.cells for k in group if key in (None, k)])}
         return {
-            (step, name): reduce(shares, self.rules[name].reduce)
+            (step, name): row
             for step, points in self._journal.points_at(wanted)
             for name, shares in shares_by_key(points, self.roster.sources, wanted[step]).items()
+            if (row := reduce(shares, self.rules[name].reduce))
         }
 
     def _of_rank(self, key: str | None, rank: int, after: int) -> tuple[dict[tuple[int, str], Reduced], int]:
@@ -191,7 +192,7 @@ class Reader:
         for count, (step, points) in enumerate(self._journal.points_after(after, writers), 1):
             keys = {name for point in points for name in point.data if key in (None, name)}
             for name, shares in shares_by_key(points, self.roster.sources, keys).items():
-                found[step, name] = reduce(shares, self.rules[name].reduce)
+                found[step, name] = by_rank(shares, self.rules[name].reduce)[rank]
             if len(found) >= _PAGE_ROWS or count >= 10 * _PAGE_ROWS:
                 return found, step
         return found, LAST_STEP

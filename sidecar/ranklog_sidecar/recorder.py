@@ -16,7 +16,8 @@ from ranklog._protocol import BackendName, Batch, Destination, Ending, Hello
 from .attachments import WaitingRoom
 from .blobs import Blobs
 from .cells import Cells
-from .intake import Intake
+from .continuation import Continuation
+from .intake import Intake, count_missing
 from .journal import FIRST_STEP, Journal, RunState
 from .reduce import Rules
 from .roster import Roster, Writer
@@ -40,6 +41,7 @@ class Recorder:
             roster = Roster(self.writers.values())
             self._cells = Cells(journal, self.state, roster, Rules(roster.winners(journal.settings("define"))))
             self._waiting = WaitingRoom(journal, self.state, blobs)
+            self._continuation = Continuation(journal, self._cells)
             self.watch = Watch(journal, self.state, self._cells, settings)
         self._saved = msgspec.msgpack.encode(self.state)
         self._live = {writer.number: writer for writer in self.writers.values() if writer.ending is None}
@@ -70,7 +72,8 @@ class Recorder:
             positions: list[int | None] = []
             for batch in batches:
                 if (writer := self.writers.get(batch.writer)) is None and batch.hello is not None:
-                    writer = touched[len(self.writers) + 1] = self._enrol(batch.hello, now)
+                    writer = self._enrol(batch.hello, now)
+                    touched[writer.number] = writer
                     regroup = True
                 if writer is not None and writer.lost and batch.hello is None:
                     writer = None  # its keys went when it was given up, and its hello brings them back
@@ -80,7 +83,8 @@ class Recorder:
             regroup |= self._give_up_the_silent(touched, now)
 
             stale = self._revise(regroup=regroup, redefine="define" in intake.kinds)
-            self._cells.add(intake.points, now)
+            for points in self._continuation.placed(intake.points):
+                self._cells.add(points, now)
             if stale:
                 self._cells.replay(stale, now)
             self._judge(now)
@@ -134,7 +138,8 @@ class Recorder:
         elif hello.role == "rank":  # an earlier starter may name a backend that the others do not
             self.redirect(hello.run.backends | self.state.spec.backends)
         self.state.started = min(self.state.started, hello.started)
-        writer = self.writers[hello.writer] = Writer(len(self.writers) + 1, hello, progressed=now)
+        number = 1 + max((writer.number for writer in self.writers.values()), default=0)  # a journal may have gaps
+        writer = self.writers[hello.writer] = Writer(number, hello, progressed=now, records=0)
         return writer
 
     def _hear(self, writer: Writer, batch: Batch, intake: Intake, touched: dict[int, Writer], now: float) -> bool:
@@ -161,6 +166,8 @@ class Recorder:
             writer.heard = now
         if drained:
             writer.caught_up = now
+            if count_missing(writer, batch.status):
+                touched[writer.number] = writer
         if ending is None:
             self._live[writer.number] = writer
         else:

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple, cast
 
 from msgspec import Struct
 
-from ranklog._records import Aggregate, Media, Reducer, RowValue, Value
+from ranklog._records import Aggregate, Media, Part, Reducer, RowValue, Value
+
+from . import parts
 
 _WRITER_AND_KEYS = operator.attrgetter("writer", "keys")
 
@@ -23,11 +25,13 @@ class Point(Struct, gc=False):
     serial: int
     time: float
     weight: float
-    data: Mapping[str, RowValue]
+    data: Mapping[str, RowValue | Part]
     keys: tuple[str, ...]
     """Those of `data`. Calls that repeat them may share one tuple, which is quick to compare."""
     size: int = 1024
     """Roughly, in bytes."""
+    counted: bool = False
+    """As it arrived: its step is still to be moved past the run's earlier ones."""
 
 
 class Source(NamedTuple):
@@ -43,7 +47,7 @@ class Share(NamedTuple):
     """One writer's part in a cell."""
 
     source: Source
-    value: RowValue
+    value: RowValue | Part
     weight: float
     time: float
 
@@ -64,6 +68,7 @@ class Column(NamedTuple):
     key: str
     steps: Sequence[int]
     values: Sequence[RowValue]
+    """Empty for a single step at which some ranks' parts of the number are missing."""
     n: int
     attempt: int
     times: Sequence[float]
@@ -130,10 +135,24 @@ def _shares(points: Sequence[Point], places: Iterable[int], key: str, sources: M
     return [Share(sources[p.writer], p.data[key], p.weight, p.time) for p in map(points.__getitem__, places)]
 
 
-def reduce(shares: Sequence[Share], reducer: Reducer) -> Reduced:
+def reduce(shares: Sequence[Share], reducer: Reducer) -> Reduced | None:
+    """None if there are only parts of a number, and not all of them: a part is never passed off as the whole."""
+    if not (partial := [share for share in shares if type(share.value) is Part]):
+        return _reduce_whole(shares, reducer)
+    held = [cast(Part, share.value) for share in partial]
+    if (numbers := parts.one_of_each(held)) is None:
+        whole = [share for share in shares if type(share.value) is not Part]
+        return _reduce_whole(whole, reducer) if whole else None
+    how = held[0].combine
+    value = parts.norm(numbers, held[0].order) if how == "norm" else _combine(numbers, [1.0] * len(numbers), how)
+    ranks = {share.source.rank for share in partial}
+    return Reduced(value, len(ranks), partial[0].source.attempt, max(share.time for share in partial))
+
+
+def _reduce_whole(shares: Sequence[Share], reducer: Reducer) -> Reduced:
     if len(shares) == 1:
         source, value, _, time = shares[0]
-        return Reduced(value, 1, source.attempt, time)
+        return Reduced(cast(RowValue, value), 1, source.attempt, time)
     if media := [share for share in shares if isinstance(share.value, list)]:  # every rank's is kept
         items = [item for share in media for item in cast(list[Media], share.value)]
         ranks = {share.source.rank for share in media}
@@ -181,9 +200,14 @@ def reduce_steps(
 
 
 def _single(key: str, step: int, shares: Sequence[Share], reducer: Reducer) -> Column:
-    value, n, attempt, time, low, high = reduce(shares, reducer)
-    spoiled = [share for share in shares if type(share.value) is float and not math.isfinite(share.value)]
-    return Column(key, [step], [value], n, attempt, [time], [low], [high], spoiled)
+    if (row := reduce(shares, reducer)) is None:
+        return Column(key, [step], [], 0, 0, [], [], [])
+    spoiled = [share for share in map(_own, shares) if type(share.value) is float and not math.isfinite(share.value)]
+    return Column(key, [step], [row.value], row.n, row.attempt, [row.time], [row.low], [row.high], spoiled)
+
+
+def _own(share: Share) -> Share:
+    return share._replace(value=share.value.value) if type(share.value) is Part else share
 
 
 class _Grid:
@@ -229,11 +253,11 @@ class _Grid:
 
 
 def by_rank(shares: Sequence[Share], reducer: Reducer) -> dict[int, Reduced]:
-    """Each rank's own value, its helpers' included."""
+    """Each rank's own value, its helpers' included. Of a number that is spread over the ranks, that is its part."""
     groups: dict[int, list[Share]] = {}
     for share in shares:
-        groups.setdefault(share.source.rank, []).append(share)
-    return {rank: reduce(group, reducer) for rank, group in groups.items()}
+        groups.setdefault(share.source.rank, []).append(_own(share))
+    return {rank: _reduce_whole(group, reducer) for rank, group in groups.items()}
 
 
 def _combine(values: Sequence[Any], weights: Sequence[float], reducer: Reducer) -> Any:

@@ -45,6 +45,10 @@ class Writer(Struct):
     """When its last value or lap arrived."""
     pace: Pace = Pace()
     timers: dict[str, float] = {}
+    records: int | None = None
+    """How many have arrived; None if it began under a daemon that did not count."""
+    serials: int = 0
+    """One more than the highest serial number among them."""
 
     @property
     def ending(self) -> Ending | None:

@@ -99,6 +99,11 @@ def test_a_last_value_before_sudden_death_reaches_the_vendors_with_no_one_asking
         ("pass", "finished", None),
         ("sys.exit(0)", "finished", None),
         ("sys.exit('no data')", "failed", "no data"),
+        ("raise SystemExit(3)", "failed", "SystemExit: 3"),
+        ("def main(): return 0\nraise SystemExit(main())", "finished", None),
+        ("def main(): raise SystemExit('no data')\nmain()", "failed", "no data"),
+        ("try: sys.exit(2)\nexcept SystemExit as error: assert error.code == 2\nraise SystemExit", "finished", None),
+        ("try: raise SystemExit(2)\nexcept SystemExit as error:\n error.code = 6\n raise", "failed", "SystemExit"),
         ("exit(4)", "failed", "SystemExit: 4"),
         ("try: sys.exit(2)\nexcept SystemExit: pass", "finished", None),
         ("raise KeyboardInterrupt", "failed", "KeyboardInterrupt"),
@@ -119,6 +124,25 @@ def test_how_a_script_ends_decides_the_state(lab, ending, state, words):
     shown = lab.show("r")
     assert (shown["state"], shown["attempts"], shown["summary"]) == (state, 1, {"x": 1})
     assert shown["failure"] is None if words is None else words in shown["failure"]["message"]
+
+
+@pytest.mark.parametrize(("code", "state"), [(0, "finished"), (3, "failed")])
+def test_a_bare_system_exit_is_seen_in_a_module_and_in_a_child(lab, code, state):
+    script = lab.script("""
+        import multiprocessing
+
+        def main(id):
+            ranklog.init(id=id, rank=0, world_size=1)
+            raise SystemExit(int(sys.argv[1]))
+
+        if __name__ == "__main__":
+            (child := multiprocessing.get_context("spawn").Process(target=main, args=("child",))).start()
+            child.join()
+            main("module")
+    """)
+    lab.start(sys.executable, "-m", script.stem, code).wait(code)
+    for shown in map(lab.show, ("child", "module")):
+        assert (shown["state"], (shown["failure"] or {}).get("exit_code", 0)) == (state, code)
 
 
 def test_an_interrupt_that_spawn_swallows_is_no_clean_end(lab):
@@ -184,7 +208,11 @@ def test_a_job_killed_at_212_and_resumed_from_200_is_one_run_whose_new_values_wi
 
 
 def test_ranklog_run_sees_an_exit_code_that_the_process_cannot(lab):
-    script = lab.script("ranklog.init(id=sys.argv[1]).log({'x': 1})\nraise SystemExit(int(sys.argv[2]))")
+    script = lab.script("""
+        import atexit
+        atexit.register(os._exit, int(sys.argv[2]))  # it runs after ranklog's own handler
+        ranklog.init(id=sys.argv[1]).log({"x": 1})
+    """)
     lab.cli("run", "--", sys.executable, script, "good", 0)
     lab.cli("run", "--", sys.executable, script, "bad", 3, code=3)
     assert lab.show("good")["state"] == "finished"

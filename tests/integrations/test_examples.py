@@ -46,6 +46,33 @@ def test_an_example_gives_one_run(lab, wandb, comet, script, torchrun, key, n, s
         assert "train_runtime" in experiment.others
 
 
+def test_the_fsdp2_example_logs_the_norms_that_full_tensor_gives(lab, wandb, comet):
+    source = f"""
+        import runpy
+        log, truth = ranklog.Run.log, dict(grad_norm=[], weight_norm=[])
+
+        def noting(run, data, step):
+            log(run, data, step)
+            for key, values in truth.items():
+                values.append([data[key].full_tensor().item(), data[key].to_local().item()])
+
+        ranklog.Run.log = noting
+        if runpy.run_path({str(EXAMPLES / "train_fsdp2.py")!r})["run"].rank == 0:
+            json.dump(truth, open("truth", "w"))
+    """
+    lab.torchrun(source, 2).wait()
+    lab.wait()
+    shown, truth = lab.show(), lab.load("truth")
+    assert (shown["state"], shown["world_size"], shown["dropped"]) == ("finished", 2, {})
+    assert shown["summary"]["train/loss"] < 1
+    assert all(own < 0.9 * whole for whole, own in truth["weight_norm"])
+    for key, values in truth.items():
+        series, (whole, own) = lab.series(shown["id"], key), zip(*values, strict=True)
+        assert [value for _, value in series] == pytest.approx(whole, rel=1e-6)
+        assert lab.series(shown["id"], key, "--rank", 0) == list(enumerate(own))
+        assert only(wandb.runs).series(key) == only(comet.experiments).series(key) == series
+
+
 def test_the_optuna_example_gives_each_trial_its_own_run(lab, wandb, comet):
     lab.python(EXAMPLES / "search_optuna.py").wait()
     lab.wait()

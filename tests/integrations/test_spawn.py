@@ -1,7 +1,12 @@
 import functools
+import io
+import pickle
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing import reduction
 
 import ranklog
+from ranklog._pickling import carrying_closures
 
 
 def test_spawn_carries_closures_and_the_current_run_while_tensors_and_queues_stay_shared(lab):
@@ -35,6 +40,26 @@ def test_spawn_carries_closures_and_the_current_run_while_tensors_and_queues_sta
     """).wait()
     assert job.reports[0] == [[10, 20], True, True, [[0, 0.5]]]
     assert job.reports[1].startswith("cannot send top['guard'] (a lock)")
+
+
+def test_threads_that_carry_closures_side_by_side_leave_multiprocessing_as_it_was():
+    def dump():
+        try:
+            reduction.dump([lambda: None], io.BytesIO())
+        except (AttributeError, pickle.PicklingError):
+            return "plain"
+        return "carried"
+
+    first, second = (ThreadPoolExecutor(1) for _ in range(2))
+    with first, second:
+        one, other = carrying_closures({}), carrying_closures({})
+        first.submit(one.__enter__).result()
+        second.submit(other.__enter__).result()
+        assert (first.submit(dump).result(), dump()) == ("carried", "plain")
+        first.submit(one.__exit__, None, None, None).result()  # the first to come is the first to leave
+        assert (first.submit(dump).result(), second.submit(dump).result()) == ("plain", "carried")
+        second.submit(other.__exit__, None, None, None).result()
+        assert (second.submit(dump).result(), dump()) == ("plain", "plain")
 
 
 class Holder:

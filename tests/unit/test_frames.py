@@ -7,9 +7,10 @@ import pytest
 from ranklog import _orphans, _protocol, _records
 from ranklog._errors import RanklogError, RefusedError
 from ranklog._home import Home
+from ranklog._own_spool import OwnSpool
 from ranklog._protocol import Ack, Batch, History, Sync
 from ranklog._records import Values, frame, scan
-from ranklog._spool import FORMAT, Header, OwnSpool, Secrets, Spool
+from ranklog._spool import FORMAT, Header, Secrets, Spool
 from tests.support.wire import Stream
 
 

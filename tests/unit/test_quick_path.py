@@ -8,6 +8,7 @@ import pytest
 
 from ranklog import _records
 from ranklog._encoder import Encoder
+from ranklog._output import Output
 from ranklog._settings import Limits
 
 
@@ -25,12 +26,15 @@ class Taken:
     def __init__(self):
         self.values = {}
         writer = types.SimpleNamespace(spool=self, world_size=1, save_status=lambda: None)
-        self.encoder = Encoder(lambda: writer, Limits(keys_per_call=3, nesting=2), strict=False)
-        self.encoder.writer = writer
+        self.output = Output(lambda: writer, Limits(keys_per_call=3, nesting=2), strict=False)
+        self.output.writer = writer
+        self.encoder = Encoder(self.output)
 
     def append(self, payload):
         record = _records.decode(payload)
-        self.values |= {(key, record.step): (repr(value), record.weight) for key, value in record.data.items()}
+        self.values |= {
+            (key, record.step): (repr(value), record.weight, record.counted) for key, value in record.data.items()
+        }
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -44,8 +48,8 @@ def test_the_quick_path_records_and_drops_exactly_what_the_thorough_one_does(see
         if draw.random() < 0.1:
             data["n"] = {"a": draw.choice([1.5, 2, {"deep": 1.0}])}
         step = draw.choice([None, None, None, draw.randrange(-5, 500), draw.choice([2**60, 2.0, True, "x"])])
-        weight = draw.choice([1.0, 1.0, 32, draw.choice([-1.0, float("nan"), np.float32(2), 10**400])])
+        weight = draw.choice([1.0, 1.0, 32, draw.choice([-1.0, float("nan"), np.float32(2), 10**20, 10**400])])
         commit = draw.random() < 0.95
         quick.encoder.log(data, step, weight, commit)
         thorough.encoder.log(collections.UserDict(data), step, weight, commit)
-        assert (quick.values, quick.encoder.dropped) == (thorough.values, thorough.encoder.dropped), data
+        assert (quick.values, quick.output.dropped) == (thorough.values, thorough.output.dropped), data

@@ -21,12 +21,12 @@ def declare_rank0_only(run: Run) -> None:
 
 
 def shield(run: Run, shielded: bool) -> None:
-    if writer := run._member().encoder.writer:
+    if writer := run._member().output.writer:
         writer.shield(shielded)
 
 
 def add_data_time(run: Run, seconds: float) -> None:
-    if writer := run._member().encoder.writer:
+    if writer := run._member().output.writer:
         writer.timers.add("data", seconds)
 
 

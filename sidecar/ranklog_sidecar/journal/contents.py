@@ -43,6 +43,9 @@ class RunState(Struct):
     trouble: list[str] = []
     """The kinds of the active ones."""
     outbreaks: list[Outbreak] = []
+    incomplete: int = 0
+    incomplete_key: str = ""
+    """How many cells have no row because some ranks' parts are missing, and the key of the last."""
 
 
 class Series(Struct):

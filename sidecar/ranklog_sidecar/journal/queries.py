@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from ranklog._records import Aggregate, Attachments, Console, Files, Media, RowValue, System, Value
+from ranklog._records import Aggregate, Attachments, Console, Files, Media, Part, RowValue, System, Value
 
 from ..detect.ledger import Raised
 from ..downsample import Mark
@@ -25,6 +25,7 @@ _ROWS_A_STATEMENT = 160, 16, 1  # older SQLite builds take 999 values
 
 _encode = msgspec.msgpack.encode
 _decode_data = msgspec.msgpack.Decoder(dict[str, RowValue]).decode
+_decode_point = msgspec.msgpack.Decoder(dict[str, RowValue | Part]).decode
 _decode_cells = msgspec.msgpack.Decoder(list[tuple[tuple[str, ...], str]]).decode
 _decode_media = msgspec.msgpack.Decoder(list[Media]).decode
 _decode_writer = msgspec.msgpack.Decoder(Writer).decode
@@ -140,6 +141,14 @@ class Journal(JournalFile):
             self._insert(
                 f"rows SELECT ?, {fields} FROM ({{}})", 3 + len(band), rows, (series, column.n, column.attempt)
             )
+
+    def add_incomplete(self, cells: Iterable[tuple[int, int]]) -> int:
+        """Each is a series and a step. Return how many are new."""
+        return self._db.executemany("INSERT OR IGNORE INTO incomplete VALUES (?, ?)", cells).rowcount
+
+    def delete_incomplete(self, cells: Iterable[tuple[int, int]]) -> int:
+        """Return how many were there."""
+        return self._db.executemany("DELETE FROM incomplete WHERE series = ? AND step = ?", cells).rowcount
 
     def last_media(self, series: int, upto: int) -> tuple[int, RowValue] | None:
         query = """SELECT step, value FROM rows WHERE series = ? AND step <= ? AND typeof(value) = 'blob'
@@ -274,7 +283,7 @@ def _row_value(stored: Any) -> Any:
 
 def _by_step(cursor: Iterable[Any]) -> Iterator[tuple[int, list[Point]]]:
     points = (
-        Point(step, writer, serial, time, weight, data := _decode_data(encoded), tuple(data))
+        Point(step, writer, serial, time, weight, data := _decode_point(encoded), tuple(data))
         for step, writer, serial, time, weight, encoded in cursor
     )
     return ((step, list(group)) for step, group in itertools.groupby(points, operator.attrgetter("step")))

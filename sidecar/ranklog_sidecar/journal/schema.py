@@ -1,6 +1,6 @@
 """The tables. A new journal is made as format 1 and then upgraded, so old and new files cannot differ."""
 
-FORMAT = 2
+FORMAT = 3
 APPLICATION_ID = int.from_bytes(b"RLOG", "big")
 
 FIRST = f"""
@@ -38,6 +38,10 @@ UPGRADES = {
         *(f"CREATE TABLE {table}" for table in _ADDED_IN_2),
         "PRAGMA user_version = 2",
     ),
+    2: (
+        "CREATE TABLE incomplete (series INTEGER, step INTEGER, PRIMARY KEY (series, step)) WITHOUT ROWID",
+        "PRAGMA user_version = 3",
+    ),
 }
 """By the format that each starts from. A writer applies them as it opens the file."""
 
@@ -46,5 +50,6 @@ DISGUISES = {
         "CREATE TEMP VIEW rows AS SELECT series, step, value, n, attempt, time, NULL low, NULL high FROM main.rows",
         *(f"CREATE TEMP TABLE {table}" for table in _ADDED_IN_2),
     ),
+    2: (),
 }
 """What makes an older file look current to one reader, which may not change it."""
