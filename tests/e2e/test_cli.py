@@ -31,6 +31,15 @@ def test_runs_are_found_by_id_name_or_prefix_and_shown_as_text(lab):
     assert [(row["key"], row["value"]) for row in rows] == [("'=key", "[red]\\x1b[2J=cmd"), ("x", "-1.5"), ("y", "NaN")]
 
 
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [(["show"], "Missing argument"), (["wait", "--timeout", "-1"], "Invalid value"), (["--bogus"], "No such option")],
+)
+def test_a_usage_error_is_a_message(lab, arguments, words):
+    stderr = lab.cli(*arguments, code=2).stderr
+    assert (words in stderr, "Traceback" in stderr) == (True, False)
+
+
 def test_history_into_a_closed_pipe_is_quiet(lab):
     lab.python("run = ranklog.init(id='r')\nfor step in range(5000): run.log({'x': step})").wait()
     job = lab.start("sh", "-c", f"{' '.join(RANKLOG)} history r | head -n 1").wait()
