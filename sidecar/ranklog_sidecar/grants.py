@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import hmac
+import logging
 import threading
 import time
 from collections.abc import Callable
@@ -25,6 +26,9 @@ Listen = Callable[[str, int], int]
 """Takes an interface and a port, 0 for any, and returns the port."""
 
 _AFTERLIFE = 3600.0  # for the other nodes' orphans
+_CHECK_EVERY = 60.0
+
+log = logging.getLogger(__name__)
 
 
 class _File(msgspec.Struct):
@@ -58,7 +62,7 @@ class Grants:
                 self._file.ports.pop(interface, None)  # nobody knows the old port, and it may be taken by now
             self._open(interface)
             self._file.tokens = self._file.tokens | {digest_of(token.encode()): (run, time.time())}
-            write_private(self._path, msgspec.json.encode(self._file), durable=True)
+            self._save()
             return Grant(self._file.ports[interface], token)
 
     def authenticate(self, token: bytes) -> User:
@@ -70,13 +74,34 @@ class Grants:
     def _open(self, interface: str) -> None:
         if interface not in self._listening:
             self._file.ports[interface] = self._listen(interface, self._file.ports.get(interface, 0))
+            if not self._listening:
+                threading.Thread(target=self._keep_expiring, name="grants", daemon=True).start()
             self._listening.add(interface)
 
-    def _expire(self) -> None:
-        def is_needed(run: str, granted: float) -> bool:
-            with contextlib.suppress(JournalError):
-                state = Store(self._home).place(LOCAL.name, run).state()
-                granted = max(granted, state.changed if state.settled else time.time())
-            return time.time() - granted < _AFTERLIFE
+    def _keep_expiring(self) -> None:
+        """By the clock and not at use, so that a run that is resumed later does not revive its old tokens."""
+        while True:
+            time.sleep(_CHECK_EVERY)
+            with self._lock:
+                self._expire()
 
-        self._file.tokens = {digest: grant for digest, grant in self._file.tokens.items() if is_needed(*grant)}
+    def _expire(self) -> None:
+        kept = {digest: grant for digest, grant in self._file.tokens.items() if self._is_needed(*grant)}
+        if kept != self._file.tokens:
+            self._file.tokens = kept
+            try:
+                self._save()
+            except OSError as error:  # they are refused all the same, and a restart judges them again
+                log.error("cannot record that a job's token has expired: %s", error)
+
+    def _is_needed(self, id: str, granted: float) -> bool:
+        if (run := Store(self._home).place(LOCAL.name, id)).exists():
+            try:
+                state = run.state()
+            except JournalError:  # it may be live, and its other nodes cannot get a new token
+                return True
+            granted = max(granted, state.changed if state.settled else time.time())
+        return time.time() - granted < _AFTERLIFE
+
+    def _save(self) -> None:
+        write_private(self._path, msgspec.json.encode(self._file), durable=True)
