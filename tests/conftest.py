@@ -1,4 +1,5 @@
 import os
+import subprocess
 
 import pytest
 
@@ -21,6 +22,18 @@ def pytest_collection_modifyitems(items):
 def lab(tmp_path_factory):
     with Lab(tmp_path_factory.mktemp("lab")) as made:
         yield made
+
+
+@pytest.fixture
+def small_disk(lab):
+    """The lab's home, on a file system of 8 MiB."""
+    lab.home.path.mkdir()
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", lab.home.path], capture_output=True
+    ).returncode:
+        pytest.skip("mounting a small file system needs root")
+    yield lab.home.path
+    subprocess.run(["umount", "--lazy", lab.home.path], check=True)
 
 
 @pytest.fixture

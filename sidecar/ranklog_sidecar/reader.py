@@ -16,7 +16,7 @@ from ranklog._views import FileView, Page, Row, RunDetail, RunInfo
 from . import health
 from .accounts import User
 from .export import progress
-from .journal import FIRST_STEP, LAST_STEP, Journal, JournalError, OpenStep, RunState
+from .journal import FIRST_STEP, LAST_STEP, DamageError, Journal, JournalError, OpenStep, RunState
 from .reduce import Reduced, Rules, aggregate, by_rank, reduce, shares_by_key
 from .roster import Roster
 from .store import RunDir, Store
@@ -42,8 +42,10 @@ def answer(store: Store, user: User, query: Query) -> object:
 def info(run: RunDir) -> RunInfo:
     try:
         return info_of(run, run.state())
-    except JournalError:
-        return RunInfo(run.id, run.id, "", "damaged", 0, 0, run.user, 0.0)
+    except JournalError as error:
+        return RunInfo(
+            run.id, run.id, "", "damaged" if isinstance(error, DamageError) else "unreadable", 0, 0, run.user, 0.0
+        )
 
 
 def info_of(run: RunDir, state: RunState) -> RunInfo:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import shutil
 import time
 from collections import Counter
@@ -12,7 +13,7 @@ from ranklog._home import Home
 from ranklog._orphans import readable_spools
 
 from .export import progress
-from .journal import Journal, JournalError, RunState
+from .journal import DamageError, Journal, JournalError
 from .store import RunDir, Store
 
 _CLAIM_LIFE = 90 * 86400
@@ -25,20 +26,23 @@ def collect(home: Home, before: float, *, local: bool, dry_run: bool) -> tuple[l
     spooled = {header.hello.run.id for _, header in readable_spools(home)}
     for run in Store(home).visible_to():
         id, grave = run.id, run.path.with_name(f".{run.path.name}")
+        check = functools.partial(_reason_to_keep, run, before=before, local=local, spooled=id in spooled)
         try:
-            # The write lock keeps the daemon from adding to the run between the check and its removal.
-            with contextlib.closing(Journal(run.journal, writable=True)) as journal, journal.transaction():
-                in_use = id in spooled or any(writer.ending is None for writer in journal.writers())
-                if reason := _reason_to_keep(run, journal.state(), before, local=local, in_use=in_use):
-                    kept[reason] += 1
-                    continue
-                freed.append((id, sum(path.lstat().st_size for path in run.path.rglob("*"))))
-                if not dry_run:
-                    shutil.rmtree(grave, ignore_errors=True)
-                    run.path.rename(grave)
-        except JournalError:
-            kept["damaged"] += 1
+            with contextlib.closing(Journal(run.journal)) as journal:
+                if not (reason := check(journal)):
+                    journal.verify()  # the vendors may have been sent less than was logged
+                    size = _size_of(run)
+                    if not dry_run:
+                        journal.hold()  # so that the daemon cannot add to the run between the check and its removal
+                        if not (reason := check(journal)):
+                            shutil.rmtree(grave, ignore_errors=True)
+                            run.path.rename(grave)
+        except JournalError as error:
+            reason = "damaged (`ranklog doctor` names them)" if isinstance(error, DamageError) else str(error)
+        if reason:
+            kept[reason] += 1
             continue
+        freed.append((id, size))
         if not dry_run:
             shutil.rmtree(grave)
             _identity.forget(home, id)
@@ -47,7 +51,9 @@ def collect(home: Home, before: float, *, local: bool, dry_run: bool) -> tuple[l
     return freed, kept
 
 
-def _reason_to_keep(run: RunDir, state: RunState, before: float, *, local: bool, in_use: bool) -> str | None:
+def _reason_to_keep(run: RunDir, journal: Journal, *, before: float, local: bool, spooled: bool) -> str | None:
+    with journal.transaction():
+        state, in_use = journal.state(), spooled or any(writer.ending is None for writer in journal.writers())
     backends = [progress.load(run, state, name) for name in state.spec.backends]
     if not state.snapshot and (in_use or not state.settled):
         return "still running"
@@ -57,6 +63,14 @@ def _reason_to_keep(run: RunDir, state: RunState, before: float, *, local: bool,
     if not local and (not whole or any(backend.destination.offline for backend in backends)):
         return "the only whole copy, or an offline file, is here (--local deletes these too)"
     return "newer than --older-than" if state.changed > before else None
+
+
+def _size_of(run: RunDir) -> int:
+    size = 0
+    for path in run.path.rglob("*"):
+        with contextlib.suppress(FileNotFoundError):  # the daemon may be deleting its key
+            size += path.lstat().st_size
+    return size
 
 
 def _sweep(home: Home) -> None:

@@ -16,7 +16,7 @@ from ranklog._protocol import Upload
 
 from .accounts import LOCAL
 from .export import progress
-from .journal import Journal, JournalError, RunState
+from .journal import DamageError, Journal, JournalError, RunState
 from .store import RunDir, Store
 
 
@@ -29,9 +29,8 @@ def export(run: RunDir, file: Path) -> None:
 
 def stage(store: Store, file: Path, scratch: Path) -> tuple[RunDir, RunState]:
     """Check an export file and leave it where the daemon will take it in."""
-    # A copy, so that the file may be read-only or on a file system without locks.
-    shutil.copyfile(file, scratch)
     try:
+        shutil.copyfile(file, scratch)  # so that the file may be read-only, or on a file system without locks
         with contextlib.closing(Journal(scratch, writable=True)) as journal:
             journal.verify()
             with journal.transaction():
@@ -43,9 +42,10 @@ def stage(store: Store, file: Path, scratch: Path) -> tuple[RunDir, RunState]:
         scratch.chmod(0o600)
         scratch.replace(run.incoming)
     except JournalError as error:
-        raise RanklogError(
-            f"{str(error).replace(str(scratch), str(file))}. Was it copied whole, and unpacked?"
-        ) from None
+        if error.may_pass:  # the trouble is this home's
+            raise
+        hint = ". Was it copied whole, and unpacked?" * isinstance(error, DamageError)
+        raise RanklogError(str(error).replace(str(scratch), str(file)) + hint) from None
     finally:
         scratch.unlink(missing_ok=True)
     return run, state
@@ -91,7 +91,7 @@ def _unpack(journal: Journal, run: RunDir) -> None:
     offsets: Counter[str] = Counter()
     for sha256, size, data in journal.packed_blobs():
         if not re.fullmatch("[0-9a-f]{64}", sha256):
-            raise JournalError(f"{journal.path} is damaged: it names a file {sha256[:80]!r}")
+            raise DamageError(f"{journal.path} is damaged: it names a file {sha256[:80]!r}")
         run.blobs.receive(Upload(run.id, writer, sha256, size, offsets[sha256], data), size)
         offsets[sha256] += len(data)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from pathlib import Path
 from typing import Annotated
@@ -14,6 +15,7 @@ from ranklog._sender import until
 
 from .. import retention, snapshots
 from ..accounts import LOCAL
+from ..journal import DamageError
 from .console import safe, tell
 from .read import RunArgument
 from .source import Source
@@ -43,9 +45,13 @@ def export(run: RunArgument, file: Path) -> None:
     state = directory.state()
     if not state.settled and not state.snapshot and not source.link.spools(state.spec.id):
         # Its processes have gone, so the verdict is moments away, and the file should hold it.
-        ensure_daemon(source.link.home)
-        until(lambda: directory.state().settled, 15 if state.state != "running" else 2, pause=0.1)
-    snapshots.export(directory, file)
+        with contextlib.suppress(RanklogError, OSError):  # a full disk may let no daemon start
+            ensure_daemon(source.link.home)
+            until(lambda: directory.state().settled, 15 if state.state != "running" else 2, pause=0.1)
+    try:
+        snapshots.export(directory, file)
+    except DamageError as error:
+        raise RanklogError(f"{error}. Nothing was saved; `ranklog history` prints what can still be read.") from None
     tell(f"saved {directory.id} as {file}")
 
 

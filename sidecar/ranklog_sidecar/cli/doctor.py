@@ -22,6 +22,8 @@ from ranklog._spool import Spool
 
 from ..export.backend import VendorError
 from ..export.environment import QUIET
+from ..journal import DamageError, Journal, JournalError
+from ..store import Store
 from .console import out, safe
 
 _COLOURS = {"ok": "green", "note": "yellow", "FAIL": "red"}
@@ -33,11 +35,12 @@ class Finding(NamedTuple):
 
 
 def doctor() -> None:
-    """Check the address, token, versions, permissions, file system and vendor keys."""
+    """Check the address, token, versions, permissions, file system, journals and vendor keys."""
     checks: dict[str, Callable[[], Iterator[Finding]]] = {
         "install": _install,
         "settings": _settings,
         "home": _home,
+        "journals": _journals,
         "daemon": _daemon,
         "wandb": lambda: _vendor("wandb"),
         "comet": lambda: _vendor("comet"),
@@ -97,6 +100,24 @@ def _home() -> Iterator[Finding]:
         yield Finding("ok", f"{home.path} is private and local, with {free / 2**30:.0f} GiB free")
     if orphans := sum(spool.is_orphan() for spool in Spool.all_in(home)):
         yield Finding("note", f"{orphans} spools of ended processes are undelivered; run `ranklog sync`")
+
+
+def _journals() -> Iterator[Finding]:
+    sound = 0
+    for run in Store(Home.find()).visible_to():
+        try:
+            with contextlib.closing(Journal(run.journal)) as journal:
+                journal.verify()
+            sound += 1
+        except DamageError as error:
+            yield Finding(
+                "FAIL", f"{error}. Save what `ranklog history` still prints of {run.id}, then move its directory away."
+            )
+        except JournalError as error:
+            if run.exists():
+                yield Finding("FAIL", str(error))
+    if sound:
+        yield Finding("ok", f"{sound} read whole, with no damage")
 
 
 def _daemon() -> Iterator[Finding]:

@@ -29,7 +29,7 @@ class Source:
         """Starts a private daemon only if there are any."""
         try:
             self.link.collect_orphans()
-        except RanklogError as error:  # another run's trouble must not stop a read
+        except (RanklogError, OSError) as error:  # a full disk, or another run's trouble, must not stop a read
             tell(f"some spools are not delivered: {error}")
         return self
 

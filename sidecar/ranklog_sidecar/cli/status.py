@@ -53,7 +53,7 @@ def status(
 def _choose(source: Source, run: str | None) -> list[RunDetail]:
     if run is not None:
         return [source.detail(run)]
-    runs = [each for each in source.runs() if each.state != "damaged"]
+    runs = [each for each in source.runs() if each.state not in ("damaged", "unreadable")]
     return [source.detail(reference_of(each)) for each in [r for r in runs if r.state == "running"] or runs[-1:]]
 
 

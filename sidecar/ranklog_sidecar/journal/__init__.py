@@ -1,12 +1,14 @@
 """One run's SQLite file. All SQL lives here; docs/formats.md describes the tables."""
 
 from .contents import FIRST_STEP, LAST_STEP, Entry, Note, OpenStep, RunState, Series, StoredFiles
-from .file import JournalError, sync_to_disk
+from .errors import DamageError, JournalError
+from .file import sync_to_disk
 from .queries import Journal
 
 __all__ = [
     "FIRST_STEP",
     "LAST_STEP",
+    "DamageError",
     "Entry",
     "Journal",
     "JournalError",

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import functools
-import itertools
+import hashlib
 import os
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
@@ -12,53 +13,55 @@ from pathlib import Path
 
 import msgspec
 
-from ranklog._errors import RanklogError
+from ranklog._sender import until
 
 from . import schema
 from .contents import RunState
+from .errors import DamageError, JournalError, explaining
 
-
-class JournalError(RanklogError):
-    """The file cannot be read or written. It affects its own run only."""
-
-    def __init__(self, message: str, *, may_pass: bool = False) -> None:
-        super().__init__(message)
-        self.may_pass = may_pass
+_LOCK_WAIT = 30
+_RECORDS = {
+    "run": "state", "writers": "state", "settings": "value", "points": "data", "open_steps": "cells", "rows": "value",
+    "entries": "data", "waiting": "record", "files": "record", "notes": "record", "outline": "marks",
+    "alerts": "record",
+}  # fmt: skip
+"""Each table's column of MessagePack."""
 
 
 class JournalFile:
     def __init__(self, path: Path, *, writable: bool = False) -> None:
         self.path = path
-        with _explaining(self.path):
-            uri = f"{path.absolute().as_uri()}?mode=rw"
-            self._db = sqlite3.connect(uri, uri=True, timeout=30, isolation_level=None)
-            try:
-                version = self._check_format()
-                self._db.execute("PRAGMA trusted_schema = OFF")  # an export file may come from anywhere
-                if not writable and version < schema.FORMAT:
-                    self._db.executescript(";".join(("PRAGMA temp_store = MEMORY", *schema.DISGUISES[version])))
-                self._db.execute("PRAGMA synchronous = FULL" if writable else "PRAGMA query_only = ON")
-                if writable:
-                    self._db.execute("PRAGMA journal_mode = WAL")
-                    self._db.execute(f"PRAGMA journal_size_limit = {2**24}")
-                    self._db.execute("PRAGMA temp_store = MEMORY")  # a statement of many rows keeps an undo log
-                    self._db.execute("PRAGMA cache_size = -8000")  # KiB: a large commit spills no page twice
-                    _upgrade(self._db)
-            except BaseException:
-                self._db.close()
-                raise
-        self._inode = path.stat().st_ino
         self._begin = "BEGIN IMMEDIATE" if writable else "BEGIN"
+        self._unlocked_at: tuple[int, int] | None = None
+        with explaining(path), contextlib.ExitStack() as stack:
+            self._hold = stack.enter_context(contextlib.ExitStack())  # released after the connection has closed
+            self._db = _connect(path, "mode=rw") if writable else self._connect_to_read()
+            stack.callback(self._db.close)
+            version = _check_format(self._db, path)
+            self._db.execute("PRAGMA trusted_schema = OFF")  # an export file may come from anywhere
+            self._db.execute("PRAGMA temp_store = MEMORY")  # for a sort, and for the undo log of a long statement
+            if writable:
+                self._db.execute("PRAGMA synchronous = FULL")
+                self._db.execute("PRAGMA journal_mode = WAL")
+                self._db.execute(f"PRAGMA journal_size_limit = {2**24}")
+                self._db.execute("PRAGMA cache_size = -8000")  # KiB: a large commit spills no page twice
+                _upgrade(self._db, path)
+            else:
+                if version < schema.FORMAT:
+                    self._db.executescript(";".join(schema.DISGUISES[version]))
+                self._db.execute("PRAGMA query_only = ON")
+            self._inode = _status(path).st_ino
+            self._open = stack.pop_all()
 
     @staticmethod
     def create(path: Path, state: RunState) -> None:
         with (
-            _explaining(path),
+            explaining(path),
             _drafting(path) as draft,
             contextlib.closing(sqlite3.connect(draft, isolation_level=None)) as db,
         ):
             db.executescript(f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; {schema.FIRST}")
-            _upgrade(db)
+            _upgrade(db, path)
             db.execute("INSERT INTO run VALUES (?)", (msgspec.msgpack.encode(state),))
             db.execute("PRAGMA journal_mode = WAL")
 
@@ -69,29 +72,44 @@ class JournalFile:
             return False
 
     def close(self) -> None:
-        self._db.close()
+        self._open.close()
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
         """For a writer, one commit; for a reader, one consistent view."""
-        with _explaining(self.path):
-            self._db.execute(self._begin)
+        with self._using(), _transaction(self._db, self._begin):
+            yield
+
+    def hold(self) -> None:
+        """Keep every other process out until this is closed. Unlike SQLite's write lock, it needs no disk space.
+
+        Each connection to a file in WAL mode keeps a shared lock on it, so this waits for the last to close.
+        """
+        file = self._hold.enter_context(self.path.open("r+b"))
+
+        def take() -> bool:
             try:
-                yield
-                self._db.execute("COMMIT")
-            finally:
-                if self._db.in_transaction:
-                    self._db.execute("ROLLBACK")
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except (BlockingIOError, PermissionError):
+                return False
+            return True
+
+        if not (until(take, _LOCK_WAIT) and self.is_in_place()):
+            raise JournalError(f"another process is using {self.path}; try again", may_pass=True)
 
     def copy_to(self, path: Path, blobs: Callable[[], Iterable[Path]]) -> None:
-        """Write a consistent snapshot as one file, while the run goes on."""
-        with _explaining(self.path), _drafting(path) as draft, contextlib.closing(sqlite3.connect(draft)) as copy:
-            self._db.backup(copy)
+        """Write a consistent snapshot as one file, while the run goes on. It appears only if it is sound."""
+        with explaining(path), _drafting(path) as draft, contextlib.closing(sqlite3.connect(draft)) as copy:
+            with self.transaction():
+                self._verify()  # a backup copies bad pages as they are
+                try:
+                    self._db.backup(copy)
+                except sqlite3.OperationalError as error:  # the journal has just been read whole
+                    raise JournalError(f"cannot write {path}: {error}; name another place", may_pass=True) from error
             copy.execute("PRAGMA journal_mode = DELETE")
             for blob in blobs():  # listed after the backup, so that it has all that the rows name
-                with blob.open("rb") as file, copy:
-                    chunks = itertools.chain([file.read(2**20)], iter(functools.partial(file.read, 2**20), b""))
-                    copy.executemany("INSERT INTO blobs VALUES (?, ?)", zip(itertools.repeat(blob.name), chunks))
+                with copy:
+                    copy.executemany("INSERT INTO blobs VALUES (?, ?)", ((blob.name, each) for each in _chunks(blob)))
 
     def packed_blobs(self) -> Iterator[tuple[str, int, bytes]]:
         """An export's file content: each chunk, with the hash and size of its whole."""
@@ -100,42 +118,114 @@ class JournalFile:
             yield sha256, sizes[sha256], data
 
     def drop_packed_blobs(self) -> None:
-        with _explaining(self.path):
+        with self._using():
             if self._db.execute("DELETE FROM blobs").rowcount:
                 self._db.execute("VACUUM")
 
     def verify(self) -> None:
-        with _explaining(self.path):
-            if (found := self._db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-                raise sqlite3.DatabaseError(found)
+        """Read the whole file, and raise if any of it is damaged."""
+        with self._using(), _transaction(self._db, "BEGIN"):
+            self._verify()
 
-    def _check_format(self) -> int:
-        version = _format_of(self._db)
-        if self._db.execute("PRAGMA application_id").fetchone()[0] != schema.APPLICATION_ID or version < 1:
-            raise sqlite3.DatabaseError("it lacks ranklog's mark")
-        if version > schema.FORMAT:
-            message = f"{self.path} has format {version}, and this ranklog reads up to {schema.FORMAT}; upgrade it"
-            raise JournalError(message)
-        return version
+    def _verify(self) -> None:
+        if (found := self._db.execute("PRAGMA main.integrity_check(1)").fetchone()[0]) != "ok":
+            raise sqlite3.DatabaseError(found.splitlines()[-1])
+        # SQLite keeps no checksums, so it misses a bad page inside a long record.
+        parse = msgspec.msgpack.Decoder(msgspec.Raw).decode
+        for table, column in _RECORDS.items():
+            for (record,) in self._db.execute(f"SELECT {column} FROM {table} WHERE typeof({column}) = 'blob'"):
+                parse(record)
+
+    def _connect_to_read(self) -> sqlite3.Connection:
+        """SQLite makes two files beside a journal even to read it: the WAL and its index. A full disk forbids that."""
+        try:
+            return _connect(self.path, "mode=rw")
+        except sqlite3.OperationalError as error:
+            if "locked" in str(error):
+                raise
+        _, wal_bytes = stamp = self._stamp()
+        if wal_bytes or all(Path(f"{self.path}-{part}").exists() for part in ("wal", "shm")):
+            return _connect(self.path, "mode=ro&readonly_shm=1")  # with the usual locks, and the index in memory
+        self._unlocked_at = stamp  # not even an empty file can be made, so there is none to lock
+        return _connect(self.path, "mode=ro&immutable=1")
+
+    def _stamp(self) -> tuple[int, int]:
+        """Every commit changes the journal's time or its WAL's size."""
+        wal_bytes = 0
+        with contextlib.suppress(FileNotFoundError):
+            wal_bytes = os.stat(f"{self.path}-wal").st_size
+        return _status(self.path).st_mtime_ns, wal_bytes
+
+    @contextlib.contextmanager
+    def _using(self) -> Iterator[None]:
+        try:
+            with explaining(self.path):
+                yield
+        finally:
+            if self._unlocked_at and self._unlocked_at != self._stamp():
+                raise JournalError(f"{self.path} changed while it was read; try again", may_pass=True)
+
+
+def _connect(path: Path, options: str) -> sqlite3.Connection:
+    db = sqlite3.connect(f"{path.absolute().as_uri()}?{options}", uri=True, timeout=_LOCK_WAIT, isolation_level=None)
+    try:
+        _format_of(db)  # the first read opens the WAL
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def _status(path: Path) -> os.stat_result:
+    try:
+        return path.stat()
+    except OSError as error:  # `ranklog gc` may have taken it
+        raise JournalError(f"cannot use {path}: {error.strerror}", may_pass=True) from error
 
 
 def _format_of(db: sqlite3.Connection) -> int:
     return int(db.execute("PRAGMA user_version").fetchone()[0])
 
 
-def _upgrade(db: sqlite3.Connection) -> None:
-    for version in range(_format_of(db), schema.FORMAT):
-        db.executescript(";".join(("BEGIN IMMEDIATE", *schema.UPGRADES[version], "COMMIT")))
+def _check_format(db: sqlite3.Connection, path: Path) -> int:
+    version = _format_of(db)
+    if db.execute("PRAGMA application_id").fetchone()[0] != schema.APPLICATION_ID or version < 1:
+        raise sqlite3.DatabaseError("it lacks ranklog's mark")
+    if version > schema.FORMAT:
+        raise JournalError(f"{path} has format {version}, and this ranklog reads up to {schema.FORMAT}; upgrade it")
+    return version
+
+
+def _upgrade(db: sqlite3.Connection, path: Path) -> None:
+    if _format_of(db) == schema.FORMAT:
+        return
+    with _transaction(db, "BEGIN IMMEDIATE"):  # another process may have upgraded it before the lock was ours
+        for version in range(_check_format(db, path), schema.FORMAT):
+            for statement in schema.UPGRADES[version]:
+                db.execute(statement)
 
 
 @contextlib.contextmanager
-def _explaining(path: Path) -> Iterator[None]:
+def _transaction(db: sqlite3.Connection, begin: str) -> Iterator[None]:
+    db.execute(begin)
     try:
         yield
-    except sqlite3.OperationalError as error:
-        raise JournalError(f"cannot use {path}: {error}", may_pass=True) from error
-    except (sqlite3.DatabaseError, msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise JournalError(f"{path} is damaged, or is not a ranklog journal: {error}") from error
+        db.execute("COMMIT")
+    finally:
+        if db.in_transaction:
+            db.execute("ROLLBACK")
+
+
+def _chunks(blob: Path) -> Iterator[bytes]:
+    """At least one, so that an empty file is kept too."""
+    with blob.open("rb") as file:
+        yield (first := file.read(2**20))
+        digest = hashlib.sha256(first)
+        for chunk in iter(functools.partial(file.read, 2**20), b""):
+            digest.update(chunk)
+            yield chunk
+    if digest.hexdigest() != blob.name:
+        raise DamageError(f"{blob} is damaged: it does not match its hash. Move it away to export the rest of the run")
 
 
 @contextlib.contextmanager
