@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from . import _settings
 from ._errors import RanklogError, warn_once
 
 _IGNORED = {
@@ -41,10 +40,9 @@ def ignore(call: str, arguments: Mapping[str, Any]) -> None:
             warn_once((call, name), f"{call}({name}=...) is not supported, and is ignored")
 
 
-def check_resume(resume: object, id: str | None) -> None:
+def check_resume(resume: object, *, named: bool) -> None:
     if resume not in (None, True, False, "allow", "must", "auto", "never"):
         raise RanklogError(f"resume is {resume!r}; use allow, must, auto or never")
-    named = id is not None or _settings.text("RANKLOG_RUN_ID") is not None
     if resume == "must" and not named:
         raise RanklogError("resume='must' needs the id of the run to resume")
     if resume in (True, "auto") and not named:

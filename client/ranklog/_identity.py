@@ -16,12 +16,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from . import _process, _rendezvous, _settings
+from . import _process, _rendezvous
 from ._digest import digest
 from ._errors import RanklogError, warn_once
 from ._home import Home
 from ._launch import Launch
 from ._link import Link
+from ._vendor_settings import Setting
 
 Agree = Callable[[tuple[object, ...], list[Any]], list[Any]]
 
@@ -51,7 +52,9 @@ class Identity(NamedTuple):
     """How it was found, for the line that rank 0 prints."""
 
 
-def find(link: Link, launch: Launch, rank: int, id: str | None, name: str | None, project: str) -> Identity:
+def find(
+    link: Link, launch: Launch, rank: int, id: str | None, name: str | None, project: str, launch_name: Setting | None
+) -> Identity:
     agree: Agree = functools.partial(_agree, link.home)
     if launch.shares_a_store:
         # Nodes count restarts apart, so only what the store says is the same on all.
@@ -62,19 +65,15 @@ def find(link: Link, launch: Launch, rank: int, id: str | None, name: str | None
     # An id means one run only within one account of one daemon.
     scope = (link.account,) if link.account else ()
     if id is not None:
-        name, project = agree(("name", id, launch.root, launch.group, launch.restart, *scope), [name, project])
-        first_name, first_project = agree(("run", id, *scope), [name or _name_for(id), project])
-        if project not in (first_project, DEFAULT_PROJECT):
-            raise RanklogError(
-                f"the run {id!r} belongs to the project {first_project!r}; choose another id for {project!r}"
-            )
-        return Identity(id, name or first_name, first_project, name is not None, "its id")
+        return _by_id(agree, launch, scope, Setting(id, "its id"), name, project)
 
     _opened[launch.root, launch.group] += 1
     k = _opened[launch.root, launch.group]
-    if launch_name := _settings.text("RANKLOG_RUN_ID"):
+    if launch_name:
         n = _ordinal(agree, launch, k)
-        base, source = launch_name if n == 1 else f"{launch_name}-{n}", "RANKLOG_RUN_ID"
+        if n == 1 and launch_name.source != "RANKLOG_RUN_ID":  # a vendor's id means that very run, whatever its name
+            return _by_id(agree, launch, scope, launch_name, name, project)
+        base, source = launch_name.value if n == 1 else f"{launch_name.value}-{n}", launch_name.source
     else:
         base, source = _digest(launch.root, launch.group, k)[:12], launch.launcher
         if launch.doubt:
@@ -109,6 +108,20 @@ def find(link: Link, launch: Launch, rank: int, id: str | None, name: str | None
 def forget(home: Home, id: str) -> None:
     """Free a deleted run's id for another project."""
     _claim_path(home, ("run", id)).unlink(missing_ok=True)
+
+
+def _by_id(
+    agree: Agree, launch: Launch, scope: tuple[str, ...], given: Setting, name: str | None, project: str
+) -> Identity:
+    id, source = given
+    name, project = agree(("name", id, launch.root, launch.group, launch.restart, *scope), [name, project])
+    first_name, first_project = agree(("run", id, *scope), [name or _name_for(id), project])
+    if project not in (first_project, DEFAULT_PROJECT):
+        origin = "" if source == "its id" else f" from {source}"
+        raise RanklogError(
+            f"the run {id!r}{origin} belongs to the project {first_project!r}; choose another id for {project!r}"
+        )
+    return Identity(id, name or first_name, first_project, name is not None, source)
 
 
 def _ordinal(agree: Agree, launch: Launch, k: int) -> int:

@@ -12,6 +12,7 @@ import msgspec
 
 from . import _compat, _identity, _launch, _member, _observer, _process, _settings, _vendors
 from ._background import check_installed
+from ._defaults import Defaults
 from ._errors import RanklogError, say, warn_once
 from ._handover import SUPERVISED
 from ._home import is_locked
@@ -66,7 +67,10 @@ def init(
     _check_texts(project=project, name=name, id=id, group=group, entity=entity, job_type=job_type, address=address)
     _check_rank(rank, world_size)
     _compat.ignore("init", unsupported)
-    _compat.check_resume(resume, id)
+    defaults = Defaults()
+    launch_name = defaults.launch_name() if id is None else None
+    name = name or defaults.text("name")
+    _compat.check_resume(resume, named=bool(id or launch_name))
     captured = _observer.choose(capture)
     chosen_mode = _choose_mode(mode)
     disabled = chosen_mode == "disabled"
@@ -92,17 +96,17 @@ def init(
         identity = _identity.Identity(id or f"unrecorded-{number}", name or "unrecorded", project, False, "")
     else:
         _prepare(link, start=not launch.shares_a_store)
-        identity = _identity.find(link, launch, launch.rank if rank is None else rank, id, name, project)
+        identity = _identity.find(link, launch, launch.rank if rank is None else rank, id, name, project, launch_name)
     spec = _checked(
         RunSpec(
             id=identity.id,
             name=identity.name,
             project=identity.project,
             named=identity.named,
-            tags=_as_tags(tags),
-            group=group,
-            notes=notes,
-            job_type=job_type,
+            tags=_as_tags(defaults.tags() if tags is None else tags),
+            group=group or defaults.text("group"),
+            notes=defaults.text("notes") if notes is None else notes,
+            job_type=job_type or defaults.text("job_type"),
             backends=found.destinations,
             grace=_settings.seconds("RANKLOG_GRACE"),
             silent_after=_settings.seconds("RANKLOG_SILENT_AFTER"),
@@ -111,6 +115,7 @@ def init(
             stalled_after=_settings.seconds("RANKLOG_STALLED_AFTER"),
         )
     )
+    _vendors.check_names(spec, defaults.sources)
     ticket = Ticket(spec, link.address, str(link.home.path), disabled, capture=captured)
     if _launch.is_importing_main():  # it joins at first use, once it knows whether it is a rank
         ticket.config = {str(key): value for key, value in fields.items()}
@@ -144,10 +149,23 @@ def attach(id: str, *, address: str | None = None, token: str | None = None) -> 
     _prepare(link)
     link.collect_orphans(id)
     detail = link.ask(ShowRun(id), RunDetail)
-    found = _vendors.find([name for name, view in detail.backends.items() if not view.offline], "online")
+    found = _vendors.find(_uploading(detail), None)
     spec = RunSpec(detail.id, detail.name, detail.project, backends=found.destinations)
     ticket = Ticket(spec, link.address, str(link.home.path), guest=True, config=detail.config)
     return _join(ticket, link, Joining(_launch.detect(), Secrets(link.token, found.keys), None, detail.world_size))
+
+
+def _uploading(run: RunDetail) -> list[str]:
+    """The backends to which a guest brings its key. It cannot take the run off the others, so it says so."""
+    switches = {name: _vendors.switched_off(name) for name, view in run.backends.items() if not view.offline}
+    for name, switch in switches.items():
+        if switch:
+            warn_once(
+                (run.id, name, switch),
+                f"{switch} keeps this process's key from {name}, but the run {run.id} is online: what you log to it "
+                "is sent if the daemon has its job's key or your account's",
+            )
+    return [name for name, switch in switches.items() if not switch]
 
 
 def _own_launch(rank: int | None) -> Launch:
@@ -206,9 +224,7 @@ def _check_texts(**texts: object) -> None:
             raise RanklogError(f"{what} must be 1 to {longest} printable characters, not {text!r}")
 
 
-def _as_tags(tags: Iterable[str] | None) -> tuple[str, ...]:
-    if tags is None:
-        return ()
+def _as_tags(tags: Iterable[str]) -> tuple[str, ...]:
     return tuple(tags) if isinstance(tags, Iterable) and not isinstance(tags, str) else (tags,)
 
 
@@ -223,8 +239,6 @@ def _check_rank(rank: object, world_size: object) -> None:
 def _checked(spec: RunSpec) -> RunSpec:
     """Apply the daemon's own checks now, while an error can still reach the caller."""
     try:
-        spec = msgspec.msgpack.decode(msgspec.msgpack.encode(spec), type=RunSpec)
+        return msgspec.msgpack.decode(msgspec.msgpack.encode(spec), type=RunSpec)
     except (msgspec.MsgspecError, TypeError, ValueError) as error:
         raise RanklogError(f"bad argument to init(): {error}") from None
-    _vendors.check_names(spec)
-    return spec

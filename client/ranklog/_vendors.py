@@ -1,18 +1,14 @@
-"""Finds a job's backends and keys where the vendors' SDKs would, without importing them."""
+"""Chooses a job's backends and keys, from its arguments and the vendors' own settings."""
 
 from __future__ import annotations
 
-import io
-import netrc
-import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple, cast
-from urllib.parse import urlsplit
 
-from . import _settings
-from ._errors import RanklogError, warn_once
+from . import _settings, _vendor_settings
+from ._errors import RanklogError
 from ._protocol import BACKENDS, BackendName, Destination, RunSpec
+from ._vendor_settings import Setting
 
 Backends = Iterable[str] | Mapping[str, Mapping[str, Any] | None]
 
@@ -20,7 +16,6 @@ _OPTIONS = {
     "wandb": {"api_key": "key", "base_url": "url", "entity": "owner", "project": "project", "mode": "mode"},
     "comet": {"api_key": "key", "base_url": "url", "workspace": "owner", "project": "project", "mode": "mode"},
 }
-_WANDB_CLOUD = ("api.forge.coreweave.com", "api.wandb.ai")
 URL_VARIABLES = {"wandb": "WANDB_BASE_URL", "comet": "COMET_URL_OVERRIDE"}
 KEY_VARIABLES = {"wandb": "WANDB_API_KEY", "comet": "COMET_API_KEY"}
 
@@ -36,16 +31,20 @@ def find(backends: Backends | None, mode: str | None, project: str | None = None
     found = Found({}, {})
     for name in cast(Iterable[BackendName], BACKENDS if named is None else named):
         given = (named or {}).get(name, {})
-        settings = _wandb_settings(given.get("url")) if name == "wandb" else _comet_settings()
-        arguments = {"project": project, "owner": entity if name == "wandb" else None, "mode": mode}
+        own = _vendor_settings.read(name)
+        settings = {field: setting.value for field, setting in own.items()}
+        if name == "wandb" and "key" not in settings:
+            settings["key"] = _vendor_settings.netrc_key(given.get("url") or settings.get("url")) or ""
         if named is None and not settings.get("key") and settings.get("mode") != "offline":
             continue
+        arguments = {"project": project, "owner": entity if name == "wandb" else None}
+        arguments["mode"] = _mode(name, own.get("mode"), mode).value
         settings |= {k: v for k, v in arguments.items() if v} | given
-        if settings.get("mode") == "disabled":
+        if settings["mode"] == "disabled":
             continue
         if (url := settings.get("url")) and not url.startswith(("http://", "https://")):
             raise RanklogError(f"the base URL for {name}, {url!r}, must start with http:// or https://")
-        offline = settings.get("mode") == "offline"
+        offline = settings["mode"] == "offline"
         found.destinations[name] = Destination(offline, url, settings.get("owner"), settings.get("project"))
         if not offline and (key := settings.get("key")):
             found.keys[name] = key
@@ -60,16 +59,36 @@ def keyless(
     return {name: to for name, to in find(others, mode, project, entity).destinations.items() if not to.offline}
 
 
-def check_names(spec: RunSpec) -> None:
-    """Raise now for what W&B would refuse once the job is under way."""
+def switched_off(name: str) -> str | None:
+    """The variable or file that keeps this process's data from a vendor, if there is one."""
+    mode = _mode(name, _vendor_settings.read(name).get("mode"), None)
+    return None if mode.value == "online" else mode.source
+
+
+def check_names(spec: RunSpec, sources: Mapping[str, str]) -> None:
+    """Raise now for what W&B would refuse once the job is under way. `sources` names the variables behind fields."""
     if (destination := spec.backends.get("wandb")) is None:
         return
+
+    def refuse(field: str, what: str, advice: str) -> RanklogError:
+        origin = f" from {sources[field]}" if field in sources else ""
+        return RanklogError(f"W&B refuses the {what}{origin}: {advice}")
+
     project = destination.project or spec.project
     for what, value, forbidden in (("id", spec.id, ":;,#?/'"), ("project", project, "/\\#?%:")):
         if set(value) & set(forbidden) or len(value) > 128:
-            raise RanklogError(f"W&B refuses the {what} {value!r}: use at most 128 characters, and none of {forbidden}")
+            raise refuse(what, f"{what} {value!r}", f"use at most 128 characters, and none of {forbidden}")
     if bad := [tag for tag in spec.tags if not 1 <= len(tag) <= 64]:
-        raise RanklogError(f"W&B refuses the tag {bad[0]!r}: use 1 to 64 characters")
+        raise refuse("tags", f"tag {bad[0]!r}", "use 1 to 64 characters")
+
+
+def _mode(name: str, own: Setting | None, given: str | None) -> Setting:
+    """The argument, then RANKLOG_MODE, then the vendor's own switch."""
+    if name == "comet" and own and own.value == "disabled":  # as in its SDK, where online=True does not undo that
+        return own
+    if chosen := given or _settings.text("RANKLOG_MODE"):
+        return _vendor_settings.as_mode(Setting(chosen, "RANKLOG_MODE"))
+    return own or Setting("online", "")
 
 
 def _named(backends: Backends | None) -> dict[str, dict[str, str]] | None:
@@ -92,70 +111,3 @@ def _named(backends: Backends | None) -> dict[str, dict[str, str]] | None:
             raise RanklogError(f"the mode for {name} is {options['mode']!r}; use online, offline or disabled")
         named[name] = {_OPTIONS[name][k]: _settings.unquote(str(v)) for k, v in options.items() if v is not None}
     return named
-
-
-def _wandb_settings(url: str | None) -> dict[str, str]:
-    system = Path(_settings.text("WANDB_CONFIG_DIR") or os.path.expanduser("~/.config/wandb"))
-    local = Path(_settings.text("WANDB_DIR") or ".") / "wandb"
-    values = _read_pairs(system / "settings") | _read_pairs(local / "settings") | _with_prefix(os.environ, "WANDB_")
-    settings = {field: values[option] for option, field in _OPTIONS["wandb"].items() if values.get(option)}
-    if settings.get("mode") == "dryrun":
-        settings["mode"] = "offline"
-    if values.get("disabled", "").lower() in ("true", "1"):
-        settings["mode"] = "disabled"
-    if "key" not in settings and (key := _netrc_key(url or settings.get("url"))):
-        settings["key"] = key
-    return settings
-
-
-def _comet_settings() -> dict[str, str]:
-    chosen = Path(_settings.text("COMET_CONFIG") or ".comet.config")
-    values: dict[str, str] = {}
-    for path in (os.path.expanduser("~/.comet.config"), ".comet.config", chosen / ".comet.config", chosen):
-        values |= _read_pairs(Path(path), section="comet")
-    values |= _with_prefix(_read_pairs(Path(".env")), "COMET_") | _with_prefix(os.environ, "COMET_")
-    fields = {"api_key": "key", "url_override": "url", "workspace": "owner", "project_name": "project"}
-    settings = {field: values[option] for option, field in fields.items() if values.get(option)}
-    if values.get("start_online", "").lower() in ("0", "false", "no", "off"):
-        settings["mode"] = "offline"
-    return settings
-
-
-def _netrc_key(url: str | None) -> str | None:
-    path = Path(os.path.expanduser(_settings.text("NETRC") or "~/.netrc"))
-    if not (content := _read_text(path)):
-        return None
-    # netrc.netrc() opens the file itself, and would take a byte-order mark for a bad token.
-    logins = netrc.netrc(os.devnull)
-    try:
-        logins._parse(str(path), io.StringIO(content), False)  # type: ignore[attr-defined]
-    except netrc.NetrcParseError as error:  # its text can quote the key
-        warn_once(path, f"cannot read {path} at line {error.lineno}, so no W&B key is taken from it")
-        return None
-    host = urlsplit(url).netloc if url else _WANDB_CLOUD[0]
-    hosts = _WANDB_CLOUD if host in _WANDB_CLOUD else (host,)
-    return next((logins.hosts[h][2] for h in hosts if h in logins.hosts), None)
-
-
-def _read_pairs(path: Path, section: str | None = None) -> dict[str, str]:
-    """Read an INI or .env file. Lines that are not `name = value` belong to other programs."""
-    pairs, current = {}, section
-    for line in map(str.strip, _read_text(path).splitlines()):
-        if line.startswith("["):
-            current = line[1:].partition("]")[0].strip().lower()
-        elif "=" in line and not line.startswith(("#", ";")) and section in (None, current):
-            name, _, value = line.removeprefix("export ").partition("=")
-            pairs[name.strip().lower()] = _settings.unquote(value.replace("\t", " ").partition(" #")[0])
-    return pairs
-
-
-def _read_text(path: Path) -> str:
-    try:
-        return _settings.decode(path.read_bytes())
-    except OSError:
-        return ""
-
-
-def _with_prefix(variables: Mapping[str, str], prefix: str) -> dict[str, str]:
-    pairs = ((name.upper(), _settings.unquote(value)) for name, value in variables.items())
-    return {name.removeprefix(prefix).lower(): value for name, value in pairs if name.startswith(prefix) and value}

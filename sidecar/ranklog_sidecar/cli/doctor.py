@@ -140,7 +140,9 @@ def _daemon() -> Iterator[Finding]:
 
 def _vendor(name: str) -> Iterator[Finding]:
     destinations, keys = _vendors.find([name], None)
-    if not keys:
+    if switch := _vendors.switched_off(name):
+        yield Finding("note", f"{switch} keeps jobs here from uploading, so no key is tried")
+    elif not keys:
         yield Finding(
             "note", f"no key here; to use it, set {_vendors.KEY_VARIABLES[name]} or have one stored for your account"
         )
