@@ -113,6 +113,7 @@ def init(
             keyless=keyless,
             job=_settings.text(SUPERVISED),
             stalled_after=_settings.seconds("RANKLOG_STALLED_AFTER"),
+            off=_vendors.all_off(chosen_mode, but=found.destinations),
         )
     )
     _vendors.check_names(spec, defaults.sources)

@@ -125,6 +125,7 @@ class Member:
         self.seat = _take_seat(ticket, self._launch, joining, elder[1].hello if elder else None)
         if self.seat.role == "helper" and forebear:
             self.seat = self.seat._replace(rank=forebear.seat.rank)
+        self._spec = ticket.spec if joining or forebear or elder else _vendors.as_allowed_here(ticket.spec)
         self._secrets = joining.secrets if joining else _find_secrets(ticket, forebear, elder[0] if elder else None)
         self.encoder.secrets = self._secrets.texts
         self.link = Link(home, address, self._secrets.token)
@@ -169,7 +170,7 @@ class Member:
             warn_once(self.ticket.key, f"the run {name} got values after finish(); they are added to it")
         hello = Hello(
             writer=os.urandom(8).hex(),
-            run=self.ticket.spec,
+            run=self._spec,
             role="helper" if self.finished else self.seat.role,
             rank=self.seat.rank,
             host=socket.gethostname(),

@@ -60,6 +60,8 @@ class RunSpec(Struct, frozen=True, omit_defaults=True):
     job: Label | None = None
     """Names the `ranklog run` that watches the newest attempt."""
     stalled_after: Seconds | None = None
+    off: tuple[BackendName, ...] = ()
+    """The job has switched these off, so one that an earlier attempt used goes offline."""
 
 
 class Hello(Struct, frozen=True, omit_defaults=True):

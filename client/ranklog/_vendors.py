@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, NamedTuple, cast
+
+from msgspec import structs
 
 from . import _settings, _vendor_settings
 from ._errors import RanklogError
@@ -59,10 +61,22 @@ def keyless(
     return {name: to for name, to in find(others, mode, project, entity).destinations.items() if not to.offline}
 
 
-def switched_off(name: str) -> str | None:
+def switched_off(name: str, mode: str | None = None) -> str | None:
     """The variable or file that keeps this process's data from a vendor, if there is one."""
-    mode = _mode(name, _vendor_settings.read(name).get("mode"), None)
-    return None if mode.value == "online" else mode.source
+    switch = _mode(name, _vendor_settings.read(name).get("mode"), mode)
+    return None if switch.value == "online" else switch.source
+
+
+def all_off(mode: str | None = None, but: Container[str] = ()) -> tuple[BackendName, ...]:
+    return tuple(cast(BackendName, name) for name in BACKENDS if name not in but and switched_off(name, mode))
+
+
+def as_allowed_here(spec: RunSpec) -> RunSpec:
+    """For a handle from a checkpoint, which remembers another job's choice."""
+    off = all_off()
+    backends = {name: structs.replace(to, offline=to.offline or name in off) for name, to in spec.backends.items()}
+    keyless = {name: to for name, to in spec.keyless.items() if name not in off}
+    return structs.replace(spec, backends=backends, keyless=keyless, off=(*spec.off, *off))
 
 
 def check_names(spec: RunSpec, sources: Mapping[str, str]) -> None:

@@ -133,6 +133,7 @@ class Recorder:
                 notes=new.notes or old.notes,
                 job_type=new.job_type or old.job_type,
                 backends=old.backends
+                | {name: structs.replace(to, offline=True) for name, to in old.backends.items() if name in new.off}
                 | {name: resumed(old.backends.get(name), to) for name, to in new.backends.items()},
             )
         elif hello.role == "rank":  # an earlier starter may name a backend that the others do not

@@ -151,6 +151,18 @@ def test_an_accounts_stored_keys_do_not_undo_a_switch(lab, wandb, comet):
     assert (wandb.calls, dict(comet.hits)) == ([], {})
 
 
+@pytest.mark.parametrize("resume", ["ranklog.init(id='r')", "pickle.load(open('handle', 'rb'))"])
+def test_an_online_run_that_is_resumed_with_its_vendor_off_uploads_no_more(lab, comet, resume):
+    env = lab.listen("tcp") | {"COMET_API_KEY": None}
+    Accounts(lab.home).set_key("ana", "comet", VendorKey(COMET_KEY, comet.url))
+    first = "import pickle\npickle.dump(run := ranklog.init(id='r'), open('handle', 'wb'))\nrun.log({'x': 0}, 0)"
+    lab.python(first, **env).wait()
+    lab.wait()
+    lab.python(f"import pickle\n{resume}.log({{'x': 1}}, 1)", **env, COMET_AUTO_LOG_DISABLE=1).wait()
+    lab.wait()
+    assert (lab.series("r", "x"), only(comet.experiments).series("x")) == ([(0, 0), (1, 1)], [(0, 0)])
+
+
 @pytest.mark.parametrize("switch", ["COMET_START_ONLINE=0", "RANKLOG_MODE=offline"])
 def test_a_guest_or_a_handle_that_is_switched_offline_brings_no_key(lab, comet, switch):
     saving = "import pickle\npickle.dump(ranklog.init(id='r', backends=['comet']), open('handle', 'wb'))"
