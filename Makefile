@@ -5,13 +5,24 @@ BIN := .venv/bin
 # Packages are compiled at first import, and the tests start thousands of processes.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench bench-faults chaos docker-check
+# What needs no torch, and so can run on any Python.
+PORTABLE := tests/unit tests/contract tests/shared/test_settings.py tests/web/test_sign_in.py \
+	$(addprefix tests/e2e/test_,cli.py never_raises.py starting.py) \
+	tests/e2e/test_one_run.py::test_ranks_that_need_no_torch_give_one_run_with_their_media_and_the_cause_of_its_end \
+	tests/faults/test_interruptions.py \
+	$(addprefix tests/faults/test_rank_deaths.py::test_,how_a_script_ends_decides_the_state \
+		a_bare_system_exit_is_seen_in_a_module_and_in_a_child)
+
+.PHONY: demo test test-oldest test-newest lint bench bench-faults chaos docker-check
 
 demo: .venv-demo/ready
 	.venv-demo/bin/ranklog demo
 
 test: .venv/ready
 	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+
+test-oldest test-newest: test-%: .venv-%/ready
+	$(<D)/bin/pytest -n 4 --dist worksteal $(PORTABLE) $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .
@@ -40,4 +51,10 @@ docker-check:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --no-compile $(TORCH) --editable '.[$(EXTRAS)]'
 	$(if $(BARE),$(@D)/bin/pip install --quiet --no-deps $(BARE))
+	touch $@
+
+.venv-oldest/ready: BOUNDS = $(shell $(PYTHON) .ci/lowest.py)
+.venv-oldest/ready .venv-newest/ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile --editable '.[test]' $(BOUNDS)
 	touch $@

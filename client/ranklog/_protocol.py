@@ -272,8 +272,8 @@ Reply = Ack | Answer | Refusal
 _requests: msgspec.msgpack.Decoder[Request] = msgspec.msgpack.Decoder(Request)
 _replies: msgspec.msgpack.Decoder[Reply] = msgspec.msgpack.Decoder(Reply)
 
-# Bad UTF-8 raises UnicodeDecodeError, and deep nesting RecursionError.
-UNDECODABLE = (msgspec.MsgspecError, ValueError, RecursionError, OverflowError)
+# Bad UTF-8 raises UnicodeDecodeError, deep nesting RecursionError, and a key that cannot be hashed TypeError.
+UNDECODABLE = (msgspec.MsgspecError, ValueError, RecursionError, OverflowError, TypeError)
 
 
 def encode(message: Request | Reply) -> bytes:

@@ -1,5 +1,6 @@
-"""What journal format 2 added must open whole in every later version. Never regenerate this fixture."""
+"""What journal format 2 added must open whole in every later version. Never regenerate these fixtures."""
 
+import shutil
 from pathlib import Path
 
 from ranklog_sidecar.curves import curve
@@ -24,3 +25,13 @@ def test_an_export_keeps_its_alerts_stacks_timers_bands_and_outline(lab, comet):
     with only(Store(lab.home).visible_to()).reading() as journal:
         assert curve(journal, "x", 5, 5).marks == [(5, 6, 5, 7)]
         assert journal.spans(1, FIRST_STEP, LAST_STEP) == [(255, [(0, 1, 0, 2), (255, 256, 255, 257)])]
+
+
+def test_a_journal_and_a_spool_open_whole_and_a_job_with_no_steps_goes_on_after_them(lab):
+    shutil.copytree(EXPORT.parent / "home", lab.home.path)
+    for id, state in (("stored", "finished"), ("spooled", "crashed")):
+        shown = lab.show(id)
+        assert (shown["state"], shown["config"], shown["dropped"]) == (state, {"lr": 0.1}, {})
+        assert [step for step, _ in lab.series(id, "note")] == [0, 1, 2]
+        lab.python("ranklog.init('project', id=sys.argv[1]).log({'x': 3.0})", id).wait()
+        assert lab.series(id, "x") == [(step, step) for step in range(4)]

@@ -47,6 +47,24 @@ def test_four_ranks_give_one_run_on_both_vendors(lab, wandb, comet, transport):
     assert lab.files_holding(WANDB_KEY) == lab.files_holding(COMET_KEY) == []
 
 
+def test_ranks_that_need_no_torch_give_one_run_with_their_media_and_the_cause_of_its_end(lab, wandb, comet):
+    """The main job, for the Pythons that have no small build of torch."""
+    source = f"""{TRAIN}
+    import numpy
+    run.log({{"image": ranklog.Image(numpy.ones((4, 4))), "audio": ranklog.Audio(numpy.zeros(80), 8000)}}, step=0)
+    if run.rank == 2:
+        raise ValueError("bad batch")
+    """
+    for rank in lab.ranks(source, 4, RANKLOG_GRACE=60):
+        rank.wait(None)
+    lab.wait()
+    shown, run, experiment = lab.show(), only(wandb.runs), only(comet.experiments)
+    assert (shown["state"], shown["failure"]["rank"], shown["dropped"]) == ("failed", 2, {})
+    assert lab.series("job", "x") == run.series("x") == experiment.series("x") == EXPECTED
+    assert [run.series(key)[-1][1]["count"] for key in ("image", "audio")] == [4, 4]
+    assert (run.exit_code, experiment.crashed) == (1, True)
+
+
 @pytest.mark.parametrize("transport", ["private", "tcp", "http"])
 def test_the_same_holds_offline(lab, transport):
     env = {} if transport == "private" else lab.listen(transport)

@@ -1,7 +1,6 @@
 """Forks, full disks and long lives."""
 
 import os
-import subprocess
 
 import psutil
 import pytest
@@ -113,17 +112,6 @@ def test_the_count_of_a_loss_survives_the_process(lab):
     source = "run = ranklog.init(id='r')\nrun.log({'bad': object(), 'good': 1})\nos._exit(0)"
     lab.python(source, RANKLOG_ADDRESS=lab.home.address).wait()
     assert (lab.show("r")["dropped"], lab.show("r")["summary"]) == ({"unloggable": 1}, {"good": 1})
-
-
-@pytest.fixture
-def small_disk(lab):
-    lab.home.path.mkdir()
-    if subprocess.run(
-        ["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", lab.home.path], capture_output=True
-    ).returncode:
-        pytest.skip("mounting a small file system needs root")
-    yield lab.home.path
-    subprocess.run(["umount", "--lazy", lab.home.path], check=True)
 
 
 def test_a_full_disk_under_both_rank_and_daemon_stops_neither(lab, small_disk):
