@@ -7,7 +7,6 @@ import itertools
 import time
 from collections import defaultdict
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from msgspec import structs
@@ -15,7 +14,7 @@ from msgspec import structs
 from . import _device, _job, _media, _sharded, _values
 from ._errors import UnloggableError, warn_once
 from ._output import Output
-from ._records import LARGEST_STEP, Attachments, Config, Files, Media, Part, Parts, Summary, Value, Values, encode
+from ._records import LARGEST_STEP, Attachments, Config, Media, Part, Parts, Summary, Value, Values, encode
 from ._steps import Place, Shape, Steps
 from ._writer import Writer
 
@@ -38,14 +37,14 @@ class _Call:
 class Encoder:
     def __init__(self, output: Output) -> None:
         self.secrets: list[str] = []
-        self._output = output
+        self.output = output
         self._limits = output.limits
         self._steps = Steps(output.limits.keys_per_call)
         self._sizes: dict[type, dict[str, int]] = {Config: {}, Summary: {}}
 
     def log(self, data: Any, step: Any, weight: Any, commit: bool) -> None:
         """The quick path, for numbers under known keys. A call or a lock here costs a tenth of the whole."""
-        output = self._output
+        output = self.output
         if (
             type(data) is dict
             and (-LARGEST_STEP <= step <= LARGEST_STEP if type(step) is int else step is None and commit)
@@ -71,27 +70,6 @@ class Encoder:
                 return self._log_anything(numbers, None, weight, commit, Place(step, counted))
         return self._log_anything(data, step, weight, commit)
 
-    def log_files(self, path: Any, name: str | None, type: str | None, aliases: Any = (), metadata: Any = None) -> None:
-        output = self._output
-        try:
-            root = Path(path)
-            name = name or root.resolve().name
-            _values.check_key(name, self._limits)
-            found = {p.relative_to(root).as_posix(): p for p in sorted(root.rglob("*")) if p.is_file()}
-            if not root.is_dir():
-                found = {name if type is None else root.name: root}
-            elif type is None:
-                found = {f"{name}/{inner}": file for inner, file in found.items()}
-            if not 0 < len(found) <= self._limits.keys_per_call:
-                raise UnloggableError(f"{root} must hold 1 to {self._limits.keys_per_call} files", "too_large")
-            labels = [str(alias) for alias in ([aliases] if isinstance(aliases, str) else aliases or ())]
-            facts = self.to_setting(dict(metadata or {}))
-            blobs = [output.store(file, inner) for inner, file in found.items()]
-            for each in [[blob] for blob in blobs] if type is None else [blobs]:
-                output.write(Files(*output.stamp(), each[0].name if type is None else name, each, type, labels, facts))
-        except Exception as error:  # a file that is missing or unreadable must not end training
-            output.refuse(str(path), error)
-
     def to_setting(self, value: Any) -> Any:
         return _values.to_setting(value, self._limits, lambda text: _job.mask_known(text, self.secrets))
 
@@ -109,16 +87,16 @@ class Encoder:
                     limit = f"{self._limits.config_bytes} bytes (RANKLOG_MAX_CONFIG_BYTES)"
                     raise UnloggableError(f"the {kind.__name__.lower()} would pass {limit}", "too_large")
             except Exception as error:  # a user's object may raise anything
-                self._output.refuse(key, error)
+                self.output.refuse(key, error)
             else:
                 room += sizes.get(key, 0) - size
                 kept[key], sizes[key] = setting, size
         if kept:
-            self._output.write(kind(*self._output.stamp(), kept), len(kept))
+            self.output.write(kind(*self.output.stamp(), kept), len(kept))
 
     def _log_anything(self, data: Any, step: Any, weight: Any, commit: bool, taken: Place | None = None) -> None:
         """`taken` is the place that the quick path has given all keys."""
-        output, most = self._output, self._limits.keys_per_call
+        output, most = self.output, self._limits.keys_per_call
         entries: list[tuple[str, Any]] = []
         try:
             if not isinstance(data, Mapping):
@@ -162,7 +140,7 @@ class Encoder:
         if len(self._steps) >= self._limits.keys_per_run:
             message = f"the run has {self._limits.keys_per_run} keys already (RANKLOG_MAX_KEYS_PER_RUN)"
             raise UnloggableError(message, "too_many_keys")
-        if writer := self._output.writer:
+        if writer := self.output.writer:
             _ = writer.world_size  # a short job's process group can come and go between two heartbeats
 
     def _convert(self, value: Any) -> tuple[str, Any, Part | None]:
@@ -177,11 +155,11 @@ class Encoder:
             _device.check(value)
             return "device", value, part
         if items := _media.items_of(value):
-            return "media", [item._store(self._output.store, self._limits) for item in items], None
+            return "media", [item._store(self.output.store, self._limits) for item in items], None
         return "host", _values.to_value(value, self._limits), part
 
     def _write_call(self, place: Place, call: _Call, weight: Any) -> None:
-        output = self._output
+        output = self.output
         if call.media:
             output.write(Attachments(*output.stamp(), place.step, call.media, place.counted), len(call.media))
         if type(weight) is not float:  # it is on a GPU, so the host's values wait for it too
@@ -196,24 +174,24 @@ class Encoder:
     def _write_values(self, record: Values, blanks: dict[str, Part], writer: Writer | None = None) -> None:
         parts = {key: structs.replace(blanks[key], value=record.data.pop(key)) for key in blanks.keys() & record.data}
         if record.data:
-            self._output.write(record, len(record.data), writer)
+            self.output.write(record, len(record.data), writer)
         if parts:
-            serial = self._output.stamp()[0] if record.data else record.serial
-            self._output.write(Parts(serial, record.time, record.step, parts, record.counted), len(parts), writer)
+            serial = self.output.stamp()[0] if record.data else record.serial
+            self.output.write(Parts(serial, record.time, record.step, parts, record.counted), len(parts), writer)
 
     def _defer(
         self, place: Place, weight: float, host: dict[str, Value], tensors: dict[Any, Any], blanks: dict[str, Part]
     ) -> None:
         count = len(host) + len(tensors) - (_WEIGHT in tensors)
         try:
-            writer = self._output.open()
+            writer = self.output.open()
             if len(writer.deferred) >= _MOST_DEFERRED:
                 raise UnloggableError("the GPU has not finished earlier work", "device_timeout")
             transfer = _device.Transfer(tensors)
         except Exception as error:  # CUDA errors belong to the training code, which will meet them itself
-            self._output.refuse(None, error, count)
+            self.output.refuse(None, error, count)
             return
-        record = Values(*self._output.stamp(), place.step, weight, host, place.counted)
+        record = Values(*self.output.stamp(), place.step, weight, host, place.counted)
         writer.deferred.append(functools.partial(self._land, writer, record, transfer, blanks, count))
 
     def _land(
@@ -226,6 +204,6 @@ class Encoder:
             record.data |= {key: _values.to_value(number, self._limits) for key, number in numbers.items()}
             self._write_values(record, blanks, writer)
         except Exception as error:  # on the sender's thread, where nobody could catch it
-            self._output.count("device_error", count)
+            self.output.count("device_error", count)
             warn_once("device_error", f"dropped values from the GPU: {error}")
         return True

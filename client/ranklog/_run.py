@@ -12,7 +12,7 @@ from typing import Any, get_args
 
 import msgspec
 
-from . import _compat, _exit, _launch, _values
+from . import _compat, _exit, _files, _launch, _values
 from ._errors import RanklogError, warn_once
 from ._home import Home
 from ._mappings import Config, Summary
@@ -91,7 +91,7 @@ class Run:
     def log_file(self, path: str | os.PathLike[str], name: str | None = None) -> None:
         """Save a file, or a directory's files, with the run. The content is copied before the call returns."""
         if not self._ticket.disabled:
-            self._member().encoder.log_files(path, name, None)
+            _files.log_files(self._member().encoder, path, name, None)
 
     def log_artifact(
         self,
@@ -104,7 +104,7 @@ class Run:
     ) -> None:
         """Save a file or a directory as a new version of an artifact. The content is copied before the call returns."""
         if not self._ticket.disabled:
-            self._member().encoder.log_files(path, name, str(type or "unspecified"), aliases, metadata)
+            _files.log_files(self._member().encoder, path, name, str(type or "unspecified"), aliases, metadata)
 
     def define_metric(
         self,

@@ -84,8 +84,7 @@ def serve(home: Home, settings: Settings, *, private: bool) -> None:
         threading.Thread(target=_keep_house, args=(service,), daemon=True).start()
         while not signals and not stop_file.exists():
             if not (os.fstat(lock).st_nlink and (home.socket.exists() or not private)):
-                log.error("something removed files from %s, so this daemon cannot be found any more", home.path)
-                break
+                raise RanklogError(f"something removed files from {home.path}, so no rank can find this daemon")
             time.sleep(_SCAN)
             watcher.scan()
             busy = resuming.is_alive() or watcher.has_work(settings.idle_exit)

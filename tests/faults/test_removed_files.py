@@ -83,3 +83,9 @@ def test_a_segment_that_is_emptied_while_it_grows_is_left_for_a_new_one(lab):
     lab.touch("removed")
     assert eventually(lambda: job.reports) == [True]
     assert (len(lab.series("r", "x")), lab.show("r")["dropped"]) == (400, {})
+
+
+def test_a_standing_daemon_whose_home_is_removed_exits_with_an_error_so_that_it_is_restarted(lab):
+    daemon = lab.serve()
+    shutil.rmtree(lab.home.path)
+    assert "something removed files from" in daemon.wait(1).stderr
