@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager as _ContextManager
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
-from . import _compat, _errors, _init, _settings
+from . import _compat, _errors, _init, _settings, _untraced
 from ._errors import RanklogError
 from ._init import attach, init
 from ._media import Audio, Histogram, Html, Image, Table, Text, Video
@@ -52,6 +52,7 @@ __all__ = [
 _NO_RUN = "there is no current run in this process; call ranklog.init() first, or pass the handle in"
 
 
+@_untraced.untraced
 def log(data: _Mapping[str, _Any], step: int | None = None, *, weight: float = 1.0, commit: bool = True) -> None:
     """`Run.log` on the current run."""
     if _init.current is not None:

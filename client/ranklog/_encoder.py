@@ -6,15 +6,16 @@ import functools
 import itertools
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from msgspec import structs
 
 from . import _device, _job, _media, _sharded, _values
+from ._axes import Axes
 from ._errors import UnloggableError, warn_once
 from ._output import Output
-from ._records import LARGEST_STEP, Attachments, Config, Media, Part, Parts, Summary, Value, Values, encode
+from ._records import LARGEST_STEP, Anchors, Attachments, Config, Media, Part, Parts, Summary, Value, Values, encode
 from ._steps import Place, Shape, Steps
 from ._writer import Writer
 
@@ -32,11 +33,18 @@ class _Call:
         self.parts: dict[str, Part] = {}
         """Blanks for those keys above whose numbers are this rank's part of a DTensor."""
         self.media: dict[str, list[Media]] = {}
+        self.axes: Anchors | None = None
+
+    @property
+    def keys(self) -> list[str]:
+        return [*self.host, *self.device, *self.media]
 
 
 class Encoder:
     def __init__(self, output: Output) -> None:
         self.secrets: list[str] = []
+        self.axes = Axes({})
+        self._on_use: Callable[[], None] | None = None
         self.output = output
         self._limits = output.limits
         self._steps = Steps(output.limits.keys_per_call)
@@ -55,7 +63,7 @@ class Encoder:
             numbers: Any = data if _are_floats(map(type, data.values())) else _values.as_numbers(data, self._limits)
             shape: Shape | None = self._steps.shape
             if numbers and shape and not (len(numbers) == len(shape.keys) and shape.keys.issuperset(numbers)):
-                shape = self._steps.reshape(numbers, step)
+                shape = None if self._on_use or self.axes.lacking(numbers) else self._steps.reshape(numbers, step)
             if numbers and shape and shape is self._steps.shape:  # nothing can come in before the next call
                 shape.counted = counted = step is None and shape.counted
                 shape.step = step = shape.step + 1 if step is None else step
@@ -70,11 +78,26 @@ class Encoder:
                 return self._log_anything(numbers, None, weight, commit, Place(step, counted))
         return self._log_anything(data, step, weight, commit)
 
+    def set_axes(self, patterns: Mapping[str, str]) -> None:
+        self.axes = Axes({**self.axes.patterns, **patterns})
+        self._steps.dissolve()
+
+    def on_next_use(self, callback: Callable[[], None]) -> None:
+        """The quick path pays nothing for this: the next call just does not take it."""
+        self._on_use = callback
+        self._steps.dissolve()
+
+    def note_use(self) -> None:
+        callback, self._on_use = self._on_use, None
+        if callback:
+            callback()
+
     def to_setting(self, value: Any) -> Any:
         return _values.to_setting(value, self._limits, lambda text: _job.mask_known(text, self.secrets))
 
     def write_settings(self, kind: type[Config] | type[Summary], data: Mapping[Any, Any]) -> None:
         """Record config or summary entries."""
+        self.note_use()
         kept, sizes = {}, self._sizes[kind]
         room = self._limits.config_bytes - sum(sizes.values())
         for name, value in list(data.items()):
@@ -96,6 +119,7 @@ class Encoder:
 
     def _log_anything(self, data: Any, step: Any, weight: Any, commit: bool, taken: Place | None = None) -> None:
         """`taken` is the place that the quick path has given all keys."""
+        self.note_use()
         output, most = self.output, self._limits.keys_per_call
         entries: list[tuple[str, Any]] = []
         try:
@@ -132,7 +156,13 @@ class Encoder:
                 call.parts[key] = part
         if commit and step is None:
             self._steps.commit()
-        for place, call in calls.items():
+        places = {key: place for place, call in calls.items() for key in call.keys} if self.axes.patterns else {}
+        # Step metrics first, so that the daemon has them when the values that need them come.
+        axes = self.axes.patterns.values()
+        for place, call in sorted(calls.items(), key=lambda each: set(axes).isdisjoint(each[1].keys if places else ())):
+            # A call's records may be stored apart, so each one is told where all of its step metrics are.
+            needed = {axis for key in call.keys if (axis := self.axes[key]) and axis in self._steps} if places else ()
+            call.axes = {axis: places.get(axis) or self._steps.last(axis) for axis in needed} or None
             self._write_call(place, call, weight)
 
     def _admit(self, key: str) -> None:
@@ -161,15 +191,19 @@ class Encoder:
     def _write_call(self, place: Place, call: _Call, weight: Any) -> None:
         output = self.output
         if call.media:
-            output.write(Attachments(*output.stamp(), place.step, call.media, place.counted), len(call.media))
+            output.write(
+                Attachments(*output.stamp(), place.step, call.media, place.counted, call.axes), len(call.media)
+            )
         if type(weight) is not float:  # it is on a GPU, so the host's values wait for it too
             if call.host or call.device:
-                self._defer(place, 1.0, call.host, call.device | {_WEIGHT: weight}, call.parts)
+                self._defer(place, 1.0, call.host, call.device | {_WEIGHT: weight}, call)
             return
         if call.host:
-            self._write_values(Values(*output.stamp(), place.step, weight, call.host, place.counted), call.parts)
+            self._write_values(
+                Values(*output.stamp(), place.step, weight, call.host, place.counted, call.axes), call.parts
+            )
         if call.device:
-            self._defer(place, weight, {}, call.device, call.parts)
+            self._defer(place, weight, {}, call.device, call)
 
     def _write_values(self, record: Values, blanks: dict[str, Part], writer: Writer | None = None) -> None:
         parts = {key: structs.replace(blanks[key], value=record.data.pop(key)) for key in blanks.keys() & record.data}
@@ -177,11 +211,10 @@ class Encoder:
             self.output.write(record, len(record.data), writer)
         if parts:
             serial = self.output.stamp()[0] if record.data else record.serial
-            self.output.write(Parts(serial, record.time, record.step, parts, record.counted), len(parts), writer)
+            rest = Parts(serial, record.time, record.step, parts, record.counted, record.axes)
+            self.output.write(rest, len(parts), writer)
 
-    def _defer(
-        self, place: Place, weight: float, host: dict[str, Value], tensors: dict[Any, Any], blanks: dict[str, Part]
-    ) -> None:
+    def _defer(self, place: Place, weight: float, host: dict[str, Value], tensors: dict[Any, Any], call: _Call) -> None:
         count = len(host) + len(tensors) - (_WEIGHT in tensors)
         try:
             writer = self.output.open()
@@ -191,8 +224,8 @@ class Encoder:
         except Exception as error:  # CUDA errors belong to the training code, which will meet them itself
             self.output.refuse(None, error, count)
             return
-        record = Values(*self.output.stamp(), place.step, weight, host, place.counted)
-        writer.deferred.append(functools.partial(self._land, writer, record, transfer, blanks, count))
+        record = Values(*self.output.stamp(), place.step, weight, host, place.counted, call.axes)
+        writer.deferred.append(functools.partial(self._land, writer, record, transfer, call.parts, count))
 
     def _land(
         self, writer: Writer, record: Values, transfer: _device.Transfer, blanks: dict[str, Part], count: int

@@ -10,6 +10,7 @@ from typing import Any
 from . import _records, _values
 from ._errors import RanklogError, UnreachableError, warn_once
 from ._member import Member
+from ._untraced import untraced
 
 
 class _UnreadError(UnreachableError, KeyError):
@@ -25,6 +26,7 @@ class _Logged(MutableMapping[str, Any]):
     def _items(self) -> dict[str, Any]:
         raise NotImplementedError
 
+    @untraced
     def update(self, other: Any = (), /, **more: Any) -> None:
         """Take a dict, pairs, an argparse.Namespace, a dataclass, a pydantic model or an OmegaConf."""
         more.pop("allow_val_change", None)  # W&B asks for it; here a value may always change
@@ -34,6 +36,7 @@ class _Logged(MutableMapping[str, Any]):
             member.encoder.write_settings(self._kind, changes)
         self._items().update(changes)
 
+    @untraced
     def __setitem__(self, key: str, value: Any) -> None:
         self.update({key: value})
 

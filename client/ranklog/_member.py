@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, cast
 
 from msgspec import Struct
 
-from . import _exit, _handover, _launch, _process, _rendezvous, _vendors
+from . import _exit, _handover, _launch, _process, _rendezvous, _untraced, _vendors
 from ._encoder import Encoder
 from ._errors import RanklogError, UnreachableError, warn_once
 from ._home import Home
@@ -48,6 +48,8 @@ class Ticket(Struct, omit_defaults=True):
     rank: int = 0
     """That of the process that passed the handle on."""
     config: dict[str, Any] = {}
+    axes: dict[str, str] = {}
+    """The step metric of each pattern."""
     account: str = ""
     """Set only where one process opens the same id under a second account."""
 
@@ -94,6 +96,7 @@ def member_of(ticket: Ticket, joining: Joining | None = None) -> Member:
     elif joining and member.finished:
         members[ticket.key] = member = (substitute or Member)(ticket, joining)
     _exit.watch(_on_failure, _on_exit)
+    _untraced.tell_torch()
     return member
 
 
@@ -109,6 +112,9 @@ class Member:
         self._limits = Limits.from_environment()
         self.output = Output(self.open_writer, self._limits, strict=flag("RANKLOG_STRICT"))
         self.encoder = Encoder(self.output)
+        self.encoder.set_axes(forebear.encoder.axes.patterns if forebear else ticket.axes)
+        self._successor: Member | None = None
+        """The run that the process has moved on to, leaving this one open."""
         self._opening = threading.RLock()
         self._is_opening = False
         self._launch = joining.launch if joining else _launch.detect()
@@ -204,6 +210,22 @@ class Member:
                 self._observer.stop()
             writer.discard()
             raise refusal
+        self._come_back()
+        if not self.ticket.guest:
+            for earlier in [member for member in members.values() if member is not self]:
+                earlier._move_on(self)
+
+    def _move_on(self, successor: Member) -> None:
+        """Until this run is used again, a failure of the process is not its own."""
+        if (writer := self.output.writer) and not writer.shielded:
+            self._successor = successor
+            writer.shield(True)
+            self.encoder.on_next_use(self._come_back)
+
+    def _come_back(self) -> None:
+        successor, self._successor = self._successor, None
+        if successor and (writer := self.output.writer):
+            writer.shield(False)
 
     def try_open(self, *, greeting: bool = False) -> Writer | None:
         if not self.ticket.disabled and not self.finished:
@@ -228,13 +250,19 @@ class Member:
     def summary_value(self, key: str) -> Any:
         """A key's last value, or else what another process or attempt set. Raises KeyError if there is neither."""
         link, run = self._catch_up(patient=False), self.ticket.spec.id
-        latest = link.ask(Latest(run), dict[str, RowValue])
+        latest = link.ask(Latest(run, whole=True), dict[str, RowValue])
         return latest[key] if key in latest else link.ask(ShowRun(run), RunDetail).summary[key]
 
     def history(
-        self, key: str, rank: int | None = None, after: int | None = None, *, closed: bool = False
+        self,
+        key: str,
+        rank: int | None = None,
+        after: int | None = None,
+        *,
+        closed: bool = False,
+        attempt: int | None = None,
     ) -> list[Row]:
-        return list(self._catch_up().history(History(self.ticket.spec.id, key, rank, after, closed)))
+        return list(self._catch_up().history(History(self.ticket.spec.id, key, rank, after, closed, attempt)))
 
     def request_stop(self) -> None:
         self._catch_up().ask(RequestStop(self.ticket.spec.id), bool)
@@ -250,6 +278,8 @@ class Member:
 
     def finish(self, ending: Ending, *, wait: bool = False) -> None:
         deadline = self.close(ending)
+        for outer in [member for member in members.values() if member._successor is self]:
+            outer._come_back()  # as a sweep's own run does, between its trials
         # In a `finally`, nothing tells yet whether the exception in flight will end the process.
         if ending.kind == "finished" and (error := sys.exc_info()[1]) is not None and self.closed:
             vars(error).setdefault(_UNWOUND, []).append(self.closed[0].hello.writer)

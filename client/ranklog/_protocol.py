@@ -176,6 +176,8 @@ class ShowRun(Struct, tag="show"):
 
 class Latest(Struct, tag="latest"):
     run: Label
+    whole: bool = False
+    """In place of a sum that still waits for ranks, give the one before."""
 
 
 class History(Struct, tag="history"):
@@ -185,6 +187,8 @@ class History(Struct, tag="history"):
     after: Annotated[int, Meta(ge=-(2**62), le=2**62)] | None = None
     closed: bool = False
     """Leave out the cells that still wait for ranks."""
+    attempt: Annotated[int, Meta(ge=1, le=2**62)] | None = None
+    """That attempt's own rows, superseded or not."""
 
 
 class RequestStop(Struct, tag="stop"):

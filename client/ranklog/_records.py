@@ -22,6 +22,8 @@ FRAME_HEAD = struct.Struct("<2sII")
 
 Value = int | float | str
 Step = Annotated[int, Meta(ge=-LARGEST_STEP, le=LARGEST_STEP)]
+Anchors = dict[str, tuple[Step, bool]]
+"""The step metrics that a record lacks: each one's step as of the call, and whether that was counted."""
 MediaKind = Literal["image", "audio", "video", "html", "table", "histogram", "text"]
 Reducer = Literal["mean", "sum", "min", "max", "first"]
 Combine = Literal["sum", "mean", "min", "max", "norm"]
@@ -72,12 +74,14 @@ class Values(Record, tag=1):
     data: dict[str, Value]
     counted: bool = False
     """The step was counted from 0, with none given. In a resumed run it is added to the key's earlier steps."""
+    axes: Anchors | None = None
 
 
 class Parts(Record, tag=10):
     step: Step
     data: dict[str, Part]
     counted: bool = False
+    axes: Anchors | None = None
 
 
 class Config(Record, tag=2):
@@ -100,6 +104,7 @@ class Attachments(Record, tag=5):
     step: Step
     data: dict[str, list[Media]]
     counted: bool = False
+    axes: Anchors | None = None
 
     @property
     def files(self) -> list[Blob]:

@@ -20,6 +20,7 @@ from ._member import Member, Ticket, member_of, members
 from ._protocol import Ending
 from ._records import Aggregate, Define, Reducer, RowValue
 from ._settings import Limits
+from ._untraced import untraced
 
 
 class Run:
@@ -69,6 +70,7 @@ class Run:
         """Whether any process has called `request_stop()`. Reading it costs no round trip."""
         return self._member().stop_requested
 
+    @untraced
     def log(
         self, data: Mapping[str, Any], step: int | None = None, *, weight: float = 1.0, commit: bool = True
     ) -> None:
@@ -125,6 +127,8 @@ class Run:
                 raise RanklogError(f"{name}={value!r} is unknown; choose from {', '.join(get_args(kind))}")
         if not self._ticket.disabled:
             output = self._member().output
+            if step_metric:
+                self._member().encoder.set_axes({pattern: str(step_metric)})
             output.write(
                 Define(
                     *output.stamp(),
@@ -170,9 +174,9 @@ class Run:
         """Each key's reduced value at its last step."""
         return {} if self._ticket.disabled else {key: _plain(value) for key, value in self._member().latest().items()}
 
-    def history(self, key: str, rank: int | None = None) -> list[tuple[int, Any]]:
-        """A key's reduced values, or one rank's own, by step."""
-        rows = [] if self._ticket.disabled else self._member().history(key, rank)
+    def history(self, key: str, rank: int | None = None, *, attempt: int | None = None) -> list[tuple[int, Any]]:
+        """A key's reduced values, or one rank's own, by step. With `attempt`, all that this attempt logged."""
+        rows = [] if self._ticket.disabled else self._member().history(key, rank, attempt=attempt)
         return [(row.step, _plain(row.value)) for row in rows]
 
     def request_stop(self) -> None:
@@ -203,7 +207,9 @@ class Run:
             with contextlib.suppress(Exception):  # counted when it was set
                 config[key] = member.encoder.to_setting(value) if member else _values.to_setting(value, Limits())
         rank = member.seat.rank if member else _launch.current_rank()
-        return msgspec.msgpack.encode(msgspec.structs.replace(self._ticket, config=config, rank=rank, home=""))
+        axes = dict(member.encoder.axes.patterns) if member else self._ticket.axes
+        ticket = msgspec.structs.replace(self._ticket, config=config, axes=axes, rank=rank, home="")
+        return msgspec.msgpack.encode(ticket)
 
     def __setstate__(self, state: bytes) -> None:
         self._ticket = msgspec.msgpack.decode(state, type=Ticket)

@@ -49,7 +49,7 @@ class Steps:
         """Give one key its step. Under W&B's `commit=False` it stays there, until a call commits."""
         stays = step is None and not commit
         while key in self.shape.keys or (stays and self.shape.keys):
-            self._dissolve()
+            self.dissolve()
         self._changes += 1
         if key not in self._steps:
             self._steps[key], self._counted[key] = -1, True
@@ -65,6 +65,12 @@ class Steps:
                 del self._uncommitted[key]
         return Place(step, self._counted[key])
 
+    def last(self, key: str) -> Place:
+        shape = self.shape
+        if key in shape.keys:
+            return Place(shape.step, shape.counted)
+        return Place(self._uncommitted.get(key, self._steps[key]), self._counted[key])
+
     def commit(self) -> None:
         if self._uncommitted:
             none: dict[str, int] = {}
@@ -73,7 +79,7 @@ class Steps:
 
     def reshape(self, keys: Collection[str], step: int | None) -> Shape | None:
         """None if some of the keys are new, or would count on from different places."""
-        self._dissolve()
+        self.dissolve()
         changes = self._changes
         lasts, counted = set(map(self._steps.get, keys)), set(map(self._counted.get, keys))
         if None in lasts or len(keys) > self._most or (step is None and len(lasts) + len(counted) > 2):
@@ -84,7 +90,7 @@ class Steps:
         self.shape = shape
         return shape
 
-    def _dissolve(self) -> None:
+    def dissolve(self) -> None:
         """Hand the shape's place back to its keys."""
         while (old := self.shape).keys:
             step, counted = old.step, old.counted

@@ -4,16 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ._protocol import Frame
 from ._records import RowValue
 
+NO_RANK = -1
+"""Stands for None on the wire, where released clients take only a number."""
+
 
 class Failure(Struct, frozen=True):
-    rank: int
+    rank: int | None
+    """None where the evidence names none."""
     host: str
+    """Empty where the cause is known only from another rank's end. The message's first line then tells the story."""
     step: int | None
+    """The last that it logged, which may be well before the failure."""
     message: str
     exit_code: int = 1
 
@@ -21,10 +27,25 @@ class Failure(Struct, frozen=True):
     def headline(self) -> str:
         """The message without its traceback."""
         lines = [line for line in self.message.splitlines() if line.strip()]
+        if lines and not self.host:
+            return lines[0]
         frames = [i for i, line in enumerate(lines[:-1]) if line.startswith(" ")]
         cause = lines[frames[-1] + 1 if frames else 0] if lines else "no message"
-        where = "before its first step" if self.step is None else f"at step {self.step}"
-        return f"rank {self.rank} on {self.host}, {where}: {cause}"
+        when = "before it logged a step" if self.step is None else f"last logged step {self.step}"
+        return f"rank {self.rank} on {self.host} ({when}): {cause}"
+
+
+class AttemptView(Struct):
+    number: int
+    started: float
+    state: str
+    failure: Failure | None
+    step: int | None
+    """The last that it logged."""
+    config: dict[str, Any]
+    command: Any
+    changes: dict[str, tuple[Any, Any]]
+    """What it set otherwise than the attempts before it, each as the old and the new value."""
 
 
 class Alert(Struct, frozen=True):
@@ -104,6 +125,14 @@ class RunDetail(RunInfo, kw_only=True):
     backends: dict[str, BackendView] = {}
     snapshot: bool = False
     """A copy from `ranklog sync FILE`, which only a newer export changes."""
+    attempt_list: list[AttemptView] = []
+    """Every attempt, oldest first."""
+    partial: list[str] = []
+    """The keys whose newest row still waits for ranks. For a sum, the summary has the row before."""
+
+    def __post_init__(self) -> None:
+        if self.failure and self.failure.rank == NO_RANK:
+            self.failure = structs.replace(self.failure, rank=None)
 
     @property
     def undelivered(self) -> dict[str, BackendView]:
@@ -121,6 +150,8 @@ class Row(Struct, array_like=True):
     n: int
     attempt: int
     time: float
+    partial: bool = False
+    """Ranks are still to come, so the value will change."""
 
 
 class Page(Struct):

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from msgspec import structs
 
-from . import _launch, _orphans, _process, _stack
+from . import _launch, _orphans, _process, _stack, _untraced
 from ._delivery import Delivery
 from ._errors import RanklogError, warn_once
 from ._home import is_locked
@@ -166,6 +166,7 @@ class Writer:
             self._check_adopter()
         complete = self._write_deferred()
         _ = self.world_size
+        _untraced.tell_torch()  # it may be imported after init()
         self.spool.tend()
         self.save_status()
         self._deliver_earlier()

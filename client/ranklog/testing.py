@@ -125,10 +125,20 @@ class _CapturingMember(Member):
         return self.latest()[key]
 
     def history(
-        self, key: str, rank: int | None = None, after: int | None = None, *, closed: bool = False
+        self,
+        key: str,
+        rank: int | None = None,
+        after: int | None = None,
+        *,
+        closed: bool = False,
+        attempt: int | None = None,
     ) -> list[Row]:
         self.flush(_member.COMMIT_WAIT)
-        points = sorted(self._run._series.get(key, {}).items()) if rank in (None, self.seat.rank) else []
+        points = (
+            sorted(self._run._series.get(key, {}).items())
+            if rank in (None, self.seat.rank) and attempt in (None, 1)
+            else []
+        )
         return [Row(key, step, value, 1, 1, 0.0) for step, value in points if after is None or step > after]
 
     def request_stop(self) -> None:

@@ -11,7 +11,7 @@ from ranklog._records import Attachments, Files, RowValue
 from .blobs import Blobs
 from .journal import Journal, RunState, StoredFiles
 from .reduce import Point
-from .roster import Writer
+from .writer import Writer
 
 _LOOK_AHEAD = 16  # content arrives in order, so what lies further back cannot be complete yet
 
@@ -51,7 +51,7 @@ class WaitingRoom:
                     key: [structs.replace(item, rank=rank) for item in items] for key, items in record.data.items()
                 }
                 place = record.step, writer.number, record.serial, record.time
-                points.append(Point(*place, 1.0, data, tuple(data), counted=record.counted))
+                points.append(Point(*place, 1.0, data, tuple(data), counted=record.counted, axes=record.axes))
         if waiting:
             self._records[writer.number] = waiting
         return points

@@ -16,15 +16,16 @@ from msgspec import structs
 
 from ranklog._records import RowValue
 
+from . import entries
 from .detect.non_finite import Sighting
 from .journal import FIRST_STEP, LAST_STEP, Entry, Journal, OpenStep, RunState, Series
 from .outline import Outliner
 from .recent import Recent
-from .reduce import Column, Point, Rules, by_rank, reduce_steps, same, shares_by_key
+from .reduce import Column, Point, Reduced, Rules, by_rank, reduce_steps, same, shares_by_key
+from .rewinds import Rewinds
 from .roster import Roster
 
 _PAGE_STEPS, _PAGE_POINTS = 2000, 8000
-_ENTRY_BYTES = 1_000_000  # W&B skips a row over 10 MB, and JSON can make text six times longer
 
 
 class Cells:
@@ -39,6 +40,7 @@ class Cells:
         self._journal = journal
         self._recent = Recent(journal)
         self._outliner = Outliner(journal)
+        self._rewinds = Rewinds(journal.rewinds())
         self._state = state
         self._changed: set[str] = set()
         self._recheck_after: int | None = FIRST_STEP
@@ -59,6 +61,8 @@ class Cells:
         """Open these keys' cells again, because their rule or their attempts have changed."""
         for key in keys:
             self.series[key].attempt = 0
+            self._rewinds.forget(self.series[key].id)
+            self._journal.delete_rewinds(self.series[key].id)
         after = FIRST_STEP
         while page := list(itertools.islice(self._journal.points_after(after), self._page)):
             after = page[-1][0]
@@ -89,8 +93,12 @@ class Cells:
     def is_finite(self, key: str) -> bool:
         """Whether every rank's value is, at the key's newest closed step."""
         series = self.series[key]
-        row = self._journal.last_row(series.id, series.step)
-        return row is None or all(math.isfinite(n) for n in (row.value, row.low, row.high) if isinstance(n, float))
+        return _is_finite(self._journal.last_row(series.id, series.step))
+
+    def finite_before(self, seen: Sighting) -> float:
+        series = self.series[seen.key].id
+        step = self._journal.last_row_step(series, seen.step - 1)
+        return step if _is_finite(self._journal.row(series, step)) else -math.inf
 
     @property
     def _page(self) -> int:
@@ -102,6 +110,7 @@ class Cells:
             return
         steps = self._recent.open_at({point.step for point in points})
         newest: dict[tuple[str, ...], tuple[int, int]] = {}
+        lowest: dict[tuple[tuple[str, ...], int], int] = {}
         for (writer, keys), alike in itertools.groupby(points, operator.attrgetter("writer", "keys")):
             attempt, bit = self.roster.sources[writer].attempt, self.roster.bits.get(writer, 0)
             numbers = [point.step for point in alike]
@@ -110,7 +119,12 @@ class Cells:
                     steps[number] = OpenStep(number, now, attempt, {keys: bit})
                 else:
                     contribute(step, keys, attempt, bit, now)
+            if self.roster.may_go_back(writer):
+                lowest[keys, attempt] = min(lowest.get((keys, attempt), LAST_STEP), *numbers)
             newest[keys] = max(newest.get(keys, (0, FIRST_STEP)), (attempt, max(numbers)))
+        for (keys, attempt), first in lowest.items():
+            for key in keys:
+                self._rewind(self.series[key], attempt, first)
         for keys, last in newest.items():
             for key in keys:
                 if last > ((series := self.series[key]).attempt, series.step):
@@ -126,6 +140,22 @@ class Cells:
             self._overdue, self._recheck_after = True, min([cursor, *(step - 1 for step in complete)])
         else:
             self._close(steps.values(), now)
+
+    def _rewind(self, series: Series, attempt: int, step: int) -> None:
+        """A resumed job has logged this key here, so what earlier attempts logged from here on never led anywhere."""
+        if self._rewinds.lower(series.id, attempt, step) and self._journal.rewind(series.id, attempt, step):
+            series.closed_to = self._journal.last_row_step(series.id, LAST_STEP)
+            self._changed.add(series.key)
+            self._outliner.redo(series.id, step)
+
+    def _without_superseded(self, columns: Iterable[Column]) -> Iterator[Column]:
+        for column in columns:
+            kept = bisect.bisect_left(column.steps, self._rewinds.end(self.series[column.key].id, column.attempt))
+            if kept == len(column.steps):
+                yield column
+            elif kept:
+                fields = ("steps", "values", "times", "lows", "highs")
+                yield column._replace(**{field: getattr(column, field)[:kept] for field in fields})
 
     def _complete(self, step: OpenStep) -> list[tuple[str, ...]]:
         awaited = self.roster.awaited(step.attempt)
@@ -147,7 +177,7 @@ class Cells:
     def _publish(self, closing: dict[int, list[str]], now: float) -> None:
         steps = self._recent.points_at(closing)
         columns = list(reduce_steps(steps, closing, self.roster.sources, self.rules))
-        columns = self._set_incomplete_aside(columns)
+        columns = list(self._without_superseded(self._set_incomplete_aside(columns)))
         news: dict[int, dict[str, RowValue]] = {step: {} for step in steps}
         revised = [bisect.bisect_right(column.steps, self.series[column.key].closed_to) for column in columns]
         for column, old in zip(columns, revised, strict=True):
@@ -162,18 +192,38 @@ class Cells:
         self._journal.save_rows((self.series[column.key].id, column) for column in columns)
         self._outline(columns, revised)
 
-        times = _latest_times(columns)
+        self._enter(steps, closing, news, columns, now)
+        self._journal.delete_points([point for points in steps.values() for point in _replaced(points)])
+
+    def _enter(
+        self,
+        steps: dict[int, list[Point]],
+        closing: dict[int, list[str]],
+        news: dict[int, dict[str, RowValue]],
+        columns: Sequence[Column],
+        now: float,
+    ) -> None:
+        """Append what is new at each step to the export log."""
+        times, state, rules = _latest_times(columns), self._state, self.rules
         # Numbers under a few keys fit in one entry, and only a column of one row can hold anything else.
         plain = all(type(column.values[0]) in (int, float) for column in columns)
-        entries, replaced = [], []
+        made = []
+
+        def points_at(step: int) -> list[Point]:
+            return steps.get(step) or next((points for _, points in self._journal.points_at([step])), [])
+
         for step, points in steps.items():
-            data = news[step] | self._per_rank(points, closing[step]) if self.rules.any_per_rank else news[step]
-            for part in [data] if plain and 0 < len(data) < 1000 else _split(data):
-                self._state.entries += 1
-                entries.append(Entry(self._state.entries, step, times.get(step, now), now, part))
-            replaced += _replaced(points)
-        self._journal.add_entries(entries, may_have_media=not plain)
-        self._journal.delete_points(replaced)
+            lots: Iterable[tuple[list[str], entries.Numbers]] = [(closing[step], {})]
+            if rules.axes.patterns:
+                lots = entries.by_step_metric(step, closing[step], news[step], points_at, self.roster.sources, rules)
+            for keys, axes in lots:
+                data = news[step] if keys is closing[step] else {k: news[step][k] for k in keys if k in news[step]}
+                if rules.any_per_rank:
+                    data = data | self._per_rank(points, keys)
+                for part in [data] if plain and 0 < len(data) < 1000 else entries.split(data):
+                    state.entries += 1
+                    made.append(Entry(state.entries, step, times.get(step, now), now, part, axes or None))
+        self._journal.add_entries(made, may_have_media=not plain)
 
     def _set_incomplete_aside(self, columns: list[Column]) -> list[Column]:
         """A cell that lacks some ranks' parts gets no row, and counts as dropped unless they come after all."""
@@ -214,8 +264,13 @@ class Cells:
         return {
             f"{key}/rank{rank}": own.value
             for key, shares in shares_by_key(points, self.roster.sources, wanted).items()
+            if points[0].step < self._rewinds.end(self.series[key].id, shares[0].source.attempt)
             for rank, own in by_rank(shares, self.rules[key].reduce).items()
         }
+
+
+def _is_finite(row: Reduced | None) -> bool:
+    return row is None or all(math.isfinite(n) for n in (row.value, row.low, row.high) if isinstance(n, float))
 
 
 def _latest_times(columns: Sequence[Column]) -> dict[int, float]:
@@ -257,16 +312,3 @@ def _replaced(points: list[Point]) -> list[Point]:
             found.append(point)
         keys.update(point.data)
     return found
-
-
-def _split(data: dict[str, RowValue]) -> Iterator[dict[str, RowValue]]:
-    part: dict[str, RowValue] = {}
-    size = 0
-    for key, value in data.items():
-        if size > _ENTRY_BYTES:
-            yield part
-            part, size = {}, 0
-        part[key] = value
-        size += len(key) + (4 if isinstance(value, int | float) else len(str(value)))
-    if part:
-        yield part

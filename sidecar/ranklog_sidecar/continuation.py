@@ -15,7 +15,8 @@ from ranklog._records import LARGEST_STEP, Part, RowValue
 from .cells import Cells
 from .journal import Journal
 from .reduce import Point
-from .roster import Setting, Writer
+from .roster import Setting
+from .writer import Writer
 
 _KIND = "offset"
 _ALIKE = operator.attrgetter("writer", "keys", "counted")
@@ -37,7 +38,7 @@ class Continuation:
 
     def placed(self, points: Sequence[Point]) -> Iterator[Sequence[Point]]:
         """The points at their true steps. Add each lot to the cells before taking the next, which goes on from it."""
-        if not any(map(operator.attrgetter("counted"), points)):
+        if not any(point.counted or point.axes for point in points):
             yield points
             return
         roster = self._cells.roster
@@ -54,13 +55,21 @@ class Continuation:
         for (number, keys, counted), alike in itertools.groupby(points, _ALIKE):
             writer = self._cells.roster.writers[number]
             offsets = [self._offset(writer, key) for key in keys] if counted else []
+            lot = list(alike)
             if any(offsets):
-                moved += (part for point in alike for part in _shifted(point, offsets))
-            else:
-                moved += alike
+                lot = [part for point in lot for part in _shifted(point, offsets)]
+            moved += lot
+            for point in lot:
+                if point.axes:
+                    point.axes = {axis: (self._anchor(writer, axis, *at), False) for axis, at in point.axes.items()}
             if list not in map(type, moved[-1].data.values()):  # media does not tell how far a rank is
                 writer.step = moved[-1].step
         return moved
+
+    def _anchor(self, writer: Writer, axis: str, step: int, counted: bool) -> int:
+        if counted and axis not in self._cells.series:  # its value is on its way, so the key is new
+            return step
+        return min(step + self._offset(writer, axis), LARGEST_STEP) if counted else step
 
     def _offset(self, writer: Writer, key: str) -> int:
         own = self._offsets[writer.number]

@@ -32,13 +32,16 @@ def curve(journal: Journal, key: str, first: int, last: int, ranks: Sequence[int
     # After an outage the open cells can be many, and the oldest are the ones that continue the curve.
     waiting = journal.open_after(first - 1, _MOST_OPEN_POINTS // reader.roster.world_size + 1)
     for (step, _), row in reader.open_cells([each for each in waiting if each.step <= last], key).items():
-        found[step] = step, row.value, row.low, row.high
+        if not reader.is_fraction(key, row):
+            found[step] = step, row.value, row.low, row.high
     marks = downsample([found[step] for step in sorted(found)], _BUCKETS)
     own: dict[int, list[tuple[int, Any]]] = {rank: [] for rank in ranks}
     writers = [number for number, source in reader.roster.sources.items() if source.rank in own]
     reducer = reader.rules[key].reduce
     for step, points in journal.points_at([mark[0] for mark in marks], writers) if own else ():
         shares = shares_by_key(points, reader.roster.sources, [key]).get(key, [])
+        if not shares or reader.is_superseded(key, step, shares):
+            continue
         for rank, row in by_rank(shares, reducer).items():
             if isinstance(row.value, int | float):
                 own[rank].append((step, row.value))

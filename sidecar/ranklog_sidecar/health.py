@@ -9,7 +9,8 @@ from ranklog._views import RankView
 from .detect import presence
 from .detect.ledger import Finding
 from .journal import Journal, RunState
-from .roster import Roster, Writer
+from .roster import Roster
+from .writer import Writer
 
 _MILDEST_FIRST = ("straggler", "non_finite", "stalled", "silent")
 

@@ -14,7 +14,7 @@ from ranklog._protocol import Batch, Command, Reply
 from ranklog._spool import SEGMENT_SPAN
 
 from .json_log import JsonLog
-from .roster import Writer
+from .writer import Writer
 
 _COMMIT_BYTES = 4 * 2**20 - 2**16  # four whole segments
 _MUSTER, _LONGEST_HOLD = 0.01, 2.0

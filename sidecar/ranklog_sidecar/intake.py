@@ -31,7 +31,8 @@ from .attachments import WaitingRoom
 from .cells import Cells
 from .journal import Journal, Note
 from .reduce import Point
-from .roster import Setting, Writer
+from .roster import Setting
+from .writer import Writer
 
 _UINT64 = 0xCF  # MessagePack's mark, without which there can be no such integer
 
@@ -95,27 +96,15 @@ class Intake:
             self._keys = tuple(data)
         if data:
             writer.step = step = record.step
-            self.points.append(
-                Point(
-                    step,
-                    writer.number,
-                    record.serial,
-                    record.time,
-                    record.weight,
-                    data,
-                    self._keys,
-                    size,
-                    record.counted,
-                )
-            )
+            point = Point(step, writer.number, record.serial, record.time, record.weight, data, self._keys, size)
+            point.counted, point.axes = record.counted, record.axes
+            self.points.append(point)
 
     def _take_parts(self, writer: Writer, record: Parts) -> None:
         if data := self._filter(writer, record.data):
-            writer.step = step = record.step
-            point = Point(
-                step, writer.number, record.serial, record.time, 1.0, data, tuple(data), counted=record.counted
-            )
-            self.points.append(point)
+            writer.step = record.step
+            place = record.step, writer.number, record.serial, record.time
+            self.points.append(Point(*place, 1.0, data, tuple(data), counted=record.counted, axes=record.axes))
 
     def _take_attachments(self, writer: Writer, record: Attachments | Files) -> None:
         if isinstance(record, Attachments):

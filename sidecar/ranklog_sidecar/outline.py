@@ -43,6 +43,11 @@ class Outliner:
         self._journal.save_spans(series, spans)
         self._appended[series] = (count - start) % SPAN
 
+    def redo(self, series: int, first: int) -> None:
+        """Rows from this step on have been deleted."""
+        self._journal.delete_spans(series, first)
+        self._appended[series] = len(self._outline_stored(series, LAST_STEP))
+
     def _outline_stored(self, series: int, upto: int) -> list[Mark]:
         """Return the rows that are too few for another span."""
         after = self._journal.span_before(series, LAST_STEP)

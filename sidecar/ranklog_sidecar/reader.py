@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,11 +13,12 @@ from ranklog._protocol import History, Latest, ListRuns, Query, ShowRun
 from ranklog._records import Aggregate, RowValue, Value
 from ranklog._views import FileView, Page, Row, RunDetail, RunInfo
 
-from . import health
+from . import attempts, health
 from .accounts import User
 from .export import progress
 from .journal import FIRST_STEP, LAST_STEP, DamageError, Journal, JournalError, OpenStep, RunState
-from .reduce import Reduced, Rules, aggregate, by_rank, reduce, shares_by_key
+from .reduce import Reduced, Rules, Share, aggregate, by_rank, reduce, shares_by_key
+from .rewinds import Rewinds
 from .roster import Roster
 from .store import RunDir, Store
 
@@ -34,9 +35,9 @@ def answer(store: Store, user: User, query: Query) -> object:
             case ShowRun():
                 return reader.detail(run)
             case Latest():
-                return reader.latest
+                return reader.last_whole if query.whole else reader.latest
             case History():
-                return reader.page(query.key, query.rank, query.after, closed=query.closed)
+                return reader.page(query.key, query.rank, query.after, closed=query.closed, attempt=query.attempt)
 
 
 def info(run: RunDir) -> RunInfo:
@@ -78,6 +79,10 @@ class Reader:
     def rules(self) -> Rules:
         return Rules(self.roster.winners(self._journal.settings("define")))
 
+    @cached_property
+    def _rewinds(self) -> Rewinds:
+        return Rewinds(self._journal.rewinds())
+
     def detail(self, run: RunDir) -> RunDetail:
         state = self._journal.state()
         dropped = +Counter(incomplete=state.incomplete)
@@ -108,6 +113,8 @@ class Reader:
             dropped=dict(dropped),
             backends={name: each.view(state) for name, each in backends.items()},
             snapshot=state.snapshot,
+            attempt_list=attempts.views(self._journal, self.roster, state),
+            partial=[key for key, row in self._newest.items() if row.partial],
         )
 
     def config(self) -> dict[str, Any]:
@@ -118,16 +125,35 @@ class Reader:
 
     @cached_property
     def latest(self) -> dict[str, RowValue]:
+        return {key: row.value for key, row in self._newest.items()}
+
+    @cached_property
+    def last_whole(self) -> dict[str, RowValue]:
+        """As `latest`, but a sum that still waits for ranks is no estimate of anything, so the one before stands."""
+        rows = {
+            key: self._whole_before(key) if self.is_fraction(key, row) else row for key, row in self._newest.items()
+        }
+        return {key: row.value for key, row in rows.items() if row}
+
+    def is_fraction(self, key: str, row: Reduced | Row) -> bool:
+        return row.partial and self.rules[key].reduce == "sum"
+
+    def _whole_before(self, key: str) -> Reduced | None:
+        series = self.series[key]
+        return self._journal.last_row(series.id, series.step - 1)
+
+    @cached_property
+    def _newest(self) -> dict[str, Reduced]:
         steps = {series.step for series in self.series.values()}
         pending = self.open_cells(self._journal.open_at(steps), None)
         found = {
             key: pending.get((series.step, key)) or self._journal.last_row(series.id, series.step)
             for key, series in sorted(self.series.items())
         }
-        return {key: row.value for key, row in found.items() if row}
+        return {key: row for key, row in found.items() if row}
 
     def summary(self) -> dict[str, Any]:
-        last = {key: value for key, value in self.latest.items() if self.rules[key].summary == "last"}
+        last = {key: value for key, value in self.last_whole.items() if self.rules[key].summary == "last"}
         return last | self.chosen_summary()
 
     def chosen_summary(self) -> dict[str, Any]:
@@ -139,25 +165,32 @@ class Reader:
         }
         return chosen | self.roster.winners(self._journal.settings("summary"))
 
-    def history(self, key: str | None = None, rank: int | None = None, after: int = FIRST_STEP) -> Iterator[Row]:
+    def history(
+        self, key: str | None = None, rank: int | None = None, after: int = FIRST_STEP, *, attempt: int | None = None
+    ) -> Iterator[Row]:
         page = Page([], after)
         while page.after is not None:
-            page = self.page(key, rank, page.after)
+            page = self.page(key, rank, page.after, attempt=attempt)
             yield from page.rows
 
-    def page(self, key: str | None, rank: int | None, after: int | None, *, closed: bool = False) -> Page:
+    def page(
+        self, key: str | None, rank: int | None, after: int | None, *, closed: bool = False, attempt: int | None = None
+    ) -> Page:
         after = FIRST_STEP if after is None else after
         if key is not None and key not in self.series:
             return Page([], None)
-        found, upto = self._reduced(key, after, closed=closed) if rank is None else self._of_rank(key, rank, after)
-        rows = [Row(name, step, *row[:4]) for (step, name), row in sorted(found.items())]
+        if rank is None and attempt is None:
+            found, upto = self._reduced(key, after, closed=closed)
+        else:
+            found, upto = self._from_points(key, rank, attempt, after)
+        rows = [Row(name, step, *row[:4], row.partial) for (step, name), row in sorted(found.items())]
         return Page(rows, None if upto == LAST_STEP else upto)
 
     def _aggregate(self, key: str, how: Aggregate) -> Value | None:
         """SQLite takes the steps before the first open one, far faster than Python would."""
         first_open = self._journal.open_after(FIRST_STEP, 1)
         closed = first_open[0].step - 1 if first_open else LAST_STEP
-        rest = (row.value for row in self.history(key, after=closed))
+        rest = (row.value for row in self.history(key, after=closed) if not self.is_fraction(key, row))
         return aggregate(rest, how, *self._journal.tally(self.series[key].id, closed, how))
 
     def _reduced(self, key: str | None, after: int, *, closed: bool) -> tuple[dict[tuple[int, str], Reduced], int]:
@@ -185,16 +218,39 @@ class Reader:
             (step, name): row
             for step, points in self._journal.points_at(wanted)
             for name, shares in shares_by_key(points, self.roster.sources, wanted[step]).items()
-            if (row := reduce(shares, self.rules[name].reduce))
+            if not self.is_superseded(name, step, shares) and (row := self._reduce_open(name, shares))
         }
 
-    def _of_rank(self, key: str | None, rank: int, after: int) -> tuple[dict[tuple[int, str], Reduced], int]:
+    def is_superseded(self, key: str, step: int, shares: Sequence[Share]) -> bool:
+        """Whether a later attempt has gone back to this step, or to one before it."""
+        return step >= self._rewinds.end(self.series[key].id, shares[0].source.attempt)
+
+    def _reduce_open(self, key: str, shares: Sequence[Share]) -> Reduced | None:
+        if (row := reduce(shares, self.rules[key].reduce)) is None:
+            return None
+        present = sum(1 << rank for rank in {share.source.rank for share in shares})
+        return row._replace(partial=bool(self.roster.expected(row.attempt) & ~present))
+
+    def _from_points(
+        self, key: str | None, rank: int | None, attempt: int | None, after: int
+    ) -> tuple[dict[tuple[int, str], Reduced], int]:
+        """One rank's rows, or one attempt's, which the journal holds only as points."""
         found = {}
-        writers = [number for number, source in self.roster.sources.items() if source.rank == rank]
-        for count, (step, points) in enumerate(self._journal.points_after(after, writers), 1):
+        sources = self.roster.sources
+        writers = [
+            n for n, source in sources.items() if rank in (None, source.rank) and attempt in (None, source.attempt)
+        ]
+        read = 0
+        for step, points in self._journal.points_after(after, writers):
             keys = {name for point in points for name in point.data if key in (None, name)}
-            for name, shares in shares_by_key(points, self.roster.sources, keys).items():
-                found[step, name] = by_rank(shares, self.rules[name].reduce)[rank]
-            if len(found) >= _PAGE_ROWS or count >= 10 * _PAGE_ROWS:
+            for name, shares in shares_by_key(points, sources, keys).items():
+                if attempt is None and self.is_superseded(name, step, shares):
+                    continue
+                if rank is not None:
+                    found[step, name] = by_rank(shares, self.rules[name].reduce)[rank]
+                elif row := self._reduce_open(name, shares):
+                    found[step, name] = row._replace(partial=row.partial and bool(self._journal.open_at([step])))
+            read += len(points)
+            if len(found) >= _PAGE_ROWS or read >= 10 * _PAGE_ROWS:
                 return found, step
         return found, LAST_STEP

@@ -20,10 +20,11 @@ from .continuation import Continuation
 from .intake import Intake, count_missing
 from .journal import FIRST_STEP, Journal, RunState
 from .reduce import Rules
-from .roster import Roster, Writer
+from .roster import Roster
 from .routing import resumed
 from .settings import Settings
 from .watch import Watch
+from .writer import Writer
 
 _SETTLE = 0.5  # for a verdict's last corrections, and for helpers' orphans
 
@@ -225,7 +226,10 @@ class Recorder:
     def _is_settled(self, now: float) -> bool:
         if self.state.state == "running" or self._cells.any_open():
             return False
-        restarting = self.state.failure and any(w.hello.may_restart for w in self._cells.roster.current.values())
+        roster = self._cells.roster
+        if roster.has_ended and not roster.is_over(now, self._grace):  # a rank that joins late may change the cause
+            return False
+        restarting = self.state.failure and any(w.hello.may_restart for w in roster.current.values())
         return not 0 <= now - self.state.changed < (max(self._grace, _SETTLE) if restarting else _SETTLE)
 
     def _save_state(self) -> None:

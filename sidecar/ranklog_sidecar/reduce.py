@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, cast
 
 from msgspec import Struct
 
-from ranklog._records import Aggregate, Media, Part, Reducer, RowValue, Value
+from ranklog._axes import Axes, matches, specificity
+from ranklog._records import Aggregate, Anchors, Media, Part, Reducer, RowValue, Value
 
 from . import parts
 
@@ -32,6 +32,11 @@ class Point(Struct, gc=False):
     """Roughly, in bytes."""
     counted: bool = False
     """As it arrived: its step is still to be moved past the run's earlier ones."""
+    axes: Anchors | None = None
+
+    def step_of(self, axis: str) -> int | None:
+        """Where the value is that a step metric had at this call."""
+        return self.step if axis in self.data else self.axes[axis][0] if self.axes and axis in self.axes else None
 
 
 class Source(NamedTuple):
@@ -60,6 +65,8 @@ class Reduced(NamedTuple):
     low: float | None = None
     high: float | None = None
     """The band of the ranks' own numbers, where there are several. A NaN among them makes it endless."""
+    partial: bool = False
+    """Set by readers, for an open cell that ranks are still to come to."""
 
 
 class Column(NamedTuple):
@@ -92,18 +99,14 @@ class Rules(dict[str, Rule]):
         self.definitions = definitions
         self.any_per_rank = any(value for name, value in definitions.items() if name.startswith("per_rank:"))
         parsed = [(*name.split(":", 1), value) for name, value in definitions.items()]
-        self.axes = {pattern: value for field, pattern, value in parsed if field == "step_metric"}
+        self.axes = Axes({pattern: value for field, pattern, value in parsed if field == "step_metric"})
         parsed = [definition for definition in parsed if definition[0] in Rule._fields]
-        self._ordered = sorted(parsed, key=lambda d: ("*" not in d[1], len(d[1].replace("*", "")), d[1]))
+        self._ordered = sorted(parsed, key=lambda definition: specificity(definition[1]))
 
     def __missing__(self, key: str) -> Rule:
-        chosen: dict[str, Any] = {field: value for field, pattern, value in self._ordered if _matches(key, pattern)}
+        chosen: dict[str, Any] = {field: value for field, pattern, value in self._ordered if matches(key, pattern)}
         rule = self[key] = Rule(**chosen)
         return rule
-
-
-def _matches(key: str, pattern: str) -> bool:
-    return fnmatchcase(key, pattern.replace("[", "[[]").replace("?", "[?]"))
 
 
 def shares_by_key(

@@ -3,58 +3,19 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 import math
-import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import msgspec
-from msgspec import Struct
 
-from ranklog._protocol import Ending, Hello, Status
+from ranklog._protocol import Ending
 from ranklog._views import Failure
 
-from .pace import Pace
+from .blame import Cause, Verdict, first_cause
 from .reduce import Source
-
-# What gloo, NCCL and the store raise in a healthy rank once another has gone.
-_LOST_PEER = re.compile(
-    r"Connection (closed|reset) by peer|remote process exited|ncclRemoteError|NCCL communicator was aborted"
-    r"|DistNetworkError|Timed out waiting \d+ms for (recv|send)|Watchdog caught collective operation timeout"
-    r"|gloo/transport/.*(Broken pipe|Socket closed|Connection refused)|monitoredBarrier"
-)
-_UNSEEN_DEATH = 1.0  # how long after its last sign of life a rank may still have lived
-
-
-class Writer(Struct):
-    number: int
-    hello: Hello
-    position: int = 0
-    status: Status = Status()
-    step: int | None = None
-    last_time: float = 0.0
-    """Of its last record, by its own clock."""
-    refused: dict[str, int] = {}
-    """What the daemon dropped, by reason."""
-    console_bytes: int = 0
-    lost: bool = False
-    """Silent for so long that it counts as dead, until it speaks again."""
-    heard: float = 0.0
-    caught_up: float = 0.0
-    progressed: float = 0.0
-    """When its last value or lap arrived."""
-    pace: Pace = Pace()
-    timers: dict[str, float] = {}
-    records: int | None = None
-    """How many have arrived; None if it began under a daemon that did not count."""
-    serials: int = 0
-    """One more than the highest serial number among them."""
-
-    @property
-    def ending(self) -> Ending | None:
-        if self.status.ending is None and self.lost:
-            return Ending("vanished", max(self.last_time, self.heard), estimated=True)
-        return self.status.ending
+from .writer import Writer
 
 
 class Setting(NamedTuple):
@@ -64,11 +25,6 @@ class Setting(NamedTuple):
     writer: int
     time: float
     value: bytes
-
-
-class Verdict(NamedTuple):
-    state: str
-    failure: Failure | None
 
 
 class Roster:
@@ -102,33 +58,46 @@ class Roster:
             )
             for w in self.writers.values()
         }
+        pairs = enumerate(itertools.pairwise(self.attempts), 2)
+        self._stages = {number for number, (before, attempt) in pairs if _is_next_stage(before, attempt)}
         self._awaited = [_awaited(attempt) for attempt in self.attempts]
         self._told_size = _world_size(self.current)
         self.world_size = self._told_size or max(self.current, default=0) + 1
         self._live = [writer for writer in self.current.values() if writer.ending is None]
-        self._cause = self._first_cause()
+        self._cause = first_cause(self.current, self.parents, self.world_size)
 
     def awaited(self, attempt: int) -> int | None:
         """A bit for each rank that a cell still waits for, or None while the world size is unknown."""
         return self._awaited[attempt - 1] if attempt <= len(self._awaited) else None
 
+    def may_go_back(self, number: int) -> bool:
+        """Whether a writer is part of a resumed job. A guest is not, nor is the next stage that one parent spawns."""
+        attempt = self.sources[number].attempt
+        return attempt > 1 and self.writers[number].hello.role != "guest" and attempt not in self._stages
+
     def horizon(self, now: float, grace: float) -> float:
         """Cells opened by this time have waited out the grace while every live rank had nothing more to send."""
         return min([now, *[writer.caught_up for writer in self._live]]) - grace
 
+    @property
+    def has_ended(self) -> bool:
+        """Whether all that have joined have ended."""
+        return not self._live and all(writer.ending for writer in self._deciding)
+
+    @property
+    def _deciding(self) -> list[Writer]:
+        return [*self.current.values(), *self.parents] or list(self.writers.values())
+
     def is_over(self, now: float, grace: float) -> bool:
         """Whether all have ended. Ranks that have not joined yet get the grace to do so."""
-        if self._live:
-            return False
-        deciding = [*self.current.values(), *self.parents] or list(self.writers.values())
-        if any(writer.ending is None for writer in deciding):
+        if not self.has_ended:
             return False
         if size := self._told_size:
             all_joined = len(self.current) == size
         else:
             all_joined = bool(self.current) and all(w.hello.launcher == "script" for w in self.current.values())
         all_joined |= 0 in self.current and self.current[0].status.rank0_only
-        return all_joined or bool(self.parents) or now >= max((w.heard for w in deciding), default=0) + grace
+        return all_joined or bool(self.parents) or now >= max((w.heard for w in self._deciding), default=0) + grace
 
     def verdict(self, now: float, grace: float, job_exit: Ending | None = None) -> Verdict:
         over = self.is_over(now, grace)
@@ -136,7 +105,27 @@ class Roster:
             return Verdict("finished" if over else "running", None)
         writer, verdict = cause
         # Peers can hang in a collective for half an hour, and the run should not look healthy meanwhile.
-        return verdict if over or now >= writer.heard + grace else verdict._replace(state="running")
+        shows = over or self.has_ended or now >= writer.heard + grace
+        return verdict if shows else verdict._replace(state="running")
+
+    def past_verdict(self, attempt: int, job_exit: tuple[int, Ending] | None) -> Verdict:
+        """How an attempt before the newest ended."""
+        ranks = self.attempts[attempt - 1].values()
+        parents = {writer.hello.parent for writer in ranks} - {w.hello.parent for w in self.attempts[attempt].values()}
+        alone = Roster([*ranks, *(writer for writer in self.writers.values() if writer.hello.writer in parents)])
+        verdict = alone.verdict(math.inf, 0, job_exit[1] if job_exit and job_exit[0] == attempt else None)
+        return verdict._replace(state="crashed") if verdict.state == "running" else verdict
+
+    def attempt_of(self, setting: Setting) -> int:
+        source = self.sources[setting.writer]
+        # A parent or a guest outlives attempts, so its calls count for the one that they fall in.
+        return max(source.attempt, self._attempt_at(setting.time)) if source.is_helper else source.attempt
+
+    def expected(self, attempt: int) -> int:
+        """A bit for each rank that is known to be there and may still log."""
+        if (awaited := self.awaited(attempt)) is not None:
+            return awaited
+        return sum(1 << writer.hello.rank for writer in self._live) if attempt == len(self.attempts) else 0
 
     def winners(self, settings: Iterable[Setting]) -> dict[str, Any]:
         """For each key: the newest attempt, then the lowest rank, then the latest call."""
@@ -158,14 +147,12 @@ class Roster:
 
     def _precedence(self, setting: Setting) -> tuple[int, int, float, str]:
         source = self.sources[setting.writer]
-        # A parent or a guest outlives attempts, so its calls count for the one that they fall in.
-        attempt = max(source.attempt, self._attempt_at(setting.time)) if source.is_helper else source.attempt
-        return attempt, -source.rank, setting.time, source.writer
+        return self.attempt_of(setting), -source.rank, setting.time, source.writer
 
     def _attempt_at(self, time: float) -> int:
         return max(1, bisect.bisect_right(self._starts, time))
 
-    def _unseen_cause(self, job_exit: Ending | None) -> tuple[Writer, Verdict] | None:
+    def _unseen_cause(self, job_exit: Ending | None) -> Cause | None:
         """No rank saw a failure, but the job's exit code tells of one. Runs that were finished by a call stay so."""
         if job_exit is None:
             return None
@@ -174,50 +161,7 @@ class Roster:
             return None
         writer = self.writers[min(exited)[1]]
         failure = Failure(writer.hello.rank, writer.hello.host, writer.step, job_exit.message, job_exit.exit_code)
-        return writer, Verdict("failed", failure)
-
-    def _first_cause(self) -> tuple[Writer, Verdict] | None:
-        ended = [(w, e) for w in self.current.values() if (e := w.ending) and e.kind != "finished"]
-        ended.sort(key=lambda pair: (pair[1].time, pair[0].hello.rank))
-        vanished = next(((w, e) for w, e in ended if e.kind == "vanished"), None)
-        raised = next(((w, e) for w, e in ended if e.kind == "failed" and not _lost_its_peer(e)), None)
-        parent = next(((w, e) for w in self.parents if (e := w.ending) and e.kind != "finished"), None)
-
-        if parent and parent[1].blames is not None and raised is None:
-            # The parent saw which child ended first, even one that died before it could join.
-            child = self.current.get(parent[1].blames)
-            if child is None or (child.ending and child.ending.kind == "vanished"):
-                killed = "ProcessExitedException" in parent[1].message and (child or "with signal" in parent[1].message)
-                step = child.step if child else None
-                failure = Failure(parent[1].blames, parent[0].hello.host, step, parent[1].message)
-                return parent[0], Verdict("crashed" if killed else "failed", failure)
-        first = raised or vanished or next(iter(ended), None)
-        if vanished and raised and vanished[1].time + _UNSEEN_DEATH * vanished[1].estimated < raised[1].time:
-            first = vanished
-        if parent and parent[1].blames is None and parent[1].time < (first[1].time if first else math.inf):
-            first = parent
-        if (first := first or parent) is None:
-            return None
-        writer, ending = first
-        state = "crashed" if ending.kind == "vanished" else "failed"
-        failure = Failure(writer.hello.rank, writer.hello.host, writer.step, last_words(writer), ending.exit_code or 1)
-        return writer, Verdict(state, failure)
-
-
-def last_words(writer: Writer) -> str:
-    ending = writer.status.ending
-    if ending is None:
-        return f"the process (pid {writer.hello.pid}) has not been heard from, and is presumed dead"
-    if ending.kind == "vanished":
-        return f"the process (pid {writer.hello.pid}) vanished: a signal, the out-of-memory killer or os._exit"
-    return ending.message
-
-
-def _lost_its_peer(ending: Ending) -> bool:
-    # Only the first exception counts: cleanup after a real error often trips over a peer that has left.
-    first = re.split("\nDuring handling of the above exception|\nThe above exception was the direct", ending.message)[0]
-    said = "\n".join(line for line in first.splitlines() if not line.startswith(" "))
-    return _LOST_PEER.search(said) is not None
+        return Cause(writer, Verdict("failed", failure))
 
 
 def _group_attempts(ranks: Iterable[Writer]) -> list[dict[int, Writer]]:
@@ -233,6 +177,12 @@ def _group_attempts(ranks: Iterable[Writer]) -> list[dict[int, Writer]]:
         attempts[-1][hello.rank] = writer
         generations[hello.node] = hello.generation
     return attempts
+
+
+def _is_next_stage(before: dict[int, Writer], attempt: dict[int, Writer]) -> bool:
+    parents = {writer.hello.parent for writer in (*before.values(), *attempt.values())}
+    ended_well = all(writer.ending is None or writer.ending.kind == "finished" for writer in before.values())
+    return len(parents) == 1 and None not in parents and ended_well
 
 
 def _world_size(attempt: dict[int, Writer]) -> int | None:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import msgspec
+from msgspec import structs
 
 from ranklog import __version__, _protocol
 from ranklog._errors import RanklogError, RefusedError
@@ -30,6 +31,7 @@ from ranklog._protocol import (
     Sync,
     Upload,
 )
+from ranklog._views import NO_RANK, RunDetail
 
 from . import reader
 from .accounts import LOCAL, Accounts, User
@@ -185,7 +187,10 @@ class Service:
         if isinstance(request, SignIn):
             assert self.open_page
             return Invitation(self.open_page(user, request.port), self.sessions.invite(user))
-        return reader.answer(self.store, user, request)
+        answer = reader.answer(self.store, user, request)
+        if isinstance(answer, RunDetail) and answer.failure and answer.failure.rank is None:
+            answer.failure = structs.replace(answer.failure, rank=NO_RANK)
+        return answer
 
     def _receive(self, user: User, upload: Upload) -> int:
         run = self.store.place(user.name, upload.run)

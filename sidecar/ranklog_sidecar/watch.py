@@ -17,8 +17,8 @@ from .detect import non_finite, presence, stall, straggler
 from .detect.ledger import Finding, Ledger, Raised
 from .detect.straggler import Timing
 from .journal import Journal, RunState
-from .roster import Writer
 from .settings import Settings
+from .writer import Writer
 
 _SECONDS_PER_RANK = 1 / 1024  # between two rounds, since a round looks at every rank
 _FEW_RANKS = 64
@@ -79,7 +79,8 @@ class Watch:
         if regrouped or reconfigured:
             self._config_changed = now
         sightings, self._cells.sightings = self._cells.sightings, []
-        non_finite.spread(state.outbreaks, (seen for seen in sightings if seen.attempt == state.attempts))
+        current = (seen for seen in sightings if seen.attempt == state.attempts)
+        non_finite.spread(state.outbreaks, current, self._cells.finite_before)
         costly = state.state == "running" and len(ranks) > _FEW_RANKS
         if costly and 0 <= now - self._checked < len(ranks) * _SECONDS_PER_RANK:
             return

@@ -58,7 +58,7 @@ def test_a_rank_that_raises_is_named_and_not_the_peer_that_lost_it(lab, wandb, c
     assert (run.exit_code, experiment.crashed, run.summary["ranklog/state"]) == (1, True, "failed")
     assert experiment.error == run.summary["ranklog/failure"]
     assert experiment.error.startswith("rank 1 on ")
-    assert experiment.error.endswith("at step 9: ValueError: bad batch")
+    assert experiment.error.endswith("(last logged step 9): ValueError: bad batch")
     assert "in train" in "".join(run.lines("output.log"))
     assert "in train" in str(experiment.writes)
 

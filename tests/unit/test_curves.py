@@ -93,7 +93,7 @@ def test_reducing_many_steps_at_once_equals_reducing_each_cell(reducer):
             )
         }
         assert together == {
-            (key, step): repr(tuple(reduce(shares, reducer)))
+            (key, step): repr(reduce(shares, reducer)[:6])
             for step, points in steps.items()
             for key, shares in shares_by_key(points, sources, "abc").items()
         }

@@ -7,8 +7,8 @@ from msgspec import structs
 from ranklog._protocol import Frame, Lap, Stack
 from ranklog_sidecar import health
 from ranklog_sidecar.detect import stacks, straggler
-from ranklog_sidecar.detect.ledger import name_ranks
 from ranklog_sidecar.export.announcements import announcements
+from ranklog_sidecar.ranks import name_ranks
 from tests.support.wire import Stream
 
 TORCH = "/env/lib/python3.11/site-packages/torch"
@@ -202,8 +202,23 @@ def test_an_overflow_that_passes_is_listed_as_cleared_and_hides_no_later_nan(ben
     assert bench.alerts() == [("non_finite", 0, False)]
     bench.send(rank.log(100, loss=math.nan)).restart()
     bench.send(rank.log(101, loss=math.nan))
-    assert messages(bench) == ["'grad_norm' is inf on rank 0 at step 3", "'loss' is NaN on rank 0 at step 100"]
+    assert messages(bench) == [
+        "'grad_norm' is inf on rank 0 at step 83; it first came at step 3",
+        "'loss' is NaN on rank 0 at step 100",
+    ]
     assert bench.alerts()[1] == ("non_finite", 0, True)
+
+
+@pytest.mark.parametrize("commit_every", [1, 100])
+def test_a_nan_on_another_rank_after_a_recovery_is_that_ranks_own_alert(bench, commit_every):
+    ranks = job(4)
+    for step in range(10):
+        for number, rank in enumerate(ranks):
+            rank.log(step, loss=math.nan if (step, number) in ((2, 1), (8, 3), (9, 3)) else 1.0)
+        if step % commit_every == 0:
+            bench.send(*ranks)
+    assert bench.send(*ranks).alerts() == [("non_finite", 1, False), ("non_finite", 3, True)]
+    assert messages(bench) == ["'loss' is NaN on rank 1 at step 2", "'loss' is NaN on rank 3 at step 8"]
 
 
 def ddp_laps(loading, compute=0.1):

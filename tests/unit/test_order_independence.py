@@ -36,6 +36,8 @@ def make_job(rng):
 def model(cells):
     rows = {}
     for (key, step, attempt), ranks in sorted(cells.items()):
+        if any(name == key and later > attempt and first <= step for name, first, later in cells):
+            continue  # a later attempt went back to this step, or to one before it
         pairs = [tuple(map(Fraction, ranks[rank])) for rank in sorted(ranks)]
         values = [value for value, _ in pairs]
         mean = sum(value * weight for value, weight in pairs) / sum(weight for _, weight in pairs)
@@ -65,7 +67,7 @@ def deliver(streams, path, rng):
     assert bench.state.settled
     rows = {(row.key, row.step): (row.value, row.n, row.attempt) for row in bench.reader.history()}
     last_exported = {(key, step): value for step, data in bench.exported() for key, value in data.items()}
-    assert last_exported == {cell: row[0] for cell, row in rows.items()}
+    assert last_exported.items() >= {cell: row[0] for cell, row in rows.items()}.items()  # vendors cannot forget
     latest = bench.reader.latest
     bench.journal.close()
     return rows, latest

@@ -3,6 +3,7 @@ import math
 import pytest
 
 from ranklog._settings import Limits
+from ranklog_sidecar.curves import curve
 from ranklog_sidecar.reduce import aggregate
 from tests.support.wire import Bench, Stream
 
@@ -168,3 +169,15 @@ def test_the_daemon_enforces_its_own_limits_key_by_key(tmp_path):
     assert bench.reader.config() == {"ok": 1}
     refused = {"bad_key": 1, "too_large": 2, "too_many_keys": 2, "too_deep": 1, "malformed": 1}
     assert bench.journal.writers()[0].refused == refused
+
+
+def test_a_row_that_waits_for_ranks_says_so_and_a_fraction_of_a_sum_is_not_passed_off(bench):
+    ranks = [Stream(rank, 4).define("tokens", "sum").define("least", "sum", summary="min") for rank in range(4)]
+    bench.send(*(rank.log(0, tokens=10, least=10, loss=1.0) for rank in ranks))
+    bench.send(ranks[0].log(1, tokens=11, least=11, loss=2.0))
+    assert [(row.value, row.partial) for row in bench.reader.history("tokens")] == [(40, False), (11, True)]
+    assert bench.reader.summary() == {"tokens": 40, "least": 40, "loss": 2}
+    assert [mark[:2] for mark in curve(bench.journal, "tokens", 0, 9).marks] == [(0, 40)]
+    bench.send(*(rank.log(1, tokens=11, least=11, loss=2.0) for rank in ranks[1:]))
+    assert [(row.value, row.partial) for row in bench.reader.history("tokens")] == [(40, False), (44, False)]
+    assert bench.reader.summary()["tokens"] == 44

@@ -28,7 +28,8 @@ def verdict(bench):
         ([("failed", 9, {"message": REAL}), ("vanished", 5, {"estimated": True})], ("crashed", 1)),
         ([("vanished", 5.1, {}), ("vanished", 5, {})], ("crashed", 1)),
         ([("finished", 1, {}), ("vanished", 5, {})], ("crashed", 1)),
-        ([("finished", 1, {}), ("failed", 5, {"message": PEER})], ("failed", 1)),
+        ([("finished", 1, {}), ("failed", 5, {"message": PEER})], ("failed", 0)),
+        ([("failed", 5, {"message": PEER}), ("failed", 6, {"message": PEER})], ("failed", None)),
     ],
 )
 def test_the_first_cause_is_named_whatever_arrives_first(tmp_path, endings, expected):
@@ -44,7 +45,7 @@ def test_a_failure_shows_after_the_grace_while_peers_hang(bench):
     hung, failed = Stream(0, 2), Stream(1, 2).log(7, x=1.0).end("failed", message=REAL)
     assert verdict(bench.send(hung, failed)) == ("running", 1)
     assert verdict(bench.send(hung, after=11)) == ("failed", 1)
-    assert bench.state.failure.headline == "rank 1 on host, at step 7: ValueError: bad batch"
+    assert bench.state.failure.headline == "rank 1 on host (last logged step 7): ValueError: bad batch"
 
 
 def test_an_ending_counts_only_after_the_data_before_it(bench):
@@ -107,3 +108,23 @@ def test_the_verdict_waits_for_a_restart_that_torchrun_may_still_make(bench):
     bench.send(Stream(0, 1, may_restart=True).end("failed"))
     assert not bench.send(after=5).state.settled
     assert bench.send(after=6).state.settled
+
+
+@pytest.mark.parametrize(
+    ("size", "rank", "who"), [(2, 1, "rank 1, which never"), (4, None, "one of ranks 1-3, which never")]
+)
+def test_under_a_rank_guard_the_witness_is_not_blamed_and_the_run_ends_at_once(bench, size, rank, who):
+    assert verdict(bench.send(Stream(0, size).log(3, x=1.0).end("failed", message=PEER))) == ("failed", rank)
+    failure = bench.state.failure
+    assert failure.headline == f"{who} called init(), died or hung first; rank 0 on host then lost its peer."
+    assert ("init() on every rank" in failure.message, PEER in failure.message) == (True, True)
+    assert not bench.send(after=5).state.settled  # a rank that joins late may yet tell more
+    assert bench.send(after=6).send(after=1).state.settled
+
+
+def test_a_rank_that_the_launcher_stopped_is_not_blamed_for_one_that_never_joined(bench, tmp_path):
+    bench.send(Stream(0, 2, launcher="torchrun").end("vanished"))
+    assert (verdict(bench), "rank 1 never called init()" in bench.state.failure.headline) == (("crashed", None), True)
+    other = Bench(tmp_path / "other.db")
+    other.send(Stream(0, 3).end("failed", 5, message=PEER), Stream(1, 3).end("vanished", 6))
+    assert verdict(other) == ("failed", 2)

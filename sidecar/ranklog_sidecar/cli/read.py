@@ -17,8 +17,8 @@ from rich.text import Text
 from ranklog._protocol import MOST_RANKS
 from ranklog._views import Row, RunDetail
 
-from ..detect.ledger import name_ranks
 from ..jsonable import plain, to_json
+from ..ranks import name_ranks
 from .console import out, print_table, safe, state, tell
 from .source import Source, reference_of
 

@@ -16,7 +16,8 @@ from rich.text import Text
 from ranklog._errors import RanklogError
 from ranklog._views import RankView, RunDetail
 
-from ..detect.ledger import duration, name_ranks
+from ..detect.ledger import duration
+from ..ranks import name_ranks
 from .console import colour_of, out, safe, state, table, tell
 from .read import OptionalRun, backend_lines, heading
 from .source import Source, reference_of

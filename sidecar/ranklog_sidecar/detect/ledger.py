@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable
 
 from msgspec import Struct, structs
@@ -32,6 +31,8 @@ class Raised(Struct):
     time: float
     cleared: float = 0.0
     episode: int = 0
+    began: int | None = None
+    """The step of its first time, once it has come back."""
 
 
 class Ledger:
@@ -58,17 +59,12 @@ class Ledger:
         before, step = known.finding, finding.alert.step
         earlier = step is not None and before.alert.step is not None and step < before.alert.step
         kept = finding if earlier else _with_activity(before, finding.alert.active)  # it names where trouble began
+        if not before.alert.active and step is not None and before.alert.step is not None and step > before.alert.step:
+            known.began = before.alert.step if known.began is None else known.began
+            message = f"{finding.alert.message}; it first came at step {known.began}"
+            kept = structs.replace(finding, alert=structs.replace(finding.alert, message=message))
         known.finding, known.cleared = structs.replace(kept, quiet=finding.quiet), now
         return known if known.finding != before or not finding.alert.active else None
-
-
-def name_ranks(ranks: Iterable[int]) -> str:
-    """Such as "rank 3" or "ranks 0-2, 5"."""
-    ordered = sorted(ranks)
-    runs = [[rank for _, rank in run] for _, run in itertools.groupby(enumerate(ordered), lambda p: p[1] - p[0])]
-    parts = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
-    more = f" and {sum(map(len, runs[8:]))} more" if len(runs) > 8 else ""
-    return f"rank{'s' * (len(ordered) > 1)} {', '.join(parts[:8])}{more}"
 
 
 def duration(seconds: float) -> str:

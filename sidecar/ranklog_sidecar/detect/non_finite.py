@@ -5,14 +5,15 @@ One bad batch soon spoils every key on every rank, so what follows it closely is
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from ranklog._views import Alert
 
-from .ledger import Finding, name_ranks
+from ..ranks import name_ranks
+from .ledger import Finding
 
 _NEAR_STEPS = 10
 _MOST_KEYS = 100
@@ -33,16 +34,26 @@ class Outbreak(Struct):
     subject: str
     first: Sighting
     keys: list[str]
+    """Those that have not been seen to recover."""
 
 
-def spread(outbreaks: list[Outbreak], sightings: Iterable[Sighting]) -> None:
-    """Within a step, the key that the fewest ranks share is nearest to the cause: gradients are averaged."""
+def spread(outbreaks: list[Outbreak], sightings: Iterable[Sighting], finite_at: Callable[[Sighting], float]) -> None:
+    """`finite_at` gives the step of the key's row before a sighting if that row is finite, and else minus infinity.
+
+    Within a step, the key that the fewest ranks share is nearest to the cause: gradients are averaged.
+    """
     for seen in sorted(sightings, key=lambda s: (s.step, len(s.ranks), s.key)):
         known = next((each for each in outbreaks if seen.key in each.keys), None)
-        known = known or next((each for each in outbreaks if abs(seen.step - each.first.step) <= _NEAR_STEPS), None)
+        if known and finite_at(seen) > known.first.step:  # it had recovered, though both came in one commit
+            known.keys.remove(seen.key)
+            known = None
+        going = [each for each in outbreaks if each.keys]
+        known = known or next((each for each in going if abs(seen.step - each.first.step) <= _NEAR_STEPS), None)
         if known is None:
-            if len(outbreaks) < _MOST_OUTBREAKS:
-                outbreaks.append(Outbreak(f"{seen.attempt}/{seen.key}", seen, [seen.key]))
+            if len(going) < _MOST_OUTBREAKS:
+                subject = f"{seen.attempt}/{seen.key}/{seen.ranks[0]}"
+                outbreaks[:] = [each for each in outbreaks if each.keys or each.subject != subject]
+                outbreaks.append(Outbreak(subject, seen, [seen.key]))
             continue
         if seen.step < known.first.step:
             known.first = seen

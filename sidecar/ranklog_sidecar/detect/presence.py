@@ -8,7 +8,9 @@ from collections.abc import Iterable, Iterator
 
 from ranklog._views import Alert, Failure
 
-from ..roster import Roster, Setting, Writer, last_words
+from ..blame import last_words
+from ..roster import Roster, Setting
+from ..writer import Writer
 from .ledger import Finding
 
 _MEANT_TO_DIFFER = re.compile("rank|device|gpu|seed|host|node|pid", re.IGNORECASE)

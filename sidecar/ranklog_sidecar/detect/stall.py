@@ -14,8 +14,9 @@ from ranklog._protocol import Stack
 from ranklog._views import Alert
 
 from ..pace import Pace
+from ..ranks import name_ranks
 from . import stacks
-from .ledger import Finding, duration, name_ranks
+from .ledger import Finding, duration
 
 _USUAL_STEPS, _LONGEST_PAUSES = 10, 2
 _LONG_ROPE = 15

@@ -213,7 +213,9 @@ class Exporter:
             for key, value in (reader.latest if ending else {}).items()
             if reader.rules[key].summary == "last" and not isinstance(value, list)
         }
-        return Description(state.spec, reader.config(), latest, summary, reader.environment(), reader.rules.axes)
+        return Description(
+            state.spec, reader.config(), latest, summary, reader.environment(), dict(reader.rules.axes.patterns)
+        )
 
     def _narrow_down(self, error: RejectedError) -> None:
         """Halve the entries in doubt. Once it is a single one, pass over it and count its values."""

@@ -74,6 +74,8 @@ class Entry(NamedTuple):
     time: float
     queued: float
     data: dict[str, RowValue]
+    axes: dict[str, int | float] | None = None
+    """The step metrics to plot them against, where `data` does not hold those. They are no values of this step."""
 
 
 class StoredFiles(NamedTuple):

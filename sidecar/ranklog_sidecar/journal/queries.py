@@ -16,7 +16,8 @@ from ranklog._records import Aggregate, Attachments, Console, Files, Media, Part
 from ..detect.ledger import Raised
 from ..downsample import Mark
 from ..reduce import Column, Point, Reduced
-from ..roster import Setting, Writer
+from ..roster import Setting
+from ..writer import Writer
 from .contents import FIRST_STEP, LAST_STEP, Entry, Note, OpenStep, RunState, Series, StoredFiles
 from .file import JournalFile
 
@@ -63,9 +64,12 @@ class Journal(JournalFile):
 
     # What each writer logged.
 
-    def add_points(self, points: Iterable[Point]) -> None:
+    def add_points(self, points: Sequence[Point]) -> None:
         rows = [(p.step, p.writer, p.serial, p.time, p.weight, bytearray(_encode(p.data))) for p in points]
-        self._insert("points {}", 6, sorted(rows))  # in the table's own order, most are appends
+        # In the table's own order, most are appends.
+        self._insert("points (step, writer, serial, time, weight, data) {}", 6, sorted(rows))
+        anchored = [(_encode(p.axes), p.step, p.writer, p.serial) for p in points if p.axes]
+        self._db.executemany("UPDATE points SET axes = ? WHERE step = ? AND writer = ? AND serial = ?", anchored)
 
     def delete_points(self, points: Iterable[Point]) -> None:
         keys = ((point.step, point.writer, point.serial) for point in points)
@@ -121,9 +125,12 @@ class Journal(JournalFile):
         return next((row for _, row in self.rows(series, step - 1, step)), None)
 
     def last_row(self, series: int, upto: int) -> Reduced | None:
+        return self.row(series, self.last_row_step(series, upto))
+
+    def last_row_step(self, series: int, upto: int) -> int:
         query = "SELECT max(step) FROM rows WHERE series = ? AND step <= ?"
         (step,) = self._db.execute(query, (series, upto)).fetchone()
-        return None if step is None else self.row(series, step)
+        return FIRST_STEP if step is None else int(step)
 
     def rows(self, series: int, after: int, upto: int, most: int = -1) -> list[tuple[int, Reduced]]:
         query = """SELECT step, value, n, attempt, time, low, high FROM rows
@@ -141,6 +148,20 @@ class Journal(JournalFile):
             self._insert(
                 f"rows SELECT ?, {fields} FROM ({{}})", 3 + len(band), rows, (series, column.n, column.attempt)
             )
+
+    def rewinds(self) -> list[tuple[int, int, int]]:
+        return self._db.execute("SELECT * FROM rewinds").fetchall()
+
+    def rewind(self, series: int, attempt: int, step: int) -> bool:
+        """Delete earlier attempts' rows from this step on, and return whether there were any. Their points stay."""
+        query = """DELETE FROM rows WHERE series = ?1 AND attempt < ?2 AND step >= ?3
+                   AND step < coalesce((SELECT step FROM rewinds WHERE series = ?1 AND attempt = ?2), ?4)"""
+        deleted = self._db.execute(query, (series, attempt, step, LAST_STEP)).rowcount
+        self._db.execute("REPLACE INTO rewinds VALUES (?, ?, ?)", (series, attempt, step))
+        return deleted > 0
+
+    def delete_rewinds(self, series: int) -> None:
+        self._db.execute("DELETE FROM rewinds WHERE series = ?", (series,))
 
     def add_incomplete(self, cells: Iterable[tuple[int, int]]) -> int:
         """Each is a series and a step. Return how many are new."""
@@ -188,6 +209,9 @@ class Journal(JournalFile):
     def save_spans(self, series: int, spans: Iterable[tuple[int, list[Mark]]]) -> None:
         self._insert("outline {}", 3, ((series, last, _encode(marks)) for last, marks in spans))
 
+    def delete_spans(self, series: int, first: int) -> None:
+        self._db.execute("DELETE FROM outline WHERE series = ? AND last >= ?", (series, first))
+
     # Alerts.
 
     def alerts_after(self, number: int) -> list[Raised]:
@@ -199,7 +223,7 @@ class Journal(JournalFile):
 
     # The export log.
 
-    def add_entries(self, entries: Iterable[Entry], *, may_have_media: bool) -> None:
+    def add_entries(self, entries: Sequence[Entry], *, may_have_media: bool) -> None:
         rows = [
             (
                 number,
@@ -209,15 +233,17 @@ class Journal(JournalFile):
                 bytearray(_encode(data)),
                 int(may_have_media and list in map(type, data.values())),
             )
-            for number, step, time, queued, data in entries
+            for number, step, time, queued, data, _ in entries
         ]
-        self._insert("entries {}", 6, rows)
+        self._insert("entries (number, step, time, queued, data, has_media) {}", 6, rows)
+        anchored = [(_encode(entry.axes), entry.number) for entry in entries if entry.axes]
+        self._db.executemany("UPDATE entries SET axes = ? WHERE number = ?", anchored)
 
     def entries_after(self, number: int, *, with_media: bool = False) -> Generator[Entry]:
         query = f"SELECT * FROM entries WHERE number > ? {'AND has_media' * with_media} ORDER BY number"
         with contextlib.closing(self._db.execute(query, (number,))) as cursor:
-            for entry, step, time, queued, data, _ in cursor:
-                yield Entry(entry, step, time, queued, _decode_data(data))
+            for entry, step, time, queued, data, _, *axes in cursor:
+                yield Entry(entry, step, time, queued, _decode_data(data), _added_in_3(axes))
 
     # Files, and what the ranks recorded unasked.
 
@@ -281,10 +307,15 @@ def _row_value(stored: Any) -> Any:
     return math.nan if stored is None else _decode_media(stored) if type(stored) is bytes else stored
 
 
+def _added_in_3(column: Sequence[bytes | None]) -> Any:
+    """An older file, which a reader leaves as it is, lacks the column."""
+    return msgspec.msgpack.decode(column[0]) if column and column[0] else None
+
+
 def _by_step(cursor: Iterable[Any]) -> Iterator[tuple[int, list[Point]]]:
     points = (
-        Point(step, writer, serial, time, weight, data := _decode_point(encoded), tuple(data))
-        for step, writer, serial, time, weight, encoded in cursor
+        Point(step, writer, serial, time, weight, data := _decode_point(encoded), tuple(data), axes=_added_in_3(axes))
+        for step, writer, serial, time, weight, encoded, *axes in cursor
     )
     return ((step, list(group)) for step, group in itertools.groupby(points, operator.attrgetter("step")))
 

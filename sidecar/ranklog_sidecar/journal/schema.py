@@ -31,6 +31,8 @@ _ADDED_IN_2 = (
     "alerts (number INTEGER PRIMARY KEY, record BLOB)",
 )
 
+_REWINDS = "rewinds (series INTEGER, attempt INTEGER, step INTEGER, PRIMARY KEY (series, attempt)) WITHOUT ROWID"
+
 UPGRADES = {
     1: (
         "ALTER TABLE rows ADD COLUMN low",
@@ -40,6 +42,9 @@ UPGRADES = {
     ),
     2: (
         "CREATE TABLE incomplete (series INTEGER, step INTEGER, PRIMARY KEY (series, step)) WITHOUT ROWID",
+        f"CREATE TABLE {_REWINDS}",
+        "ALTER TABLE points ADD COLUMN axes BLOB",
+        "ALTER TABLE entries ADD COLUMN axes BLOB",
         "PRAGMA user_version = 3",
     ),
 }
@@ -49,7 +54,8 @@ DISGUISES = {
     1: (
         "CREATE TEMP VIEW rows AS SELECT series, step, value, n, attempt, time, NULL low, NULL high FROM main.rows",
         *(f"CREATE TEMP TABLE {table}" for table in _ADDED_IN_2),
+        f"CREATE TEMP TABLE {_REWINDS}",
     ),
-    2: (),
+    2: (f"CREATE TEMP TABLE {_REWINDS}",),
 }
 """What makes an older file look current to one reader, which may not change it."""

@@ -142,13 +142,17 @@ def make_app(service: Service) -> FastAPI:
 
     @app.get("/v1/runs/{id:path}/history")
     def history(
-        id: str, user: Caller, key: str | None = None, rank: Annotated[int | None, Query(ge=0, lt=MOST_RANKS)] = None
+        id: str,
+        user: Caller,
+        key: str | None = None,
+        rank: Annotated[int | None, Query(ge=0, lt=MOST_RANKS)] = None,
+        attempt: Annotated[int | None, Query(ge=1, le=2**62)] = None,
     ) -> Response:
         run = service.store.find(user, id)
 
         def page(after: int | None) -> Page:
             with run.reading() as journal:
-                return reader.Reader(journal).page(key, rank, after)
+                return reader.Reader(journal).page(key, rank, after, attempt=attempt)
 
         def stream(current: Page) -> Iterator[bytes]:
             separator = b""

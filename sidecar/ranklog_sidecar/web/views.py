@@ -26,6 +26,7 @@ class Key(Struct):
     """number, text or media."""
     step: int
     value: Any
+    partial: bool
 
 
 class Overview(Struct):
@@ -49,7 +50,13 @@ def overview(run: RunDir) -> Overview:
         facts = reader.Reader(journal)
         detail = facts.detail(run)
         keys = [
-            Key(name, _kind(value), facts.series[name].step, None if isinstance(value, list) else value)
+            Key(
+                name,
+                _kind(value),
+                facts.series[name].step,
+                None if isinstance(value, list) else facts.last_whole.get(name),
+                name in detail.partial,
+            )
             for name, value in facts.latest.items()
         ]
         return Overview(detail, detail.failure.headline if detail.failure else None, keys, journal.state().revision)

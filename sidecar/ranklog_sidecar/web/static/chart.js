@@ -15,7 +15,8 @@ export function chart(run, key) {
   let version = [];
   const plot = h("div.plot");
   const [latest, note] = [h("span.latest"), h("span.quiet")];
-  const card = h("section.card.chart", h("div.row", h("h3", { title: key }, key), note, latest), plot);
+  const waiting = h("span.quiet", { hidden: true, title: "The newest step still waits for some ranks." }, "ranks to come");
+  const card = h("section.card.chart", h("div.row", h("h3", { title: key }, key), note, waiting, latest), plot);
 
   lazily(card, async () => {
     const [curve] = await Promise.all([get("curve", { ...run, key, rank: ranks, ...range }), loadCharts()]);
@@ -34,7 +35,8 @@ export function chart(run, key) {
 
   card.show = (last, revision, chosen, logarithmic) => {
     [ranks, logScale] = [chosen, logarithmic];
-    latest.textContent = text(last.value);
+    latest.textContent = last.value === null ? "" : text(last.value);
+    waiting.hidden = !last.partial;
     card.want((version = [last, revision, ranks, logScale]), range);
   };
   card.dispose = () => listening && Plotly.purge(plot);

@@ -62,7 +62,8 @@ export function runPage(place) {
 
     const isMedia = new Set(keys.filter((key) => key.kind === "media").map((key) => key.name));
     config.show(flatten(run.config));
-    summary.show(Object.entries(run.summary).filter(([key]) => !isMedia.has(key)).map(([key, value]) => [key, text(value)]));
+    summary.show(Object.entries(run.summary).filter(([key]) => !isMedia.has(key))
+      .map(([key, value]) => [key, text(value) + (run.partial.includes(key) ? " (ranks to come)" : "")]));
     files.show(run.files.map((file) => [file.name, `${count(file.size, "byte")}, rank ${file.rank}`]));
   }
 

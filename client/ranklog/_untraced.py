@@ -1,0 +1,31 @@
+"""Keeps `torch.compile` from tracing into logging, as `torch.compiler.disable` would, with no import and no wrapper."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable
+from types import CodeType
+from typing import TypeVar
+
+F = TypeVar("F", bound=Callable[..., object])
+
+_waiting: list[CodeType] = []
+
+
+def untraced(function: F) -> F:
+    """A call of it breaks the graph, and after `tell_torch` it runs as plain Python, with all that it calls."""
+    vars(function)["_torchdynamo_disable"] = True
+    _waiting.append(function.__code__)
+    return function
+
+
+def tell_torch() -> None:
+    """It does nothing until torch is imported, so call it again."""
+    if _waiting and (torch := sys.modules.get("torch")):
+        with contextlib.suppress(AttributeError):  # still being imported, or a version without these private names
+            frames = torch._C._dynamo.eval_frame
+            skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
+            for code in list(_waiting):
+                frames.set_code_exec_strategy(code, skip)
+            _waiting.clear()
