@@ -8,7 +8,10 @@
 `server.faults` maps a route fragment to an HTTP status ("" matches every route),
 or to "drop" (hang up unprocessed), "lost_ack" (store, then hang up) or "hang".
 A batch with a metric named `server.poison` gets a 400, and one that comes less
-than `server.batch_interval` seconds after the last gets a 429.
+than `server.batch_interval` seconds after the last gets a 429. An asset past
+its type's count in `server.most_assets` is refused with the SDK's code for that.
+`server.users` maps each API key to a user, whose default workspace has the
+same name. Experiment keys are global, and only a workspace's members get in.
 
 It records what the SDK sends. Its replies are inferred from the client, so it
 says nothing of how the real service de-duplicates, samples or derives state.
@@ -16,6 +19,7 @@ says nothing of how the real service de-duplicates, samples or derives state.
 
 import gzip
 import json
+import math
 import re
 import sys
 import threading
@@ -28,6 +32,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 BAD_KEY, NO_ACCESS, ALREADY_EXISTS = 90212, 90210, 90999  # the SDK's sdk_error_code values
+NO_WORKSPACE = 90219
+LIMIT_REACHED = {"image": 7000001, "text-sample": 7000012, "histogram3d": 7000013, "video": 7000018}
 
 
 @dataclass
@@ -42,6 +48,8 @@ class Experiment:
     error: str | None = None
     tags: set = field(default_factory=set)
     project: str | None = None
+    workspace: str = "tester"
+    user: str = "tester"
 
     def series(self, name):
         return [(m["step"], m["metricValue"]) for m in list(self.metrics) if m["metricName"] == name]
@@ -51,7 +59,9 @@ class StandIn(ThreadingHTTPServer):
     def __init__(self, port=0, api_key="test-key"):
         super().__init__(("127.0.0.1", port), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/clientlib/"
-        self.api_key = api_key
+        self.users = {api_key: "tester"}
+        self.closed_workspaces = set()
+        self.most_assets = {"text-sample": 500}
         self.experiments = {}
         self.faults = {}
         self.hits = Counter()
@@ -79,18 +89,20 @@ class StandIn(ThreadingHTTPServer):
             return 200, {"version": "4.99.0"}
         if route.endswith(("health/ping", "notification/experiment", "mark-not-throttled")):
             return 200, {}
-        if api_key != self.api_key:
+        if (user := self.users.get(api_key)) is None:
             return 400 if route.startswith("logger/") else 401, {"sdk_error_code": BAD_KEY, "msg": "bad key"}
 
         if route == "account-details":
-            return 200, {"userName": "tester"}
+            return 200, {"userName": user, "defaultWorkspaceName": user}
         key = args.get("experimentKey") or args.get("experimentId") or args.get("previousExperiment")
         if route == "logger/add/run":
             if key in self.experiments and not args.get("getOrCreateEnabled"):
                 return 400, {"sdk_error_code": ALREADY_EXISTS, "msg": "exists"}
-            self.experiments.setdefault(key, Experiment(project=args.get("projectName")))
+            if (workspace := args.get("teamName") or user) in self.closed_workspaces:
+                return 400, {"sdk_error_code": NO_WORKSPACE, "msg": "no such workspace"}
+            self.experiments.setdefault(key, Experiment(project=args["projectName"], workspace=workspace, user=user))
         exp = self.experiments.get(key)
-        if exp is None:
+        if exp is None or exp.workspace in set(self.users.values()) - {user}:
             return 400, {"sdk_error_code": NO_ACCESS, "msg": "no such experiment"}
 
         if route in ("logger/add/run", "logger/get/run"):
@@ -99,7 +111,8 @@ class StandIn(ThreadingHTTPServer):
             exp.alive = args["is_alive"]
             return 200, {"is_alive_beat_duration_millis": 10_000, "gpu_monitor_interval_millis": 60_000}
         if route == "experiment/metadata":
-            return 200, {"experimentKey": key, "workspaceName": "w", "projectName": "p", "projectId": "p"}
+            place = {"workspaceName": exp.workspace, "projectName": exp.project, "projectId": "p"}
+            return 200, {"experimentKey": key, "userName": exp.user} | place
         if route == "experiment/tags":
             return 200, {"tags": []}
         if route == "experiment/metrics/get-metric":
@@ -124,6 +137,9 @@ class StandIn(ThreadingHTTPServer):
         elif route == "write/experiment/log-other":
             exp.others[args["key"]] = args["value"]
         elif route.endswith("/upload"):
+            kind = args.get("type")
+            if sum(upload.get("type") == kind for upload in exp.uploads) >= self.most_assets.get(kind, math.inf):
+                return 400, {"sdk_error_code": LIMIT_REACHED[kind], "msg": f"the limit of {kind} assets is reached"}
             exp.uploads.append({"route": route, **args})
         elif route.startswith(("write/", "tags/", "status-report/")):
             if "hasCrashed" in args:

@@ -6,7 +6,9 @@
         server.runs["r"].history
 
 `server.fail["file_stream"] = 503` answers that operation (or "*") with a status until removed; "hang"
-never answers, and "lost_ack" stores the request and then hangs up. A row that holds `server.poison` gets a 400.
+never answers, and "lost_ack" stores the request and then hangs up. An upload with `server.poison` in one of
+`server.poisoned_streams` gets a 400. So does a run whose group or job type is too long, and an id in `server.deleted`
+gets a 409, both in the real service's words. `server.withheld` replaces fields of what it tells about a run.
 It models what the client expects, not the real backend: runs are keyed by id alone, and any key but
 those in `server.bad_keys` is accepted.
 In `history` a line sent to a used offset overwrites it; count duplicates in `received`.
@@ -26,6 +28,7 @@ from urllib.parse import quote, unquote
 
 HISTORY, EVENTS, OUTPUT = "wandb-history.jsonl", "wandb-events.jsonl", "output.log"
 SUMMARY = "wandb-summary.json"
+LONGEST = {"groupName": 128, "jobType": 64}
 
 
 @dataclass
@@ -67,6 +70,9 @@ class StandIn(ThreadingHTTPServer):
         self.fail: dict[str, int | str] = {}
         self.bad_keys: set[str] = set()
         self.poison: str | None = None
+        self.poisoned_streams = {HISTORY}
+        self.deleted: set[str] = set()
+        self.withheld: dict[str, object] = {}
         self.artifacts: list[dict] = []  # CreateArtifact's input, with "files" and "committed"
         self.calls: list[str] = []
         self.lock = threading.Lock()
@@ -83,6 +89,16 @@ class StandIn(ThreadingHTTPServer):
         self.fail.clear()
         self.shutdown()
         self.server_close()
+
+    def objection(self, op: str, args: dict) -> tuple[int, str] | None:
+        if op != "UpsertBucket":
+            return None
+        if (name := args.get("name") or args["id"]) in self.deleted:
+            return 409, f"run {name} was previously created and deleted; try a new run name"
+        for name, most in LONGEST.items():
+            if len(args.get(name) or "") > most:
+                return 400, f"invalid parameters: {most} limit exceeded for {name[0].upper()}{name[1:]}"
+        return None
 
     def graphql(self, op: str, args: dict, key: str) -> dict:
         match op:
@@ -149,7 +165,7 @@ class StandIn(ThreadingHTTPServer):
             "logLineCount": len(run.lines(OUTPUT)),
             "historyTail": json.dumps(run.lines(HISTORY)[-1:]),
             "eventsTail": json.dumps(run.lines(EVENTS)[-1:]),
-        }
+        } | self.withheld
 
     def file_stream(self, name: str, body: dict, key: str) -> dict:
         run = self.runs[name]
@@ -203,13 +219,16 @@ class _Handler(BaseHTTPRequestHandler):
         server = self.server
         basic = self.headers.get("Authorization", "").removeprefix("Basic ")
         key = base64.b64decode(basic).decode().partition(":")[2]
-        rows = body.get("files", {}).get(HISTORY, {}).get("content", []) if op == "file_stream" else []
+        chunks = (chunk for name, chunk in body.get("files", {}).items() if name in server.poisoned_streams)
+        rows = [row for chunk in chunks for row in chunk["content"]]
         if key in server.bad_keys:
             fault = 401
         elif server.poison and any(server.poison in row for row in rows):
             fault = 400
         if isinstance(fault, int):
             return fault, {"errors": [{"message": f"stand-in answered {fault}"}]}
+        if objection := server.objection(op, body.get("variables") or {}):
+            return objection[0], {"errors": [{"message": objection[1]}]}
         match parts:
             case ["graphql"]:
                 data = server.graphql(op, body.get("variables") or {}, key)
