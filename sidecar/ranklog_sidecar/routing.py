@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import contextlib
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from urllib.parse import urlsplit
 
 from msgspec import structs
@@ -26,9 +26,11 @@ _VENDORS_OWN = (
 
 
 class Routing:
-    def __init__(self, accounts: Accounts, allowed: Collection[str] | None) -> None:
+    def __init__(
+        self, accounts: Accounts, allowed: Collection[str] | None, defaults: Mapping[str, str | None] | None = None
+    ) -> None:
         self._accounts = accounts
-        self._defaults = {name: _settings.text(variable) for name, variable in URL_VARIABLES.items()}
+        self._defaults = defaults or {name: _settings.text(variable) for name, variable in URL_VARIABLES.items()}
         self._allows_default = allowed is None or any(_origin(url) in map(_origin, _VENDORS_OWN) for url in allowed)
         urls = [*_VENDORS_OWN, *filter(None, self._defaults.values())] if allowed is None else allowed
         self._allowed = set(map(_origin, urls)) - {None}
@@ -61,7 +63,7 @@ class Routing:
 
     def _stored(self, user: str) -> dict[BackendName, VendorKey]:
         keys = account.keys if (account := self._accounts.all().get(user)) else {}
-        return {name: VendorKey(stored.key, stored.url or self._defaults[name]) for name, stored in keys.items()}
+        return {name: VendorKey(stored.key, stored.url or self._defaults.get(name)) for name, stored in keys.items()}
 
 
 def resumed(old: Destination | None, new: Destination) -> Destination:

@@ -152,20 +152,23 @@ class StandIn(ThreadingHTTPServer):
 
     def _bucket(self, name: str) -> dict:
         run = self.runs[name]
-        return {
-            "id": name,
-            "name": name,
-            "displayName": run.fields.get("displayName", name),
-            "tags": run.fields.get("tags", []),
-            "config": run.fields.get("config", "{}"),
-            "wandbConfig": '{"t": {}}',  # without "t" the SDK treats the run as never started
-            "summaryMetrics": json.dumps(run.summary),
-            "historyLineCount": len(run.lines(HISTORY)),
-            "eventsLineCount": len(run.lines(EVENTS)),
-            "logLineCount": len(run.lines(OUTPUT)),
-            "historyTail": json.dumps(run.lines(HISTORY)[-1:]),
-            "eventsTail": json.dumps(run.lines(EVENTS)[-1:]),
-        } | self.withheld
+        return (
+            {
+                "id": name,
+                "name": name,
+                "displayName": run.fields.get("displayName", name),
+                "tags": run.fields.get("tags", []),
+                "config": run.fields.get("config", "{}"),
+                "wandbConfig": '{"t": {}}',  # without "t" the SDK treats the run as never started
+                "summaryMetrics": json.dumps(run.summary),
+                "historyLineCount": len(run.lines(HISTORY)),
+                "eventsLineCount": len(run.lines(EVENTS)),
+                "logLineCount": len(run.lines(OUTPUT)),
+                "historyTail": json.dumps(run.lines(HISTORY)[-1:]),
+                "eventsTail": json.dumps(run.lines(EVENTS)[-1:]),
+            }
+            | self.withheld
+        )
 
     def file_stream(self, name: str, body: dict, key: str) -> dict:
         run = self.runs[name]

@@ -29,6 +29,8 @@ class Job(Struct):
     key: str | None
     timeout: float
     thin_after: float
+    destination: Destination | None = None
+    """Where the key may go. A daemon that was started before an upgrade does not say."""
 
 
 @dataclass(frozen=True)

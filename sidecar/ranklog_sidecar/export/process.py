@@ -17,8 +17,15 @@ from typing import NoReturn
 import msgspec
 import psutil
 
+from ranklog import _settings
+from ranklog._home import Home
+from ranklog._protocol import Destination
+from ranklog._vendors import URL_VARIABLES
+
+from ..accounts import LOCAL, Accounts
 from ..journal import Journal
 from ..reader import Reader
+from ..routing import Routing
 from ..store import RunDir
 from . import children, environment, progress
 from .backend import SEARCHING, Backend, Job, RejectedError, Target, VendorError
@@ -50,6 +57,11 @@ def _export(job: Job, run: RunDir, stopping: threading.Event) -> int:
     with journal.transaction():
         state = journal.state()
     current = progress.load(run, state, job.backend)
+    if job.destination not in (None, current.destination):
+        return 0  # a `sync` came in between, and the supervisor starts another exporter
+    if job.destination is None and not _key_belongs(job, run, current.destination):
+        print("the run's key or URL has changed; if this repeats, run `ranklog stop`", file=sys.stderr)
+        return 1
     if current.queued:
         current.error, current.queued = None, False
     work = directory / "work"
@@ -88,6 +100,16 @@ def _export(job: Job, run: RunDir, stopping: threading.Event) -> int:
         current.error = str(error) if isinstance(error, VendorError) else f"{type(error).__name__}: {error}"
         save(current)
         return SEARCHING if isinstance(error, RejectedError) else 1
+
+
+def _key_belongs(job: Job, run: RunDir, destination: Destination) -> bool:
+    """Look the key up as the daemon did. An account's key with no URL is for the one in the daemon's environment."""
+    if destination.offline:
+        return job.key is None
+    variables = psutil.Process(os.getppid()).environ() if run.user != LOCAL.name else {}
+    default = _settings.unquote(variables.get(URL_VARIABLES[job.backend], "")) or None
+    routing = Routing(Accounts(Home(run.path.parents[2])), None, {job.backend: default})
+    return job.key is not None and job.key == routing.key(run, job.backend, destination.url)
 
 
 def _rest(pause: float, pulse: Path, stopping: threading.Event) -> None:

@@ -204,7 +204,8 @@ class Supervisor:
         directory = self._run.backend(name)
         (directory / "home").mkdir(mode=0o700, parents=True, exist_ok=True)
         (directory / "lock").touch()
-        job = Job(str(self._run.path), name, key, self._settings.vendor_timeout, self._settings.thin_after)
+        settings = self._settings
+        job = Job(str(self._run.path), name, key, settings.vendor_timeout, settings.thin_after, destination)
         with open(directory / "log", "wb") as output:
             process = subprocess.Popen(
                 [sys.executable, "-m", f"{__package__}.process"],
