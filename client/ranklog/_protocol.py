@@ -40,6 +40,8 @@ class Destination(Struct, frozen=True, omit_defaults=True):
     owner: Label | None = None
     """W&B's entity, Comet's workspace."""
     project: Label | None = None
+    id: RunId | None = None
+    """The run's id there. `ranklog sync` sets it when it chooses the place, which a resume then leaves alone."""
 
 
 class RunSpec(Struct, frozen=True, omit_defaults=True):
@@ -62,6 +64,8 @@ class RunSpec(Struct, frozen=True, omit_defaults=True):
     stalled_after: Seconds | None = None
     off: tuple[BackendName, ...] = ()
     """The job has switched these off, so one that an earlier attempt used goes offline."""
+    account: Label | None = None
+    """Set by a lab's daemon, so that an export of the run goes on in the same Comet experiment."""
 
 
 class Hello(Struct, frozen=True, omit_defaults=True):

@@ -94,6 +94,10 @@ class BackendView(Struct):
     thinned: int = 0
     last_refusal: str | None = None
     """Why the vendor last refused a row or a file for good."""
+    changes: list[str] = []
+    """Names that were cut to fit the vendor."""
+    stuck: bool = False
+    """Nothing more is tried until a person acts on the error."""
 
 
 class RunInfo(Struct):

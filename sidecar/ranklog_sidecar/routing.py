@@ -44,7 +44,8 @@ class Routing:
                 continue
             if destination.url is None or _same(destination.url, stored.url):
                 backends[name] = structs.replace(destination, url=stored.url)
-        return structs.replace(hello, run=structs.replace(hello.run, backends=backends))
+        account = None if user == LOCAL.name else user
+        return structs.replace(hello, run=structs.replace(hello.run, backends=backends, account=account))
 
     def key(self, run: RunDir, backend: BackendName, url: str | None) -> str | None:
         """The job's own or else its account's, and only for the URL that it came with."""
@@ -70,6 +71,8 @@ def resumed(old: Destination | None, new: Destination) -> Destination:
     """A resume that leaves out the entity or the project still means the same vendor run."""
     if old is None or old.url != new.url:
         return new
+    if old.id:  # `ranklog sync` moved it, because the place that the job names is no good
+        return structs.replace(old, offline=new.offline)
     return structs.replace(new, owner=new.owner or old.owner, project=new.project or old.project)
 
 

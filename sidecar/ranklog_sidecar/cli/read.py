@@ -125,7 +125,8 @@ def backend_lines(run: RunDetail) -> Iterator[Text]:
         notes = ", offline" * view.offline + f", {view.pending} pending" * bool(view.pending)
         notes += f", {view.thinned} values thinned" * bool(view.thinned)
         yield Text.assemble("\n", (f"{name}: ", "bold"), state(view.state), notes)
-        for line in filter(None, (view.error, view.last_refusal and f"left out: {view.last_refusal}", view.url)):
+        refusal = view.last_refusal and f"left out: {view.last_refusal}"
+        for line in filter(None, (view.error, refusal, *view.changes, view.url)):
             yield Text(f"  {safe(line)}")
 
 

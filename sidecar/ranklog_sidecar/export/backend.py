@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import random
+from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from msgspec import Struct
 
@@ -19,6 +20,10 @@ from ..journal import Entry, Note, StoredFiles
 STOP_MARK = "stop"
 SEARCHING = 3
 """The exit code by which an exporter asks to be started again at once."""
+STUCK = 4
+"""The exit code by which it asks not to be started again until a person has acted."""
+REFUSALS = 400, 413, 422
+"""The statuses that blame what was sent."""
 
 
 class Job(Struct):
@@ -47,6 +52,13 @@ class Target:
     ends: bool
     """False for a snapshot of a run that goes on elsewhere."""
     key: str | None = field(repr=False)
+    known_url: str | None
+    """Where earlier exporters have put the run."""
+    begun: bool
+
+    @property
+    def id(self) -> str:
+        return self.destination.id or self.spec.id
 
     @property
     def project(self) -> str:
@@ -65,6 +77,8 @@ class Description:
     environment: dict[str, Any]
     axes: dict[str, str]
     """The key to plot each pattern against."""
+    position: int
+    """The vendor holds the export log up to this entry, with its media."""
 
 
 @dataclass(frozen=True)
@@ -103,23 +117,32 @@ class RejectedError(VendorError):
         self.can_go_on = can_go_on
 
 
-class FileRefusedError(VendorError):
-    """The vendor will never take this file."""
+class StuckError(VendorError):
+    """The vendor will never take the run under this id, project or owner."""
 
 
 class Backend(Protocol):
+    """`describe`, `annotate`, `announce` and `upload` are called on threads of their own, and again after an error."""
+
     window: int
     """How many values one `send` should carry."""
+    longest_pause: float
+    """Between two pages of a live run."""
     url: str | None
+    confirmed: int
+    """The last entry that is proven to have arrived."""
+    refusals: deque[str]
+    """Why, for each thing beside the metrics that the vendor will never take. The exporter empties it."""
+    held_up: str | None
+    """What has failed beside the metrics, and is tried again once they are through."""
 
     def open(self, known: int) -> int:
         """Return the last entry that the vendor holds; `known` is the last that was confirmed here."""
 
-    def send(self, entries: Sequence[Entry]) -> list[str]:
-        """Return why, for each value that the SDK could not take."""
+    def send(self, entries: Sequence[Entry]) -> None: ...
 
-    def confirmed(self, *, urgent: bool) -> int:
-        """The last entry that is proven to have arrived. Raises BusyError while the SDK is retrying."""
+    def check(self) -> None:
+        """Bring `confirmed` up to date. Raises BusyError while the SDK is retrying."""
 
     def describe(self, description: Description) -> None: ...
 
@@ -127,8 +150,7 @@ class Backend(Protocol):
 
     def announce(self, news: Announcement) -> None: ...
 
-    def upload(self, item: StoredFiles) -> None:
-        """Called on a thread of its own, since a large file must not hold up metrics."""
+    def upload(self, item: StoredFiles) -> None: ...
 
     def repair(self, entries: Iterable[Entry], files: Iterable[StoredFiles]) -> None:
         """An earlier exporter sent these and never closed. Send again any content that it may not have uploaded."""
@@ -140,9 +162,21 @@ class Backend(Protocol):
         """
 
 
+@runtime_checkable
+class Direct(Protocol):
+    """A backend whose every call waits for the vendor's answer. Its rows come without their media."""
+
+    def attach(self, entry: Entry) -> None:
+        """Send one entry's media."""
+
+
 def back_off(failures: int, longest: float) -> float:
     """Exponential, with jitter so that a lab's runs do not return to a recovering vendor together."""
     return min(longest, 0.5 * 1.5 ** min(failures, 30)) * random.uniform(0.5, 1.0)
+
+
+def describe_error(error: BaseException) -> str:
+    return str(error) if isinstance(error, VendorError) else f"{type(error).__name__}: {error}"
 
 
 def explain_status(vendor: str, status: int) -> str:

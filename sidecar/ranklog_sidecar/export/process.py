@@ -28,7 +28,7 @@ from ..reader import Reader
 from ..routing import Routing
 from ..store import RunDir
 from . import children, environment, progress
-from .backend import SEARCHING, Backend, Job, RejectedError, Target, VendorError
+from .backend import SEARCHING, STUCK, Backend, Job, RejectedError, StuckError, Target, VendorError, describe_error
 from .exporter import Exporter
 
 _LAST_CALL = 3.0  # lets a request in flight end, since Comet would get it again
@@ -71,8 +71,9 @@ def _export(job: Job, run: RunDir, stopping: threading.Event) -> int:
     os.environ.update(environment.QUIET)
 
     def save(value: progress.Progress) -> None:
-        value.error = value.error and _mask(value.error, job.key)[:1000]
-        value.last_refusal = value.last_refusal and _mask(value.last_refusal, job.key)[:1000]
+        for field in ("error", "held_up", "last_refusal"):
+            if text := getattr(value, field):
+                setattr(value, field, _mask(text, job.key)[:1000])
         progress.save(run, job.backend, value)
 
     try:
@@ -80,26 +81,39 @@ def _export(job: Job, run: RunDir, stopping: threading.Event) -> int:
         with journal.transaction():
             facts = Reader(journal).environment()
         ends = state.settled or not state.snapshot
-        backend: Backend = vendor.make(
-            Target(
-                state.spec, current.destination, run.user, state.uid, facts, run.blobs, work, job.timeout, ends, job.key
-            )
+        target = Target(
+            state.spec,
+            current.destination,
+            run.user,
+            state.uid,
+            facts,
+            run.blobs,
+            work,
+            job.timeout,
+            ends,
+            job.key,
+            current.url,
+            begun=current.position > 0,
         )
+        backend: Backend = vendor.make(target)
         children.remember(directory)
         os.utime(directory / "lock")  # the import is over, and the deadline on calls begins
         exporter = Exporter(journal, backend, current, save, job.thin_after)
         children.remember(directory)
-        while not stopping.is_set():
-            if (pause := exporter.step()) is None:
-                return 0
-            _rest(pause, directory / "lock", stopping)
+        try:
+            while not stopping.is_set() and (pause := exporter.step()) is not None:
+                _rest(pause, directory / "lock", stopping)
+        finally:
+            exporter.stop(_LAST_CALL - 0.5)
         return 0
     except Exception as error:  # whatever an SDK raises is shown to the user, and tried again
         if not isinstance(error, VendorError):
             print(_mask(traceback.format_exc(), job.key), file=sys.stderr)
-        current.error = str(error) if isinstance(error, VendorError) else f"{type(error).__name__}: {error}"
+        current.error = describe_error(error)
         save(current)
-        return SEARCHING if isinstance(error, RejectedError) else 1
+        # With no row left to blame, another try at once would only be refused at once.
+        searching = isinstance(error, RejectedError) and current.unexplained <= 2
+        return SEARCHING if searching else STUCK if isinstance(error, StuckError) else 1
 
 
 def _key_belongs(job: Job, run: RunDir, destination: Destination) -> bool:

@@ -10,6 +10,7 @@ from ranklog._views import BackendView
 
 from ..journal import RunState
 from ..store import RunDir
+from . import names
 
 
 class Progress(msgspec.Struct):
@@ -37,6 +38,25 @@ class Progress(msgspec.Struct):
     alerts: int = 0
     sealed: tuple[int, int] = (0, 0)
     """The entries and files as of the last close, up to which uploads are proven too."""
+    backend: str = ""
+    stuck: bool = False
+    """The error stands until a person acts on it."""
+    held_up: str | None = None
+    """What waits beside the metrics, and why."""
+    media: int | None = None
+    """The entry up to which media has arrived. None where it travels with its row."""
+    bare: int = 0
+    """An entry that is tried without its media."""
+    unexplained: int = 0
+    """How often in a row the vendor refused an upload for which no row was to blame."""
+
+    @property
+    def whole_to(self) -> int:
+        return self.position if self.media is None else min(self.position, self.media)
+
+    def refuse(self, why: str, values: int = 1) -> None:
+        self.rejected += values
+        self.last_refusal = why
 
     def is_done(self, state: RunState) -> bool:
         return self.closed == (state.revision, state.settled) and (state.settled or state.snapshot)
@@ -44,30 +64,33 @@ class Progress(msgspec.Struct):
     def view(self, state: RunState) -> BackendView:
         if self.is_done(state):
             name = "delivered"
-        elif self.error:
+        elif self.error or self.held_up:
             name = "waiting" if self.queued else "retrying"
         else:
             name = "sending" if self.url and not self.destination.offline else "waiting"
-        pending = max(0, state.entries - self.position) + max(0, state.files - self.files)
+        pending = max(0, state.entries - self.whole_to) + max(0, state.files - self.files)
         return BackendView(
             name,
             pending,
-            self.error,
+            self.error or self.held_up,
             self.url,
             self.destination.offline,
             self.position,
             self.thinned,
             self.last_refusal,
+            names.changes(state.spec, self.backend),
+            self.stuck,
         )
 
 
 def load(run: RunDir, state: RunState, backend: BackendName) -> Progress:
     """Progress towards another destination, or of another journal, counts for nothing."""
-    fresh = Progress(state.uid, state.spec.backends[backend])
+    fresh = Progress(state.uid, state.spec.backends[backend], backend=backend)
     try:
         found = msgspec.json.decode((run.backend(backend) / "progress.json").read_bytes(), type=Progress)
     except (FileNotFoundError, msgspec.DecodeError):
         return fresh
+    found.backend = backend
     return found if (found.journal, found.destination) == (fresh.journal, fresh.destination) else fresh
 
 

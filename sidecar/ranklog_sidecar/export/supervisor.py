@@ -21,8 +21,8 @@ from ..journal import RunState
 from ..routing import Routing
 from ..settings import Settings
 from ..store import RunDir
-from . import children, environment, progress
-from .backend import SEARCHING, STOP_MARK, Job, back_off
+from . import children, environment, names, progress
+from .backend import SEARCHING, STOP_MARK, STUCK, Job, back_off
 from .progress import Progress
 from .slots import Slots
 
@@ -47,9 +47,14 @@ class _Post:
     uploading: bool = False
     dismissed: bool = False
     overdue: bool = False
+    asked_again: bool = False
+    """A sync came while this exporter ran, so its verdict may be out of date."""
     failures: int = 0
     retry_at: float = 0.0
     seen: Progress | None = None
+    changes: list[str] = field(default_factory=list)
+    served: bool | None = None
+    """Whether the run had ended when it last got an exporter. Its start and its end are urgent."""
 
 
 class Supervisor:
@@ -76,12 +81,11 @@ class Supervisor:
         return self._busy
 
     def notices(self) -> dict[str, str]:
-        found = {}
+        found: dict[str, str] = {}
         for name, post in self._posts.items():
-            if post.seen and post.seen.error:
-                found[f"{name} {post.seen.error[:40]}"] = (
-                    f"{name}: {post.seen.error}. Nothing is lost; the journal has it all."
-                )
+            found |= {f"{name} {change}": f"{name}: {change}." for change in post.changes}
+            for error in filter(None, (post.seen.error, post.seen.held_up) if post.seen else ()):
+                found[f"{name} {error[:60]}"] = f"{name}: {error}. Nothing is lost; the journal has it all."
             if post.seen and post.seen.last_refusal:
                 found[f"{name} refused"] = (
                     f"{name} did not get everything: {post.seen.last_refusal}. The journal has it."
@@ -105,7 +109,7 @@ class Supervisor:
     def retry_now(self) -> None:
         self._looked = -math.inf
         for post in self._posts.values():
-            post.failures, post.retry_at = 0, 0.0
+            post.failures, post.retry_at, post.asked_again = 0, 0.0, True
 
     def stop(self) -> None:
         deadline = time.monotonic() + _STOP_TIME
@@ -121,11 +125,13 @@ class Supervisor:
         destination = state.spec.backends[name]
         code = post.process.poll() if post.process else None
         previous, post.seen = post.seen, progress.load(self._run, state, name)
+        post.changes = names.changes(state.spec, name)
         if previous and post.seen.position > previous.position:
             post.failures = 0
         if post.process:
             if code is None:
-                post.uploading = post.seen.files < state.files and not post.seen.error  # it would have to start over
+                # An upload would have to start over.
+                post.uploading = post.seen.files < state.files and not (post.seen.error or post.seen.held_up)
                 self._check(name, post, destination)
                 return True
             self._bury(name, post)
@@ -136,6 +142,9 @@ class Supervisor:
             shutil.rmtree(self._run.backend(name) / "work", ignore_errors=True)
             if not keep_keys:
                 self._run.delete_key(name)
+            return False
+        if objection := names.objection(state.spec, name, self._run.user):
+            self._report(name, post.seen, objection, queued=True, stuck=True)
             return False
         if destination.offline and not (state.settled or state.snapshot):
             return False  # offline files cannot be continued, so they are built at the end
@@ -149,14 +158,17 @@ class Supervisor:
         if objection := key and self._routing.objection(self._run, destination.url, key):
             self._report(name, post.seen, objection, queued=True)
             return False
-        if key != post.key:
-            post.key, post.failures, post.retry_at = key, 0, 0.0
+        if (destination, key) != (post.destination, post.key):
+            post.destination, post.key, post.failures, post.retry_at = destination, key, 0, 0.0
         if time.monotonic() >= post.retry_at and post.failures < _MOST_FAILURES:
-            if not self._slots.acquire(self._run.user, id(post)):
+            if post.seen.stuck:  # or `sync` would take the old verdict for that of the try which it asked for
+                self._report(name, post.seen, None)
+            if not self._slots.acquire(self._run.user, id(post), urgent=post.served != state.settled):
                 if not post.seen.error:
                     busy = f"waiting for one of the daemon's {self._settings.max_exporters} exporters"
                     self._report(name, post.seen, busy, queued=True)
                 return True
+            post.served = state.settled
             try:
                 self._start(name, post, destination, key)
             except OSError:
@@ -168,11 +180,14 @@ class Supervisor:
     def _check(self, name: BackendName, post: _Post, destination: Destination) -> None:
         assert post.process
         # When others wait, exporters take turns, and one whose vendor is failing gives way soon.
-        failing = post.seen and post.seen.error and not post.seen.queued
-        turn_is_over = time.time() - post.started > (_SHORT_TURN if failing else _TURN) and self._slots.waiting
+        # That does not go for a vendor that throttles: new exporters would only ask more of it.
+        seen = post.seen
+        failing = bool(seen and seen.error and not seen.queued and not seen.throttled_since)
+        turn_is_over = time.time() - post.started > (_SHORT_TURN if failing else _TURN)
+        may_leave = turn_is_over and not (destination.offline or post.uploading or post.dismissed)
         key = None if destination.offline else self._routing.key(self._run, name, destination.url)
         if (destination, key) != (post.destination, post.key) or (
-            turn_is_over and not destination.offline and not post.uploading
+            may_leave and self._slots.should_give_way(failing=failing)
         ):
             _dismiss(post)
         pulse = (self._run.backend(name) / "lock").stat().st_mtime
@@ -184,20 +199,24 @@ class Supervisor:
             post.process.kill()
 
     def _plan_retry(self, name: BackendName, post: _Post, seen: Progress, code: int) -> None:
-        if post.dismissed or code in (0, SEARCHING):
+        if post.dismissed or code in (0, SEARCHING) or (code == STUCK and post.asked_again):
             return
-        if post.overdue:
+        if code == STUCK:
+            self._report(name, seen, seen.error, queued=True, stuck=True)
+        elif post.overdue:
             self._report(name, seen, f"the SDK did not return within {self._settings.vendor_timeout:g} s")
         elif code < 0 or not seen.error:
             cause = f"signal {-code}" if code < 0 else f"code {code}; see {self._run.backend(name) / 'log'}"
             self._report(name, seen, f"the exporter ended with {cause}")
-        post.failures += 1
+        post.failures = _MOST_FAILURES if code == STUCK else post.failures + 1
         post.retry_at = time.monotonic() + back_off(post.failures, _LONGEST_BACK_OFF)
         log.warning("%s of %r: %s", name, self._run.id, seen.error)
 
-    def _report(self, name: BackendName, seen: Progress, error: str, *, queued: bool = False) -> None:
-        if seen.error != error:
-            seen.error, seen.queued = error, queued
+    def _report(
+        self, name: BackendName, seen: Progress, error: str | None, *, queued: bool = False, stuck: bool = False
+    ) -> None:
+        if (seen.error, seen.stuck) != (error, stuck):
+            seen.error, seen.queued, seen.stuck = error, queued, stuck
             progress.save(self._run, name, seen)
 
     def _start(self, name: BackendName, post: _Post, destination: Destination, key: str | None) -> None:
@@ -220,8 +239,8 @@ class Supervisor:
         assert process.stdin
         with contextlib.suppress(BrokenPipeError):
             process.stdin.write(msgspec.json.encode(job) + b"\n")
-        post.process, post.destination, post.started = process, destination, time.time()
-        post.dismissed = post.overdue = False
+        post.process, post.started = process, time.time()
+        post.dismissed = post.overdue = post.asked_again = False
 
     def _bury(self, name: BackendName, post: _Post) -> None:
         process, post.process = post.process, None

@@ -35,4 +35,4 @@ def thin(entries: Sequence[Entry], budget: int) -> list[Entry]:
         entry._replace(data={key: value for key, value in entry.data.items() if (key, index) not in dropped})
         for index, entry in enumerate(entries)
     )
-    return [entry for entry in thinned if entry.data]
+    return [entry for entry in thinned if entry.data or entry.number == entries[-1].number]

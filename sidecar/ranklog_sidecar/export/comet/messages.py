@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -14,6 +13,7 @@ from ranklog._records import Console, System
 from ...journal import Entry, Note
 from ...jsonable import plain
 from ..backend import Description, Target
+from ..names import shorten
 from . import assets
 from .assets import Asset
 
@@ -88,9 +88,7 @@ def others(description: Description) -> dict[str, Any]:
 
 def _name(key: str) -> str:
     """Comet cuts long names, and two that it cut would become one."""
-    if len(key) <= _LONGEST_NAME:
-        return key
-    return f"{key[: _LONGEST_NAME - 9]}~{hashlib.sha256(key.encode()).hexdigest()[:8]}"
+    return shorten(key, _LONGEST_NAME)
 
 
 def as_value(value: Any) -> Any:

@@ -13,44 +13,39 @@ import glob
 import json
 import re
 import shutil
-import threading
 import time
+from collections import deque
 from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
-import httpx
 import wandb
 
 from ranklog._sender import until
 
 from ...journal import Entry, Note, StoredFiles
-from .. import content
+from .. import content, names
 from ..backend import (
     STOP_MARK,
     Announcement,
     BusyError,
     Description,
-    FileRefusedError,
     Outcome,
     RejectedError,
+    StuckError,
     Target,
     VendorError,
-    explain_status,
 )
-from . import job, media
+from . import job, media, server
+from .sdk_log import SdkLog, tells_of_deletion
+from .server import MARK, Server
 
 _STEP = "global_step"
 _RESERVED = {_STEP, "_step", "_timestamp", "_runtime", "_wandb"}
 _RESERVED_FILES = re.compile(r"config\.yaml|output\.log|requirements\.txt|wandb-.*|media(/.*)?")
-_MARK = "_ranklog"
-_UPLOAD_EVERY = 2  # whole seconds only: the SDK reads 0.2 as its default of 15
-_ASK_EVERY = 5.0
-
-# The query by which the SDK itself resumes a run.
-_STANDING = """query RunResumeStatus($project: String, $entity: String, $name: String!) {
-    model(name: $project, entityName: $entity) { bucket(name: $name, missingOk: true) { config historyTail } }
-}"""
+_UPLOAD_EVERY = 2  # while rows keep coming. Whole seconds only: the SDK reads 0.2 as its default of 15
+_ASK_AFTER = 120.0
 
 
 def make(target: Target) -> Offline | Online:
@@ -58,26 +53,21 @@ def make(target: Target) -> Offline | Online:
 
 
 def check_key(url: str | None, key: str) -> None:
-    url = url or wandb.Settings().base_url
-    try:
-        response = httpx.post(
-            f"{url.rstrip('/')}/graphql", json={"query": "query Viewer { viewer { id } }"}, auth=("api", key)
-        )
-        status = response.status_code if not response.is_success else 200 if response.json()["data"]["viewer"] else 401
-    except (httpx.HTTPError, ValueError, LookupError, TypeError) as error:
-        raise VendorError(f"W&B does not answer at {url} ({error}); check WANDB_BASE_URL and any proxy") from None
-    if status != 200:
-        raise VendorError(explain_status("W&B", status))
+    server.check_key(url or wandb.Settings().base_url, key)
 
 
 class _Base:
     window = 20_000
+    longest_pause = 30.0  # the SDK uploads a page's first row at once and the rest later, so this is its own rate
     url: str | None = None
+    held_up: str | None = None
+    confirmed = 0
 
     def __init__(self, target: Target, **settings: Any) -> None:
+        self.refusals: deque[str] = deque()
         self._target = target
         self._base = 0
-        self._sent = 0
+        self._on_their_way: deque[int] = deque()
         self._described: Description | None = None
         self._settings = wandb.Settings(
             root_dir=str(target.directory),
@@ -97,9 +87,9 @@ class _Base:
         wandb.setup(self._settings)
 
     def _start(self, **arguments: Any) -> None:
-        spec = self._target.spec
+        spec = names.fit_for_wandb(self._target.spec)
         self._run: Any = wandb.init(
-            id=spec.id,
+            id=self._target.id,
             name=spec.name,
             project=self._target.project,
             entity=self._target.destination.owner,
@@ -113,8 +103,7 @@ class _Base:
         self._run.define_metric(_STEP, hidden=True)
         self._run.define_metric("*", step_metric=_STEP)  # a resume forgets it
 
-    def send(self, entries: Sequence[Entry]) -> list[str]:
-        refusals = []
+    def send(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
             step, row = self._base + entry.number - 1, _renamed(entry.data)
             for key in [key for key, value in row.items() if type(value) is list]:
@@ -124,10 +113,9 @@ class _Base:
                 except Exception as error:  # content that the SDK cannot read must not block the rows behind it
                     if getattr(error, "errno", None) in (errno.ENOSPC, errno.EPIPE, errno.ECONNRESET):
                         raise
-                    refusals.append(f"{key} at step {entry.step}: {error}")
+                    self.refusals.append(f"{key} at step {entry.step}: {error}")
             self._run.log({**row, _STEP: entry.step, "_timestamp": entry.time}, step=step, commit=True)
-            self._sent = entry.number
-        return refusals
+            self._on_their_way.append(entry.number)
 
     def annotate(self, notes: Sequence[Note]) -> None:
         for note in notes:
@@ -136,8 +124,11 @@ class _Base:
     def announce(self, news: Announcement) -> None:
         """The console gets it too, since W&B delivers alerts only to accounts that have switched them on."""
         level = {"dead": "ERROR", "config_conflict": "INFO"}.get(news.kind, "WARN")
-        self._run.alert(f"ranklog: {news.kind}", news.text[:4000], level, wait_duration=1)
+        self._alert(f"ranklog: {news.kind}", news.text[:4000], level)
         self._run.write_logs(f"ranklog: {news.kind}: {news.text}")
+
+    def _alert(self, title: str, text: str, level: str) -> None:
+        self._run.alert(title, text, level, wait_duration=1)
 
     def upload(self, item: StoredFiles) -> None:
         record = item.record
@@ -155,8 +146,9 @@ class _Base:
                 artifact.add_file(source, content.safe_path(blob.name), skip_cache=True, policy="immutable")
             self._run.log_artifact(artifact, aliases=list(record.aliases))
         except (ValueError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
-            raise FileRefusedError(f"{record.name}: {error}") from error
-        self._await(artifact)
+            self.refusals.append(f"{record.name}: {error}")
+        else:
+            self._await(artifact)
 
     def repair(self, entries: Iterable[Entry], files: Iterable[StoredFiles]) -> None:
         """Media travels apart from its row. Its file names follow from key, step and hash, so this is no repeat."""
@@ -167,8 +159,8 @@ class _Base:
                         media.bind(self._run, media.columns(self._target, key, items), self._base + entry.number - 1)
         for stored in files:
             if stored.record.type is None:
-                with contextlib.suppress(FileRefusedError):  # counted the first time
-                    self.upload(stored)
+                self.upload(stored)
+        self.refusals.clear()  # counted the first time
 
     def _await(self, artifact: Any) -> None:
         """Offline, there is nothing to wait for."""
@@ -176,7 +168,7 @@ class _Base:
     def describe(self, description: Description) -> None:
         before, spec = self._described, description.spec
         if before is None or before.config != description.config:
-            config = {key: value for key, value in description.config.items() if key not in ("_wandb", _MARK)}
+            config = {key: value for key, value in description.config.items() if key not in ("_wandb", MARK)}
             self._run.config.update(_defused(config), allow_val_change=True)
         if description.environment and (before is None or before.environment != description.environment):
             job.publish(self._run, description.environment)
@@ -184,7 +176,7 @@ class _Base:
             if "*" not in pattern[:-1]:  # W&B takes a star at the end only
                 self._run.define_metric(pattern, step_metric=axis)
         if spec != (before.spec if before else self._target.spec):
-            self._run.name, self._run.tags = spec.name, spec.tags
+            self._run.name, self._run.tags = spec.name, names.fit_for_wandb(spec).tags
         # W&B's own summary is whatever arrived last, which after a late value is not the last step.
         if summary := _renamed(description.latest | description.summary):
             self._run.summary.update(summary)
@@ -207,8 +199,8 @@ class Offline(_Base):
         self._start()
         return 0
 
-    def confirmed(self, *, urgent: bool) -> int:
-        return 0
+    def check(self) -> None:
+        self._on_their_way.clear()
 
     def close(self, outcome: Outcome | None) -> None:
         built = Path(self._run.dir).parent
@@ -234,115 +226,111 @@ class Online(_Base):
             x_update_finish_state=target.ends,
             **url,
         )
-        self._http = httpx.Client(
-            base_url=self._settings.base_url, auth=("api", target.key or ""), timeout=target.timeout / 4
-        )
-        self._entity = target.destination.owner
-        self._confirmed = 0
-        self._asked = time.monotonic()
-        self._log_offset = 0
-        self._finishing: threading.Thread | None = None
-        self._finish_error: BaseException | None = None
+        self._server = Server(self._settings.base_url, target)
+        self._aside = ThreadPoolExecutor(1)
+        self._finishing: Future[None] | None = None
+        self._counted = 0
+        self._heard = time.monotonic()
 
     def open(self, known: int) -> int:
-        next_step, mark = self._standing()
-        mark = _claim(mark, self._target.journal, next_step)
-        self._base = mark["base"]
-        self._start(resume="allow", config={_MARK: json.dumps(mark)})
-        self._run.log({}, step=0, commit=False)  # only now is run.step the first that the server lacks
-        if self._run.step != next_step:
+        told, rows, stored = self._server.standing()
+        next_step = told or 0
+        if told is None and isinstance(stored, dict):  # the run is there, but the server does not say how far
+            ours = stored["journal"] == self._target.journal
+            next_step = stored["base"] + known if ours and known else max(rows, stored["base"])
+        elif told is None:
+            next_step = rows
+        mark = _claim(stored, self._target.journal, next_step)
+        self._resume(mark)
+        # Only after a log() is run.step the first that the server lacks. The SDK drops this one; step 0 would be a row.
+        self._run.log({}, step=-1, commit=False)
+        if told is not None and self._run.step != told:
             raise VendorError(
-                f"W&B's last step moved from {next_step} to {self._run.step}; is something else logging to this id?"
+                f"W&B's last step moved from {told} to {self._run.step}; is something else logging to this id?"
             )
-        self._log = Path(self._run.settings.log_internal)
-        self._entity, self.url = self._run.entity, self._run.url
+        if self._run.step > next_step:  # the SDK found a step in the summary, and would drop the rows before it
+            next_step = self._run.step
+            mark = _claim(stored, self._target.journal, next_step)
+            self._run.config.update({MARK: json.dumps(mark)}, allow_val_change=True)
+        self._base = mark["base"]
+        self._log = SdkLog(Path(self._run.settings.log_internal), self.refusals.append)
+        self._server.entity, self._server.project, self.url = self._run.entity, self._run.project, self._run.url
         # No row may go before the base is stored with the run, or a crash would lose which rows are ours.
-        if not until(lambda: self._standing()[1] == mark, self._target.timeout / 4, pause=1.0):
+        patience = self._target.timeout / 4
+        if mark != stored and not until(lambda: self._server.standing().mark == mark, patience, pause=2):
             raise VendorError("W&B has not stored the run's config")
-        self._confirmed = self._sent = max(0, next_step - self._base)
-        return self._confirmed
+        self.confirmed = max(0, next_step - self._base)
+        return self.confirmed
 
-    def confirmed(self, *, urgent: bool) -> int:
-        if time.monotonic() - self._asked >= (1.0 if urgent else _ASK_EVERY):
-            self._asked = time.monotonic()
-            before = self._confirmed
-            self._confirmed = max(before, min(self._sent, self._standing()[0] - self._base))
-            if (trouble := self._read_log()) and self._confirmed == before:
-                raise trouble
-        return self._confirmed
+    def _resume(self, mark: dict[str, Any]) -> None:
+        target = self._target
+        starting = self._aside.submit(self._start, resume="allow", config={MARK: json.dumps(mark)})
+        while not (wait([starting], 0.1).done or tells_of_deletion(target.directory)):
+            pass
+        if tells_of_deletion(target.directory):
+            advice = names.how_to_move(target.user, target.spec.id, "wandb", "--id NEW")
+            raise StuckError(f"the run {target.id!r} was deleted on W&B, which takes no id twice. {advice}")
+        try:
+            starting.result()
+        except wandb.Error as error:
+            cause = str(error).partition("\n")[0][:300]
+            message = f"W&B did not open the run: {cause}"
+            if "409" in cause or not cause.startswith("Timed out"):
+                message += f". {names.how_to_move(target.user, target.spec.id, 'wandb')}"
+            raise VendorError(message) from None
+
+    def check(self) -> None:
+        try:
+            trouble = self._log.read()
+        except RejectedError as error:
+            if not self._server.takes_uploads():  # a refusal of everything is no fault of these entries
+                raise VendorError(str(error)) from None
+            raise
+        finally:
+            self._count_arrivals()
+        if trouble:
+            raise trouble
+
+    def _count_arrivals(self) -> None:
+        """The log costs no query. The server is asked only if the log stays silent, as another SDK's might."""
+        self.held_up = self._log.file_trouble
+        while self._counted < self._log.rows and self._on_their_way:
+            self.confirmed = max(self.confirmed, self._on_their_way.popleft())
+            self._counted, self._heard = self._counted + 1, time.monotonic()
+        if not self._on_their_way or self._on_their_way[-1] <= self.confirmed:
+            self._heard = time.monotonic()
+        elif time.monotonic() - self._heard > _ASK_AFTER:
+            self._heard = time.monotonic()
+            with contextlib.suppress(VendorError):  # the upload itself reports any trouble
+                held = (self._server.standing().next_step or 0) - self._base
+                self.confirmed = max(self.confirmed, min(self._on_their_way[-1], held))
 
     def close(self, outcome: Outcome | None) -> None:
         """finish() retries for days, so it runs aside while its trouble is reported."""
-        if self._finishing is None:
-            self._finishing = threading.Thread(target=self._finish_aside, args=(outcome,), daemon=True)
-            self._finishing.start()
-        while self._finishing.is_alive():
-            self._finishing.join(0.2)
-            if (trouble := self._read_log()) and self._finishing.is_alive():
-                raise trouble
-        self._read_log()  # finish() succeeds even when the upload has stopped for good
-        if self._finish_error:
-            raise self._finish_error
+        self._finishing = self._finishing or self._aside.submit(self._finish, outcome)
+        while not wait([self._finishing], 0.2).done:
+            self.check()
+        with contextlib.suppress(BusyError):
+            self.check()  # finish() succeeds even when the upload has stopped for good
+        self._finishing.result()
+        if self.held_up:  # the next exporter sends the files again
+            raise VendorError(self.held_up)
+
+    def _alert(self, title: str, text: str, level: str) -> None:
+        """Not through the SDK, which holds up every row while it retries an alert."""
+        try:
+            self._server.alert(title, text, level)
+        except BusyError:
+            raise
+        except VendorError:  # not every server has alerts, and the console gets the text
+            pass
 
     def _await(self, artifact: Any) -> None:
         if message := artifact._save_handle.wait_or(timeout=None).response.log_artifact_response.error_message:
-            refused = re.search(r"\b(400|409|413|422)\b", message)
-            raise (FileRefusedError if refused else VendorError)(f"W&B did not take an artifact: {message[:300]}")
-
-    def _finish_aside(self, outcome: Outcome | None) -> None:
-        try:
-            self._finish(outcome)
-        except BaseException as error:  # raised again on the exporter's thread
-            self._finish_error = error
-
-    def _standing(self) -> tuple[int, Any]:
-        """The first step that the server lacks, and the mark in the run's config."""
-        variables = {"project": self._target.project, "entity": self._entity, "name": self._target.spec.id}
-        try:
-            response = self._http.post("/graphql", json={"query": _STANDING, "variables": variables})
-        except httpx.HTTPError as error:
-            raise BusyError(
-                f"W&B cannot be reached at {self._settings.base_url}: {error or type(error).__name__}"
-            ) from None
-        if (status := response.status_code) != 200:
-            message = explain_status("W&B", status)
-            raise (
-                BusyError(message, throttled=status == 429) if status == 429 or status >= 500 else VendorError(message)
-            )
-        reply = response.json()
-        if reply.get("errors"):
-            raise VendorError(f"W&B answered: {reply['errors'][0].get('message')}")
-        bucket = (reply["data"].get("model") or {}).get("bucket") or {}
-        tail = json.loads(bucket.get("historyTail") or "[]")
-        next_step = json.loads(tail[-1])["_step"] + 1 if tail else 0
-        mark = json.loads(bucket.get("config") or "{}").get(_MARK, {}).get("value")
-        return next_step, json.loads(mark) if isinstance(mark, str) else None
-
-    def _read_log(self) -> BusyError | None:
-        """The SDK tells of a failing upload nowhere else. Raise what is fatal, and return what it retries."""
-        with self._log.open("rb") as file:
-            file.seek(self._log_offset)
-            text = file.read().rpartition(b"\n")[0]
-        self._log_offset += len(text)
-        trouble = None
-        for line in text.decode(errors="replace").splitlines():
-            found = re.search(r'(?:"status":|failed to upload: )"?(\d{3})', line)
-            status = int(found[1]) if found else None
-            if "filestream: fatal error" in line:
-                message = explain_status("W&B", status) if status else f"W&B's upload stopped: {line[:300]}"
-                if status in (400, 413, 422) and self._takes_requests():
-                    raise RejectedError(message, can_go_on=False)
-                raise VendorError(message)
-            if '"level":"ERROR' in line and "file transfer" in line and "upload" in line:
-                raise VendorError(explain_status("W&B", status) if status else f"W&B refused a file: {line[:300]}")
-            if "retrying" in line and "file_stream" in line:
-                message = explain_status("W&B", status) if status else "W&B does not answer the upload"
-                trouble = BusyError(message, throttled=status == 429, retry_after=0.5)
-        return trouble
-
-    def _takes_requests(self) -> bool:
-        path = f"/files/{self._entity}/{self._target.project}/{self._target.spec.id}/file_stream"
-        return self._http.post(path, json={}).is_success
+            why = f"W&B did not take an artifact: {message[:300]}"
+            if not re.search(r"\b(400|409|413|422)\b", message):
+                raise VendorError(why)
+            self.refusals.append(why)
 
 
 def _claim(mark: Any, journal: str, next_step: int) -> dict[str, Any]:

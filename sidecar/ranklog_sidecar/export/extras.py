@@ -1,0 +1,158 @@
+"""Sends all of a run but its metrics. Each kind has a lane, so none holds up the metrics or another kind."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Sequence
+from functools import partial
+
+from ..detect.ledger import Raised
+from ..journal import Entry, Journal, Note, RunState, StoredFiles
+from ..reader import Reader
+from .announcements import GATHERING, announcements
+from .backend import Backend, BusyError, Description, Direct
+from .lane import Lane
+from .progress import Progress
+from .rows import Rows
+
+_DESCRIBE_EVERY = 10.0
+_PAGE_NOTES = 1000
+_PAGE_MEDIA = 32
+_LOST_NOTES = "any console lines and system figures that went with an upload which it refused"
+_LOST_SUMMARY = "the summary, since it refuses every upload that has it"
+
+
+class Extras:
+    def __init__(self, journal: Journal, backend: Backend, progress: Progress, rows: Rows) -> None:
+        self._journal = journal
+        self._backend = backend
+        self._progress = progress
+        self._rows = rows
+        self._direct = backend if isinstance(backend, Direct) else None
+        self._description = Lane("the config and summary", aside=bool(self._direct))
+        self._notes = Lane("the console and system figures", aside=bool(self._direct))
+        self._alerts = Lane("alerts", aside=True)
+        self._media = Lane("media", aside=True)
+        self._files = Lane("files", aside=True)
+        self.lanes = self._description, self._notes, self._alerts, self._media, self._files
+        self._described: tuple[int, bool] = -1, False
+        """The revision, and whether it was the last word."""
+        self._describe_at = 0.0
+        self._summary_after: int | None = None
+
+    def collect(self, timeout: float = 0) -> None:
+        progress, deadline = self._progress, time.monotonic() + timeout
+        for lane in self.lanes:
+            lane.collect(max(0, deadline - time.monotonic()))
+        while self._backend.refusals:
+            progress.refuse(self._backend.refusals.popleft())
+        progress.held_up = next((lane.trouble for lane in self.lanes if lane.error), self._backend.held_up)
+        if self._summary_after is not None and progress.position > self._summary_after:
+            progress.unexplained, self._summary_after = 0, None  # a row behind the summary has arrived
+
+    def tend(self, state: RunState, *, ending: bool, due: bool) -> bool:
+        """Return whether all is sent. Call it in a transaction. What an SDK uploads with the rows waits to be `due`."""
+        progress = self._progress
+        # While rows are in doubt, nothing else may share their requests.
+        alone = self._rows.searching and not self._direct
+        due = due or bool(self._direct)
+        described = self._described == (state.revision, ending)
+        if self._description.ready and not described and (ending or (due and time.monotonic() >= self._describe_at)):
+            description = self._read_description(state, ending=ending, alone=alone)
+            self._description.start(partial(self._describe, description, (-1 if alone else state.revision, ending)))
+        if self._notes.ready and due and not alone and progress.notes < state.notes:
+            self._notes.start(partial(self._annotate, self._journal.notes_after(progress.notes, _PAGE_NOTES)))
+        alerts = self._journal.alerts_after(progress.alerts)
+        gathered = alerts and (ending or not 0 <= time.time() - alerts[0].time < GATHERING)
+        if self._alerts.ready and gathered and not alone:
+            self._alerts.start(partial(self._announce, alerts))
+        if self._files.ready and progress.files < state.files:
+            self._files.start(partial(self._upload, self._journal.files_after(progress.files, 1)[0]))
+        if self._media.ready and progress.media is not None and progress.media < state.entries:
+            entries = self._journal.entries_after(progress.media, with_media=True)
+            if page := list(itertools.islice(entries, _PAGE_MEDIA)):
+                self._media.start(partial(self._attach, page))
+            else:
+                progress.media = state.entries
+            entries.close()
+        return (
+            not any(lane.busy or lane.error for lane in self.lanes)
+            and self._described == (state.revision, True)
+            and progress.notes >= state.notes
+            and progress.files >= state.files
+            and not alerts
+            and (progress.media is None or progress.media >= state.entries)
+        )
+
+    def joined_rows_since(self, moment: float) -> bool:
+        """Whether the SDK was given something that it uploads with the rows."""
+        return not self._direct and max(self._description.started, self._notes.started) >= moment
+
+    def has_more_notes(self, state: RunState) -> bool:
+        return self._notes.ready and self._progress.notes < state.notes and not self._rows.searching
+
+    def give_up(self, *, rows_are_safe: bool) -> None:
+        """A lane may fail because the SDK is broken, which only a new exporter mends. That waits for the metrics."""
+        for lane in () if any(lane.busy for lane in self.lanes) else self.lanes:
+            if lane.error and not isinstance(lane.error, BusyError) and (rows_are_safe or lane.failures > 8):
+                raise lane.error
+
+    def _describe(self, description: Description, as_of: tuple[int, bool]) -> None:
+        self._backend.describe(description)
+        self._described, self._describe_at = as_of, time.monotonic() + _DESCRIBE_EVERY
+
+    def _annotate(self, notes: Sequence[Note]) -> None:
+        self._backend.annotate(notes)
+        self._progress.notes = notes[-1].number
+
+    def _announce(self, alerts: list[Raised]) -> None:
+        for number, news in announcements(alerts):
+            if news:
+                self._backend.announce(news)
+            self._progress.alerts = number
+
+    def _upload(self, item: StoredFiles) -> None:
+        self._backend.upload(item)
+        self._progress.files += 1
+
+    def _attach(self, entries: Sequence[Entry]) -> None:
+        assert self._direct
+        for entry in entries:
+            self._direct.attach(entry)
+            self._progress.media = entry.number
+
+    def _read_description(self, state: RunState, *, ending: bool, alone: bool) -> Description:
+        reader, progress = Reader(self._journal), self._progress
+        summary = reader.chosen_summary()
+        if state.attempts > 1 or (state.failure and state.settled):
+            failure = state.failure if state.settled else None
+            summary["ranklog/state"] = state.state if state.settled else "running"
+            summary["ranklog/failure"] = failure.headline if failure else "none"
+            summary["ranklog/attempts"] = state.attempts
+        if any(not raised.finding.quiet for raised in self._journal.alerts_after(0)):
+            summary["ranklog/alerts"] = ", ".join(state.trouble) or "none"
+        if thinned := self._rows.thinned:
+            summary["ranklog/thinned_values"] = thinned
+        latest = {
+            key: value
+            for key, value in (reader.latest if ending else {}).items()
+            if reader.rules[key].summary == "last" and not isinstance(value, list)
+        }
+        if alone or not self._may_send_summary():
+            summary, latest = {}, {}
+        config, facts = reader.config(), reader.environment()
+        return Description(
+            state.spec, config, latest, summary, facts, dict(reader.rules.axes.patterns), progress.whole_to
+        )
+
+    def _may_send_summary(self) -> bool:
+        """A refusal that no row explains was for the notes, which go only once. A second is for the summary."""
+        progress = self._progress
+        if progress.unexplained > 1:
+            progress.refuse(_LOST_SUMMARY, int(progress.last_refusal != _LOST_SUMMARY))
+            return False
+        if progress.unexplained:
+            progress.refuse(_LOST_NOTES, 0)
+            self._summary_after = self._rows.sent
+        return True
