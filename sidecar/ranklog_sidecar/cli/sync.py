@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import typer
 from msgspec import structs
 
 from ranklog import _settings, _vendors
-from ranklog._protocol import BackendName, Destination, Sync
+from ranklog._errors import RanklogError
+from ranklog._protocol import BackendName, Destination, RunSpec, Sync
 
 from .. import snapshots
 from ..accounts import LOCAL
@@ -25,6 +27,27 @@ from .waiting import send_foreign_orphans, wait_for
 _SYNC_PATIENCE = 60.0
 
 
+class _Move(NamedTuple):
+    """Another place for a run at its vendor."""
+
+    id: str | None
+    project: str | None
+    entity: str | None
+
+    def check(self, run: str | None) -> None:
+        for (option, value), most in zip(self._asdict().items(), (128, 1024, 1024), strict=True):
+            if value is not None and not 0 < len(value) <= most:
+                raise RanklogError(f"--{option} takes 1 to {most} characters")
+            if value and not run:
+                raise RanklogError(f"--{option} is for one run; name the run or its export file")
+
+    def applied(self, spec: RunSpec, old: Destination) -> Destination:
+        id, owner, project = self.id or old.id or spec.id, self.entity or old.owner, self.project or old.project
+        if (id, owner, project or spec.project) == (old.id or spec.id, old.owner, old.project or spec.project):
+            return old
+        return structs.replace(old, id=id, owner=owner, project=project)
+
+
 def sync(
     file: Annotated[
         str | None, typer.Argument(metavar="[FILE|RUN]", help="Default: all that is undelivered here.")
@@ -33,8 +56,13 @@ def sync(
         list[str] | None, typer.Option(metavar="BACKEND", help="Send to this backend: wandb or comet.")
     ] = None,
     timeout: TimeoutOption = None,
+    id: Annotated[str | None, typer.Option("--id", help="Send the run under this id.")] = None,
+    project: Annotated[str | None, typer.Option(help="Send the run to this project.")] = None,
+    entity: Annotated[str | None, typer.Option(help="Send the run to this W&B entity or Comet workspace.")] = None,
 ) -> None:
     """Deliver what is left over, or an export file, with this shell's vendor keys. Safe to repeat."""
+    move = _Move(id, project, entity)
+    move.check(file)
     source = Source()
     source.require_local("sync")
     send_foreign_orphans(source)
@@ -43,27 +71,71 @@ def sync(
     requests = []
     if file and (Path(file).exists() or file.endswith(".ranklog")):
         home = source.link.home.prepare()
-        _, state = snapshots.stage(source.store, Path(file), home.control / f"incoming-{os.getpid()}")
-        stored = {name: structs.replace(old, url=None, offline=False) for name, old in state.spec.backends.items()}
+        run, state = snapshots.stage(source.store, Path(file), home.control / f"incoming-{os.getpid()}")
+        known = state.spec.backends | _moved(run)
+        stored = {name: structs.replace(old, url=None, offline=False) for name, old in known.items()}
         if not (backends := list(named or stored or _vendors.find(None, None).destinations)):
             tell("the run has no backend and no vendor key is set, so it is only copied here; --to names one")
-        requests.append(_request(state.spec.id, stored, backends, []))
+        request = _request(state.spec.id, stored, backends, [])
+        try:
+            requests.append(_moving(request, state.spec, list(request.backends), move))
+        except RanklogError:
+            run.incoming.unlink()
+            raise
+    elif file and any(move):
+        run = source.store.find(LOCAL, file)
+        spec = run.state().spec
+        backends = list(named or spec.backends)
+        if run.user == LOCAL.name:
+            offline = [name for name, old in spec.backends.items() if old.offline and not named]
+            request = _request(run.id, spec.backends, backends, offline)
+        else:  # this shell's keys and URLs are not that user's
+            request = Sync(f"{run.user}/{run.id}")
+        requests.append(_moving(request, spec, backends, move))
     else:
         for directory in [source.store.find(LOCAL, file)] if file else source.store.visible_to():
-            if request := _leftovers(directory, list(named), chosen=bool(file)):
-                requests.append(request)
+            if left := _leftovers(directory, list(named), chosen=bool(file)):
+                requests.append(left)
     if not requests:
         tell("everything is delivered")
         return
     for request in requests:
         source.link.ask(request, bool)
+        if any(to.id for to in request.backends.values()):
+            _confirm_move(source, request)
     references = [request.run for request in requests]
     if not wait_for(source, lambda: references, timeout, ended=False, patience=_SYNC_PATIENCE):
-        tell("nothing is lost: the daemon keeps trying, and `ranklog sync` is safe to repeat")
+        views = [view for reference in references for view in source.detail(reference).undelivered.values()]
+        trying = "" if all(view.stuck for view in views) else "the daemon keeps trying, and "
+        tell(f"nothing is lost: {trying}`ranklog sync` is safe to repeat")
         raise typer.Exit(1)
     for reference in references:
         for name, view in source.detail(reference).backends.items():
-            tell(f"{reference} -> {name}: {view.url or view.state}")
+            for line in (*view.changes, view.url or view.state):
+                tell(f"{reference} -> {name}: {line}")
+
+
+def _moved(run: RunDir) -> dict[BackendName, Destination]:
+    """Where an earlier sync has sent the run, which its export file does not know."""
+    with contextlib.suppress(JournalError):  # the file may be here to replace a damaged journal
+        return {name: to for name, to in run.state().spec.backends.items() if to.id} if run.exists() else {}
+    return {}
+
+
+def _moving(request: Sync, spec: RunSpec, names: list[BackendName], move: _Move) -> Sync:
+    if any(move):
+        # With two, a run that one vendor has whole would be sent to it a second time.
+        if len(names) != 1 or not (old := request.backends.get(names[0]) or spec.backends.get(names[0])):
+            raise RanklogError("--id, --project and --entity are for one backend of the run; name it with --to")
+        request.backends[names[0]] = move.applied(spec, old)
+    return request
+
+
+def _confirm_move(source: Source, request: Sync) -> None:
+    """An older daemon drops the id in silence."""
+    stored = source.store.find(LOCAL, request.run).state().spec.backends
+    if any(to.id != stored[name].id for name, to in request.backends.items()):
+        raise RanklogError("the daemon was started before ranklog was upgraded; run `ranklog stop`, and sync again")
 
 
 def _leftovers(directory: RunDir, named: list[BackendName], *, chosen: bool) -> Sync | None:
@@ -86,7 +158,7 @@ def _leftovers(directory: RunDir, named: list[BackendName], *, chosen: bool) -> 
 def _request(
     id: str, stored: dict[BackendName, Destination], names: list[BackendName], offline: list[BackendName]
 ) -> Sync:
-    """This shell gives the key, and can correct the URL and the entity. The project stays the run's."""
+    """This shell gives the key, and can correct the URL, and the entity unless a sync has moved the run."""
     request = Sync(id)
     for name in names:
         old = stored.get(name, Destination())
@@ -94,6 +166,7 @@ def _request(
         if name in offline or (new := found.destinations.get(name)) is None:
             continue
         url = new.url or old.url
-        request.backends[name] = Destination(new.offline, url, new.owner or old.owner, old.project)
+        owner = old.owner if old.id else new.owner or old.owner
+        request.backends[name] = Destination(new.offline, url, owner, old.project, old.id)
         request.keys |= _vendors.find({name: {"base_url": url}}, _settings.text("RANKLOG_MODE")).keys
     return request

@@ -26,7 +26,10 @@ def wait_for(
     ended: bool = True,
     patience: float = math.inf,
 ) -> bool:
-    """Without `ended`, a live run only has to catch up. Give up on a backend that fails for `patience` seconds."""
+    """Without `ended`, a live run only has to catch up. Give up on a backend that fails for `patience` seconds.
+
+    Give up at once when nothing is left but ended runs that wait for a person.
+    """
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
     done: set[str] = set()
     with _Display() as display:
@@ -41,7 +44,7 @@ def wait_for(
                     done.add(reference)
             if not pending:
                 return True
-            if time.monotonic() >= deadline or display.stuck_for() > patience:
+            if time.monotonic() >= deadline or display.stuck_for() > patience or pending.keys() <= display.hopeless:
                 break
             if source.is_local:
                 ensure_daemon(source.link.home)
@@ -68,6 +71,9 @@ def _pending(source: Source, reference: str, display: _Display, *, ended: bool) 
         raise
     display.show(run)
     live = run.state == "running" and not run.snapshot
+    display.hopeless.discard(reference)
+    if run.undelivered and all(view.stuck for view in run.undelivered.values()) and not (live and ended):
+        display.hopeless.add(reference)
     if live and not ended:
         behind = {name: view for name, view in run.undelivered.items() if not view.offline}
         if all(display.has_caught_up(run, name) for name in behind):
@@ -84,6 +90,7 @@ class _Display(Progress):
     def __init__(self) -> None:
         columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
         super().__init__(*columns, console=err, disable=not err.is_terminal)
+        self.hopeless: set[str] = set()
         self._bars: dict[tuple[str, str, str], TaskID] = {}
         self._goals: dict[tuple[str, str, str], int] = {}
         self._errors: set[str] = set()
