@@ -34,7 +34,7 @@ def wait_for_delivery(link: Link, run: str, timeout: float) -> bool:
     """Say why, if it did not work."""
     trouble: list[str] = []
 
-    def delivered() -> bool:
+    def is_over() -> bool:
         try:
             link.collect_orphans(run)
             detail = link.ask(ShowRun(run), RunDetail)
@@ -42,9 +42,10 @@ def wait_for_delivery(link: Link, run: str, timeout: float) -> bool:
             trouble[:] = [str(error)]
             return False
         trouble[:] = [f"{name}: {view.error or view.state}" for name, view in detail.undelivered.items()]
-        return not trouble
+        return all(view.stuck for view in detail.undelivered.values())  # then waiting will not help
 
-    if not until(delivered, timeout, pause=0.2):
+    until(is_over, timeout, pause=0.2)
+    if trouble:
         say(f"the run {run} is not delivered yet ({'; '.join(trouble)})")
     return not trouble
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from ranklog._protocol import Ending
+from ranklog._protocol import Ending, Hello
 from ranklog._views import Failure
 
 from .blame import Cause, Verdict, first_cause
@@ -165,18 +165,27 @@ class Roster:
 
 
 def _group_attempts(ranks: Iterable[Writer]) -> list[dict[int, Writer]]:
-    """Split ranks, in the order of their start, wherever one is claimed again or its launcher restarted."""
+    """Split ranks, in the order of their start, wherever one is claimed again or its job has restarted."""
     attempts: list[dict[int, Writer]] = []
     generations: dict[str, str] = {}
     for writer in ranks:
         hello = writer.hello
         restarted = generations.get(hello.node, hello.generation) != hello.generation
-        if not attempts or hello.rank in attempts[-1] or restarted:
+        if not attempts or hello.rank in attempts[-1] or restarted or _outgrows(hello, attempts[-1]):
             attempts.append({})
             generations = {}
         attempts[-1][hello.rank] = writer
         generations[hello.node] = hello.generation
     return attempts
+
+
+def _outgrows(hello: Hello, attempt: dict[int, Writer]) -> bool:
+    """Whether a rank belongs to a resume with more ranks: the attempt had no place for it, and had ended."""
+    if not all(writer.ending and writer.ending.time < hello.started for writer in attempt.values()):
+        return False
+    if size := _world_size(attempt):
+        return hello.rank >= size
+    return hello.launcher != "script" and all(writer.hello.launcher == "script" for writer in attempt.values())
 
 
 def _is_next_stage(before: dict[int, Writer], attempt: dict[int, Writer]) -> bool:

@@ -61,7 +61,7 @@ class Settings(BaseSettings):
     idle_exit: Seconds = 60.0
     vendor_timeout: Seconds = 120.0
     thin_after: Seconds = 600.0
-    max_exporters: Positive = 32
+    max_exporters: Positive = 64
 
     quota_disk: Annotated[ByteSize, BeforeValidator(_whole_size)] = ByteSize(100 * 2**30)
     quota_open_runs: Positive = 200

@@ -191,6 +191,11 @@ class Worker(threading.Thread):
         if sender.hello.rank == 0:
             news = [finding for finding in recorder.watch.active if finding.alert.kind in _TOLD_TO_THE_JOB]
             notices |= {" ".join(each.identity): f"{each.alert.kind}: {each.alert.message}" for each in news[:8]}
+            if key := recorder.state.incomplete_key:
+                notices["incomplete"] = (
+                    f"{key!r} is a DTensor of which some ranks did not log their part, so that step has no value. "
+                    "Log it on every rank, with no guard."
+                )
         interval = _interval(recorder.live_writers, recorder.watch.silent_after)
         stop, wants_stack = recorder.should_stop(writer), recorder.watch.wants_stack(sender)
         return Ack(position, interval, self._settings.limits.frame_bytes, stop, notices, wants_stack)

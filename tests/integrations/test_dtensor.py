@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.lab import eventually
+
 SOURCE = """
     import contextlib, torch
     from unittest import mock
@@ -56,12 +58,16 @@ SOURCE = """
     truth = {key: value.full_tensor().item() + 0 for key, value in exact.items()}
     if run.rank == 0:
         json.dump([truth, touched], open("truth", "w"))
+    wait_for("told")
     torch.distributed.destroy_process_group()
 """
 
 
 def test_each_placement_gives_the_whole_or_costs_its_own_key_and_none_starts_a_collective(lab):
-    job = lab.torchrun(SOURCE, 4).wait()
+    job = lab.torchrun(SOURCE, 4)
+    eventually(lambda: "'guarded' is a DTensor of which some ranks" in job.stderr or job.process.poll() is not None)
+    lab.touch("told")
+    job.wait()
     lab.wait()
     truth, touched = lab.load("truth")
     assert touched == []

@@ -70,3 +70,10 @@ def test_each_attempt_keeps_its_config_command_and_failure_and_says_what_changed
         "config.net.width": (8, 16),
         "command": (["train.py"], ["train.py", "-r"]),
     }
+
+
+@pytest.mark.parametrize("size", [None, 1])
+def test_a_resume_with_more_ranks_is_one_new_attempt_whichever_starts_first(bench, size):
+    bench.send(Stream(0, size).log(0, x=100.0).end())
+    bench.send(*(Stream(rank, 2, started=61.0 - rank, launcher="torchrun").log(0, x=1.0 + rank) for rank in range(2)))
+    assert (bench.rows(), bench.state.attempts) == ([(0, 1.5, 2)], 2)

@@ -85,6 +85,7 @@ class Description:
 class Outcome:
     state: str
     failure: Failure | None
+    runtime: float
 
 
 @dataclass(frozen=True)

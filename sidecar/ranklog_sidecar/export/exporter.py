@@ -10,6 +10,7 @@ import msgspec
 
 from ..journal import Journal, RunState
 from .backend import Backend, BusyError, Direct, Outcome, RejectedError, back_off
+from .clock import Clock
 from .extras import Extras
 from .progress import Progress
 from .rows import Rows
@@ -123,7 +124,9 @@ class Exporter:
 
     def _close(self, state: RunState) -> None:
         progress = self.progress
-        self._backend.close(Outcome(state.state, state.failure) if state.settled else None)
+        with self._journal.transaction():
+            runtime = Clock(self._journal).total
+        self._backend.close(Outcome(state.state, state.failure, runtime) if state.settled else None)
         self._rows.confirm(self._rows.sent)
         progress.sealed = self._rows.sent, progress.files
         progress.closed = state.revision, state.settled

@@ -136,7 +136,7 @@ class Extras:
             summary["ranklog/thinned_values"] = thinned
         latest = {
             key: value
-            for key, value in (reader.latest if ending else {}).items()
+            for key, value in (reader.last_whole if ending else {}).items()
             if reader.rules[key].summary == "last" and not isinstance(value, list)
         }
         if alone or not self._may_send_summary():

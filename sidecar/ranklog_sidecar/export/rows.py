@@ -7,6 +7,7 @@ from collections import deque
 
 from ..journal import Entry, Journal
 from .backend import Backend, Direct, RejectedError
+from .clock import Clock
 from .progress import Progress
 from .thinning import thin
 
@@ -65,6 +66,9 @@ class Rows:
         else:
             if not page and progress.position >= self.sent:
                 progress.throttled_since = None
+        if page:
+            clock = Clock(self._journal)
+            page = [entry._replace(runtime=clock.at(entry.time)) for entry in page]
         return page, overdue
 
     def send(self, page: list[Entry], *, overdue: bool) -> None:

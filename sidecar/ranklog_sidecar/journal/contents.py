@@ -76,6 +76,8 @@ class Entry(NamedTuple):
     data: dict[str, RowValue]
     axes: dict[str, int | float] | None = None
     """The step metrics to plot them against, where `data` does not hold those. They are no values of this step."""
+    runtime: float = 0.0
+    """How long the job had run by then. It is not stored; an exporter fills it in."""
 
 
 class StoredFiles(NamedTuple):

@@ -233,7 +233,7 @@ class Journal(JournalFile):
                 bytearray(_encode(data)),
                 int(may_have_media and list in map(type, data.values())),
             )
-            for number, step, time, queued, data, _ in entries
+            for number, step, time, queued, data, _, _ in entries
         ]
         self._insert("entries (number, step, time, queued, data, has_media) {}", 6, rows)
         anchored = [(_encode(entry.axes), entry.number) for entry in entries if entry.axes]

@@ -22,6 +22,7 @@ from typing import Any
 
 import wandb
 
+from ranklog._axes import Axes
 from ranklog._sender import until
 
 from ...journal import Entry, Note, StoredFiles
@@ -38,6 +39,7 @@ from ..backend import (
     VendorError,
 )
 from . import job, media, server
+from .history import History
 from .sdk_log import SdkLog, tells_of_deletion
 from .server import MARK, Server
 
@@ -69,6 +71,8 @@ class _Base:
         self._base = 0
         self._on_their_way: deque[int] = deque()
         self._described: Description | None = None
+        self._axes = Axes({})
+        self._last_axes: dict[str, Any] = {}
         self._settings = wandb.Settings(
             root_dir=str(target.directory),
             silent=True,
@@ -102,20 +106,30 @@ class _Base:
         )
         self._run.define_metric(_STEP, hidden=True)
         self._run.define_metric("*", step_metric=_STEP)  # a resume forgets it
+        self._history = History(self._run)
 
     def send(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
-            step, row = self._base + entry.number - 1, _renamed(entry.data)
+            step, row = self._base + entry.number - 1, _renamed(self._with_axes(entry))
             for key in [key for key, value in row.items() if type(value) is list]:
                 items = row.pop(key)
                 try:
-                    self._run.log(media.columns(self._target, key, items), step=step, commit=False)
+                    row |= self._history.media(media.columns(self._target, key, items), step)
                 except Exception as error:  # content that the SDK cannot read must not block the rows behind it
                     if getattr(error, "errno", None) in (errno.ENOSPC, errno.EPIPE, errno.ECONNRESET):
                         raise
                     self.refusals.append(f"{key} at step {entry.step}: {error}")
-            self._run.log({**row, _STEP: entry.step, "_timestamp": entry.time}, step=step, commit=True)
+            self._history.add(row | {_STEP: entry.step, "_timestamp": entry.time, "_runtime": entry.runtime}, step)
             self._on_their_way.append(entry.number)
+        self._history.summarise()
+
+    def _with_axes(self, entry: Entry) -> dict[str, Any]:
+        """W&B plots a value against the step metric in its own row. Where the journal has none, the last serves."""
+        if not self._axes.patterns:
+            return (entry.axes or {}) | entry.data
+        self._last_axes |= {axis: entry.data[axis] for axis in self._axes.patterns.values() if axis in entry.data}
+        known = {axis: self._last_axes[axis] for axis in self._axes.lacking(entry.data) if axis in self._last_axes}
+        return known | (entry.axes or {}) | entry.data
 
     def annotate(self, notes: Sequence[Note]) -> None:
         for note in notes:
@@ -145,7 +159,7 @@ class _Base:
                 source = str(self._target.blobs.path(blob.sha256))
                 artifact.add_file(source, content.safe_path(blob.name), skip_cache=True, policy="immutable")
             self._run.log_artifact(artifact, aliases=list(record.aliases))
-        except (ValueError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
+        except (ValueError, FileNotFoundError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
             self.refusals.append(f"{record.name}: {error}")
         else:
             self._await(artifact)
@@ -174,7 +188,8 @@ class _Base:
             job.publish(self._run, description.environment)
         for pattern, axis in description.axes.items() - (before.axes.items() if before else ()):
             if "*" not in pattern[:-1]:  # W&B takes a star at the end only
-                self._run.define_metric(pattern, step_metric=axis)
+                self._run.define_metric(pattern, step_metric=next(iter(_renamed({axis: None}))))
+        self._axes = Axes(description.axes)
         if spec != (before.spec if before else self._target.spec):
             self._run.name, self._run.tags = spec.name, names.fit_for_wandb(spec).tags
         # W&B's own summary is whatever arrived last, which after a late value is not the last step.
@@ -315,6 +330,15 @@ class Online(_Base):
         self._finishing.result()
         if self.held_up:  # the next exporter sends the files again
             raise VendorError(self.held_up)
+        if outcome:
+            self._correct_runtime(outcome)
+
+    def _correct_runtime(self, outcome: Outcome) -> None:
+        """The SDK ends a run with its own running time in the summary, and takes no other."""
+        with contextlib.suppress(FileNotFoundError):
+            summary = json.loads((Path(self._run.dir) / "wandb-summary.json").read_bytes())
+            summary |= {"_runtime": outcome.runtime, "_wandb": summary.get("_wandb", {}) | {"runtime": outcome.runtime}}
+            self._server.end_with(summary, outcome.failure.exit_code if outcome.failure else 0)
 
     def _alert(self, title: str, text: str, level: str) -> None:
         """Not through the SDK, which holds up every row while it retries an alert."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from typing import Any, NamedTuple
 
@@ -55,7 +56,16 @@ class Server:
         self._ask(_ALERT, **place, title=title, text=text, severity=level, waitDuration=1000)
 
     def takes_uploads(self) -> bool:
-        return self._http.post(f"/files/{self.entity}/{self.project}/{self._id}/file_stream", json={}).is_success
+        return self._upload({}).is_success
+
+    def end_with(self, summary: dict[str, Any], exit_code: int) -> None:
+        """Repeat the SDK's last upload with another summary. The run is whole without it, so it is tried once."""
+        files = {"wandb-summary.json": {"offset": 0, "content": [json.dumps(summary)]}}
+        with contextlib.suppress(httpx.HTTPError):
+            self._upload({"files": files, "complete": True, "exitcode": exit_code})
+
+    def _upload(self, body: dict[str, Any]) -> httpx.Response:
+        return self._http.post(f"/files/{self.entity}/{self.project}/{self._id}/file_stream", json=body)
 
     def _ask(self, query: str, **variables: object) -> Any:
         try:
