@@ -9,20 +9,30 @@ import wave
 import zlib
 from typing import Any
 
-from . import _sharded
+from . import _pixels, _sharded
 from ._errors import UnloggableError
 
 _PNG_COLOUR_TYPES = {1: 0, 3: 2, 4: 6}
 _SIGNATURES = {b"\x89PNG": "png", b"\xff\xd8": "jpg", b"GIF8": "gif", b"BM": "bmp", b"RIFF": "webp"}
+_MOST_GIF_FPS = 50  # browsers slow a faster GIF down to 10
 
 
 def as_array(value: Any) -> Any:
     if hasattr(value, "detach"):
         value = _sharded.whole(value).detach().cpu()
-        return (value.float() if value.is_floating_point() else value).numpy()
+        value = value.to_dense() if getattr(value, "is_sparse", False) else value
+        value = (value.float() if value.is_floating_point() else value).numpy()
     if (numpy := sys.modules.get("numpy")) is None:
         raise UnloggableError(f"a {type(value).__name__} is not a path, an array or a tensor")
-    return numpy.asarray(value)
+    if isinstance(value, list | tuple) and value and hasattr(value[0], "getbands"):
+        value = [_pixels.of_pillow(image).convert("RGBA") for image in value]  # else a palette's indices are taken
+    elif _are_tensors(value):
+        value = list(map(as_array, value))
+    elif hasattr(value, "filled") and value.mask.any():
+        value = value.astype("float64").filled(numpy.nan)
+    if (array := numpy.asarray(value)).dtype.kind == "c":
+        raise UnloggableError("its values are complex; pass their abs(), or their real part")
+    return array
 
 
 def image_extension(content: bytes) -> str:
@@ -34,12 +44,9 @@ def image_extension(content: bytes) -> str:
 
 def png(value: Any) -> bytes:
     """From HW, HWC or CHW, or a batch of those, side by side."""
-    pixels = _to_bytes(as_array(value))
-    channels_first = hasattr(value, "detach")
-    if pixels.ndim == 4:
-        pixels = sys.modules["numpy"].concatenate([_channels_last(one, channels_first) for one in pixels], axis=1)
-    else:
-        pixels = _channels_last(pixels, channels_first)
+    array = as_array(value)
+    batch = _pixels.channels_last(array if array.ndim == 4 else array[None], channels_first=_are_tensors(value))
+    pixels = sys.modules["numpy"].concatenate(_pixels.as_bytes(batch), axis=1)
     height, width, channels = pixels.shape
     rows = b"".join(b"\0" + row.tobytes() for row in pixels)
     header = struct.pack(">IIBBBBB", width, height, 8, _PNG_COLOUR_TYPES[channels], 0, 0, 0)
@@ -49,18 +56,28 @@ def png(value: Any) -> bytes:
 
 
 def gif(value: Any, fps: float) -> bytes:
-    """From TCHW or THWC."""
-    frames = _to_bytes(as_array(value))
-    if frames.ndim != 4:
-        raise UnloggableError(f"a video has the shape (time, channels, height, width), not {frames.shape}")
+    """From THW, TCHW or THWC, or a batch of the last two, side by side."""
+    array = as_array(value)
+    if array.ndim not in (3, 4, 5):
+        raise UnloggableError(f"a video has the shape (time, channels, height, width), not {array.shape}")
+    if not fps > 0:
+        raise UnloggableError(f"fps must be above 0, not {fps}")
     try:
         from PIL import Image
     except ImportError:
         raise UnloggableError("a video from an array needs Pillow; install it, or pass a file") from None
-    planes = (_channels_last(frame, channels_first=True) for frame in frames)
-    first, *rest = (Image.fromarray(plane[..., 0] if plane.shape[2] == 1 else plane) for plane in planes)
+    clips = [_pixels.channels_last(clip, channels_first=True) for clip in (array if array.ndim == 5 else [array])]
+    frames = _pixels.as_bytes(sys.modules["numpy"].concatenate(clips, axis=2))
+    if fps > _MOST_GIF_FPS:
+        count = max(1, round(len(frames) * _MOST_GIF_FPS / fps))
+        frames, fps = [frames[int(n * fps / _MOST_GIF_FPS)] for n in range(count)], _MOST_GIF_FPS
+    # A GIF counts in hundredths of a second, and rounding each frame alike would change the speed.
+    durations = [10 * (round(100 * (n + 1) / fps) - round(100 * n / fps)) for n in range(len(frames))]
+    first, *rest = (Image.fromarray(frame[..., 0] if frame.shape[2] == 1 else frame) for frame in frames)
+    disposal = 2 if first.mode == "RGBA" else 0  # or earlier frames show through
     file = io.BytesIO()
-    first.save(file, "GIF", save_all=True, append_images=rest, duration=1000 / fps, loop=0)
+    duration = durations if rest else durations[0]
+    first.save(file, "GIF", save_all=True, append_images=rest, duration=duration, loop=0, disposal=disposal)
     return file.getvalue()
 
 
@@ -68,13 +85,13 @@ def wav(value: Any, sample_rate: int | None) -> bytes:
     if not sample_rate:
         raise UnloggableError("audio from an array needs sample_rate=")
     samples = as_array(value)
+    if samples.ndim == 3 and len(samples) == 1:  # a model's batch of one
+        samples = samples[0]
     if samples.ndim == 2 and samples.shape[0] < samples.shape[1]:
         samples = samples.T
     if samples.ndim not in (1, 2) or not samples.size:
         raise UnloggableError(f"audio has the shape (samples,) or (samples, channels), not {samples.shape}")
-    if samples.dtype != "int16":
-        samples = sys.modules["numpy"].nan_to_num(samples.astype("float64"), posinf=1, neginf=-1)
-        samples = (samples * 32767 / max(1.0, abs(samples).max())).round()
+    samples = _as_16_bits(samples)
     file = io.BytesIO()
     with wave.open(file, "wb") as sound:
         sound.setparams((samples.size // len(samples), 2, int(sample_rate), 0, "NONE", ""))
@@ -97,22 +114,17 @@ def histogram(value: Any, bins: int) -> tuple[list[float], list[float]]:
     return counts, [low + (high - low) * edge / bins for edge in range(bins + 1)]
 
 
-def _channels_last(pixels: Any, channels_first: bool) -> Any:
-    if pixels.ndim == 2:
-        return pixels[..., None]
-    first, last = (pixels.ndim == 3 and pixels.shape[axis] in _PNG_COLOUR_TYPES for axis in (0, -1))
-    if not (first or last):
-        raise UnloggableError(f"an image has 1, 3 or 4 channels, first or last, and this has the shape {pixels.shape}")
-    return pixels.transpose(1, 2, 0) if first and (channels_first or not last) else pixels
+def _are_tensors(value: Any) -> bool:
+    return hasattr(value[0] if isinstance(value, list | tuple) and value else value, "detach")
 
 
-def _to_bytes(pixels: Any) -> Any:
-    """Take 0 to 1, -1 to 1 and 0 to 255 as they are meant, and stretch any other range."""
-    if not pixels.size:
-        raise UnloggableError("the array is empty")
-    if pixels.dtype == "uint8":
-        return pixels
-    pixels = sys.modules["numpy"].nan_to_num(pixels.astype("float64"), posinf=0, neginf=0)
-    least, most = pixels.min(), pixels.max()
-    low, high = next(((a, b) for a, b in ((0, 1), (-1, 1), (0, 255)) if a <= least and most <= b), (least, most))
-    return ((pixels - low) * 255 / ((high - low) or 1)).round().astype("uint8")
+def _as_16_bits(samples: Any) -> Any:
+    """Integers span their type, as in a WAV file. Floats span -1 to 1, and louder ones are turned down."""
+    kind, bits = samples.dtype.kind, 8 * samples.dtype.itemsize
+    values = sys.modules["numpy"].nan_to_num(samples.astype("float64"), posinf=1, neginf=-1)
+    peak = abs(values).max()
+    if kind == "i" and bits > 16 and 1 < peak <= 2**15:  # 16-bit samples that arithmetic or a list has widened
+        return values.clip(max=2**15 - 1)
+    if kind in "iu" and bits <= 32:
+        return values // 2.0 ** (bits - 16) - 2**15 * (kind == "u")
+    return (values * 32767 / max(1.0, peak)).round()

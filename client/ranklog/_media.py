@@ -9,11 +9,11 @@ import contextlib
 import io
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from . import _codecs, _compat, _values
+from . import _codecs, _compat, _pixels, _values
 from ._errors import UnloggableError
 from ._records import Blob, Media, MediaKind
 from ._settings import MIB, Limits
@@ -68,10 +68,12 @@ class Image(_Item):
                 file.write(Path(data).read_bytes())
             elif isinstance(data, bytes):
                 file.write(data)
+            elif isinstance(data, io.BytesIO):
+                file.write(data.getvalue())
             elif hasattr(data, "savefig") or hasattr(data, "figure"):
                 (data if hasattr(data, "savefig") else data.figure).savefig(file, format="png")
             elif hasattr(data, "getbands"):
-                (data if data.mode in ("1", "L", "LA", "P", "RGB", "RGBA") else data.convert("RGB")).save(file, "PNG")
+                _pixels.of_pillow(data).save(file, "PNG")
             else:
                 file.write(_codecs.png(data))
             self._content = file.getvalue()
@@ -79,7 +81,7 @@ class Image(_Item):
 
 
 class Audio(_Item):
-    """From a path, or from samples between -1 and 1 with their rate."""
+    """From a path, or from samples with their rate: floats from -1 to 1, or integers that span their type."""
 
     _kind = "audio"
 
@@ -169,20 +171,31 @@ class Table(_Item):
         _compat.ignore("Table", unsupported)
         self.columns: list[str] = []
         self.data: list[list[Any]] = []
+        self._labels = 0
         with self._taking():
             source: Any = next((given for given in (dataframe, data, rows) if given is not None), [])
+            if hasattr(source, "to_frame"):
+                source = source.to_frame()
             if hasattr(source, "itertuples"):
-                columns, source = source.columns, source.itertuples(index=False)
+                labelled = _with_row_labels(source)
+                self._labels = len(labelled.columns) - len(source.columns)
+                columns, source = labelled.columns, labelled.itertuples(index=False)
+            elif (source := list(source)) and isinstance(source[0], Mapping):
+                columns = list({key: None for row in source for key in row} if columns is None else columns)
+                source = [[row.get(column) for column in columns] for row in source]
             self.data = [list(row) for row in source]
             self.columns = list(map(str, range(len(self.data[0]) if self.data else 0) if columns is None else columns))
 
     def add_data(self, *cells: Any) -> None:
-        self.data.append(list(cells))
+        unlabelled = len(cells) + self._labels == len(self.columns)
+        self.data.append([None] * self._labels * unlabelled + list(cells))
 
     def _parts(self, store: Store, limits: Limits) -> tuple[list[Blob], str | None]:
         images: list[Blob] = []
 
         def plain(cell: Any) -> Any:
+            if hasattr(type(cell), "getbands") or hasattr(cell, "savefig"):
+                cell = Image(cell)
             if isinstance(cell, Image):
                 images.extend(cell._store(store, limits).files)
                 return {"_image": len(images)}
@@ -192,6 +205,17 @@ class Table(_Item):
             raise UnloggableError(f"row {bad[0]} of the Table does not have {len(self.columns)} cells")
         content = json.dumps({"columns": self.columns, "data": [list(map(plain, row)) for row in self.data]})
         return [store(content.encode(), "table.json"), *images], None
+
+
+def _with_row_labels(frame: Any) -> Any:
+    """Labels become the first columns, unless they only count the rows or are columns already."""
+    names = list(frame.index.names)
+    if names == [None] and list(frame.index) == list(range(len(frame))):
+        return frame
+    columns = set(frame.columns)
+    if columns.issuperset(names) and all(frame.index.get_level_values(n).tolist() == frame[n].tolist() for n in names):
+        return frame
+    return frame.rename_axis([f"{name} (index)" if name in columns else name for name in names]).reset_index()
 
 
 def items_of(value: Any) -> list[_Item]:
