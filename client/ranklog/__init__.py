@@ -6,8 +6,11 @@ run.log({"loss": loss}, step=step)
 
 from __future__ import annotations
 
+import importlib as _importlib
+import sys as _sys
 from collections.abc import Mapping as _Mapping
 from contextlib import AbstractContextManager as _ContextManager
+from types import ModuleType as _ModuleType
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
@@ -106,3 +109,34 @@ def __getattr__(name: str) -> _Any:
     if name in ("config", "summary"):
         return getattr(_current(), name)
     return _compat.module_attribute(name)
+
+
+def _logged(name: str) -> property:
+    """Makes `ranklog.config = {...}` update the current run's config, where a plain module would only hide it."""
+    unrecorded: dict[str, _Any] = {}
+
+    def read(_: object) -> _Any:
+        return unrecorded[name] if unrecorded and _init.current is None else __getattr__(name)
+
+    def assign(_: object, fields: _Any) -> None:
+        if _init.current is not None:
+            setattr(_init.current, name, fields)
+        elif _settings.flag("RANKLOG_STRICT"):
+            raise RanklogError(_NO_RUN)
+        else:
+            unrecorded[name] = fields  # the script may read its settings back
+            _errors.warn_once(("assigned", name), f"ranklog.{name} is not recorded: {_NO_RUN}")
+
+    return property(read, assign, lambda _: unrecorded.clear())
+
+
+class _Module(_ModuleType):
+    config = _logged("config")
+    summary = _logged("summary")
+
+    def __reduce__(self) -> tuple[_Any, ...]:
+        """cloudpickle sends only plain modules by name."""
+        return _importlib.import_module, (self.__name__,)
+
+
+_sys.modules[__name__].__class__ = _Module

@@ -61,9 +61,17 @@ class Run:
     def config(self) -> Config:
         return Config(self._member)
 
+    @config.setter
+    def config(self, fields: Any) -> None:
+        self.config.update(fields)
+
     @property
     def summary(self) -> Summary:
         return Summary(self._member)
+
+    @summary.setter
+    def summary(self, fields: Any) -> None:
+        self.summary.update(fields)
 
     @property
     def should_stop(self) -> bool:
@@ -196,6 +204,11 @@ class Run:
     def watch(self, *_: Any, **__: Any) -> None:
         """Not offered; it says so once, and a script written for W&B goes on."""
         _compat.watch()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("tags", "notes", "group", "job_type"):  # W&B records some of these
+            warn_once(("assigned", name), f"assigning run.{name} records nothing; pass {name}= to init()")
+        super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         return f"<ranklog.Run {self.project}/{self.name} ({self.id})>"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import enum
 import itertools
@@ -21,6 +22,7 @@ from ._settings import Limits
 
 _LARGEST_INTEGER = 2**63 - 1
 _MOST_CONFIG_ITEMS = 1000
+_UNDECODED = re.compile("[\udc80-\udcff]+")
 
 
 def flatten(data: Mapping[Any, Any], limits: Limits) -> Iterator[tuple[str, Any]]:
@@ -71,7 +73,7 @@ def check_key(key: str, limits: Limits) -> None:
         raise UnloggableError(
             f"a key must have 1 to {limits.key_length} characters (RANKLOG_MAX_KEY_LENGTH)", "bad_key"
         )
-    if _as_text(key) != key:
+    if as_text(key) != key:
         raise UnloggableError("a key must be valid Unicode", "bad_key")
 
 
@@ -84,7 +86,7 @@ def to_value(value: Any, limits: Limits) -> Value:
     if type(value) is float:
         return value
     if isinstance(value, str):
-        text = _as_text(value)
+        text = as_text(value)
         if len(text.encode()) > limits.string_bytes:
             raise UnloggableError(
                 f"the text is over {limits.string_bytes} bytes (RANKLOG_MAX_STRING_BYTES)", "too_large"
@@ -137,10 +139,7 @@ def as_mapping(value: Any) -> Mapping[Any, Any] | None:
     """The fields of a dict, Namespace, dataclass, named tuple, pydantic model or OmegaConf node."""
     omegaconf = sys.modules.get("omegaconf")
     if omegaconf and isinstance(value, omegaconf.DictConfig):
-        try:
-            return dict(omegaconf.OmegaConf.to_container(value, resolve=True))
-        except omegaconf.errors.OmegaConfBaseException:
-            return dict(omegaconf.OmegaConf.to_container(value, resolve=False))
+        return dict(_resolved(value))
     if isinstance(value, Mapping):
         return value
     if isinstance(value, type):
@@ -154,6 +153,22 @@ def as_mapping(value: Any) -> Mapping[Any, Any] | None:
         if callable(getattr(type(value), method, None)) and isinstance(fields := getattr(value, method)(), Mapping):
             return fields
     return None
+
+
+def _resolved(node: Any, above: tuple[int, ...] = ()) -> Any:
+    """An OmegaConf node as dicts and lists. Only an entry that cannot be resolved stays as it was written."""
+    omegaconf = sys.modules["omegaconf"]
+    with contextlib.suppress(omegaconf.errors.OmegaConfBaseException, RecursionError):
+        return omegaconf.OmegaConf.to_container(node, resolve=True)
+    entries = omegaconf.OmegaConf.to_container(node, resolve=False)
+    above = (*above, id(node))
+    for key in list(entries) if isinstance(entries, dict) else range(len(entries)):
+        with contextlib.suppress(omegaconf.errors.OmegaConfBaseException):
+            if not omegaconf.OmegaConf.is_config(value := node[key]):
+                entries[key] = value
+            elif id(value) not in above:
+                entries[key] = _resolved(value, above)
+    return entries
 
 
 def to_setting(value: Any, limits: Limits, mask: Callable[[str], str] = str) -> Any:
@@ -178,7 +193,7 @@ class _Copier:
         if value is None or type(value) in (bool, float):
             return self._count(value, 1)
         if isinstance(value, str):
-            return self._count(text := self._mask(_as_text(value)), 1 + len(text))
+            return self._count(text := self._mask(as_text(value)), 1 + len(text))
         if isinstance(value, int):
             return self._count(int(value) if abs(value) <= _LARGEST_INTEGER else str(value), 1)
         if depth > self._limits.nesting:
@@ -200,7 +215,9 @@ class _Copier:
             return self._count(copies, 1)
         if isinstance(value, Set):
             value = sorted(value, key=repr)  # the same order on every rank
-        if isinstance(value, list | tuple) or type(value).__name__ == "ListConfig":
+        elif type(value).__name__ == "ListConfig":
+            value = _resolved(value)
+        if isinstance(value, list | tuple):
             return self._count([self.copy(item, depth + 1) for item in value], 1)
         return self.copy(float(value) if isinstance(value, numbers.Real) else _describe(value), depth)
 
@@ -220,6 +237,8 @@ def _describe(value: Any) -> str:
     return re.sub(r" at 0x[0-9a-fA-F]+", "", str(value))
 
 
-def _as_text(text: str) -> str:
-    """An exact str, with lone surrogates (from undecodable file names) spelled out."""
+def as_text(text: str) -> str:
+    """An exact str. Bytes of a file name or argument that the locale could not decode are UTF-8, or spelled out."""
+    if not str.isascii(text):
+        text = _UNDECODED.sub(lambda found: os.fsencode(found[0]).decode(errors="surrogateescape"), text)
     return str.encode(text, errors="backslashreplace").decode()

@@ -2,6 +2,8 @@
 
 import pytest
 
+import ranklog.testing
+
 
 def test_torch_and_numpy_values_go_in_as_they_are_and_keep_their_value_at_the_call(lab):
     job = lab.python("""
@@ -145,6 +147,38 @@ def test_an_omegaconf_is_resolved_as_far_as_it_can_be(lab):
     """).wait()
     expected = {"lr": 0.1, "net": {"sizes": [1, 2], "lr": 0.1}, "broken": "${nowhere}", "unset": "???"}
     assert lab.show("r")["config"] == expected
+
+
+def test_an_omegaconf_entry_that_cannot_be_resolved_costs_no_other():
+    from omegaconf import OmegaConf
+
+    def written(lr):
+        loop = {"a": {"to": "${b}"}, "b": {"lr": lr, "bad": "${no}"}}
+        return {"lr": 0.1, "out": "${hydra:run.dir}", "net": {"lr": lr, "rates": [lr, "${no}", "???"]}, **loop}
+
+    config, expected = OmegaConf.create(written("${lr}")), written(0.1)
+    expected["a"]["to"] = expected["b"]
+    with ranklog.testing.capture() as runs:
+        ranklog.init(config=config).config.update(rates=config.net.rates)
+    assert runs[0].config == expected | {"rates": expected["net"]["rates"]}
+
+
+def test_assigning_config_or_summary_records_it_or_says_why_not(lab):
+    job = lab.python("""
+        import cloudpickle, pickle
+        ranklog.config = {"early": 1}
+        report(ranklog.config)
+        run = ranklog.init(id="r", config={"a": 1})
+        ranklog.config, ranklog.summary = {"b": 2}, {"x": 1}
+        run.config, run.summary = {"c": 3}, {"y": 2}
+        ranklog.config.d = 4
+        run.notes = "late"
+        report(pickle.loads(cloudpickle.dumps(lambda: ranklog.config.b))())
+    """).wait()
+    shown = lab.show("r")
+    assert (shown["config"], shown["summary"]) == ({"a": 1, "b": 2, "c": 3, "d": 4}, {"x": 1, "y": 2})
+    assert job.reports == [{"early": 1}, 2]
+    assert all(words in job.stderr for words in ("ranklog.config is not recorded", "run.notes records nothing"))
 
 
 def test_values_after_finish_are_kept_and_do_not_reopen_the_run(lab):
