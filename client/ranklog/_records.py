@@ -120,6 +120,8 @@ class Files(Record, tag=6):
     """An artifact's; a plain file has none."""
     aliases: list[Label] = []
     metadata: dict[str, Any] = {}
+    step: Step | None = None
+    """The last that its writer had logged. The daemon fills it in."""
 
 
 class Console(Record, tag=7):

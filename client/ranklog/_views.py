@@ -81,6 +81,13 @@ class FileView(Struct):
     type: str | None
     rank: int
     size: int
+    version: int | None = None
+    """Counts from 0 under each name, and stays while the content does. An older daemon gives none, and no hash."""
+    aliases: list[str] = []
+    step: int | None = None
+    sha256: str | None = None
+    """Of the file, or for several, of their sorted list as `sha256sum` prints it."""
+    metadata: dict[str, Any] = {}
 
 
 class BackendView(Struct):

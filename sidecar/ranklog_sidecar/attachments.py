@@ -28,6 +28,8 @@ class WaitingRoom:
             self._records[writer].append(record)
 
     def add(self, writer: Writer, record: Attachments | Files) -> None:
+        if isinstance(record, Files):
+            record.step = writer.step
         self._journal.add_waiting(writer.number, record)
         self._records[writer.number].append(record)
 
@@ -58,11 +60,22 @@ class WaitingRoom:
 
     def _list(self, record: Files, rank: int) -> None:
         """Every rank may log the same file: equal content counts once, and other content is kept apart."""
-        last = {item.rank: item for item in self._journal.files_named(record.name)}
-        same = [item for item in last.values() if (item.record.files, item.record.type) == (record.files, record.type)]
-        newest = max(last.values(), key=lambda item: item.number, default=None)
-        if same and (record.type is None or (newest in same and set(record.aliases) <= set(same[-1].record.aliases))):
+        earlier = self._journal.files_named(record.name)
+        if _is_repeat(record, rank, earlier):
             return
         self._state.files += 1
-        contested = record.type is None and bool(last) and rank != next(iter(last))
+        contested = record.type is None and bool(earlier) and rank != earlier[0].rank
         self._journal.add_file(StoredFiles(self._state.files, rank, contested, record))
+
+
+def _is_repeat(record: Files, rank: int, earlier: list[StoredFiles]) -> bool:
+    equal = [item for item in earlier if (item.record.files, item.record.type) == (record.files, record.type)]
+    if record.type is None:
+        return any(item in equal for item in {item.rank: item for item in earlier}.values())
+    for item in (item for item in equal if set(record.aliases) <= set(item.record.aliases)):
+        if item.rank == rank:
+            if item is earlier[-1] and record.metadata in ({}, item.record.metadata):
+                return True
+        elif item is earlier[-1] or item.record.step == record.step:  # this rank may be several versions behind
+            return True
+    return False

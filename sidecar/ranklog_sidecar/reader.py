@@ -11,9 +11,9 @@ from msgspec import structs
 
 from ranklog._protocol import History, Latest, ListRuns, Query, ShowRun
 from ranklog._records import Aggregate, RowValue, Value
-from ranklog._views import FileView, Page, Row, RunDetail, RunInfo
+from ranklog._views import Page, Row, RunDetail, RunInfo
 
-from . import attempts, health
+from . import attempts, health, versions
 from .accounts import User
 from .export import progress
 from .journal import FIRST_STEP, LAST_STEP, DamageError, Journal, JournalError, OpenStep, RunState
@@ -105,10 +105,7 @@ class Reader:
             ranks=health.ranks(self.roster, state, findings),
             alerts=[*state.alerts, *(finding.alert for finding in findings)],
             stacks=[view for finding in findings if finding.alert.active for view in finding.stacks],
-            files=[
-                FileView(record.name, record.type, rank, sum(blob.size for blob in record.files))
-                for _, rank, _, record in self._journal.files_after(0)
-            ],
+            files=versions.of_files(self._journal, self.roster),
             environment=self.environment(),
             dropped=dict(dropped),
             backends={name: each.view(state) for name, each in backends.items()},

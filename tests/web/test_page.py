@@ -1,5 +1,7 @@
 """The web page in headless Chromium."""
 
+import hashlib
+
 from playwright.sync_api import expect
 
 from tests.support.lab import eventually
@@ -73,6 +75,9 @@ def test_a_failed_run_shows_its_traceback_and_media_and_what_users_wrote_stays_t
         run.log({{"bins": ranklog.Histogram([1, 2])}}, step=0)
         for step in (1, 2):
             run.log({{"image": ranklog.Image(numpy.zeros((4, 3 * step)), text)}}, step=step)
+            run.log({{"loss": 1.0}}, step=step)
+            open("last.pt", "w").write(str(step))
+            run.log_artifact("last.pt", "net", "model", aliases=[text], metadata={{"epoch": step}})
         raise ValueError(text)
     """
     lab.python(source, RANKLOG_RUN_ID="bad/id").wait(1)
@@ -88,6 +93,10 @@ def test_a_failed_run_shows_its_traceback_and_media_and_what_users_wrote_stays_t
     page.get_by_label("Step of image").fill("1")
     expect(page.locator("figure img")).to_have_js_property("naturalWidth", 3)
     eventually(lambda: traces(page, MARKUP) == {"mean": [1]})
+    for n, row in enumerate(page.locator(".files tbody tr").nth(n) for n in range(2)):
+        digest = hashlib.sha256(str(n + 1).encode()).hexdigest()[:12]
+        cells = ["net", "model", f"v{n}", MARKUP, str(n + 1), "0", "1", digest, f"epoch={n + 1}"]
+        expect(row.locator("td")).to_have_text(cells)
     assert page.locator("main b, img[src=x]").count() == 0
 
 

@@ -18,7 +18,8 @@ export function runPage(place) {
   const failure = region("section.card.failure", describeFailure);
   const alerts = region("section.card.alerts", describeAlerts);
   const backends = region("section.card", describeBackends);
-  const [config, summary, files] = ["Config", "Summary", "Files"].map((title) =>
+  const files = region("section.card.files", describeFiles);
+  const [config, summary] = ["Config", "Summary"].map((title) =>
     region("section.card", (entries) => entries.length > 0 && [
       h("h2", title),
       facts(entries.slice(0, MOST_FACTS)),
@@ -64,10 +65,10 @@ export function runPage(place) {
     config.show(flatten(run.config));
     summary.show(Object.entries(run.summary).filter(([key]) => !isMedia.has(key))
       .map(([key, value]) => [key, text(value) + (run.partial.includes(key) ? " (ranks to come)" : "")]));
-    files.show(run.files.map((file) => [file.name, `${count(file.size, "byte")}, rank ${file.rank}`]));
+    files.show(run.files);
   }
 
-  const body = h("div.stack", { hidden: true }, top, failure, alerts, h("div.pair", grid, backends), controls, charts, galleries, rest, h("div.tiles", config, summary, files));
+  const body = h("div.stack", { hidden: true }, top, failure, alerts, h("div.pair", grid, backends), controls, charts, galleries, rest, h("div.tiles", config, summary), files);
   body.refresh = async () => {
     overview = await get("run", place);
     if (!body.isConnected) return;
@@ -97,6 +98,20 @@ function heading(run, step) {
     h("p.quiet", parts.filter(Boolean).join(" · ")),
     run.notes && h("p", run.notes),
     dropped.length > 0 && h("p.refusal", `Dropped values: ${dropped.join(", ")}`),
+  ];
+}
+
+function describeFiles(files) {
+  const rows = files.slice(-MOST_FACTS).map((file) =>
+    h("tr", [file.name, file.type, `v${file.version}`, file.aliases.join(", "), file.step, file.rank, file.size.toLocaleString("en"),
+      h("code", { title: file.sha256 }, file.sha256.slice(0, 12)),
+      flatten(file.metadata).map(([key, value]) => `${key}=${value}`).join(", ")].map((cell) => h("td", cell))),
+  );
+  const columns = ["Name", "Type", "Version", "Aliases", "Step", "Rank", "Bytes", "SHA-256", "Metadata"];
+  return files.length > 0 && [
+    h("h2", "Files"),
+    h("div.scroll", h("table", h("thead", h("tr", columns.map((name) => h("th", name)))), h("tbody", rows))),
+    files.length > MOST_FACTS && h("p.quiet", `${files.length - MOST_FACTS} earlier ones are in `, h("code", "ranklog show")),
   ];
 }
 
