@@ -32,7 +32,7 @@ def describe(parts: Collection[str], secrets: Collection[str]) -> dict[str, Any]
         with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
             facts["user"] = getpass.getuser()
     if "git" in parts:
-        with contextlib.suppress(OSError, UnicodeDecodeError):
+        with contextlib.suppress(OSError):
             facts |= _git(Path(sys.argv[0]).absolute().parent) or _git(Path.cwd())
     if "packages" in parts:
         facts |= {"python": sys.version.split()[0], "packages": _packages()}
@@ -69,20 +69,26 @@ def _git(start: Path) -> dict[str, str]:
     if git is None:
         return {}
     if git.is_file():  # a worktree or a submodule
-        git = git.parent / git.read_text().partition("gitdir:")[2].strip()
-    common = git / (git / "commondir").read_text().strip() if (git / "commondir").exists() else git
+        git = git.parent / _read(git).partition("gitdir:")[2].strip(" \r\n")
+    common = git / _read(git / "commondir").strip(" \r\n") if (git / "commondir").exists() else git
     facts = {}
-    commit = head = (git / "HEAD").read_text().strip()
+    commit = head = _read(git / "HEAD").strip(" \r\n")
     if head.startswith("ref: "):
         reference = head.removeprefix("ref: ")
         facts["git_branch"] = reference.removeprefix("refs/heads/")
-        packed = (common / "packed-refs").read_text() if (common / "packed-refs").exists() else ""
-        commit = next((line.split()[0] for line in packed.splitlines() if line.endswith(f" {reference}")), "")
+        packed = _read(common / "packed-refs") if (common / "packed-refs").exists() else ""
+        commit = next((line.split()[0] for line in packed.split("\n") if line.endswith(f" {reference}")), "")
         if (common / reference).is_file():
-            commit = (common / reference).read_text().strip()
-    if remote := re.search(r'\[remote "origin"\][^\[]*?\burl\s*=\s*(\S+)', (common / "config").read_text()):
+            commit = _read(common / reference).strip(" \r\n")
+    if remote := re.search(r'\[remote "origin"\][^\[]*?\burl\s*=\s*(\S+)', _read(common / "config")):
         facts["git_remote"] = _URL_LOGIN.sub(MASK, remote[1])
+    facts = {name: os.fsencode(fact).decode(errors="replace") for name, fact in facts.items()}  # git's text is UTF-8
     return facts | {"git_commit": commit} if commit else {}
+
+
+def _read(file: Path) -> str:
+    """As file names are decoded, since much of it names other files."""
+    return os.fsdecode(file.read_bytes())
 
 
 def _packages() -> list[str]:
