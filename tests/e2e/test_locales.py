@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from tests.support.lab import only
+from tests.support.lab import RANKLOG, only
 
 WORD = "实验"
 
@@ -47,7 +47,8 @@ def test_a_job_and_the_commands_keep_text_that_the_locale_lacks(lab, locale):
     assert (shown["environment"]["git_branch"], shown["environment"]["git_commit"]) == (WORD, "a" * 40)
 
     lab.read("export", WORD, lab.work / "run.ranklog")
-    assert "\\u5b9e\\u9a8c" in lab.cli("show", "run.ranklog").stdout
+    lab.start("sh", "-c", '"$@" > shown', "sh", *RANKLOG, "show", "run.ranklog").wait()
+    assert "\\u5b9e\\u9a8c" in (lab.work / "shown").read_text(locale)
     rows = csv.DictReader(io.StringIO(lab.cli("history", "run.ranklog", "--format", "csv").stdout))
     assert [(row["key"], row["value"]) for row in rows] == [(WORD, WORD)]
     if locale == "ascii":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 from typing import Annotated
@@ -11,7 +12,7 @@ import typer
 from ranklog import __version__
 from ranklog._errors import RanklogError
 
-from . import deliver, demo, doctor, launch, read, serve, status, sync, ui, users
+from . import deliver, demo, doctor, history, launch, runs, serve, show, status, sync, ui, users
 from .console import tell
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -19,9 +20,9 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(demo.demo)
 app.command()(serve.serve)
 app.command()(serve.stop)
-app.command()(read.runs)
-app.command()(read.show)
-app.command()(read.history)
+app.command()(runs.runs)
+app.command()(show.show)
+app.command()(history.history)
 app.command()(status.status)
 app.command()(ui.ui)
 app.command()(deliver.wait)
@@ -49,6 +50,8 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a run's name may have letters that the locale lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="ranklog")
     except BrokenPipeError:  # as in `ranklog history RUN | head`

@@ -5,13 +5,18 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Iterable
+from typing import Annotated
 
+import msgspec
+import typer
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..jsonable import plain
+from ..jsonable import plain, to_json
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _COLOURS = {
@@ -39,6 +44,10 @@ def colour_of(name: str) -> str:
 
 def state(name: str) -> Text:
     return Text(name, style=colour_of(name))
+
+
+def print_json(value: object) -> None:
+    sys.stdout.buffer.write(msgspec.json.format(to_json(value)) + b"\n")
 
 
 def print_table(headers: Iterable[str], rows: Iterable[Iterable[object]]) -> None:

@@ -12,20 +12,20 @@ import typer
 from ranklog._background import ensure_daemon
 from ranklog._errors import RanklogError
 from ranklog._sender import until
+from ranklog._values import as_text
 
 from .. import retention, snapshots
 from ..accounts import LOCAL
 from ..journal import DamageError
 from .console import safe, tell
-from .read import RunArgument
-from .source import Source
+from .source import RunArgument, Source
 from .waiting import send_foreign_orphans, wait_for
 
 TimeoutOption = Annotated[float | None, typer.Option(min=0, metavar="SECONDS", help="Give up, with exit code 1.")]
 
 
 def wait(
-    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="Default: every run.")] = None,
+    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="Default: every run.", parser=as_text)] = None,
     timeout: TimeoutOption = None,
 ) -> None:
     """Wait until spools are drained and the run has ended and is delivered."""

@@ -15,7 +15,7 @@ from ranklog._errors import RanklogError
 
 from .console import out, print_table, tell
 from .launch import supervise
-from .read import print_detail
+from .show import print_detail
 from .source import Source
 from .waiting import wait_for
 

@@ -1,21 +1,36 @@
-"""Where commands get their facts: the daemon at RANKLOG_ADDRESS, or else this home's journals."""
+"""Where commands get their facts: the daemon at RANKLOG_ADDRESS, this home's journals, or an export file."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
-from typing import TypeVar, cast
+from pathlib import Path
+from typing import Annotated, TypeVar, cast
+
+import typer
+from msgspec import structs
 
 from ranklog._errors import RanklogError
 from ranklog._link import Link
-from ranklog._protocol import History, ListRuns, Query, ShowRun
-from ranklog._views import Row, RunDetail, RunInfo
+from ranklog._protocol import History, Latest, ListRuns, Query, ShowRun
+from ranklog._records import RowValue
+from ranklog._values import as_text
+from ranklog._views import BackendView, Row, RunDetail, RunInfo
 
 from .. import reader
 from ..accounts import LOCAL
 from ..store import Store
 from .console import tell
+from .export_file import ExportFile
 
 T = TypeVar("T")
+
+_RUN = typer.Argument(metavar="RUN", help="A run's id, its name, or the start of its id.", parser=as_text)
+RunArgument = Annotated[str, _RUN]
+OptionalRun = Annotated[str | None, _RUN]
+RunOrFile = Annotated[
+    str, typer.Argument(metavar="RUN|FILE", help="A run's id, its name, the start of its id, or an export file.")
+]
 
 
 class Source:
@@ -24,6 +39,15 @@ class Source:
         self.is_local = link.home.serves(link.address)
         self.link = Link(link.home, None) if self.is_local else link
         self.store = Store(link.home)
+
+    @classmethod
+    def holding(cls, reference: str) -> tuple[Source, str]:
+        """The source of a run or an export file, and the run's name there. A run wins over a file of its name."""
+        source, run = cls(), as_text(reference)
+        if not os.path.isfile(reference) or source._has(run):
+            return source.collect_orphans(), run
+        source.is_local, source.store = True, ExportFile(Path(reference))
+        return source, run
 
     def collect_orphans(self) -> Source:
         """Starts a private daemon only if there are any."""
@@ -37,7 +61,15 @@ class Source:
         return self._ask(ListRuns(), list[RunInfo])
 
     def detail(self, run: str) -> RunDetail:
-        return self._ask(ShowRun(run), RunDetail)
+        detail = self._ask(ShowRun(run), RunDetail)
+        if not isinstance(self.store, ExportFile):
+            return detail
+        # An export does not record what was delivered.
+        backends = {name: BackendView("unknown", 0, None, None, view.offline) for name, view in detail.backends.items()}
+        return structs.replace(detail, backends=backends, snapshot=True)
+
+    def keys(self, run: str) -> list[str]:
+        return list(self._ask(Latest(run), dict[str, RowValue]))
 
     def references(self, job: str | None = None) -> list[str]:
         """The runs to wait for, all or one job's, with those that are only in spools so far."""
@@ -57,6 +89,15 @@ class Source:
             raise RanklogError(
                 f"`ranklog {command}` works on the daemon's files; run it on its host, without RANKLOG_ADDRESS"
             )
+
+    def _has(self, run: str) -> bool:
+        """A name that ends as exports do is not worth asking a daemon for, which may be out of reach."""
+        try:
+            if self.is_local:
+                return bool(self.store.find(LOCAL, run))
+            return not run.endswith(".ranklog") and bool(self.detail(run))
+        except RanklogError:
+            return False
 
     def _ask(self, query: Query, kind: type[T]) -> T:
         return cast(T, reader.answer(self.store, LOCAL, query)) if self.is_local else self.link.ask(query, kind)

@@ -19,8 +19,8 @@ from ranklog._views import RankView, RunDetail
 from ..detect.ledger import duration
 from ..ranks import name_ranks
 from .console import colour_of, out, safe, state, table, tell
-from .read import OptionalRun, backend_lines, heading
-from .source import Source, reference_of
+from .show import backend_lines, heading
+from .source import OptionalRun, Source, reference_of
 
 _REFRESH = 1.0
 _MOST_ALERTS, _MOST_VALUES, _MOST_HOSTS = 6, 8, 3

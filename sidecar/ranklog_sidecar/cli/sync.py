@@ -12,7 +12,8 @@ from msgspec import structs
 
 from ranklog import _settings, _vendors
 from ranklog._errors import RanklogError
-from ranklog._protocol import BackendName, Destination, RunSpec, Sync
+from ranklog._protocol import BACKENDS, BackendName, Destination, RunSpec, Sync
+from ranklog._values import as_text
 
 from .. import snapshots
 from ..accounts import LOCAL
@@ -68,8 +69,12 @@ def sync(
     send_foreign_orphans(source)
     source.collect_orphans()
     named = _vendors.find(",".join(to), None).destinations if to else {}
+    wanted = [name for name in BACKENDS if name in ",".join(to or ()).lower()]
+    if disabled := [name for name in wanted if name not in named]:
+        switch = _vendors.switched_off(disabled[0])
+        raise RanklogError(f"{switch} keeps runs from {disabled[0]}; change that, or leave out --to {disabled[0]}")
     requests = []
-    if file and (Path(file).exists() or file.endswith(".ranklog")):
+    if file and (os.path.isfile(file) or file.endswith(".ranklog")):
         home = source.link.home.prepare()
         run, state = snapshots.stage(source.store, Path(file), home.control / f"incoming-{os.getpid()}")
         known = state.spec.backends | _moved(run)
@@ -83,7 +88,7 @@ def sync(
             run.incoming.unlink()
             raise
     elif file and any(move):
-        run = source.store.find(LOCAL, file)
+        run = source.store.find(LOCAL, as_text(file))
         spec = run.state().spec
         backends = list(named or spec.backends)
         if run.user == LOCAL.name:
@@ -93,12 +98,15 @@ def sync(
             request = Sync(f"{run.user}/{run.id}")
         requests.append(_moving(request, spec, backends, move))
     else:
-        for directory in [source.store.find(LOCAL, file)] if file else source.store.visible_to():
+        for directory in [source.store.find(LOCAL, as_text(file))] if file else source.store.visible_to():
             if left := _leftovers(directory, list(named), chosen=bool(file)):
                 requests.append(left)
     if not requests:
-        tell("everything is delivered")
+        _explain_nothing_to_send(source, file and as_text(file))
         return
+    for name in BACKENDS:
+        if (switch := _vendors.switched_off(name)) and any(name in request.backends for request in requests):
+            tell(f"{switch} keeps runs from {name}, so nothing is uploaded there; to upload, set RANKLOG_MODE=online")
     for request in requests:
         source.link.ask(request, bool)
         if any(to.id for to in request.backends.values()):
@@ -113,6 +121,32 @@ def sync(
         for name, view in source.detail(reference).backends.items():
             for line in (*view.changes, view.url or view.state):
                 tell(f"{reference} -> {name}: {line}")
+
+
+def _explain_nothing_to_send(source: Source, reference: str | None) -> None:
+    """A run is not delivered just because it has nowhere to go."""
+    places, unread = [], False
+    for directory in [source.store.find(LOCAL, reference)] if reference else source.store.visible_to():
+        try:
+            places.append(directory.state().spec.backends.values())
+        except JournalError:  # reported already
+            unread = True
+    if reference and unread:
+        raise typer.Exit(1)
+    if reference and not places[0]:
+        raise RanklogError(f"{reference} has no backend, so it is only here; send it with --to wandb or --to comet")
+    counts = {
+        "no backend": sum(not each for each in places),
+        "only offline backends": sum(bool(each) and all(to.offline for to in each) for each in places),
+    }
+    if not (unread or any(counts.values())):
+        tell("everything is delivered" if places else "there are no runs here")
+        return
+    tell("nothing waits to be sent")
+    for what, count in counts.items():
+        if count:
+            runs = "1 run has" if count == 1 else f"{count} runs have"
+            tell(f"{runs} {what}; to upload one, run `ranklog sync RUN --to wandb`, or `--to comet`")
 
 
 def _moved(run: RunDir) -> dict[BackendName, Destination]:

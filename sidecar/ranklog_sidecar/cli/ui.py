@@ -12,8 +12,7 @@ from ranklog._protocol import Invitation, SignIn
 
 from ..sessions import INVITATION_SECONDS
 from .console import tell
-from .read import OptionalRun
-from .source import Source
+from .source import OptionalRun, Source
 
 
 def ui(

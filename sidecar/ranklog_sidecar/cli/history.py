@@ -1,0 +1,109 @@
+"""`history`: a run's rows, as JSON lines or CSV."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import difflib
+import enum
+import heapq
+import itertools
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Annotated
+
+import msgspec
+import typer
+
+from ranklog._errors import RanklogError
+from ranklog._protocol import MOST_RANKS
+from ranklog._values import as_text
+from ranklog._views import Row
+
+from ..jsonable import plain, to_json
+from ..ranks import name_ranks
+from .console import safe, tell
+from .source import RunOrFile, Source
+
+_MOST_NAMED = 40
+_MOST_MERGED = 8  # each key that is read apart holds a page of rows
+
+
+class Format(str, enum.Enum):
+    jsonl = "jsonl"
+    csv = "csv"
+
+
+def history(
+    run: RunOrFile,
+    key: Annotated[list[str] | None, typer.Option(help="Only this key, in which * is any text. Repeatable.")] = None,
+    rank: Annotated[int | None, typer.Option(min=0, max=MOST_RANKS - 1, help="This rank's own values.")] = None,
+    format: Annotated[Format, typer.Option(help="The output format.")] = Format.jsonl,
+) -> None:
+    """Print a run's rows, by step."""
+    source, run = Source.holding(run)
+    matches = _matches(map(as_text, key), source.keys(run)) if key else {}
+    rows = _rows(source, run, set().union(*matches.values()), rank)
+    first = next(rows, None)  # an unknown run fails before the header
+    if first is None and rank is not None:
+        _check_rank(source, run, rank)
+    printed = _print(itertools.chain([first] if first else [], rows), format)
+    whose = "the run" if rank is None else f"rank {rank}"
+    if missing := [pattern for pattern, keys in matches.items() if printed.isdisjoint(keys)]:
+        tell(f"{whose} has logged no values of {_listed(missing)}")
+    elif not printed:
+        tell(f"{whose} has logged no values")
+
+
+def _matches(patterns: Iterable[str], known: list[str]) -> dict[str, list[str]]:
+    """The keys that each pattern stands for. A key's own name stands for it alone."""
+    matches = {}
+    for pattern in patterns:
+        fits = re.compile(".*".join(map(re.escape, re.split(r"\*+", pattern))), re.DOTALL).fullmatch
+        matches[pattern] = [pattern] if pattern in known else list(filter(fits, known))
+        if not matches[pattern]:
+            closest_first = list(dict.fromkeys(difflib.get_close_matches(pattern, known) + known))
+            choices = f"its keys are {_listed(closest_first)}" if known else "it has logged no values"
+            raise RanklogError(f"the run has no key {pattern!r}; {choices}")
+    return matches
+
+
+def _check_rank(source: Source, run: str, rank: int) -> None:
+    if rank not in (ranks := [view.rank for view in source.detail(run).ranks] or [0]):
+        raise RanklogError(f"the run has no rank {rank}; it has {name_ranks(ranks)}")
+
+
+def _rows(source: Source, run: str, keys: set[str], rank: int | None) -> Iterator[Row]:
+    """With no keys, those of all."""
+    if keys and len(keys) <= (_MOST_MERGED if rank is None else 1):  # a rank's own values are not stored by key
+        return iter(heapq.merge(*(source.history(run, key, rank) for key in sorted(keys)), key=lambda row: row.step))
+    return (row for row in source.history(run, None, rank) if not keys or row.key in keys)
+
+
+def _print(rows: Iterable[Row], format: Format) -> set[str]:
+    """In UTF-8 under any locale. Return the keys."""
+    keys = set()
+    table = csv.writer(codecs.getwriter("utf-8")(sys.stdout.buffer), lineterminator="\n")
+    if format is Format.csv:
+        table.writerow(Row.__struct_fields__)
+    for row in rows:
+        keys.add(row.key)
+        if format is Format.csv:
+            table.writerow(_as_csv(field) for field in msgspec.structs.astuple(row))
+        else:
+            sys.stdout.buffer.write(to_json(row) + b"\n")
+    return keys
+
+
+def _as_csv(value: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    if not isinstance(value, str):
+        return to_json(value).decode() if isinstance(value, list) else plain(value)
+    text = safe(value)
+    return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(map(repr, names[:_MOST_NAMED])) + f", and {more} more" * (more > 0)
