@@ -238,7 +238,10 @@ def _describe(value: Any) -> str:
 
 
 def as_text(text: str) -> str:
-    """An exact str. Bytes of a file name or argument that the locale could not decode are UTF-8, or spelled out."""
-    if not str.isascii(text):
-        text = _UNDECODED.sub(lambda found: os.fsencode(found[0]).decode(errors="surrogateescape"), text)
-    return str.encode(text, errors="backslashreplace").decode()
+    """An exact str, with lone surrogates (from undecodable file names) spelled out."""
+    return str.encode(text if str.isascii(text) else mended(text), errors="backslashreplace").decode()
+
+
+def mended(text: str) -> str:
+    """Take as UTF-8 those bytes of a file name, an argument or a variable that the locale could not decode."""
+    return _UNDECODED.sub(lambda found: os.fsencode(found[0]).decode(errors="surrogateescape"), text)
