@@ -5,6 +5,7 @@ import json
 import pytest
 
 from ranklog._errors import RanklogError
+from tests.support.wire import Stream, send_all
 
 RUN = """
     labels = {str(n): f"label {n}" for n in range(150)}
@@ -80,6 +81,13 @@ def test_show_fits_its_width_with_the_summary_first_and_reads_an_export_in_place
         lab.read("show", file)
     lab.touch("r")
     assert "finished" in lab.cli("show", "r").stdout
+
+
+def test_show_and_csv_say_that_ranks_are_still_to_come(lab):
+    env = lab.listen("http", RANKLOG_GRACE=3000, RANKLOG_SILENT_AFTER=3000)
+    send_all(env, Stream(0, 2).log(0, x=1.0), Stream(1, 2))
+    assert "x (ranks to come)" in lab.read("show", "run")
+    assert "still to come in 1 of" in lab.cli("history", "run", "--format", "csv").stderr
 
 
 def test_sync_says_when_a_run_has_nowhere_to_go_or_a_switch_keeps_it_here(lab):

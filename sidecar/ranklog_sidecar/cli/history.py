@@ -13,7 +13,6 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Annotated
 
-import msgspec
 import typer
 
 from ranklog._errors import RanklogError
@@ -26,6 +25,7 @@ from ..ranks import name_ranks
 from .console import safe, tell
 from .source import RunOrFile, Source
 
+_COLUMNS = "key", "step", "value", "n", "attempt", "time"  # scripts read them by position
 _MOST_NAMED = 40
 _MOST_MERGED = 8  # each key that is read apart holds a page of rows
 
@@ -83,16 +83,19 @@ def _rows(source: Source, run: str, keys: set[str], rank: int | None) -> Iterato
 
 def _print(rows: Iterable[Row], format: Format) -> set[str]:
     """In UTF-8 under any locale. Return the keys."""
-    keys = set()
+    keys, partial = set(), 0
     table = csv.writer(codecs.getwriter("utf-8")(sys.stdout.buffer), lineterminator="\n")
     if format is Format.csv:
-        table.writerow(Row.__struct_fields__)
+        table.writerow(_COLUMNS)
     for row in rows:
         keys.add(row.key)
         if format is Format.csv:
-            table.writerow(_as_csv(field) for field in msgspec.structs.astuple(row))
+            table.writerow(_as_csv(getattr(row, column)) for column in _COLUMNS)
+            partial += row.partial
         else:
             sys.stdout.buffer.write(to_json(row) + b"\n")
+    if partial:
+        tell(f"ranks are still to come in {partial} of these rows; --format jsonl marks them as partial")
     return keys
 
 

@@ -31,7 +31,8 @@ def show(run: RunOrFile, json: JsonOption = False) -> None:
 
 def print_detail(run: RunDetail) -> None:
     _print_verdict(run)
-    _print_table(("summary", "value"), [(key, _brief(value)) for key, value in _flat(run.summary)])
+    summary = [(key + " (ranks to come)" * (key in run.partial), _brief(value)) for key, value in _flat(run.summary)]
+    _print_table(("summary", "value"), summary)
     for text in backend_lines(run):
         out.print(text, soft_wrap=True)
     _print_stacks(run)
