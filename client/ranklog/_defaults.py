@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from . import _settings, _vendor_settings
+from . import _settings, _values, _vendor_settings
 from ._errors import RanklogError, warn_once
 from ._handover import SUPERVISED
 from ._protocol import BACKENDS
@@ -23,7 +23,7 @@ class Defaults:
         """W&B's, where both vendors have one, since both get the same run."""
         if not (offers := self._offers(field)):
             return None
-        value, source = offers[0]
+        value, source = _values.mended(offers[0].value), offers[0].source
         shown = re.sub(r"[\t\r\n]", " ", value) if field == "notes" else value
         if len(value) > _LONGEST[field] or not re.fullmatch(r"[^\x00-\x1f\ud800-\udfff]*", shown):
             raise RanklogError(f"{source} must be at most {_LONGEST[field]} printable characters, not {value[:300]!r}")

@@ -57,14 +57,15 @@ class Home:
     @property
     def socket(self) -> Path:
         path = self.control / "daemon.sock"
-        if len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH:
+        raw = os.fsencode(path)
+        if len(raw) <= _LONGEST_SOCKET_PATH and raw.decode(errors="ignore").encode() == raw:
             return path
         name = _digest.digest(os.fsencode(self.path)).hex()[:16]
         return Path(f"/tmp/ranklog-{os.geteuid()}/{name}.sock")
 
     @property
     def address(self) -> str:
-        return f"ipc://{self.socket}"
+        return f"ipc://{os.fsencode(self.socket).decode()}"  # pyzmq encodes it as UTF-8, whatever the locale
 
     def serves(self, address: str | None) -> bool:
         """Whether that address means this home's own daemon."""

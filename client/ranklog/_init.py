@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from . import _compat, _identity, _launch, _member, _observer, _process, _settings, _vendors
+from . import _compat, _identity, _launch, _member, _observer, _process, _settings, _values, _vendors
 from ._background import check_installed
 from ._defaults import Defaults
 from ._errors import RanklogError, say, warn_once
@@ -64,6 +64,7 @@ def init(
     Raises RanklogError for a malformed argument, or when the daemon refuses within 200 ms.
     """
     global current
+    project, name, id, group, job_type, notes = map(_decoded, (project, name, id, group, job_type, notes))
     _check_texts(project=project, name=name, id=id, group=group, entity=entity, job_type=job_type, address=address)
     _check_rank(rank, world_size)
     _compat.ignore("init", unsupported)
@@ -226,7 +227,12 @@ def _check_texts(**texts: object) -> None:
 
 
 def _as_tags(tags: Iterable[str]) -> tuple[str, ...]:
-    return tuple(tags) if isinstance(tags, Iterable) and not isinstance(tags, str) else (tags,)
+    return tuple(map(_decoded, tags if isinstance(tags, Iterable) and not isinstance(tags, str) else (tags,)))
+
+
+def _decoded(text: Any) -> Any:
+    """It may come from a command line that the locale could not decode."""
+    return _values.mended(text) if isinstance(text, str) else text
 
 
 def _check_rank(rank: object, world_size: object) -> None:

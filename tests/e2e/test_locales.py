@@ -53,3 +53,22 @@ def test_a_job_and_the_commands_keep_text_that_the_locale_lacks(lab, locale):
     assert [(row["key"], row["value"]) for row in rows] == [(WORD, WORD)]
     if locale == "ascii":
         assert json.loads(lab.cli("history", WORD, "--key", WORD).stdout)["value"] == WORD
+
+
+def test_the_vendors_get_text_whole_from_a_home_outside_ascii(lab, locale, wandb, comet):
+    lab.env["RANKLOG_HOME"] = str(lab.path / WORD)
+    typed = WORD if locale == "ascii" else "plain"
+    source = f"""
+        word = {WORD!a}
+        run = ranklog.init(id="r", name=sys.argv[1], tags=sys.argv[1:])
+        run.log({{"page": ranklog.Html(word), "table": ranklog.Table([word], [[word]]), word: ranklog.Text(word)}})
+        run.log_file(__file__, word)
+    """
+    lab.python(source, typed, WANDB_NOTES=typed).wait()
+    lab.wait()
+    shown = lab.show("r")
+    assert (shown["name"], shown["notes"], shown["tags"], shown["dropped"]) == (typed, typed, [typed], {})
+    run, experiment = wandb.runs["r"], only(comet.experiments)
+    assert (WORD.encode() in run.files[only(run.received)["page"]["path"]], WORD in run.files) == (True, True)
+    assert only([body["html"] for route, body in experiment.writes if route.endswith("html")]).endswith(WORD)
+    assert WORD in [upload["fileName"] for upload in experiment.uploads]

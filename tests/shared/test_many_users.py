@@ -60,7 +60,8 @@ def test_a_lab_daemon_sends_only_to_allowed_urls(lab, wandb, comet):
     job = lab.python(f"{LOG}\nwait_for('end')", "r", **env, COMET_URL_OVERRIDE=None, COMET_API_KEY=smuggled)
     eventually(lambda: all(f"may not send to {server.url}" in job.stderr for server in (wandb, comet)))
     assert (wandb.calls, dict(comet.hits), lab.processes("export.process")) == ([], {}, [])
-    eventually(lambda: lab.series("r", "x") == [(0, 1)])
+    eventually(lambda: lab.peek("r").get("summary"))
+    assert lab.series("r", "x") == [(0, 1)]
 
 
 def test_quotas_stop_one_user_and_nobody_else(lab):

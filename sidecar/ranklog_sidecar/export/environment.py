@@ -26,5 +26,6 @@ def for_exporter(home: Path) -> dict[str, str]:
     kept = {
         name: value for name, value in os.environ.items() if name.upper() in _KEPT or name.startswith(("LC_", "PYTHON"))
     }
+    kept["PYTHONUTF8"] = "1"  # the SDKs write users' text and file names in the default encoding
     # With another HOME, Python would look for `pip install --user` packages elsewhere.
     return kept | QUIET | {"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}

@@ -36,7 +36,7 @@ _LAST_CALL = 3.0  # lets a request in flight end, since Comet would get it again
 
 def main() -> NoReturn:
     job = msgspec.json.decode(sys.stdin.buffer.readline(), type=Job)
-    run = RunDir(Path(job.run))
+    run = RunDir(Path(job.run).resolve())
     directory = run.backend(job.backend)
     stopping = threading.Event()
     threading.Thread(target=_follow_daemon, args=(stopping,), daemon=True).start()

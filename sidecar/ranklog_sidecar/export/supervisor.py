@@ -224,7 +224,8 @@ class Supervisor:
         (directory / "home").mkdir(mode=0o700, parents=True, exist_ok=True)
         (directory / "lock").touch()
         settings = self._settings
-        job = Job(str(self._run.path), name, key, settings.vendor_timeout, settings.thin_after, destination)
+        # The run is named from the exporter's working directory, since the two may decode paths differently.
+        job = Job("../..", name, key, settings.vendor_timeout, settings.thin_after, destination)
         with open(directory / "log", "wb") as output:
             process = subprocess.Popen(
                 [sys.executable, "-m", f"{__package__}.process"],
