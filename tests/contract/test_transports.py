@@ -14,7 +14,7 @@ from ranklog._protocol import Batch, Latest, ListRuns, Refusal, RequestStop, Sho
 from ranklog._views import RunDetail, RunInfo
 from ranklog_sidecar.accounts import Accounts
 from tests.support.lab import Lab, free_port
-from tests.support.wire import Stream
+from tests.support.wire import Stream, send_all
 
 FRAME = 100_000
 
@@ -157,3 +157,17 @@ def test_an_address_with_no_daemon_is_named(scheme):
     transport = _transport.connect(address, f"rl_{'1' * 64}_secret", 0.05)
     with contextlib.closing(transport), pytest.raises(UnreachableError, match=address):
         transport.exchange(b"")
+
+
+def test_a_failure_that_names_no_rank_reaches_a_released_client_as_a_number(lab):
+    class Released(msgspec.Struct):
+        rank: int
+
+    class Shown(msgspec.Struct):
+        failure: Released
+
+    env = lab.listen("tcp")
+    send_all(env, Stream(0, 4, launcher="torchrun").end("vanished"))
+    with contextlib.closing(_transport.connect(env["RANKLOG_ADDRESS"], env["RANKLOG_TOKEN"])) as transport:
+        assert _transport.ask(transport, ShowRun("run"), Shown).failure.rank == -1
+    assert lab.show("run", **env)["failure"]["rank"] is None

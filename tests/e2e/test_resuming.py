@@ -41,3 +41,26 @@ def test_the_summary_that_an_earlier_attempt_set_can_be_read(lab):
     for _ in range(2):
         lab.python(source).wait()
     assert lab.show("r")["summary"] == {"best": 2}
+
+
+def test_a_resume_from_a_checkpoint_leaves_one_curve_and_both_attempts_readable(lab, wandb):
+    script = lab.script("""
+        first, last, lr = map(float, sys.argv[1:])
+        run = ranklog.init(id="r", config={"lr": lr}, world_size=1)
+        for step in range(int(first), int(last)):
+            run.log({"loss": 1.0 if step < 240 else 99.0}, step=step)
+        assert last < 300, "diverged"
+        report(len(run.history("loss", attempt=1)))
+    """)
+    lab.python(script, 0, 300, 0.1).wait(1)
+    assert lab.python(script, 200, 240, 0.01).wait().reports == [300]
+    lab.wait()
+    assert lab.series("r", "loss") == [(step, 1) for step in range(240)]
+    assert lab.series("r", "loss", "--attempt", 1)[-1] == (299, 99)
+    assert lab.show("r")["summary"]["loss"] == only(wandb.runs).summary["loss"] == 1
+    assert [each["config"] for each in lab.show("r")["attempt_list"]] == [{"lr": 0.1}, {"lr": 0.01}]
+    text = lab.read("show", "r", COLUMNS=1000)
+    assert ("config.lr: 0.1 -> 0.01" in text, "0 300 0.1 -> " in text, "AssertionError: diverged" in text) == (
+        True,
+    ) * 3
+    assert "no attempt 3; it has 2" in lab.cli("history", "r", "--attempt", 3, code=1).stderr

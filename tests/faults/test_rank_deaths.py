@@ -145,6 +145,24 @@ def test_a_bare_system_exit_is_seen_in_a_module_and_in_a_child(lab, code, state)
         assert (shown["state"], (shown["failure"] or {}).get("exit_code", 0)) == (state, code)
 
 
+def test_under_a_rank_guard_the_rank_that_lost_its_peer_is_not_blamed(lab):
+    source = """
+        import torch
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # so that rank 0 is sure to meet its lost peer first
+        torch.distributed.init_process_group("gloo")
+        if torch.distributed.get_rank() == 0:
+            ranklog.init(id="r").log({"x": 1}, step=12)
+        torch.distributed.barrier()
+        assert torch.distributed.get_rank() == 0, "bad batch"
+        torch.distributed.barrier()
+    """
+    env = lab.listen("tcp")
+    lab.torchrun(source, 2, RANKLOG_GRACE=1000, **env).wait(1)
+    shown = lab.show("r", **env)
+    assert (shown["state"], shown["failure"]["rank"], shown["ranks"][0]["health"]) == ("failed", 1, "stopped")
+    assert shown["failure"]["message"].startswith("rank 1, which never called init(), died or hung first")
+
+
 def test_an_interrupt_that_spawn_swallows_is_no_clean_end(lab):
     lab.python("""
         import torch.multiprocessing as mp

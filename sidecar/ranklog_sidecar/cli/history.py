@@ -40,16 +40,20 @@ def history(
     key: Annotated[list[str] | None, typer.Option(help="Only this key, in which * is any text. Repeatable.")] = None,
     rank: Annotated[int | None, typer.Option(min=0, max=MOST_RANKS - 1, help="This rank's own values.")] = None,
     format: Annotated[Format, typer.Option(help="The output format.")] = Format.jsonl,
+    attempt: Annotated[int | None, typer.Option(min=1, max=2**62, help="All that this attempt logged.")] = None,
 ) -> None:
     """Print a run's rows, by step."""
     source, run = Source.holding(run)
     matches = _matches(map(as_text, key), source.keys(run)) if key else {}
-    rows = _rows(source, run, set().union(*matches.values()), rank)
+    if attempt is not None and attempt > (attempts := source.detail(run).attempts):
+        raise RanklogError(f"the run has no attempt {attempt}; it has {attempts}")
+    rows = _rows(source, run, set().union(*matches.values()), rank, attempt)
     first = next(rows, None)  # an unknown run fails before the header
-    if first is None and rank is not None:
+    if first is None and rank is not None and attempt is None:
         _check_rank(source, run, rank)
     printed = _print(itertools.chain([first] if first else [], rows), format)
     whose = "the run" if rank is None else f"rank {rank}"
+    whose += "" if attempt is None else f", in attempt {attempt},"
     if missing := [pattern for pattern, keys in matches.items() if printed.isdisjoint(keys)]:
         tell(f"{whose} has logged no values of {_listed(missing)}")
     elif not printed:
@@ -74,11 +78,12 @@ def _check_rank(source: Source, run: str, rank: int) -> None:
         raise RanklogError(f"the run has no rank {rank}; it has {name_ranks(ranks)}")
 
 
-def _rows(source: Source, run: str, keys: set[str], rank: int | None) -> Iterator[Row]:
+def _rows(source: Source, run: str, keys: set[str], rank: int | None, attempt: int | None) -> Iterator[Row]:
     """With no keys, those of all."""
-    if keys and len(keys) <= (_MOST_MERGED if rank is None else 1):  # a rank's own values are not stored by key
-        return iter(heapq.merge(*(source.history(run, key, rank) for key in sorted(keys)), key=lambda row: row.step))
-    return (row for row in source.history(run, None, rank) if not keys or row.key in keys)
+    if keys and len(keys) <= (_MOST_MERGED if rank is attempt is None else 1):  # only the whole run is stored by key
+        series = (source.history(run, key, rank, attempt) for key in sorted(keys))
+        return iter(heapq.merge(*series, key=lambda row: row.step))
+    return (row for row in source.history(run, None, rank, attempt) if not keys or row.key in keys)
 
 
 def _print(rows: Iterable[Row], format: Format) -> set[str]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import shlex
 import shutil
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rich.text import Text
 
-from ranklog._views import FileView, RunDetail
+from ranklog._views import AttemptView, FileView, RunDetail
 
 from ..jsonable import plain
 from ..ranks import name_ranks
@@ -36,6 +37,10 @@ def print_detail(run: RunDetail) -> None:
     for text in backend_lines(run):
         out.print(text, soft_wrap=True)
     _print_stacks(run)
+    if run.attempts > 1:
+        _print_table(
+            ("attempt", "state", "last step", "changes and failure"), list(map(_attempt_row, run.attempt_list))
+        )
     ranks = [(r.rank, r.host, r.pid, state(r.state), state(r.health), r.step) for r in run.ranks]
     _print_table(("rank", "host", "pid", "state", "health", "step"), ranks)
     alerts = [(alert.kind, "yes" if alert.active else "no", alert.message) for alert in run.alerts]
@@ -90,6 +95,19 @@ def _print_table(headers: tuple[str, ...], rows: list[Any]) -> None:
     if rows:
         out.print()
         out.print(table(headers, rows), width=shutil.get_terminal_size((_WIDTH_IN_A_PIPE, 0)).columns)
+
+
+def _attempt_row(attempt: AttemptView) -> tuple[object, ...]:
+    lines = [
+        f"{name}: {_brief(_words(name, old))} -> {_brief(_words(name, new))}"
+        for name, (old, new) in attempt.changes.items()
+    ]
+    lines += [attempt.failure.headline] if attempt.failure else []
+    return attempt.number, state(attempt.state), attempt.step, "\n".join(lines) or None
+
+
+def _words(name: str, value: Any) -> Any:
+    return shlex.join(map(str, value)) if name == "command" and isinstance(value, list) else value
 
 
 def _file_row(file: FileView) -> tuple[object, ...]:

@@ -77,12 +77,12 @@ class Source:
         runs = [run for run in self.runs() if run.id in spooled or (run.state != "damaged" and job in (None, run.job))]
         return [reference_of(run) for run in runs] + sorted(spooled - {run.id for run in runs})
 
-    def history(self, run: str, key: str | None, rank: int | None) -> Iterator[Row]:
+    def history(self, run: str, key: str | None, rank: int | None, attempt: int | None = None) -> Iterator[Row]:
         if not self.is_local:
-            yield from self.link.history(History(run, key, rank))
+            yield from self.link.history(History(run, key, rank, attempt=attempt))
             return
         with self.store.find(LOCAL, run).reading() as journal:
-            yield from reader.Reader(journal).history(key, rank)
+            yield from reader.Reader(journal).history(key, rank, attempt=attempt)
 
     def require_local(self, command: str) -> None:
         if not self.is_local:
