@@ -74,14 +74,17 @@ def test_a_used_logger_goes_to_every_rank_and_fit_then_test_is_one_run(lab, wand
 
 def test_folds_are_separate_runs_and_a_failure_belongs_to_its_own_fold(lab):
     source = main("""
-        for fold in range(2):
-            make_trainer(RanklogLogger(name=f"fold{fold}"), strategy="ddp").fit(Model(100.0 * fold, fail=fold == 1))
+        reused = RanklogLogger(name="fold0")
+        make_trainer(reused, strategy="ddp").fit(Model())
+        make_trainer(reused, strategy="ddp").fit(Model(50.0))
+        make_trainer(RanklogLogger(name="fold1"), strategy="ddp").fit(Model(100.0, fail=True))
     """)
     lab.python(source).wait(None)
     lab.wait()
-    assert {run["name"]: run["world_size"] for run in lab.runs()} == {"fold0": 2, "fold1": 2}
+    assert {run["name"]: run["world_size"] for run in lab.runs()} == {"fold0": 2, "fold0-fit2": 2, "fold1": 2}
+    assert lab.series("fold0-fit2", "x") == [(step, 50 + value) for step, value in ROWS]
     assert (lab.series("fold0", "x"), lab.series("fold1", "x")[:2]) == (ROWS, [(0, 101), (1, 102)])
-    assert lab.show("fold0")["state"] == "finished"
+    assert lab.show("fold0")["state"] == lab.show("fold0-fit2")["state"] == "finished"
     failed = lab.show("fold1")
     assert (failed["state"], failed["failure"]["rank"]) == ("failed", 1)
     assert failed["failure"]["message"].endswith("ValueError: bad batch")

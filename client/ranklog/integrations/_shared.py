@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from .. import _exit
 from .._init import init
 from .._run import Run
 
@@ -28,14 +27,6 @@ def shield(run: Run, shielded: bool) -> None:
 def add_data_time(run: Run, seconds: float) -> None:
     if writer := run._member().output.writer:
         writer.timers.add("data", seconds)
-
-
-def report_current_exception(run: Run) -> None:
-    """Fail the run even if the caller goes on to catch the exception."""
-    error = sys.exc_info()[1]
-    ending = _exit.ending_of(error)
-    if ending.kind == "failed" and type(error).__name__ != "TrialPruned" and (writer := run._member().try_open()):
-        writer.note_ending(ending)
 
 
 def stop_agreed(run: Run) -> bool:

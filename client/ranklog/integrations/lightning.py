@@ -8,6 +8,7 @@ import inspect
 import os
 import sys
 import time
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,7 @@ from .._mappings import fields_of
 from .._media import Image, Table, Text
 from .._pickling import carrying_closures
 from .._run import Run
-from . import _shared
+from . import _fits, _position, _reductions, _shared
 
 __all__ = ["RanklogLogger", "SpawnStrategy", "StopCallback"]
 
@@ -68,13 +69,30 @@ class RanklogLogger(_Logger):
     ) -> None:
         super().__init__()
         given = {"name": name, "id": id, "tags": tags, "group": group, "backends": backends, "mode": mode}
-        self._run = _shared.open_run(run, project, given | kwargs)
+        self._fits = _fits.Fits(_shared.open_run(run, project, given | kwargs), fixed=bool(run or id))
+        self._trainer: weakref.ref[Any] | None = None
+        self._stage: object = None
         self._save_dir = os.fspath(save_dir)
         self._log_checkpoints = log_checkpoints
         self._logged_checkpoints: set[tuple[str, int]] = set()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_trainer": None, "_stage": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_fits" not in state:  # an older pickle
+            state |= {"_fits": _fits.Fits(state.pop("_run"), fixed=True), "_trainer": None, "_stage": None}
+        self.__dict__.update(state)
+
+    @property
+    def _run(self) -> Run:
+        return self._fits.run
+
     @property
     def experiment(self) -> Run:
+        # The Trainer reads it as each stage begins, before any hook. It tells a logger nothing else that early.
+        if stage := _beginning_stage():
+            self._begin(*stage)
         return self._run
 
     @property
@@ -93,16 +111,23 @@ class RanklogLogger(_Logger):
         self._run.config.update(fields_of(params))
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
-        self._run.log(metrics, step)
+        trainer = self._trainer and self._trainer()
+        if trainer and trainer.state.fn == "fit" and trainer.state.status == "running":
+            self._fits.note_training()
+        if step is None or not trainer or trainer.world_size == 1:
+            self._log(metrics, step)
+        else:
+            for weight, values in _reductions.by_weight(self._run, trainer, metrics).items():
+                self._log(values, step, weight=weight)
 
     def log_image(self, key: str, images: Iterable[Any], step: int | None = None, caption: Sequence[str] = ()) -> None:
         captions = dict(enumerate(caption))
-        self._run.log({key: [Image(image, captions.get(index)) for index, image in enumerate(images)]}, step)
+        self._log({key: [Image(image, captions.get(index)) for index, image in enumerate(images)]}, step, media=True)
 
     def log_table(
         self, key: str, columns: Any = None, data: Any = None, dataframe: Any = None, step: int | None = None
     ) -> None:
-        self._run.log({key: Table(columns, data, dataframe=dataframe)}, step)
+        self._log({key: Table(columns, data, dataframe=dataframe)}, step, media=True)
 
     def log_text(
         self,
@@ -116,7 +141,7 @@ class RanklogLogger(_Logger):
     ) -> None:
         """One sample of text, or a table of them as in Lightning's W&B logger."""
         if text is not None or isinstance(columns, str):
-            self._run.log({key: Text(columns if text is None else text)}, step)
+            self._log({key: Text(columns if text is None else text)}, step, media=True)
         else:
             self.log_table(key, columns, data, dataframe, step)
 
@@ -133,21 +158,54 @@ class RanklogLogger(_Logger):
                 self.log_model(path, aliases=paths.get(path, ()))
 
     def log_graph(self, model: Any, input_array: Any = None) -> None:
-        """The Trainer calls it as each stage begins. From here on, a failure is not an earlier fold's."""
+        """The Trainer calls it later in each stage, which serves if the stage's beginning was missed."""
+        if trainer := getattr(model, "_trainer", None):
+            self._begin(trainer, trainer.ckpt_path)
+
+    def finalize(self, status: str) -> None:
+        """It comes after fit and again after test, so it does not end the run."""
+        self._stage = None
+        if status == "failed":
+            self._fits.note_training()
+            _fits.end_by_exception(self._run, sys.exc_info()[1])
+        else:
+            _rested.append(self._run)
+        self._run.flush(5)
+
+    def _begin(self, trainer: Any, checkpoint: Any) -> None:
+        """From here on, a failure is not an earlier fold's."""
+        if self._stage == (stage := (id(trainer), trainer.state.fn)):
+            return
+        self._trainer, self._stage = weakref.ref(trainer), stage
+        if trainer.state.fn == "fit":
+            fresh = checkpoint is None and _step_of(trainer) == 0
+            self._fits.begin(fresh=fresh, resumed=checkpoint is not None)
         for run in _rested:
             _shared.shield(run, True)
         _rested.clear()
         _shared.shield(self._run, False)
-        if profiler := getattr(getattr(model, "_trainer", None), "profiler", None):
-            _FetchTimer(profiler, self._run)
+        _FetchTimer(trainer.profiler, self._run)
 
-    def finalize(self, status: str) -> None:
-        """It comes after fit and again after test, so it does not end the run."""
-        if status == "failed":
-            _shared.report_current_exception(self._run)
-        else:
-            _rested.append(self._run)
-        self._run.flush(5)
+    def _log(self, values: Mapping[str, Any], step: int | None, **options: Any) -> None:
+        trainer = self._trainer and self._trainer()
+        _position.log(self._run, values, step, now=_step_of(trainer) if trainer and step is None else None, **options)
+
+
+def _beginning_stage() -> tuple[Any, Any] | None:
+    """The Trainer and its checkpoint, if it is the caller and is setting a stage up."""
+    frame = sys._getframe(2)
+    while frame.f_code.co_name == "experiment" and frame.f_back:  # a subclass's
+        frame = frame.f_back
+    if frame.f_code.co_name != "_call_setup_hook" or frame.f_back is None:
+        return None
+    trainer = frame.f_locals.get("trainer")
+    return (trainer, frame.f_back.f_locals.get("ckpt_path")) if trainer else None
+
+
+def _step_of(trainer: Any) -> int:
+    """The step that a `self.log` value gets here. With several optimizers, `global_step` is a multiple of it."""
+    step: int = getattr(trainer.fit_loop.epoch_loop, "_batches_that_stepped", trainer.global_step)
+    return step - (getattr(trainer.lightning_module, "_current_fx_name", None) == "on_train_epoch_end" and step > 0)
 
 
 class _FetchTimer:

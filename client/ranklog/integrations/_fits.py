@@ -1,0 +1,174 @@
+"""Gives each fit its own run, or at least its own attempt, when one adapter serves several."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import os
+import weakref
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+from .. import _exit, _init, _member
+from .._errors import RanklogError, say, warn_once
+from .._home import Home
+from .._member import Joining, Member, Ticket, member_of, members
+from .._run import Run
+from . import _shared
+
+_trained: weakref.WeakKeyDictionary[Member, bool] = weakref.WeakKeyDictionary()
+"""The runs that this process has trained in, and whether that failed. Two adapters may share a run."""
+
+
+def note_training(run: Run, *, failed: bool = False) -> None:
+    if member := members.get(run._key):
+        _trained[member] = failed or _trained.get(member, False)
+
+
+def has_training(run: Run) -> bool:
+    member = members.get(run._key)
+    return member is not None and (member in _trained or member.finished)
+
+
+def end_by_exception(run: Run, error: BaseException | None) -> None:
+    """Give the run its ending, even if the caller goes on to catch the exception."""
+    if type(error).__name__ == "TrialPruned":
+        run.summary["optuna/state"] = "pruned"
+        _shared.shield(run, True)
+    elif (ending := _exit.ending_of(error)).kind == "failed" and (writer := run._member().try_open()):
+        writer.note_ending(ending)
+    note_training(run, failed=True)
+
+
+def leave(run: Run) -> None:
+    """End this process's part without waiting. A failure that was noted stands."""
+    if (member := members.get(run._key)) and not member.ticket.disabled:
+        if _member.substitute:
+            member.finish(_exit.ending_of(None))
+        else:
+            member.close(_exit.ending_of(None))
+
+
+def stay(run: Run, *, goes_back: bool) -> None:
+    """Train on in the same run: as a new attempt, if the steps go back or the last one has had its ending."""
+    member = members.get(run._key)
+    if member is None or member.ticket.disabled or member.seat.role != "rank" or not has_training(run):
+        return
+    if goes_back or member.finished or _trained[member]:
+        config = dict(member.config)
+        run.finish()
+        _join(structs.replace(member.ticket, axes=dict(member.encoder.axes.patterns)), member, config)
+        if goes_back and member.seat.rank == 0:
+            say(f"the run {run.name} goes on as a new attempt; `ranklog history --attempt N` reads the earlier ones")
+
+
+def beside(run: Run, id: str, name: str, config: dict[str, Any], *, guest: bool = False) -> Run:
+    """A new run with the same destinations and keys. It is no `init()`, which all ranks would have to count alike."""
+    model = members.get(run._key) or Member(run._ticket, None)
+    spec = structs.replace(model._spec, id=id, name=name, named=True)
+    ticket = structs.replace(run._ticket, spec=spec, config={}, axes={}, guest=guest)
+    made = _join(ticket, model, {} if guest else config)
+    if not guest and not (run._ticket.disabled or _member.substitute) and model.seat[:2] == ("rank", 0):
+        say(f"training starts over, so it goes to a new run: {name} ({id})")
+    if _init.current is not None and _init.current._key == run._key and not guest:
+        _init.current = made
+    return made
+
+
+def suffixed(text: str, suffix: str, longest: int = 128) -> str:
+    return f"{text[: longest - len(suffix) - 1]}-{suffix}"
+
+
+def _join(ticket: Ticket, model: Member, config: dict[str, Any]) -> Run:
+    rank = model.seat.rank if model.seat.role == "rank" else None
+    member_of(ticket, Joining(model._launch, model._secrets, rank, model._given_world_size)).try_open()
+    run = Run(ticket)
+    run.config.update(config)
+    return run
+
+
+class Fits:
+    """The runs of one logger: the first, then ID-fit2 and so on. It is pickled with the logger, and holds no secret.
+
+    A copy in a spawned rank cannot tell the parent what it did, so it leaves a mark in the home at each turn.
+    """
+
+    def __init__(self, run: Run, *, fixed: bool) -> None:
+        """With `fixed`, the user chose the run, and every fit stays in it."""
+        self._run = run
+        self._fixed = fixed
+        self._id, self._name = run.id, run.name
+        self._start = run if fixed else copy.copy(run)  # a copy keeps the config as it is now, with secrets masked
+        self._turn = 0
+        """It goes up by one when a run is trained in, and by one when the next is opened."""
+        self._number = 1
+        self._visited: Run | None = None
+        self._owner, self._mark = os.getpid(), os.urandom(8).hex()
+
+    @property
+    def run(self) -> Run:
+        while os.path.lexists(self._path(self._turn + 1)):
+            self._turn += 1
+        if self._number <= self._turn // 2:
+            self._enter(guest=os.getpid() == self._owner)
+        return self._visited if self._visited and self._number <= self._turn // 2 else self._run
+
+    def begin(self, *, fresh: bool, resumed: bool = False) -> Run:
+        """Call it before a fit has logged anything. A `fresh` one starts at step 0."""
+        run = self.run
+        if fresh and not self._fixed and (self._turn % 2 or has_training(run)):
+            for _ in range(2 - self._turn % 2):  # without looking again, since another rank may be at it too
+                self._take_turn()
+            self._enter(guest=False)
+        elif run is self._visited:
+            self._enter(guest=False)
+        else:
+            with contextlib.suppress(RanklogError, OSError):  # log() says why this process cannot take part
+                stay(run, goes_back=fresh or resumed)
+        return self.run
+
+    def note_training(self) -> None:
+        note_training(self.run)
+        if self._turn % 2 == 0 and not self._fixed:
+            self._take_turn()
+
+    def rest_after_ranks(self) -> None:
+        """If spawned ranks have trained in the run, a later failure of their parent is not its own."""
+        if os.getpid() == self._owner and self.run and os.path.lexists(self._path(self._turn)):
+            _shared.shield(self._run, True)
+
+    def _take_turn(self) -> None:
+        self._turn += 1
+        if os.getpid() != self._owner and not (self._run._ticket.disabled or _member.substitute):
+            with contextlib.suppress(OSError):  # another rank was first
+                os.symlink("fit", self._path(self._turn))
+
+    def _enter(self, *, guest: bool) -> None:
+        """A parent only visits its ranks' later runs: as a rank, it would begin an attempt of its own."""
+        number = self._turn // 2 + 1
+        id, name = suffixed(self._id, f"fit{number}"), suffixed(self._name, f"fit{number}")
+        if guest and self._visited and self._visited.id == id:
+            return
+        try:
+            run = beside(self._run, id, name, self._start._ticket.config, guest=guest)
+        except (RanklogError, OSError) as error:
+            warn_once(self._mark, f"cannot open the run {id}, so this fit goes on in {self._run.id}: {error}")
+            self._number = number
+            return
+        if guest:  # it stays open, since later ranks find their keys in its spool
+            _shared.shield(self._run, True)
+            self._visited = run
+        else:
+            leave(self._run)
+            self._run, self._number, self._visited = run, number, None
+
+    def _path(self, turn: int) -> str:
+        return f"{_claims(self._run._ticket.home)}/{self._mark}-{turn}"
+
+
+@functools.cache
+def _claims(home: str) -> str:
+    return str(Home(Path(home)).claims)

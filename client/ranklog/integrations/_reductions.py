@@ -1,0 +1,71 @@
+"""Makes the daemon reduce Lightning's `self.log` values as `sync_dist=True` would have."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+from .._errors import warn_once
+from .._member import Member
+from .._records import Reducer
+from .._run import Run
+
+_defined: weakref.WeakKeyDictionary[Member, dict[str, Reducer]] = weakref.WeakKeyDictionary()
+
+
+def by_weight(run: Run, trainer: Any, metrics: Mapping[str, Any]) -> dict[float, dict[str, Any]]:
+    """Define each key's reduction, and group the values by this rank's weight in their mean."""
+    weights: dict[str, float] = {}
+    try:
+        for key, result in _results(trainer, metrics).items():
+            meta = result.meta
+            _define(run, key, reducer := _reducer(result))
+            is_epoch = meta.on_epoch and key == trainer._results._forked_name(result, False)[1]
+            if is_epoch and reducer == "mean" and result.is_tensor and not meta.sync.should:
+                weights[key] = float(result.cumulated_batch_size) or 1.0
+    except Exception as error:  # it reads Lightning's internals
+        warn_once("reduce_fx", f"cannot tell how self.log reduces its values, so ranks are averaged: {error!r}")
+    groups: dict[float, dict[str, Any]] = {1.0: {}}  # first, since it holds `epoch`, a likely step metric
+    for key, value in metrics.items():
+        groups.setdefault(weights.get(key, 1.0), {})[key] = value
+    return {weight: group for weight, group in groups.items() if group}
+
+
+def _results(trainer: Any, metrics: Mapping[str, Any]) -> dict[str, Any]:
+    """What Lightning keeps for each of the keys, under the names with `_step`, `_epoch` or a dataloader's number."""
+    results, found = trainer._results, {}
+    for result in (results or {}).values():
+        for on_step in (True, False):
+            key = results._forked_name(result, on_step)[1]
+            if key in metrics and result.meta.logger and not (result.has_reset and key in found):
+                found[key] = result
+    return found
+
+
+def _reducer(result: Any) -> Reducer:
+    meta = result.meta
+    if meta.sync.rank_zero_only:
+        return "first"
+    if meta.sync.should or not result.is_tensor:  # equal on all ranks, and the mean keeps it so
+        return "mean"
+    return (
+        "sum"
+        if meta.is_sum_reduction
+        else "max"
+        if meta.is_max_reduction
+        else "min"
+        if meta.is_min_reduction
+        else "mean"
+    )
+
+
+def _define(run: Run, key: str, reducer: Reducer) -> None:
+    defined = _defined.setdefault(run._member(), {})
+    if key not in defined:
+        defined[key] = reducer
+        if "*" not in key:  # as a pattern, it would take other keys along
+            run.define_metric(key, reduce=reducer)
+    if defined[key] != reducer or ("*" in key and reducer != "mean"):
+        advice = "Name it without a *." if "*" in key else "Log it with the same reduce_fx and sync_dist everywhere."
+        warn_once((run.id, key), f"the ranks' values of {key!r} are not reduced by {reducer!r}. {advice}")
