@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ from accelerate.tracking import GeneralTracker
 
 from .._media import Image
 from .._run import Run
-from . import _shared
+from . import _fits, _position, _shared
 
 __all__ = ["RanklogTracker"]
 
@@ -25,22 +26,41 @@ class RanklogTracker(GeneralTracker):
     requires_logging_directory = False
 
     def __init__(self, project: str | None = None, *, run: Run | None = None, **kwargs: Any) -> None:
-        self._run = _shared.open_run(run, project, kwargs)
+        self._fits = _fits.Fits(_shared.open_run(run, project, kwargs), fixed=bool(run or kwargs.get("id")))
         _shared.declare_rank0_only(self._run)
         super().__init__()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_fits" not in state:  # an older pickle
+            state["_fits"] = _fits.Fits(state.pop("_run"), fixed=True)
+        self.__dict__.update(state)
+
+    @property
+    def _run(self) -> Run:
+        return self._fits.run
 
     @property
     def tracker(self) -> Run:
         return self._run
 
+    def start(self) -> None:
+        """Each `init_trackers` begins a run, as it does for accelerate's own trackers."""
+        # It also lists this tracker once more, which would then get every value twice.
+        trackers = getattr(sys._getframe(1).f_locals.get("self"), "trackers", [])
+        for index in reversed([index for index, tracker in enumerate(trackers) if tracker is self][1:]):
+            del trackers[index]
+        _shared.declare_rank0_only(self._fits.begin(fresh=True))
+
     def store_init_configuration(self, values: Any) -> None:
         self._run.config.update(values)
 
     def log(self, values: Mapping[str, Any], step: int | None = None, **kwargs: Any) -> None:
-        self._run.log(values, step, **kwargs)
+        self._fits.note_training()
+        _position.log(self._run, values, step, **kwargs)
 
     def log_images(self, values: Mapping[str, Iterable[Any]], step: int | None = None, **kwargs: Any) -> None:
-        self._run.log({key: list(map(Image, images)) for key, images in values.items()}, step, **kwargs)
+        media = {key: list(map(Image, images)) for key, images in values.items()}
+        _position.log(self._run, media, step, media=True, **kwargs)
 
     def finish(self) -> None:
         self._run.finish()

@@ -10,7 +10,7 @@ from catalyst.core.logger import ILogger
 from .._errors import warn_once
 from .._media import Image
 from .._run import Run
-from . import _shared
+from . import _fits, _shared
 
 __all__ = ["RanklogLogger"]
 
@@ -32,19 +32,37 @@ class RanklogLogger(ILogger):
         **kwargs: Any,
     ) -> None:
         super().__init__(log_batch_metrics, log_epoch_metrics)
-        self._run = _shared.open_run(run, project, kwargs)
+        self._fits = _fits.Fits(_shared.open_run(run, project, kwargs), fixed=bool(run or kwargs.get("id")))
         self._all_ranks = all_ranks
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._fits.rest_after_ranks()  # being sent to new ranks is all that a parent learns of the next experiment
+        return self.__dict__
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_fits" not in state:  # an older pickle
+            state["_fits"] = _fits.Fits(state.pop("_run"), fixed=True)
+        self.__dict__.update(state)
+
+    @property
+    def _run(self) -> Run:
+        return self._fits.run
 
     @property
     def logger(self) -> Run:
         return self._run
 
     def log_hparams(self, hparams: Any, runner: Any = None) -> None:
+        if getattr(runner, "batch_step", None) == 0:  # an experiment begins
+            self._fits.begin(fresh=True)
+            if not isinstance(runner.on_exception, _OnException):
+                runner.on_exception = _OnException()
         if not self._all_ranks:
             _shared.declare_rank0_only(self._run)
         self._run.config.update(hparams or {})
 
     def log_metrics(self, metrics: Mapping[str, Any], scope: str, runner: Any) -> None:
+        self._fits.note_training()
         if scope == "batch" and self.log_batch_metrics:
             self._run.log({runner.loader_key: {"batch": metrics}}, runner.batch_step)
         elif scope == "loader" and self.log_epoch_metrics:
@@ -66,3 +84,14 @@ class RanklogLogger(ILogger):
     def close_log(self) -> None:
         """A runner may go on to evaluate, so the run ends with the process that made it."""
         self._run.flush(5)
+
+
+class _OnException:
+    """Stands before a runner's own handler, since Catalyst tells loggers nothing of an exception."""
+
+    def __call__(self, runner: Any) -> None:
+        for logger in runner.loggers.values():
+            if isinstance(logger, RanklogLogger):
+                logger._fits.note_training()
+                _fits.end_by_exception(logger.logger, runner.exception)
+        type(runner).on_exception(runner, runner)

@@ -20,11 +20,14 @@ import optuna
 from .._errors import RanklogError, warn_once
 from .._init import init
 from .._run import Run
+from ._fits import suffixed
 from ._shared import stop_agreed as should_stop
 
 __all__ = ["should_stop", "trial_run"]
 
 _POLL = 0.2
+_trials: dict[str, tuple[str, int]] = {}
+"""The trial that was first given each `id`."""
 
 
 @contextlib.contextmanager
@@ -33,7 +36,11 @@ def trial_run(trial: Any, metric: str, project: str | None = None, **kwargs: Any
 
     Further arguments go to `ranklog.init`. The summary's `optuna/state` is complete, pruned or failed.
     """
+    this = trial.study.study_name, trial.number
+    if isinstance(id := kwargs.get("id"), str) and _trials.setdefault(id, this) != this:
+        kwargs["id"] = suffixed(id, f"trial{trial.number}")
     run = init(project, **{"name": f"trial-{trial.number}", "group": trial.study.study_name} | kwargs)
+    run.config.update(trial.params)  # now too, since the process may be killed in the trial
     reporter = _Reporter(trial, run, metric)
     state = "failed"
     with run:
