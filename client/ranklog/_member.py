@@ -50,6 +50,8 @@ class Ticket(Struct, omit_defaults=True):
     config: dict[str, Any] = {}
     axes: dict[str, str] = {}
     """The step metric of each pattern."""
+    definitions: dict[str, dict[str, Any]] = {}
+    """The options that `define_metric` gave each pattern, for an adapter to repeat in the next fit's run."""
     account: str = ""
     """Set only where one process opens the same id under a second account."""
 
@@ -106,6 +108,7 @@ class Member:
         forebear = _inherited.get(ticket.key)
         self.config: dict[str, Any] = dict(forebear.config if forebear else ticket.config)
         self.summary: dict[str, Any] = {}
+        self.definitions: dict[str, dict[str, Any]] = dict(forebear.definitions if forebear else ticket.definitions)
         self.finished = False
         self._observer: Observer | None = None
         self.closed: list[Writer] = []

@@ -98,6 +98,8 @@ class Define(Record, tag=4):
     per_rank: bool | None = None
     summary: Aggregate | None = None
     step_metric: Label | None = None
+    default: bool = False
+    """An adapter's reduction for exactly this key, which gives way to any `define_metric` that matches it."""
 
 
 class Attachments(Record, tag=5):

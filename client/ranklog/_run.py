@@ -134,7 +134,16 @@ class Run:
             if value is not None and value not in get_args(kind):
                 raise RanklogError(f"{name}={value!r} is unknown; choose from {', '.join(get_args(kind))}")
         if not self._ticket.disabled:
-            output = self._member().output
+            output, definitions = self._member().output, self._member().definitions
+            options = {
+                "reduce": reduce,
+                "per_rank": None if per_rank is None else bool(per_rank),
+                "summary": summary,
+                "step_metric": step_metric and str(step_metric),
+            }
+            definitions[str(pattern)] = definitions.get(pattern, {}) | {
+                k: v for k, v in options.items() if v is not None
+            }
             if step_metric:
                 self._member().encoder.set_axes({pattern: str(step_metric)})
             output.write(
@@ -222,6 +231,7 @@ class Run:
         rank = member.seat.rank if member else _launch.current_rank()
         axes = dict(member.encoder.axes.patterns) if member else self._ticket.axes
         ticket = msgspec.structs.replace(self._ticket, config=config, axes=axes, rank=rank, home="")
+        ticket.definitions = member.definitions if member else ticket.definitions
         return msgspec.msgpack.encode(ticket)
 
     def __setstate__(self, state: bytes) -> None:

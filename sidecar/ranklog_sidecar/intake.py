@@ -172,6 +172,7 @@ class Intake:
         kind = type(record).__name__.lower()
         if isinstance(record, Define):
             rules = {field: getattr(record, field) for field in ("reduce", "per_rank", "summary", "step_metric")}
+            rules = {"default_reduce": record.reduce} if record.default else rules
             data = {f"{field}:{record.pattern}": value for field, value in rules.items() if value is not None}
         else:
             data = record.data

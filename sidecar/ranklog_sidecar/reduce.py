@@ -105,6 +105,7 @@ class Rules(dict[str, Rule]):
 
     def __missing__(self, key: str) -> Rule:
         chosen: dict[str, Any] = {field: value for field, pattern, value in self._ordered if matches(key, pattern)}
+        chosen.setdefault("reduce", self.definitions.get(f"default_reduce:{key}", "mean"))
         rule = self[key] = Rule(**chosen)
         return rule
 

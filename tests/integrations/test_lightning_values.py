@@ -29,6 +29,7 @@ def test_ranks_are_reduced_as_sync_dist_would_and_calls_with_no_step_land_where_
             def training_step(self, batch):
                 value = 1.0 + self.global_step + 8 * self.global_rank
                 self.log_all("train", value)
+                self.log_dict(dict.fromkeys(["own/early", "own/late"], value), reduce_fx="sum")
                 self.total.update(value)
                 self.log("synced/metric", self.total, reduce_fx="sum", on_step=False, on_epoch=True)
                 return super().training_step(batch)
@@ -46,7 +47,9 @@ def test_ranks_are_reduced_as_sync_dist_would_and_calls_with_no_step_land_where_
 
         loggers = [RanklogLogger(id="r"), CSVLogger("stock", "", "")]
         options = dict(strategy="ddp_fork", max_epochs=3, num_sanity_val_steps=0, enable_autolog_hparams=False)
+        loggers[0].experiment.define_metric("own/e*", reduce="max")
         make_trainer(loggers, **options).fit(Reducing())
+        loggers[0].experiment.define_metric("own/late", reduce="min")
     """)
     lab.python(source).wait()
     lab.wait()
@@ -61,6 +64,7 @@ def test_ranks_are_reduced_as_sync_dist_would_and_calls_with_no_step_land_where_
     for key, values in stock.items():
         assert stored[key] == stored[key.replace("synced", "plain") if "metric" not in key else key] == values, key
     assert [list(stored[key]) for key in ("image", "direct", "table")] == [[3, 7, 11]] * 3
+    assert (stored["own/early"][0], stored["own/late"][0]) == (9, 1)
     assert list(stored["each"]) == [3, 4, 7, 8, 11, 12]
 
 
@@ -68,6 +72,7 @@ def test_one_logger_gives_each_fit_a_run_with_its_own_config_test_and_ending(lab
     source = main("""
         import pickle
         logger = RanklogLogger(name="cv", config={"folds": 3})
+        logger.experiment.define_metric("test", reduce="max")
         for fold in range(3):
             trainer, model = make_trainer(logger, strategy="ddp_fork"), Model(100.0 * fold, fail=fold == 2)
             trainer.fit(model)
@@ -84,7 +89,7 @@ def test_one_logger_gives_each_fit_a_run_with_its_own_config_test_and_ending(lab
         ("finished", 2, 3),
         ("failed", 2, 3),
     ]
-    assert [(run["summary"].get("fold"), run["summary"].get("test")) for run in shown[:2]] == [(0, None), (1, 5)]
+    assert [(run["summary"].get("fold"), run["summary"].get("test")) for run in shown[:2]] == [(0, None), (1, 10)]
     assert (shown[2]["failure"]["rank"], len(wandb.runs), shown[0]["attempts"]) == (1, 3, 1)
     for fold, run in enumerate(shown):
         assert run["config"]["base"] == wandb.runs[run["id"]].config["base"] == 100 * fold

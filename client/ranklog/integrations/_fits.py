@@ -60,7 +60,7 @@ def stay(run: Run, *, goes_back: bool) -> None:
     if goes_back or member.finished or _trained[member]:
         config = dict(member.config)
         run.finish()
-        _join(structs.replace(member.ticket, axes=dict(member.encoder.axes.patterns)), member, config)
+        _join(member.ticket, member, config)
         if goes_back and member.seat.rank == 0:
             say(f"the run {run.name} goes on as a new attempt; `ranklog history --attempt N` reads the earlier ones")
 
@@ -69,7 +69,7 @@ def beside(run: Run, id: str, name: str, config: dict[str, Any], *, guest: bool 
     """A new run with the same destinations and keys. It is no `init()`, which all ranks would have to count alike."""
     model = members.get(run._key) or Member(run._ticket, None)
     spec = structs.replace(model._spec, id=id, name=name, named=True)
-    ticket = structs.replace(run._ticket, spec=spec, config={}, axes={}, guest=guest)
+    ticket = structs.replace(run._ticket, spec=spec, config={}, guest=guest)
     made = _join(ticket, model, {} if guest else config)
     if not guest and not (run._ticket.disabled or _member.substitute) and model.seat[:2] == ("rank", 0):
         say(f"training starts over, so it goes to a new run: {name} ({id})")
@@ -87,6 +87,8 @@ def _join(ticket: Ticket, model: Member, config: dict[str, Any]) -> Run:
     member_of(ticket, Joining(model._launch, model._secrets, rank, model._given_world_size)).try_open()
     run = Run(ticket)
     run.config.update(config)
+    for pattern, options in {} if ticket.guest else model.definitions.items():
+        run.define_metric(pattern, **options)
     return run
 
 

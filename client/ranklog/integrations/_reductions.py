@@ -8,9 +8,10 @@ from typing import Any
 
 from .._errors import warn_once
 from .._member import Member
-from .._records import Reducer
+from .._records import Define, Reducer
 from .._run import Run
 
+_LONGEST_PATTERN = 1024
 _defined: weakref.WeakKeyDictionary[Member, dict[str, Reducer]] = weakref.WeakKeyDictionary()
 
 
@@ -64,8 +65,11 @@ def _define(run: Run, key: str, reducer: Reducer) -> None:
     defined = _defined.setdefault(run._member(), {})
     if key not in defined:
         defined[key] = reducer
-        if "*" not in key:  # as a pattern, it would take other keys along
-            run.define_metric(key, reduce=reducer)
-    if defined[key] != reducer or ("*" in key and reducer != "mean"):
-        advice = "Name it without a *." if "*" in key else "Log it with the same reduce_fx and sync_dist everywhere."
-        warn_once((run.id, key), f"the ranks' values of {key!r} are not reduced by {reducer!r}. {advice}")
+        if not (member := run._member()).ticket.disabled and len(key) <= _LONGEST_PATTERN:
+            member.output.write(Define(*member.output.stamp(), key, reducer, default=True))
+    if defined[key] != reducer:
+        warn_once(
+            (run.id, key),
+            f"the ranks' values of {key!r} are reduced by {defined[key]!r}, as at first. "
+            "Log it with the same reduce_fx and sync_dist everywhere.",
+        )
