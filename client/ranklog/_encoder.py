@@ -78,8 +78,8 @@ class Encoder:
                 return self._log_anything(numbers, None, weight, commit, Place(step, counted))
         return self._log_anything(data, step, weight, commit)
 
-    def set_axes(self, patterns: Mapping[str, str]) -> None:
-        self.axes = Axes({**self.axes.patterns, **patterns})
+    def set_axes(self, definitions: Mapping[str, Mapping[str, Any]]) -> None:
+        self.axes = Axes({name: axis for name, options in definitions.items() if (axis := options.get("step_metric"))})
         self._steps.dissolve()
 
     def on_next_use(self, callback: Callable[[], None]) -> None:

@@ -19,8 +19,9 @@ from ._home import is_locked
 from ._launch import Launch
 from ._link import Link
 from ._mappings import fields_of
-from ._member import Joining, Ticket, member_of, members
+from ._member import member_of, members
 from ._protocol import MOST_RANKS, RunSpec, ShowRun
+from ._roles import Joining, Ticket
 from ._run import Run
 from ._spool import Secrets
 from ._views import RunDetail

@@ -11,22 +11,20 @@ import threading
 import time
 from collections import Counter
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
-from msgspec import Struct
-
-from . import _exit, _handover, _launch, _process, _rendezvous, _untraced, _vendors
+from . import _exit, _handover, _launch, _rendezvous, _untraced, _vendors
 from ._encoder import Encoder
 from ._errors import RanklogError, UnreachableError, warn_once
 from ._home import Home
-from ._launch import Launch
 from ._link import Link
 from ._observer import Observer
 from ._output import Output, warn_unwritable
-from ._protocol import Ending, Grant, Hello, History, Host, Latest, RequestStop, Role, RunSpec, ShowRun
+from ._protocol import Ending, Grant, Hello, History, Host, Latest, RequestStop, ShowRun
 from ._records import RowValue
+from ._roles import Joining, Ticket, nearest_elder, take_seat
 from ._settings import Limits, exit_wait, flag, token
-from ._spool import Header, Secrets, Spool
+from ._spool import Secrets, Spool
 from ._views import Row, RunDetail
 from ._writer import Writer
 
@@ -34,46 +32,6 @@ COMMIT_WAIT = 5.0
 _READ_WAIT = 30.0
 _HELPER_WAIT = 1.0  # whoever adopts its spool finishes the work
 _UNWOUND = "_ranklog_finished_during"
-
-
-class Ticket(Struct, omit_defaults=True):
-    """All that a handle carries from process to process. It holds no secret."""
-
-    spec: RunSpec
-    address: str | None = None
-    home: str = ""
-    disabled: bool = False
-    guest: bool = False
-    capture: tuple[str, ...] = ()
-    rank: int = 0
-    """That of the process that passed the handle on."""
-    config: dict[str, Any] = {}
-    axes: dict[str, str] = {}
-    """The step metric of each pattern."""
-    definitions: dict[str, dict[str, Any]] = {}
-    """The options that `define_metric` gave each pattern, for an adapter to repeat in the next fit's run."""
-    account: str = ""
-    """Set only where one process opens the same id under a second account."""
-
-    @property
-    def key(self) -> str:
-        """Text, which remembers its hash: `log()` looks it up on every call."""
-        return sys.intern(repr((self.home, self.address, self.account, self.spec.id, self.disabled, self.guest)))
-
-
-class Seat(NamedTuple):
-    role: Role
-    rank: int
-    parent: str | None = None
-
-
-class Joining(NamedTuple):
-    """What `init()` and `attach()` know, and a handle that arrived from elsewhere does not."""
-
-    launch: Launch
-    secrets: Secrets
-    rank: int | None = None
-    world_size: int | None = None
 
 
 members: dict[str, Member] = {}
@@ -115,7 +73,7 @@ class Member:
         self._limits = Limits.from_environment()
         self.output = Output(self.open_writer, self._limits, strict=flag("RANKLOG_STRICT"))
         self.encoder = Encoder(self.output)
-        self.encoder.set_axes(forebear.encoder.axes.patterns if forebear else ticket.axes)
+        self.encoder.set_axes(self.definitions)
         self._successor: Member | None = None
         """The run that the process has moved on to, leaving this one open."""
         self._opening = threading.RLock()
@@ -130,8 +88,8 @@ class Member:
         self._meets = address is None and self._launch.shares_a_store and not (ticket.disabled or substitute)
         if self._meets:
             address = _rendezvous.address_for(ticket.spec.id, self._launch.root)
-        elder = None if ticket.disabled else _nearest_elder(Link(home, address), ticket.spec.id)
-        self.seat = _take_seat(ticket, self._launch, joining, elder[1].hello if elder else None)
+        elder = None if ticket.disabled else nearest_elder(Link(home, address), ticket.spec.id)
+        self.seat = take_seat(ticket, self._launch, joining, elder[1].hello if elder else None)
         if self.seat.role == "helper" and forebear:
             self.seat = self.seat._replace(rank=forebear.seat.rank)
         self._spec = ticket.spec if joining or forebear or elder else _vendors.as_allowed_here(ticket.spec)
@@ -218,6 +176,12 @@ class Member:
             for earlier in [member for member in members.values() if member is not self]:
                 earlier._move_on(self)
 
+    def shield(self, shielded: bool) -> None:
+        """For an adapter, which knows better than the order of `init()` calls whose work is under way."""
+        self._successor = None
+        if writer := self.output.writer:
+            writer.shield(shielded)
+
     def _move_on(self, successor: Member) -> None:
         """Until this run is used again, a failure of the process is not its own."""
         if (writer := self.output.writer) and not writer.shielded:
@@ -226,9 +190,8 @@ class Member:
             self.encoder.on_next_use(self._come_back)
 
     def _come_back(self) -> None:
-        successor, self._successor = self._successor, None
-        if successor and (writer := self.output.writer):
-            writer.shield(False)
+        if self._successor:
+            self.shield(False)
 
     def try_open(self, *, greeting: bool = False) -> Writer | None:
         if not self.ticket.disabled and not self.finished:
@@ -336,27 +299,6 @@ class Member:
             first_segment=first_segment,
             greeting=greeting,
         )
-
-
-def _nearest_elder(link: Link, run: str) -> tuple[Spool, Header] | None:
-    """The nearest ancestor that is writing to the same run."""
-    writing = {header.process: (spool, header) for spool, header in link.spools(run) if header.hello.role != "guest"}
-    return next((writing[p.key] for p in _process.ancestors() if p.key in writing), None) if writing else None
-
-
-def _take_seat(ticket: Ticket, launch: Launch, joining: Joining | None, elder: Hello | None) -> Seat:
-    if ticket.guest:
-        return Seat("guest", 0)
-    given = joining.rank if joining else None
-    rank = launch.rank if given is None else given
-    same_seat = elder is not None and (elder.launcher, elder.rank) == (launch.launcher, rank)
-    if given is None and (launch.worker or same_seat or (elder and launch.launcher == "script")):
-        if launch.launcher == "script" and _launch.forked_from_rank() is None:  # no variable tells its rank
-            rank = elder.rank if joining and elder else ticket.rank
-        return Seat("helper", rank)
-    # Lightning's rank 0 starts the other ranks and stays a rank itself.
-    steps_back = elder and (launch.launcher in ("torchrun", "mp.spawn") or elder.rank == rank)
-    return Seat("rank", rank, elder.writer if elder and steps_back else None)
 
 
 def _find_secrets(ticket: Ticket, forebear: Member | None, elder: Spool | None) -> Secrets:

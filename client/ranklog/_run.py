@@ -16,9 +16,10 @@ from . import _compat, _exit, _files, _launch, _values
 from ._errors import RanklogError, warn_once
 from ._home import Home
 from ._mappings import Config, Summary
-from ._member import Member, Ticket, member_of, members
+from ._member import Member, member_of, members
 from ._protocol import Ending
 from ._records import Aggregate, Define, Reducer, RowValue
+from ._roles import Ticket
 from ._settings import Limits
 from ._untraced import untraced
 
@@ -133,29 +134,20 @@ class Run:
         for name, value, kind in (("reduce", reduce, Reducer), ("summary", summary, Aggregate)):
             if value is not None and value not in get_args(kind):
                 raise RanklogError(f"{name}={value!r} is unknown; choose from {', '.join(get_args(kind))}")
-        if not self._ticket.disabled:
-            output, definitions = self._member().output, self._member().definitions
-            options = {
-                "reduce": reduce,
-                "per_rank": None if per_rank is None else bool(per_rank),
-                "summary": summary,
-                "step_metric": step_metric and str(step_metric),
-            }
-            definitions[str(pattern)] = definitions.get(pattern, {}) | {
-                k: v for k, v in options.items() if v is not None
-            }
-            if step_metric:
-                self._member().encoder.set_axes({pattern: str(step_metric)})
-            output.write(
-                Define(
-                    *output.stamp(),
-                    pattern,
-                    reduce,
-                    None if per_rank is None else bool(per_rank),
-                    summary,
-                    step_metric and str(step_metric),
-                )
-            )
+        if self._ticket.disabled:
+            return
+        member = self._member()
+        per_rank = None if per_rank is None else bool(per_rank)
+        given = {
+            "reduce": reduce,
+            "per_rank": per_rank,
+            "summary": summary,
+            "step_metric": step_metric and str(step_metric),
+        }
+        options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+        member.definitions[str(pattern)] = member.definitions.get(pattern, {}) | options
+        member.encoder.set_axes(member.definitions)
+        member.output.write(Define(*member.output.stamp(), pattern, **options))
 
     def timer(self, name: str) -> contextlib.AbstractContextManager[None]:
         """Time a section of each step, such as data loading, so that a rank that is slow in it is named.
@@ -229,9 +221,8 @@ class Run:
             with contextlib.suppress(Exception):  # counted when it was set
                 config[key] = member.encoder.to_setting(value) if member else _values.to_setting(value, Limits())
         rank = member.seat.rank if member else _launch.current_rank()
-        axes = dict(member.encoder.axes.patterns) if member else self._ticket.axes
-        ticket = msgspec.structs.replace(self._ticket, config=config, axes=axes, rank=rank, home="")
-        ticket.definitions = member.definitions if member else ticket.definitions
+        definitions = (member or self._ticket).definitions
+        ticket = msgspec.structs.replace(self._ticket, config=config, definitions=definitions, rank=rank, home="")
         return msgspec.msgpack.encode(ticket)
 
     def __setstate__(self, state: bytes) -> None:

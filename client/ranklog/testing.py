@@ -17,10 +17,11 @@ import msgspec
 
 from . import _init, _member, _records
 from ._encoder import Encoder
-from ._member import Joining, Member, Ticket
+from ._member import Member
 from ._output import Output
 from ._protocol import Ending
 from ._records import Attachments, Blob, Config, Files, Parts, RowValue, Summary, Values
+from ._roles import Joining, Ticket
 from ._sender import until
 from ._settings import Limits
 from ._views import Row

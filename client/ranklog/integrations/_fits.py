@@ -15,7 +15,8 @@ from msgspec import structs
 from .. import _exit, _init, _member
 from .._errors import RanklogError, say, warn_once
 from .._home import Home
-from .._member import Joining, Member, Ticket, member_of, members
+from .._member import Member, member_of, members
+from .._roles import Joining, Ticket
 from .._run import Run
 from . import _shared
 

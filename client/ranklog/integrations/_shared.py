@@ -20,8 +20,7 @@ def declare_rank0_only(run: Run) -> None:
 
 
 def shield(run: Run, shielded: bool) -> None:
-    if writer := run._member().output.writer:
-        writer.shield(shielded)
+    run._member().shield(shielded)
 
 
 def add_data_time(run: Run, seconds: float) -> None:
