@@ -6,12 +6,12 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 
 # What needs no torch, and so can run on any Python.
-PORTABLE := tests/unit tests/contract tests/shared/test_settings.py tests/web/test_sign_in.py \
-	$(addprefix tests/e2e/test_,cli.py never_raises.py starting.py) \
+PORTABLE := tests/unit tests/contract/test_transports.py tests/contract/test_format2.py tests/web/test_sign_in.py \
+	tests/shared/test_settings.py tests/faults/test_interruptions.py \
+	tests/e2e/test_cli.py::test_a_usage_error_is_a_message \
+	tests/e2e/test_starting.py::test_the_daemon_has_a_session_of_its_own_and_none_of_the_jobs_descriptors \
 	tests/e2e/test_one_run.py::test_ranks_that_need_no_torch_give_one_run_with_their_media_and_the_cause_of_its_end \
-	tests/faults/test_interruptions.py \
-	$(addprefix tests/faults/test_rank_deaths.py::test_,how_a_script_ends_decides_the_state \
-		a_bare_system_exit_is_seen_in_a_module_and_in_a_child)
+	tests/faults/test_rank_deaths.py::test_how_a_script_ends_decides_the_state
 
 .PHONY: demo test test-oldest test-newest lint bench bench-faults chaos docker-check
 

@@ -28,7 +28,7 @@ class _Item:
     _kind: MediaKind
     _content: bytes | Path = b""
     _extension = ""
-    _error: Exception | None = None
+    _error: UnloggableError | None = None
     caption: str | None = None
 
     @contextlib.contextmanager
@@ -45,7 +45,7 @@ class _Item:
 
     def _store(self, store: Store, limits: Limits) -> Media:
         if self._error:
-            raise UnloggableError(f"the {type(self).__name__}: {self._error}")
+            raise UnloggableError(f"the {type(self).__name__}: {self._error}", self._error.reason)
         files, text = self._parts(store, limits)
         caption = None if self.caption is None else str(self.caption)[:1000].encode(errors="replace").decode()
         return Media(self._kind, tuple(files), text, caption)

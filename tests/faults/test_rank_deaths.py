@@ -216,7 +216,8 @@ def test_a_job_killed_at_212_and_resumed_from_200_is_one_run_whose_new_values_wi
     lab.wait()
 
     rows = [(row["step"], row["value"], row["n"], row["attempt"]) for row in lab.history("long")]
-    assert rows == [(step, 101, 2, 2) if 200 <= step <= 205 else (step, 1, 2, 1) for step in range(213)]
+    assert rows == [(step, 101, 2, 2) if step >= 200 else (step, 1, 2, 1) for step in range(206)]
+    assert lab.series("long", "x", "--attempt", 1) == [(step, 1) for step in range(213)]
     shown = lab.show()
     assert (shown["state"], shown["attempts"], shown["name"], shown["summary"]) == ("finished", 2, "chosen", {"x": 101})
     sent = [(step, 1) for step in range(213)] + [(step, 101) for step in range(200, 206)]
