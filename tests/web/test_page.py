@@ -125,3 +125,18 @@ def test_a_lab_user_signs_in_with_a_token_filters_runs_and_finds_one_rank_in_102
 
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+
+
+def test_a_step_that_waits_for_ranks_is_not_passed_off_as_final(lab, page):
+    env = lab.listen("http", RANKLOG_GRACE=3000, RANKLOG_SILENT_AFTER=3000)
+    first, second = (Stream(rank, 2).define("tokens", "sum").log(0, tokens=10, loss=1.0) for rank in range(2))
+    send_all(env, first.log(1, tokens=11, loss=2.0), second)
+    page.goto(link(lab, "run", **env))
+    waiting = page.locator(".chart").get_by_text("ranks to come").locator("visible=true")
+    expect(waiting).to_have_count(2)
+    expect(page.get_by_text("20 (ranks to come)")).to_be_visible()
+    assert eventually(lambda: traces(page, "tokens")) == {"sum": [20]}
+
+    send_all(env, second.log(1, tokens=11, loss=2.0))
+    expect(waiting).to_have_count(0)
+    eventually(lambda: traces(page, "tokens") == {"sum": [20, 22]})
