@@ -6,12 +6,14 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 
 # What needs no torch, and so can run on any Python.
-PORTABLE := tests/unit tests/contract/test_transports.py tests/contract/test_format2.py tests/web/test_sign_in.py \
-	tests/shared/test_settings.py tests/faults/test_interruptions.py \
-	tests/e2e/test_cli.py::test_a_usage_error_is_a_message \
-	tests/e2e/test_starting.py::test_the_daemon_has_a_session_of_its_own_and_none_of_the_jobs_descriptors \
-	tests/e2e/test_one_run.py::test_ranks_that_need_no_torch_give_one_run_with_their_media_and_the_cause_of_its_end \
-	tests/faults/test_rank_deaths.py::test_how_a_script_ends_decides_the_state
+PORTABLE := tests/sidecar/model tests/sidecar/read tests/client/contract tests/client/run/test_arguments.py \
+	tests/client/backends/test_vendor_switches.py tests/client/log/test_quick_path.py \
+	tests/sidecar/serve/test_transports.py tests/released/test_format2.py tests/sidecar/serve/web/test_sign_in.py \
+	tests/sidecar/test_settings.py tests/client/log/test_interruptions.py \
+	tests/sidecar/cli/test_cli.py::test_a_usage_error_is_a_message \
+	tests/client/link/test_starting.py::test_the_daemon_has_a_session_of_its_own_and_none_of_the_jobs_descriptors \
+	tests/system/test_one_run.py::test_ranks_that_need_no_torch_give_one_run_with_their_media_and_the_cause_of_its_end \
+	tests/client/run/test_rank_deaths.py::test_how_a_script_ends_decides_the_state
 
 .PHONY: demo test test-oldest test-newest lint bench bench-faults chaos docker-check
 
@@ -37,7 +39,7 @@ bench-faults: .venv/ready
 	$(BIN)/python -m benchmarks.faults
 
 chaos: .venv/ready
-	$(BIN)/python -m tests.faults.chaos --faults 1000 $(ARGS)
+	$(BIN)/python -m tests.system.chaos --faults 1000 $(ARGS)
 
 docker-check:
 	docker/check.sh

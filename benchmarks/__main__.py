@@ -10,7 +10,7 @@ import re
 import sys
 from pathlib import Path
 
-from .report import HEAD
+from benchmarks.report import HEAD
 
 PARTS = ("calls", "start", "ingest", "backlog", "crowd", "growth", "page", "ddp", "gpu")
 

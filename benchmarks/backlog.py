@@ -6,10 +6,9 @@ import statistics
 import time
 from collections.abc import Iterator
 
+from benchmarks.report import Line
+from benchmarks.trackers import OPEN, rig
 from tests.support.lab import only
-
-from .report import Line
-from .trackers import OPEN, rig
 
 ROUNDS = 3
 STEPS, KEYS = 20_000, 10

@@ -6,8 +6,8 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator
 
-from .report import Line, below_vendors
-from .trackers import OPEN, rig
+from benchmarks.report import Line, below_vendors
+from benchmarks.trackers import OPEN, rig
 
 ROUNDS = 5
 MEASURE = """

@@ -14,15 +14,14 @@ from typing import NamedTuple
 import msgspec
 import psutil
 
-from ranklog import _transport
-from ranklog._errors import RefusedError
-from ranklog._protocol import History
-from ranklog._views import Page
+from benchmarks.report import Line
+from benchmarks.simulated import Plan, value_of
+from benchmarks.trackers import peak_megabytes, rig
+from ranklog._base.errors import RefusedError
+from ranklog._contract.protocol import History
+from ranklog._contract.views import Page
+from ranklog._link import transports
 from tests.support.lab import Lab
-
-from .report import Line
-from .simulated import Plan, value_of
-from .trackers import peak_megabytes, rig
 
 PROCESSES = 4
 
@@ -65,11 +64,11 @@ def gather(plan: Plan) -> Outcome:
 def follow(lab: Lab, run: str, plan: Plan) -> list[float]:
     """When each step's closed row was first read."""
     seen: list[float] = []
-    with contextlib.closing(_transport.connect(lab.home.address, None)) as transport:
+    with contextlib.closing(transports.connect(lab.home.address, None)) as transport:
         while len(seen) < plan.steps:
             with contextlib.suppress(RefusedError):
                 query = History(f"ana/{run}", "metric_0", after=len(seen) - 1, closed=True)
-                rows = _transport.ask(transport, query, Page).rows
+                rows = transports.ask(transport, query, Page).rows
                 whole = next((n for n, row in enumerate(rows) if row.n < plan.world_size), len(rows))
                 seen += [time.time()] * whole
             time.sleep(0.05 * (len(seen) < plan.steps))

@@ -6,8 +6,8 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator
 
-from .report import Line
-from .trackers import OPEN, rig
+from benchmarks.report import Line
+from benchmarks.trackers import OPEN, rig
 
 ROUNDS = 3
 OURS = "ranklog, every rank"

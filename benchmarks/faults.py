@@ -7,9 +7,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from benchmarks.trackers import OPEN, rig
 from tests.support.lab import Job, Lab
-
-from .trackers import OPEN, rig
 
 ROWS = 2000
 WATCH = 45.0

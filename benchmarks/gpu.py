@@ -11,8 +11,8 @@ from collections.abc import Iterator
 
 import torch
 
-from .report import Line
-from .trackers import OPEN, rig
+from benchmarks.report import Line
+from benchmarks.trackers import OPEN, rig
 
 MEASURE = """
 import torch

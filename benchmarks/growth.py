@@ -5,11 +5,11 @@ from __future__ import annotations
 import statistics
 from collections.abc import Iterator
 
-from .crowd import gather
-from .ingest import Flood, flood
-from .report import Line
-from .simulated import Plan
-from .trackers import rig
+from benchmarks.crowd import gather
+from benchmarks.ingest import Flood, flood
+from benchmarks.report import Line
+from benchmarks.simulated import Plan
+from benchmarks.trackers import rig
 
 ROUNDS = 3
 

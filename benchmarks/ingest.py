@@ -7,11 +7,10 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ranklog_sidecar.store import Store
+from benchmarks.report import Line
+from benchmarks.trackers import OPEN, peak_megabytes, rig
+from ranklog_sidecar.store.runs import Store
 from tests.support.lab import Lab, eventually
-
-from .report import Line
-from .trackers import OPEN, peak_megabytes, rig
 
 ROUNDS = 5
 RANKS, KEYS = 4, 10

@@ -7,10 +7,9 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from benchmarks.report import Line
+from benchmarks.trackers import rig
 from tests.support.browser import chromium, find_chromium
-
-from .report import Line
-from .trackers import rig
 
 ROUNDS = 5
 LOG = """

@@ -18,9 +18,9 @@ import msgspec
 import zmq
 from zmq.utils import z85
 
-from ranklog import _protocol, _records
-from ranklog._protocol import Ack, Batch, Ending, Hello, RunSpec, Status
-from ranklog._records import Values
+from ranklog._contract import protocol, records
+from ranklog._contract.protocol import Ack, Batch, Ending, Hello, RunSpec, Status
+from ranklog._contract.records import Values
 
 
 class Plan(msgspec.Struct):
@@ -53,17 +53,17 @@ class Rank:
         plan, hello = self._plan, self.hello
         while start and self._step < plan.steps and (due := start + self._step * plan.period) <= time.time():
             data = {f"metric_{key}": value_of(hello.rank, self._step, key) for key in range(plan.keys)}
-            record = _records.encode(Values(self._step, due, self._step, 1.0, data))
-            self._waiting += _records.frame(record, _records.salt_of(hello.writer))
+            record = records.encode(Values(self._step, due, self._step, 1.0, data))
+            self._waiting += records.frame(record, records.salt_of(hello.writer))
             self._step += 1
         status = Status(plan.world_size, ending=Ending("finished", time.time()) if self._step == plan.steps else None)
         batch = Batch(hello.run.id, hello.writer, self._position, self._waiting, drained=True, status=status)
         batch.hello = None if self.greeted else hello
-        self.socket.send_multipart([self._token, _protocol.encode(batch)])
+        self.socket.send_multipart([self._token, protocol.encode(batch)])
 
     def receive(self) -> float:
         """Return how long to rest."""
-        ack = _protocol.decode_reply(self.socket.recv())
+        ack = protocol.decode_reply(self.socket.recv())
         if not isinstance(ack, Ack) or ack.position is None:  # "busy", from the quota of requests
             return random.uniform(0.1, 1.0)
         self._waiting, self._position = self._waiting[ack.position - self._position :], ack.position

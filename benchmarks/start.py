@@ -7,8 +7,8 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 
-from .report import Line, below_vendors
-from .trackers import OPEN, rig
+from benchmarks.report import Line, below_vendors
+from benchmarks.trackers import OPEN, rig
 
 ROUNDS = 7
 # Nothing is imported beforehand, so every module that a tracker needs counts against it.

@@ -3,9 +3,9 @@ import subprocess
 
 import pytest
 
-from ranklog_sidecar.export.environment import QUIET
 from tests.standins import comet_server, wandb_server
-from tests.support.lab import COMET_KEY, FOREIGN, WANDB_KEY, Lab
+from tests.support.lab import COMET_KEY, FOREIGN, QUIET, WANDB_KEY, Lab
+from tests.support.wire import Bench
 
 # Before any import of a vendor's SDK: no telemetry, and no key or setting of whoever runs the tests.
 for name in [name for name in os.environ if name.startswith(FOREIGN)]:
@@ -50,3 +50,10 @@ def comet(lab):
     with comet_server.StandIn(api_key=COMET_KEY) as server:
         lab.env |= {"COMET_URL_OVERRIDE": server.url, "COMET_API_KEY": COMET_KEY}
         yield server
+
+
+@pytest.fixture
+def bench(tmp_path):
+    made = Bench(tmp_path / "journal.db")
+    yield made
+    made.journal.close()

@@ -7,6 +7,7 @@ run.log({"loss": loss}, step=step)
 from __future__ import annotations
 
 import importlib as _importlib
+import os as _os
 import sys as _sys
 from collections.abc import Mapping as _Mapping
 from contextlib import AbstractContextManager as _ContextManager
@@ -14,16 +15,22 @@ from types import ModuleType as _ModuleType
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
-from . import _compat, _errors, _init, _settings, _untraced
-from ._errors import RanklogError
-from ._init import attach, init
-from ._media import Audio, Histogram, Html, Image, Table, Text, Video
-from ._pickling import spawn, why_unpicklable
-from ._run import Run
+from ._backends.backend import Backend
+from ._base import env as _env
+from ._base import errors as _errors
+from ._base import torch_compile as _torch_compile
+from ._base import wandb_compat as _wandb_compat
+from ._base.errors import RanklogError
+from ._log.media import Audio, Histogram, Html, Image, Table, Text, Video
+from ._run import forks as _forks
+from ._run import opening as _opening
+from ._run.handle import Run
+from ._run.opening import attach, init
+from ._run.spawning import spawn, why_unpicklable
 
 if _TYPE_CHECKING:
-    from ._mappings import Config as _Config
-    from ._mappings import Summary as _Summary
+    from ._run.mappings import Config as _Config
+    from ._run.mappings import Summary as _Summary
 
     run: Run | None
     config: _Config
@@ -32,6 +39,7 @@ if _TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Audio",
+    "Backend",
     "Histogram",
     "Html",
     "Image",
@@ -55,12 +63,12 @@ __all__ = [
 _NO_RUN = "there is no current run in this process; call ranklog.init() first, or pass the handle in"
 
 
-@_untraced.untraced
+@_torch_compile.untraced
 def log(data: _Mapping[str, _Any], step: int | None = None, *, weight: float = 1.0, commit: bool = True) -> None:
     """`Run.log` on the current run."""
-    if _init.current is not None:
-        _init.current.log(data, step, weight=weight, commit=commit)
-    elif _settings.flag("RANKLOG_STRICT"):
+    if _opening.current is not None:
+        _opening.current.log(data, step, weight=weight, commit=commit)
+    elif _env.flag("RANKLOG_STRICT"):
         raise RanklogError(_NO_RUN)
     else:
         _errors.warn_once(_NO_RUN, f"dropped a call: {_NO_RUN}")
@@ -88,27 +96,27 @@ def timer(name: str) -> _ContextManager[None]:
 
 def finish(exit_code: int = 0, *, wait: bool = False, **unsupported: _Any) -> None:
     """`Run.finish` on the current run, if there is one."""
-    finished, _init.current = _init.current, None
+    finished, _opening.current = _opening.current, None
     if finished is not None:
         finished.finish(exit_code, wait=wait, **unsupported)
 
 
 class _NoRunError(RanklogError, AttributeError):
-    pass
+    """So that `hasattr(ranklog, "config")` says no before `init()`."""
 
 
 def _current() -> Run:
-    if _init.current is None:
+    if _opening.current is None:
         raise _NoRunError(_NO_RUN)
-    return _init.current
+    return _opening.current
 
 
 def __getattr__(name: str) -> _Any:
     if name == "run":
-        return _init.unfinished()
+        return _opening.unfinished()
     if name in ("config", "summary"):
         return getattr(_current(), name)
-    return _compat.module_attribute(name)
+    return _wandb_compat.module_attribute(name)
 
 
 def _logged(name: str) -> property:
@@ -116,12 +124,12 @@ def _logged(name: str) -> property:
     unrecorded: dict[str, _Any] = {}
 
     def read(_: object) -> _Any:
-        return unrecorded[name] if unrecorded and _init.current is None else __getattr__(name)
+        return unrecorded[name] if unrecorded and _opening.current is None else __getattr__(name)
 
     def assign(_: object, fields: _Any) -> None:
-        if _init.current is not None:
-            setattr(_init.current, name, fields)
-        elif _settings.flag("RANKLOG_STRICT"):
+        if _opening.current is not None:
+            setattr(_opening.current, name, fields)
+        elif _env.flag("RANKLOG_STRICT"):
             raise RanklogError(_NO_RUN)
         else:
             unrecorded[name] = fields  # the script may read its settings back
@@ -131,6 +139,8 @@ def _logged(name: str) -> property:
 
 
 class _Module(_ModuleType):
+    """Gives this module's `config` and `summary` a setter."""
+
     config = _logged("config")
     summary = _logged("summary")
 
@@ -140,3 +150,7 @@ class _Module(_ModuleType):
 
 
 _sys.modules[__name__].__class__ = _Module
+_os.register_at_fork(after_in_child=_forks.reset_in_child)
+__path__.append(_os.path.join(__path__[0], "_old_paths"))
+for _name in __all__:  # so that pickles and tracebacks name no private module
+    globals()[_name].__module__ = __name__

@@ -10,22 +10,25 @@ from __future__ import annotations
 import contextlib
 import hashlib
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO, cast
+from unittest import mock
 
 import msgspec
 
-from . import _init, _member, _records
-from ._encoder import Encoder
-from ._member import Member
-from ._output import Output
-from ._protocol import Ending
-from ._records import Attachments, Blob, Config, Files, Parts, RowValue, Summary, Values
-from ._roles import Joining, Ticket
-from ._sender import until
-from ._settings import Limits
-from ._views import Row
-from ._writer import Writer
+from ._base.polling import until
+from ._contract import records
+from ._contract.limits import Limits
+from ._contract.protocol import Ending
+from ._contract.records import Attachments, Blob, Config, Files, Parts, RowValue, Summary, Values
+from ._contract.views import Row
+from ._link import rendezvous
+from ._log.encoder import Encoder
+from ._log.output import Output
+from ._run import opening, registry
+from ._run.member import COMMIT_WAIT, Member
+from ._run.roles import JoinArgs, RunRef
+from ._send.writer import Writer
 
 __all__ = ["CapturedRun", "capture"]
 
@@ -33,8 +36,8 @@ __all__ = ["CapturedRun", "capture"]
 class CapturedRun:
     """What this process logged to one run. Other processes' values are not seen, so nothing is reduced."""
 
-    def __init__(self, ticket: Ticket) -> None:
-        self.id, self.name, self.project = ticket.spec.id, ticket.spec.name, ticket.spec.project
+    def __init__(self, ref: RunRef) -> None:
+        self.id, self.name, self.project = ref.spec.id, ref.spec.name, ref.spec.project
         self.config: dict[str, Any] = {}
         self.summary: dict[str, Any] = {}
         self.files: list[str] = []
@@ -60,7 +63,7 @@ class _Memory:
         self._run = run
 
     def append(self, payload: bytes) -> None:
-        match record := _records.decode(payload):
+        match record := records.decode(payload):
             case Values() | Attachments():
                 for key, value in record.data.items():
                     self._run._series.setdefault(key, {})[record.step] = value
@@ -89,11 +92,14 @@ class _Memory:
 
 
 class _CapturingMember(Member):
+    """A member that keeps its records in memory, and reaches no daemon."""
+
     runs: list[CapturedRun]
 
-    def __init__(self, ticket: Ticket, joining: Joining | None) -> None:
-        super().__init__(ticket, joining)
-        self._run = CapturedRun(ticket)
+    def __init__(self, ref: RunRef, joining: JoinArgs | None, inherited: Member | None) -> None:
+        with mock.patch.object(rendezvous, "is_offered", return_value=False):
+            super().__init__(ref, joining, inherited)
+        self._run = CapturedRun(ref)
         self._memory = _Memory(self._run)
         self._stop = False
         # Strict, since a test should fail on a value that training would only warn about.
@@ -108,8 +114,11 @@ class _CapturingMember(Member):
     def open_writer(self, *, greeting: bool = False) -> Writer:
         return cast(Writer, self._memory)
 
-    def join(self) -> None:
+    def join(self, others: Iterable[Member]) -> None:
         pass
+
+    def announce(self, message: str) -> bool:
+        return False
 
     def try_open(self, *, greeting: bool = False) -> Writer:
         return self.open_writer()
@@ -134,11 +143,9 @@ class _CapturingMember(Member):
         closed: bool = False,
         attempt: int | None = None,
     ) -> list[Row]:
-        self.flush(_member.COMMIT_WAIT)
+        self.flush(COMMIT_WAIT)
         points = (
-            sorted(self._run._series.get(key, {}).items())
-            if rank in (None, self.seat.rank) and attempt in (None, 1)
-            else []
+            sorted(self._run._series.get(key, {}).items()) if rank in (None, self.rank) and attempt in (None, 1) else []
         )
         return [Row(key, step, value, 1, 1, 0.0) for step, value in points if after is None or step > after]
 
@@ -146,9 +153,13 @@ class _CapturingMember(Member):
         self._stop = True
 
     def finish(self, ending: Ending, *, wait: bool = False) -> None:
-        self.flush(_member.COMMIT_WAIT)
+        self.close(ending)
+
+    def close(self, ending: Ending) -> float:
+        self.flush(COMMIT_WAIT)
         self._memory.note_ending(ending)
         self.finished = True
+        return 0.0
 
 
 @contextlib.contextmanager
@@ -156,14 +167,17 @@ def capture() -> Iterator[list[CapturedRun]]:
     """Yield a list that gets one entry for each run that is opened inside the block."""
     runs: list[CapturedRun] = []
     kind = type("Member", (_CapturingMember,), {"runs": runs})
-    before = _member.substitute, _init.current
-    _member.substitute, _init.current = kind, None
+    no_daemon: dict[str, Any] = {
+        "current": None,
+        "_check_reach": lambda *_: None,
+        "_identity": lambda id, name, project, *_: opening.unrecorded_identity(id, name, project),
+    }
     try:
-        yield runs
+        with mock.patch.object(registry, "Member", kind), mock.patch.multiple(opening, **no_daemon):
+            yield runs
     finally:
-        _member.substitute, _init.current = before
-        for key, member in list(_member.members.items()):
+        for key, member in list(registry.members.items()):
             if type(member) is kind:
-                member.flush(_member.COMMIT_WAIT)
-                member.ticket.disabled = True  # a handle that outlives the block must not reach a real daemon
-                del _member.members[key]
+                member.flush(COMMIT_WAIT)
+                member.ref.disabled = True  # a handle that outlives the block must not reach a real daemon
+                del registry.members[key]

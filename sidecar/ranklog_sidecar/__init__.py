@@ -1,1 +1,1 @@
-"""The ranklog daemon and command line. Its modules are internal: use the CLI, the HTTP API or `ranklog`."""
+"""The ranklog daemon and command line. All is internal, but for the names in `backends.__all__`."""

@@ -1,3 +1,5 @@
+"""`python -m ranklog_sidecar` is the `ranklog` command."""
+
 from .cli import main
 
 main()

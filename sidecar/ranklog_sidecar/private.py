@@ -1,9 +1,9 @@
 """The entry point by which a client starts its own daemon."""
 
-from ranklog._home import Home
+from ranklog._base.home import Home
 
 from . import settings
-from .daemon import serve
+from .serve.daemon import serve
 
 if __name__ == "__main__":
     home = Home.find()

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import difflib
+import os
 import re
 import sys
+from collections import ChainMap
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
-from pydantic import BeforeValidator, ByteSize, Field, ValidationError
-from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+from pydantic import BaseModel, BeforeValidator, ByteSize, Field, ValidationError
 
-from ranklog import _settings
-from ranklog._errors import RanklogError
-from ranklog._home import Home
-from ranklog._settings import Limits
+from ranklog._base import env
+from ranklog._base.env import Setting
+from ranklog._base.errors import RanklogError
+from ranklog._base.home import Home
+from ranklog._base.text import decode
+from ranklog._contract.limits import Limits
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -38,12 +41,8 @@ Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Positive = Annotated[int, Field(ge=1)]
 
 
-class Settings(BaseSettings):
+class Settings(BaseModel, frozen=True, arbitrary_types_allowed=True):
     """Each field is RANKLOG_<FIELD> in the environment. docs/deployment.md describes them."""
-
-    model_config = SettingsConfigDict(
-        env_prefix="RANKLOG_", env_ignore_empty=True, frozen=True, arbitrary_types_allowed=True
-    )
 
     http: str | None = None
     zmq: str | None = None
@@ -52,7 +51,7 @@ class Settings(BaseSettings):
     allow_plain_http: bool = False
     first_user: str | None = None
     first_token_file: Path | None = None
-    allowed_vendor_urls: Annotated[tuple[str, ...] | None, NoDecode, BeforeValidator(_split)] = None
+    allowed_vendor_urls: Annotated[tuple[str, ...] | None, BeforeValidator(_split)] = None
 
     grace: Seconds = 10.0
     silent_after: Seconds = 60.0
@@ -67,34 +66,27 @@ class Settings(BaseSettings):
     quota_open_runs: Positive = 200
     quota_requests: Positive = 2000
 
-    limits: Annotated[Limits, NoDecode] = Limits()
-
-    @classmethod
-    def settings_customise_sources(cls, settings_cls: Any, init_settings: Any, env_settings: Any, **_: Any) -> Any:  # type: ignore[override]
-        """Values that were pasted with spaces or quotes are cleaned first."""
-        cleaned = {name: _settings.unquote(value or "") for name, value in env_settings.env_vars.items()}
-        env_settings.env_vars = {name: value for name, value in cleaned.items() if value}
-        return init_settings, env_settings
+    limits: Limits = Limits()
 
 
 def load(home: Home, file: Path | None = None, **flags: Any) -> Settings:
-    file = file or Path(_settings.text("RANKLOG_CONFIG") or home.path / "ranklog.toml")
+    file = file or Path(env.text("RANKLOG_CONFIG") or home.path / "ranklog.toml")
     written = _read(file) if file.exists() or file != home.path / "ranklog.toml" else {}
-    limits = {name.removeprefix("max_"): written.pop(name) for name in LIMIT_NAMES if name in written}
-    given = {name: value for name, value in written.items() if _settings.text(f"RANKLOG_{name.upper()}") is None}
-    origins = dict.fromkeys(given, f"in {file}")
-    for name, value in flags.items():
-        if value not in (None, False):
-            given[name], origins[name] = value, "as a flag"
+    variables = {
+        each.lower().removeprefix("ranklog_"): each for each in os.environ if each.upper().startswith("RANKLOG_")
+    }
+    given = ChainMap(
+        {name: Setting(value, f"{name} as a flag") for name, value in flags.items() if value not in (None, False)},
+        {name: Setting(value, each) for name, each in variables.items() if name in NAMES and (value := env.text(each))},
+        {name: Setting(value, f"{name} in {file}") for name, value in written.items()},
+    )
+    limits = Limits.parse({name.removeprefix("max_"): given[name] for name in LIMIT_NAMES if name in given})
     try:
-        return Settings(**given, limits=Limits.from_environment(limits))
+        return Settings.model_validate({name: setting.value for name, setting in given.items()} | {"limits": limits})
     except ValidationError as error:
         problem = error.errors()[0]
-        name = str(problem["loc"][0])
-        subject = f"{name} {origins[name]}" if name in origins else f"RANKLOG_{name.upper()}"
-        raise RanklogError(
-            f"{subject} is {problem['input']!r}: {problem['msg'].removeprefix('Value error, ')}"
-        ) from None
+        value, source = given[str(problem["loc"][0])]
+        raise RanklogError(f"{source} is {value!r}: {problem['msg'].removeprefix('Value error, ')}") from None
 
 
 LIMIT_NAMES = tuple(f"max_{field.name}" for field in msgspec.structs.fields(Limits))
@@ -118,7 +110,7 @@ def _unknown(name: str, known: Any) -> str:
 
 def _read(file: Path) -> dict[str, Any]:
     try:
-        table = tomllib.loads(_settings.decode(file.read_bytes()).replace("\xa0", " "))
+        table = tomllib.loads(decode(file.read_bytes()).replace("\xa0", " "))
     except OSError as error:
         raise RanklogError(f"cannot read {file}: {error.strerror}") from None
     except tomllib.TOMLDecodeError as error:

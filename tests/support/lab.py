@@ -15,17 +15,20 @@ from unittest import mock
 import psutil
 from typer.testing import CliRunner
 
-from ranklog._home import Home
-from ranklog._protocol import ShowRun
-from ranklog_sidecar import cli, lockfile, reader
-from ranklog_sidecar.accounts import LOCAL, Accounts
-from ranklog_sidecar.export.environment import QUIET
-from ranklog_sidecar.jsonable import plain
-from ranklog_sidecar.store import Store
+from ranklog._backends.installed import AUTOMATIC
+from ranklog._base.home import Home
+from ranklog._contract.protocol import ShowRun
+from ranklog_sidecar import cli
+from ranklog_sidecar.model.jsonable import plain
+from ranklog_sidecar.read import reader
+from ranklog_sidecar.serve import lockfile
+from ranklog_sidecar.store.accounts import LOCAL, Accounts
+from ranklog_sidecar.store.runs import Store
 
 WANDB_KEY = "5eed" * 10
 COMET_KEY = "cometkeycometkeycometkey1"
 FOREIGN = ("RANKLOG_", "WANDB_", "COMET_", "SLURM_", "OMPI_", "TORCHELASTIC_", "NETRC", "XDG_STATE_HOME", "KUBERNETES_")
+QUIET = {name: value for backend in AUTOMATIC.values() for name, value in backend.environment.items()}
 PATIENCE = float(os.environ.get("TEST_PATIENCE", 300))  # only a failing test ever waits this long
 RANKLOG = [sys.executable, "-m", "ranklog_sidecar"]
 

@@ -5,14 +5,15 @@ import itertools
 
 from msgspec import structs
 
-from ranklog import _records, _transport
-from ranklog._protocol import Batch, Ending, Hello, RunSpec, Status
-from ranklog._records import Config, Define, Values
-from ranklog_sidecar.blobs import Blobs
-from ranklog_sidecar.journal import Journal, RunState
-from ranklog_sidecar.reader import Reader
-from ranklog_sidecar.recorder import Recorder
+from ranklog._contract import records
+from ranklog._contract.protocol import Batch, Ending, Hello, RunSpec, Status
+from ranklog._contract.records import Config, Define, Values
+from ranklog._link import transports
+from ranklog_sidecar.ingest.recorder import Recorder
+from ranklog_sidecar.read.reader import Reader
 from ranklog_sidecar.settings import Settings
+from ranklog_sidecar.store.blobs import Blobs
+from ranklog_sidecar.store.journal import Journal, RunState
 
 _numbers = itertools.count(1)
 
@@ -31,10 +32,10 @@ class Stream:
 
     def add(self, kind, *fields, time=None):
         serial = next(self._serials)
-        return self.add_payload(_records.encode(kind(serial, time or self.hello.started + serial / 1000, *fields)))
+        return self.add_payload(records.encode(kind(serial, time or self.hello.started + serial / 1000, *fields)))
 
     def add_payload(self, payload):
-        self.data += _records.frame(payload, _records.salt_of(self.hello.writer))
+        self.data += records.frame(payload, records.salt_of(self.hello.writer))
         return self
 
     def log(self, step, weight=1.0, time=None, **data):
@@ -66,15 +67,15 @@ class Stream:
 
     def is_asked_for_its_stack(self, bench):
         writer = bench.recorder.writers.get(self.hello.writer)
-        return writer is not None and bench.recorder.watch.wants_stack(writer)
+        return writer is not None and bench.recorder.monitor.wants_stack(writer)
 
 
 def send_all(env, *streams):
     """To the real daemon that these variables lead to."""
-    with contextlib.closing(_transport.connect(env["RANKLOG_ADDRESS"], env["RANKLOG_TOKEN"])) as transport:
+    with contextlib.closing(transports.connect(env["RANKLOG_ADDRESS"], env["RANKLOG_TOKEN"])) as transport:
         for stream in streams:
             while True:
-                stream.position = _transport.send(transport, stream.batch(size=2**20)).position
+                stream.position = transports.send(transport, stream.batch(size=2**20)).position
                 if stream.position == len(stream.data):
                     break
 

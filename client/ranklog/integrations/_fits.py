@@ -12,12 +12,13 @@ from typing import Any
 
 from msgspec import structs
 
-from .. import _exit, _init, _member
-from .._errors import RanklogError, say, warn_once
-from .._home import Home
-from .._member import Member, member_of, members
-from .._roles import Joining, Ticket
-from .._run import Run
+from .._base.errors import RanklogError, say, warn_once
+from .._base.home import Home
+from .._run import endings, opening, registry
+from .._run.handle import Run
+from .._run.member import Member
+from .._run.registry import member_of, members
+from .._run.roles import JoinArgs, RunRef
 from . import _shared
 
 _trained: weakref.WeakKeyDictionary[Member, bool] = weakref.WeakKeyDictionary()
@@ -38,44 +39,41 @@ def end_by_exception(run: Run, error: BaseException | None) -> None:
     """Give the run its ending, even if the caller goes on to catch the exception."""
     if type(error).__name__ == "TrialPruned":
         run.summary["optuna/state"] = "pruned"
-        _shared.shield(run, True)
-    elif (ending := _exit.ending_of(error)).kind == "failed" and (writer := run._member().try_open()):
+        _shared.set_work_done(run, True)
+    elif (ending := endings.ending_of(error)).kind == "failed" and (writer := run._member().try_open()):
         writer.note_ending(ending)
     note_training(run, failed=True)
 
 
 def leave(run: Run) -> None:
     """End this process's part without waiting. A failure that was noted stands."""
-    if (member := members.get(run._key)) and not member.ticket.disabled:
-        if _member.substitute:
-            member.finish(_exit.ending_of(None))
-        else:
-            member.close(_exit.ending_of(None))
+    if (member := members.get(run._key)) and not member.ref.disabled:
+        member.close(endings.ending_of(None))
 
 
 def stay(run: Run, *, goes_back: bool) -> None:
     """Train on in the same run: as a new attempt, if the steps go back or the last one has had its ending."""
     member = members.get(run._key)
-    if member is None or member.ticket.disabled or member.seat.role != "rank" or not has_training(run):
+    if member is None or member.ref.disabled or member.role != "rank" or not has_training(run):
         return
     if goes_back or member.finished or _trained[member]:
         config = dict(member.config)
         run.finish()
-        _join(member.ticket, member, config)
-        if goes_back and member.seat.rank == 0:
+        _join(member.ref, member, config)
+        if goes_back and member.rank == 0:
             say(f"the run {run.name} goes on as a new attempt; `ranklog history --attempt N` reads the earlier ones")
 
 
 def beside(run: Run, id: str, name: str, config: dict[str, Any], *, guest: bool = False) -> Run:
     """A new run with the same destinations and keys. It is no `init()`, which all ranks would have to count alike."""
-    model = members.get(run._key) or Member(run._ticket, None)
+    model = members.get(run._key) or registry.new_member(run._ref)
     spec = structs.replace(model._spec, id=id, name=name, named=True)
-    ticket = structs.replace(run._ticket, spec=spec, config={}, guest=guest)
-    made = _join(ticket, model, {} if guest else config)
-    if not guest and not (run._ticket.disabled or _member.substitute) and model.seat[:2] == ("rank", 0):
-        say(f"training starts over, so it goes to a new run: {name} ({id})")
-    if _init.current is not None and _init.current._key == run._key and not guest:
-        _init.current = made
+    ref = structs.replace(run._ref, spec=spec, config={}, guest=guest)
+    made = _join(ref, model, {} if guest else config)
+    if not guest:
+        model.announce(f"training starts over, so it goes to a new run: {name} ({id})")
+    if opening.current is not None and opening.current._key == run._key and not guest:
+        opening.current = made
     return made
 
 
@@ -83,12 +81,12 @@ def suffixed(text: str, suffix: str, longest: int = 128) -> str:
     return f"{text[: longest - len(suffix) - 1]}-{suffix}"
 
 
-def _join(ticket: Ticket, model: Member, config: dict[str, Any]) -> Run:
-    rank = model.seat.rank if model.seat.role == "rank" else None
-    member_of(ticket, Joining(model._launch, model._secrets, rank, model._given_world_size)).try_open()
-    run = Run(ticket)
+def _join(ref: RunRef, model: Member, config: dict[str, Any]) -> Run:
+    rank = model.rank if model.role == "rank" else None
+    member_of(ref, JoinArgs(model._launch, model._secrets, rank, model._given_world_size)).try_open()
+    run = Run(ref)
     run.config.update(config)
-    for pattern, options in {} if ticket.guest else model.definitions.items():
+    for pattern, options in {} if ref.guest else model.definitions.items():
         run.define_metric(pattern, **options)
     return run
 
@@ -138,14 +136,14 @@ class Fits:
         if self._turn % 2 == 0 and not self._fixed:
             self._take_turn()
 
-    def rest_after_ranks(self) -> None:
+    def mark_done_after_ranks(self) -> None:
         """If spawned ranks have trained in the run, a later failure of their parent is not its own."""
         if os.getpid() == self._owner and self.run and os.path.lexists(self._path(self._turn)):
-            _shared.shield(self._run, True)
+            _shared.set_work_done(self._run, True)
 
     def _take_turn(self) -> None:
         self._turn += 1
-        if os.getpid() != self._owner and not (self._run._ticket.disabled or _member.substitute):
+        if os.getpid() != self._owner and not self._run._ref.disabled:
             with contextlib.suppress(OSError):  # another rank was first
                 os.symlink("fit", self._path(self._turn))
 
@@ -156,20 +154,20 @@ class Fits:
         if guest and self._visited and self._visited.id == id:
             return
         try:
-            run = beside(self._run, id, name, self._start._ticket.config, guest=guest)
+            run = beside(self._run, id, name, self._start._ref.config, guest=guest)
         except (RanklogError, OSError) as error:
             warn_once(self._mark, f"cannot open the run {id}, so this fit goes on in {self._run.id}: {error}")
             self._number = number
             return
         if guest:  # it stays open, since later ranks find their keys in its spool
-            _shared.shield(self._run, True)
+            _shared.set_work_done(self._run, True)
             self._visited = run
         else:
             leave(self._run)
             self._run, self._number, self._visited = run, number, None
 
     def _path(self, turn: int) -> str:
-        return f"{_claims(self._run._ticket.home)}/{self._mark}-{turn}"
+        return f"{_claims(self._run._ref.home)}/{self._mark}-{turn}"
 
 
 @functools.cache

@@ -9,13 +9,16 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from .. import _values
-from .._errors import RanklogError, warn_once
-from .._member import Member
-from .._run import Run
+from .._base.errors import RanklogError, warn_once
+from .._contract import checks
+from .._log import values
+from .._run.handle import Run
+from .._run.member import Member
 
 
 class _Position:
+    """Where training stands in one run."""
+
     def __init__(self) -> None:
         self.step = 0
         self.counted = True
@@ -61,16 +64,16 @@ def log(run: Run, data: Any, step: Any, *, now: int | None = None, media: bool =
 
 def _choose(member: Member, data: Mapping[str, Any], step: Any, now: int | None, media: bool, commit: bool) -> Any:
     limits = member.output.limits
-    keys = [key for key, _ in itertools.islice(_values.flatten(data, limits), limits.keys_per_call)]
-    if member.ticket.disabled or not keys:
+    keys = [key for key, _ in itertools.islice(checks.flatten(data, limits), limits.keys_per_call)]
+    if member.ref.disabled or not keys:
         return step
     position = _positions.get(member) or _positions.setdefault(member, _Position())
     if step is not None:
-        if not media and (key := position.follow(keys, _values.to_step(step, limits))):
+        if not media and (key := position.follow(keys, values.to_step(step, limits))):
             warn_once(
-                (member.ticket.key, "again"),
+                (member.ref.key, "again"),
                 f"{key!r} has gone back to its first step, and replaces its earlier values in the run "
-                f"{member.ticket.spec.name}. Make a logger for each fold or trial, or let the steps go on.",
+                f"{member.ref.spec.name}. Make a logger for each fold or trial, or let the steps go on.",
             )
         return step
     if now is not None:

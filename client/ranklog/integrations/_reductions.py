@@ -6,10 +6,10 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
-from .._errors import warn_once
-from .._member import Member
-from .._records import Define, Reducer
-from .._run import Run
+from .._base.errors import warn_once
+from .._contract.records import Define, Reducer
+from .._run.handle import Run
+from .._run.member import Member
 
 _LONGEST_PATTERN = 1024
 _defined: weakref.WeakKeyDictionary[Member, dict[str, Reducer]] = weakref.WeakKeyDictionary()
@@ -65,7 +65,7 @@ def _define(run: Run, key: str, reducer: Reducer) -> None:
     defined = _defined.setdefault(run._member(), {})
     if key not in defined:
         defined[key] = reducer
-        if not (member := run._member()).ticket.disabled and len(key) <= _LONGEST_PATTERN:
+        if not (member := run._member()).ref.disabled and len(key) <= _LONGEST_PATTERN:
             member.output.write(Define(*member.output.stamp(), key, reducer, default=True))
     if defined[key] != reducer:
         warn_once(

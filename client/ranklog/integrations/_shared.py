@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from .._init import init
-from .._run import Run
+from .._run.handle import Run
+from .._run.opening import init
 
 
 def open_run(run: Run | None, project: str | None, arguments: dict[str, Any]) -> Run:
@@ -19,8 +19,8 @@ def declare_rank0_only(run: Run) -> None:
         writer.declare_rank0_only()
 
 
-def shield(run: Run, shielded: bool) -> None:
-    run._member().shield(shielded)
+def set_work_done(run: Run, work_done: bool) -> None:
+    run._member().set_work_done(work_done)
 
 
 def add_data_time(run: Run, seconds: float) -> None:

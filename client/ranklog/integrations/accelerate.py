@@ -8,8 +8,8 @@ from typing import Any
 
 from accelerate.tracking import GeneralTracker
 
-from .._media import Image
-from .._run import Run
+from .._log.media import Image
+from .._run.handle import Run
 from . import _fits, _position, _shared
 
 __all__ = ["RanklogTracker"]

@@ -7,9 +7,9 @@ from typing import Any
 
 from catalyst.core.logger import ILogger
 
-from .._errors import warn_once
-from .._media import Image
-from .._run import Run
+from .._base.errors import warn_once
+from .._log.media import Image
+from .._run.handle import Run
 from . import _fits, _shared
 
 __all__ = ["RanklogLogger"]
@@ -36,7 +36,7 @@ class RanklogLogger(ILogger):
         self._all_ranks = all_ranks
 
     def __getstate__(self) -> dict[str, Any]:
-        self._fits.rest_after_ranks()  # being sent to new ranks is all that a parent learns of the next experiment
+        self._fits.mark_done_after_ranks()  # being sent to new ranks is all that a parent learns of the next experiment
         return self.__dict__
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -12,10 +12,10 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from .._mappings import fields_of
-from .._media import Image, Table, Text
-from .._pickling import carrying_closures
-from .._run import Run
+from .._log.media import Image, Table, Text
+from .._run.handle import Run
+from .._run.mappings import fields_of
+from .._run.spawning import carrying_closures
 from . import _fits, _position, _reductions, _shared
 
 __all__ = ["RanklogLogger", "SpawnStrategy", "StopCallback"]
@@ -181,9 +181,9 @@ class RanklogLogger(_Logger):
             fresh = checkpoint is None and _step_of(trainer) == 0
             self._fits.begin(fresh=fresh, resumed=checkpoint is not None)
         for run in _rested:
-            _shared.shield(run, True)
+            _shared.set_work_done(run, True)
         _rested.clear()
-        _shared.shield(self._run, False)
+        _shared.set_work_done(self._run, False)
         _FetchTimer(trainer.profiler, self._run)
 
     def _log(self, values: Mapping[str, Any], step: int | None, **options: Any) -> None:
@@ -244,6 +244,8 @@ class StopCallback(_Callback):
 
 
 class _CarryingLauncher(_Launcher):
+    """Lightning's own launcher, made to carry closures as `ranklog.spawn` does."""
+
     def launch(self, function: Callable[..., Any], *args: Any, trainer: Any = None, **kwargs: Any) -> Any:
         roots = inspect.signature(function).bind_partial(*args, **kwargs).arguments | {"trainer": trainer}
         with carrying_closures(roots):

@@ -17,9 +17,9 @@ from typing import Any
 
 import optuna
 
-from .._errors import RanklogError, warn_once
-from .._init import init
-from .._run import Run
+from .._base.errors import RanklogError, warn_once
+from .._run.handle import Run
+from .._run.opening import init
 from ._fits import suffixed
 from ._shared import stop_agreed as should_stop
 
@@ -61,6 +61,8 @@ def trial_run(trial: Any, metric: str, project: str | None = None, **kwargs: Any
 
 
 class _Reporter(threading.Thread):
+    """Reports the ranks' reduced metric to a trial, and stops them if it is pruned."""
+
     def __init__(self, trial: Any, run: Run, metric: str) -> None:
         super().__init__(name="ranklog-optuna", daemon=True)
         self.pruned = False
@@ -82,9 +84,7 @@ class _Reporter(threading.Thread):
         member = self._handle._member()
         try:
             # Until the end, a step counts only once its cell has closed: one rank's value is not the mean.
-            rows = (
-                [] if member.ticket.disabled else member.history(self._metric, after=self._reported, closed=not final)
-            )
+            rows = [] if member.ref.disabled else member.history(self._metric, after=self._reported, closed=not final)
             for row in rows:
                 self._reported = row.step
                 if isinstance(row.value, int | float) and row.step >= 0:

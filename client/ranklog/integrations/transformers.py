@@ -13,9 +13,9 @@ from accelerate.utils.memory import should_reduce_batch_size
 from transformers import Trainer, TrainerCallback
 from transformers.integrations.integration_utils import INTEGRATION_TO_CALLBACK
 
-from .._digest import digest
-from .._errors import RanklogError, warn_once
-from .._run import Run
+from .._base.digest import digest
+from .._base.errors import RanklogError, warn_once
+from .._run.handle import Run
 from . import _fits, _shared
 
 __all__ = ["RanklogCallback"]
@@ -60,7 +60,7 @@ class RanklogCallback(TrainerCallback):
             warn_once("transformers", f"cannot open a new run, so this training goes on in {self.run.id}: {error}")
         self._unsettled, self._described, self._between_steps = True, False, None
         run = self._open(args, model)
-        _shared.shield(run, False)
+        _shared.set_work_done(run, False)
         if state.is_hyper_param_search and run.rank == 0:
             run.config.update(
                 {key: value for key, value in (state.trial_params or {}).items() if key not in run.config}
@@ -109,7 +109,7 @@ class RanklogCallback(TrainerCallback):
     def _settle(self) -> None:
         self._unsettled = False
         if self.run and self._in_trial:  # the next trial may fail before this callback hears of it
-            _shared.shield(self.run, True)
+            _shared.set_work_done(self.run, True)
 
     def _begin(self, args: Any, state: Any) -> None:
         """Choose the run: each trial has its own, and so has each training that starts over."""
@@ -128,7 +128,7 @@ class RanklogCallback(TrainerCallback):
             self.run = _shared.open_run(self._given, self._project, self._arguments | {"name": name})
         if last and self.run is not last:
             if last is self._given:
-                _shared.shield(last, True)
+                _shared.set_work_done(last, True)
             else:
                 _fits.leave(last)
         self.run = _shared.open_run(self.run, self._project, {"name": _name_of(args)} | self._arguments)
@@ -161,7 +161,7 @@ class RanklogCallback(TrainerCallback):
                 self._too_large = trainer.state.train_batch_size
             elif self.run:
                 self._unsettled = False
-                _shared.shield(self.run, False)
+                _shared.set_work_done(self.run, False)
                 _fits.end_by_exception(self.run, error)
             raise
 

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from ranklog import __version__
-from ranklog._errors import RanklogError
+from ranklog._base.errors import RanklogError
 
 from . import deliver, demo, doctor, history, launch, runs, serve, show, status, sync, ui, users
 from .console import tell
@@ -26,7 +26,8 @@ app.command()(history.history)
 app.command()(status.status)
 app.command()(ui.ui)
 app.command()(deliver.wait)
-app.command()(deliver.export)
+app.command()(deliver.snapshot)
+app.command("export", hidden=True)(deliver.snapshot)  # its earlier name
 app.command()(sync.sync)
 app.command()(deliver.gc)
 app.command()(doctor.doctor)
@@ -46,7 +47,7 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """One W&B or Comet run for all ranks of a distributed training job."""
+    """One tracked run for all ranks of a distributed training job."""
 
 
 def main() -> None:

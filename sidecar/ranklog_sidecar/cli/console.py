@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..jsonable import plain, to_json
+from ..model.jsonable import plain, to_json
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 

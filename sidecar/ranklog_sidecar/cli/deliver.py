@@ -1,4 +1,4 @@
-"""`wait`, `export` and `gc`."""
+"""`wait`, `snapshot` and `gc`: what is done with a run once its job has ended."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from typing import Annotated
 
 import typer
 
-from ranklog._background import ensure_daemon
-from ranklog._errors import RanklogError
-from ranklog._sender import until
-from ranklog._values import as_text
+from ranklog._base.errors import RanklogError
+from ranklog._base.polling import until
+from ranklog._base.text import as_text
+from ranklog._link.background import ensure_daemon
 
-from .. import retention, snapshots
-from ..accounts import LOCAL
-from ..journal import DamageError
+from ..store import retention, snapshots
+from ..store.accounts import LOCAL
+from ..store.journal import DamageError
 from .console import safe, tell
 from .source import RunArgument, Source
 from .waiting import send_foreign_orphans, wait_for
@@ -35,10 +35,10 @@ def wait(
         raise typer.Exit(1)
 
 
-def export(run: RunArgument, file: Path) -> None:
+def snapshot(run: RunArgument, file: Path) -> None:
     """Save a run, live or ended, as one file for `ranklog sync` elsewhere."""
     source = Source()
-    source.require_local("export")
+    source.require_local("snapshot")
     directory = source.collect_orphans().store.find(LOCAL, run)
     if not file.parent.is_dir() or file.is_dir():
         raise RanklogError(f"cannot write {file}; name a file in a directory that exists")
@@ -49,7 +49,7 @@ def export(run: RunArgument, file: Path) -> None:
             ensure_daemon(source.link.home)
             until(lambda: directory.state().settled, 15 if state.state != "running" else 2, pause=0.1)
     try:
-        snapshots.export(directory, file)
+        snapshots.save(directory, file)
     except DamageError as error:
         raise RanklogError(f"{error}. Nothing was saved; `ranklog history` prints what can still be read.") from None
     tell(f"saved {directory.id} as {file}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import json
 import os
 import socket
 import sys
@@ -10,8 +11,9 @@ from typing import Annotated
 
 import typer
 
-from ranklog import _handover, _settings, _vendors
-from ranklog._errors import RanklogError
+from ranklog._backends import choice, installed
+from ranklog._base import env
+from ranklog._base.errors import RanklogError
 
 from .console import out, print_table, tell
 from .launch import supervise
@@ -32,22 +34,20 @@ def demo(
         raise RanklogError(f"the demo needs {' and '.join(missing)}: pip install torch scikit-learn")
     source = Source()
     id = f"demo-{os.urandom(3).hex()}"
-    environment = {"OMP_NUM_THREADS": "1", **os.environ, "RANKLOG_RUN_ID": id, _handover.SUPERVISED: "1"}
+    environment = {"OMP_NUM_THREADS": "1", **os.environ, "RANKLOG_RUN_ID": id, env.SUPERVISED: "1"}
     if sys.platform == "linux":
         environment.setdefault("GLOO_SOCKET_IFNAME", "lo")
-    environment.setdefault("RANKLOG_BACKENDS", "wandb,comet")
-    keys = _vendors.find(["wandb", "comet"], None).keys
-    if "wandb" not in keys:
-        environment["WANDB_MODE"] = "offline"
-    if "comet" not in keys:
-        environment["COMET_START_ONLINE"] = "0"
+    found = choice.find(env.text("RANKLOG_BACKENDS") or installed.AUTOMATIC, None)
+    keyless = [name for name in found.destinations if installed.get(name).key_variable and name not in found.keys]
+    backends = {name: {"mode": "offline"} if name in keyless else {} for name in found.destinations}
     torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
     rendezvous = ["--master-addr=127.0.0.1", f"--master-port={_free_port()}"]
-    code = supervise([*torchrun, *rendezvous, "-m", "ranklog_sidecar.digits", str(epochs)], environment)
+    script = ["-m", f"{__package__}.digits", str(epochs), json.dumps(backends)]
+    code = supervise([*torchrun, *rendezvous, *script], environment)
     if code:
         raise typer.Exit(code)
 
-    delivered = wait_for(source, lambda: [id], _settings.exit_wait())
+    delivered = wait_for(source, lambda: [id], env.exit_wait())
     out.print()
     print_detail(source.detail(id))
     out.print()

@@ -3,33 +3,37 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import importlib.metadata
 import os
+import pkgutil
 import shutil
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import typer
 from rich.text import Text
 
-from ranklog import __version__, _transport, _vendors
-from ranklog._errors import RanklogError, RefusedError
-from ranklog._home import Home, is_locked, on_network
-from ranklog._link import Link
-from ranklog._protocol import About, AboutDaemon
-from ranklog._spool import Spool
+from ranklog import __version__
+from ranklog._backends import choice, installed
+from ranklog._base.errors import RanklogError, RefusedError
+from ranklog._base.home import Home, is_locked, on_network
+from ranklog._contract.protocol import About, AboutDaemon
+from ranklog._link import transports
+from ranklog._link.link import Link
+from ranklog._spool.reading import Spool
 
-from ..export.backend import VendorError
-from ..export.environment import QUIET
-from ..journal import DamageError, Journal, JournalError
-from ..store import Store
+from ..backends.interface import BackendError
+from ..store.journal import DamageError, Journal, JournalError
+from ..store.runs import Store
 from .console import out, safe
 
 _COLOURS = {"ok": "green", "note": "yellow", "FAIL": "red"}
 
 
 class Finding(NamedTuple):
+    """One line of the report."""
+
     level: str
     text: str
 
@@ -42,15 +46,13 @@ def doctor() -> None:
         "home": _home,
         "journals": _journals,
         "daemon": _daemon,
-        "wandb": lambda: _vendor("wandb"),
-        "comet": lambda: _vendor("comet"),
-    }
+    } | {name: partial(_backend, name) for name in installed.names()}
     failed = False
     for name, check in checks.items():
         findings: list[Finding] = []
         try:
             findings.extend(check())
-        except (RanklogError, VendorError, OSError) as error:
+        except (RanklogError, BackendError, OSError) as error:
             findings.append(Finding("FAIL", str(error)))
         for level, text in findings:
             out.print(Text.assemble((f"{level:<5}", _COLOURS[level]), f"{name:<9} {safe(text)}"), soft_wrap=True)
@@ -60,7 +62,8 @@ def doctor() -> None:
 
 def _install() -> Iterator[Finding]:
     versions = {}
-    for name in ("ranklog-client", "wandb", "comet_ml"):
+    sdks = [backend.sdk for backend in map(installed.find, installed.names()) if backend and backend.sdk]
+    for name in ("ranklog-client", *sdks):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[name] = importlib.metadata.version(name)
     if versions.pop("ranklog-client", None):
@@ -127,7 +130,7 @@ def _daemon() -> Iterator[Finding]:
         return
     try:
         with contextlib.closing(link.connect(timeout=3)) as transport:
-            about = _transport.ask(transport, About(), AboutDaemon)
+            about = transports.ask(transport, About(), AboutDaemon)
     except RefusedError:
         raise
     except RanklogError as error:
@@ -138,18 +141,21 @@ def _daemon() -> Iterator[Finding]:
         yield Finding("note", f"it is version {about.version} and this is {__version__}; upgrade and restart the older")
 
 
-def _vendor(name: str) -> Iterator[Finding]:
-    destinations, keys = _vendors.find([name], None)
-    if switch := _vendors.switched_off(name):
+def _backend(name: str) -> Iterator[Finding]:
+    backend = installed.get(name)
+    destinations, keys = choice.find([name], None)
+    if switch := choice.switched_off(name):
         yield Finding("note", f"{switch} keeps jobs here from uploading, so no key is tried")
+    elif backend.key_variable is None:
+        yield Finding("ok", "it is installed, and needs no key")
     elif not keys:
-        yield Finding(
-            "note", f"no key here; to use it, set {_vendors.KEY_VARIABLES[name]} or have one stored for your account"
-        )
+        yield Finding("note", f"no key here; to use it, set {backend.key_variable} or have one stored for your account")
     elif not Link.find().home.serves(Link.find().address):
         yield Finding("note", "a key is set; the daemon will use it, so it is not tried from here")
     else:
         (destination,), (key,) = destinations.values(), keys.values()
-        os.environ.update(QUIET)
-        importlib.import_module(f"ranklog_sidecar.export.{name}").check_key(destination.url, key)
-        yield Finding("ok", f"the key is accepted by {destination.url or 'the vendor'}")
+        os.environ.update(backend.environment)
+        if pkgutil.resolve_name(backend.connection).check_key(destination.url, key):
+            yield Finding("ok", f"the key is accepted by {destination.url or 'the vendor'}")
+        else:
+            yield Finding("note", "a key is set, and this backend cannot try it")

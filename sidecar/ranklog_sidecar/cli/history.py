@@ -15,13 +15,13 @@ from typing import Annotated
 
 import typer
 
-from ranklog._errors import RanklogError
-from ranklog._protocol import MOST_RANKS
-from ranklog._values import as_text
-from ranklog._views import Row
+from ranklog._base.errors import RanklogError
+from ranklog._base.text import as_text
+from ranklog._contract.protocol import MOST_RANKS
+from ranklog._contract.views import Row
 
-from ..jsonable import plain, to_json
-from ..ranks import name_ranks
+from ..model.jsonable import plain, to_json
+from ..model.ranks import name_ranks
 from .console import safe, tell
 from .source import RunOrFile, Source
 
@@ -31,6 +31,8 @@ _MOST_MERGED = 8  # each key that is read apart holds a page of rows
 
 
 class Format(str, enum.Enum):
+    """How rows are printed."""
+
     jsonl = "jsonl"
     csv = "csv"
 

@@ -12,9 +12,11 @@ from typing import Annotated
 
 import typer
 
-from ranklog import _handover, _settings, _vendors
-from ranklog._errors import RanklogError
-from ranklog._protocol import Ending, ReportExit
+from ranklog._backends import choice
+from ranklog._base import env
+from ranklog._base.errors import RanklogError
+from ranklog._contract.protocol import Ending, ReportExit
+from ranklog._link import undelivered
 
 from .console import tell
 from .source import Source
@@ -27,11 +29,11 @@ def run(command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")]) 
     """Run a job with one run id and a daemon, then wait for delivery. Its exit code is passed on."""
     source = Source()
     job = os.urandom(6).hex()
-    launch = _settings.text("RANKLOG_RUN_ID") or job
-    timeout = _settings.exit_wait()
+    launch = env.text("RANKLOG_RUN_ID") or job
+    timeout = env.exit_wait()
     if source.is_local:
         source.link.ensure_adopter()
-    code = supervise(command, os.environ | {"RANKLOG_RUN_ID": launch, _handover.SUPERVISED: job})
+    code = supervise(command, os.environ | {"RANKLOG_RUN_ID": launch, env.SUPERVISED: job})
     try:
         _see_delivered(source, job, code, timeout)
     except RanklogError as error:  # the job's own exit code matters more
@@ -67,12 +69,12 @@ def _see_delivered(source: Source, job: str, code: int, timeout: float) -> None:
         # Some exits cannot be seen from inside a process, such as a crash while Python shuts down.
         ending = Ending("failed", time.time(), code, f"the job exited with code {code}")
         for reference in references:
-            source.link.ask(ReportExit(reference, ending, *_vendors.find(None, None)), bool)
+            source.link.ask(ReportExit(reference, ending, *choice.find(None, None)), bool)
     if wait_for(source, lambda: references, timeout) or not source.is_local:
         return
     for reference in references:
         if source.detail(reference).undelivered:
-            _handover.leave_export(source.link, reference)
+            undelivered.leave_snapshot(source.link, reference)
 
 
 def _in_foreground() -> bool:

@@ -1,4 +1,4 @@
-"""`serve` and `stop`."""
+"""`serve` and `stop`: the daemon, started and ended by hand."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from typing import Annotated
 
 import typer
 
-from ranklog import _vendors
-from ranklog._home import Home, write_private
+from ranklog._backends import choice
+from ranklog._base.home import Home, write_private
 
-from .. import lockfile
-from ..accounts import Accounts, VendorKey
+from ..serve import lockfile
+from ..store.accounts import Accounts, VendorKey
 from .console import tell
 
 
@@ -28,8 +28,9 @@ def serve(
 ) -> None:
     """Run the daemon in the foreground. It always listens on its home's private socket."""
     # Here, so that the other commands start without pydantic.
-    from .. import daemon, settings
-    from ..servers import listeners
+    from .. import settings
+    from ..serve import daemon
+    from ..serve.listeners import opening
 
     home = Home.find()
     chosen = settings.load(
@@ -37,7 +38,7 @@ def serve(
     )
     for message in settings.unknown_variables(os.environ):
         tell(message)
-    listeners.check(chosen)
+    opening.check(chosen)
     if chosen.first_user:
         _set_up_first_user(home, chosen.first_user, chosen.first_token_file or home.path / "first-token")
     daemon.serve(home, chosen, private=False)
@@ -60,5 +61,5 @@ def _set_up_first_user(home: Home, name: str, token_file: Path) -> None:
         return
     if token_file.exists():
         tell(f"{name}'s token is in {token_file}. Under compose: docker compose exec sidecar cat {token_file}")
-    for backend, key in _vendors.find(None, "online").keys.items():
+    for backend, key in choice.find(None, "online").keys.items():
         accounts.set_key(name, backend, VendorKey(key))

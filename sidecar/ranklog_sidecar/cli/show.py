@@ -9,10 +9,10 @@ from typing import Any
 
 from rich.text import Text
 
-from ranklog._views import AttemptView, FileView, RunDetail
+from ranklog._contract.views import AttemptView, FileView, RunDetail
 
-from ..jsonable import plain
-from ..ranks import name_ranks
+from ..model.jsonable import plain
+from ..model.ranks import name_ranks
 from .console import JsonOption, out, print_json, safe, state, table
 from .source import RunOrFile, Source
 

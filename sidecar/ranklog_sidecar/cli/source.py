@@ -1,4 +1,4 @@
-"""Where commands get their facts: the daemon at RANKLOG_ADDRESS, this home's journals, or an export file."""
+"""Where commands get their facts: the daemon at RANKLOG_ADDRESS, this home's journals, or a snapshot."""
 
 from __future__ import annotations
 
@@ -10,18 +10,18 @@ from typing import Annotated, TypeVar, cast
 import typer
 from msgspec import structs
 
-from ranklog._errors import RanklogError
-from ranklog._link import Link
-from ranklog._protocol import History, Latest, ListRuns, Query, ShowRun
-from ranklog._records import RowValue
-from ranklog._values import as_text
-from ranklog._views import BackendView, Row, RunDetail, RunInfo
+from ranklog._base.errors import RanklogError
+from ranklog._base.text import as_text
+from ranklog._contract.protocol import History, Latest, ListRuns, Query, ShowRun
+from ranklog._contract.records import RowValue
+from ranklog._contract.views import BackendView, Row, RunDetail, RunInfo
+from ranklog._link.link import Link
 
-from .. import reader
-from ..accounts import LOCAL
-from ..store import Store
+from ..read import reader
+from ..store.accounts import LOCAL
+from ..store.runs import Store
 from .console import tell
-from .export_file import ExportFile
+from .snapshot_file import SnapshotFile
 
 T = TypeVar("T")
 
@@ -29,11 +29,13 @@ _RUN = typer.Argument(metavar="RUN", help="A run's id, its name, or the start of
 RunArgument = Annotated[str, _RUN]
 OptionalRun = Annotated[str | None, _RUN]
 RunOrFile = Annotated[
-    str, typer.Argument(metavar="RUN|FILE", help="A run's id, its name, the start of its id, or an export file.")
+    str, typer.Argument(metavar="RUN|FILE", help="A run's id, its name, the start of its id, or a snapshot.")
 ]
 
 
 class Source:
+    """Answers a command's queries, from this home's files or from a daemon elsewhere."""
+
     def __init__(self) -> None:
         link = Link.find()
         self.is_local = link.home.serves(link.address)
@@ -42,11 +44,11 @@ class Source:
 
     @classmethod
     def holding(cls, reference: str) -> tuple[Source, str]:
-        """The source of a run or an export file, and the run's name there. A run wins over a file of its name."""
+        """The source of a run or a snapshot, and the run's name there. A run wins over a file of its name."""
         source, run = cls(), as_text(reference)
         if not os.path.isfile(reference) or source._has(run):
             return source.collect_orphans(), run
-        source.is_local, source.store = True, ExportFile(Path(reference))
+        source.is_local, source.store = True, SnapshotFile(Path(reference))
         return source, run
 
     def collect_orphans(self) -> Source:
@@ -62,9 +64,9 @@ class Source:
 
     def detail(self, run: str) -> RunDetail:
         detail = self._ask(ShowRun(run), RunDetail)
-        if not isinstance(self.store, ExportFile):
+        if not isinstance(self.store, SnapshotFile):
             return detail
-        # An export does not record what was delivered.
+        # A snapshot does not record what was delivered.
         backends = {name: BackendView("unknown", 0, None, None, view.offline) for name, view in detail.backends.items()}
         return structs.replace(detail, backends=backends, snapshot=True)
 
@@ -91,7 +93,7 @@ class Source:
             )
 
     def _has(self, run: str) -> bool:
-        """A name that ends as exports do is not worth asking a daemon for, which may be out of reach."""
+        """A name that ends as snapshots do is not worth asking a daemon for, which may be out of reach."""
         try:
             if self.is_local:
                 return bool(self.store.find(LOCAL, run))

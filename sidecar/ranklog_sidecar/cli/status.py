@@ -13,11 +13,11 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from ranklog._errors import RanklogError
-from ranklog._views import RankView, RunDetail
+from ranklog._base.errors import RanklogError
+from ranklog._contract.views import RankView, RunDetail
 
-from ..detect.ledger import duration
-from ..ranks import name_ranks
+from ..model.detect.alerts import duration
+from ..model.ranks import name_ranks
 from .console import colour_of, out, safe, state, table, tell
 from .show import backend_lines, heading
 from .source import OptionalRun, Source, reference_of

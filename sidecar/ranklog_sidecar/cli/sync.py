@@ -1,4 +1,4 @@
-"""`sync`: sends what is left over here, or an export file, to the vendors."""
+"""`sync`: sends what is left over here, or a snapshot, to the vendors."""
 
 from __future__ import annotations
 
@@ -10,16 +10,16 @@ from typing import Annotated, NamedTuple
 import typer
 from msgspec import structs
 
-from ranklog import _settings, _vendors
-from ranklog._errors import RanklogError
-from ranklog._protocol import BACKENDS, BackendName, Destination, RunSpec, Sync
-from ranklog._values import as_text
+from ranklog._backends import choice, installed
+from ranklog._base import env
+from ranklog._base.errors import RanklogError
+from ranklog._base.text import as_text
+from ranklog._contract.protocol import BackendName, Destination, RunSpec, Sync
 
-from .. import snapshots
-from ..accounts import LOCAL
-from ..export import progress
-from ..journal import JournalError
-from ..store import RunDir
+from ..store import progress, snapshots
+from ..store.accounts import LOCAL
+from ..store.journal import JournalError
+from ..store.runs import RunDir
 from .console import tell
 from .deliver import TimeoutOption
 from .source import Source
@@ -40,7 +40,7 @@ class _Move(NamedTuple):
             if value is not None and not 0 < len(value) <= most:
                 raise RanklogError(f"--{option} takes 1 to {most} characters")
             if value and not run:
-                raise RanklogError(f"--{option} is for one run; name the run or its export file")
+                raise RanklogError(f"--{option} is for one run; name the run or its snapshot")
 
     def applied(self, spec: RunSpec, old: Destination) -> Destination:
         id, owner, project = self.id or old.id or spec.id, self.entity or old.owner, self.project or old.project
@@ -54,24 +54,24 @@ def sync(
         str | None, typer.Argument(metavar="[FILE|RUN]", help="Default: all that is undelivered here.")
     ] = None,
     to: Annotated[
-        list[str] | None, typer.Option(metavar="BACKEND", help="Send to this backend: wandb or comet.")
+        list[str] | None, typer.Option(metavar="BACKEND", help="Send to this backend. `ranklog doctor` lists them.")
     ] = None,
     timeout: TimeoutOption = None,
     id: Annotated[str | None, typer.Option("--id", help="Send the run under this id.")] = None,
     project: Annotated[str | None, typer.Option(help="Send the run to this project.")] = None,
-    entity: Annotated[str | None, typer.Option(help="Send the run to this W&B entity or Comet workspace.")] = None,
+    entity: Annotated[str | None, typer.Option(help="Send the run to this entity or workspace.")] = None,
 ) -> None:
-    """Deliver what is left over, or an export file, with this shell's vendor keys. Safe to repeat."""
+    """Deliver what is left over, or a snapshot, with this shell's vendor keys. Safe to repeat."""
     move = _Move(id, project, entity)
     move.check(file)
     source = Source()
     source.require_local("sync")
     send_foreign_orphans(source)
     source.collect_orphans()
-    named = _vendors.find(",".join(to), None).destinations if to else {}
-    wanted = [name for name in BACKENDS if name in ",".join(to or ()).lower()]
+    named = choice.find(",".join(to), None).destinations if to else {}
+    wanted = choice.named_backends(",".join(to or ())) or {}
     if disabled := [name for name in wanted if name not in named]:
-        switch = _vendors.switched_off(disabled[0])
+        switch = choice.switched_off(disabled[0])
         raise RanklogError(f"{switch} keeps runs from {disabled[0]}; change that, or leave out --to {disabled[0]}")
     requests = []
     if file and (os.path.isfile(file) or file.endswith(".ranklog")):
@@ -79,7 +79,7 @@ def sync(
         run, state = snapshots.stage(source.store, Path(file), home.control / f"incoming-{os.getpid()}")
         known = state.spec.backends | _moved(run)
         stored = {name: structs.replace(old, url=None, offline=False) for name, old in known.items()}
-        if not (backends := list(named or stored or _vendors.find(None, None).destinations)):
+        if not (backends := list(named or stored or choice.find(None, None).destinations)):
             tell("the run has no backend and no vendor key is set, so it is only copied here; --to names one")
         request = _request(state.spec.id, stored, backends, [])
         try:
@@ -104,8 +104,8 @@ def sync(
     if not requests:
         _explain_nothing_to_send(source, file and as_text(file))
         return
-    for name in BACKENDS:
-        if (switch := _vendors.switched_off(name)) and any(name in request.backends for request in requests):
+    for name in dict.fromkeys(name for request in requests for name in request.backends):
+        if switch := choice.switched_off(name):
             tell(f"{switch} keeps runs from {name}, so nothing is uploaded there; to upload, set RANKLOG_MODE=online")
     for request in requests:
         source.link.ask(request, bool)
@@ -125,7 +125,7 @@ def sync(
 
 def _explain_nothing_to_send(source: Source, reference: str | None) -> None:
     """A run is not delivered just because it has nowhere to go."""
-    places, unread = [], False
+    places, unread, options = [], False, " or ".join(f"--to {name}" for name in installed.names())
     for directory in [source.store.find(LOCAL, reference)] if reference else source.store.visible_to():
         try:
             places.append(directory.state().spec.backends.values())
@@ -134,7 +134,7 @@ def _explain_nothing_to_send(source: Source, reference: str | None) -> None:
     if reference and unread:
         raise typer.Exit(1)
     if reference and not places[0]:
-        raise RanklogError(f"{reference} has no backend, so it is only here; send it with --to wandb or --to comet")
+        raise RanklogError(f"{reference} has no backend, so it is only here; send it with {options}")
     counts = {
         "no backend": sum(not each for each in places),
         "only offline backends": sum(bool(each) and all(to.offline for to in each) for each in places),
@@ -146,11 +146,11 @@ def _explain_nothing_to_send(source: Source, reference: str | None) -> None:
     for what, count in counts.items():
         if count:
             runs = "1 run has" if count == 1 else f"{count} runs have"
-            tell(f"{runs} {what}; to upload one, run `ranklog sync RUN --to wandb`, or `--to comet`")
+            tell(f"{runs} {what}; to upload one, run `ranklog sync RUN` with {options}")
 
 
 def _moved(run: RunDir) -> dict[BackendName, Destination]:
-    """Where an earlier sync has sent the run, which its export file does not know."""
+    """Where an earlier sync has sent the run, which its snapshot does not know."""
     with contextlib.suppress(JournalError):  # the file may be here to replace a damaged journal
         return {name: to for name, to in run.state().spec.backends.items() if to.id} if run.exists() else {}
     return {}
@@ -194,13 +194,13 @@ def _request(
 ) -> Sync:
     """This shell gives the key, and can correct the URL, and the entity unless a sync has moved the run."""
     request = Sync(id)
-    for name in names:
+    for name in filter(installed.find, names):  # the daemon says what to do about the others
         old = stored.get(name, Destination())
-        found = _vendors.find([name], _settings.text("RANKLOG_MODE"))
+        found = choice.find([name], env.text("RANKLOG_MODE"))
         if name in offline or (new := found.destinations.get(name)) is None:
             continue
         url = new.url or old.url
         owner = old.owner if old.id else new.owner or old.owner
         request.backends[name] = Destination(new.offline, url, owner, old.project, old.id)
-        request.keys |= _vendors.find({name: {"base_url": url}}, _settings.text("RANKLOG_MODE")).keys
+        request.keys |= choice.find({name: {"base_url": url}}, env.text("RANKLOG_MODE")).keys
     return request

@@ -1,4 +1,4 @@
-"""`ui`."""
+"""`ui`: a link to the web page."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from urllib.parse import urlencode, urlsplit
 
 import typer
 
-from ranklog._protocol import Invitation, SignIn
+from ranklog._contract.protocol import SignIn, SignInCode
 
-from ..sessions import INVITATION_SECONDS
+from ..serve.access.sessions import INVITATION_SECONDS
 from .console import tell
 from .source import OptionalRun, Source
 
@@ -22,7 +22,7 @@ def ui(
     """Print a link that signs you in to the web page."""
     source = Source().collect_orphans()
     detail = source.detail(run) if run else None
-    invitation = source.link.ask(SignIn(port), Invitation)
+    invitation = source.link.ask(SignIn(port), SignInCode)
     address = _reachable(invitation.address, source.link.address)
     place = {"code": invitation.code} | ({"user": detail.user, "id": detail.id} if detail else {})
     print(f"{address}/#{urlencode(place)}", flush=True)

@@ -1,8 +1,7 @@
-"""`user add`, `list`, `remove` and `set-key`."""
+"""`user add`, `list`, `remove` and `set-key`: the accounts of a shared daemon."""
 
 from __future__ import annotations
 
-import enum
 import getpass
 import sys
 import time
@@ -10,11 +9,12 @@ from typing import Annotated
 
 import typer
 
-from ranklog import _settings
-from ranklog._errors import RanklogError
-from ranklog._home import Home
+from ranklog._backends import installed
+from ranklog._base.errors import RanklogError
+from ranklog._base.home import Home
+from ranklog._base.text import decode, unquote
 
-from ..accounts import Accounts, VendorKey
+from ..store.accounts import Accounts, VendorKey
 from .console import print_table, tell
 
 app = typer.Typer(no_args_is_help=True, help="Manage the accounts that may use the TCP listeners.")
@@ -47,15 +47,10 @@ def list_users() -> None:
         tell("there are no accounts; make one with `ranklog user add NAME`")
 
 
-class Backend(str, enum.Enum):
-    wandb = "wandb"
-    comet = "comet"
-
-
 @app.command("set-key")
 def set_key(
     name: str,
-    backend: Backend,
+    backend: str,
     url: Annotated[
         str | None, typer.Option(help="The key's server. Default: the daemon's own setting, or the cloud.")
     ] = None,
@@ -64,14 +59,16 @@ def set_key(
     """Store a user's vendor key, read from standard input, for the jobs that bring none."""
     stored = None
     if not clear:
-        key = _settings.unquote(
-            getpass.getpass("Key: ") if sys.stdin.isatty() else _settings.decode(sys.stdin.buffer.read())
-        )
+        try:
+            installed.get(backend)
+        except RanklogError as error:
+            raise typer.BadParameter(str(error)) from None
+        key = unquote(getpass.getpass("Key: ") if sys.stdin.isatty() else decode(sys.stdin.buffer.read()))
         if len(key.split()) != 1 or not (key.isascii() and key.isprintable()):
             raise RanklogError("standard input must hold the key and nothing else")
         stored = VendorKey(key, url)
-    Accounts(Home.find()).set_key(name, backend.value, stored)
-    tell(f"{'removed' if clear else 'stored'} {name}'s {backend.value} key")
+    Accounts(Home.find()).set_key(name, backend, stored)
+    tell(f"{'removed' if clear else 'stored'} {name}'s {backend} key")
 
 
 @app.command()

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
 
-from ranklog._background import ensure_courier, ensure_daemon
-from ranklog._errors import RanklogError, RefusedError
-from ranklog._orphans import readable_spools
-from ranklog._views import RunDetail
+from ranklog._base.errors import RanklogError, RefusedError
+from ranklog._contract.views import RunDetail
+from ranklog._link.background import ensure_courier, ensure_daemon
+from ranklog._link.orphans import readable_spools
 
 from .console import err, safe, tell
 from .source import Source
@@ -87,6 +87,8 @@ def _pending(source: Source, reference: str, display: _Display, *, ended: bool) 
 
 
 class _Display(Progress):
+    """A bar for each run and backend. It also knows which of them have stopped moving."""
+
     def __init__(self) -> None:
         columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
         super().__init__(*columns, console=err, disable=not err.is_terminal)

@@ -1,1 +1,1 @@
-"""From a journal to the vendors: one supervised process per run and backend."""
+"""Follows a journal into any backend, in one supervised process for each run and backend."""

@@ -6,15 +6,7 @@ import os
 import site
 from pathlib import Path
 
-QUIET = {
-    "WANDB_ERROR_REPORTING": "false",
-    "WANDB_SILENT": "true",
-    "COMET_ERROR_TRACKING_ENABLE": "false",
-    "COMET_INTERNAL_REPORTING": "false",
-    "COMET_AUTO_LOG_ENV_DETAILS": "false",
-    "COMET_DISABLE_AUTO_LOGGING": "1",
-    "COMET_DISABLE_ANNOUNCEMENT": "1",
-}
+from ranklog import Backend
 
 _KEPT = {
     "PATH", "LANG", "TZ", "TMPDIR", "LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE",
@@ -22,10 +14,10 @@ _KEPT = {
 }  # fmt: skip
 
 
-def for_exporter(home: Path) -> dict[str, str]:
+def for_exporter(home: Path, backend: Backend) -> dict[str, str]:
     kept = {
         name: value for name, value in os.environ.items() if name.upper() in _KEPT or name.startswith(("LC_", "PYTHON"))
     }
     kept["PYTHONUTF8"] = "1"  # the SDKs write users' text and file names in the default encoding
     # With another HOME, Python would look for `pip install --user` packages elsewhere.
-    return kept | QUIET | {"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}
+    return {**kept, **backend.environment, "HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}

@@ -1,4 +1,4 @@
-"""Follows a journal into one backend, one synchronous step at a time."""
+"""Follows a journal into one connection, one synchronous step at a time."""
 
 from __future__ import annotations
 
@@ -8,29 +8,34 @@ from collections.abc import Callable
 
 import msgspec
 
-from ..journal import Journal, RunState
-from .backend import Backend, BusyError, Direct, Outcome, RejectedError, back_off
-from .clock import Clock
+from ..backends.interface import BusyError, Connection, Direct, Outcome, RejectedError
+from ..store.journal import Journal, RunState
+from ..store.progress import Progress
 from .extras import Extras
-from .progress import Progress
+from .retries import back_off
 from .rows import Rows
+from .runtime import Runtime
 
 _IDLE = 0.25
 _BRISK = 0.02
 
 
 class Exporter:
+    """Decides what one backend gets next, and records how far it has come."""
+
     def __init__(
         self,
         journal: Journal,
-        backend: Backend,
+        connection: Connection,
         progress: Progress,
         save: Callable[[Progress], None],
         thin_after: float,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
+        self._clock = clock
         self.progress = progress
         self._journal = journal
-        self._backend = backend
+        self._connection = connection
         self._save = save
         self._saved = b""
         self._failures = 0
@@ -39,18 +44,18 @@ class Exporter:
         if progress.destination.offline:
             progress.position = progress.files = progress.notes = progress.alerts = 0
         known = progress.position
-        self._rows = Rows(journal, backend, progress, thin_after)
-        if isinstance(backend, Direct) and (progress.media is None or known == 0):
+        self._rows = Rows(journal, connection, progress, thin_after)
+        if isinstance(connection, Direct) and (progress.media is None or known == 0):
             # The vendor's own mark counts media too, and so did the position before media had one.
             progress.media = max(progress.media or 0, progress.position)
         self._opened_at = self._rows.sent
-        self._extras = Extras(journal, backend, progress, self._rows)
+        self._extras = Extras(journal, connection, progress, self._rows, clock)
         with journal.transaction():
             media = journal.entries_after(progress.sealed[0], with_media=True)
             files = journal.files_after(progress.sealed[1], max(0, progress.files - progress.sealed[1]))
-            backend.repair(itertools.takewhile(lambda entry: entry.number <= self._rows.sent, media), files)
+            connection.repair(itertools.takewhile(lambda entry: entry.number <= self._rows.sent, media), files)
             media.close()
-        progress.url, progress.closed = backend.url or progress.url, None
+        progress.url, progress.closed = connection.url or progress.url, None
         self._store()
 
     def step(self) -> float | None:
@@ -66,7 +71,7 @@ class Exporter:
             if error.throttled:
                 self.progress.throttled_last = time.time()
                 self.progress.throttled_since = self.progress.throttled_since or time.time()
-            self._retry_at = time.monotonic() + (error.retry_after or back_off(self._failures, 60))
+            self._retry_at = self._clock() + (error.retry_after or back_off(self._failures, 60))
             return _IDLE
         except RejectedError as error:
             self._closing = None
@@ -84,14 +89,14 @@ class Exporter:
 
     def _advance(self) -> float | None:
         progress, rows, extras = self.progress, self._rows, self._extras
-        now = time.monotonic()
+        now = self._clock()
         may_try = now >= self._retry_at
         if self._closing and may_try:
             self._close(self._closing)
             return None
         if self._closing:
             return _IDLE
-        self._backend.check()
+        self._connection.check()
         self._take_stock()
         with self._journal.transaction():
             state = self._journal.state()
@@ -99,7 +104,7 @@ class Exporter:
             first = self._opened_at == rows.sent < state.entries
             due = may_try and (first or not live or now >= self._due_at)
             ending = (state.settled or state.snapshot) and rows.sent >= state.entries and not rows.searching
-            all_sent = extras.tend(state, ending=ending, due=due)
+            all_sent = extras.send_due(state, ending=ending, due=due)
             page, overdue = rows.next_page() if due else ([], False)
         if ending and all_sent:
             self._closing = state
@@ -113,24 +118,24 @@ class Exporter:
         if due and ((page and (rows.sent < state.entries or not live)) or extras.has_more_notes(state)):
             return 0.0
         if due and rows.sent >= state.entries and (page or extras.joined_rows_since(now)):
-            self._due_at = time.monotonic() + pause_at(time.time() - state.started, self._backend.longest_pause)
-        return _BRISK if any(time.monotonic() - lane.started < _IDLE for lane in extras.lanes) else _IDLE
+            self._due_at = self._clock() + pause_at(time.time() - state.started, self._connection.longest_pause)
+        return _BRISK if any(self._clock() - task.started < _IDLE for task in extras.tasks) else _IDLE
 
     def _take_stock(self) -> None:
-        if self._backend.confirmed > self.progress.position:
+        if self._connection.confirmed > self.progress.position:
             self._failures = 0
-        self._rows.confirm(self._backend.confirmed)
+        self._rows.confirm(self._connection.confirmed)
         self._extras.collect()
 
     def _close(self, state: RunState) -> None:
         progress = self.progress
         with self._journal.transaction():
-            runtime = Clock(self._journal).total
-        self._backend.close(Outcome(state.state, state.failure, runtime) if state.settled else None)
+            runtime = Runtime(self._journal).total
+        self._connection.close(Outcome(state.state, state.failure, runtime) if state.settled else None)
         self._rows.confirm(self._rows.sent)
         progress.sealed = self._rows.sent, progress.files
         progress.closed = state.revision, state.settled
-        progress.error, progress.url, progress.unexplained = None, self._backend.url, 0
+        progress.error, progress.url, progress.unexplained = None, self._connection.url, 0
 
     def _store(self) -> None:
         if (encoded := msgspec.json.encode(self.progress)) != self._saved:

@@ -1,20 +1,20 @@
-"""Sends all of a run but its metrics. Each kind has a lane, so none holds up the metrics or another kind."""
+"""Sends all of a run but its metrics. Each kind has a task, so none holds up the metrics or another kind."""
 
 from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
-from ..detect.ledger import Raised
-from ..journal import Entry, Journal, Note, RunState, StoredFiles
-from ..reader import Reader
-from .announcements import GATHERING, announcements
-from .backend import Backend, BusyError, Description, Direct
-from .lane import Lane
-from .progress import Progress
+from ..backends.interface import BusyError, Connection, Description, Direct
+from ..model.detect.alerts import RaisedAlert
+from ..read.reader import Reader
+from ..store.journal import Entry, Journal, Note, RunState, StoredFiles
+from ..store.progress import Progress
+from .alerts import GATHERING, alert_messages
 from .rows import Rows
+from .side_task import SideTask
 
 _DESCRIBE_EVERY = 10.0
 _PAGE_NOTES = 1000
@@ -24,18 +24,23 @@ _LOST_SUMMARY = "the summary, since it refuses every upload that has it"
 
 
 class Extras:
-    def __init__(self, journal: Journal, backend: Backend, progress: Progress, rows: Rows) -> None:
+    """The config, summary, console, alerts, media and files of one run."""
+
+    def __init__(
+        self, journal: Journal, connection: Connection, progress: Progress, rows: Rows, clock: Callable[[], float]
+    ) -> None:
+        self._clock = clock
         self._journal = journal
-        self._backend = backend
+        self._connection = connection
         self._progress = progress
         self._rows = rows
-        self._direct = backend if isinstance(backend, Direct) else None
-        self._description = Lane("the config and summary", aside=bool(self._direct))
-        self._notes = Lane("the console and system figures", aside=bool(self._direct))
-        self._alerts = Lane("alerts", aside=True)
-        self._media = Lane("media", aside=True)
-        self._files = Lane("files", aside=True)
-        self.lanes = self._description, self._notes, self._alerts, self._media, self._files
+        self._direct = connection if isinstance(connection, Direct) else None
+        self._description = SideTask("the config and summary", clock, aside=bool(self._direct))
+        self._notes = SideTask("the console and system figures", clock, aside=bool(self._direct))
+        self._alerts = SideTask("alerts", clock, aside=True)
+        self._media = SideTask("media", clock, aside=True)
+        self._files = SideTask("files", clock, aside=True)
+        self.tasks = self._description, self._notes, self._alerts, self._media, self._files
         self._described: tuple[int, bool] = -1, False
         """The revision, and whether it was the last word."""
         self._describe_at = 0.0
@@ -43,30 +48,30 @@ class Extras:
 
     def collect(self, timeout: float = 0) -> None:
         progress, deadline = self._progress, time.monotonic() + timeout
-        for lane in self.lanes:
-            lane.collect(max(0, deadline - time.monotonic()))
-        while self._backend.refusals:
-            progress.refuse(self._backend.refusals.popleft())
-        progress.held_up = next((lane.trouble for lane in self.lanes if lane.error), self._backend.held_up)
+        for task in self.tasks:
+            task.collect(max(0, deadline - time.monotonic()))
+        while self._connection.refusals:
+            progress.refuse(self._connection.refusals.popleft())
+        progress.held_up = next((task.trouble for task in self.tasks if task.error), self._connection.held_up)
         if self._summary_after is not None and progress.position > self._summary_after:
             progress.unexplained, self._summary_after = 0, None  # a row behind the summary has arrived
 
-    def tend(self, state: RunState, *, ending: bool, due: bool) -> bool:
+    def send_due(self, state: RunState, *, ending: bool, due: bool) -> bool:
         """Return whether all is sent. Call it in a transaction. What an SDK uploads with the rows waits to be `due`."""
         progress = self._progress
         # While rows are in doubt, nothing else may share their requests.
         alone = self._rows.searching and not self._direct
         due = due or bool(self._direct)
         described = self._described == (state.revision, ending)
-        if self._description.ready and not described and (ending or (due and time.monotonic() >= self._describe_at)):
+        if self._description.ready and not described and (ending or (due and self._clock() >= self._describe_at)):
             description = self._read_description(state, ending=ending, alone=alone)
             self._description.start(partial(self._describe, description, (-1 if alone else state.revision, ending)))
         if self._notes.ready and due and not alone and progress.notes < state.notes:
-            self._notes.start(partial(self._annotate, self._journal.notes_after(progress.notes, _PAGE_NOTES)))
+            self._notes.start(partial(self._send_notes, self._journal.notes_after(progress.notes, _PAGE_NOTES)))
         alerts = self._journal.alerts_after(progress.alerts)
         gathered = alerts and (ending or not 0 <= time.time() - alerts[0].time < GATHERING)
         if self._alerts.ready and gathered and not alone:
-            self._alerts.start(partial(self._announce, alerts))
+            self._alerts.start(partial(self._send_alerts, alerts))
         if self._files.ready and progress.files < state.files:
             self._files.start(partial(self._upload, self._journal.files_after(progress.files, 1)[0]))
         if self._media.ready and progress.media is not None and progress.media < state.entries:
@@ -77,7 +82,7 @@ class Extras:
                 progress.media = state.entries
             entries.close()
         return (
-            not any(lane.busy or lane.error for lane in self.lanes)
+            not any(task.busy or task.error for task in self.tasks)
             and self._described == (state.revision, True)
             and progress.notes >= state.notes
             and progress.files >= state.files
@@ -93,27 +98,27 @@ class Extras:
         return self._notes.ready and self._progress.notes < state.notes and not self._rows.searching
 
     def give_up(self, *, rows_are_safe: bool) -> None:
-        """A lane may fail because the SDK is broken, which only a new exporter mends. That waits for the metrics."""
-        for lane in () if any(lane.busy for lane in self.lanes) else self.lanes:
-            if lane.error and not isinstance(lane.error, BusyError) and (rows_are_safe or lane.failures > 8):
-                raise lane.error
+        """A task may fail because the SDK is broken, which only a new exporter mends. That waits for the metrics."""
+        for task in () if any(task.busy for task in self.tasks) else self.tasks:
+            if task.error and not isinstance(task.error, BusyError) and (rows_are_safe or task.failures > 8):
+                raise task.error
 
     def _describe(self, description: Description, as_of: tuple[int, bool]) -> None:
-        self._backend.describe(description)
-        self._described, self._describe_at = as_of, time.monotonic() + _DESCRIBE_EVERY
+        self._connection.describe(description)
+        self._described, self._describe_at = as_of, self._clock() + _DESCRIBE_EVERY
 
-    def _annotate(self, notes: Sequence[Note]) -> None:
-        self._backend.annotate(notes)
+    def _send_notes(self, notes: Sequence[Note]) -> None:
+        self._connection.send_notes(notes)
         self._progress.notes = notes[-1].number
 
-    def _announce(self, alerts: list[Raised]) -> None:
-        for number, news in announcements(alerts):
+    def _send_alerts(self, alerts: list[RaisedAlert]) -> None:
+        for number, news in alert_messages(alerts):
             if news:
-                self._backend.announce(news)
+                self._connection.send_alert(news)
             self._progress.alerts = number
 
     def _upload(self, item: StoredFiles) -> None:
-        self._backend.upload(item)
+        self._connection.upload(item)
         self._progress.files += 1
 
     def _attach(self, entries: Sequence[Entry]) -> None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
-import importlib
 import os
+import pkgutil
 import shutil
 import sys
 import threading
@@ -17,49 +17,51 @@ from typing import NoReturn
 import msgspec
 import psutil
 
-from ranklog import _settings
-from ranklog._home import Home
-from ranklog._protocol import Destination
-from ranklog._vendors import URL_VARIABLES
+from ranklog._backends import installed
+from ranklog._base.home import Home
+from ranklog._contract.protocol import Destination
 
-from ..accounts import LOCAL, Accounts
-from ..journal import Journal
-from ..reader import Reader
-from ..routing import Routing
-from ..store import RunDir
-from . import children, environment, progress
-from .backend import SEARCHING, STUCK, Backend, Job, RejectedError, StuckError, Target, VendorError, describe_error
+from ..backends import BackendError, RejectedError, StuckError, Target
+from ..read.reader import Reader
+from ..store import progress
+from ..store.accounts import LOCAL, Accounts
+from ..store.journal import Journal
+from ..store.runs import RunDir
+from . import sdk_processes
+from .child import SEARCHING, STUCK, Assignment
 from .exporter import Exporter
+from .retries import describe_error
+from .routing import Routing
 
-_LAST_CALL = 3.0  # lets a request in flight end, since Comet would get it again
+_LAST_CALL = 3.0  # lets a request in flight end, since a backend may get it again
 
 
 def main() -> NoReturn:
-    job = msgspec.json.decode(sys.stdin.buffer.readline(), type=Job)
-    run = RunDir(Path(job.run).resolve())
-    directory = run.backend(job.backend)
+    assignment = msgspec.json.decode(sys.stdin.buffer.readline(), type=Assignment)
+    run = RunDir(Path(assignment.run).resolve())
+    directory = run.backend(assignment.backend)
     stopping = threading.Event()
     threading.Thread(target=_follow_daemon, args=(stopping,), daemon=True).start()
     with open(directory / "lock", "a") as lock:
         fcntl.lockf(lock, fcntl.LOCK_EX)  # a dead daemon's exporter may still be leaving
-        children.kill(directory)
+        sdk_processes.kill(directory)
         code = 1
         try:
-            code = _export(job, run, stopping)
+            code = _export(assignment, run, stopping)
         except BaseException:  # the supervisor reports the exit
-            print(_mask(traceback.format_exc(), job.key), file=sys.stderr)
+            print(_mask(traceback.format_exc(), assignment.key), file=sys.stderr)
         _leave(code)
 
 
-def _export(job: Job, run: RunDir, stopping: threading.Event) -> int:
-    directory = run.backend(job.backend)
+def _export(assignment: Assignment, run: RunDir, stopping: threading.Event) -> int:
+    directory = run.backend(assignment.backend)
     journal = Journal(run.journal)
     with journal.transaction():
         state = journal.state()
-    current = progress.load(run, state, job.backend)
-    if job.destination not in (None, current.destination):
+    current = progress.load(run, state, assignment.backend)
+    if assignment.destination not in (None, current.destination):
         return 0  # a `sync` came in between, and the supervisor starts another exporter
-    if job.destination is None and not _key_belongs(job, run, current.destination):
+    if assignment.destination is None and not _key_belongs(assignment, run, current.destination):
         print("the run's key or URL has changed; if this repeats, run `ranklog stop`", file=sys.stderr)
         return 1
     if current.queued:
@@ -68,16 +70,19 @@ def _export(job: Job, run: RunDir, stopping: threading.Event) -> int:
     shutil.rmtree(work, ignore_errors=True)
     work.mkdir()
     os.chdir(work)
-    os.environ.update(environment.QUIET)
 
     def save(value: progress.Progress) -> None:
         for field in ("error", "held_up", "last_refusal"):
             if text := getattr(value, field):
-                setattr(value, field, _mask(text, job.key)[:1000])
-        progress.save(run, job.backend, value)
+                setattr(value, field, _mask(text, assignment.key)[:1000])
+        progress.save(run, assignment.backend, value)
 
     try:
-        vendor = importlib.import_module(f"{__package__}.{job.backend}")
+        backend = installed.get(assignment.backend)
+        os.environ.update(backend.environment)
+        connect = pkgutil.resolve_name(
+            str(backend.offline_connection if current.destination.offline else backend.connection)
+        )
         with journal.transaction():
             facts = Reader(journal).environment()
         ends = state.settled or not state.snapshot
@@ -89,17 +94,17 @@ def _export(job: Job, run: RunDir, stopping: threading.Event) -> int:
             facts,
             run.blobs,
             work,
-            job.timeout,
+            assignment.timeout,
             ends,
-            job.key,
+            assignment.key,
             current.url,
             begun=current.position > 0,
         )
-        backend: Backend = vendor.make(target)
-        children.remember(directory)
+        connection = connect(target)
+        sdk_processes.remember(directory)
         os.utime(directory / "lock")  # the import is over, and the deadline on calls begins
-        exporter = Exporter(journal, backend, current, save, job.thin_after)
-        children.remember(directory)
+        exporter = Exporter(journal, connection, current, save, assignment.thin_after)
+        sdk_processes.remember(directory)
         try:
             while not stopping.is_set() and (pause := exporter.step()) is not None:
                 _rest(pause, directory / "lock", stopping)
@@ -107,8 +112,8 @@ def _export(job: Job, run: RunDir, stopping: threading.Event) -> int:
             exporter.stop(_LAST_CALL - 0.5)
         return 0
     except Exception as error:  # whatever an SDK raises is shown to the user, and tried again
-        if not isinstance(error, VendorError):
-            print(_mask(traceback.format_exc(), job.key), file=sys.stderr)
+        if not isinstance(error, BackendError):
+            print(_mask(traceback.format_exc(), assignment.key), file=sys.stderr)
         current.error = describe_error(error)
         save(current)
         # With no row left to blame, another try at once would only be refused at once.
@@ -116,22 +121,21 @@ def _export(job: Job, run: RunDir, stopping: threading.Event) -> int:
         return SEARCHING if searching else STUCK if isinstance(error, StuckError) else 1
 
 
-def _key_belongs(job: Job, run: RunDir, destination: Destination) -> bool:
+def _key_belongs(assignment: Assignment, run: RunDir, destination: Destination) -> bool:
     """Look the key up as the daemon did. An account's key with no URL is for the one in the daemon's environment."""
     if destination.offline:
-        return job.key is None
+        return assignment.key is None
     variables = psutil.Process(os.getppid()).environ() if run.user != LOCAL.name else {}
-    default = _settings.unquote(variables.get(URL_VARIABLES[job.backend], "")) or None
-    routing = Routing(Accounts(Home(run.path.parents[2])), None, {job.backend: default})
-    return job.key is not None and job.key == routing.key(run, job.backend, destination.url)
+    routing = Routing(Accounts(Home(run.path.parents[2])), None, variables)
+    return assignment.key is not None and assignment.key == routing.key(run, assignment.backend, destination.url)
 
 
-def _rest(pause: float, pulse: Path, stopping: threading.Event) -> None:
-    """The pulse comes from the thread that calls the SDK, so the supervisor sees a call that hangs."""
+def _rest(pause: float, heartbeat: Path, stopping: threading.Event) -> None:
+    """The heartbeat comes from the thread that calls the SDK, so the supervisor sees a call that hangs."""
     deadline = time.monotonic() + pause
-    os.utime(pulse)
+    os.utime(heartbeat)
     while (left := deadline - time.monotonic()) > 0 and not stopping.wait(min(left, 0.5)):
-        os.utime(pulse)
+        os.utime(heartbeat)
 
 
 def _follow_daemon(stopping: threading.Event) -> None:
@@ -153,7 +157,7 @@ def _leave(code: int) -> NoReturn:
 
 
 def _mask(text: str, key: str | None) -> str:
-    """Comet's exceptions quote the key."""
+    """An SDK's exceptions may quote the key, or its part before a star."""
     for secret in filter(None, (key, key and key.partition("*")[0])):
         text = text.replace(secret, "[key]")
     return text

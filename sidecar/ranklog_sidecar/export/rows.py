@@ -5,10 +5,10 @@ from __future__ import annotations
 import time
 from collections import deque
 
-from ..journal import Entry, Journal
-from .backend import Backend, Direct, RejectedError
-from .clock import Clock
-from .progress import Progress
+from ..backends.interface import Connection, Direct, RejectedError
+from ..store.journal import Entry, Journal
+from ..store.progress import Progress
+from .runtime import Runtime
 from .thinning import thin
 
 _MOST_UNCONFIRMED = 50_000
@@ -20,16 +20,18 @@ _PAGE_BYTES = 4 * 2**20
 
 
 class Rows:
-    def __init__(self, journal: Journal, backend: Backend, progress: Progress, thin_after: float) -> None:
+    """The metrics of one run, on their way to one backend."""
+
+    def __init__(self, journal: Journal, connection: Connection, progress: Progress, thin_after: float) -> None:
         self._journal = journal
-        self._backend = backend
+        self._connection = connection
         self._progress = progress
         self._thin_after = thin_after
-        self._carry_media = not isinstance(backend, Direct)
+        self._carry_media = not isinstance(connection, Direct)
         self._pending_to = 0
         self._thinned: deque[tuple[int, int]] = deque()
         """(last entry, values left out) of each thinned page that is not confirmed yet."""
-        self.sent = max(backend.open(progress.position), progress.skipped_to)
+        self.sent = max(connection.open(progress.position), progress.skipped_to)
         self.confirm(self.sent)  # an earlier error stands until something has arrived
         progress.position = self.sent
 
@@ -54,7 +56,7 @@ class Rows:
         for entry in self._journal.entries_after(self.sent) if room > 0 else ():
             late = since is not None and max(since, entry.queued) < cutoff and not self.searching
             overdue |= late
-            most = _LARGEST_THINNED_PAGE if late else self._backend.window
+            most = _LARGEST_THINNED_PAGE if late else self._connection.window
             if page and (values + len(entry.data) > most or size > _PAGE_BYTES or (len(page) >= room and not late)):
                 break
             page.append(entry := self._as_sent(entry))
@@ -67,14 +69,14 @@ class Rows:
             if not page and progress.position >= self.sent:
                 progress.throttled_since = None
         if page:
-            clock = Clock(self._journal)
-            page = [entry._replace(runtime=clock.at(entry.time)) for entry in page]
+            runtime = Runtime(self._journal)
+            page = [entry._replace(runtime=runtime.at(entry.time)) for entry in page]
         return page, overdue
 
     def send(self, page: list[Entry], *, overdue: bool) -> None:
-        entries = thin(page, self._backend.window) if overdue else page
+        entries = thin(page, self._connection.window) if overdue else page
         self._pending_to = page[-1].number
-        self._backend.send(entries)
+        self._connection.send(entries)
         self.sent = page[-1].number
         if left_out := sum(len(entry.data) for entry in page) - sum(len(entry.data) for entry in entries):
             self._thinned.append((self.sent, left_out))

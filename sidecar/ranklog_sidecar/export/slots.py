@@ -14,12 +14,16 @@ _BETWEEN_CHANGES, _BETWEEN_URGENT_CHANGES = 15.0, 1.0
 
 
 class _Asker(NamedTuple):
+    """A backend that waits for an exporter."""
+
     user: str
     urgent: bool
     asked: float
 
 
 class Slots:
+    """Says who may start an exporter, and who should give one up."""
+
     def __init__(self, count: int) -> None:
         self._count = count
         self._lock = threading.Lock()

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ..journal import Entry
+from ..store.journal import Entry
 
 
 def thin(entries: Sequence[Entry], budget: int) -> list[Entry]:

@@ -1,0 +1,1 @@
+"""What a job knows of each backend: its options, keys and rules. No SDK is imported here."""

@@ -1,0 +1,61 @@
+"""What ranks and the daemon know of a backend without importing its SDK."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from .._base import env
+from .._base.env import Setting
+from .._contract.protocol import RunSpec
+
+
+class Backend:
+    """Describes one backend. A package names its subclass in the entry point group `ranklog.backends`."""
+
+    connection: str
+    """MODULE:CLASS of its `Connection`. Only an exporter imports that, so it may import an SDK."""
+    offline_connection: str | None = None
+    """The one that builds files for an offline run. With none, such a run waits for `ranklog sync`."""
+    key_variable: str | None = None
+    """Where a job has its API key. With none, the backend needs no key."""
+    url_variable: str | None = None
+    cloud_urls: tuple[str, ...] = ()
+    """Where it sends when no URL is given. A lab's daemon holds these against its allowed URLs."""
+    environment: Mapping[str, str] = {}
+    """Set before the SDK is imported, such as to switch its telemetry off."""
+    sdk: str | None = None
+    """The distribution whose version `ranklog doctor` shows."""
+
+    owner_option: str | None = None
+    """Its word for the account or team that a run belongs to, in `init(backends=...)`."""
+    stays_disabled = False
+    """Whether its own switch beats `mode="online"`."""
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """How the names start that belong to a job, and that a daemon which it starts must not inherit."""
+        return tuple(filter(None, (self.key_variable, self.url_variable)))
+
+    def settings(self) -> dict[str, Setting]:
+        """This job's `key`, `url`, `owner`, `project` and `mode`, and defaults for the arguments of `init()`."""
+        variables = {"key": self.key_variable, "url": self.url_variable}
+        return {field: Setting(value, name) for field, name in variables.items() if name and (value := env.text(name))}
+
+    def login_key(self, url: str | None) -> str | None:
+        """The key that a login has saved for this server."""
+
+    def url_in_key(self, key: str) -> str | None:
+        """The server that a key itself names."""
+
+    def check_id(self, id: Setting) -> None:
+        """Raise if the run id from its own settings is none that it would take."""
+
+    def check(self, spec: RunSpec, sources: Mapping[str, str]) -> None:
+        """Raise in `init()` for what it would refuse later. `sources` names the variables behind fields."""
+
+    def objection(self, id: str, project: str) -> tuple[str, str] | None:
+        """Why it will never take a run under these names, and the option of `ranklog sync` that helps."""
+
+    def changes(self, spec: RunSpec) -> list[str]:
+        """How its run differs from what the job asked for."""
+        return []

@@ -1,0 +1,121 @@
+"""Chooses a job's backends and keys, from its arguments and the vendors' own settings."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from msgspec import structs
+
+from .._base import env
+from .._base.env import Setting
+from .._base.errors import RanklogError
+from .._base.text import unquote
+from .._contract.protocol import BackendName, Destination, RunSpec
+from . import installed, settings_files
+from .backend import Backend
+
+Backends = Iterable[str] | Mapping[str, Mapping[str, Any] | None]
+
+_OPTIONS = {"api_key": "key", "base_url": "url", "project": "project", "mode": "mode"}
+
+
+class Found(NamedTuple):
+    """Where a job sends its run, and the keys that it brings."""
+
+    destinations: dict[BackendName, Destination]
+    keys: dict[BackendName, str]
+
+
+def find(backends: Backends | None, mode: str | None, project: str | None = None, entity: str | None = None) -> Found:
+    """With no backends named, take those that have a key or are set to work offline."""
+    named = named_backends(backends)
+    found = Found({}, {})
+    for name in installed.AUTOMATIC if named is None else named:
+        backend, given = installed.get(name), (named or {}).get(name, {})
+        own = backend.settings()
+        settings = {field: setting.value for field, setting in own.items()}
+        if "key" not in settings:
+            settings["key"] = backend.login_key(given.get("url") or settings.get("url")) or ""
+        if named is None and not settings.get("key") and settings.get("mode") != "offline":
+            continue
+        arguments = {"project": project, "owner": entity if backend.owner_option == "entity" else None}
+        arguments["mode"] = _mode(backend, own.get("mode"), mode).value
+        settings |= {k: v for k, v in arguments.items() if v} | given
+        if settings["mode"] == "disabled":
+            continue
+        if (url := settings.get("url")) and not url.startswith(("http://", "https://")):
+            raise RanklogError(f"the base URL for {name}, {url!r}, must start with http:// or https://")
+        offline = settings["mode"] == "offline"
+        found.destinations[name] = Destination(offline, url, settings.get("owner"), settings.get("project"))
+        if not offline and (key := settings.get("key")):
+            found.keys[name] = key
+    return found
+
+
+def keys_for(destinations: Mapping[str, Destination]) -> dict[str, str]:
+    """This process's keys for places that were chosen elsewhere, where other backends may be installed."""
+    online = {name: to for name, to in destinations.items() if not to.offline and installed.find(name)}
+    return find({name: {"base_url": to.url} for name, to in online.items()}, None).keys
+
+
+def keyless(
+    backends: Backends | None, found: Found, mode: str | None, project: str | None, entity: str | None
+) -> dict[BackendName, Destination]:
+    """Where the job would also send its run, if only it had a key."""
+    others = [
+        name for name in installed.AUTOMATIC if name not in found.destinations and named_backends(backends) is None
+    ]
+    return {name: to for name, to in find(others, mode, project, entity).destinations.items() if not to.offline}
+
+
+def switched_off(name: str, mode: str | None = None) -> str | None:
+    """The variable or file that keeps this process's data from a vendor, if there is one."""
+    backend = installed.find(name) or Backend()
+    switch = _mode(backend, backend.settings().get("mode"), mode)
+    return None if switch.value == "online" else switch.source
+
+
+def all_off(mode: str | None = None, but: Container[str] = ()) -> tuple[BackendName, ...]:
+    """With ranklog's own switch, that is every backend to which an earlier attempt may have sent the run."""
+    names = installed.names() if _mode(Backend(), None, mode).value == "offline" else installed.AUTOMATIC
+    return tuple(name for name in names if name not in but and switched_off(name, mode))
+
+
+def as_allowed_here(spec: RunSpec) -> RunSpec:
+    """For a handle from a checkpoint, which remembers another job's choice."""
+    off = tuple(filter(switched_off, dict.fromkeys([*all_off(), *spec.backends])))
+    backends = {name: structs.replace(to, offline=to.offline or name in off) for name, to in spec.backends.items()}
+    keyless = {name: to for name, to in spec.keyless.items() if name not in off}
+    return structs.replace(spec, backends=backends, keyless=keyless, off=(*spec.off, *off))
+
+
+def _mode(backend: Backend, own: Setting | None, given: str | None) -> Setting:
+    """The argument, then RANKLOG_MODE, then the vendor's own switch."""
+    if backend.stays_disabled and own and own.value == "disabled":
+        return own
+    if chosen := given or env.text("RANKLOG_MODE"):
+        return settings_files.as_mode(Setting(chosen, "RANKLOG_MODE"))
+    return own or Setting("online", "")
+
+
+def named_backends(backends: Backends | None) -> dict[str, dict[str, str]] | None:
+    if backends is None and (backends := env.text("RANKLOG_BACKENDS")) is None:
+        return None
+    if isinstance(backends, str):
+        backends = [name for name in backends.lower().replace(",", " ").split() if name != "none"]
+    if not isinstance(backends, Iterable):
+        raise RanklogError(f"backends must be a list or a dict of {' and '.join(installed.names())}, not {backends!r}")
+    named = {}
+    for name in backends:
+        owner = installed.get(name).owner_option
+        known = _OPTIONS | ({owner: "owner"} if owner else {})
+        options = (backends[name] if isinstance(backends, Mapping) else None) or {}
+        if not isinstance(options, Mapping):
+            raise RanklogError(f"the options for {name} must be a dict")
+        if unknown := [option for option in options if option not in known]:
+            raise RanklogError(f"{unknown[0]!r} is not an option of {name}; choose from {', '.join(known)}")
+        if options.get("mode") not in (None, "online", "offline", "disabled"):
+            raise RanklogError(f"the mode for {name} is {options['mode']!r}; use online, offline or disabled")
+        named[name] = {known[k]: unquote(str(v)) for k, v in options.items() if v is not None}
+    return named

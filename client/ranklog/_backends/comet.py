@@ -1,0 +1,80 @@
+"""Comet: where its SDK finds its settings, and its rules for keys."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import json
+import os
+import re
+from collections import ChainMap
+
+from .._base import env
+from .._base.env import Setting
+from .._base.errors import RanklogError
+from .backend import Backend
+from .settings_files import NO, YES, Settings, as_mode, is_set, read_ini, variables
+
+EXPERIMENT_KEY = re.compile("[A-Za-z0-9]{32,50}")
+
+# Where Comet has two names for one of ours, the later wins.
+_FIELDS = {
+    "api_key": "key", "url_override": "url", "workspace": "owner", "project_name": "project", "experiment_key": "id",
+    "experiment_name": "name", "start_experiment_name": "name", "start_experiment_tags": "tags",
+}  # fmt: skip
+
+
+class Comet(Backend):
+    """The backend `comet`."""
+
+    connection = "ranklog_sidecar.backends.comet.connection:Online"
+    offline_connection = "ranklog_sidecar.backends.comet.connection:Offline"
+    key_variable, url_variable, variables = "COMET_API_KEY", "COMET_URL_OVERRIDE", ("COMET_",)
+    cloud_urls = "https://www.comet.com", "https://www.comet.ml"
+    environment = {
+        "COMET_ERROR_TRACKING_ENABLE": "false",
+        "COMET_INTERNAL_REPORTING": "false",
+        "COMET_AUTO_LOG_ENV_DETAILS": "false",
+        "COMET_DISABLE_AUTO_LOGGING": "1",
+        "COMET_DISABLE_ANNOUNCEMENT": "1",
+    }
+    sdk, owner_option = "comet_ml", "workspace"
+    stays_disabled = True  # as in its SDK, where online=True does not undo COMET_AUTO_LOG_DISABLE
+
+    def settings(self) -> Settings:
+        paths = [".comet.config", "/content/drive/MyDrive/.comet.config", "~/.comet.config"]
+        if chosen := env.text("COMET_INI") or env.text("COMET_CONFIG"):
+            paths[:0] = chosen, os.path.join(chosen, ".comet.config")
+        values = ChainMap(variables("COMET_"), _dotenv(), *map(_config_file, paths))
+        found = {field: values[name] for name, field in _FIELDS.items() if name in values}
+        older = values.get("mode", Setting("", ""))  # the Transformers integration's switch
+        if is_set(values, "auto_log_disable"):
+            found["mode"] = values["auto_log_disable"]._replace(value="disabled")
+        elif older.value.lower() in ("offline", "disabled"):
+            found["mode"] = as_mode(older)
+        elif "start_online" in values:
+            found["mode"] = as_mode(values["start_online"], dict.fromkeys(YES, "online") | dict.fromkeys(NO, "offline"))
+        return found
+
+    def url_in_key(self, key: str) -> str | None:
+        if not (attributes := key.partition("*")[2]):
+            return None
+        with contextlib.suppress(ValueError, AttributeError):
+            url = json.loads(base64.b64decode(attributes + "==")).get("baseUrl")
+            return None if url is None else str(url)
+        return "the server that the key names"
+
+    def check_id(self, id: Setting) -> None:
+        if not EXPERIMENT_KEY.fullmatch(id.value):
+            raise RanklogError(f"{id.source} is {id.value!r}; Comet takes 32 to 50 letters and digits")
+
+
+def _dotenv() -> Settings:
+    pairs = (pair for section in read_ini(".env").values() for pair in section.items())
+    return {found[2]: setting for name, setting in pairs if (found := re.fullmatch(r"(export +)?comet_(.+)", name))}
+
+
+def _config_file(path: str) -> Settings:
+    """`online` in [comet_start], or in [[start]], is `start_online` in [comet]."""
+    pairs = ((f"{title}_{name}", each) for title, section in read_ini(path).items() for name, each in section.items())
+    return {name.lstrip("_").removeprefix("comet_"): setting for name, setting in pairs}

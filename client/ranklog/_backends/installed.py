@@ -1,0 +1,52 @@
+"""Finds backends by name, among the entry points of the group `ranklog.backends`."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+from typing import Any
+
+from .._base.errors import RanklogError
+from .._contract.protocol import BACKEND_NAME
+from .backend import Backend
+from .comet import Comet
+from .wandb import Wandb
+
+AUTOMATIC: dict[str, Backend] = {"wandb": Wandb(), "comet": Comet()}
+"""A job that names no backend gets those of these that it has a key for, and is spared the slow search."""
+
+loaded = dict(AUTOMATIC)
+
+
+def names() -> list[str]:
+    return list(dict.fromkeys([*AUTOMATIC, *sorted(_entry_points())]))
+
+
+def get(name: str) -> Backend:
+    if not isinstance(name, str) or (name not in loaded and name not in _entry_points()):
+        raise RanklogError(f"{name!r} is not a backend; choose from {', '.join(names())}, or install its package")
+    if name not in loaded:
+        point = _entry_points()[name]
+        try:
+            backend = point.load()()
+        except Exception as error:  # another package's code may raise anything
+            raise RanklogError(f"cannot load the backend {name!r} from {point.value}: {error!r}") from error
+        if not (isinstance(backend, Backend) and hasattr(backend, "connection")):
+            raise RanklogError(f"the backend {name!r}, {point.value}, is no `ranklog.Backend` with a `connection`")
+        loaded[name] = backend
+    return loaded[name]
+
+
+def find(name: str) -> Backend | None:
+    """For a name that was stored with a run, perhaps on another machine."""
+    with contextlib.suppress(RanklogError):
+        return get(name)
+    return None
+
+
+@functools.cache
+def _entry_points() -> dict[str, Any]:
+    from importlib.metadata import entry_points
+
+    return {point.name: point for point in entry_points(group="ranklog.backends") if re.match(BACKEND_NAME, point.name)}

@@ -1,0 +1,128 @@
+"""Where state lives. Everything under the home is private to its owner."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+from pathlib import Path
+from typing import IO, Any
+
+from . import digest, env
+from .errors import RanklogError
+
+_LONGEST_SOCKET_PATH = 103  # 107 on Linux, less on BSD
+_NETWORK_FILE_SYSTEMS = (
+    "nfs", "lustre", "gpfs", "cifs", "smb", "ceph", "beegfs", "panfs", "wekafs", "afs", "9p", "fuse.",
+)  # fmt: skip
+
+
+class Home:
+    """The paths under RANKLOG_HOME."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.spools = path / "spools"
+        self.secrets = path / "secrets"
+        self.claims = path / "claims"
+        self.runs = path / "runs"
+        self.control = path / "control"
+        self.daemon_lock = self.control / "daemon.lock"
+        self.courier_lock = self.control / "courier.lock"
+
+    @classmethod
+    def find(cls) -> Home:
+        if given := env.text("RANKLOG_HOME"):
+            return cls(Path(given).expanduser().resolve())
+        state = Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"))
+        existing = next(p for p in (state, *state.parents) if os.path.exists(p))
+        if state.is_absolute() and os.access(existing, os.W_OK) and not on_network(state):
+            return cls((state / "ranklog").resolve())
+        return cls(Path(f"/var/tmp/ranklog-{os.geteuid()}"))
+
+    def prepare(self) -> Home:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        for directory in (self.path, self.spools, self.secrets, self.claims, self.runs, self.control):
+            _make_private(directory)
+        _make_private(self.socket.parent)
+        return self
+
+    @property
+    def socket(self) -> Path:
+        path = self.control / "daemon.sock"
+        raw = os.fsencode(path)
+        if len(raw) <= _LONGEST_SOCKET_PATH and raw.decode(errors="ignore").encode() == raw:
+            return path
+        name = digest.digest(os.fsencode(self.path)).hex()[:16]
+        return Path(f"/tmp/ranklog-{os.geteuid()}/{name}.sock")
+
+    @property
+    def address(self) -> str:
+        return f"ipc://{os.fsencode(self.socket).decode()}"  # pyzmq encodes it as UTF-8, whatever the locale
+
+    def serves(self, address: str | None) -> bool:
+        """Whether that address means this home's own daemon."""
+        return address is None or address == self.address
+
+
+def on_network(path: Path, mounts: Path = Path("/proc/mounts")) -> bool:
+    """SQLite's write-ahead log and file locks are unsafe on network file systems."""
+    try:
+        table = [line.split() for line in mounts.read_text(errors="replace").splitlines()]
+    except OSError:
+        return False
+    path = path.resolve()
+    kinds = {Path(point.replace("\\040", " ")): kind for _, point, kind, *_ in table}
+    kind = next((kinds[p] for p in (path, *path.parents) if p in kinds), "")
+    return kind.startswith(_NETWORK_FILE_SYSTEMS)
+
+
+def _make_private(directory: Path) -> None:
+    with contextlib.suppress(FileExistsError):
+        directory.mkdir(mode=0o700)
+    status = directory.lstat()
+    if status.st_uid != os.geteuid() or not directory.is_dir():
+        raise RanklogError(f"{directory} is not a directory of your own; set RANKLOG_HOME to one that is")
+    if status.st_mode & 0o077:
+        directory.chmod(0o700)
+
+
+def write_private(path: Path, data: bytes, *, durable: bool = False) -> None:
+    """Replace a file in one step, readable by its owner only."""
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def try_lock(file: int | IO[Any], kind: int = fcntl.LOCK_EX) -> bool:
+    """Take the file's lock unless another process holds it."""
+    try:
+        fcntl.lockf(file, kind | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
+
+
+def is_locked(path: Path) -> bool:
+    """Whether another process holds the file's lock.
+
+    Never call it on a lock of this process: closing any descriptor of a file drops the process's lock.
+    """
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except FileNotFoundError:
+        return False
+    try:
+        os.lockf(descriptor, os.F_TEST, 0)
+    except (BlockingIOError, PermissionError):
+        return True
+    finally:
+        os.close(descriptor)
+    return False

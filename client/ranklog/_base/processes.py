@@ -1,0 +1,78 @@
+"""Facts about this process and its ancestors."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+_PROC = Path("/proc")
+
+
+class Process(NamedTuple):
+    """One live process of this host."""
+
+    pid: int
+    parent: int
+    name: str
+    key: str
+    """Never reused, unlike a pid."""
+
+    def first_environment(self) -> dict[str, str]:
+        """The variables that it was started with; none where they cannot be read."""
+        entries = (entry.partition("=") for entry in _read(f"{self.pid}/environ").split("\0"))
+        return {name: value for name, _, value in entries}
+
+    def command(self) -> str:
+        return _read(f"{self.pid}/cmdline").replace("\0", " ")
+
+    def is_python(self) -> bool:
+        with contextlib.suppress(OSError):
+            return "python" in (_PROC / f"{self.pid}/exe").readlink().name.lower()
+        return "python" in self.name.lower()
+
+
+def find(pid: int) -> Process | None:
+    if not (_PROC / "self").exists():
+        return _find_with_ps(pid)
+    head, _, tail = _read(f"{pid}/stat").rpartition(") ")
+    if not tail:
+        return None
+    fields = tail.split()
+    # Containers share the boot id, and their pids repeat.
+    space = f"{_read('sys/kernel/random/boot_id').strip()}/{(_PROC / 'self/ns/pid').stat().st_ino}"
+    return Process(pid, int(fields[1]), head.partition("(")[2], f"{space}/{pid}/{fields[19]}")
+
+
+def current() -> Process:
+    process = find(os.getpid())
+    assert process is not None
+    return process
+
+
+def ancestors() -> Iterator[Process]:
+    """Nearest first."""
+    process = find(os.getppid())
+    while process is not None:
+        yield process
+        process = find(process.parent) if process.parent > 0 else None
+
+
+def _read(name: str) -> str:
+    try:
+        return os.fsdecode((_PROC / name).read_bytes())
+    except OSError:
+        return ""
+
+
+def _find_with_ps(pid: int) -> Process | None:
+    import subprocess
+
+    command = ["ps", "-o", "ppid=", "-o", "lstart=", "-o", "comm=", "-p", str(pid)]
+    fields = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"LC_ALL": "C"}).stdout.split()
+    if not fields:
+        return None
+    return Process(pid, int(fields[0]), " ".join(fields[6:]), f"{socket.gethostname()}/{pid}/{'-'.join(fields[1:6])}")

@@ -1,0 +1,71 @@
+"""Chooses what a rank records unasked, and writes those records."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Iterable
+
+from .._base import env, masking
+from .._base.errors import RanklogError
+from .._base.home import Home
+from .._contract import limits
+from .._contract.records import Console, Job, Record, System, encode
+from .._log import config
+from .._log.output import Output
+from .._send.writer import Writer
+from .._spool.reading import Secrets
+from . import console, job
+from .system import Sampler
+
+PARTS = ("command", "host", "git", "packages", "console", "system")
+
+
+def choose(capture: Iterable[str] | None) -> tuple[str, ...]:
+    """Parts to have, or parts with a leading minus to leave out."""
+    if capture is None and (capture := env.text("RANKLOG_CAPTURE")) is None:
+        return PARTS
+    names = capture.replace(",", " ").split() if isinstance(capture, str) else list(capture or ())
+    if unknown := [name for name in names if str(name).removeprefix("-") not in (*PARTS, "none")]:
+        raise RanklogError(f"{unknown[0]!r} is nothing to capture; choose from {', '.join(PARTS)}, or none")
+    leaving_out = bool(names) and all(name.startswith("-") for name in names)
+    return tuple(part for part in PARTS if (leaving_out or part in names) and f"-{part}" not in names)
+
+
+class Capture:
+    """Records the chosen parts for one writer, until it is stopped."""
+
+    def __init__(self, output: Output, writer: Writer, home: Home, parts: Collection[str], secrets: Secrets) -> None:
+        self._output = output
+        self._writer = writer
+        self._secrets = secrets.texts
+        self._sampler = None
+        # A spawned child's command line is multiprocessing's, but it restores sys.argv.
+        if writer.hello.rank == 0 and (facts := job.describe(parts, self._secrets)):
+            self._write(Job(*output.stamp(), config.to_setting(facts, limits.Limits())))
+        if "console" in parts:
+            console.listen(self._hear)
+        if "system" in parts:
+            with contextlib.suppress(OSError):
+                self._sampler = Sampler(home.control / "system.lock", writer.hello.run.id, self._sample)
+
+    def stop(self) -> None:
+        console.stop(self._hear)
+        if self._sampler:
+            self._sampler.stop()
+
+    def _hear(self, line: str, stderr: bool) -> None:
+        text = masking.mask_text(line, self._secrets).encode(errors="replace").decode()
+        if not self._write(Console(*self._output.stamp(), text, stderr)):
+            self._output.count("console_lines", 1)
+
+    def _sample(self, figures: dict[str, float]) -> None:
+        if not self._write(System(*self._output.stamp(), figures)):
+            self._writer.save_status()  # the serial number that went unused is no loss
+
+    def _write(self, record: Record) -> bool:
+        """The second half of a spool is kept for what the user logs."""
+        if not self._writer.spool.is_half_full:
+            with contextlib.suppress(OSError):
+                self._writer.spool.append(encode(record))
+                return True
+        return False

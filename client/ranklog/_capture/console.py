@@ -1,0 +1,72 @@
+"""Hears what Python code writes to stdout and stderr, line by line. The output itself goes on unchanged."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+Listener = Callable[[str, bool], None]
+"""Gets whole lines, and whether they went to stderr."""
+
+_LONGEST_LINE = 10_000
+
+listeners: list[Listener] = []
+_inside = threading.local()
+
+
+class _Tap:
+    """Takes the place of a stream's `write`, and passes whole lines on to the listeners."""
+
+    def __init__(self, write: Callable[[str], int], *, stderr: bool) -> None:
+        self._write = write
+        self._stderr = stderr
+        self._line = ""
+
+    def __call__(self, text: str) -> int:
+        written = self._write(text)
+        if listeners and isinstance(text, str) and not text.startswith("ranklog: "):
+            self.hear(text)
+        return written
+
+    def hear(self, text: str) -> None:
+        if getattr(_inside, "tap", False):
+            return
+        _inside.tap = True
+        try:
+            *lines, rest = (self._line + text).split("\n")
+            self._line = _last_drawn(rest) + "\r" * rest.endswith("\r")
+            for line in lines:
+                for listener in list(listeners):
+                    listener(_last_drawn(line), self._stderr)
+        finally:
+            _inside.tap = False
+
+    def end_line(self) -> None:
+        if self._line:
+            self.hear("\n")
+
+
+def listen(listener: Listener) -> None:
+    # The stream's own method is replaced, so logging handlers that hold the stream already are heard too.
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(AttributeError, TypeError):
+            if not isinstance(stream.write, _Tap):
+                stream.write = _Tap(stream.write, stderr=stream is sys.stderr)  # type: ignore[method-assign]
+    listeners.append(listener)
+
+
+def stop(listener: Listener) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        write: Any = getattr(stream, "write", None)
+        if isinstance(write, _Tap):
+            write.end_line()
+    with contextlib.suppress(ValueError):
+        listeners.remove(listener)
+
+
+def _last_drawn(line: str) -> str:
+    """A progress bar redraws its line, and only the last state is worth keeping."""
+    return line.rstrip("\r").rpartition("\r")[2][:_LONGEST_LINE]

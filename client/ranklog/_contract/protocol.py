@@ -1,0 +1,339 @@
+"""What clients and the daemon say to each other, the same over ZeroMQ and HTTP.
+
+A message is `RL`, one version byte, then MessagePack. Structs travel as maps and unknown fields are
+ignored, so a field with a default can be added without a new version. Spool headers and journals
+store these structs too: never rename or remove a field.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal, NamedTuple
+
+import msgspec
+from msgspec import Meta, Struct
+
+from .._base.errors import RefusedError
+
+VERSION = 1
+_PREFIX = b"RL" + bytes([VERSION])
+
+DEFAULT_PROJECT = "uncategorized"
+MOST_RANKS = 65_536
+MOST_SECTIONS, MOST_LAPS, MOST_FRAMES = 64, 48, 48
+
+RunId = Annotated[str, Meta(min_length=1, max_length=128)]
+WriterId = Annotated[str, Meta(pattern="^[0-9a-f]{16}$", max_length=16)]
+Sha256 = Annotated[str, Meta(pattern="^[0-9a-f]{64}$", max_length=64)]
+Label = Annotated[str, Meta(max_length=1024)]
+Rank = Annotated[int, Meta(ge=0, lt=MOST_RANKS)]
+Count = Annotated[int, Meta(ge=0, le=2**62)]
+Seconds = Annotated[float, Meta(ge=0, le=1e11)]
+BACKEND_NAME = r"\A[a-z][a-z0-9_-]{0,31}\Z"  # it becomes a file name
+BackendName = Annotated[str, Meta(pattern=BACKEND_NAME)]
+Role = Literal["rank", "helper", "guest"]
+
+
+class Destination(Struct, frozen=True, omit_defaults=True):
+    """Where one backend sends a run. The key travels apart."""
+
+    offline: bool = False
+    url: Label | None = None
+    owner: Label | None = None
+    """The account or team there, such as an entity or a workspace."""
+    project: Label | None = None
+    id: RunId | None = None
+    """The run's id there. `ranklog sync` sets it when it chooses the place, which a resume then leaves alone."""
+
+
+class RunSpec(Struct, frozen=True, omit_defaults=True):
+    """What `init()` chose: a run's names, labels and backends."""
+
+    id: RunId
+    name: Label
+    project: Label
+    named: bool = False
+    """The user chose the name, so it replaces an earlier attempt's."""
+    tags: Annotated[tuple[Label, ...], Meta(max_length=1024)] = ()
+    group: Label | None = None
+    notes: Annotated[str, Meta(max_length=16_384)] | None = None
+    job_type: Label | None = None
+    backends: dict[BackendName, Destination] = {}
+    grace: Seconds | None = None
+    silent_after: Seconds | None = None
+    keyless: dict[BackendName, Destination] = {}
+    """The job named no backend and has no key for these. Each is used if its account has one."""
+    job: Label | None = None
+    """Names the `ranklog run` that watches the newest attempt."""
+    stalled_after: Seconds | None = None
+    off: tuple[BackendName, ...] = ()
+    """The job has switched these off, so one that an earlier attempt used goes offline."""
+    account: Label | None = None
+    """Set by a lab's daemon, so that a snapshot of the run goes on as the same run at its backends."""
+
+
+class Hello(Struct, frozen=True, omit_defaults=True):
+    """One writer: one process's part in one run."""
+
+    writer: WriterId
+    run: RunSpec
+    role: Role
+    rank: Rank
+    host: Label
+    pid: Count
+    started: Seconds
+    launcher: Label = "script"
+    parent: WriterId | None = None
+    """The writer that made the handle and then started this rank."""
+    node: Label = ""
+    generation: Label = ""
+    """Ranks of one node that differ in this were not started together."""
+    may_restart: bool = False
+
+
+class Ending(Struct, frozen=True, omit_defaults=True):
+    """How a writer ended."""
+
+    kind: Literal["finished", "failed", "vanished"]
+    time: Seconds
+    exit_code: Annotated[int, Meta(ge=-(2**31), lt=2**31)] = 0
+    message: Annotated[str, Meta(max_length=32_768)] = ""
+    at_exit: bool = False
+    """The process's exit ended the run, with no call of finish()."""
+    blames: Rank | None = None
+    """The child whose failure a spawning parent passes on."""
+    estimated: bool = False
+    """Nobody saw it die: `time` is its last sign of life."""
+
+
+class Status(Struct, frozen=True, omit_defaults=True):
+    """What a writer says of itself with every batch."""
+
+    world_size: Annotated[int, Meta(ge=1, le=MOST_RANKS)] | None = None
+    dropped: Annotated[dict[Label, Count], Meta(max_length=64)] = {}
+    ending: Ending | None = None
+    rank0_only: bool = False
+    """The framework logs on rank 0 alone, so nothing waits for the others."""
+    serials: Count | None = None
+    records: Count = 0
+    """The serial numbers given out so far, and how many of their records reached the spool."""
+
+
+class Lap(NamedTuple):
+    """One pass through a timed section."""
+
+    number: Count
+    ended: Seconds
+    seconds: Seconds
+
+
+class Frame(NamedTuple):
+    """One line of a stack."""
+
+    file: Label
+    line: Count
+    function: Label
+
+
+class Stack(Struct, frozen=True, omit_defaults=True):
+    """The main thread of a rank that makes no progress."""
+
+    frames: Annotated[tuple[Frame, ...], Meta(max_length=MOST_FRAMES)] = ()
+    """The innermost is last."""
+    traffic: Count = 0
+    """The mebibytes that it has read and written."""
+    resting: bool = False
+    """No progress is due: its stage is over, or it waits at a prompt."""
+
+
+Laps = Annotated[dict[Label, Annotated[list[Lap], Meta(max_length=MOST_LAPS)]], Meta(max_length=MOST_SECTIONS)]
+
+
+class Batch(Struct, tag="batch", omit_defaults=True):
+    """A stretch of one spool, as it lies on disk. With no data it is a heartbeat."""
+
+    run: RunId
+    writer: WriterId
+    start: Count
+    data: bytes = b""
+    floor: Count = 0
+    """The writer can send nothing before this position."""
+    sealed: bool = False
+    """The data ends its segment, which will not grow."""
+    drained: bool = False
+    """Nothing more was waiting."""
+    status: Status = Status()
+    hello: Hello | None = None
+    keys: dict[BackendName, Label] = {}
+    laps: Laps = {}
+    stack: Stack | None = None
+
+
+class Upload(Struct, tag="upload"):
+    """A chunk of a file. The answer is how many of its bytes the daemon holds."""
+
+    run: RunId
+    writer: WriterId
+    sha256: Sha256
+    size: Count
+    offset: Count
+    data: bytes
+
+
+class ListRuns(Struct, tag="runs"):
+    """Asks for the runs that the caller may see."""
+
+
+class ShowRun(Struct, tag="show"):
+    """Asks for one run's details."""
+
+    run: Label
+
+
+class Latest(Struct, tag="latest"):
+    """Asks for each key's last value."""
+
+    run: Label
+    whole: bool = False
+    """In place of a sum that still waits for ranks, give the one before."""
+
+
+class History(Struct, tag="history"):
+    """Asks for a page of rows."""
+
+    run: Label
+    key: str | None = None
+    rank: Rank | None = None
+    after: Annotated[int, Meta(ge=-(2**62), le=2**62)] | None = None
+    closed: bool = False
+    """Leave out the cells that still wait for ranks."""
+    attempt: Annotated[int, Meta(ge=1, le=2**62)] | None = None
+    """That attempt's own rows, superseded or not."""
+
+
+class RequestStop(Struct, tag="stop"):
+    """Sets `should_stop` in the run's current attempt."""
+
+    run: Label
+
+
+class ReportExit(Struct, tag="exit"):
+    """`ranklog run` saw the job fail. The run may be delivered and its keys gone by now, so it brings its own."""
+
+    run: Label
+    ending: Ending
+    backends: dict[BackendName, Destination] = {}
+    keys: dict[BackendName, Label] = {}
+
+
+class Sync(Struct, tag="sync"):
+    """Deliver a run now, to these destinations and with these keys."""
+
+    run: Label
+    backends: dict[BackendName, Destination] = {}
+    keys: dict[BackendName, Label] = {}
+
+
+class About(Struct, tag="about"):
+    """Asks who answers."""
+
+
+class AboutDaemon(Struct):
+    """The daemon's version, and whom it takes the caller for."""
+
+    version: str
+    user: str
+    stored_keys: list[str] = []
+
+
+class OpenPort(Struct, tag="host"):
+    """Asks the home's own daemon to let a job's other nodes write to one run."""
+
+    run: RunId
+    interface: Literal["127.0.0.1", "*"]
+
+
+class Grant(Struct):
+    """The port and the token for a job's other nodes."""
+
+    port: int
+    token: str
+
+
+class SignIn(Struct, tag="sign_in"):
+    """Asks for a way into the web page."""
+
+    port: Annotated[int, Meta(ge=0, le=65535)] = 0
+    """Where to serve it, if the daemon has no HTTP listener; 0 for any."""
+
+
+class SignInCode(Struct):
+    """Where the web page is, and a code for it."""
+
+    address: str
+    code: str
+    """Good for one sign-in."""
+
+
+class Ack(Struct, tag="ack", omit_defaults=True):
+    """The reply to a batch."""
+
+    position: int | None
+    """What to send next; None asks for the hello. All before it is committed."""
+    interval: float = 0.25
+    frame_bytes: int = 0
+    stop: bool = False
+    notices: dict[str, str] = {}
+    """Trouble that the job should print, by topic."""
+    wants_stack: bool = False
+
+
+class Answer(Struct, tag="answer"):
+    """The reply to any other request."""
+
+    result: msgspec.Raw
+
+
+class Refusal(Struct, tag="refusal"):
+    """The reply to a request that the daemon will not serve."""
+
+    code: str
+    """malformed, version, too_large, unauthorized, not_found, conflict, quota, busy or unavailable."""
+    message: str
+
+
+Query = ListRuns | ShowRun | Latest | History
+Command = RequestStop | ReportExit | Sync
+Request = Batch | Upload | About | OpenPort | SignIn | Query | Command
+Reply = Ack | Answer | Refusal
+
+_requests: msgspec.msgpack.Decoder[Request] = msgspec.msgpack.Decoder(Request)
+_replies: msgspec.msgpack.Decoder[Reply] = msgspec.msgpack.Decoder(Reply)
+
+# Bad UTF-8 raises UnicodeDecodeError, deep nesting RecursionError, and a key that cannot be hashed TypeError.
+UNDECODABLE = (msgspec.MsgspecError, ValueError, RecursionError, OverflowError, TypeError)
+
+
+def encode(message: Request | Reply) -> bytes:
+    return _PREFIX + msgspec.msgpack.encode(message)
+
+
+def decode_request(frame: bytes) -> Request:
+    if len(frame) < 3 or frame[:2] != b"RL":
+        raise RefusedError("this is not a ranklog message")
+    if frame[2] != VERSION:
+        raise RefusedError(
+            f"the client speaks protocol {frame[2]} and the daemon speaks {VERSION}; upgrade the older of the two",
+            "version",
+        )
+    try:
+        return _requests.decode(memoryview(frame)[3:])
+    except UNDECODABLE as error:
+        raise RefusedError(f"malformed request: {str(error)[:300]}") from None
+
+
+def decode_reply(frame: bytes) -> Reply | None:
+    """Return None for bytes that no daemon sent. Refusals keep their form in every version."""
+    try:
+        return _replies.decode(memoryview(frame)[3:]) if frame[:2] == b"RL" else None
+    except UNDECODABLE:
+        return None

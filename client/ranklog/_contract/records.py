@@ -1,0 +1,252 @@
+"""What a writer appends to its spool, and the frames that carry it to the journal.
+
+A frame is a two-byte marker, the payload's length and its CRC-32, then the payload: one record as a
+MessagePack array whose first item is its kind.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import struct
+import zlib
+from typing import Annotated, Any, Literal, NamedTuple
+
+import msgspec
+from msgspec import Meta, Struct
+
+from .protocol import MOST_RANKS, Count, Label, Rank, Seconds, Sha256
+
+LARGEST_STEP = 2**53  # the vendors' JSON holds no larger integer exactly
+MARKER = b"\xc1R"  # 0xC1 starts no MessagePack value and occurs in no UTF-8 text
+FRAME_HEAD = struct.Struct("<2sII")
+
+Value = int | float | str
+Step = Annotated[int, Meta(ge=-LARGEST_STEP, le=LARGEST_STEP)]
+AxisSteps = dict[str, tuple[Step, bool]]
+"""The step metrics that a record lacks: each one's step as of the call, and whether that was counted."""
+MediaKind = Literal["image", "audio", "video", "html", "table", "histogram", "text"]
+Reducer = Literal["mean", "sum", "min", "max", "first"]
+Combine = Literal["sum", "mean", "min", "max", "norm"]
+Aggregate = Literal["last", "min", "max", "mean", "none"]
+
+
+class Blob(Struct, frozen=True):
+    """A file's content, which travels and is stored apart from the record that names it."""
+
+    sha256: Sha256
+    size: Count
+    name: Label
+
+
+class Media(Struct, frozen=True, omit_defaults=True):
+    """One image, sound, video, page, table, histogram or text."""
+
+    kind: MediaKind
+    files: tuple[Blob, ...] = ()
+    """Its content; after a table's own, that of the images in its cells."""
+    text: str | None = None
+    """The content of a text or a histogram, which need no file."""
+    caption: Label | None = None
+    rank: Rank = 0
+
+
+class Part(Struct, frozen=True):
+    """One rank's part of a number that is spread over the ranks, as a partial DTensor is."""
+
+    value: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | float
+    combine: Combine
+    index: Rank
+    count: Annotated[int, Meta(ge=1, le=MOST_RANKS)]
+    order: Annotated[float, Meta(gt=0, le=1e300)] = 1.0
+    """A norm's."""
+
+
+RowValue = Value | list[Media]
+
+
+class Record(Struct, array_like=True, tag_field="record"):
+    """What every kind of record has."""
+
+    serial: Count
+    """Orders the calls of one writer, even when a GPU value is written late."""
+    time: Seconds
+
+
+class Values(Record, tag=1):
+    """Numbers and strings at one step."""
+
+    step: Step
+    weight: Annotated[float, Meta(ge=0, le=1e300)]
+    data: dict[str, Value]
+    counted: bool = False
+    """The step was counted from 0, with none given. In a resumed run it is added to the key's earlier steps."""
+    axes: AxisSteps | None = None
+
+
+class Parts(Record, tag=10):
+    """This rank's parts of sharded numbers at one step."""
+
+    step: Step
+    data: dict[str, Part]
+    counted: bool = False
+    axes: AxisSteps | None = None
+
+
+class Config(Record, tag=2):
+    """Entries of `run.config`."""
+
+    data: dict[str, Any]
+
+
+class Summary(Record, tag=3):
+    """Entries of `run.summary`."""
+
+    data: dict[str, Any]
+
+
+class Define(Record, tag=4):
+    """One call of `define_metric`."""
+
+    pattern: Label
+    reduce: Reducer | None = None
+    per_rank: bool | None = None
+    summary: Aggregate | None = None
+    step_metric: Label | None = None
+    default: bool = False
+    """An adapter's reduction for exactly this key, which gives way to any `define_metric` that matches it."""
+
+
+class Attachments(Record, tag=5):
+    """Media at one step."""
+
+    step: Step
+    data: dict[str, list[Media]]
+    counted: bool = False
+    axes: AxisSteps | None = None
+
+    @property
+    def files(self) -> list[Blob]:
+        return [blob for items in self.data.values() for item in items for blob in item.files]
+
+
+class Files(Record, tag=6):
+    """One plain file, or an artifact."""
+
+    name: Label
+    files: list[Blob]
+    type: Label | None = None
+    """An artifact's; a plain file has none."""
+    aliases: list[Label] = []
+    metadata: dict[str, Any] = {}
+    step: Step | None = None
+    """The last that its writer had logged. The daemon fills it in."""
+
+
+class Console(Record, tag=7):
+    """One line of a rank's output."""
+
+    text: str
+    stderr: bool
+
+
+class System(Record, tag=8):
+    """One sample of a node's load."""
+
+    data: dict[Label, float]
+
+
+class Job(Record, tag=9):
+    """The job's command, code and packages."""
+
+    data: dict[str, Any]
+
+
+AnyRecord = Values | Parts | Config | Summary | Define | Attachments | Files | Console | System | Job
+
+encode = msgspec.msgpack.Encoder().encode
+decode = msgspec.msgpack.Decoder(AnyRecord).decode
+
+
+def salt_of(writer: str) -> int:
+    """Each writer seeds the CRC differently, so a frame inside logged bytes never passes for its own."""
+    return zlib.crc32(writer.encode())
+
+
+def frame(payload: bytes, salt: int = 0) -> bytes:
+    return FRAME_HEAD.pack(MARKER, len(payload), zlib.crc32(payload, salt)) + payload
+
+
+def payload_at(data: bytes, offset: int = 0, salt: int = 0) -> bytes | None:
+    """The payload of the whole, intact frame at that offset, if there is one."""
+    body = offset + FRAME_HEAD.size
+    if body > len(data):
+        return None
+    marker, length, crc = FRAME_HEAD.unpack_from(data, offset)
+    if marker != MARKER or body + length > len(data):
+        return None
+    payload = data[body : body + length]
+    return payload if zlib.crc32(payload, salt) == crc else None
+
+
+class Scan(NamedTuple):
+    """The records that a stretch of bytes holds."""
+
+    payloads: list[bytes]
+    consumed: int
+    corrupt: int
+    """Damaged stretches that were skipped."""
+
+
+def scan(data: bytes, salt: int, *, sealed: bool) -> Scan:
+    """Split bytes into payloads, skipping damage.
+
+    An unfinished last frame is left for next time. In a sealed segment it is the torn tail of a
+    `log()` that never returned, so it is skipped and not counted.
+    """
+    payloads: list[bytes] = []
+    offset = corrupt = 0
+    while (offset := _take_frames(data, offset, salt, payloads)) < len(data):
+        if (following := _next_frame(data, offset, salt)) is not None:
+            offset, corrupt = following, corrupt + 1
+        elif _is_unfinished(data, offset):
+            break
+        else:
+            # An unfinished frame may follow the damage; stop at its marker.
+            marker = -1 if sealed else data.find(MARKER[:1], offset + 1)
+            while marker >= 0 and not _is_unfinished(data, marker):
+                marker = data.find(MARKER[:1], marker + 1)
+            offset, corrupt = len(data) if marker < 0 else marker, corrupt + 1
+            break
+    return Scan(payloads, len(data) if sealed else offset, corrupt)
+
+
+def _take_frames(data: bytes, offset: int, salt: int, payloads: list[bytes]) -> int:
+    """`payload_at` for as long as it succeeds, with no call for each frame. Return where it stopped."""
+    unpack, head = FRAME_HEAD.unpack_from, FRAME_HEAD.size
+    with contextlib.suppress(struct.error):  # the end
+        while True:
+            marker, length, crc = unpack(data, offset)
+            if marker != MARKER or (end := offset + head + length) > len(data):
+                break
+            if zlib.crc32(payload := data[offset + head : end], salt) != crc:
+                break
+            payloads.append(payload)
+            offset = end
+    return offset
+
+
+def _next_frame(data: bytes, offset: int, salt: int) -> int | None:
+    budget = 8 * len(data)  # crafted false markers must not make the search quadratic
+    while budget > 0 and 0 <= (offset := data.find(MARKER, offset + 1)) <= len(data) - FRAME_HEAD.size:
+        if payload_at(data, offset, salt) is not None:
+            return offset
+        if not _is_unfinished(data, offset):
+            budget -= FRAME_HEAD.unpack_from(data, offset)[1]
+    return None
+
+
+def _is_unfinished(data: bytes, offset: int) -> bool:
+    if not MARKER.startswith(data[offset : offset + 2]):
+        return False
+    body = offset + FRAME_HEAD.size
+    return body > len(data) or body + FRAME_HEAD.unpack_from(data, offset)[1] > len(data)

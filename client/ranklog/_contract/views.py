@@ -1,0 +1,191 @@
+"""What the daemon tells about runs: the answers to queries, and the JSON of the CLI and HTTP API."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec import Struct, structs
+
+from .protocol import Frame
+from .records import RowValue
+
+NO_RANK = -1
+"""Stands for None on the wire, where released clients take only a number."""
+
+
+class Failure(Struct, frozen=True):
+    """The first cause of a run's failure."""
+
+    rank: int | None
+    """None where the evidence names none."""
+    host: str
+    """Empty where the cause is known only from another rank's end. The message's first line then tells the story."""
+    step: int | None
+    """The last that it logged, which may be well before the failure."""
+    message: str
+    exit_code: int = 1
+
+    @property
+    def headline(self) -> str:
+        """The message without its traceback."""
+        lines = [line for line in self.message.splitlines() if line.strip()]
+        if lines and not self.host:
+            return lines[0]
+        frames = [i for i, line in enumerate(lines[:-1]) if line.startswith(" ")]
+        cause = lines[frames[-1] + 1 if frames else 0] if lines else "no message"
+        when = "before it logged a step" if self.step is None else f"last logged step {self.step}"
+        return f"rank {self.rank} on {self.host} ({when}): {cause}"
+
+
+class AttemptView(Struct):
+    """One start of the job, with its own config and ending."""
+
+    number: int
+    started: float
+    state: str
+    failure: Failure | None
+    step: int | None
+    """The last that it logged."""
+    config: dict[str, Any]
+    command: Any
+    changes: dict[str, tuple[Any, Any]]
+    """What it set otherwise than the attempts before it, each as the old and the new value."""
+
+
+class Alert(Struct, frozen=True):
+    """Something that is wrong with a job, or was."""
+
+    kind: str
+    rank: int | None
+    step: int | None
+    message: str
+    active: bool = True
+
+
+class RankView(Struct):
+    """How one rank of the newest attempt is doing."""
+
+    rank: int
+    host: str
+    pid: int
+    state: str
+    step: int | None
+    health: str = "ok"
+    """The kind of its gravest active alert, or `failed`. Beside another rank's trouble, `waiting` or `stopped`."""
+    timers: dict[str, float] = {}
+    """The recent mean of each timed section, in seconds."""
+
+
+class StackView(Struct, frozen=True):
+    """The ranks of a stalled job that stand in one place."""
+
+    ranks: tuple[int, ...]
+    place: str
+    frames: tuple[Frame, ...]
+
+
+class FileView(Struct):
+    """One file, or one version of an artifact."""
+
+    name: str
+    type: str | None
+    rank: int
+    size: int
+    version: int | None = None
+    """Counts from 0 under each name, and stays while the content does. An older daemon gives none, and no hash."""
+    aliases: list[str] = []
+    step: int | None = None
+    sha256: str | None = None
+    """Of the file, or for several, of their sorted list as `sha256sum` prints it."""
+    metadata: dict[str, Any] = {}
+
+
+class BackendView(Struct):
+    """How far the run has reached one backend."""
+
+    state: str
+    """waiting, sending, retrying or delivered."""
+    pending: int
+    error: str | None
+    url: str | None
+    offline: bool = False
+    sent: int = 0
+    thinned: int = 0
+    last_refusal: str | None = None
+    """Why the vendor last refused a row or a file for good."""
+    changes: list[str] = []
+    """Names that were cut to fit the vendor."""
+    stuck: bool = False
+    """Nothing more is tried until a person acts on the error."""
+
+
+class RunInfo(Struct):
+    """A run, as a list shows it."""
+
+    id: str
+    name: str
+    project: str
+    state: str
+    world_size: int
+    attempts: int
+    user: str
+    started: float
+    job: str | None = None
+
+
+class RunDetail(RunInfo, kw_only=True):
+    """All of a run but its history."""
+
+    tags: tuple[str, ...] = ()
+    group: str | None = None
+    notes: str | None = None
+    job_type: str | None = None
+    config: dict[str, Any] = {}
+    summary: dict[str, Any] = {}
+    failure: Failure | None = None
+    ranks: list[RankView] = []
+    alerts: list[Alert] = []
+    stacks: list[StackView] = []
+    files: list[FileView] = []
+    environment: dict[str, Any] = {}
+    dropped: dict[str, int] = {}
+    backends: dict[str, BackendView] = {}
+    snapshot: bool = False
+    """A copy from `ranklog sync FILE`, which only a newer snapshot changes."""
+    attempt_list: list[AttemptView] = []
+    """Every attempt, oldest first."""
+    partial: list[str] = []
+    """The keys whose newest row still waits for ranks. For a sum, the summary has the row before."""
+
+    def __post_init__(self) -> None:
+        if self.failure and self.failure.rank == NO_RANK:
+            self.failure = structs.replace(self.failure, rank=None)
+
+    @property
+    def undelivered(self) -> dict[str, BackendView]:
+        return {name: view for name, view in self.backends.items() if view.state != "delivered"}
+
+    @property
+    def done(self) -> bool:
+        return (self.state != "running" or self.snapshot) and not self.undelivered
+
+
+class Row(Struct, array_like=True):
+    """One key's value at one step, over `n` ranks."""
+
+    key: str
+    step: int
+    value: RowValue
+    n: int
+    attempt: int
+    time: float
+    partial: bool = False
+    """Ranks are still to come, so the value will change."""
+
+
+class Page(Struct):
+    """Some rows of a history."""
+
+    rows: list[Row]
+    after: int | None
+    """Where the next page starts, or None on the last."""

@@ -1,0 +1,1 @@
+"""How a process reaches a daemon or starts one, and delivers a spool to it."""

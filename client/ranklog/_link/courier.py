@@ -1,0 +1,35 @@
+"""A small process that outlives the ranks of a host whose daemon is elsewhere, to deliver their orphans."""
+
+from __future__ import annotations
+
+import time
+
+from .._base.home import Home
+from .background import mark_started, take_lock
+from .link import Link
+from .orphans import Watcher
+
+_LINGER = 2.0
+_PATIENCE = 3600.0  # then the orphans wait for the next job, `ranklog sync` or `ranklog wait`
+
+
+def main() -> None:
+    home = Home.find()
+    if take_lock(home.courier_lock) is None:
+        return
+    watcher = Watcher(
+        home,
+        wanted=lambda header: not home.serves(header.address),
+        connect=lambda header, secrets: Link(home, header.address, secrets.token).connect(),
+    )
+    mark_started(home.courier_lock)
+    busy = time.monotonic()
+    while time.monotonic() - busy < _LINGER:
+        time.sleep(0.05)
+        watcher.scan()
+        if watcher.has_work(_PATIENCE):
+            busy = time.monotonic()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,123 @@
+"""How one process reaches a run's daemon, for sending and for reading back."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TypeVar
+
+from msgspec import structs
+
+from .._base import env
+from .._base.digest import digest
+from .._base.errors import RanklogError, RefusedError, UnreachableError, warn_once
+from .._base.home import Home
+from .._base.text import unquote
+from .._contract.protocol import History, Request
+from .._contract.views import Page, Row
+from .._spool.reading import Header, Spool
+from . import orphans, transports
+from .background import ensure_courier, ensure_daemon
+from .rendezvous import SCHEME, Rendezvous
+
+_START_TIMEOUT = 30.0
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Link:
+    """One daemon's address and token, and the home whose spools go there."""
+
+    home: Home
+    address: str | None
+    """None is the home's own daemon, which any client may start."""
+    token: str | None = field(default=None, repr=False)
+
+    @classmethod
+    def find(cls, address: str | None = None, token: str | None = None) -> Link:
+        address = unquote(address or "") or env.text("RANKLOG_ADDRESS")
+        token = unquote(token or "") or env.token()
+        return cls(Home.find(), address and transports.check_address(address), token)
+
+    @property
+    def account(self) -> str:
+        """Tells one daemon and account from all others, with no secret in it. Empty for the home's own daemon."""
+        if self.address is None or self.home.serves(self.address):
+            return ""
+        # A token belongs to one account of one daemon, under whichever address it is reached.
+        mark = self.token if self.token and not self.address.startswith("ipc") else self.address
+        return digest(mark.encode(errors="replace")).hex()[:16]
+
+    def connect(self, timeout: float = transports.CONNECT_TIMEOUT) -> transports.Transport:
+        if self.address and self.address.startswith(SCHEME):
+            return Rendezvous(self.home, self.address, timeout)
+        return transports.connect(self.address or self.home.address, self.token, timeout)
+
+    @property
+    def starts_with_the_job(self) -> bool:
+        """Then a short silence is no reason for a warning."""
+        return self.address is None or self.address.startswith(SCHEME)
+
+    def ensure_adopter(self) -> None:
+        """See that some process will deliver this one's spool if it dies. Where none can start, only say so."""
+        try:
+            if self.address is None:
+                ensure_daemon(self.home)
+            elif not self.home.serves(self.address):
+                ensure_courier(self.home)
+        except (RanklogError, OSError) as error:
+            warn_once("adopter", f"{error}. Training goes on; the data waits in the spool for `ranklog sync`.")
+
+    def ask(self, request: Request, kind: type[T]) -> T:
+        def attempt() -> T:
+            with contextlib.closing(self.connect()) as transport:
+                return transports.ask(transport, request, kind)
+
+        return self._with_daemon(attempt)
+
+    def history(self, query: History) -> Iterator[Row]:
+        page = self.ask(query, Page)
+        yield from page.rows
+        while page.after is not None:
+            page = self.ask(structs.replace(query, after=page.after), Page)
+            yield from page.rows
+
+    def spools(self, run: str | None = None) -> list[tuple[Spool, Header]]:
+        """The spools on this host that are bound for this daemon."""
+        mine = self.address or self.home.address
+        return [
+            (spool, header)
+            for spool, header in orphans.readable_spools(self.home)
+            if (header.address or self.home.address) == mine and run in (None, header.hello.run.id)
+        ]
+
+    def collect_orphans(self, run: str | None = None) -> None:
+        """Deliver what ended processes on this host left, so that a read includes it."""
+        for spool, _ in sorted(self.spools(run), key=lambda each: each[1].hello.started):
+            if spool.is_orphan():
+                self._with_daemon(partial(self.deliver, spool))
+
+    def deliver(self, spool: Spool) -> None:
+        """As the account that wrote it. This process's token stands in only for one that the daemon does not know."""
+        try:
+            orphans.deliver(spool, lambda _, secrets: replace(self, token=secrets.token or self.token).connect())
+        except RefusedError as error:
+            if error.code != "unauthorized" or self.token is None:
+                raise
+            orphans.deliver(spool, lambda *_: self.connect())
+
+    def _with_daemon(self, attempt: Callable[[], T]) -> T:
+        """A private daemon is started and waited for; any other gets one try."""
+        deadline = time.monotonic() + _START_TIMEOUT
+        while True:
+            if self.address is None:
+                ensure_daemon(self.home)
+            try:
+                return attempt()
+            except UnreachableError:
+                if self.address is not None or time.monotonic() > deadline:
+                    raise

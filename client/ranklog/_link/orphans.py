@@ -1,0 +1,133 @@
+"""Delivers the spools that dead processes leave behind.
+
+Adopters need not exclude each other: the daemon takes each position once, whoever sends it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from msgspec import structs
+
+from .._base.errors import RanklogError, RefusedError, warn_once
+from .._base.home import Home, try_lock
+from .._contract.protocol import Ending
+from .._spool.reading import Header, Secrets, Spool
+from .delivery import Delivery
+from .transports import Transport
+
+Connect = Callable[[Header, Secrets], Transport]
+
+_LONGEST_PAUSE = 10.0
+
+
+def readable_spools(home: Home) -> Iterator[tuple[Spool, Header]]:
+    for spool in Spool.all_in(home):
+        try:
+            yield spool, spool.header()
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except RanklogError as error:
+            warn_once(spool.path, str(error))
+
+
+def deliver(spool: Spool, connect: Connect, died: float | None = None) -> None:
+    """Send an orphan whole, with how its writer ended, and remove it."""
+    with contextlib.suppress(FileNotFoundError):  # another adopter finished first
+        header, secrets, status = spool.header(), spool.secrets(), spool.last_status()
+        if status.ending is None:
+            ending = Ending("vanished", died or spool.last_sign_of_life(), estimated=died is None)
+            status = structs.replace(status, ending=ending)
+        with contextlib.closing(connect(header, secrets)) as transport:
+            delivery = Delivery(spool, header.hello, secrets, transport)
+            while not delivery.step(status):
+                pass
+        spool.remove()
+
+
+def ended_before(home: Home, header: Header) -> list[Spool]:
+    """The orphans of a run's earlier attempts, oldest first. They go first, since steps count on from theirs."""
+    found = []
+    for spool, other in readable_spools(home):
+        same_daemon = (other.address or home.address) == (header.address or home.address)
+        with contextlib.suppress(FileNotFoundError):  # delivered just now
+            same_run = same_daemon and other.hello.run.id == header.hello.run.id
+            is_older = same_run and other.hello.started < header.hello.started
+            if is_older and spool.is_orphan() and spool.last_sign_of_life() < header.hello.started:
+                found.append((other.hello.started, spool))
+    return [spool for _, spool in sorted(found, key=lambda each: each[0])]
+
+
+def unless_refused(send: Callable[[Spool], None], spool: Spool) -> None:
+    """An orphan that the daemon will not take must not hold up the attempts after it."""
+    try:
+        send(spool)
+    except RefusedError as error:
+        if error.may_pass:
+            raise
+
+
+class Watcher:
+    """Waits on each spool's lock, so that it knows the moment of a death and which rank died first."""
+
+    def __init__(self, home: Home, wanted: Callable[[Header], bool], connect: Connect) -> None:
+        self._home = home
+        self._wanted = wanted
+        self._connect = connect
+        self._threads: dict[Path, threading.Thread | None] = {}
+        self._failing: dict[Path, float] = {}
+
+    def scan(self) -> None:
+        spools = Spool.all_in(self._home)
+        present = {spool.path for spool in spools}
+        self._threads = {
+            path: thread
+            for path, thread in self._threads.items()
+            if path in present and (not thread or thread.is_alive())
+        }
+        for spool in spools:
+            if spool.path in self._threads:
+                continue
+            self._threads[spool.path] = None
+            try:
+                if self._wanted(spool.header()):
+                    self._threads[spool.path] = thread = threading.Thread(
+                        target=self._adopt, args=(spool,), daemon=True
+                    )
+                    thread.start()
+            except FileNotFoundError:  # it is being removed, or its writer is about to put the header back
+                del self._threads[spool.path]
+            except (RanklogError, OSError) as error:
+                if spool.path.exists():
+                    warn_once(spool.path, str(error))
+
+    def has_work(self, patience: float) -> bool:
+        """Whether a spool is live, or orphaned and has not been failing for longer than that."""
+        now = time.monotonic()
+        return any(thread and now - self._failing.get(path, now) < patience for path, thread in self._threads.items())
+
+    def _adopt(self, spool: Spool) -> None:
+        died = None
+        with contextlib.suppress(FileNotFoundError), spool.status_path.open("rb") as status:
+            if not try_lock(status, fcntl.LOCK_SH):
+                fcntl.lockf(status, fcntl.LOCK_SH)
+                died = time.time()
+        pause = 0.1
+        while spool.status_path.exists() and spool.is_orphan():  # a live writer replaces a status that was removed
+            try:
+                for earlier in ended_before(self._home, spool.header()):
+                    unless_refused(lambda each: deliver(each, self._connect), earlier)
+                deliver(spool, self._connect, died)
+            except FileNotFoundError:  # another adopter finished first, or its header has been removed
+                break
+            except (RanklogError, OSError) as error:
+                self._failing.setdefault(spool.path, time.monotonic())
+                warn_once(spool.path, f"{spool.path} is not delivered yet: {error}")
+                time.sleep(pause)
+                pause = min(pause * 2, _LONGEST_PAUSE)
+        self._failing.pop(spool.path, None)

@@ -1,0 +1,52 @@
+"""Waits for a run to reach its backends, and saves it as a snapshot if it does not."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+
+from .._base.errors import RanklogError, say
+from .._base.polling import until
+from .._contract.protocol import ShowRun
+from .._contract.views import RunDetail
+from .link import Link
+
+# Not `-m`: the job's directory would come first in sys.path, and could shadow a module.
+_CLI = "import sys; sys.path = [p for p in sys.path if p]; from ranklog_sidecar.cli import main; main()"
+
+
+def wait_for_delivery(link: Link, run: str, timeout: float) -> bool:
+    """Say why, if it did not work."""
+    trouble: list[str] = []
+
+    def is_over() -> bool:
+        try:
+            link.collect_orphans(run)
+            detail = link.ask(ShowRun(run), RunDetail)
+        except RanklogError as error:
+            trouble[:] = [str(error)]
+            return False
+        trouble[:] = [f"{name}: {view.error or view.state}" for name, view in detail.undelivered.items()]
+        return all(view.stuck for view in detail.undelivered.values())  # then waiting will not help
+
+    until(is_over, timeout, pause=0.2)
+    if trouble:
+        say(f"the run {run} is not delivered yet ({'; '.join(trouble)})")
+    return not trouble
+
+
+def leave_snapshot(link: Link, run: str) -> None:
+    import subprocess
+
+    file = f"ranklog-{re.sub(r'[^A-Za-z0-9_.-]', '_', run)}.ranklog"
+    done = subprocess.run(
+        [sys.executable, "-c", _CLI, "snapshot", "--", run, file],
+        env=os.environ | {"RANKLOG_HOME": str(link.home.path)},
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode == 0:
+        say(f"saved it as {os.path.abspath(file)}. To deliver it, run: ranklog sync {file}")
+    else:
+        say(f"could not save it: {done.stderr.strip()}")

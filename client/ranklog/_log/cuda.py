@@ -1,0 +1,67 @@
+"""Brings GPU scalars to the host without ever waiting for the device."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import threading
+from collections import defaultdict
+from typing import Any
+
+from .._base.errors import UnloggableError
+from .values import check_one_element
+
+_CAPTURE_MODE_THREAD_LOCAL = 1
+_thread = threading.local()
+
+
+def check(tensor: Any) -> None:
+    if tensor.ndim:
+        check_one_element(tensor)
+    if not tensor.is_cuda:
+        raise UnloggableError(f"a tensor on {tensor.device} cannot be read without waiting; log its .item()")
+    # What cannot be stacked would take the call's other tensors with it.
+    if tensor.is_complex() or tensor.is_quantized or str(tensor.layout) != "torch.strided":
+        raise UnloggableError("it is complex, quantized or sparse")
+
+
+class Transfer:
+    """One gather and one copy to pinned memory per device and dtype, queued on the caller's stream."""
+
+    def __init__(self, tensors: dict[Any, Any]) -> None:
+        torch = sys.modules["torch"]
+        if torch.cuda.is_current_stream_capturing():
+            raise UnloggableError("a CUDA graph is being captured; log the graph's output after each replay", "capture")
+        groups: defaultdict[tuple[Any, Any], dict[Any, Any]] = defaultdict(dict)
+        self._copies = []
+        with torch.no_grad():
+            for name, tensor in tensors.items():
+                groups[tensor.device, tensor.dtype][name] = tensor.reshape(()) if tensor.ndim else tensor
+            for (device, dtype), group in groups.items():
+                gathered = torch.stack(list(group.values()))  # a copy, so later in-place updates cannot reach it
+                host = torch.empty(len(group), dtype=dtype, device="cpu", pin_memory=True)
+                host.copy_(gathered, non_blocking=True)
+                event = torch.cuda.Event()
+                event.record(torch.cuda.current_stream(device))
+                self._copies.append((list(group), device, host, event))
+
+    def result(self) -> dict[Any, Any] | None:
+        """The numbers, or None while the device is still busy."""
+        numbers: dict[Any, Any] = {}
+        for names, device, host, event in self._copies:
+            # A new thread starts on device 0, where it must not make a context of its own.
+            with sys.modules["torch"].cuda.device(device):
+                _keep_out_of_captures()
+                if not event.query():
+                    return None
+            numbers.update(zip(names, host.tolist(), strict=True))
+        return numbers
+
+
+def _keep_out_of_captures() -> None:
+    """By default, polling an event on the sender's thread would spoil a graph that the trainer is capturing."""
+    if threading.current_thread().name == "ranklog-sender" and not getattr(_thread, "is_out", False):
+        _thread.is_out, ctypes = True, sys.modules["ctypes"]  # torch has imported it
+        with contextlib.suppress(OSError, AttributeError):  # not NVIDIA's driver
+            mode = ctypes.c_int(_CAPTURE_MODE_THREAD_LOCAL)
+            ctypes.CDLL("libcuda.so.1").cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))

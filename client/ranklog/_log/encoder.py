@@ -1,0 +1,262 @@
+"""The path of `log()`: checks a call, gives its keys their steps, and makes its records."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from msgspec import structs
+
+from .._base import masking
+from .._base.errors import UnloggableError, warn_once
+from .._contract import checks
+from .._contract.records import (
+    LARGEST_STEP,
+    Attachments,
+    AxisSteps,
+    Config,
+    Media,
+    Part,
+    Parts,
+    Summary,
+    Value,
+    Values,
+    encode,
+)
+from .._contract.step_metrics import Axes
+from .._send.writer import Writer
+from . import config, cuda, dtensor, media, values
+from .output import Output
+from .steps import KeySet, KeyStep, Steps
+
+_MOST_DEFERRED = 100_000
+_WEIGHT = object()
+_are_floats = frozenset([float]).issuperset
+
+
+class _Call:
+    """What one call logs at one step."""
+
+    def __init__(self) -> None:
+        self.host: dict[str, Value] = {}
+        self.device: dict[Any, Any] = {}
+        self.parts: dict[str, Part] = {}
+        """Blanks for those keys above whose numbers are this rank's part of a DTensor."""
+        self.media: dict[str, list[Media]] = {}
+        self.axes: AxisSteps | None = None
+
+    @property
+    def keys(self) -> list[str]:
+        return [*self.host, *self.device, *self.media]
+
+
+class Encoder:
+    """Turns one process's calls on one run into records."""
+
+    def __init__(self, output: Output) -> None:
+        self.secrets: list[str] = []
+        self.axes = Axes({})
+        self._on_use: Callable[[], None] | None = None
+        self.output = output
+        self._limits = output.limits
+        self._steps = Steps(output.limits.keys_per_call)
+        self._sizes: dict[type, dict[str, int]] = {Config: {}, Summary: {}}
+
+    def log(self, data: Any, step: Any, weight: Any, commit: bool) -> None:
+        """The quick path, for numbers under known keys. A call or a lock here costs a tenth of the whole."""
+        output = self.output
+        if (
+            type(data) is dict
+            and (-LARGEST_STEP <= step <= LARGEST_STEP if type(step) is int else step is None and commit)
+            and (type(weight) is float or type(weight) is int)
+            and 0 <= weight <= LARGEST_STEP
+            and (writer := output.writer)
+        ):
+            numbers: Any = data if _are_floats(map(type, data.values())) else values.as_numbers(data, self._limits)
+            key_set: KeySet | None = self._steps.key_set
+            if numbers and key_set and not (len(numbers) == len(key_set.keys) and key_set.keys.issuperset(numbers)):
+                key_set = None if self._on_use or self.axes.lacking(numbers) else self._steps.use_key_set(numbers, step)
+            if numbers and key_set and key_set is self._steps.key_set:  # nothing can come in before the next call
+                key_set.counted = counted = step is None and key_set.counted
+                key_set.step = step = key_set.step + 1 if step is None else step
+                output.serials = serials = output.serials + 1
+                try:
+                    payload = encode(Values(serials - 1, time.time(), step, weight, numbers, counted))
+                    if len(payload) <= output.largest_record:
+                        return writer.spool.append(payload)
+                except (OSError, TypeError):  # the thorough path counts the loss, or mends an odd kind of key
+                    pass
+                writer.save_status()  # the serial number that went unused is no loss
+                return self._log_anything(numbers, None, weight, commit, KeyStep(step, counted))
+        return self._log_anything(data, step, weight, commit)
+
+    def set_axes(self, definitions: Mapping[str, Mapping[str, Any]]) -> None:
+        self.axes = Axes({name: axis for name, options in definitions.items() if (axis := options.get("step_metric"))})
+        self._steps.drop_key_set()
+
+    def on_next_use(self, callback: Callable[[], None]) -> None:
+        """The quick path pays nothing for this: the next call just does not take it."""
+        self._on_use = callback
+        self._steps.drop_key_set()
+
+    def note_use(self) -> None:
+        callback, self._on_use = self._on_use, None
+        if callback:
+            callback()
+
+    def to_setting(self, value: Any) -> Any:
+        return config.to_setting(value, self._limits, lambda text: masking.mask_known(text, self.secrets))
+
+    def write_settings(self, kind: type[Config] | type[Summary], data: Mapping[Any, Any]) -> None:
+        """Record config or summary entries."""
+        self.note_use()
+        kept, sizes = {}, self._sizes[kind]
+        room = self._limits.config_bytes - sum(sizes.values())
+        for name, value in list(data.items()):
+            key = str(name)
+            try:
+                checks.check_key(key, self._limits)
+                setting = self.to_setting(value)
+                size = len(key) + len(encode(setting))
+                if size > room + sizes.get(key, 0):
+                    limit = f"{self._limits.config_bytes} bytes (RANKLOG_MAX_CONFIG_BYTES)"
+                    raise UnloggableError(f"the {kind.__name__.lower()} would pass {limit}", "too_large")
+            except Exception as error:  # a user's object may raise anything
+                self.output.refuse(key, error)
+            else:
+                room += sizes.get(key, 0) - size
+                kept[key], sizes[key] = setting, size
+        if kept:
+            self.output.write(kind(*self.output.stamp(), kept), len(kept))
+
+    def _log_anything(self, data: Any, step: Any, weight: Any, commit: bool, taken: KeyStep | None = None) -> None:
+        """`taken` is the place that the quick path has given all keys."""
+        self.note_use()
+        output, most = self.output, self._limits.keys_per_call
+        entries: list[tuple[str, Any]] = []
+        try:
+            if not isinstance(data, Mapping):
+                raise UnloggableError(f"log() takes a dict, not a {type(data).__name__}")
+            # Bounded, since a dict may hold itself many times over.
+            entries = list(itertools.islice(checks.flatten(data, self._limits), 2 * most))
+            given = max(len(entries), len(data)) if len(entries) == 2 * most else len(entries)
+            step = None if step is None else values.to_step(dtensor.whole(step), self._limits)
+            if values.is_on_device(weight := dtensor.whole(weight)):
+                cuda.check(weight)
+            else:
+                weight = values.to_weight(weight, self._limits)
+        except Exception as error:  # a user's object may raise anything
+            output.refuse(None, error, len(entries) or 1)
+            return
+        if given > most:
+            del entries[most:]
+            message = f"it has over {most} keys (RANKLOG_MAX_KEYS_PER_CALL); the first are kept"
+            output.refuse(None, UnloggableError(message, "too_many_keys"), given - most)
+
+        calls: defaultdict[KeyStep, _Call] = defaultdict(_Call)
+        for key, value in entries:
+            try:
+                if key not in self._steps:
+                    self._admit(key)
+                kind, converted, part = self._convert(value)
+            except Exception as error:  # a user's object may raise anything
+                output.refuse(key, error)
+                continue
+            call = calls[taken or self._steps.take(key, step, commit=commit)]
+            getattr(call, kind)[key] = converted
+            if part:
+                call.parts[key] = part
+        if commit and step is None:
+            self._steps.commit()
+        places = {key: place for place, call in calls.items() for key in call.keys} if self.axes.patterns else {}
+        # Step metrics first, so that the daemon has them when the values that need them come.
+        axes = self.axes.patterns.values()
+        for place, call in sorted(calls.items(), key=lambda each: set(axes).isdisjoint(each[1].keys if places else ())):
+            # A call's records may be stored apart, so each one is told where all of its step metrics are.
+            needed = {axis for key in call.keys if (axis := self.axes[key]) and axis in self._steps} if places else ()
+            call.axes = {axis: places.get(axis) or self._steps.last(axis) for axis in needed} or None
+            self._write_call(place, call, weight)
+
+    def _admit(self, key: str) -> None:
+        checks.check_key(key, self._limits)
+        if len(self._steps) >= self._limits.keys_per_run:
+            message = f"the run has {self._limits.keys_per_run} keys already (RANKLOG_MAX_KEYS_PER_RUN)"
+            raise UnloggableError(message, "too_many_keys")
+        if writer := self.output.writer:
+            _ = writer.world_size  # a short job's process group can come and go between two heartbeats
+
+    def _convert(self, value: Any) -> tuple[str, Any, Part | None]:
+        """Which of a call's dicts the value belongs in, as what, and its blank if it is a part."""
+        if type(value) is float:
+            return "host", value, None
+        part = None
+        if dtensor.is_sharded(value):
+            values.check_one_element(value)
+            value, part = dtensor.split(value)
+        if values.is_on_device(value):
+            cuda.check(value)
+            return "device", value, part
+        if items := media.items_of(value):
+            return "media", [item._store(self.output.store, self._limits) for item in items], None
+        return "host", values.to_value(value, self._limits), part
+
+    def _write_call(self, place: KeyStep, call: _Call, weight: Any) -> None:
+        output = self.output
+        if call.media:
+            output.write(
+                Attachments(*output.stamp(), place.step, call.media, place.counted, call.axes), len(call.media)
+            )
+        if type(weight) is not float:  # it is on a GPU, so the host's values wait for it too
+            if call.host or call.device:
+                self._defer(place, 1.0, call.host, call.device | {_WEIGHT: weight}, call)
+            return
+        if call.host:
+            self._write_values(
+                Values(*output.stamp(), place.step, weight, call.host, place.counted, call.axes), call.parts
+            )
+        if call.device:
+            self._defer(place, weight, {}, call.device, call)
+
+    def _write_values(self, record: Values, templates: dict[str, Part], writer: Writer | None = None) -> None:
+        parts = {
+            key: structs.replace(templates[key], value=record.data.pop(key)) for key in templates.keys() & record.data
+        }
+        if record.data:
+            self.output.write(record, len(record.data), writer)
+        if parts:
+            serial = self.output.stamp()[0] if record.data else record.serial
+            rest = Parts(serial, record.time, record.step, parts, record.counted, record.axes)
+            self.output.write(rest, len(parts), writer)
+
+    def _defer(
+        self, place: KeyStep, weight: float, host: dict[str, Value], tensors: dict[Any, Any], call: _Call
+    ) -> None:
+        count = len(host) + len(tensors) - (_WEIGHT in tensors)
+        try:
+            writer = self.output.open()
+            if len(writer.deferred) >= _MOST_DEFERRED:
+                raise UnloggableError("the GPU has not finished earlier work", "device_timeout")
+            transfer = cuda.Transfer(tensors)
+        except Exception as error:  # CUDA errors belong to the training code, which will meet them itself
+            self.output.refuse(None, error, count)
+            return
+        record = Values(*self.output.stamp(), place.step, weight, host, place.counted, call.axes)
+        writer.deferred.append(functools.partial(self._write_transferred, writer, record, transfer, call.parts, count))
+
+    def _write_transferred(
+        self, writer: Writer, record: Values, transfer: cuda.Transfer, templates: dict[str, Part], count: int
+    ) -> bool:
+        try:
+            if (numbers := transfer.result()) is None:
+                return False
+            record.weight = values.to_weight(numbers.pop(_WEIGHT, record.weight), self._limits)
+            record.data |= {key: values.to_value(number, self._limits) for key, number in numbers.items()}
+            self._write_values(record, templates, writer)
+        except Exception as error:  # on the sender's thread, where nobody could catch it
+            self.output.count("device_error", count)
+            warn_once("device_error", f"dropped values from the GPU: {error}")
+        return True

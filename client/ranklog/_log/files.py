@@ -1,0 +1,72 @@
+"""`log_file` and `log_artifact`: finds the files under a path, and spools them."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from .._base import text
+from .._base.errors import UnloggableError
+from .._contract import checks
+from .._contract.records import Files
+from . import config
+from .encoder import Encoder
+
+_MOST_NAMED = 5
+
+
+def log_files(
+    encoder: Encoder, path: Any, name: str | None, type: str | None, aliases: Any = (), metadata: Any = None
+) -> None:
+    output, limits = encoder.output, encoder.output.limits
+    left_out: list[str] = []
+    try:
+        root = Path(path)
+        own_name = text.as_text(os.path.basename(os.path.abspath(root)))  # a link's own, and not its target's
+        name = text.as_text(name or own_name)
+        checks.check_key(name, limits)
+        if root.is_dir():
+            real, prefix = root.resolve(), f"{name}/" if type is None else ""
+            files = itertools.islice(_walk(root, {real, *real.parents}, left_out), limits.keys_per_call + 1)
+            found = {prefix + text.as_text(file.relative_to(root).as_posix()): file for file in files}
+        else:
+            found = {name if type is None else own_name: root}
+        if not 0 < len(found) <= limits.keys_per_call:
+            raise UnloggableError(f"{root} must hold 1 to {limits.keys_per_call} files", "too_large")
+        labels = [text.as_text(str(alias)) for alias in ([aliases] if isinstance(aliases, str) else aliases or ())]
+        facts = encoder.to_setting(dict(config.as_mapping(metadata) or metadata or {}))
+        blobs = [output.store(file, inner) for inner, file in found.items()]
+        for each in [[blob] for blob in blobs] if type is None else [blobs]:
+            output.write(Files(*output.stamp(), each[0].name if type is None else name, each, type, labels, facts))
+    except Exception as error:  # a file that is missing or unreadable must not end training
+        output.refuse(str(path), error)
+    if left_out:
+        more = f", and {len(left_out) - _MOST_NAMED} more" * (len(left_out) > _MOST_NAMED)
+        output.refuse(f"part of {path}", UnloggableError(", ".join(left_out[:_MOST_NAMED]) + more), len(left_out))
+
+
+def _walk(path: Path, above: set[Path], left_out: list[str]) -> Iterator[Path]:
+    """The readable files under a directory, through links. `above` holds the real places that the walk is inside."""
+    try:
+        entries = sorted(path.iterdir())
+    except OSError as error:
+        left_out.append(f"{path} ({error.strerror})")
+        return
+    for entry in entries:
+        try:
+            mode = entry.stat().st_mode
+            if stat.S_ISREG(mode):
+                entry.open("rb").close()
+                yield entry
+            elif not stat.S_ISDIR(mode):
+                left_out.append(f"{entry} (not a regular file)")
+            elif (real := entry.resolve()) in above:
+                left_out.append(f"{entry} (a link to a directory that holds it)")
+            else:
+                yield from _walk(entry, above | {real}, left_out)
+        except OSError as error:
+            left_out.append(f"{entry} ({'a broken link' if isinstance(error, FileNotFoundError) else error.strerror})")

@@ -1,0 +1,121 @@
+"""Where one process's records of one run go: it numbers them, appends them to the spool, and counts what it cannot."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+from .._base.errors import RanklogError, UnloggableError, warn_once
+from .._contract.limits import KIB, Limits
+from .._contract.records import Blob, Record, encode
+from .._send.writer import Writer
+from .._spool.writing import SpoolClosedError, SpoolFullError
+
+
+def warn_unwritable(error: Exception) -> None:
+    warn_once("disk_error", f"cannot write the spool: {error}. Values are dropped and counted until it works.")
+
+
+class Output:
+    """It takes no lock, so any thread, signal handler or finalizer may call it at any moment."""
+
+    def __init__(self, open_writer: Callable[[], Writer | None], limits: Limits, *, strict: bool) -> None:
+        """`open_writer` returns None while another caller is opening it, who then calls `write_early`."""
+        self.writer: Writer | None = None
+        self.dropped: Counter[str] = Counter()
+        self.serials = 0
+        self.limits = limits
+        self.largest_record = limits.frame_bytes - 33 * KIB
+        self._open_writer = open_writer
+        self._strict = strict
+        self._early: deque[tuple[Record, int]] = deque()
+
+    def stamp(self) -> tuple[int, float]:
+        self.serials = serials = self.serials + 1
+        return serials - 1, time.time()
+
+    def open(self) -> Writer:
+        if writer := self.writer or self._open_writer():
+            return writer
+        raise UnloggableError("the call interrupted the opening of the run", "interrupted")
+
+    def write(self, record: Record, count: int = 1, writer: Writer | None = None) -> None:
+        """`count` is how many values are lost with it."""
+        try:
+            if len(payload := encode(record)) > self.largest_record:
+                self._write_halves(record, writer)
+            elif writer:
+                writer.spool.append(payload)
+            elif not self._append(payload):
+                self._early.append((record, count))
+                if self.writer:
+                    self.write_early()
+        except SpoolFullError as error:
+            self.count("spool_full", count)
+            warn_once(
+                "spool_full",
+                f"the spool is full: {error.strerror}. Values are dropped and counted until there is room.",
+            )
+        except (OSError, RanklogError) as error:
+            if isinstance(error, UnloggableError):
+                raise
+            self.count("disk_error", count)
+            warn_unwritable(error)
+
+    def write_early(self) -> None:
+        """Write what came while the writer was being opened."""
+        with contextlib.suppress(IndexError):
+            for _ in range(len(self._early)):
+                self.write(*self._early.popleft())
+
+    def store(self, content: bytes | Path, name: str) -> Blob:
+        spool = self.open().spool
+        if isinstance(content, Path) and not content.is_file():
+            raise UnloggableError(f"{content} is not a file")
+        with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as source:
+            size = source.seek(0, io.SEEK_END)
+            source.seek(0)
+            try:
+                return spool.add_blob(source, name.encode(errors="replace").decode(), size, self.limits.file_bytes)
+            except OSError as error:
+                reason = "spool_full" if isinstance(error, SpoolFullError) else "disk_error"
+                raise UnloggableError(f"it cannot be spooled: {error.strerror}", reason) from None
+
+    def refuse(self, key: str | None, error: Exception, count: int = 1) -> None:
+        reason = error.reason if isinstance(error, UnloggableError) else "unloggable"
+        self.count(reason, count)
+        subject = "a call" if key is None else ascii(key[:80])
+        if self._strict:
+            raise UnloggableError(f"cannot log {subject}: {error}", reason) from error
+        # Keys past a limit are often all different, so they share one warning.
+        topic = reason if key is None or reason in ("too_many_keys", "bad_key", "too_deep") else key
+        warn_once(("dropped", topic), f"dropped {subject}: {error}")
+
+    def count(self, reason: str, count: int) -> None:
+        self.dropped.update({reason: count})
+        if writer := self.writer:
+            writer.save_status()
+
+    def _append(self, payload: bytes) -> bool:
+        while writer := self.writer or self._open_writer():
+            with contextlib.suppress(SpoolClosedError):  # `finish()` came in between, and the next writer takes it
+                writer.spool.append(payload)
+                return True
+        return False
+
+    def _write_halves(self, record: Any, writer: Writer | None) -> None:
+        items = list(record.data.items()) if hasattr(record, "data") else [(record.name, None)]
+        if len(items) == 1:
+            message = f"it does not fit in a frame of {self.limits.frame_bytes} bytes (RANKLOG_MAX_FRAME_BYTES)"
+            self.refuse(items[0][0], UnloggableError(message, "too_large"))
+            return
+        first, second = dict(items[: len(items) // 2]), dict(items[len(items) // 2 :])
+        self.write(structs.replace(record, data=first), len(first), writer)
+        self.write(structs.replace(record, serial=self.stamp()[0], data=second), len(second), writer)

@@ -1,0 +1,104 @@
+"""The last step of each key that a process has logged, from which a call with no step counts on.
+
+There is no lock, since a signal handler must never wait for one. Python lets another thread, a handler or a finalizer
+in only at a call, a loop's turn or a new container, so each check here has none of those before its change.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import NamedTuple
+
+_MOST_IN_A_SET = 1000
+
+
+class KeyStep(NamedTuple):
+    """The step that one key's value has been given."""
+
+    step: int
+    counted: bool
+    """The step was counted from 0, with none ever given for the key. In a resumed run, the daemon moves it on."""
+
+
+@dataclass(slots=True)
+class KeySet:
+    """Keys that were logged together. While calls repeat them, only this one place is kept up."""
+
+    keys: frozenset[str] = frozenset()
+    step: int = 0
+    counted: bool = False
+
+
+class Steps:
+    """A key that is here has passed every check."""
+
+    def __init__(self, keys_per_call: int) -> None:
+        self.key_set = KeySet()
+        self._most = min(keys_per_call, _MOST_IN_A_SET)
+        self._steps: dict[str, int] = {}
+        self._counted: dict[str, bool] = {}
+        self._uncommitted: dict[str, int] = {}
+        self._changes = 0
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._steps
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def take(self, key: str, step: int | None, *, commit: bool) -> KeyStep:
+        """Give one key its step. Under W&B's `commit=False` it stays there, until a call commits."""
+        stays = step is None and not commit
+        while key in self.key_set.keys or (stays and self.key_set.keys):
+            self.drop_key_set()
+        self._changes += 1
+        if key not in self._steps:
+            self._steps[key], self._counted[key] = -1, True
+        if step is None:
+            step = self._steps[key] + 1
+        else:
+            self._counted[key] = False
+        if stays:
+            self._uncommitted[key] = step
+        else:
+            self._steps[key] = step
+            if key in self._uncommitted:
+                del self._uncommitted[key]
+        return KeyStep(step, self._counted[key])
+
+    def last(self, key: str) -> KeyStep:
+        key_set = self.key_set
+        if key in key_set.keys:
+            return KeyStep(key_set.step, key_set.counted)
+        return KeyStep(self._uncommitted.get(key, self._steps[key]), self._counted[key])
+
+    def commit(self) -> None:
+        if self._uncommitted:
+            none: dict[str, int] = {}
+            self._steps |= self._uncommitted
+            self._uncommitted = none
+
+    def use_key_set(self, keys: Collection[str], step: int | None) -> KeySet | None:
+        """None if some of the keys are new, or would count on from different places."""
+        self.drop_key_set()
+        changes = self._changes
+        lasts, counted = set(map(self._steps.get, keys)), set(map(self._counted.get, keys))
+        if None in lasts or len(keys) > self._most or (step is None and len(lasts) + len(counted) > 2):
+            return None
+        key_set = KeySet(frozenset(keys), lasts.pop() or 0, bool(counted.pop()))
+        if changes != self._changes or self.key_set.keys or self._uncommitted:
+            return None
+        self.key_set = key_set
+        return key_set
+
+    def drop_key_set(self) -> None:
+        """Hand the shape's place back to its keys."""
+        while (old := self.key_set).keys:
+            step, counted = old.step, old.counted
+            steps, counts, none = dict.fromkeys(old.keys, step), dict.fromkeys(old.keys, counted), KeySet()
+            if self.key_set is old and old.step == step and old.counted == counted:
+                self._steps |= steps
+                self._counted |= counts
+                self._changes += 1
+                self.key_set = none

@@ -1,0 +1,1 @@
+"""Modules that older pickles and running jobs name. Each file here is imported as `ranklog.NAME`, and forwards."""

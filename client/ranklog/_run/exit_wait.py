@@ -1,0 +1,55 @@
+"""Waits for the backends at exit, when a private daemon would die with the job."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from .._base import env, processes
+from .._base.errors import RanklogError
+from .._contract.protocol import Ending, Hello, ShowRun
+from .._contract.views import RunDetail
+from .._link.link import Link
+from .._link.undelivered import leave_snapshot, wait_for_delivery
+
+
+def daemon_dies_with_job() -> bool:
+    if "SLURM_JOB_ID" in os.environ:
+        return True
+    marks = ("/.dockerenv", "/run/.containerenv")
+    in_container = "KUBERNETES_SERVICE_HOST" in os.environ or any(map(os.path.exists, marks))
+    # What `docker exec` starts does not descend from pid 1, and the container outlives it.
+    return in_container and (os.getpid() == 1 or any(process.pid == 1 for process in processes.ancestors()))
+
+
+def before_exit(writers: list[tuple[Link, Hello]], ending: Ending) -> None:
+    """One process of a job waits: its parent or rank 0, or the rank whose failure is about to end the job."""
+    private = [(link, hello) for link, hello in writers if link.address is None and hello.run.backends]
+    private = [(link, hello) for link, hello in private if hello.run.job is None]
+    if not private or not daemon_dies_with_job():
+        return
+    deadline = time.monotonic() + env.exit_wait()
+    for link, hello in private:
+        if _is_the_one(link, hello, ending) and not wait_for_delivery(link, hello.run.id, deadline - time.monotonic()):
+            leave_snapshot(link, hello.run.id)
+
+
+def _is_the_one(link: Link, hello: Hello, ending: Ending) -> bool:
+    if hello.role == "helper" or hello.parent:
+        return False
+    if ending.kind == "finished" and hello.role == "rank":
+        return hello.rank == 0
+    if hello.may_restart:
+        return False
+    try:
+        link.collect_orphans(hello.run.id)
+        detail = link.ask(ShowRun(hello.run.id), RunDetail)
+    except RanklogError:
+        return True
+    if hello.role == "guest":  # a live run's own ranks see to its delivery
+        return detail.state != "running"
+    # A rank that vanished cannot wait, so the first that reported an error stands in for it.
+    reported = [view.rank for view in detail.ranks if view.state == "failed"]
+    if hello.rank not in reported or detail.failure is None:
+        return True
+    return hello.rank == (detail.failure.rank if detail.failure.rank in reported else reported[0])

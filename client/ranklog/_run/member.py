@@ -1,0 +1,294 @@
+"""This process's part in one run: its role, its writer, and how it leaves."""
+
+from __future__ import annotations
+
+import errno
+import os
+import socket
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, cast
+
+from .._backends import choice
+from .._base.env import exit_wait, flag, token
+from .._base.errors import RanklogError, UnreachableError, say, warn_once
+from .._base.home import Home
+from .._capture.automatic import Capture
+from .._contract.limits import Limits
+from .._contract.protocol import Ending, Grant, Hello, History, Latest, OpenPort, RequestStop, ShowRun
+from .._contract.records import RowValue
+from .._contract.views import Row, RunDetail
+from .._launch import launchers
+from .._link import rendezvous, undelivered
+from .._link.link import Link
+from .._log.encoder import Encoder
+from .._log.output import Output, warn_unwritable
+from .._send.writer import Writer
+from .._spool.reading import Secrets, Spool
+from .roles import JoinArgs, RunRef, choose_role, nearest_ancestor
+
+COMMIT_WAIT = 5.0
+_READ_WAIT = 30.0
+_HELPER_WAIT = 1.0  # whoever adopts its spool finishes the work
+UNWOUND = "_ranklog_finished_during"
+
+
+class Member:
+    """The state behind all of this process's handles on one run."""
+
+    def __init__(self, ref: RunRef, joining: JoinArgs | None, inherited: Member | None) -> None:
+        """`inherited` is the parent's member, in a forked child."""
+        self.ref = ref
+        self.config: dict[str, Any] = dict(inherited.config if inherited else ref.config)
+        self.summary: dict[str, Any] = {}
+        self.definitions: dict[str, dict[str, Any]] = dict(inherited.definitions if inherited else ref.definitions)
+        self.finished = False
+        self._capture: Capture | None = None
+        self.closed: list[Writer] = []
+        self._limits = Limits.from_environment()
+        self.output = Output(self.open_writer, self._limits, strict=flag("RANKLOG_STRICT"))
+        self.encoder = Encoder(self.output)
+        self.encoder.set_axes(self.definitions)
+        self._successor: Member | None = None
+        """The run that the process has moved on to, leaving this one open."""
+        self._predecessors: list[Member] = []
+        self._opening = threading.RLock()
+        self._is_opening = False
+        self._launch = joining.launch if joining else launchers.detect()
+        self._given_world_size = (joining.world_size if joining else None) or self._launch.world_size
+        self._publishing: threading.Thread | None = None
+        self._retry_at = 0.0
+
+        home = Home(Path(ref.home))
+        address = ref.address
+        self._meets = address is None and self._launch.shares_a_store and not ref.disabled
+        if self._meets:
+            address = rendezvous.address_for(ref.spec.id, self._launch.root)
+        ancestor = None if ref.disabled else nearest_ancestor(Link(home, address), ref.spec.id)
+        self.role, rank, self._parent = choose_role(ref, self._launch, joining, ancestor[1].hello if ancestor else None)
+        self.rank: int = inherited.rank if inherited and self.role == "helper" else rank
+        self._spec = ref.spec if joining or inherited or ancestor else choice.as_allowed_here(ref.spec)
+        self._secrets = joining.secrets if joining else _find_secrets(ref, inherited, ancestor[0] if ancestor else None)
+        self.encoder.secrets = self._secrets.texts
+        self.link = Link(home, address, self._secrets.token)
+
+    @property
+    def world_size(self) -> int:
+        writer = self.output.writer or (self.closed[0] if self.closed else None)
+        found = (writer and writer.world_size) or self._given_world_size or launchers.world_size()
+        return max(found or 1, self.rank + 1)
+
+    @property
+    def stop_requested(self) -> bool:
+        writer = self.output.writer
+        return bool(writer and writer.stop_requested) or any(closed.stop_requested for closed in self.closed)
+
+    @property
+    def work_done(self) -> bool:
+        return bool(self.output.writer and self.output.writer.work_done)
+
+    def open_writer(self, *, greeting: bool = False) -> Writer | None:
+        """None if that would mean waiting on the main thread, where a signal handler may be the caller."""
+        if not self._opening.acquire(blocking=threading.current_thread() is not threading.main_thread()):
+            return None
+        try:
+            if self._is_opening or self.output.writer:  # a handler or a finalizer has interrupted the lines below
+                return self.output.writer
+            self._is_opening = True
+            try:
+                return self._open(greeting=greeting)
+            finally:
+                self._is_opening = False
+        finally:
+            self._opening.release()
+            if self.output.writer:
+                self.output.write_early()
+
+    def _open(self, *, greeting: bool) -> Writer:
+        if time.monotonic() < self._retry_at:
+            raise OSError(errno.ENOSPC, "no spool could be made")
+        if self.finished:
+            name = self.ref.spec.name
+            warn_once(self.ref.key, f"the run {name} got values after finish(); they are added to it")
+        hello = Hello(
+            writer=os.urandom(8).hex(),
+            run=self._spec,
+            role="helper" if self.finished else self.role,
+            rank=self.rank,
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            started=time.time(),
+            launcher=self._launch.launcher,
+            parent=self._parent,
+            node=self._launch.node,
+            generation=self._launch.generation,
+            may_restart=self._launch.may_restart,
+        )
+        try:
+            self.output.writer = writer = self._make_writer(hello, self.output.dropped, greeting=greeting)
+        except OSError:
+            self._retry_at = time.monotonic() + 1
+            raise
+        self.link.ensure_adopter()
+        if hello.role == "rank" and self._meets and self.link.address is None:
+            run = hello.run.id
+            self._publishing = rendezvous.publish(run, lambda on: self.link.ask(OpenPort(run, cast(Any, on)), Grant))
+        if hello.role == "rank":
+            self._capture = Capture(self.output, writer, self.link.home, self.ref.capture, self._secrets)
+        return writer
+
+    def join(self, others: Iterable[Member]) -> RanklogError | None:
+        """Open the writer, and return a refusal that comes at once. Nothing of this member is left then."""
+        fresh = self.output.writer is None
+        if (writer := self.try_open(greeting=True)) and fresh and (refusal := writer.handshake()):
+            if self._capture:
+                self._capture.stop()
+            writer.discard()
+            return refusal
+        self._come_back()
+        for earlier in () if self.ref.guest else others:
+            earlier._move_on(self)
+        return None
+
+    def announce(self, message: str) -> bool:
+        """Say it once for the whole job, and return whether this was the process to do so."""
+        if speaks := (self.role, self.rank) == ("rank", 0) and not self.ref.disabled:
+            say(message)
+        return speaks
+
+    def set_work_done(self, work_done: bool) -> None:
+        """For an adapter, which knows better than the order of `init()` calls whose work is under way."""
+        self._successor = None
+        if writer := self.output.writer:
+            writer.set_work_done(work_done)
+
+    def _move_on(self, successor: Member) -> None:
+        """Until this run is used again, a failure of the process is not its own."""
+        if (writer := self.output.writer) and not writer.work_done:
+            self._successor = successor
+            successor._predecessors.append(self)
+            writer.set_work_done(True)
+            self.encoder.on_next_use(self._come_back)
+
+    def _come_back(self) -> None:
+        if self._successor:
+            self.set_work_done(False)
+
+    def try_open(self, *, greeting: bool = False) -> Writer | None:
+        if not self.ref.disabled and not self.finished:
+            try:
+                self.open_writer(greeting=greeting)
+            except (OSError, RanklogError) as error:
+                warn_unwritable(error)
+        return self.output.writer
+
+    def flush(self, timeout: float, *, patient: bool = True) -> bool:
+        deadline = time.monotonic() + timeout
+        if self.ref.disabled:
+            return True
+        with self._opening:  # another thread may be at it
+            writer = self.try_open()
+        writers = [*self.closed, writer] if writer else self.closed
+        return bool(writers) and all(each.flush(deadline - time.monotonic(), patient=patient) for each in writers)
+
+    def latest(self) -> dict[str, RowValue]:
+        return self._catch_up().ask(Latest(self.ref.spec.id), dict[str, RowValue])
+
+    def summary_value(self, key: str) -> Any:
+        """A key's last value, or else what another process or attempt set. Raises KeyError if there is neither."""
+        link, run = self._catch_up(patient=False), self.ref.spec.id
+        latest = link.ask(Latest(run, whole=True), dict[str, RowValue])
+        return latest[key] if key in latest else link.ask(ShowRun(run), RunDetail).summary[key]
+
+    def history(
+        self,
+        key: str,
+        rank: int | None = None,
+        after: int | None = None,
+        *,
+        closed: bool = False,
+        attempt: int | None = None,
+    ) -> list[Row]:
+        return list(self._catch_up().history(History(self.ref.spec.id, key, rank, after, closed, attempt)))
+
+    def request_stop(self) -> None:
+        self._catch_up().ask(RequestStop(self.ref.spec.id), bool)
+        self.flush(COMMIT_WAIT)  # the acknowledgement brings the flag back
+
+    def _catch_up(self, *, patient: bool = True) -> Link:
+        if not self.flush(_READ_WAIT, patient=patient):
+            raise UnreachableError(
+                f"cannot read the run {self.ref.spec.id}: the daemon has not taken this process's values"
+            )
+        self.link.collect_orphans(self.ref.spec.id)
+        return self.link
+
+    def finish(self, ending: Ending, *, wait: bool = False) -> None:
+        deadline = self.close(ending)
+        for outer in [member for member in self._predecessors if member._successor is self]:
+            outer._come_back()  # as a sweep's own run does, between its trials
+        # In a `finally`, nothing tells yet whether the exception in flight will end the process.
+        if ending.kind == "finished" and (error := sys.exc_info()[1]) is not None and self.closed:
+            vars(error).setdefault(UNWOUND, []).append(self.closed[0].hello.writer)
+        self.wait_closed(deadline)
+        if wait and not self.ref.disabled:
+            undelivered.wait_for_delivery(self.link, self.ref.spec.id, exit_wait())
+
+    def close(self, ending: Ending) -> float:
+        """Return the deadline for the daemon's commit."""
+        deadline = time.monotonic() + (_HELPER_WAIT if self.role == "helper" else COMMIT_WAIT)
+        with self._opening:
+            if self.role == "rank":
+                self.try_open()
+            self.finished = True
+            if self._capture:
+                self._capture.stop()
+            dropped: Counter[str] = Counter()
+            writer, self.output.writer = self.output.writer, None
+            if writer:
+                self.output.dropped = dropped
+                self.closed.append(writer)
+        if writer:
+            writer.close(ending, deadline)
+        return deadline
+
+    def wait_closed(self, deadline: float) -> None:
+        if self._publishing:
+            self._publishing.join(max(0.0, deadline - time.monotonic()))
+        for writer in self.closed:
+            writer.wait_closed(deadline)
+
+    def amend(self, ending: Ending) -> None:
+        """The exception that was in flight at `finish()` has ended the process after all."""
+        writer = self.closed[0]
+        writer.amend(ending)
+        if writer.flush(COMMIT_WAIT) and writer.done:
+            self.closed[0] = writer = self._make_writer(writer.hello, writer.dropped, writer.next_segment)
+            writer.close(ending, time.monotonic())
+
+    def _make_writer(
+        self, hello: Hello, dropped: Counter[str], first_segment: int = 0, *, greeting: bool = False
+    ) -> Writer:
+        return Writer(
+            hello,
+            self.link,
+            self._secrets,
+            cap=self._limits.spool_bytes,
+            world_size=self._given_world_size,
+            dropped=dropped,
+            serials=lambda: self.output.serials,
+            first_segment=first_segment,
+            greeting=greeting,
+        )
+
+
+def _find_secrets(ref: RunRef, inherited: Member | None, ancestor: Spool | None) -> Secrets:
+    """A handle carries none, so they come from the process that made it, or else from the environment."""
+    if inherited:
+        return inherited._secrets
+    secrets = ancestor.secrets() if ancestor else Secrets()
+    return Secrets(secrets.token or token(), choice.keys_for(ref.spec.backends) | secrets.keys)

@@ -1,0 +1,274 @@
+"""`init()` and `attach()`: from arguments and the environment to a handle."""
+
+from __future__ import annotations
+
+import errno
+import itertools
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, Literal
+
+import msgspec
+
+from .._backends import choice, installed
+from .._backends.defaults import Defaults
+from .._base import env, processes, wandb_compat
+from .._base.env import SUPERVISED, Setting
+from .._base.errors import RanklogError, warn_once
+from .._base.home import is_locked
+from .._base.text import redecoded
+from .._capture import automatic
+from .._contract import protocol
+from .._contract.protocol import MOST_RANKS, RunSpec, ShowRun
+from .._contract.views import RunDetail
+from .._launch import launchers, run_ids
+from .._launch.launchers import Launch
+from .._launch.run_ids import Identity
+from .._link.background import check_installed
+from .._link.link import Link
+from .._spool.reading import Secrets
+from . import registry
+from .handle import Run
+from .mappings import fields_of
+from .member import Member
+from .registry import members
+from .roles import JoinArgs, RunRef
+
+Mode = Literal["online", "offline", "disabled"]
+
+_unrecorded = itertools.count(1)
+
+current: Run | None = None
+"""The run of the latest `init()`, until `ranklog.finish()`."""
+
+
+def init(
+    project: str | None = None,
+    *,
+    name: str | None = None,
+    id: str | None = None,
+    config: Any = None,
+    tags: Iterable[str] | None = None,
+    group: str | None = None,
+    entity: str | None = None,
+    notes: str | None = None,
+    job_type: str | None = None,
+    backends: choice.Backends | None = None,
+    mode: Mode | None = None,
+    rank: int | None = None,
+    world_size: int | None = None,
+    address: str | None = None,
+    token: str | None = None,
+    capture: Iterable[str] | None = None,
+    resume: bool | str | None = None,
+    reinit: bool | str | None = None,
+    dir: Any = None,
+    **unsupported: Any,
+) -> Run:
+    """Join this launch's run. Call it in every rank, with no guard; it returns at once.
+
+    `resume`, `reinit` and `dir` are for scripts written for W&B. An id always resumes its run, and
+    nothing is written to `dir`.
+
+    Raises RanklogError for a malformed argument, or when the daemon refuses within 200 ms.
+    """
+    global current
+    project, name, id, group, job_type, notes = map(_decoded, (project, name, id, group, job_type, notes))
+    _check_texts(project=project, name=name, id=id, group=group, entity=entity, job_type=job_type, address=address)
+    _check_rank(rank, world_size)
+    wandb_compat.ignore("init", unsupported)
+    defaults = Defaults()
+    launch_name = defaults.launch_name() if id is None else None
+    name = name or defaults.text("name")
+    wandb_compat.check_resume(resume, named=bool(id or launch_name))
+    captured = automatic.choose(capture)
+    chosen_mode = _choose_mode(mode)
+    disabled = chosen_mode == "disabled"
+    fields = {} if config is None else fields_of(config)
+    found = choice.find(backends, chosen_mode, project, entity)
+    link = Link.find(address, token)
+    keyless = choice.keyless(backends, found, chosen_mode, project, entity) if link.address else {}
+    project = project or next((d.project for d in found.destinations.values() if d.project), protocol.DEFAULT_PROJECT)
+    env.exit_wait()  # a bad value should not surface only at exit
+    launch = _own_launch(rank)
+    if not disabled:
+        _check_reach(link, launch)
+
+    if launch.worker and id is None and current is not None and not launchers.is_importing_main():
+        return current  # a forked DataLoader or pool worker helps with its rank's run
+    if current is not None and wandb_compat.finishes_previous(reinit):
+        current.finish()
+    if disabled:
+        identity = unrecorded_identity(id, name, project)
+    else:
+        identity = _identity(id, name, project, link, launch, launch.rank if rank is None else rank, launch_name)
+    spec = _checked(
+        RunSpec(
+            id=identity.id,
+            name=identity.name,
+            project=identity.project,
+            named=identity.named,
+            tags=_as_tags(defaults.tags() if tags is None else tags),
+            group=group or defaults.text("group"),
+            notes=defaults.text("notes") if notes is None else notes,
+            job_type=job_type or defaults.text("job_type"),
+            backends=found.destinations,
+            grace=env.seconds("RANKLOG_GRACE"),
+            silent_after=env.seconds("RANKLOG_SILENT_AFTER"),
+            keyless=keyless,
+            job=env.text(SUPERVISED),
+            stalled_after=env.seconds("RANKLOG_STALLED_AFTER"),
+            off=choice.all_off(chosen_mode, but=found.destinations),
+        )
+    )
+    for backend in spec.backends:
+        installed.get(backend).check(spec, defaults.sources)
+    ref = RunRef(spec, link.address, str(link.home.path), disabled, capture=captured)
+    if launchers.is_importing_main():  # it joins at first use, once it knows whether it is a rank
+        ref.config = {str(key): value for key, value in fields.items()}
+        current = Run(ref)
+        return current
+
+    if disabled:
+        members.pop(ref.key, None)
+    run = _join(ref, link, JoinArgs(launch, Secrets(link.token, found.keys), rank, world_size))
+    run.config.update(fields)
+    _announce(members[ref.key], found, identity.source)
+    current = run
+    return run
+
+
+def unfinished() -> Run | None:
+    """The current run, unless this process has finished it. What the module's calls log even then is still added."""
+    member = current and members.get(current._key)
+    return None if member and member.finished else current
+
+
+def attach(id: str, *, address: str | None = None, token: str | None = None) -> Run:
+    """Get a handle on an existing run. It reads and logs, but is not a rank and never changes the run's state."""
+    _check_texts(id=id, address=address)
+    link = Link.find(address, token)
+    if _choose_mode(None) == "disabled":
+        return Run(
+            RunRef(RunSpec(id, id, protocol.DEFAULT_PROJECT), home=str(link.home.path), disabled=True, guest=True)
+        )
+    _prepare(link)
+    link.collect_orphans(id)
+    detail = link.ask(ShowRun(id), RunDetail)
+    found = choice.find(_uploading(detail), None)
+    spec = RunSpec(detail.id, detail.name, detail.project, backends=found.destinations)
+    ref = RunRef(spec, link.address, str(link.home.path), guest=True, config=detail.config)
+    return _join(ref, link, JoinArgs(launchers.detect(), Secrets(link.token, found.keys), None, detail.world_size))
+
+
+def _uploading(run: RunDetail) -> list[str]:
+    """The backends to which a guest brings its key. It cannot take the run off the others, so it says so."""
+    online = [name for name, view in run.backends.items() if not view.offline and installed.find(name)]
+    switches = {name: choice.switched_off(name) for name in online}
+    for name, switch in switches.items():
+        if switch:
+            warn_once(
+                (run.id, name, switch),
+                f"{switch} keeps this process's key from {name}, but the run {run.id} is online: what you log to it "
+                "is sent if the daemon has its job's key or your account's",
+            )
+    return [name for name, switch in switches.items() if not switch]
+
+
+def _own_launch(rank: int | None) -> Launch:
+    launch = launchers.detect(rank)
+    helps = launchers.is_importing_main() or launchers.is_data_worker() or launch.launcher != "script"
+    if launch.worker and not helps:  # a pool worker that runs a trial of its own
+        return replace(launch, worker=False, group=processes.current().key, rank=0)
+    return launch
+
+
+def _check_reach(link: Link, launch: Launch) -> None:
+    if launch.several_nodes and link.address is None and not launch.shares_a_store:
+        raise RanklogError(
+            f"this {launch.launcher} job spans several nodes, and a daemon on each would split its run. Start one with "
+            "`ranklog serve`, and set RANKLOG_ADDRESS and RANKLOG_TOKEN."
+        )
+    if link.address is not None:
+        link.connect().close()  # a malformed token raises here, and not as a warning
+
+
+def _identity(
+    id: str | None, name: str | None, project: str, link: Link, launch: Launch, rank: int, launch_name: Setting | None
+) -> Identity:
+    _prepare(link, start=not launch.shares_a_store)
+    return run_ids.find(link, launch, rank, id, name, project, launch_name)
+
+
+def unrecorded_identity(id: str | None, name: str | None, project: str) -> Identity:
+    return Identity(id or f"unrecorded-{next(_unrecorded)}", name or "unrecorded", project, False, "")
+
+
+def _prepare(link: Link, *, start: bool = True) -> None:
+    try:
+        link.home.prepare()
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # a full disk may pass, so training goes on
+            raise RanklogError(
+                f"cannot use {link.home.path}: {error}; set RANKLOG_HOME to a writable directory"
+            ) from None
+    if link.address is None and start and not is_locked(link.home.daemon_lock):
+        check_installed()
+        link.ensure_adopter()
+
+
+def _join(ref: RunRef, link: Link, joining: JoinArgs) -> Run:
+    if link.address is not None and (other := members.get(ref.key)) and other.link.account != link.account:
+        ref.account = link.account
+    registry.join(ref, joining)
+    return Run(ref)
+
+
+def _announce(member: Member, found: choice.Found, source: str) -> None:
+    spec, link = member.ref.spec, Link(member.link.home, member.ref.address)
+    places = [f"the daemon at {link.address}" if link.address else "the local journal"]
+    places += [name + " (offline)" * to.offline for name, to in spec.backends.items()]
+    if member.announce(f"run {spec.name} ({spec.id}) of {spec.project} -> {', '.join(places)}; identity from {source}"):
+        for name, to in spec.backends.items() if link.home.serves(link.address) else ():
+            if (variable := installed.get(name).key_variable) and not to.offline and name not in found.keys:
+                advice = f"The run is kept: set {variable} and run `ranklog sync`."
+                warn_once((spec.id, name), f"{name} has no API key. {advice}")
+
+
+def _choose_mode(mode: str | None) -> str | None:
+    source, chosen = ("mode", mode) if mode is not None else ("RANKLOG_MODE", env.text("RANKLOG_MODE"))
+    if chosen is not None and str(chosen).lower() not in ("online", "offline", "disabled"):
+        raise RanklogError(f"{source} is {chosen!r}; use online, offline or disabled")
+    return chosen and chosen.lower()
+
+
+def _check_texts(**texts: object) -> None:
+    for what, text in texts.items():
+        longest = 128 if what == "id" else 256
+        if text is not None and not (isinstance(text, str) and 0 < len(text) <= longest and text.isprintable()):
+            raise RanklogError(f"{what} must be 1 to {longest} printable characters, not {text!r}")
+
+
+def _as_tags(tags: Iterable[str]) -> tuple[str, ...]:
+    return tuple(map(_decoded, tags if isinstance(tags, Iterable) and not isinstance(tags, str) else (tags,)))
+
+
+def _decoded(text: Any) -> Any:
+    """It may come from a command line that the locale could not decode."""
+    return redecoded(text) if isinstance(text, str) else text
+
+
+def _check_rank(rank: object, world_size: object) -> None:
+    if world_size is not None and not (isinstance(world_size, int) and 1 <= world_size <= MOST_RANKS):
+        raise RanklogError(f"world_size must be a whole number from 1 to {MOST_RANKS}, not {world_size!r}")
+    size = world_size or MOST_RANKS
+    if rank is not None and not (isinstance(rank, int) and 0 <= rank < size):
+        raise RanklogError(f"rank must be a whole number from 0 to {size - 1}, not {rank!r}")
+
+
+def _checked(spec: RunSpec) -> RunSpec:
+    """Apply the daemon's own checks now, while an error can still reach the caller."""
+    try:
+        return msgspec.msgpack.decode(msgspec.msgpack.encode(spec), type=RunSpec)
+    except (msgspec.MsgspecError, TypeError, ValueError) as error:
+        raise RanklogError(f"bad argument to init(): {error}") from None

@@ -1,0 +1,1 @@
+"""One live writer, and the thread that keeps its spool flowing."""

@@ -1,0 +1,228 @@
+"""A writer: one process's stream of records into one run, with its spool, its sender and its status."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+
+from msgspec import structs
+
+from .._base import processes, torch_compile
+from .._base.errors import RanklogError, warn_once
+from .._base.home import is_locked
+from .._base.masking import mask_known
+from .._base.polling import until
+from .._contract.protocol import Ack, Ending, Hello, Status
+from .._launch import launchers
+from .._link import orphans
+from .._link.delivery import Delivery
+from .._link.link import Link
+from .._spool.reading import FORMAT, SEGMENT_SPAN, Header, Secrets, Spool
+from .._spool.writing import OwnSpool
+from . import stacks
+from .sender import Sender
+from .timers import Timers
+
+_HANDSHAKE = 0.2
+_ADOPTER_CHECK = 1.0
+
+
+class Writer:
+    """Owns a spool and its sender, from the hello to the ending."""
+
+    def __init__(
+        self,
+        hello: Hello,
+        link: Link,
+        secrets: Secrets,
+        *,
+        cap: int,
+        world_size: int | None,
+        dropped: Counter[str],
+        serials: Callable[[], int],
+        first_segment: int = 0,
+        greeting: bool = False,
+    ) -> None:
+        """With `greeting`, the caller goes on to `handshake`, and no refusal is printed before that is over."""
+        self.hello = hello
+        self.stop_requested = False
+        self.deferred: deque[Callable[[], bool]] = deque()
+        """Values on their way from a GPU. Each returns True once it has written itself."""
+        self.timers = Timers()
+        self._link = link
+        self._secrets = secrets.texts
+        self._world_size = world_size
+        self._rank0_only = False
+        self.work_done = False
+        self.dropped = dropped
+        self._serials = serials
+        self._ending: Ending | None = None
+        self._closing = False
+        self._polled = False, Status()
+        self._adopter_checked = 0.0
+        # While its daemon is away nobody sees this process die, so the sender must often leave a sign of life.
+        self._transport = link.connect() if link.address else link.connect(timeout=0.02)
+        self._earlier: list[Spool] | None = None
+        self._header = header = Header(FORMAT, hello, link.address, processes.current().key)
+        self.spool = OwnSpool(link.home.prepare(), header, secrets, cap, first_segment)
+        self._delivery = Delivery(self.spool, hello, secrets, self._transport)
+        self._sender = Sender(self._delivery, self, private=link.starts_with_the_job)
+        self._draining = threading.RLock()
+        self._sender.quiet = greeting
+        self.save_status()
+        self._sender.start()
+
+    @property
+    def world_size(self) -> int | None:
+        found = launchers.world_size() if self.hello.role == "rank" else None
+        if found and found > (self._world_size or 0):
+            self._world_size = found
+            self.save_status()
+        return self._world_size
+
+    @property
+    def done(self) -> bool:
+        return self._sender.done
+
+    @property
+    def next_segment(self) -> int:
+        return self._delivery.position // SEGMENT_SPAN
+
+    def handshake(self) -> RanklogError | None:
+        """Return a refusal that comes at once. After one, `discard` is all that is left to call."""
+        # A private daemon that is still starting cannot answer in time.
+        home = self._link.home
+        if self._link.address is not None or (is_locked(home.daemon_lock) and home.socket.exists()):
+            until(lambda: self._delivery.ack or self._sender.hopeless, _HANDSHAKE)
+        if self._sender.hopeless and (error := self._sender.error):
+            return error
+        self._sender.quiet = False
+        self._sender.wake()
+        return None
+
+    def discard(self) -> None:
+        self._sender.stop()
+        self._transport.close()
+        self.spool.remove()
+
+    def flush(self, timeout: float, *, patient: bool = True) -> bool:
+        return self._sender.flush(timeout, patient=patient)
+
+    def save_status(self) -> None:
+        """Again if it has changed meanwhile, since this may have overwritten another thread's newer one."""
+        saved = None
+        while saved != (saved := (self._ending, self.work_done)):
+            status = self._status()
+            if self.work_done and status.ending is None:  # for whoever adopts the spool; the sender does not carry it
+                status = structs.replace(status, ending=Ending("finished", time.time()))
+            self.spool.save_status(status)
+
+    def set_work_done(self, work_done: bool) -> None:
+        """Say that its work is done, so that a later failure or death of the process is not its own."""
+        self.work_done = work_done
+        self.save_status()
+
+    def declare_rank0_only(self) -> None:
+        self._rank0_only = True
+        self.save_status()
+
+    def note_ending(self, ending: Ending) -> None:
+        """The first failure stands."""
+        if self._ending is None or (self._ending.kind == "finished" and not self._closing):
+            self._ending = self._masked(ending)
+            self.save_status()
+            self._sender.wake()
+
+    def close(self, ending: Ending, deadline: float) -> None:
+        """Take no more records. The sender goes on until the daemon has them all."""
+        if self._closing:
+            return
+        self.note_ending(ending)
+        if not until(self._write_deferred, deadline - time.monotonic()):
+            self.dropped["device_timeout"] += len(self.deferred)
+            self.deferred.clear()
+        self.spool.seal()
+        serials = self._serials()
+        self._serials = lambda: serials  # later ones are the next writer's
+        self.save_status()
+        self._closing = True
+        self._sender.wake()
+
+    def amend(self, ending: Ending) -> None:
+        """Replace the ending of a closed writer that is not delivered yet."""
+        self._ending = self._masked(ending)
+        self.save_status()
+
+    def wait_closed(self, deadline: float) -> bool:
+        until(lambda: self.done or self._sender.hopeless, deadline - time.monotonic())
+        if not self.done:
+            self._link.ensure_adopter()
+            cause = str(self._sender.error or "the daemon has not confirmed everything yet")
+            if self._link.address is None and self._delivery.ack is None:
+                cause = f"{cause} (see {self._link.home.daemon_lock.with_suffix('.log')})"
+            warn_once(self.spool.path, f"{cause}. The rest waits in {self.spool.path}, and is sent when it answers.")
+        return self.done
+
+    # The sender's side.
+
+    def poll(self) -> tuple[Status, bool]:
+        if self._link.address is not None:
+            self._check_adopter()
+        complete = self._write_deferred()
+        _ = self.world_size
+        torch_compile.tell_torch()  # it may be imported after init()
+        self.spool.repair()
+        self.save_status()
+        self._deliver_earlier()
+        self._polled = self._closing, self._status()
+        delivery = self._delivery
+        if not (delivery.is_greeting or delivery.laps):
+            delivery.laps = self.timers.news()
+        if delivery.ack and delivery.ack.wants_stack:
+            delivery.stack = stacks.of_main_thread(resting=self.work_done)
+        return self._polled[1], complete
+
+    def acknowledged(self, ack: Ack) -> None:
+        self.stop_requested |= ack.stop
+        if self.hello.rank == 0 and self.hello.role != "helper":
+            for topic, notice in ack.notices.items():
+                warn_once((self.hello.run.id, topic), notice)
+
+    def unanswered(self) -> None:
+        self._check_adopter()
+
+    def delivered(self) -> bool:
+        if self._polled != (True, self._status()):
+            return False
+        self._transport.close()
+        self.spool.remove()
+        return True
+
+    def _deliver_earlier(self) -> None:
+        if self._earlier is None:
+            self._earlier = orphans.ended_before(self._link.home, self._header)
+        while self._earlier:
+            orphans.unless_refused(self._link.deliver, self._earlier[0])
+            del self._earlier[0]
+
+    def _masked(self, ending: Ending) -> Ending:
+        return structs.replace(ending, message=mask_known(ending.message, self._secrets))
+
+    def _status(self) -> Status:
+        records = self.spool.records  # first, so that each has a serial number below the count
+        return Status(self._world_size, dict(self.dropped), self._ending, self._rank0_only, self._serials(), records)
+
+    def _write_deferred(self) -> bool:
+        if failed := self.spool.write_postponed():
+            self.dropped["disk_error"] += failed
+        with self._draining:
+            while self.deferred and self.deferred[0]():
+                self.deferred.popleft()
+            return not self.deferred
+
+    def _check_adopter(self) -> None:
+        if time.monotonic() - self._adopter_checked > _ADOPTER_CHECK:
+            self._adopter_checked = time.monotonic()
+            self._link.ensure_adopter()

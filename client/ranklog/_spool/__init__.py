@@ -1,0 +1,1 @@
+"""Records on disk, where they wait for the daemon."""

@@ -1,0 +1,1 @@
+"""Comet, through its SDK."""

@@ -1,0 +1,92 @@
+"""Media and files as Comet's own kinds of asset."""
+
+from __future__ import annotations
+
+import csv
+import html
+import itertools
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from comet_ml.data_structure import Histogram
+
+from ranklog._contract.records import Blob, Media
+
+from ...store.journal import StoredFiles
+from .. import content
+from ..interface import AlertMessage, Target
+
+_TYPES = {"histogram": "histogram3d", "text": "text-sample", "table": "dataframe"}
+_scratch = itertools.count()
+
+
+class Asset(NamedTuple):
+    """One file to upload."""
+
+    path: Path
+    name: str
+    type: str = "asset"
+    step: int | None = None
+    metadata: dict[str, Any] | None = None
+
+
+def of_media(target: Target, key: str, step: int, items: Sequence[Media]) -> Iterator[Asset]:
+    """An asset of type `html` belongs in the experiment's HTML tab."""
+    for number, item in enumerate(items):
+        siblings = [n for n, other in enumerate(items) if other.rank == item.rank]
+        name = key[:80] + f"/rank{item.rank}" * any(other.rank for other in items)
+        name += f"/{siblings.index(number)}" * (len(siblings) > 1)
+        facts = {"key": key, "rank": item.rank} | ({"caption": item.caption} if item.caption else {})
+        kind = _TYPES.get(item.kind, item.kind)
+        if item.kind in ("image", "audio", "video"):
+            path = content.with_extension(target, item.files[0])
+            yield Asset(path, name + path.suffix, kind, step, facts)
+            continue
+        path = target.directory / f"asset-{next(_scratch)}"
+        try:
+            images = _write(target, item, path, f"{name}, step {step}")
+        except (ValueError, TypeError, LookupError, OSError):  # content that ranklog's client never makes
+            continue
+        yield Asset(path, f"{name}.csv" if item.kind == "table" else name, kind, step, facts)
+        for blob in images:
+            yield Asset(content.with_extension(target, blob), _cell_name(blob), "image", step, facts)
+
+
+def of_files(target: Target, item: StoredFiles, folder: str = "") -> Iterator[Asset]:
+    for blob in item.record.files:
+        name = content.file_name(item) if item.record.type is None else content.safe_path(f"{folder}/{blob.name}")
+        yield Asset(target.blobs.path(blob.sha256), name, metadata={"rank": item.rank})
+
+
+def of_alert(target: Target, news: AlertMessage) -> Asset:
+    path = target.directory / f"asset-{next(_scratch)}"
+    path.write_text(f"{news.kind}: {news.text}", encoding="utf-8")
+    return Asset(path, f"ranklog/{news.kind}", _TYPES["text"], news.step, {"alert": news.kind})
+
+
+def _write(target: Target, item: Media, path: Path, title: str) -> Sequence[Blob]:
+    """Return the images that a table's cells name."""
+    if item.kind == "table":
+        names, rows = content.read_table(target, item)
+        with path.open("w", newline="", encoding="utf-8") as file:
+            cells = ([_cell_name(cell) if isinstance(cell, Blob) else cell for cell in row] for row in rows)
+            csv.writer(file).writerows([names, *cells])
+        return item.files[1:]
+    if item.kind == "html":
+        markup = target.blobs.path(item.files[0].sha256).read_text(errors="replace")
+        text = f"<h3>{html.escape(title)}</h3>{markup}"
+    elif item.kind == "histogram":
+        counts, edges = json.loads(item.text or "")
+        histogram = Histogram()  # Comet's bins are fixed, so each of ours goes in at its middle
+        histogram.add([(low + high) / 2 for low, high in itertools.pairwise(edges)], list(map(round, counts)))
+        text = json.dumps(histogram.to_json())
+    else:
+        text = item.text or ""
+    path.write_text(text, encoding="utf-8")
+    return ()
+
+
+def _cell_name(blob: Blob) -> str:
+    return f"table-{blob.sha256[:12]}{content.extension(blob)}"

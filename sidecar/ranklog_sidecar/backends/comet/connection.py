@@ -1,0 +1,349 @@
+"""The Comet experiment, online and offline.
+
+The SDK's public calls queue values and report success whatever becomes of them. So online, this
+module uses the synchronous calls beneath them, which raise. They are undocumented: the version is
+bounded in pyproject.toml, and the contract tests cover each one.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import threading
+import time
+import uuid
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import PurePath
+from typing import Any
+
+import comet_ml
+import requests
+from comet_ml.batch_utils import MessageBatchItem
+from comet_ml.connection.connection_upload import send_file
+from comet_ml.messages import InstalledPackagesMessage
+
+from ...store.journal import Entry, Note, StoredFiles
+from .. import content
+from ..interface import (
+    AlertMessage,
+    BackendError,
+    BusyError,
+    Connection,
+    Description,
+    Outcome,
+    RejectedError,
+    StuckError,
+    Target,
+    how_to_move,
+)
+from . import assets, messages
+from .assets import Asset
+from .errors import FullError, explaining
+from .keys import experiment_key
+
+_MARK_EVERY = 30.0
+
+
+class Offline(Connection):
+    """Uploading an archive twice sends it twice, so each build starts over and replaces the last."""
+
+    window = 20_000
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._description: Description | None = None
+        self._adding = threading.Lock()
+
+    def open(self, known: int) -> int:
+        self._experiment = _start(self.target)
+        return 0
+
+    def send(self, entries: Sequence[Entry]) -> None:
+        for message in messages.metrics(entries):
+            self._experiment._enqueue_message(message)
+        for asset in messages.media(self.target, entries):
+            self._add(asset)
+
+    def send_notes(self, notes: Sequence[Note]) -> None:
+        for message in (*messages.lines(notes), *messages.samples(notes)):
+            self._experiment._enqueue_message(message)
+
+    def send_alert(self, news: AlertMessage) -> None:
+        self._experiment.add_tags([news.kind])
+        self._add(assets.of_alert(self.target, news))
+
+    def upload(self, item: StoredFiles) -> None:
+        """An archive cannot hold artifacts, so each version becomes a folder of assets."""
+        for asset in assets.of_files(self.target, item, f"{item.record.name}/{item.number}"):
+            self._add(asset)
+
+    def _add(self, asset: Asset) -> None:
+        if asset.type == "html":
+            self._experiment.log_html(asset.path.read_text(encoding="utf-8"))
+            return
+        with self._adding:  # the SDK keeps the step between calls
+            self._experiment._log_asset(
+                str(asset.path), asset.name, asset_type=asset.type, step=asset.step, metadata=asset.metadata
+            )
+
+    def describe(self, description: Description) -> None:
+        self._description = description
+
+    def close(self, outcome: Outcome | None) -> None:
+        experiment, description = self._experiment, self._description
+        assert description
+        for message in messages.parameters(description.config):
+            experiment._enqueue_message(message)
+        experiment.log_others(messages.others(description))
+        facts = dict(description.environment)
+        if packages := facts.pop("packages", None):
+            experiment._enqueue_message(InstalledPackagesMessage(packages))
+        for name, value in facts.items():
+            experiment.log_system_info(name, messages.as_value(value))
+        tags = list(description.spec.tags)
+        if outcome and outcome.failure:
+            tags.append(outcome.state)  # uploading an archive loses the crashed flag
+            experiment.log_other("ranklog/traceback", outcome.failure.message[-messages.LONGEST_TEXT :])
+            experiment._report_experiment_error(outcome.failure.headline, has_crashed=True)
+        if tags:
+            experiment.add_tags(tags)
+        experiment.end()
+        archives = list(self.target.directory.glob("*.zip"))
+        if len(archives) != 1 or not zipfile.is_zipfile(archives[0]):
+            raise BackendError("Comet's SDK wrote no archive; is the disk full?")
+        self.url = str(archives[0].replace(self.target.directory.parent / f"{experiment.get_key()}.zip"))
+
+
+class Online(Connection):
+    """Sends each batch and each asset to a Comet server, and waits for the answer."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._mark = f"ranklog/position/{target.journal}"
+        self._marked = time.monotonic()
+        self._said: dict[tuple[str, str], Any] = {}
+        self._attached = self._printed = 0
+        """What a retry must not repeat: this many assets of the entry at hand, and the lines up to this note."""
+        self._full: dict[str, str] = {}
+        """Why, for each type of asset that the experiment takes no more of."""
+        self._ended = False
+
+    @staticmethod
+    def check_key(url: str | None, key: str) -> bool:
+        if url:
+            os.environ["COMET_URL_OVERRIDE"] = url
+        with explaining():
+            comet_ml.API(api_key=key, cache=False).get_account_details()
+        return True
+
+    def open(self, known: int) -> int:
+        target = self.target
+        try:
+            with explaining():
+                self._experiment = _start(target)
+        except StuckError as error:
+            raise StuckError(f"{error}. {how_to_move(target.user, target.spec.id, 'comet')}") from None
+        except RejectedError as error:  # no row is to blame
+            raise BackendError(str(error)) from None
+        if not self._experiment.alive:
+            raise BackendError("Comet's SDK could not start the experiment")
+        self._key, self.url = self._experiment.get_key(), self._experiment.url
+        self._connection, self._rest = self._experiment.connection, self._experiment.rest_api_client
+        self.confirmed = known or self._marked_position()
+        return self.confirmed
+
+    def send(self, entries: Sequence[Entry]) -> None:
+        if points := [MessageBatchItem(message) for message in messages.metrics(entries)]:
+            with self._blaming():
+                self._connection.log_metrics_batch(points)
+        self.confirmed = entries[-1].number
+
+    def attach(self, entry: Entry) -> None:
+        for asset in itertools.islice(messages.media(self.target, [entry]), self._attached, None):
+            with self._refusable(f"{asset.name} at step {asset.step}"):
+                self._add(asset)
+            self._attached += 1
+        self._attached = 0
+
+    def send_notes(self, notes: Sequence[Note]) -> None:
+        if lines := list(map(MessageBatchItem, messages.lines([n for n in notes if n.number > self._printed]))):
+            with self._refusable("console lines"):
+                self._rest.send_stdout_batch(lines, self._key)
+        self._printed = notes[-1].number
+        if samples := list(map(MessageBatchItem, messages.samples(notes))):
+            with self._refusable("system figures"):
+                self._connection.log_metrics_batch(samples)
+
+    def send_alert(self, news: AlertMessage) -> None:
+        with self._refusable(f"the alert {news.kind}"):
+            self._connection.add_tags([news.kind])
+            self._add(assets.of_alert(self.target, news))
+
+    def upload(self, item: StoredFiles) -> None:
+        record = item.record
+        with self._refusable(record.name):
+            if record.type is None:
+                self._add(next(assets.of_files(self.target, item)), overwrite=True)
+                return
+            version = self._rest.upsert_artifact(
+                content.artifact_name(record.name),
+                record.type,
+                experiment_key=self._key,
+                metadata={"rank": item.rank} | record.metadata,
+                aliases=list(record.aliases),
+            ).json()["artifactVersionId"]
+            for asset in assets.of_files(self.target, item):
+                self._add(asset, artifactVersionId=version)
+            state = {"artifactVersionId": version, "experimentKey": self._key, "state": "CLOSED"}
+            self._rest.post_from_endpoint("write/artifacts/state", state)
+
+    @contextlib.contextmanager
+    def _blaming(self) -> Iterator[None]:
+        """A RejectedError comes out only if the server takes other requests."""
+        try:
+            with explaining():
+                yield
+        except FullError:
+            raise
+        except RejectedError as error:
+            try:
+                with explaining():
+                    self._connection.log_metrics_batch([])
+            except RejectedError:
+                raise BusyError(str(error)) from None
+            raise
+
+    @contextlib.contextmanager
+    def _refusable(self, what: str) -> Iterator[None]:
+        try:
+            with self._blaming():
+                yield
+        except RejectedError as error:
+            self.refusals.append(f"{what}: {error}")
+
+    def _add(self, asset: Asset, **more: Any) -> None:
+        """The request that the SDK's queue would make, made at once."""
+        if asset.type in self._full:
+            raise FullError(self._full[asset.type])
+        if asset.type == "html":
+            self._rest.log_experiment_html(self._key, asset.path.read_text(encoding="utf-8"), timestamp=time.time())
+            return
+        fields = {"fileName": asset.name, "step": asset.step, "type": None if asset.type == "asset" else asset.type}
+        fields |= {"assetId": uuid.uuid4().hex, "runId": self._experiment.run_id, "experimentId": self._key}
+        fields |= {"extension": PurePath(asset.name).suffix[1:], "projectId": self._experiment.project_id, **more}
+        try:
+            with explaining(), requests.Session() as session:
+                send_file(
+                    self._connection.get_upload_url("asset"),
+                    str(asset.path),
+                    params={name: value for name, value in fields.items() if value not in (None, "")},
+                    headers={"Authorization": self._experiment.api_key},
+                    timeout=10 * self.target.timeout,
+                    session=session,
+                    metadata=asset.metadata,
+                ).raise_for_status()
+        except FullError as error:
+            self._full[asset.type] = str(error)
+            raise
+
+    def _describe_job(self, facts: dict[str, Any]) -> None:
+        if not facts or not self._is_news("job", "", facts):
+            return
+        setters = {"host": "hostname", "python": "python_version", "packages": "installed_packages"}
+        with self._refusable("the job's description"):
+            for name in ("command", "executable", "host", "user", "python", "packages"):
+                if name in facts:
+                    getattr(self._rest, f"set_experiment_{setters.get(name, name)}")(self._key, facts[name])
+            if "git_commit" in facts:
+                git = [facts.get(name) for name in ("git_branch", "git_commit", "git_remote")]
+                self._rest.set_experiment_git_metadata(self._key, None, None, *git)
+        self._said["job", ""] = facts
+
+    def describe(self, description: Description) -> None:
+        parameters = [
+            m
+            for m in messages.parameters(description.config)
+            if self._is_news("parameter", m.get_param_name(), m.param)
+        ]
+        for start in range(0, len(parameters), self.window):
+            with self._refusable("parameters"):
+                self._connection.log_parameters_batch(
+                    list(map(MessageBatchItem, parameters[start : start + self.window]))
+                )
+        self._said |= {("parameter", message.get_param_name()): message.param for message in parameters}
+        if description.spec.tags and self._is_news("tags", "", description.spec.tags):
+            with self._refusable("tags"):
+                self._connection.add_tags(list(description.spec.tags))
+            self._said["tags", ""] = description.spec.tags
+        self._describe_job(description.environment)
+        for name, value in messages.others(description).items():
+            self._log_other(name, value)
+        if time.monotonic() - self._marked > _MARK_EVERY:
+            self._log_other(self._mark, description.position)
+            self._marked = time.monotonic()
+
+    def close(self, outcome: Outcome | None) -> None:
+        self._log_other(self._mark, self.confirmed)
+        if outcome is None:
+            return
+        failure = outcome.failure
+        if failure and not self._ended:
+            with self._refusable("the traceback"):
+                self._rest.log_experiment_output(self._key, f"{failure.message}\n", stderr=True, timestamp=time.time())
+        with self._refusable("the run's state"):
+            if not self._ended:
+                self._ended = True
+                self._experiment.end()
+            # After end(), which reports a clean finish whether or not the server hears it.
+            self._rest.update_experiment_error_status(self._key, False, failure and failure.headline, bool(failure))
+
+    def _marked_position(self) -> int:
+        """Where another machine's `ranklog sync` of this journal stopped."""
+        try:
+            with explaining():
+                others = self._rest.get_experiment_others_summaries(self._key) or {}
+        except BusyError:
+            raise
+        except BackendError:  # unknown, so everything is sent: at least once
+            return 0
+        return next((int(float(o["valueCurrent"])) for o in others.get("values", []) if o["name"] == self._mark), 0)
+
+    def _is_news(self, kind: str, name: str, value: Any) -> bool:
+        return (kind, name) not in self._said or self._said[kind, name] != value
+
+    def _log_other(self, name: str, value: Any) -> None:
+        if self._is_news("other", name, value):
+            with self._refusable(name):
+                self._rest.log_experiment_other(self._key, name, value)
+            self._said["other", name] = value
+
+
+def _start(target: Target) -> Any:
+    if target.destination.url:
+        os.environ["COMET_URL_OVERRIDE"] = target.destination.url
+    # All of these would describe the exporter, and not the job.
+    config = comet_ml.ExperimentConfig(
+        log_code=False,
+        log_graph=False,
+        parse_args=False,
+        log_git_metadata=False,
+        log_git_patch=False,
+        log_env_details=False,
+        auto_output_logging=False,
+        auto_log_co2=False,
+        display_summary_level=0,
+        offline_directory=str(target.directory),
+    )
+    experiment = comet_ml.start(
+        api_key=target.key,
+        workspace=target.destination.owner,
+        project=target.project,
+        experiment_key=experiment_key(target),
+        mode="get_or_create",
+        online=not target.destination.offline,
+        experiment_config=config,
+    )
+    experiment._log_metric = lambda *_, **__: None  # end() would log this process's duration as the run's
+    return experiment

@@ -1,0 +1,98 @@
+"""A journal's data as the SDK's messages, within Comet's limits."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from comet_ml.messages import MetricMessage, ParameterMessage, StandardOutputMessage
+
+from ranklog._base.text import shorten
+from ranklog._contract.records import Console, System
+
+from ...model.jsonable import plain
+from ...store.journal import Entry, Note
+from ..interface import Description, Target
+from . import assets
+from .assets import Asset
+
+_LONGEST_NAME = 100
+LONGEST_TEXT = 1000
+_SYSTEM_NAMES = {"cpu_percent": "cpu.percent.avg", "memory_percent": "ram.percent.used", "memory_bytes": "ram.used"}
+_GPU_NAMES = {
+    "percent": "gpu_utilization",
+    "memory_bytes": "used_memory",
+    "watts": "power_usage",
+    "celsius": "temperature",
+}
+
+
+def metrics(entries: Sequence[Entry]) -> Iterator[Any]:
+    for entry in entries:
+        for key, value in entry.data.items():
+            if not isinstance(value, list):
+                yield _metric(key, value, entry.time, entry.step)
+
+
+def _metric(key: str, value: Any, time: float, step: int | None = None) -> Any:
+    message = MetricMessage(timestamp=int(time * 1000))
+    message.set_metric(_name(key), as_value(value), step=step)
+    return message
+
+
+def media(target: Target, entries: Sequence[Entry]) -> Iterator[Asset]:
+    for entry in entries:
+        for key, value in entry.data.items():
+            if isinstance(value, list):
+                yield from assets.of_media(target, key, entry.step, value)
+
+
+def lines(notes: Sequence[Note]) -> Iterator[Any]:
+    for _, rank, _, record in notes:
+        if isinstance(record, Console):
+            yield StandardOutputMessage(output=f"[rank {rank}] {record.text}\n", stderr=record.stderr)
+
+
+def samples(notes: Sequence[Note]) -> Iterator[Any]:
+    for _, _, host, record in notes:
+        for name, value in record.data.items() if isinstance(record, System) else ():
+            device, _, figure = name.rpartition(".")
+            key = f"{device}.{_GPU_NAMES.get(figure, figure)}" if device else _SYSTEM_NAMES.get(name, name)
+            yield _metric(f"{host}.sys.{key}", value, record.time)
+
+
+def parameters(config: dict[str, Any], prefix: str = "") -> Iterator[Any]:
+    for key, value in config.items():
+        if isinstance(value, dict) and value:
+            yield from parameters(value, f"{prefix}{key}|")  # the SDK's own separator
+        else:
+            message = ParameterMessage()
+            message.set_param(_name(prefix + key), as_value(value), source="manual")
+            yield message
+
+
+def others(description: Description) -> dict[str, Any]:
+    """Comet shows each metric's last value by itself, and has no group, notes or job type."""
+    spec = description.spec
+    given = {
+        "Name": spec.name,
+        "ranklog/id": spec.id,
+        "group": spec.group,
+        "notes": spec.notes,
+        "job_type": spec.job_type,
+    }
+    named = {name: value for name, value in given.items() if value}
+    return {_name(key): as_value(value) for key, value in (description.summary | named).items()}
+
+
+def _name(key: str) -> str:
+    """Comet cuts long names, and two that it cut would become one."""
+    return shorten(key, _LONGEST_NAME)
+
+
+def as_value(value: Any) -> Any:
+    value = plain(value)
+    if value is None or isinstance(value, list | dict):
+        value = json.dumps(value, ensure_ascii=False)
+    return value[:LONGEST_TEXT] if isinstance(value, str) else value

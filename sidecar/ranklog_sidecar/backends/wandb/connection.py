@@ -1,0 +1,380 @@
+"""The W&B run, online and offline.
+
+W&B drops a step below the current one, so its step is the export log's entry number and the training
+step is the column `global_step`. That also makes delivery exact: the server's last step says which
+entry comes next.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import glob
+import json
+import re
+import shutil
+import time
+from collections import deque
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from pathlib import Path
+from typing import Any
+
+import wandb
+
+from ranklog._backends.wandb import fit
+from ranklog._base.polling import until
+from ranklog._contract.step_metrics import Axes
+
+from ...store.journal import Entry, Note, StoredFiles
+from .. import content
+from ..interface import (
+    STOP_MARK,
+    AlertMessage,
+    BackendError,
+    BusyError,
+    Connection,
+    Description,
+    Outcome,
+    RejectedError,
+    StuckError,
+    Target,
+    how_to_move,
+)
+from . import job, media, server
+from .history import History
+from .sdk_log import SdkLog, tells_of_deletion
+from .server import MARK, Server
+
+_STEP = "global_step"
+_RESERVED = {_STEP, "_step", "_timestamp", "_runtime", "_wandb"}
+_RESERVED_FILES = re.compile(r"config\.yaml|output\.log|requirements\.txt|wandb-.*|media(/.*)?")
+_UPLOAD_EVERY = 2  # while rows keep coming. Whole seconds only: the SDK reads 0.2 as its default of 15
+_ASK_AFTER = 120.0
+
+
+class _Base(Connection):
+    """What is the same online and offline: how entries, files and the description become the SDK's calls."""
+
+    window = 20_000
+    longest_pause = 30.0  # the SDK uploads a page's first row at once and the rest later, so this is its own rate
+
+    def __init__(self, target: Target, **settings: Any) -> None:
+        super().__init__(target)
+        self._base = 0
+        self._on_their_way: deque[int] = deque()
+        self._described: Description | None = None
+        self._axes = Axes({})
+        self._last_axes: dict[str, Any] = {}
+        self._settings = wandb.Settings(
+            root_dir=str(target.directory),
+            silent=True,
+            console="off",
+            symlink=False,
+            # All of these would describe the exporter, and not the job.
+            disable_git=True,
+            disable_code=True,
+            save_code=False,
+            x_disable_meta=True,
+            x_disable_stats=True,
+            x_save_requirements=False,
+            **job.settings(target.environment),
+            **settings,
+        )
+        wandb.setup(self._settings)
+
+    def _start(self, **arguments: Any) -> None:
+        spec = fit(self.target.spec)
+        self._run: Any = wandb.init(
+            id=self.target.id,
+            name=spec.name,
+            project=self.target.project,
+            entity=self.target.destination.owner,
+            tags=spec.tags or None,
+            group=spec.group,
+            notes=spec.notes,
+            job_type=spec.job_type,
+            settings=self._settings,
+            **arguments,
+        )
+        self._run.define_metric(_STEP, hidden=True)
+        self._run.define_metric("*", step_metric=_STEP)  # a resume forgets it
+        self._history = History(self._run)
+
+    def send(self, entries: Sequence[Entry]) -> None:
+        for entry in entries:
+            step, row = self._base + entry.number - 1, _renamed(self._with_axes(entry))
+            for key in [key for key, value in row.items() if type(value) is list]:
+                items = row.pop(key)
+                try:
+                    row |= self._history.media(media.columns(self.target, key, items), step)
+                except Exception as error:  # content that the SDK cannot read must not block the rows behind it
+                    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EPIPE, errno.ECONNRESET):
+                        raise
+                    self.refusals.append(f"{key} at step {entry.step}: {error}")
+            self._history.add(row | {_STEP: entry.step, "_timestamp": entry.time, "_runtime": entry.runtime}, step)
+            self._on_their_way.append(entry.number)
+        self._history.summarise()
+
+    def _with_axes(self, entry: Entry) -> dict[str, Any]:
+        """W&B plots a value against the step metric in its own row. Where the journal has none, the last serves."""
+        if not self._axes.patterns:
+            return (entry.axes or {}) | entry.data
+        self._last_axes |= {axis: entry.data[axis] for axis in self._axes.patterns.values() if axis in entry.data}
+        known = {axis: self._last_axes[axis] for axis in self._axes.lacking(entry.data) if axis in self._last_axes}
+        return known | (entry.axes or {}) | entry.data
+
+    def send_notes(self, notes: Sequence[Note]) -> None:
+        for note in notes:
+            job.send_note(self._run, note)
+
+    def send_alert(self, news: AlertMessage) -> None:
+        """The console gets it too, since W&B delivers alerts only to accounts that have switched them on."""
+        level = {"dead": "ERROR", "config_conflict": "INFO"}.get(news.kind, "WARN")
+        self._alert(f"ranklog: {news.kind}", news.text[:4000], level)
+        self._run.write_logs(f"ranklog: {news.kind}: {news.text}")
+
+    def _alert(self, title: str, text: str, level: str) -> None:
+        self._run.alert(title, text, level, wait_duration=1)
+
+    def upload(self, item: StoredFiles) -> None:
+        record = item.record
+        try:
+            if record.type is None:
+                name = content.file_name(item)
+                name = f"logged/{name}" if _RESERVED_FILES.fullmatch(name) else name
+                path = content.link(self.target, record.files[0], Path(self._run.dir) / name)
+                self._run.save(glob.escape(str(path)), base_path=self._run.dir, policy="now")
+                return
+            metadata = {"rank": item.rank} | record.metadata
+            artifact = wandb.Artifact(content.artifact_name(record.name), record.type, metadata=metadata)
+            for blob in record.files:
+                source = str(self.target.blobs.path(blob.sha256))
+                artifact.add_file(source, content.safe_path(blob.name), skip_cache=True, policy="immutable")
+            self._run.log_artifact(artifact, aliases=list(record.aliases))
+        except (ValueError, FileNotFoundError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
+            self.refusals.append(f"{record.name}: {error}")
+        else:
+            self._await(artifact)
+
+    def repair(self, entries: Iterable[Entry], files: Iterable[StoredFiles]) -> None:
+        """Media travels apart from its row. Its file names follow from key, step and hash, so this is no repeat."""
+        for entry in entries:
+            for key, items in _renamed(entry.data).items():
+                with contextlib.suppress(Exception):  # counted the first time
+                    if type(items) is list:
+                        media.bind(self._run, media.columns(self.target, key, items), self._base + entry.number - 1)
+        for stored in files:
+            if stored.record.type is None:
+                self.upload(stored)
+        self.refusals.clear()  # counted the first time
+
+    def _await(self, artifact: Any) -> None:
+        """Offline, there is nothing to wait for."""
+
+    def describe(self, description: Description) -> None:
+        before, spec = self._described, description.spec
+        if before is None or before.config != description.config:
+            config = {key: value for key, value in description.config.items() if key not in ("_wandb", MARK)}
+            self._run.config.update(_as_plain_text(config), allow_val_change=True)
+        if description.environment and (before is None or before.environment != description.environment):
+            job.publish(self._run, description.environment)
+        for pattern, axis in description.axes.items() - (before.axes.items() if before else ()):
+            if "*" not in pattern[:-1]:  # W&B takes a star at the end only
+                self._run.define_metric(pattern, step_metric=next(iter(_renamed({axis: None}))))
+        self._axes = Axes(description.axes)
+        if spec != (before.spec if before else self.target.spec):
+            self._run.name, self._run.tags = spec.name, fit(spec).tags
+        # W&B's own summary is whatever arrived last, which after a late value is not the last step.
+        if summary := _renamed(description.latest | description.summary):
+            self._run.summary.update(summary)
+        self._described = description
+
+    def _finish(self, outcome: Outcome | None) -> None:
+        failure = outcome and outcome.failure
+        if failure:
+            self._run.write_logs(f"ranklog: {failure.headline}\n{failure.message}")
+        self._run.finish(exit_code=failure.exit_code if failure else 0)
+
+
+class Offline(_Base):
+    """Offline directories cannot be resumed, and two of one run would overlap: each build starts over."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target, mode="offline")
+
+    def open(self, known: int) -> int:
+        self._start()
+        return 0
+
+    def check(self) -> None:
+        self._on_their_way.clear()
+
+    def close(self, outcome: Outcome | None) -> None:
+        built = Path(self._run.dir).parent
+        self._finish(outcome)
+        wandb.teardown()
+        shelf = self.target.directory.parent
+        for old in shelf.glob("offline-run-*"):
+            shutil.rmtree(old)
+        self.url = str(built.rename(shelf / built.name))
+
+
+class Online(_Base):
+    """Resumes the run on a W&B server, from the step at which the server stands."""
+
+    def __init__(self, target: Target) -> None:
+        url = {"base_url": target.destination.url.rstrip("/")} if target.destination.url else {}
+        super().__init__(
+            target,
+            mode="online",
+            api_key=target.key,
+            init_timeout=target.timeout / 2,
+            stop_fn=(target.directory.parent / STOP_MARK).touch,  # the default raises KeyboardInterrupt here
+            x_file_stream_transmit_interval=_UPLOAD_EVERY,
+            x_file_stream_timeout_seconds=target.timeout / 2,
+            x_update_finish_state=target.ends,
+            **url,
+        )
+        self._server = Server(self._settings.base_url, target)
+        self._aside = ThreadPoolExecutor(1)
+        self._finishing: Future[None] | None = None
+        self._counted = 0
+        self._heard = time.monotonic()
+
+    @staticmethod
+    def check_key(url: str | None, key: str) -> bool:
+        server.check_key(url or wandb.Settings().base_url, key)
+        return True
+
+    def open(self, known: int) -> int:
+        told, rows, stored = self._server.remote_run()
+        next_step = told or 0
+        if told is None and isinstance(stored, dict):  # the run is there, but the server does not say how far
+            ours = stored["journal"] == self.target.journal
+            next_step = stored["base"] + known if ours and known else max(rows, stored["base"])
+        elif told is None:
+            next_step = rows
+        mark = _claim(stored, self.target.journal, next_step)
+        self._resume(mark)
+        # Only after a log() is run.step the first that the server lacks. The SDK drops this one; step 0 would be a row.
+        self._run.log({}, step=-1, commit=False)
+        if told is not None and self._run.step != told:
+            raise BackendError(
+                f"W&B's last step moved from {told} to {self._run.step}; is something else logging to this id?"
+            )
+        if self._run.step > next_step:  # the SDK found a step in the summary, and would drop the rows before it
+            next_step = self._run.step
+            mark = _claim(stored, self.target.journal, next_step)
+            self._run.config.update({MARK: json.dumps(mark)}, allow_val_change=True)
+        self._base = mark["base"]
+        self._log = SdkLog(Path(self._run.settings.log_internal), self.refusals.append)
+        self._server.entity, self._server.project, self.url = self._run.entity, self._run.project, self._run.url
+        # No row may go before the base is stored with the run, or a crash would lose which rows are ours.
+        patience = self.target.timeout / 4
+        if mark != stored and not until(lambda: self._server.remote_run().mark == mark, patience, pause=2):
+            raise BackendError("W&B has not stored the run's config")
+        self.confirmed = max(0, next_step - self._base)
+        return self.confirmed
+
+    def _resume(self, mark: dict[str, Any]) -> None:
+        target = self.target
+        starting = self._aside.submit(self._start, resume="allow", config={MARK: json.dumps(mark)})
+        while not (wait([starting], 0.1).done or tells_of_deletion(target.directory)):
+            pass
+        if tells_of_deletion(target.directory):
+            advice = how_to_move(target.user, target.spec.id, "wandb", "--id NEW")
+            raise StuckError(f"the run {target.id!r} was deleted on W&B, which takes no id twice. {advice}")
+        try:
+            starting.result()
+        except wandb.Error as error:
+            cause = str(error).partition("\n")[0][:300]
+            message = f"W&B did not open the run: {cause}"
+            if "409" in cause or not cause.startswith("Timed out"):
+                message += f". {how_to_move(target.user, target.spec.id, 'wandb')}"
+            raise BackendError(message) from None
+
+    def check(self) -> None:
+        try:
+            trouble = self._log.read()
+        except RejectedError as error:
+            if not self._server.takes_uploads():  # a refusal of everything is no fault of these entries
+                raise BackendError(str(error)) from None
+            raise
+        finally:
+            self._count_arrivals()
+        if trouble:
+            raise trouble
+
+    def _count_arrivals(self) -> None:
+        """The log costs no query. The server is asked only if the log stays silent, as another SDK's might."""
+        self.held_up = self._log.file_trouble
+        while self._counted < self._log.rows and self._on_their_way:
+            self.confirmed = max(self.confirmed, self._on_their_way.popleft())
+            self._counted, self._heard = self._counted + 1, time.monotonic()
+        if not self._on_their_way or self._on_their_way[-1] <= self.confirmed:
+            self._heard = time.monotonic()
+        elif time.monotonic() - self._heard > _ASK_AFTER:
+            self._heard = time.monotonic()
+            with contextlib.suppress(BackendError):  # the upload itself reports any trouble
+                held = (self._server.remote_run().next_step or 0) - self._base
+                self.confirmed = max(self.confirmed, min(self._on_their_way[-1], held))
+
+    def close(self, outcome: Outcome | None) -> None:
+        """finish() retries for days, so it runs aside while its trouble is reported."""
+        self._finishing = self._finishing or self._aside.submit(self._finish, outcome)
+        while not wait([self._finishing], 0.2).done:
+            self.check()
+        with contextlib.suppress(BusyError):
+            self.check()  # finish() succeeds even when the upload has stopped for good
+        self._finishing.result()
+        if self.held_up:  # the next exporter sends the files again
+            raise BackendError(self.held_up)
+        if outcome:
+            self._correct_runtime(outcome)
+
+    def _correct_runtime(self, outcome: Outcome) -> None:
+        """The SDK ends a run with its own running time in the summary, and takes no other."""
+        with contextlib.suppress(FileNotFoundError):
+            summary = json.loads((Path(self._run.dir) / "wandb-summary.json").read_bytes())
+            summary |= {"_runtime": outcome.runtime, "_wandb": summary.get("_wandb", {}) | {"runtime": outcome.runtime}}
+            self._server.end_with(summary, outcome.failure.exit_code if outcome.failure else 0)
+
+    def _alert(self, title: str, text: str, level: str) -> None:
+        """Not through the SDK, which holds up every row while it retries an alert."""
+        try:
+            self._server.alert(title, text, level)
+        except BusyError:
+            raise
+        except BackendError:  # not every server has alerts, and the console gets the text
+            pass
+
+    def _await(self, artifact: Any) -> None:
+        if message := artifact._save_handle.wait_or(timeout=None).response.log_artifact_response.error_message:
+            why = f"W&B did not take an artifact: {message[:300]}"
+            if not re.search(r"\b(400|409|413|422)\b", message):
+                raise BackendError(why)
+            self.refusals.append(why)
+
+
+def _claim(mark: Any, journal: str, next_step: int) -> dict[str, Any]:
+    """Which W&B step holds this journal's first entry. The run may have history from elsewhere."""
+    if not isinstance(mark, dict):
+        return {"journal": journal, "base": next_step, "others": {}}
+    if mark["journal"] == journal:
+        return mark
+    others = {**mark.get("others", {}), mark["journal"]: next_step - mark["base"]}
+    return {"journal": journal, "base": next_step - others.pop(journal, 0), "others": others}
+
+
+def _as_plain_text(value: Any) -> Any:
+    """The SDK would fetch an artifact for such a string, or raise."""
+    if isinstance(value, dict):
+        return {key: _as_plain_text(item) for key, item in value.items() if (key, item) != ("_type", "artifactVersion")}
+    return f"<{value}>" if isinstance(value, str) and value.startswith("wandb-artifact://") else value
+
+
+def _renamed(values: dict[str, Any]) -> dict[str, Any]:
+    if _RESERVED.isdisjoint(values):
+        return dict(values)
+    return {f"logged/{key}" if key in _RESERVED else key: value for key, value in values.items()}

@@ -1,0 +1,37 @@
+"""Gives the SDK whole rows. `Run.log` would stamp each with the exporter's own running time."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from wandb.sdk.data_types.utils import history_dict_to_json
+from wandb.util import json_dumps_safer_history
+
+from .job import proto
+
+
+class History:
+    """Adds rows to one W&B run."""
+
+    def __init__(self, run: Any) -> None:
+        self._run = run
+        self._last: dict[str, str] = {}
+
+    def media(self, values: dict[str, Any], step: int) -> dict[str, Any]:
+        """Start their uploads, and return what stands for them in the row."""
+        return dict(history_dict_to_json(self._run, values, step=step, ignore_copy_err=True))
+
+    def add(self, row: dict[str, Any], step: int) -> None:
+        record = proto.HistoryRecord()
+        record.step.num = step
+        for key, value in (row | {"_step": step}).items():
+            self._last[key] = text = json_dumps_safer_history(value)
+            record.item.add(key=key, value_json=text)
+        self._run._interface._publish_history(record)
+
+    def summarise(self) -> None:
+        """Put the last values of the rows since the last call into the summary, as `Run.log` does."""
+        record, last, self._last = proto.SummaryRecord(), self._last, {}
+        for key, text in last.items():
+            record.update.add(key=key, value_json=text)
+        self._run._interface._publish_summary(record)

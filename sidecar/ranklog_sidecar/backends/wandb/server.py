@@ -1,0 +1,100 @@
+"""The requests that go to W&B past its SDK."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from typing import Any, NamedTuple
+
+import httpx
+
+from ..interface import BackendError, BusyError, Target, explain_status
+
+MARK = "_ranklog"
+
+# The query by which the SDK itself resumes a run, and the mutation by which it alerts.
+_RESUME_STATUS = """query RunResumeStatus($project: String, $entity: String, $name: String!) {
+    model(name: $project, entityName: $entity) {
+        bucket(name: $name, missingOk: true) { config historyTail historyLineCount }
+    }
+}"""
+_ALERT = """mutation NotifyScriptableRunAlert($entityName: String!, $projectName: String!, $runName: String!,
+        $title: String!, $text: String!, $severity: AlertSeverity, $waitDuration: Duration) {
+    notifyScriptableRunAlert(input: {entityName: $entityName, projectName: $projectName, runName: $runName,
+        title: $title, text: $text, severity: $severity, waitDuration: $waitDuration}) { success }
+}"""
+
+
+class RemoteRun(NamedTuple):
+    """How far the server has the run."""
+
+    next_step: int | None
+    """The first step that the server lacks, or None if it names no last one."""
+    rows: int
+    mark: Any
+    """Ours, from the run's config."""
+
+
+class Server:
+    """One run's requests to a W&B server."""
+
+    def __init__(self, url: str, target: Target) -> None:
+        self.entity, self.project = target.destination.owner, target.project
+        self._url, self._id = url, target.id
+        self._http = httpx.Client(base_url=url, auth=("api", target.key or ""), timeout=target.timeout / 4)
+
+    def remote_run(self) -> RemoteRun:
+        reply = self._ask(_RESUME_STATUS, project=self.project, entity=self.entity, name=self._id)
+        bucket = (reply.get("model") or {}).get("bucket") or {}
+        tail = json.loads(bucket.get("historyTail") or "[]")
+        step = json.loads(tail[-1]).get("_step") if tail else None
+        mark = json.loads(bucket.get("config") or "{}").get(MARK, {}).get("value")
+        return RemoteRun(
+            None if step is None else step + 1,
+            bucket.get("historyLineCount") or 0,
+            json.loads(mark) if isinstance(mark, str) else None,
+        )
+
+    def alert(self, title: str, text: str, level: str) -> None:
+        place = {"entityName": self.entity, "projectName": self.project, "runName": self._id}
+        self._ask(_ALERT, **place, title=title, text=text, severity=level, waitDuration=1000)
+
+    def takes_uploads(self) -> bool:
+        return self._upload({}).is_success
+
+    def end_with(self, summary: dict[str, Any], exit_code: int) -> None:
+        """Repeat the SDK's last upload with another summary. The run is whole without it, so it is tried once."""
+        files = {"wandb-summary.json": {"offset": 0, "content": [json.dumps(summary)]}}
+        with contextlib.suppress(httpx.HTTPError):
+            self._upload({"files": files, "complete": True, "exitcode": exit_code})
+
+    def _upload(self, body: dict[str, Any]) -> httpx.Response:
+        return self._http.post(f"/files/{self.entity}/{self.project}/{self._id}/file_stream", json=body)
+
+    def _ask(self, query: str, **variables: object) -> Any:
+        try:
+            response = self._http.post("/graphql", json={"query": query, "variables": variables})
+        except httpx.HTTPError as error:
+            raise BusyError(f"W&B cannot be reached at {self._url}: {error or type(error).__name__}") from None
+        if (status := response.status_code) == 429 or status >= 500:
+            reset = response.headers.get("RateLimit-Reset", "")
+            wait = min(int(reset), 300) if status == 429 and reset.isdecimal() else 0
+            raise BusyError(explain_status("W&B", status), throttled=status == 429, retry_after=wait)
+        if status != 200:
+            raise BackendError(explain_status("W&B", status))
+        reply = response.json()
+        if reply.get("errors"):
+            raise BackendError(f"W&B answered: {reply['errors'][0].get('message')}")
+        return reply["data"]
+
+
+def check_key(url: str, key: str) -> None:
+    try:
+        response = httpx.post(
+            f"{url.rstrip('/')}/graphql", json={"query": "query Viewer { viewer { id } }"}, auth=("api", key)
+        )
+        status = response.status_code if not response.is_success else 200 if response.json()["data"]["viewer"] else 401
+    except (httpx.HTTPError, ValueError, LookupError, TypeError) as error:
+        raise BackendError(f"W&B does not answer at {url} ({error}); check WANDB_BASE_URL and any proxy") from None
+    if status != 200:
+        raise BackendError(explain_status("W&B", status))

@@ -1,0 +1,83 @@
+"""An exporter's process, as the daemon sees it."""
+
+from __future__ import annotations
+
+import contextlib
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import msgspec
+
+from ranklog._backends import installed
+from ranklog._contract.protocol import BackendName, Destination
+
+from . import environment, sdk_processes
+
+SEARCHING = 3
+"""The exit code by which an exporter asks to be started again at once."""
+STUCK = 4
+"""The exit code by which it asks not to be started again until a person has acted."""
+
+_START_TIME = 30.0  # importing an SDK on a busy machine
+
+
+class Assignment(msgspec.Struct):
+    """What the supervisor tells an exporter, on its standard input: a key must not be in argv."""
+
+    run: str
+    backend: BackendName
+    key: str | None
+    timeout: float
+    thin_after: float
+    destination: Destination | None = None
+    """Where the key may go. A daemon that was started before an upgrade does not say."""
+
+
+class Child:
+    """Starts an exporter in its backend's directory. It ends when its standard input closes."""
+
+    def __init__(self, directory: Path, assignment: Assignment) -> None:
+        self._directory = directory
+        (directory / "home").mkdir(mode=0o700, parents=True, exist_ok=True)
+        (directory / "lock").touch()
+        with open(directory / "log", "wb") as output:
+            self._process = subprocess.Popen(
+                [sys.executable, "-m", f"{__package__}.process"],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                cwd=directory / "home",
+                env=environment.for_exporter(directory / "home", installed.get(assignment.backend)),
+                start_new_session=True,  # Ctrl-C is for the daemon, which then closes this pipe
+                bufsize=0,
+            )
+        assert self._process.stdin
+        self._input = self._process.stdin
+        with contextlib.suppress(BrokenPipeError):
+            self._input.write(msgspec.json.encode(assignment) + b"\n")
+        self._started = time.time()
+
+    def exit_code(self) -> int | None:
+        return self._process.poll()
+
+    def silent_for(self) -> float:
+        """Since its last heartbeat, which comes between two calls of the SDK."""
+        heartbeat = (self._directory / "lock").stat().st_mtime
+        return time.time() - (heartbeat if heartbeat > self._started else self._started + _START_TIME)
+
+    def ask_to_stop(self) -> None:
+        self._input.close()
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def reap(self, patience: float = 0.0) -> None:
+        """End it, with all that it has started."""
+        self.ask_to_stop()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(patience)
+        self.kill()
+        self._process.wait()
+        sdk_processes.kill(self._directory)

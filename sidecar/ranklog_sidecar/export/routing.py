@@ -1,0 +1,105 @@
+"""Which key a run may use, and where a lab's daemon is allowed to send it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Mapping
+from urllib.parse import urlsplit
+
+from msgspec import structs
+
+from ranklog import Backend
+from ranklog._backends import installed
+from ranklog._base.text import unquote
+from ranklog._contract.protocol import BackendName, Destination, Hello, RunSpec
+
+from ..store.accounts import LOCAL, Accounts, VendorKey
+from ..store.runs import RunDir
+
+
+class Routing:
+    """Pairs each backend of a run with a key and a URL. It decides, and sends nothing."""
+
+    def __init__(
+        self, accounts: Accounts, allowed: Collection[str] | None, variables: Mapping[str, str] = os.environ
+    ) -> None:
+        """With `allowed` None, a backend may send to its cloud, and to the URL in the daemon's `variables`."""
+        self._accounts = accounts
+        self._allowed = allowed
+        self._variables = variables
+
+    def complete(self, user: str, hello: Hello, job_keys: Collection[str]) -> Hello:
+        """Add the backends that the account has keys for, where the job left the choice open."""
+        backends = dict(hello.run.backends)
+        for name, stored in self._stored(user).items():
+            destination = backends.get(name) or hello.run.keyless.get(name)
+            if destination is None or name in job_keys:
+                continue
+            if destination.url is None or _same(destination.url, stored.url):
+                backends[name] = structs.replace(destination, url=stored.url)
+        account = None if user == LOCAL.name else user
+        return structs.replace(hello, run=structs.replace(hello.run, backends=backends, account=account))
+
+    def key(self, run: RunDir, backend: BackendName, url: str | None) -> str | None:
+        """The job's own or else its account's, and only for the URL that it came with."""
+        stored = self._stored(run.user).get(backend)
+        return run.key(backend, url) or (stored.key if stored and _same(stored.url, url) else None)
+
+    def keep_keys(
+        self, run: RunDir, spec: RunSpec, given: Mapping[str, Destination], keys: Mapping[str, str], *, replace: bool
+    ) -> None:
+        """Store the keys that came for the run's own URLs. Only a sync or a new rank may `replace` one."""
+        for name, key in keys.items():
+            theirs, ours = given.get(name), spec.backends.get(name)
+            if theirs and ours and theirs.url == ours.url:
+                stored = run.key(name, ours.url)
+                if stored is None or (replace and stored != key):
+                    run.save_key(name, ours.url, key)
+
+    def objection(self, run: RunDir, name: BackendName, url: str | None, key: str | None) -> str | None:
+        if run.user == LOCAL.name:
+            return None
+        backend = installed.get(name)
+        listed = [*backend.cloud_urls, self._default_url(name) or ""] if self._allowed is None else self._allowed
+        allowed = set(map(_origin, listed)) - {None}
+        urls = [each for each in (url, backend.url_in_key(key or "")) if each is not None]
+        if refused := [each for each in urls if _origin(each) not in allowed]:
+            return f"this daemon may not send to {refused[0]}; ask its admin to add it to allowed_vendor_urls"
+        if not urls and backend.cloud_urls and allowed.isdisjoint(map(_origin, backend.cloud_urls)):
+            return "this daemon may not send to the vendor's cloud; set the base URL of your lab's own server"
+        return None
+
+    def _default_url(self, name: BackendName) -> str | None:
+        variable = (installed.find(name) or Backend()).url_variable
+        return unquote(self._variables.get(variable or "", "")) or None
+
+    def _stored(self, user: str) -> dict[BackendName, VendorKey]:
+        keys = account.keys if (account := self._accounts.all().get(user)) else {}
+        return {name: VendorKey(stored.key, stored.url or self._default_url(name)) for name, stored in keys.items()}
+
+
+def resumed(old: Destination | None, new: Destination) -> Destination:
+    """A resume that leaves out the entity or the project still means the same vendor run."""
+    if old is None or old.url != new.url:
+        return new
+    if old.id:  # `ranklog sync` moved it, because the place that the job names is no good
+        return structs.replace(old, offline=new.offline)
+    return structs.replace(new, owner=new.owner or old.owner, project=new.project or old.project)
+
+
+def _same(url: str | None, other: str | None) -> bool:
+    return (url or "").rstrip("/") == (other or "").rstrip("/")
+
+
+def _origin(url: str) -> tuple[str, str, int] | None:
+    """None for a URL that two parsers might read differently."""
+    try:
+        parts = urlsplit(url)
+        plain = parts.hostname and not set(url) & set("@\\?# \t\r\n")
+        return (
+            (parts.scheme, parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80))
+            if plain
+            else None
+        )
+    except ValueError:
+        return None

@@ -1,0 +1,1 @@
+"""From a writer's batch to committed rows and alerts."""

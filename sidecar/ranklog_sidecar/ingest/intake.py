@@ -1,0 +1,222 @@
+"""Reads a batch's bytes as records, and holds them to the daemon's limits. Clients are not trusted."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from ranklog._base.errors import UnloggableError
+from ranklog._contract import checks, records
+from ranklog._contract.limits import Limits
+from ranklog._contract.protocol import UNDECODABLE, Batch, Status
+from ranklog._contract.records import (
+    Attachments,
+    Blob,
+    Config,
+    Console,
+    Define,
+    Files,
+    Job,
+    Part,
+    Parts,
+    Summary,
+    System,
+    Values,
+)
+from ranklog._spool.reading import SEGMENT_SPAN
+
+from ..model.reduce import Point
+from ..model.roster import Setting
+from ..model.writer import Writer
+from ..store.journal import Journal, Note
+from .attachments import PendingFiles
+from .cells import Cells
+
+_UINT64 = 0xCF  # MessagePack's mark, without which there can be no such integer
+
+
+class Intake:
+    """Gathers what the batches of one commit bring."""
+
+    def __init__(self, journal: Journal, cells: Cells, waiting: PendingFiles, limits: Limits) -> None:
+        self.points: list[Point] = []
+        self.notes: list[Note] = []
+        """Not numbered yet."""
+        self.kinds: set[str] = set()
+        """The kinds of settings that changed."""
+        self._journal = journal
+        self._cells = cells
+        self._waiting = waiting
+        self._limits = limits
+        self._keys: tuple[str, ...] = ()
+
+    def take(self, writer: Writer, batch: Batch) -> bool:
+        """Take the batch if it continues the writer's stream. Return whether all of it was taken."""
+        writer.position = max(writer.position, batch.floor)
+        if batch.start != writer.position:
+            return False
+        scan = records.scan(batch.data, records.salt_of(batch.writer), sealed=batch.sealed)
+        _count(writer, "corrupt", scan.corrupt)
+        if writer.records is not None:
+            writer.records += len(scan.payloads)
+        for payload in scan.payloads:
+            try:
+                record = records.decode(payload)
+            except UNDECODABLE:
+                _count(writer, "malformed", 1)
+                continue
+            writer.last_time = record.time
+            if record.serial >= writer.serials:
+                writer.serials = record.serial + 1
+            if isinstance(record, Values):
+                self._take_values(writer, record, payload)
+            elif isinstance(record, Parts):
+                self._take_parts(writer, record)
+            elif isinstance(record, Attachments | Files):
+                self._take_attachments(writer, record)
+            elif isinstance(record, Console | System):
+                self._take_note(writer, record, len(payload))
+            else:
+                self._take_settings(writer, record)
+        self.points += self._waiting.release(writer)
+        writer.position = (
+            (batch.start // SEGMENT_SPAN + 1) * SEGMENT_SPAN if batch.sealed else batch.start + scan.consumed
+        )
+        return scan.consumed == len(batch.data)
+
+    def _take_values(self, writer: Writer, record: Values, payload: bytes) -> None:
+        data, size = record.data, len(payload)
+        if size > self._limits.string_bytes or (_UINT64 in payload and _has_huge_integer(data)):
+            data = self._filter(writer, data)
+        if (keys := tuple(data)) != self._keys:  # else they have just passed
+            if len(keys) > self._limits.keys_per_call or not data.keys() <= self._cells.series.keys():
+                data = self._filter(writer, data)
+            self._keys = tuple(data)
+        if data:
+            writer.step = step = record.step
+            point = Point(step, writer.number, record.serial, record.time, record.weight, data, self._keys, size)
+            point.counted, point.axes = record.counted, record.axes
+            self.points.append(point)
+
+    def _take_parts(self, writer: Writer, record: Parts) -> None:
+        if data := self._filter(writer, record.data):
+            writer.step = record.step
+            place = record.step, writer.number, record.serial, record.time
+            self.points.append(Point(*place, 1.0, data, tuple(data), counted=record.counted, axes=record.axes))
+
+    def _take_attachments(self, writer: Writer, record: Attachments | Files) -> None:
+        if isinstance(record, Attachments):
+            record.data = self._filter(writer, record.data)
+            if record.data:
+                self._waiting.add(writer, record)
+            return
+        try:
+            checks.check_key(record.name, self._limits)
+            record.metadata = checks.checked_setting(record.metadata, self._limits)
+            self._check_files(record.files)
+        except UnloggableError as error:
+            _count(writer, error.reason, 1)
+        else:
+            self._waiting.add(writer, record)
+
+    def _check_files(self, files: Sequence[Blob]) -> None:
+        if any(blob.size > self._limits.file_bytes for blob in files):
+            raise UnloggableError("too large", "too_large")
+        if not files:
+            raise UnloggableError("it names no file", "malformed")
+
+    def _checked(self, value: Any) -> Any:
+        if isinstance(value, Part):
+            return value
+        if not isinstance(value, list):
+            return checks.checked_value(value, self._limits)
+        if not value:
+            raise UnloggableError("it holds no media", "malformed")
+        for item in value:
+            if item.kind in ("text", "histogram"):
+                checks.checked_value(item.text, self._limits)
+            else:
+                self._check_files(item.files)
+        return value
+
+    def _take_note(self, writer: Writer, record: Console | System, size: int) -> None:
+        if isinstance(record, Console):
+            writer.console_bytes += size
+        if size > self._limits.string_bytes or (
+            isinstance(record, Console) and writer.console_bytes > self._limits.console_bytes
+        ):
+            _count(writer, "console_lines", 1)
+        else:
+            self.notes.append(Note(0, writer.hello.rank, writer.hello.host, record))
+
+    def _filter(self, writer: Writer, data: dict[str, Any]) -> dict[str, Any]:
+        kept: dict[str, Any] = {}
+        for key, value in data.items():
+            try:
+                known = key in self._cells.series
+                full = not known and len(self._cells.series) >= self._limits.keys_per_run
+                if full or len(kept) >= self._limits.keys_per_call:
+                    raise UnloggableError("too many keys", "too_many_keys")
+                checks.check_key(key, self._limits)
+                kept[key] = self._checked(value)
+            except UnloggableError as error:
+                _count(writer, error.reason, 1)
+            else:
+                if not known:
+                    self._cells.ensure_series(key)
+        return kept
+
+    def _take_settings(self, writer: Writer, record: Config | Summary | Define | Job) -> None:
+        kind = type(record).__name__.lower()
+        if isinstance(record, Define):
+            rules = {field: getattr(record, field) for field in ("reduce", "per_rank", "summary", "step_metric")}
+            rules = {"default_reduce": record.reduce} if record.default else rules
+            data = {f"{field}:{record.pattern}": value for field, value in rules.items() if value is not None}
+        else:
+            data = record.data
+        sizes = self._journal.setting_sizes(kind, writer.number)
+        room = self._limits.config_bytes - sum(sizes.values())
+        settings = []
+        for key, value in data.items():
+            try:
+                if kind != "define":
+                    checks.check_key(key, self._limits)
+                encoded = msgspec.msgpack.encode(checks.checked_setting(value, self._limits), order="deterministic")
+                growth = len(key) + len(encoded) - sizes.get(key, 0)
+                if growth > room:
+                    raise UnloggableError("too large", "too_large")
+            except UnloggableError as error:
+                _count(writer, error.reason, 1)
+            else:
+                room -= growth
+                settings.append(Setting(key, writer.number, record.time, encoded))
+        self._journal.save_settings(kind, settings)
+        self.kinds.add(kind)
+
+
+def count_missing(writer: Writer, status: Status) -> bool:
+    """Count the records that a drained spool no longer held, and return whether there are more than before.
+
+    The writer says how many it wrote, since a serial number can also be on its way from a GPU, or counted as dropped.
+    One that vanished could not say so at the last, and for that stretch each gap in the numbers counts.
+    """
+    if writer.records is None or status.serials is None:
+        return False
+    written = status.records
+    if status.ending and status.ending.kind == "vanished":
+        written += max(0, writer.serials - status.serials)
+    counted = writer.refused.get("corrupt", 0) + writer.refused.get("lost_from_spool", 0)
+    _count(writer, "lost_from_spool", more := max(0, written - writer.records - counted))
+    return more > 0
+
+
+def _has_huge_integer(data: dict[str, Any]) -> bool:
+    """MessagePack holds unsigned 64-bit integers, and SQLite does not."""
+    return int in map(type, data.values()) and any(type(value) is int and value >= 2**63 for value in data.values())
+
+
+def _count(writer: Writer, reason: str, count: int) -> None:
+    if count:
+        writer.refused[reason] = writer.refused.get(reason, 0) + count

@@ -1,0 +1,65 @@
+"""Remembers the newest steps until they close, so that a step in the making is never read back from the journal."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Collection, Iterable, Sequence
+
+from ..model.reduce import Point
+from ..store.journal import Journal, OpenStep
+
+_MOST_BYTES = 16 * 2**20
+_POINT_BYTES = 500  # what a point takes in memory beyond its size
+_WRITER = operator.attrgetter("writer")
+
+
+class RecentSteps:
+    """Writes through to the journal. It holds all of a step's points or none, and forgetting is always safe."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._last_step = journal.last_step()
+        self._points: dict[int, list[Point]] = {}
+        self._open: dict[int, OpenStep] = {}
+        self._sizes: dict[int, int] = {}
+
+    def add_points(self, points: Sequence[Point]) -> None:
+        self._journal.add_points(points)
+        held, sizes, last = self._points, self._sizes, self._last_step
+        for point in points:
+            if (step := point.step) in held:
+                held[step].append(point)
+                sizes[step] += point.size + _POINT_BYTES
+            elif step > last:
+                held[step], sizes[step] = [point], point.size + _POINT_BYTES
+        self._last_step = max(last, max(held, default=last))
+
+    def points_at(self, steps: Collection[int]) -> dict[int, list[Point]]:
+        """By rising step, and as the journal orders them."""
+        stored = dict(self._journal.points_at(step for step in steps if step not in self._points))
+        return {step: stored.get(step) or sorted(self._points[step], key=_WRITER) for step in sorted(steps)}
+
+    def open_at(self, steps: Collection[int]) -> dict[int, OpenStep]:
+        stored = self._journal.open_at(step for step in steps if step not in self._points)
+        return {each.step: each for each in stored} | {step: self._open[step] for step in steps if step in self._open}
+
+    def save_open(self, still_open: Sequence[OpenStep], closed: Iterable[OpenStep]) -> None:
+        self._journal.save_open(still_open)
+        self._open.update((each.step, each) for each in still_open if each.step in self._points)
+        steps = [each.step for each in closed]
+        self._journal.delete_open(step for step in steps if step in self._open or step not in self._points)
+        self._forget(steps)
+
+    def trim(self) -> None:
+        """The oldest steps stay, since they will close first."""
+        excess = sum(self._sizes.values()) - _MOST_BYTES
+        while excess > 0:
+            step = next(reversed(self._sizes))
+            excess -= self._sizes[step]
+            self._forget([step])
+
+    def _forget(self, steps: Iterable[int]) -> None:
+        for step in steps:
+            if self._points.pop(step, None):
+                del self._sizes[step]
+                self._open.pop(step, None)

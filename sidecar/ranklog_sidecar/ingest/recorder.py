@@ -1,0 +1,253 @@
+"""Applies batches and the passing of time to one journal, one synchronous commit at a time.
+
+After any exception, discard the recorder: its memory may be ahead of the journal.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+import msgspec
+from msgspec import structs
+
+from ranklog._contract.protocol import BackendName, Batch, Destination, Ending, Hello
+
+from ..export.routing import resumed
+from ..model.reduce import Rules
+from ..model.roster import Roster
+from ..model.writer import Writer
+from ..settings import Settings
+from ..store.blobs import Blobs
+from ..store.journal import FIRST_STEP, Journal, RunState
+from .attachments import PendingFiles
+from .cells import Cells
+from .intake import Intake, count_missing
+from .monitor import Monitor
+from .step_offsets import StepOffsets
+
+_SETTLE = 0.5  # for a verdict's last corrections, and for helpers' orphans
+
+
+class Recorder:
+    """One open run's writers, cells and state, kept in step with its journal."""
+
+    def __init__(self, journal: Journal, blobs: Blobs, settings: Settings, now: float) -> None:
+        self.behind = False
+        """More cells are due than one commit closes."""
+        self._journal = journal
+        self._settings = settings
+        self._opened = now
+        with journal.transaction():
+            self.state = journal.state()
+            self.writers = {writer.hello.writer: writer for writer in journal.writers()}
+            roster = Roster(self.writers.values())
+            self._cells = Cells(journal, self.state, roster, Rules(roster.winners(journal.settings("define"))))
+            self._waiting = PendingFiles(journal, self.state, blobs)
+            self._offsets = StepOffsets(journal, self._cells)
+            self.monitor = Monitor(journal, self.state, self._cells, settings)
+        self._saved = msgspec.msgpack.encode(self.state)
+        self._live = {writer.number: writer for writer in self.writers.values() if writer.ending is None}
+        for writer in self._live.values():
+            writer.heard = now  # nobody could be heard while the daemon was away
+            writer.progressed = writer.progressed or now
+
+    @property
+    def live_writers(self) -> int:
+        return 0 if self.state.snapshot else len(self._live)
+
+    @property
+    def at_rest(self) -> bool:
+        return self.state.snapshot or (self.state.settled and not self._live)
+
+    def commit(self, batches: Sequence[Batch], now: float) -> list[int | None]:
+        """Return each batch's next position, or None where the writer must say hello first."""
+        state = self.state
+        with self._journal.transaction():
+            state.snapshot = state.snapshot and not batches  # whoever writes to a copy makes it their own
+            if state.snapshot:
+                self._save_state()
+                return []
+            before = _seen_by_vendors(state)
+            intake = Intake(self._journal, self._cells, self._waiting, self._settings.limits)
+            touched: dict[int, Writer] = {}
+            regroup = False
+            positions: list[int | None] = []
+            for batch in batches:
+                if (writer := self.writers.get(batch.writer)) is None and batch.hello is not None:
+                    writer = self._add_writer(batch.hello, now)
+                    touched[writer.number] = writer
+                    regroup = True
+                if writer is not None and writer.lost and batch.hello is None:
+                    writer = None  # its keys went when it was given up, and its hello brings them back
+                if writer is not None:
+                    regroup |= self._receive(writer, batch, intake, touched, now)
+                positions.append(writer.position if writer else None)
+            regroup |= self._give_up_the_silent(touched, now)
+
+            stale = self._revise(regroup=regroup, redefine="define" in intake.kinds)
+            for points in self._offsets.placed(intake.points):
+                self._cells.add(points, now)
+            if stale:
+                self._cells.replay(stale, now)
+            self._update_state(now)
+            self.monitor.check(now, regrouped=regroup, reconfigured="config" in intake.kinds)
+            self._journal.add_notes(note._replace(number=n) for n, note in enumerate(intake.notes, state.notes + 1))
+            state.notes += len(intake.notes)
+            # The output of ranks that linger after a failure must not reopen the vendor's run again and again.
+            if intake.kinds or before != _seen_by_vendors(state) or (intake.notes and not state.settled):
+                state.revision += 1
+                state.changed = now
+            state.settled = self._is_settled(now)
+            self._journal.save_writers(touched.values())
+            self._save_state()
+        return positions
+
+    def should_stop(self, writer: str) -> bool:
+        return self._cells.roster.sources[self.writers[writer].number].attempt <= self.state.stop_attempt
+
+    def next_step(self, key: str) -> int:
+        series = self._cells.series.get(key)
+        return series.step + 1 if series and series.attempt else 0
+
+    def request_stop(self) -> None:
+        self.state.stop_attempt = self.state.attempts
+
+    def report_exit(self, ending: Ending) -> None:
+        self.state.job_exit = self.state.attempts, ending
+
+    def redirect(self, backends: Mapping[BackendName, Destination]) -> None:
+        self.state.spec = structs.replace(self.state.spec, backends={**self.state.spec.backends, **backends})
+
+    @property
+    def _grace(self) -> float:
+        return self._settings.grace if self.state.spec.grace is None else self.state.spec.grace
+
+    def _add_writer(self, hello: Hello, now: float) -> Writer:
+        ranks = (w.hello.started for w in self.writers.values() if w.hello.role == "rank")
+        if hello.role == "rank" and hello.started >= max(ranks, default=0):
+            old, new = self.state.spec, hello.run
+            self.state.spec = structs.replace(
+                new,
+                project=old.project,
+                name=new.name if new.named else old.name,
+                tags=tuple(dict.fromkeys(old.tags + new.tags))[:1024],
+                group=new.group or old.group,
+                notes=new.notes or old.notes,
+                job_type=new.job_type or old.job_type,
+                backends=old.backends
+                | {name: structs.replace(to, offline=True) for name, to in old.backends.items() if name in new.off}
+                | {name: resumed(old.backends.get(name), to) for name, to in new.backends.items()},
+            )
+        elif hello.role == "rank":  # an earlier starter may name a backend that the others do not
+            self.redirect(hello.run.backends | self.state.spec.backends)
+        self.state.started = min(self.state.started, hello.started)
+        number = 1 + max((writer.number for writer in self.writers.values()), default=0)  # a journal may have gaps
+        writer = self.writers[hello.writer] = Writer(number, hello, progressed=now, records=0)
+        return writer
+
+    def _receive(self, writer: Writer, batch: Batch, intake: Intake, touched: dict[int, Writer], now: float) -> bool:
+        """Return whether the roster has changed."""
+        position, status, lost = writer.position, writer.status, writer.lost
+        taken = len(intake.points)
+        drained = intake.take(writer, batch) and batch.drained
+        if times := [point.time for point in intake.points[taken:]]:
+            writer.progressed, writer.pace = now, writer.pace.after(times)
+        # An ending counts once all before it is in. One that was reported beats an adopter's guess.
+        ending = batch.status.ending if drained else None
+        if ending is None or (status.ending and (ending.kind == "vanished" or status.ending.kind == "failed")):
+            ending = status.ending
+        dropped = {r: max(n, status.dropped.get(r, 0)) for r, n in (status.dropped | batch.status.dropped).items()}
+        writer.status = structs.replace(
+            status,
+            world_size=max(status.world_size or 0, batch.status.world_size or 0) or None,
+            dropped=dropped if len(dropped) <= 64 else status.dropped,
+            ending=ending,
+            rank0_only=status.rank0_only or batch.status.rank0_only,
+        )
+        writer.lost = False
+        if status.ending is None:
+            writer.heard = now
+        if drained:
+            writer.caught_up = now
+            if count_missing(writer, batch.status):
+                touched[writer.number] = writer
+        if ending is None:
+            self._live[writer.number] = writer
+        else:
+            self._live.pop(writer.number, None)
+        self.monitor.receive(writer, batch, now)
+        if (position, status, lost) != (writer.position, writer.status, False) or batch.laps:
+            touched[writer.number] = writer
+        return lost or structs.replace(status, dropped=writer.status.dropped) != writer.status
+
+    def _give_up_the_silent(self, touched: dict[int, Writer], now: float) -> bool:
+        """Return whether there were any."""
+        roster, cutoff = self._cells.roster, now - self.monitor.silent_after
+        silent = [writer for writer in self._live.values() if writer.heard < cutoff]
+        # Silence alone may be a network outage. Beside a rank that has died, it is a death too.
+        doomed = bool(silent) and any(
+            w.status.ending and w.status.ending.kind != "finished" for w in roster.current.values()
+        )
+        lost = [w for w in silent if doomed or now - w.heard > self._settings.lost_after]
+        for writer in lost:
+            writer.lost = True
+            touched[writer.number] = self._live.pop(writer.number)
+        return bool(lost)
+
+    def _revise(self, *, regroup: bool, redefine: bool) -> set[str]:
+        """Bring the roster and the rules up to date, and return the keys whose rows that outdates."""
+        cells, stale = self._cells, set[str]()
+        if regroup:
+            old, cells.roster = cells.roster, Roster(self.writers.values())
+            cells.recheck()
+            moved = (n for n, source in old.sources.items() if source[:3] != cells.roster.sources[n][:3])
+            if any(cells.roster.writers[number].step is not None for number in moved):
+                stale.update(cells.series)
+        if regroup or redefine:
+            definitions = cells.roster.winners(self._journal.settings("define"))
+            if definitions != cells.rules.definitions:
+                rules, cells.rules = cells.rules, Rules(definitions)
+                closed = (key for key, series in cells.series.items() if series.closed_to > FIRST_STEP)
+                stale.update(key for key in closed if rules[key][:2] != cells.rules[key][:2])
+        return stale
+
+    def _update_state(self, now: float) -> None:
+        roster, state = self._cells.roster, self.state
+        if roster.is_over(now, self._grace):
+            horizon = math.inf
+        elif now < self._opened + self._grace:  # ranks that the daemon has never heard get their grace anew
+            horizon = -math.inf
+        else:
+            horizon = roster.horizon(now, self._grace)
+        self.behind = self._cells.sweep(now, horizon)
+        state.attempts, state.world_size = max(1, len(roster.attempts)), roster.world_size
+        job_exit = state.job_exit[1] if state.job_exit and state.job_exit[0] == state.attempts else None
+        state.state, state.failure = roster.verdict(now, self._grace, job_exit)
+
+    def _is_settled(self, now: float) -> bool:
+        if self.state.state == "running" or self._cells.any_open():
+            return False
+        roster = self._cells.roster
+        if roster.has_ended and not roster.is_over(now, self._grace):  # a rank that joins late may change the cause
+            return False
+        restarting = self.state.failure and any(w.hello.may_restart for w in roster.current.values())
+        return not 0 <= now - self.state.changed < (max(self._grace, _SETTLE) if restarting else _SETTLE)
+
+    def _save_state(self) -> None:
+        if (encoded := msgspec.msgpack.encode(self.state)) != self._saved:
+            self._journal.save_state(self.state)
+            self._saved = encoded
+
+
+def _seen_by_vendors(state: RunState) -> tuple[object, ...]:
+    return (
+        state.entries,
+        state.files,
+        state.state,
+        state.failure,
+        state.attempts,
+        state.spec,
+        state.raised,
+        state.trouble,
+    )

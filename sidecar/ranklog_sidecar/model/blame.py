@@ -1,0 +1,109 @@
+"""Which rank's end was the first cause of a run's failure. Where the evidence names none, none is named. No I/O."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ranklog._contract.protocol import Ending
+from ranklog._contract.views import Failure
+
+from .ranks import name_ranks
+from .writer import Writer
+
+# What gloo, NCCL and the store raise in a healthy rank once another has gone.
+_LOST_PEER = re.compile(
+    r"Connection (closed|reset) by peer|remote process exited|ncclRemoteError|NCCL communicator was aborted"
+    r"|DistNetworkError|Timed out waiting \d+ms for (recv|send)|Watchdog caught collective operation timeout"
+    r"|gloo/transport/.*(Broken pipe|Socket closed|Connection refused)|monitoredBarrier"
+)
+_UNSEEN_DEATH = 1.0  # how long after its last sign of life a rank may still have lived
+_STOP_THE_REST = ("torchrun", "srun", "mpirun")
+_ADVICE = "To see why next time, call ranklog.init() on every rank, with no guard, as early as you can."
+
+
+class Verdict(NamedTuple):
+    """A run's state and, if it has failed, why."""
+
+    state: str
+    failure: Failure | None
+
+
+class Cause(NamedTuple):
+    """A verdict, and the writer whose ending shows it."""
+
+    witness: Writer
+    verdict: Verdict
+
+
+def first_cause(ranks: Mapping[int, Writer], parents: Sequence[Writer], world_size: int) -> Cause | None:
+    ended = [(w, e) for w in ranks.values() if (e := w.ending) and e.kind != "finished"]
+    ended.sort(key=lambda pair: (pair[1].time, pair[0].hello.rank))
+    vanished = next(((w, e) for w, e in ended if e.kind == "vanished"), None)
+    raised = next(((w, e) for w, e in ended if e.kind == "failed" and not _lost_its_peer(e)), None)
+    cut_off = next(((w, e) for w, e in ended if e.kind == "failed" and _lost_its_peer(e)), None)
+    parent = next(((w, e) for w in parents if (e := w.ending) and e.kind != "finished"), None)
+
+    if parent and parent[1].blames is not None and raised is None:
+        # The parent saw which child ended first, even one that died before it could join.
+        child = ranks.get(parent[1].blames)
+        if child is None or (child.ending and child.ending.kind == "vanished"):
+            killed = "ProcessExitedException" in parent[1].message and (child or "with signal" in parent[1].message)
+            failure = Failure(parent[1].blames, parent[0].hello.host, child.step if child else None, parent[1].message)
+            return Cause(parent[0], Verdict("crashed" if killed else "failed", failure))
+    first = raised or vanished or cut_off
+    if vanished and raised and vanished[1].time + _UNSEEN_DEATH * vanished[1].estimated < raised[1].time:
+        first = vanished
+    if parent and parent[1].blames is None and parent[1].time < (first[1].time if first else math.inf):
+        first = parent
+    if (first := first or parent) is None:
+        return None
+
+    absent = [rank for rank in range(world_size) if rank not in ranks] if first in (vanished, cut_off) else []
+    if cut_off and (first is cut_off or (absent and cut_off[1].time < first[1].time)):
+        return _after_lost_peer(*cut_off, ranks, absent)
+    writer, ending = first
+    if absent and not cut_off and writer.hello.launcher in _STOP_THE_REST:
+        message = (
+            f"rank {writer.hello.rank} on {writer.hello.host} vanished, but its launcher may have stopped it because "
+            f"another died first: {name_ranks(absent)} never called init().\n{_ADVICE}"
+        )
+        return Cause(writer, Verdict("crashed", Failure(None, "", None, message)))
+    failure = Failure(writer.hello.rank, writer.hello.host, writer.step, ending_message(writer), ending.exit_code or 1)
+    return Cause(writer, Verdict("crashed" if ending.kind == "vanished" else "failed", failure))
+
+
+def ending_message(writer: Writer) -> str:
+    ending = writer.status.ending
+    if ending is None:
+        return f"the process (pid {writer.hello.pid}) has not been heard from, and is presumed dead"
+    if ending.kind == "vanished":
+        return f"the process (pid {writer.hello.pid}) vanished: a signal, the out-of-memory killer or os._exit"
+    return ending.message
+
+
+def _after_lost_peer(witness: Writer, ending: Ending, ranks: Mapping[int, Writer], absent: Sequence[int]) -> Cause:
+    """The rank that reports a lost peer is only the witness."""
+    left = [
+        rank for rank, w in ranks.items() if w.ending and w.ending.kind == "finished" and w.ending.time < ending.time
+    ]
+    suspects, then = absent or left, f"rank {witness.hello.rank} on {witness.hello.host} then lost its peer"
+    who = name_ranks(suspects) if len(suspects) == 1 else f"one of {name_ranks(suspects)}"
+    if absent:
+        story = f"{who}, which never called init(), died or hung first; {then}.\n{_ADVICE}"
+    elif left:
+        story = f"{who} finished while the others still needed it; {then}."
+    else:
+        story = f"another rank hung or was cut off, and has reported nothing; {then}."
+    rank = suspects[0] if len(suspects) == 1 else None
+    failure = Failure(rank, "", None, f"{story}\n\n{ending.message}", ending.exit_code or 1)
+    return Cause(witness, Verdict("failed", failure))
+
+
+def _lost_its_peer(ending: Ending) -> bool:
+    # Only the first exception counts: cleanup after a real error often trips over a peer that has left.
+    first = re.split("\nDuring handling of the above exception|\nThe above exception was the direct", ending.message)[0]
+    said = "\n".join(line for line in first.splitlines() if not line.startswith(" "))
+    return _LOST_PEER.search(said) is not None

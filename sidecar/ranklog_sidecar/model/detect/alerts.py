@@ -1,0 +1,87 @@
+"""Turns what the detectors find, again and again, into alerts that are raised once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from msgspec import Struct, structs
+
+from ranklog._contract.views import Alert, StackView
+
+_SAME_ALERT_WITHIN = 600.0
+"""Trouble that returns this soon is the same alert. Each further alert on a subject needs four times the calm."""
+
+
+class Finding(Struct, frozen=True, omit_defaults=True):
+    """What a detector says is wrong now."""
+
+    subject: str
+    """Tells it from others of its kind."""
+    alert: Alert
+    stacks: tuple[StackView, ...] = ()
+    quiet: bool = False
+    """It is listed, but nobody should be woken for it."""
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        return self.alert.kind, self.subject
+
+
+class RaisedAlert(Struct):
+    """A finding as the journal keeps it."""
+
+    number: int
+    finding: Finding
+    time: float
+    cleared: float = 0.0
+    episode: int = 0
+    began: int | None = None
+    """The step of its first time, once it has come back."""
+
+
+class AlertLog:
+    """The latest alert on each subject."""
+
+    def __init__(self, raised: Iterable[RaisedAlert]) -> None:
+        self._latest = {each.finding.identity: each for each in raised}
+        self.count = max((each.number for each in self._latest.values()), default=0)
+
+    def active(self, kind: str | None = None) -> list[RaisedAlert]:
+        return [r for r in self._latest.values() if r.finding.alert.active and kind in (None, r.finding.alert.kind)]
+
+    def update(self, findings: Iterable[Finding], now: float) -> list[RaisedAlert]:
+        """Take all that is wrong now, and return the alerts that this changes."""
+        found = {finding.identity: finding for finding in findings}
+        for known in self.active():
+            found.setdefault(known.finding.identity, _with_activity(known.finding, False))
+        return [changed for finding in found.values() if (changed := self._enter(finding, now))]
+
+    def _enter(self, finding: Finding, now: float) -> RaisedAlert | None:
+        known = self._latest.get(finding.identity)
+        if known is None or (
+            not known.finding.alert.active and now - known.cleared > _SAME_ALERT_WITHIN * 4**known.episode
+        ):
+            self.count += 1
+            self._latest[finding.identity] = RaisedAlert(
+                self.count, finding, now, now, known.episode + 1 if known else 0
+            )
+            return self._latest[finding.identity]
+        before, step = known.finding, finding.alert.step
+        earlier = step is not None and before.alert.step is not None and step < before.alert.step
+        kept = finding if earlier else _with_activity(before, finding.alert.active)  # it names where trouble began
+        if not before.alert.active and step is not None and before.alert.step is not None and step > before.alert.step:
+            known.began = before.alert.step if known.began is None else known.began
+            message = f"{finding.alert.message}; it first came at step {known.began}"
+            kept = structs.replace(finding, alert=structs.replace(finding.alert, message=message))
+        known.finding, known.cleared = structs.replace(kept, quiet=finding.quiet), now
+        return known if known.finding != before or not finding.alert.active else None
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.3g} ms"
+    return f"{seconds:.3g} s" if seconds < 180 else f"{seconds / 60:.0f} min"
+
+
+def _with_activity(finding: Finding, active: bool) -> Finding:
+    return structs.replace(finding, alert=structs.replace(finding.alert, active=active))

@@ -1,0 +1,42 @@
+"""`dead`, `silent` and `config_conflict`: what the roster alone tells."""
+
+from __future__ import annotations
+
+import re
+import reprlib
+from collections.abc import Iterable, Iterator
+
+from ranklog._contract.views import Alert, Failure
+
+from ..blame import ending_message
+from ..roster import Roster, Setting
+from ..writer import Writer
+from .alerts import Finding
+
+_MEANT_TO_DIFFER = re.compile("rank|device|gpu|seed|host|node|pid", re.IGNORECASE)
+
+
+def dead(ranks: Iterable[Writer], cause: Failure | None, *, active: bool = True) -> Iterator[Finding]:
+    """A launcher stops the other ranks after a failure, so only its cause is news."""
+    for writer in ranks:
+        if writer.ending and writer.ending.kind == "vanished":
+            rank = writer.hello.rank
+            message = f"rank {rank} on {writer.hello.host}: {ending_message(writer)}"
+            alert = Alert("dead", rank, writer.step, message, active)
+            yield Finding(writer.hello.writer, alert, quiet=cause is None or cause.rank != rank)
+
+
+def silent(ranks: Iterable[Writer], now: float, patience: float) -> Iterator[Finding]:
+    for writer in ranks:
+        if writer.ending is None and now - writer.heard > patience:
+            message = f"no heartbeat from rank {writer.hello.rank} on {writer.hello.host} for {patience:g} s"
+            yield Finding(writer.hello.writer, Alert("silent", writer.hello.rank, writer.step, message))
+
+
+def conflicts(roster: Roster, config: Iterable[Setting]) -> Iterator[Finding]:
+    for key, values in roster.conflicts(config).items():
+        (lowest, kept), *others = values.items()
+        rank, value = next(((r, v) for r, v in others if v != kept), others[0])
+        winner = f"{key!r} is {reprlib.repr(kept)} on rank {lowest}, which wins"
+        alert = Alert("config_conflict", rank, None, f"{winner}, and {reprlib.repr(value)} on rank {rank}")
+        yield Finding(key, alert, quiet=_MEANT_TO_DIFFER.search(key) is not None)

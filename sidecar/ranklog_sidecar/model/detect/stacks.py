@@ -1,0 +1,59 @@
+"""Groups the ranks that stand in one place, and says where that is."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+
+from ranklog._contract.protocol import Frame
+from ranklog._contract.views import StackView
+
+_STANDARD = re.compile(r"/lib(64)?/python3[\w.]*/(?!site-packages|dist-packages)|^<frozen ")
+_PACKAGE = re.compile("/(site|dist)-packages/")
+_COLLECTIVE = re.compile(
+    r"torch/(distributed/(distributed_c10d|c10d_logger)\.py|autograd/|nn/parallel/distributed\.py)"
+)
+_MOST_WITH_FRAMES = 16
+
+
+def group(stacks: Mapping[int, tuple[Frame, ...]]) -> list[StackView]:
+    """The largest group is first. Directories do not count, since they may differ between hosts."""
+    alike: dict[object, list[int]] = {}
+    for rank, frames in sorted(stacks.items()):
+        alike.setdefault(tuple((_file_name(frame), *frame[1:]) for frame in frames), []).append(rank)
+    groups = sorted(alike.values(), key=lambda ranks: (-len(ranks), not waits_for_peers(stacks[ranks[0]]), ranks))
+    left_bare = range(_MOST_WITH_FRAMES // 2, len(groups) - _MOST_WITH_FRAMES // 2)
+    return [
+        StackView(tuple(ranks), place(stacks[ranks[0]]), () if number in left_bare else stacks[ranks[0]])
+        for number, ranks in enumerate(groups)
+    ]
+
+
+def suspect(groups: Sequence[StackView]) -> int | None:
+    """The lowest rank of the odd group out, if there is one."""
+    if len(groups) == 1:
+        return groups[0].ranks[0] if len(groups[0].ranks) == 1 else None
+    # Where all are in collectives, the few are in the wrong one.
+    candidates = [view for view in groups if view.frames and not waits_for_peers(view.frames)] or groups
+    return min(candidates, key=lambda view: len(view.ranks)).ranks[0]
+
+
+def waits_for_peers(frames: Sequence[Frame]) -> bool:
+    """DDP reduces gradients inside `backward`, so that counts as a collective."""
+    return bool(frames) and _COLLECTIVE.search(frames[-1].file) is not None
+
+
+def place(frames: Sequence[Frame]) -> str:
+    """The call that a person would recognise, and the last line of the user's own code."""
+    inwards = [frame for frame in frames if not _STANDARD.search(frame.file)] or list(frames)
+    if not inwards:
+        return "with no stack"
+    libraries = list(itertools.takewhile(lambda frame: _PACKAGE.search(frame.file), reversed(inwards)))
+    call = next((frame for frame in libraries[:3] if frame.function[:1] not in "_<"), inwards[-1])
+    own = inwards[-1 - len(libraries)] if len(libraries) < len(inwards) else call
+    return f"in `{call.function}`, {_file_name(own)}:{own.line}"
+
+
+def _file_name(frame: Frame) -> str:
+    return frame.file.rpartition("/")[2]

@@ -1,0 +1,88 @@
+"""`stalled`: alive, but with no progress for much longer than usual, and with every main thread standing still.
+
+Validation and checkpoints log nothing either. They are told from a hang by a stack that keeps changing
+or a thread that keeps reading and writing, and by the pauses that the job has come back from before.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ranklog._contract.protocol import Stack
+from ranklog._contract.views import Alert
+
+from ..pace import Pace
+from ..ranks import name_ranks
+from . import stacks
+from .alerts import Finding, duration
+
+_USUAL_STEPS, _LONGEST_PAUSES = 10, 2
+_EXTRA_PATIENCE = 15
+"""How many times the floor a job gets before its second step, and while its stacks keep changing."""
+_MOST_PLACES = 6
+
+
+class Activity(NamedTuple):
+    """One live rank. Its times run only while the daemon hears it."""
+
+    rank: int
+    step: int | None
+    pace: Pace
+    idle: float
+    """Since it or a helper of it last logged, or ended a timed section."""
+    going: float = math.inf
+    """Since its last pause ended."""
+    still: float = 0.0
+    """Since its stack last moved."""
+    stack: Stack | None = None
+
+
+def is_worth_a_look(idle: float, floor: float) -> bool:
+    return idle > floor / 4
+
+
+def has_moved(before: Stack | None, now: Stack | None) -> bool:
+    """Lines do not count, or a loop that spins in one function would pass for work."""
+
+    def mark(stack: Stack | None) -> object:
+        return stack and (stack.traffic, [(frame.file, frame.function) for frame in stack.frames])
+
+    return mark(before) != mark(now)
+
+
+def patience(pace: Pace, floor: float) -> float:
+    return max(floor, _USUAL_STEPS * pace.usual, _LONGEST_PAUSES * pace.longest)
+
+
+def stalled(ranks: Sequence[Activity], floor: float) -> Iterator[tuple[Sequence[Activity], Finding]]:
+    """Yield the stuck ranks with their finding, whose subject is for the caller to give."""
+    if not ranks or any(rank.stack and rank.stack.resting for rank in ranks):
+        return
+    paced = [rank for rank in ranks if rank.pace.gaps]
+    limit = max((patience(rank.pace, floor) for rank in paced), default=_EXTRA_PATIENCE * floor)
+    idle = min(rank.idle for rank in ranks)
+    if idle > limit and (paced or len(ranks) > 1):  # a lone script that has not begun has no peer to wait for
+        if all(rank.still >= floor / 2 for rank in ranks) or idle > max(_EXTRA_PATIENCE * floor, 3 * limit):
+            yield ranks, _describe(ranks, "")
+        return
+    # Ranks that no collective ties together can hang one by one. After a common pause, some are just heard sooner.
+    going = (rank for rank in ranks if rank.going > floor / 2 and not is_worth_a_look(rank.idle, floor))
+    ahead = sorted(rank.step for rank in going if rank.step is not None)
+    for rank in paced if 2 * len(ahead) >= len(ranks) else ():
+        behind = rank.step is not None and rank.step < ahead[0]
+        waits = rank.stack is not None and stacks.waits_for_peers(rank.stack.frames)
+        if behind and not waits and rank.idle > patience(rank.pace, floor) and rank.still >= floor / 2:
+            yield [rank], _describe([rank], ", while the others go on")
+
+
+def _describe(ranks: Sequence[Activity], aside: str) -> Finding:
+    groups = stacks.group({rank.rank: rank.stack.frames if rank.stack else () for rank in ranks})
+    places = [f"{name_ranks(group.ranks)} {group.place}" for group in groups]
+    if len(places) > _MOST_PLACES:
+        places[_MOST_PLACES // 2 : -_MOST_PLACES // 2] = [f"{len(places) - _MOST_PLACES} more places"]
+    step = max((rank.step for rank in ranks if rank.step is not None), default=None)
+    since = "before the first step" if step is None else f"after step {step}"
+    message = f"no progress for {duration(min(rank.idle for rank in ranks))} {since}{aside}: {'; '.join(places)}"
+    return Finding("", Alert("stalled", stacks.suspect(groups), step, message), tuple(groups))

@@ -1,0 +1,51 @@
+"""Chooses the rows that a chart needs. Nothing is averaged: each is a real row, and every spike stays. No I/O."""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import math
+from collections.abc import Sequence
+from typing import Any
+
+ChartRow = tuple[int, Any, Any, Any]
+"""A row's step and value, and the lowest and highest of the ranks' own. None is NaN, or no band."""
+
+
+def downsample(rows: Sequence[ChartRow], buckets: int) -> list[ChartRow]:
+    """The ends, and the extremes in each of so many equal stretches of steps."""
+    if len(rows) <= 2 * buckets:
+        return [row for row in rows if _is_number(row[1])]
+    steps = [row[0] for row in rows]
+    edges = [bisect.bisect_left(steps, steps[0] + (steps[-1] - steps[0]) * n // buckets) for n in range(buckets)]
+    parts = [rows[:1], *map(rows.__getitem__, map(slice, edges, [*edges[1:], None])), rows[-1:]]
+    return list({row[0]: row for part in parts if part for row in extremes(part)}.values())
+
+
+def extremes(rows: Sequence[ChartRow]) -> list[ChartRow]:
+    _, values, lows, highs = zip(*rows, strict=True)
+    return [rows[index] for index in notable(values, lows, highs)]
+
+
+def notable(values: Sequence[Any], lows: Sequence[Any], highs: Sequence[Any]) -> list[int]:
+    """Where the lowest and highest value and band are, and the first value that is not finite."""
+    chosen: set[int] = set()
+    for column, picks in ((values, (min, max)), (lows, (min,)), (highs, (max,))):
+        if finite := _finite(column):
+            chosen.update(column.index(pick(finite)) for pick in picks)
+        if column is values and len(finite) < len(values):
+            chosen.update([n for n, value in enumerate(values) if _is_number(value) and not _finite([value])][:1])
+    return sorted(chosen)
+
+
+def _finite(column: Sequence[Any]) -> Sequence[Any]:
+    if column[0] is None and column.count(None) == len(column):  # one rank has no band
+        return ()
+    with contextlib.suppress(TypeError):
+        if math.isfinite(sum(column)):
+            return column
+    return [value for value in column if type(value) in (int, float) and math.isfinite(value)]
+
+
+def _is_number(value: Any) -> bool:
+    return not isinstance(value, str | bytes | list)

@@ -1,0 +1,207 @@
+"""Who writes to a run: its attempts, whom a cell waits for, and how the run ended. No I/O."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ranklog._contract.protocol import Ending, Hello
+from ranklog._contract.views import Failure
+
+from .blame import Cause, Verdict, first_cause
+from .reduce import Origin
+from .writer import Writer
+
+
+class Setting(NamedTuple):
+    """One writer's last word on one config, summary or definition key."""
+
+    key: str
+    writer: int
+    time: float
+    value: bytes
+
+
+class Roster:
+    """Derived from the set of writers alone, so the order of their arrival does not matter.
+
+    A writer's new status or loss calls for a new roster.
+    """
+
+    def __init__(self, writers: Iterable[Writer]) -> None:
+        self.writers = {w.number: w for w in sorted(writers, key=lambda w: (w.hello.started, w.hello.writer))}
+        by_id = {w.hello.writer: w for w in self.writers.values()}
+        parents = {w.hello.parent for w in self.writers.values() if w.hello.role == "rank"}
+        ranks = [w for w in self.writers.values() if w.hello.role == "rank" and w.hello.writer not in parents]
+        self.attempts = _group_attempts(ranks)
+        self.current = self.attempts[-1] if self.attempts else {}
+        self.parents = [by_id[p] for p in sorted({w.hello.parent or "" for w in self.current.values()}) if p in by_id]
+        self._starts = [min(w.hello.started for w in attempt.values()) for attempt in self.attempts]
+
+        attempt_of: dict[str | None, int] = {}
+        for number, attempt in enumerate(self.attempts, 1):
+            for writer in attempt.values():
+                attempt_of[writer.hello.writer] = number
+                attempt_of.setdefault(writer.hello.parent, number)
+        self.bits = {w.number: 1 << w.hello.rank for w in ranks}
+        self.sources = {
+            w.number: Origin(
+                attempt_of.get(w.hello.writer) or self._attempt_at(w.hello.started),
+                w.hello.rank,
+                w.number not in self.bits,
+                w.hello.writer,
+            )
+            for w in self.writers.values()
+        }
+        pairs = enumerate(itertools.pairwise(self.attempts), 2)
+        self._stages = {number for number, (before, attempt) in pairs if _is_next_stage(before, attempt)}
+        self._awaited = [_awaited(attempt) for attempt in self.attempts]
+        self._told_size = _world_size(self.current)
+        self.world_size = self._told_size or max(self.current, default=0) + 1
+        self._live = [writer for writer in self.current.values() if writer.ending is None]
+        self._cause = first_cause(self.current, self.parents, self.world_size)
+
+    def awaited(self, attempt: int) -> int | None:
+        """A bit for each rank that a cell still waits for, or None while the world size is unknown."""
+        return self._awaited[attempt - 1] if attempt <= len(self._awaited) else None
+
+    def may_go_back(self, number: int) -> bool:
+        """Whether a writer is part of a resumed job. A guest is not, nor is the next stage that one parent spawns."""
+        attempt = self.sources[number].attempt
+        return attempt > 1 and self.writers[number].hello.role != "guest" and attempt not in self._stages
+
+    def horizon(self, now: float, grace: float) -> float:
+        """Cells opened by this time have waited out the grace while every live rank had nothing more to send."""
+        return min([now, *[writer.caught_up for writer in self._live]]) - grace
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether all that have joined have ended."""
+        return not self._live and all(writer.ending for writer in self._deciding)
+
+    @property
+    def _deciding(self) -> list[Writer]:
+        return [*self.current.values(), *self.parents] or list(self.writers.values())
+
+    def is_over(self, now: float, grace: float) -> bool:
+        """Whether all have ended. Ranks that have not joined yet get the grace to do so."""
+        if not self.has_ended:
+            return False
+        if size := self._told_size:
+            all_joined = len(self.current) == size
+        else:
+            all_joined = bool(self.current) and all(w.hello.launcher == "script" for w in self.current.values())
+        all_joined |= 0 in self.current and self.current[0].status.rank0_only
+        return all_joined or bool(self.parents) or now >= max((w.heard for w in self._deciding), default=0) + grace
+
+    def verdict(self, now: float, grace: float, job_exit: Ending | None = None) -> Verdict:
+        over = self.is_over(now, grace)
+        if (cause := self._cause or self._unseen_cause(job_exit)) is None:
+            return Verdict("finished" if over else "running", None)
+        writer, verdict = cause
+        # Peers can hang in a collective for half an hour, and the run should not look healthy meanwhile.
+        shows = over or self.has_ended or now >= writer.heard + grace
+        return verdict if shows else verdict._replace(state="running")
+
+    def past_verdict(self, attempt: int, job_exit: tuple[int, Ending] | None) -> Verdict:
+        """How an attempt before the newest ended."""
+        ranks = self.attempts[attempt - 1].values()
+        parents = {writer.hello.parent for writer in ranks} - {w.hello.parent for w in self.attempts[attempt].values()}
+        alone = Roster([*ranks, *(writer for writer in self.writers.values() if writer.hello.writer in parents)])
+        verdict = alone.verdict(math.inf, 0, job_exit[1] if job_exit and job_exit[0] == attempt else None)
+        return verdict._replace(state="crashed") if verdict.state == "running" else verdict
+
+    def attempt_of(self, setting: Setting) -> int:
+        source = self.sources[setting.writer]
+        # A parent or a guest outlives attempts, so its calls count for the one that they fall in.
+        return max(source.attempt, self._attempt_at(setting.time)) if source.is_helper else source.attempt
+
+    def expected(self, attempt: int) -> int:
+        """A bit for each rank that is known to be there and may still log."""
+        if (awaited := self.awaited(attempt)) is not None:
+            return awaited
+        return sum(1 << writer.hello.rank for writer in self._live) if attempt == len(self.attempts) else 0
+
+    def winners(self, settings: Iterable[Setting]) -> dict[str, Any]:
+        """For each key: the newest attempt, then the lowest rank, then the latest call."""
+        chosen = {setting.key: setting.value for setting in sorted(settings, key=self._precedence)}
+        return {key: msgspec.msgpack.decode(value) for key, value in sorted(chosen.items())}
+
+    def conflicts(self, settings: Iterable[Setting]) -> dict[str, dict[int, Any]]:
+        """The keys on which this attempt's ranks differ, with each rank's value."""
+        values: dict[str, dict[int, bytes]] = {}
+        current = {writer.number: rank for rank, writer in self.current.items()}
+        for setting in settings:
+            if setting.writer in current:
+                values.setdefault(setting.key, {})[current[setting.writer]] = setting.value
+        return {
+            key: {rank: msgspec.msgpack.decode(value) for rank, value in sorted(ranks.items())}
+            for key, ranks in sorted(values.items())
+            if len(set(ranks.values())) > 1
+        }
+
+    def _precedence(self, setting: Setting) -> tuple[int, int, float, str]:
+        source = self.sources[setting.writer]
+        return self.attempt_of(setting), -source.rank, setting.time, source.writer
+
+    def _attempt_at(self, time: float) -> int:
+        return max(1, bisect.bisect_right(self._starts, time))
+
+    def _unseen_cause(self, job_exit: Ending | None) -> Cause | None:
+        """No rank saw a failure, but the job's exit code tells of one. Runs that were finished by a call stay so."""
+        if job_exit is None:
+            return None
+        exited = [(e.time, w.number) for w in (*self.current.values(), *self.parents) if (e := w.ending) and e.at_exit]
+        if not exited:
+            return None
+        writer = self.writers[min(exited)[1]]
+        failure = Failure(writer.hello.rank, writer.hello.host, writer.step, job_exit.message, job_exit.exit_code)
+        return Cause(writer, Verdict("failed", failure))
+
+
+def _group_attempts(ranks: Iterable[Writer]) -> list[dict[int, Writer]]:
+    """Split ranks, in the order of their start, wherever one is claimed again or its job has restarted."""
+    attempts: list[dict[int, Writer]] = []
+    generations: dict[str, str] = {}
+    for writer in ranks:
+        hello = writer.hello
+        restarted = generations.get(hello.node, hello.generation) != hello.generation
+        if not attempts or hello.rank in attempts[-1] or restarted or _outgrows(hello, attempts[-1]):
+            attempts.append({})
+            generations = {}
+        attempts[-1][hello.rank] = writer
+        generations[hello.node] = hello.generation
+    return attempts
+
+
+def _outgrows(hello: Hello, attempt: dict[int, Writer]) -> bool:
+    """Whether a rank belongs to a resume with more ranks: the attempt had no place for it, and had ended."""
+    if not all(writer.ending and writer.ending.time < hello.started for writer in attempt.values()):
+        return False
+    if size := _world_size(attempt):
+        return hello.rank >= size
+    return hello.launcher != "script" and all(writer.hello.launcher == "script" for writer in attempt.values())
+
+
+def _is_next_stage(before: dict[int, Writer], attempt: dict[int, Writer]) -> bool:
+    parents = {writer.hello.parent for writer in (*before.values(), *attempt.values())}
+    ended_well = all(writer.ending is None or writer.ending.kind == "finished" for writer in before.values())
+    return len(parents) == 1 and None not in parents and ended_well
+
+
+def _world_size(attempt: dict[int, Writer]) -> int | None:
+    told = max((writer.status.world_size or 0 for writer in attempt.values()), default=0)
+    return max(told, max(attempt) + 1) if told else None
+
+
+def _awaited(attempt: dict[int, Writer]) -> int | None:
+    if 0 in attempt and attempt[0].status.rank0_only:
+        return int(attempt[0].ending is None)
+    if (size := _world_size(attempt)) is None:
+        return None
+    return (1 << size) - 1 - sum(1 << rank for rank, writer in attempt.items() if writer.ending)

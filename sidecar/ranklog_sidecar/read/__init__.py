@@ -1,0 +1,1 @@
+"""Answers questions about runs from their journals, with no daemon."""

@@ -1,0 +1,49 @@
+"""Each attempt of a run as it was: its own config, command and ending, and what it changed."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from ranklog._contract.views import AttemptView
+
+from ..model.reduce import same
+from ..model.roster import Roster, Setting
+from ..store.journal import Journal, RunState
+
+_FACTS = ("command", "git_commit", "python", "executable")
+
+
+def views(journal: Journal, roster: Roster, state: RunState) -> list[AttemptView]:
+    settings: defaultdict[tuple[str, int], list[Setting]] = defaultdict(list)
+    for kind in ("config", "job"):
+        for setting in journal.settings(kind):
+            settings[kind, roster.attempt_of(setting)].append(setting)
+    found: list[AttemptView] = []
+    before: dict[str, Any] = {}
+    for number, ranks in enumerate(roster.attempts, 1):
+        config, job = (roster.winners(settings[kind, number]) for kind in ("config", "job"))
+        facts = dict(_flat(config, "config.")) | {name: job[name] for name in _FACTS if name in job}
+        facts["world_size"] = len(ranks)
+        changes = {
+            name: (before.get(name), value)
+            for name, value in facts.items()
+            if number > 1 and not same(before.get(name), value)
+        }
+        before |= facts  # what an attempt does not set again still holds
+        ending = (
+            (state.state, state.failure) if ranks is roster.current else roster.past_verdict(number, state.job_exit)
+        )
+        started = min(writer.hello.started for writer in ranks.values())
+        step = max((writer.step for writer in ranks.values() if writer.step is not None), default=None)
+        found.append(AttemptView(number, started, *ending, step, config, job.get("command"), changes))
+    return found
+
+
+def _flat(config: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
+        if isinstance(value, dict) and value:
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

@@ -1,0 +1,61 @@
+"""A run's alerts, and how each of its ranks is doing, as readers see them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ranklog._contract.views import RankView
+
+from ..model.detect import presence
+from ..model.detect.alerts import Finding
+from ..model.roster import Roster
+from ..model.writer import Writer
+from ..store.journal import Journal, RunState
+
+_MILDEST_FIRST = ("straggler", "non_finite", "stalled", "silent")
+
+
+def findings(journal: Journal, roster: Roster, state: RunState) -> list[Finding]:
+    """Oldest first. Deaths and conflicts follow from the writers, so they show even before they are raised."""
+    raised = [each.finding for each in journal.alerts_after(0)]
+    known = {finding.identity for finding in raised}
+    evident = [
+        finding
+        for attempt in roster.attempts
+        for finding in presence.dead(attempt.values(), state.failure, active=attempt is roster.current)
+    ]
+    evident += presence.conflicts(roster, journal.settings("config"))
+    return raised + [finding for finding in evident if finding.identity not in known]
+
+
+def ranks(roster: Roster, state: RunState, found: Sequence[Finding]) -> list[RankView]:
+    active = [finding for finding in found if finding.alert.active]
+    troubled: dict[int | None, str] = {}
+    for kind in _MILDEST_FIRST:
+        for finding in (each for each in active if each.alert.kind == kind):
+            for view in finding.stacks:
+                troubled |= dict.fromkeys(view.ranks, kind if finding.alert.rank in (None, *view.ranks) else "waiting")
+            troubled[finding.alert.rank] = kind
+    return [
+        RankView(
+            rank,
+            writer.hello.host,
+            writer.hello.pid,
+            writer.ending.kind if writer.ending else "running",
+            writer.step,
+            _health(writer, state, troubled.get(rank)),
+            writer.timers,
+        )
+        for rank, writer in sorted(roster.current.items())
+    ]
+
+
+def _health(writer: Writer, state: RunState, trouble: str | None) -> str:
+    if writer.ending is None or writer.ending.kind == "finished":
+        return trouble or "ok"
+    is_cause = state.failure is not None and state.failure.rank == writer.hello.rank
+    if is_cause and writer.ending.kind == "failed":
+        return "failed"
+    if trouble == "stalled":  # whoever ended the job, this rank is why
+        return trouble
+    return "dead" if is_cause and trouble != "waiting" else "stopped"

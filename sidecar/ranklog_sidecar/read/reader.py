@@ -1,0 +1,253 @@
+"""Answers questions about runs from their journals. It needs no daemon, and includes open cells."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+from msgspec import structs
+
+from ranklog._contract.protocol import History, Latest, ListRuns, Query, ShowRun
+from ranklog._contract.records import Aggregate, RowValue, Value
+from ranklog._contract.views import Page, Row, RunDetail, RunInfo
+
+from ..model.reduce import Contribution, Reduced, Rules, aggregate, by_rank, contributions_by_key, reduce
+from ..model.rewinds import Rewinds
+from ..model.roster import Roster
+from ..store import progress
+from ..store.accounts import User
+from ..store.journal import FIRST_STEP, LAST_STEP, DamageError, Journal, JournalError, OpenStep, RunState
+from ..store.runs import RunDir, Store
+from . import attempts, health, versions
+
+_PAGE_ROWS, _PAGE_POINTS = 20_000, 50_000
+
+
+def answer(store: Store, user: User, query: Query) -> object:
+    if isinstance(query, ListRuns):
+        return sorted(map(info, store.visible_to(user)), key=lambda run: run.started)
+    run = store.find(user, query.run)
+    with run.reading() as journal:
+        reader = Reader(journal)
+        match query:
+            case ShowRun():
+                return reader.detail(run)
+            case Latest():
+                return reader.last_whole if query.whole else reader.latest
+            case History():
+                return reader.page(query.key, query.rank, query.after, closed=query.closed, attempt=query.attempt)
+
+
+def info(run: RunDir) -> RunInfo:
+    try:
+        return info_of(run, run.state())
+    except JournalError as error:
+        return RunInfo(
+            run.id, run.id, "", "damaged" if isinstance(error, DamageError) else "unreadable", 0, 0, run.user, 0.0
+        )
+
+
+def info_of(run: RunDir, state: RunState) -> RunInfo:
+    spec = state.spec
+    return RunInfo(
+        spec.id,
+        spec.name,
+        spec.project,
+        state.state,
+        state.world_size,
+        state.attempts,
+        run.user,
+        state.started,
+        spec.job,
+    )
+
+
+class Reader:
+    """Valid for one transaction."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self.series = journal.series()
+
+    @cached_property
+    def roster(self) -> Roster:
+        return Roster(self._journal.writers())
+
+    @cached_property
+    def rules(self) -> Rules:
+        return Rules(self.roster.winners(self._journal.settings("define")))
+
+    @cached_property
+    def _rewinds(self) -> Rewinds:
+        return Rewinds(self._journal.rewinds())
+
+    def detail(self, run: RunDir) -> RunDetail:
+        state = self._journal.state()
+        dropped = +Counter(incomplete=state.incomplete)
+        for writer in self.roster.writers.values():
+            dropped.update(writer.status.dropped)
+            dropped.update(writer.refused)
+        dropped.update("file_missing" for writer, _ in self._journal.waiting() if self.roster.writers[writer].ending)
+        backends = {name: progress.load(run, state, name) for name in state.spec.backends}
+        dropped.update({f"{name}_rejected": each.rejected for name, each in backends.items() if each.rejected})
+        findings = health.findings(self._journal, self.roster, state)
+        return RunDetail(
+            **structs.asdict(info_of(run, state)),
+            tags=state.spec.tags,
+            group=state.spec.group,
+            notes=state.spec.notes,
+            job_type=state.spec.job_type,
+            config=self.config(),
+            summary=self.summary(),
+            failure=state.failure,
+            ranks=health.ranks(self.roster, state, findings),
+            alerts=[*state.alerts, *(finding.alert for finding in findings)],
+            stacks=[view for finding in findings if finding.alert.active for view in finding.stacks],
+            files=versions.of_files(self._journal, self.roster),
+            environment=self.environment(),
+            dropped=dict(dropped),
+            backends={name: each.view(state) for name, each in backends.items()},
+            snapshot=state.snapshot,
+            attempt_list=attempts.views(self._journal, self.roster, state),
+            partial=[key for key, row in self._newest.items() if row.partial],
+        )
+
+    def config(self) -> dict[str, Any]:
+        return self.roster.winners(self._journal.settings("config"))
+
+    def environment(self) -> dict[str, Any]:
+        return self.roster.winners(self._journal.settings("job"))
+
+    @cached_property
+    def latest(self) -> dict[str, RowValue]:
+        return {key: row.value for key, row in self._newest.items()}
+
+    @cached_property
+    def last_whole(self) -> dict[str, RowValue]:
+        """As `latest`, but a sum that still waits for ranks is no estimate of anything, so the one before stands."""
+        rows = {
+            key: self._whole_before(key) if self.is_fraction(key, row) else row for key, row in self._newest.items()
+        }
+        return {key: row.value for key, row in rows.items() if row}
+
+    def is_fraction(self, key: str, row: Reduced | Row) -> bool:
+        return row.partial and self.rules[key].reduce == "sum"
+
+    def _whole_before(self, key: str) -> Reduced | None:
+        series = self.series[key]
+        return self._journal.last_row(series.id, series.step - 1)
+
+    @cached_property
+    def _newest(self) -> dict[str, Reduced]:
+        steps = {series.step for series in self.series.values()}
+        pending = self.open_cells(self._journal.open_at(steps), None)
+        found = {
+            key: pending.get((series.step, key)) or self._journal.last_row(series.id, series.step)
+            for key, series in sorted(self.series.items())
+        }
+        return {key: row for key, row in found.items() if row}
+
+    def summary(self) -> dict[str, Any]:
+        last = {key: value for key, value in self.last_whole.items() if self.rules[key].summary == "last"}
+        return last | self.chosen_summary()
+
+    def chosen_summary(self) -> dict[str, Any]:
+        """The part of the summary that is not just a key's last value."""
+        chosen = {
+            key: self._aggregate(key, how)
+            for key in self.series
+            if (how := self.rules[key].summary) not in ("last", "none")
+        }
+        return chosen | self.roster.winners(self._journal.settings("summary"))
+
+    def history(
+        self, key: str | None = None, rank: int | None = None, after: int = FIRST_STEP, *, attempt: int | None = None
+    ) -> Iterator[Row]:
+        page = Page([], after)
+        while page.after is not None:
+            page = self.page(key, rank, page.after, attempt=attempt)
+            yield from page.rows
+
+    def page(
+        self, key: str | None, rank: int | None, after: int | None, *, closed: bool = False, attempt: int | None = None
+    ) -> Page:
+        after = FIRST_STEP if after is None else after
+        if key is not None and key not in self.series:
+            return Page([], None)
+        if rank is None and attempt is None:
+            found, upto = self._reduced(key, after, closed=closed)
+        else:
+            found, upto = self._from_points(key, rank, attempt, after)
+        rows = [Row(name, step, *row[:4], row.partial) for (step, name), row in sorted(found.items())]
+        return Page(rows, None if upto == LAST_STEP else upto)
+
+    def _aggregate(self, key: str, how: Aggregate) -> Value | None:
+        """SQLite takes the steps before the first open one, far faster than Python would."""
+        first_open = self._journal.open_after(FIRST_STEP, 1)
+        closed = first_open[0].step - 1 if first_open else LAST_STEP
+        rest = (row.value for row in self.history(key, after=closed) if not self.is_fraction(key, row))
+        return aggregate(rest, how, *self._journal.tally(self.series[key].id, closed, how))
+
+    def _reduced(self, key: str | None, after: int, *, closed: bool) -> tuple[dict[tuple[int, str], Reduced], int]:
+        if key is None:
+            most = _PAGE_ROWS // max(1, len(self.series)) + 1
+            upto = self._journal.nth_step_after(after, most)
+        else:
+            most = _PAGE_ROWS
+            first = self._journal.rows(self.series[key].id, after, LAST_STEP, most)
+            upto = first[-1][0] if len(first) == most else LAST_STEP
+        most = min(most, _PAGE_POINTS // self._journal.state().world_size + 1)
+        open_steps = [] if closed else self._journal.open_after(after, most)
+        if len(open_steps) == most:
+            upto = min(upto, open_steps[-1].step)
+        found = {
+            (step, name): row
+            for name in (self.series if key is None else [key])
+            for step, row in self._journal.rows(self.series[name].id, after, upto)
+        }
+        return found | self.open_cells([step for step in open_steps if step.step <= upto], key), upto
+
+    def open_cells(self, steps: list[OpenStep], key: str | None) -> dict[tuple[int, str], Reduced]:
+        wanted = {s.step: keys for s in steps if (keys := [k for group in s.cells for k in group if key in (None, k)])}
+        return {
+            (step, name): row
+            for step, points in self._journal.points_at(wanted)
+            for name, contributions in contributions_by_key(points, self.roster.sources, wanted[step]).items()
+            if not self.is_superseded(name, step, contributions) and (row := self._reduce_open(name, contributions))
+        }
+
+    def is_superseded(self, key: str, step: int, contributions: Sequence[Contribution]) -> bool:
+        """Whether a later attempt has gone back to this step, or to one before it."""
+        return step >= self._rewinds.end(self.series[key].id, contributions[0].source.attempt)
+
+    def _reduce_open(self, key: str, contributions: Sequence[Contribution]) -> Reduced | None:
+        if (row := reduce(contributions, self.rules[key].reduce)) is None:
+            return None
+        present = sum(1 << rank for rank in {contribution.source.rank for contribution in contributions})
+        return row._replace(partial=bool(self.roster.expected(row.attempt) & ~present))
+
+    def _from_points(
+        self, key: str | None, rank: int | None, attempt: int | None, after: int
+    ) -> tuple[dict[tuple[int, str], Reduced], int]:
+        """One rank's rows, or one attempt's, which the journal holds only as points."""
+        found = {}
+        sources = self.roster.sources
+        writers = [
+            n for n, source in sources.items() if rank in (None, source.rank) and attempt in (None, source.attempt)
+        ]
+        read = 0
+        for step, points in self._journal.points_after(after, writers):
+            keys = {name for point in points for name in point.data if key in (None, name)}
+            for name, contributions in contributions_by_key(points, sources, keys).items():
+                if attempt is None and self.is_superseded(name, step, contributions):
+                    continue
+                if rank is not None:
+                    found[step, name] = by_rank(contributions, self.rules[name].reduce)[rank]
+                elif row := self._reduce_open(name, contributions):
+                    found[step, name] = row._replace(partial=row.partial and bool(self._journal.open_at([step])))
+            read += len(points)
+            if len(found) >= _PAGE_ROWS or read >= 10 * _PAGE_ROWS:
+                return found, step
+        return found, LAST_STEP

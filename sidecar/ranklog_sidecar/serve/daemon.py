@@ -1,0 +1,110 @@
+"""The daemon's life: one per home, from taking the lock to a clean stop."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import contextlib
+import gc
+import logging
+import os
+import resource
+import signal
+import threading
+import time
+
+from ranklog._base.errors import RanklogError, UnreachableError
+from ranklog._base.home import Home, on_network
+from ranklog._contract import protocol
+from ranklog._link.background import mark_started
+from ranklog._link.orphans import Watcher
+from ranklog._link.transports import REPLY_TIMEOUT
+
+from ..settings import Settings
+from ..store.accounts import LOCAL
+from . import lockfile
+from .listeners import opening
+from .lockfile import DaemonInfo
+from .service import Service
+
+_SCAN = 0.05
+_HOUSEKEEPING = 2.0
+
+log = logging.getLogger(__name__)
+
+
+class _InProcess:
+    """The transport by which the daemon delivers orphans to itself."""
+
+    address = "this home"
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    def exchange(self, frame: bytes) -> bytes:
+        try:
+            return protocol.encode(self._service.submit(frame, lambda: LOCAL).result(REPLY_TIMEOUT))
+        except concurrent.futures.TimeoutError:
+            raise UnreachableError("the run's journal does not answer") from None
+
+    def close(self) -> None:
+        pass
+
+
+def serve(home: Home, settings: Settings, *, private: bool) -> None:
+    """Run until told to stop or, for a private daemon, until there is nothing to do."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    os.umask(0o077)
+    if (lock := lockfile.take(home.prepare(), private=private)) is None:
+        return
+    stop_file = lockfile.stop_file(home, os.getpid())
+    stop_file.unlink(missing_ok=True)
+    lockfile.write_info(lock, DaemonInfo(os.getpid(), private))
+    signals: list[int] = []
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda number, _: signals.append(number))
+    with contextlib.suppress(ValueError, OSError):  # each rank holds a connection
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    if on_network(home.path):
+        log.warning(
+            "%s is on a network file system, where SQLite is unsafe; set RANKLOG_HOME to a local disk", home.path
+        )
+
+    gc.set_threshold(50_000)  # a batch makes many small objects and no cycles
+    service = Service(home, settings)
+    watcher = Watcher(home, lambda header: home.serves(header.address), lambda *_: _InProcess(service))
+    watcher.scan()  # first of all, so that an early death has a witness
+    with contextlib.ExitStack() as stack:
+        stack.callback(service.stop)
+        addresses = opening.open_all(stack, home, service, private=private)
+        lockfile.write_info(lock, DaemonInfo(os.getpid(), private, addresses))
+        mark_started(home.daemon_lock)
+        log.info("listening on %s (pid %d)", ", ".join(addresses), os.getpid())
+        resuming = threading.Thread(target=service.resume, daemon=True)
+        resuming.start()
+        threading.Thread(target=_housekeeping, args=(service,), daemon=True).start()
+        while not signals and not stop_file.exists():
+            if not (os.fstat(lock).st_nlink and (home.socket.exists() or not private)):
+                raise RanklogError(f"something removed files from {home.path}, so no rank can find this daemon")
+            time.sleep(_SCAN)
+            watcher.scan()
+            busy = resuming.is_alive() or watcher.has_work(settings.idle_exit)
+            if private and service.idle_for() > settings.idle_exit and not busy:
+                break
+    stop_file.unlink(missing_ok=True)
+    log.info("stopped")
+
+
+def _housekeeping(service: Service) -> None:
+    """Measure disks, expire jobs' tokens, and wake the runs that waited for a key when an account gets one."""
+    accounts = service.accounts.stamp()
+    while True:
+        start = time.monotonic()
+        try:
+            service.quotas.measure()
+            if service.grants:
+                service.grants.expire()
+            if accounts != (accounts := service.accounts.stamp()):
+                service.resume()
+        except (RanklogError, OSError) as error:
+            log.error("%s", error)
+        time.sleep(max(_HOUSEKEEPING, 10 * (time.monotonic() - start)))

@@ -1,0 +1,222 @@
+"""The HTTP listener: the binary route that clients use, JSON routes for reading, and the web page."""
+
+import asyncio
+import json
+import socket
+import threading
+from collections.abc import Iterator
+from os import PathLike
+from typing import Annotated, Any
+
+import uvicorn
+from fastapi import Depends, FastAPI, Path, Query, Request, Response
+from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi.security import HTTPBearer
+from fastapi_offline import FastAPIOffline
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import BaseModel, Field, ValidationError
+from starlette.requests import ClientDisconnect
+
+from ranklog import __version__
+from ranklog._base.errors import RanklogError, RefusedError
+from ranklog._contract import protocol
+from ranklog._contract.protocol import MOST_RANKS, ListRuns, Refusal, Reply, ShowRun
+from ranklog._contract.records import LARGEST_STEP
+from ranklog._contract.views import Page
+
+from ...ingest import json_log
+from ...ingest.json_log import JsonLog
+from ...model.jsonable import to_json
+from ...read import reader
+from ...store.accounts import User
+from .. import metrics
+from ..service import Service, refusal
+from ..web.routes import bearer, make_router
+
+_STATUS = {
+    "unauthorized": 401,
+    "not_found": 404,
+    "conflict": 409,
+    "too_large": 413,
+    "quota": 429,
+    "busy": 429,
+    "unavailable": 503,
+}
+
+
+class LogBody(BaseModel, extra="forbid"):
+    """Values to log at one step."""
+
+    data: dict[str, Any] = Field(examples=[{"loss": 0.5}])
+    step: int | None = Field(None, ge=-LARGEST_STEP, le=LARGEST_STEP, description="Default: each key's last step + 1.")
+    weight: float = Field(1.0, ge=0, le=1e300)
+    project: str | None = Field(None, min_length=1, max_length=128, description="For a run that this call creates.")
+    finish: bool = Field(False, description="End a run that has no ranks of its own.")
+
+
+def make_page_app(service: Service) -> FastAPI:
+    """For a daemon with no HTTP listener of its own."""
+    return _add_page(FastAPI(openapi_url=None), service)
+
+
+def _add_page(app: FastAPI, service: Service) -> FastAPI:
+    @app.exception_handler(RanklogError)
+    def refuse(_: Request, error: RanklogError) -> Response:
+        reply = refusal(error)
+        headers = {"WWW-Authenticate": "Bearer"} if reply.code == "unauthorized" else None
+        return JSONResponse({"code": reply.code, "detail": reply.message}, _STATUS.get(reply.code, 400), headers)
+
+    app.include_router(make_router(service))
+    return app
+
+
+def make_app(service: Service) -> FastAPI:
+    # The stock documentation page loads its scripts from a CDN.
+    app: FastAPI = FastAPIOffline(
+        title="ranklog", version=__version__, redoc_url=None, swagger_ui_parameters={"validatorUrl": None}
+    )
+    _add_page(app, service)
+    accounts, figures = service.accounts, metrics.registry(service)
+
+    def authenticate(request: Request) -> User:
+        return accounts.authenticate(bearer(request))
+
+    def admit(request: Request, _: Annotated[object, Depends(HTTPBearer(auto_error=False))]) -> User:
+        user = authenticate(request)
+        service.quotas.count_request(user.name)
+        return user
+
+    async def body_of(request: Request) -> bytes:
+        body = bytearray()
+        try:
+            async for chunk in request.stream():
+                body += chunk
+                service.check_size(len(body))
+        except ClientDisconnect:
+            raise RefusedError("the request was cut short") from None
+        return bytes(body)
+
+    Caller = Annotated[User, Depends(admit)]  # noqa: N806
+
+    @app.get("/healthz")
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @app.get("/metrics")
+    def prometheus() -> Response:
+        return Response(generate_latest(figures), media_type=CONTENT_TYPE_LATEST)
+
+    schema = {
+        "requestBody": {"required": True, "content": {"application/json": {"schema": LogBody.model_json_schema()}}}
+    }
+
+    @app.post("/v1/runs/{id:path}/log", openapi_extra=schema)
+    async def log(
+        id: Annotated[str, Path(min_length=1, max_length=128)], user: Caller, request: Request
+    ) -> dict[str, int]:
+        """Log to a run, and make it if it is new. The answer comes once the values are committed."""
+        raw = await body_of(request)  # whatever its content type, since curl's default is a form
+        try:
+            body = LogBody.model_validate(json.loads(raw))
+        except ValidationError as error:
+            raise RefusedError(
+                "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+            ) from None
+        except (ValueError, RecursionError) as error:
+            raise RefusedError(f"the body is not JSON: {error}") from None
+        data = json_log.checked(body.data, service.settings.limits)
+        call = JsonLog(id, body.project, data, body.step, body.weight, body.finish)
+        if isinstance(reply := await asyncio.wrap_future(service.log_json(user, call, len(raw))), Refusal):
+            raise RefusedError(reply.message, reply.code)
+        return {"logged": len(data)}
+
+    @app.post("/v1/batch", include_in_schema=False)
+    async def batch(request: Request) -> Response:
+        reply: Reply
+        try:
+            user = authenticate(request)
+            reply = await asyncio.wrap_future(service.submit(await body_of(request), lambda: user))
+        except RanklogError as error:
+            reply = refusal(error)
+        status = _STATUS.get(reply.code, 400) if isinstance(reply, Refusal) else 200
+        return Response(protocol.encode(reply), status, media_type="application/octet-stream")
+
+    @app.get("/v1/runs")
+    def runs(user: Caller) -> Response:
+        return Response(to_json(reader.answer(service.store, user, ListRuns())), media_type="application/json")
+
+    @app.get("/v1/runs/{id:path}/history")
+    def history(
+        id: str,
+        user: Caller,
+        key: str | None = None,
+        rank: Annotated[int | None, Query(ge=0, lt=MOST_RANKS)] = None,
+        attempt: Annotated[int | None, Query(ge=1, le=2**62)] = None,
+    ) -> Response:
+        run = service.store.find(user, id)
+
+        def page(after: int | None) -> Page:
+            with run.reading() as journal:
+                return reader.Reader(journal).page(key, rank, after, attempt=attempt)
+
+        def stream(current: Page) -> Iterator[bytes]:
+            separator = b""
+            yield b"["
+            while True:
+                if current.rows:
+                    yield separator + to_json(current.rows)[1:-1]
+                    separator = b","
+                if current.after is None:
+                    break
+                current = page(current.after)
+            yield b"]"
+
+        return StreamingResponse(stream(page(None)), media_type="application/json")
+
+    @app.get("/v1/runs/{id:path}")
+    def show(id: str, user: Caller) -> Response:
+        return Response(to_json(reader.answer(service.store, user, ShowRun(id))), media_type="application/json")
+
+    return app
+
+
+class HttpServer:
+    """Serves an app on a thread."""
+
+    def __init__(
+        self, app: FastAPI, host: str, port: int, cert: PathLike[str] | None = None, key: PathLike[str] | None = None
+    ) -> None:
+        try:
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            listener = socket.create_server((host, port), family=family, backlog=4096)
+        except OSError as error:
+            raise RanklogError(f"cannot listen on {host}:{port}: {error.strerror or error}") from None
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.address = (
+            f"{'https' if cert else 'http'}://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        )
+        config = uvicorn.Config(
+            app,
+            ssl_certfile=cert,
+            ssl_keyfile=key,
+            log_config=None,
+            log_level="warning",
+            access_log=False,
+            lifespan="off",
+            timeout_graceful_shutdown=1,
+            timeout_keep_alive=30,
+            server_header=False,
+        )
+        try:
+            config.load()
+        except OSError as error:
+            raise RanklogError(
+                f"cannot use {cert} and {key} as a PEM certificate and its key: {error.strerror}"
+            ) from None
+        self._server = uvicorn.Server(config)
+        self._thread = threading.Thread(target=self._server.run, args=([listener],), name="http", daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._server.should_exit = True
+        self._thread.join(1.5)

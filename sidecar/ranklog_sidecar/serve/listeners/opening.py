@@ -1,0 +1,110 @@
+"""Opens the listeners that the settings ask for, and refuses those that would be unsafe."""
+
+from __future__ import annotations
+
+import contextlib
+import ipaddress
+import logging
+import socket
+import threading
+
+from ranklog._base.errors import RanklogError, RefusedError
+from ranklog._base.home import Home
+
+from ...settings import Settings
+from ...store.accounts import LOCAL, User
+from ..access.grants import Grants
+from ..service import Service
+from .zeromq import ZmqServer
+
+log = logging.getLogger(__name__)
+
+
+def check(settings: Settings) -> None:
+    """Before the daemon takes over from a private one."""
+    if settings.zmq:
+        _parse("--zmq", settings.zmq)
+    if settings.tls_key and not settings.tls_cert:
+        raise RanklogError("--tls-key needs --tls-cert")
+    host = _parse("--http", settings.http)[0] if settings.http else "127.0.0.1"
+    if not (ipaddress.ip_address(host).is_loopback or settings.tls_cert or settings.allow_plain_http):
+        raise RanklogError(
+            f"--http {settings.http} would send tokens and vendor keys unencrypted. Pass --tls-cert and --tls-key, "
+            "or --allow-plain-http on a private network."
+        )
+
+
+def open_all(stack: contextlib.ExitStack, home: Home, service: Service, *, private: bool) -> list[str]:
+    """Return their addresses. A private daemon opens a TCP port only for a job's other nodes, or its page."""
+    settings, accounts = service.settings, service.accounts
+    addresses = []
+
+    def listen_for_nodes(interface: str, port: int) -> int:
+        address = f"tcp://{interface}:{port or '*'}"
+        server = ZmqServer(service, address, grants.authenticate, accounts.curve_keys()[1])
+        stack.callback(server.stop)
+        return int(server.address.rpartition(":")[2])
+
+    service.grants = grants = Grants(home, listen_for_nodes)
+    try:
+        grants.reopen()
+    except RanklogError as error:
+        log.error("the other nodes of a running job are cut off: %s", error)
+
+    if settings.zmq and not private:
+        host, port = _parse("--zmq", settings.zmq)
+        address = f"tcp://{f'[{host}]' if ':' in host else host}:{port or '*'}"
+        zmq = ZmqServer(service, address, accounts.authenticate, accounts.curve_keys()[1])
+        stack.callback(zmq.stop)
+        addresses.append(zmq.address)
+    page = _Page(stack, service)
+    service.open_page = page.open
+    if settings.http and not private:
+        from .http import HttpServer, make_app
+
+        http = HttpServer(make_app(service), *_parse("--http", settings.http), settings.tls_cert, settings.tls_key)
+        page.address = http.address
+        stack.callback(http.stop)
+        addresses.append(http.address)
+    if addresses and not accounts.all():
+        log.warning("there is no account yet, so TCP clients will be refused; run `ranklog user add NAME`")
+    stack.callback(home.socket.unlink, missing_ok=True)
+    stack.callback(ZmqServer(service, home.address, lambda _: LOCAL).stop)  # the directory's mode is its guard
+    return [*addresses, home.address]
+
+
+class _Page:
+    """The web page is on the HTTP listener. Without one, the home's owner gets a loopback port for it alone."""
+
+    def __init__(self, stack: contextlib.ExitStack, service: Service) -> None:
+        self.address: str | None = None
+        self._stack = stack
+        self._service = service
+        self._opened: dict[int, str] = {}
+        self._lock = threading.Lock()
+
+    def open(self, user: User, port: int) -> str:
+        if self.address and not port:
+            return self.address
+        if user is not LOCAL:
+            cause = "only its owner can choose a port" if self.address else "ask its admin to start it with --http"
+            raise RefusedError(f"it serves no page there; {cause}", "unauthorized")
+        from .http import HttpServer, make_page_app
+
+        with self._lock:
+            if port not in self._opened:
+                server = HttpServer(make_page_app(self._service), "127.0.0.1", port)
+                self._stack.callback(server.stop)
+                self._opened |= dict.fromkeys((0, int(server.address.rpartition(":")[2])), server.address)
+            return self._opened[port]
+
+
+def _parse(flag: str, text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not port.isdecimal() or int(port) > 65535 or "/" in host:
+        raise RanklogError(f"{flag} takes HOST:PORT, such as 127.0.0.1:7265, not {text!r}")
+    try:
+        found = socket.getaddrinfo(host.strip("[]") or "127.0.0.1", None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        raise RanklogError(f"{flag}: the host {host!r} is unknown") from None
+    return str(min(found)[4][0]), int(port)

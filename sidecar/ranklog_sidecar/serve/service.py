@@ -1,0 +1,237 @@
+"""Takes a request from any transport to whoever answers it: a run's worker, or a reader."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import msgspec
+from msgspec import structs
+
+from ranklog import __version__
+from ranklog._base.errors import RanklogError, RefusedError
+from ranklog._base.home import Home
+from ranklog._contract import protocol
+from ranklog._contract.protocol import (
+    About,
+    AboutDaemon,
+    Answer,
+    Batch,
+    Command,
+    OpenPort,
+    Query,
+    Refusal,
+    Reply,
+    SignIn,
+    SignInCode,
+    Sync,
+    Upload,
+)
+from ranklog._contract.views import NO_RANK, RunDetail
+
+from ..export.routing import Routing
+from ..export.slots import Slots
+from ..ingest.inbox import Task
+from ..ingest.json_log import JsonLog
+from ..read import reader
+from ..settings import Settings
+from ..store import progress
+from ..store.accounts import LOCAL, Accounts, User
+from ..store.journal import JournalError
+from ..store.runs import RunDir, Store
+from .access.grants import Grants
+from .access.quotas import Quotas
+from .access.sessions import Sessions
+from .worker import Worker
+
+_STOP_TIME = 7.0
+_MOST_BYTES_IN_FLIGHT = 64 * 2**20
+
+log = logging.getLogger(__name__)
+
+
+class Service:
+    """All that the listeners share: the store, the accounts, the quotas and the runs' workers."""
+
+    def __init__(self, home: Home, settings: Settings) -> None:
+        self.store = Store(home)
+        self.settings = settings
+        self._workers: dict[RunDir, Worker] = {}
+        self._lock = threading.Lock()
+        self._counting = threading.Lock()
+        self.slots = Slots(settings.max_exporters)
+        self.accounts = Accounts(home)
+        self.quotas = Quotas(home.runs, settings)
+        self.grants: Grants | None = None
+        self.sessions = Sessions(self.accounts)
+        self.open_page: Callable[[User, int], str] | None = None
+        """Returns the web page's address, and listens there if need be."""
+        self.replies: Counter[str] = Counter()
+        self.received_bytes = 0
+        self._routing = Routing(self.accounts, settings.allowed_vendor_urls)
+        self._in_flight: Counter[str] = Counter()
+        # For reads and for uploads, and per user, so that one's long queries hold up nobody else.
+        self._pools: defaultdict[tuple[str, bool], ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(4))
+        self._last_request = time.monotonic()
+        self._stopping = False
+
+    def submit(self, frame: bytes, authenticate: Callable[[], User]) -> Future[Reply]:
+        """Never blocks, and never raises: every outcome is a reply."""
+        reply = self._new_reply()
+        try:
+            user = authenticate()
+            self.check_size(len(frame))
+            self._admit(user, len(frame), reply)
+            request = protocol.decode_request(frame)
+            if user.only_run and (
+                isinstance(request, Sync | OpenPort) or getattr(request, "run", None) != user.only_run
+            ):
+                raise RefusedError("this token is for one run of one job", "unauthorized")
+            if isinstance(request, Batch | Upload):
+                self.quotas.count_bytes(user.name, len(request.data))
+            if isinstance(request, Batch):
+                self._assign(self.store.place(user.name, request.run), Task(request, reply))
+            else:
+                self._pools[user.name, isinstance(request, Upload)].submit(self._serve, user, request, reply)
+        except Exception as error:  # one bad request must not end a listener
+            reply.set_result(refusal(error))
+        return reply
+
+    def log_json(self, user: User, call: JsonLog, size: int) -> Future[Reply]:
+        self.quotas.count_bytes(user.name, size)
+        self._assign(self.store.place(user.name, call.run), Task(call, reply := self._new_reply()))
+        return reply
+
+    def workers(self) -> list[Worker]:
+        with self._lock:
+            return list(self._workers.values())
+
+    def check_size(self, size: int) -> None:
+        if size > (limit := self.settings.limits.frame_bytes):
+            raise RefusedError(f"the request is over {limit} bytes (RANKLOG_MAX_FRAME_BYTES)", "too_large")
+
+    def resume(self) -> None:
+        """Take up the runs that an earlier daemon left unended or undelivered."""
+        for run in self.store.visible_to():
+            try:
+                state = run.state()
+            except JournalError as error:
+                log.error("%s", error)
+                continue
+            delivered = all(progress.load(run, state, name).is_done(state) for name in state.spec.backends)
+            if not (delivered and (state.settled or state.snapshot)) or run.holds_keys():
+                self._assign(run, None)
+
+    def idle_for(self) -> float:
+        if self._workers or self.sessions.in_use:
+            self._last_request = time.monotonic()
+        return time.monotonic() - self._last_request
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stopping = True
+            workers = list(self._workers.values())
+        for worker in workers:
+            worker.stopping.set()
+        deadline = time.monotonic() + _STOP_TIME
+        for worker in workers:
+            worker.join(max(0.0, deadline - time.monotonic()))
+        for pool in list(self._pools.values()):
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _new_reply(self) -> Future[Reply]:
+        reply: Future[Reply] = Future()
+        reply.set_running_or_notify_cancel()  # a caller that hangs up cannot cancel a commit
+        reply.add_done_callback(lambda done: self.replies.update([getattr(done.result(), "code", "ok")]))
+        self._last_request = time.monotonic()
+        return reply
+
+    def _admit(self, user: User, size: int, reply: Future[Reply]) -> None:
+        """Bound the memory that one user's unanswered requests hold."""
+        self.received_bytes += size
+        self.quotas.count_request(user.name)
+
+        def add(amount: int) -> None:
+            with self._counting:
+                self._in_flight[user.name] += amount
+
+        if self._in_flight[user.name] > _MOST_BYTES_IN_FLIGHT:
+            raise RefusedError("it is behind with this user's requests", "busy")
+        add(size + 1024)
+        reply.add_done_callback(lambda _: add(-size - 1024))
+
+    def _serve(
+        self, user: User, request: Query | Command | Upload | About | OpenPort | SignIn, reply: Future[Reply]
+    ) -> None:
+        try:
+            if isinstance(request, Command):
+                staged = self.store.place(user.name, request.run)
+                run = staged if staged.incoming.exists() else self.store.find(user, request.run)
+                if user is not LOCAL and run.user != user.name:
+                    raise RefusedError(f"an admin can read {run.user}'s runs, but not change them", "unauthorized")
+                self._assign(run, Task(request, reply))
+            else:
+                reply.set_result(Answer(msgspec.Raw(msgspec.msgpack.encode(self._answer(user, request)))))
+        except Exception as error:  # the caller waits for a reply, whatever happened
+            reply.set_result(refusal(error))
+
+    def _answer(self, user: User, request: Query | Upload | About | OpenPort | SignIn) -> object:
+        if isinstance(request, Upload):
+            return self._receive(user, request)
+        if isinstance(request, About):
+            account = self.accounts.all().get(user.name)
+            return AboutDaemon(__version__, user.name, sorted(account.keys) if account else [])
+        if isinstance(request, OpenPort):
+            if user is not LOCAL or self.grants is None:
+                raise RefusedError("only the home's owner can open a port", "unauthorized")
+            return self.grants.grant(request.run, request.interface)
+        if isinstance(request, SignIn):
+            assert self.open_page
+            return SignInCode(self.open_page(user, request.port), self.sessions.invite(user))
+        answer = reader.answer(self.store, user, request)
+        if isinstance(answer, RunDetail) and answer.failure and answer.failure.rank is None:
+            answer.failure = structs.replace(answer.failure, rank=NO_RANK)
+        return answer
+
+    def _receive(self, user: User, upload: Upload) -> int:
+        run = self.store.place(user.name, upload.run)
+        if not run.exists():
+            raise RefusedError(f"there is no run {upload.run!r} yet", "unavailable")
+        return run.blobs.receive(upload, self.settings.limits.file_bytes)
+
+    def _assign(self, run: RunDir, task: Task | None) -> None:
+        with self._lock:
+            if self._stopping:
+                if task:
+                    task.reply.set_result(Refusal("unavailable", "it is shutting down"))
+                return
+            worker = self._workers.get(run)
+            if task and isinstance(task.request, Batch | JsonLog) and worker is None and not run.exists():
+                others = (each for directory, each in self._workers.items() if directory.user == run.user)
+                self.quotas.check_open_runs(run.user, sum(each.load.writers > 0 for each in others))
+            if worker is None:
+                worker = Worker(run, self.settings, self.slots, self._routing, self._retire)
+                worker.start()
+                self._workers[run] = worker
+            if task:
+                worker.inbox.put(task)
+
+    def _retire(self, worker: Worker) -> bool:
+        with self._lock:
+            if worker.inbox.is_empty():
+                del self._workers[worker.directory]
+                return True
+            return False
+
+
+def refusal(error: Exception) -> Refusal:
+    if isinstance(error, RefusedError):
+        return Refusal(error.code, str(error))
+    if isinstance(error, RanklogError | OSError):
+        return Refusal("unavailable", str(error))
+    log.error("a request failed", exc_info=error)
+    return Refusal("unavailable", f"an internal error ({type(error).__name__}); see the daemon's log")

@@ -1,0 +1,83 @@
+"""What the page is told about runs, beyond what the CLI is."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec import Struct
+
+from ranklog._contract.records import RowValue
+from ranklog._contract.views import RunDetail, RunInfo
+
+from ...read import reader
+from ...store.journal import JournalError
+from ...store.runs import RunDir
+
+
+class Listed(Struct):
+    """One line of the run list."""
+
+    run: RunInfo
+    labels: list[str] = []
+    trouble: list[str] = []
+
+
+class Key(Struct):
+    """One logged key, with its last value."""
+
+    name: str
+    kind: str
+    """number, text or media."""
+    step: int
+    value: Any
+    partial: bool
+
+
+class Overview(Struct):
+    """What a run's page shows at first."""
+
+    run: RunDetail
+    headline: str | None
+    keys: list[Key]
+    revision: int
+
+
+def listed(run: RunDir) -> Listed:
+    try:
+        state = run.state()
+    except JournalError:
+        return Listed(reader.info(run))
+    labels = [label for label in (state.spec.group, state.spec.job_type, *state.spec.tags) if label]
+    return Listed(reader.info_of(run, state), labels, state.trouble)
+
+
+def overview(run: RunDir) -> Overview:
+    with run.reading() as journal:
+        facts = reader.Reader(journal)
+        detail = facts.detail(run)
+        keys = [
+            Key(
+                name,
+                _kind(value),
+                facts.series[name].step,
+                None if isinstance(value, list) else facts.last_whole.get(name),
+                name in detail.partial,
+            )
+            for name, value in facts.latest.items()
+        ]
+        return Overview(detail, detail.failure.headline if detail.failure else None, keys, journal.state().revision)
+
+
+def media(run: RunDir, key: str, upto: int) -> tuple[int, RowValue] | None:
+    """The key's newest media at or before a step."""
+    with run.reading() as journal:
+        facts = reader.Reader(journal)
+        if (series := facts.series.get(key)) is None:
+            return None
+        step = min(upto, series.step)
+        row = facts.open_cells(journal.open_at([step]), key).get((step, key))
+        return (step, row.value) if row and isinstance(row.value, list) else journal.last_media(series.id, step)
+
+
+def _kind(value: RowValue) -> str:
+    return "media" if isinstance(value, list) else "text" if isinstance(value, str) else "number"

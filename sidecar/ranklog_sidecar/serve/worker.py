@@ -1,0 +1,146 @@
+"""The thread that owns one open run: it takes turns at its commits and at its exporters."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import msgspec
+
+from ranklog._base.errors import RanklogError, RefusedError
+from ranklog._contract.protocol import Ack, Answer, Command, Refusal, Reply, ReportExit, RequestStop, Sync
+
+from ..export.routing import Routing
+from ..export.slots import Slots
+from ..export.supervisor import Supervisor
+from ..ingest.committer import Committer
+from ..ingest.inbox import Inbox, Task, turn_for
+from ..settings import Settings
+from ..store import snapshots
+from ..store.runs import RunDir
+
+_TICK = 0.1
+_LINGER = 0.5
+_DONE = Answer(msgspec.Raw(msgspec.msgpack.encode(True)))
+
+log = logging.getLogger(__name__)
+
+
+class Load(NamedTuple):
+    """For other threads to read."""
+
+    writers: int
+    pending: dict[str, int]
+
+
+class Worker(threading.Thread):
+    """Repeats one cycle: commands, a commit, a step of the supervisor, and then the replies."""
+
+    def __init__(
+        self, run: RunDir, settings: Settings, slots: Slots, routing: Routing, retire: Callable[[Worker], bool]
+    ):
+        """`retire` takes the worker off the service's list, unless a task has just arrived."""
+        super().__init__(name=f"run-{run.path.name}", daemon=True)
+        self.directory = run
+        self.inbox = Inbox()
+        self.stopping = threading.Event()
+        self._retire = retire
+        self._supervisor = Supervisor(run, settings, slots, routing)
+        self._routing = routing
+        self.load = Load(1, {})
+        self._committer = Committer(run, settings, routing)
+        self._trouble = ""
+
+    def run(self) -> None:
+        busy = time.monotonic()
+        while not self.stopping.is_set():
+            tasks = self._gather()
+            try:
+                with turn_for(tasks):
+                    active = self._cycle(tasks)
+                self._trouble = ""
+            except Exception as error:  # it stays with this run, whose writers keep their data and try again
+                self._fail(tasks, error)
+                active = self._supervisor.running or self._may_pass(error)
+            if tasks or active:
+                busy = time.monotonic()
+            elif time.monotonic() - busy > _LINGER:
+                self._committer.close()  # before retiring, so that a successor never meets an open journal
+                if self._retire(self):
+                    return
+        self._supervisor.stop()
+        self._committer.close()
+
+    def _gather(self) -> list[Task]:
+        recorder = self._committer.recorder
+        wait = 0 if recorder and recorder.behind else 10 * _TICK if self._trouble else _TICK
+        return self.inbox.take(wait, recorder.writers if recorder else {}, self.load.writers)
+
+    def _cycle(self, tasks: list[Task]) -> bool:
+        """Return whether the run still needs a worker."""
+        now, committer, supervisor = time.time(), self._committer, self._supervisor
+        if committer.was_removed:
+            committer.close()
+        replies = {reply: self._run_command(request, now) for request, reply in tasks if isinstance(request, Command)}
+        if supervisor.stop_was_pressed():
+            committer.open(now).request_stop()
+        batches = {reply: request for request, reply in tasks if not isinstance(request, Command)}
+        replies.update(zip(batches, committer.step(list(batches.values()), now), strict=True))
+
+        active = False
+        if recorder := committer.recorder:
+            active = supervisor.step(recorder.state, keep_keys=recorder.live_writers > 0) or not recorder.at_rest
+        self.load = Load(recorder.live_writers, supervisor.pending(recorder.state)) if recorder else Load(0, {})
+        notices = supervisor.notices()
+        for future, reply in replies.items():
+            if isinstance(reply, Ack):
+                reply.notices = notices | reply.notices
+            future.set_result(reply)
+        return active
+
+    def _run_command(self, command: Command, now: float) -> Reply:
+        if isinstance(command, Sync):
+            try:
+                self._take_snapshot(now)
+            except RefusedError as error:
+                return Refusal(error.code, str(error))
+        recorder = self._committer.open(now)
+        if isinstance(command, RequestStop):
+            recorder.request_stop()
+            return _DONE
+        if isinstance(command, ReportExit):
+            recorder.report_exit(command.ending)
+        else:
+            recorder.redirect(command.backends)
+            self._supervisor.retry_now()
+        spec, replace = recorder.state.spec, isinstance(command, Sync)
+        self._routing.keep_keys(self.directory, spec, command.backends, command.keys, replace=replace)
+        return _DONE
+
+    def _take_snapshot(self, now: float) -> None:
+        """The one that `ranklog sync FILE` has left, if it is news."""
+        if self.directory.incoming.exists():
+            present = self._committer.open(now).state if self.directory.exists() else None
+            if snapshots.should_take(self.directory, present):
+                self._supervisor.stop()
+                self._committer.close()
+                snapshots.take(self.directory, present)
+
+    def _fail(self, tasks: list[Task], error: Exception) -> None:
+        self._committer.close()
+        message = str(error) if isinstance(error, RanklogError) else f"cannot record the run: {error!r}"
+        if message != self._trouble:
+            log.error("%s", message, exc_info=not isinstance(error, RanklogError | OSError))
+        self._trouble = message
+        if not self._may_pass(error):
+            self._supervisor.stop()
+        for task in tasks:
+            if not task.reply.done():
+                task.reply.set_result(Refusal("unavailable", message))
+
+    def _may_pass(self, error: Exception) -> bool:
+        """A full disk may; a damaged journal will not."""
+        return self.directory.exists() and (isinstance(error, OSError) or getattr(error, "may_pass", False))

@@ -1,0 +1,1 @@
+"""The daemon's files: each run's journal and directory, snapshots, and the accounts."""

@@ -1,0 +1,105 @@
+"""What a journal holds, beside writers and points. These are stored: never rename or remove a field."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from msgspec import Struct, field
+
+from ranklog._contract.protocol import Ending, RunSpec
+from ranklog._contract.records import Console, Files, RowValue, System
+from ranklog._contract.views import Alert, Failure
+
+from ...model.detect.non_finite import Episode
+
+FIRST_STEP, LAST_STEP = -(2**62), 2**62
+
+
+class RunState(Struct):
+    """The one record that describes the run as a whole."""
+
+    uid: str
+    """Tells this journal, and snapshots of it, from any other with the same run id."""
+    spec: RunSpec
+    started: float
+    state: str = "running"
+    failure: Failure | None = None
+    attempts: int = 1
+    world_size: int = 1
+    alerts: list[Alert] = []
+    """Those of format 1, which had no table for them."""
+    stop_attempt: int = 0
+    job_exit: tuple[int, Ending] | None = None
+    """An attempt, and the failure that `ranklog run` saw it end with."""
+    entries: int = 0
+    files: int = 0
+    notes: int = 0
+    revision: int = 0
+    """Grows with each change that a vendor should see."""
+    changed: float = 0.0
+    settled: bool = False
+    """The run has ended, every cell is closed, and the verdict can go to the vendors."""
+    snapshot: bool = False
+    raised: int = 0
+    """How many alerts there have been."""
+    trouble: list[str] = []
+    """The kinds of the active ones."""
+    episodes: list[Episode] = field(default=[], name="outbreaks")
+    incomplete: int = 0
+    incomplete_key: str = ""
+    """How many cells have no row because some ranks' parts are missing, and the key of the last."""
+
+
+class Series(Struct):
+    """One key of the run."""
+
+    id: int
+    key: str
+    closed_to: int = FIRST_STEP
+    """No row lies beyond this step."""
+    attempt: int = 0
+    step: int = FIRST_STEP
+    """The highest step in the newest attempt that logged the key."""
+
+
+class OpenStep(Struct):
+    """A step whose cells still wait for ranks."""
+
+    step: int
+    opened: float
+    attempt: int
+    cells: dict[tuple[str, ...], int]
+    """Disjoint sets of keys, each with a bit for every rank that has contributed to them."""
+
+
+class Entry(NamedTuple):
+    """One item of the export log: the values that closed together at one step. Numbers start at 1."""
+
+    number: int
+    step: int
+    time: float
+    queued: float
+    data: dict[str, RowValue]
+    axes: dict[str, int | float] | None = None
+    """The step metrics to plot them against, where `data` does not hold those. They are no values of this step."""
+    runtime: float = 0.0
+    """How long the job had run by then. It is not stored; an exporter fills it in."""
+
+
+class StoredFiles(NamedTuple):
+    """A file or an artifact whose content has arrived."""
+
+    number: int
+    rank: int
+    contested: bool
+    """Another rank logged other content under this name first."""
+    record: Files
+
+
+class Note(NamedTuple):
+    """A line of a rank's console, or a sample of a node's load."""
+
+    number: int
+    rank: int
+    host: str
+    record: Console | System

@@ -1,0 +1,246 @@
+"""A journal as a file: opening, upgrading, transactions and copies."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from ranklog._base.home import try_lock
+from ranklog._base.polling import until
+
+from . import schema
+from .contents import RunState
+from .errors import DamageError, JournalError, explaining
+
+_LOCK_WAIT = 30
+_RECORDS = {
+    "run": "state", "writers": "state", "settings": "value", "points": "data", "open_steps": "cells", "rows": "value",
+    "entries": "data", "waiting": "record", "files": "record", "notes": "record", "outline": "marks",
+    "alerts": "record",
+}  # fmt: skip
+"""Each table's column of MessagePack."""
+
+
+class JournalFile:
+    """One connection to a journal or a snapshot."""
+
+    def __init__(self, path: Path, *, writable: bool = False) -> None:
+        self.path = path
+        self._begin = "BEGIN IMMEDIATE" if writable else "BEGIN"
+        self._unlocked_at: tuple[int, int] | None = None
+        with explaining(path), contextlib.ExitStack() as stack:
+            self._hold = stack.enter_context(contextlib.ExitStack())  # released after the connection has closed
+            self._db = _connect(path, "mode=rw") if writable else self._connect_to_read()
+            stack.callback(self._db.close)
+            version = _check_format(self._db, path)
+            self._db.execute("PRAGMA trusted_schema = OFF")  # a snapshot may come from anywhere
+            self._db.execute("PRAGMA temp_store = MEMORY")  # for a sort, and for the undo log of a long statement
+            if writable:
+                self._db.execute("PRAGMA synchronous = FULL")
+                self._db.execute("PRAGMA journal_mode = WAL")
+                self._db.execute(f"PRAGMA journal_size_limit = {2**24}")
+                self._db.execute("PRAGMA cache_size = -8000")  # KiB: a large commit spills no page twice
+                _upgrade(self._db, path)
+            else:
+                if version < schema.FORMAT:
+                    self._db.executescript(";".join(schema.READ_AS_CURRENT[version]))
+                self._db.execute("PRAGMA query_only = ON")
+            self._inode = _status(path).st_ino
+            self._open = stack.pop_all()
+
+    @staticmethod
+    def create(path: Path, state: RunState) -> None:
+        with (
+            explaining(path),
+            _drafting(path) as draft,
+            contextlib.closing(sqlite3.connect(draft, isolation_level=None)) as db,
+        ):
+            db.executescript(f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; {schema.FIRST}")
+            _upgrade(db, path)
+            db.execute("INSERT INTO run VALUES (?)", (msgspec.msgpack.encode(state),))
+            db.execute("PRAGMA journal_mode = WAL")
+
+    def is_in_place(self) -> bool:
+        try:
+            return self.path.stat().st_ino == self._inode
+        except FileNotFoundError:
+            return False
+
+    def close(self) -> None:
+        self._open.close()
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        """For a writer, one commit; for a reader, one consistent view."""
+        with self._using(), _transaction(self._db, self._begin):
+            yield
+
+    def hold(self) -> None:
+        """Keep every other process out until this is closed. Unlike SQLite's write lock, it needs no disk space.
+
+        Each connection to a file in WAL mode keeps a shared lock on it, so this waits for the last to close.
+        """
+        file = self._hold.enter_context(self.path.open("r+b"))
+        if not (until(lambda: try_lock(file), _LOCK_WAIT) and self.is_in_place()):
+            raise JournalError(f"another process is using {self.path}; try again", may_pass=True)
+
+    def copy_to(self, path: Path, blobs: Callable[[], Iterable[Path]]) -> None:
+        """Write a consistent snapshot as one file, while the run goes on. It appears only if it is sound."""
+        with explaining(path), _drafting(path) as draft, contextlib.closing(sqlite3.connect(draft)) as copy:
+            with self.transaction():
+                self._verify()  # a backup copies bad pages as they are
+                try:
+                    self._db.backup(copy)
+                except sqlite3.OperationalError as error:  # the journal has just been read whole
+                    raise JournalError(f"cannot write {path}: {error}; name another place", may_pass=True) from error
+            copy.execute("PRAGMA journal_mode = DELETE")
+            for blob in blobs():  # listed after the backup, so that it has all that the rows name
+                with copy:
+                    copy.executemany("INSERT INTO blobs VALUES (?, ?)", ((blob.name, each) for each in _chunks(blob)))
+
+    def packed_blobs(self) -> Iterator[tuple[str, int, bytes]]:
+        """A snapshot's file content: each chunk, with the hash and size of its whole."""
+        sizes = dict(self._db.execute("SELECT sha256, sum(length(data)) FROM blobs GROUP BY sha256"))
+        for sha256, data in self._db.execute("SELECT sha256, data FROM blobs ORDER BY rowid"):
+            yield sha256, sizes[sha256], data
+
+    def drop_packed_blobs(self) -> None:
+        with self._using():
+            if self._db.execute("DELETE FROM blobs").rowcount:
+                self._db.execute("VACUUM")
+
+    def verify(self) -> None:
+        """Read the whole file, and raise if any of it is damaged."""
+        with self._using(), _transaction(self._db, "BEGIN"):
+            self._verify()
+
+    def _verify(self) -> None:
+        if (found := self._db.execute("PRAGMA main.integrity_check(1)").fetchone()[0]) != "ok":
+            raise sqlite3.DatabaseError(found.splitlines()[-1])
+        # SQLite keeps no checksums, so it misses a bad page inside a long record.
+        parse = msgspec.msgpack.Decoder(msgspec.Raw).decode
+        for table, column in _RECORDS.items():
+            for (record,) in self._db.execute(f"SELECT {column} FROM {table} WHERE typeof({column}) = 'blob'"):
+                parse(record)
+
+    def _connect_to_read(self) -> sqlite3.Connection:
+        """SQLite makes two files beside a journal even to read it: the WAL and its index. A full disk forbids that."""
+        try:
+            return _connect(self.path, "mode=rw")
+        except sqlite3.OperationalError as error:
+            if "locked" in str(error):
+                raise
+        _, wal_bytes = stamp = self._stamp()
+        if wal_bytes or all(Path(f"{self.path}-{part}").exists() for part in ("wal", "shm")):
+            return _connect(self.path, "mode=ro&readonly_shm=1")  # with the usual locks, and the index in memory
+        self._unlocked_at = stamp  # not even an empty file can be made, so there is none to lock
+        return _connect(self.path, "mode=ro&immutable=1")
+
+    def _stamp(self) -> tuple[int, int]:
+        """Every commit changes the journal's time or its WAL's size."""
+        wal_bytes = 0
+        with contextlib.suppress(FileNotFoundError):
+            wal_bytes = os.stat(f"{self.path}-wal").st_size
+        return _status(self.path).st_mtime_ns, wal_bytes
+
+    @contextlib.contextmanager
+    def _using(self) -> Iterator[None]:
+        try:
+            with explaining(self.path):
+                yield
+        finally:
+            if self._unlocked_at and self._unlocked_at != self._stamp():
+                raise JournalError(f"{self.path} changed while it was read; try again", may_pass=True)
+
+
+def _connect(path: Path, options: str) -> sqlite3.Connection:
+    db = sqlite3.connect(f"{path.absolute().as_uri()}?{options}", uri=True, timeout=_LOCK_WAIT, isolation_level=None)
+    try:
+        _format_of(db)  # the first read opens the WAL
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def _status(path: Path) -> os.stat_result:
+    try:
+        return path.stat()
+    except OSError as error:  # `ranklog gc` may have taken it
+        raise JournalError(f"cannot use {path}: {error.strerror}", may_pass=True) from error
+
+
+def _format_of(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _check_format(db: sqlite3.Connection, path: Path) -> int:
+    version = _format_of(db)
+    if db.execute("PRAGMA application_id").fetchone()[0] != schema.APPLICATION_ID or version < 1:
+        raise sqlite3.DatabaseError("it lacks ranklog's mark")
+    if version > schema.FORMAT:
+        raise JournalError(f"{path} has format {version}, and this ranklog reads up to {schema.FORMAT}; upgrade it")
+    return version
+
+
+def _upgrade(db: sqlite3.Connection, path: Path) -> None:
+    if _format_of(db) == schema.FORMAT:
+        return
+    with _transaction(db, "BEGIN IMMEDIATE"):  # another process may have upgraded it before the lock was ours
+        for version in range(_check_format(db, path), schema.FORMAT):
+            for statement in schema.UPGRADES[version]:
+                db.execute(statement)
+
+
+@contextlib.contextmanager
+def _transaction(db: sqlite3.Connection, begin: str) -> Iterator[None]:
+    db.execute(begin)
+    try:
+        yield
+        db.execute("COMMIT")
+    finally:
+        if db.in_transaction:
+            db.execute("ROLLBACK")
+
+
+def _chunks(blob: Path) -> Iterator[bytes]:
+    """At least one, so that an empty file is kept too."""
+    with blob.open("rb") as file:
+        yield (first := file.read(2**20))
+        digest = hashlib.sha256(first)
+        for chunk in iter(functools.partial(file.read, 2**20), b""):
+            digest.update(chunk)
+            yield chunk
+    if digest.hexdigest() != blob.name:
+        raise DamageError(f"{blob} is damaged: it does not match its hash. Move it away to save the rest of the run")
+
+
+@contextlib.contextmanager
+def _drafting(path: Path) -> Iterator[Path]:
+    """A file appears whole and durable, or not at all."""
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        draft.touch(mode=0o600)
+        yield draft
+        sync_to_disk(draft)
+        draft.replace(path)
+        with contextlib.suppress(OSError):  # not every file system syncs directories
+            sync_to_disk(path.parent)
+            sync_to_disk(path.parent.parent)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def sync_to_disk(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

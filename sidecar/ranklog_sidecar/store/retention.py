@@ -1,0 +1,84 @@
+"""Frees the disk of runs that are safe elsewhere."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import shutil
+import time
+from collections import Counter
+
+from ranklog._base import claims
+from ranklog._base.home import Home
+from ranklog._link.orphans import readable_spools
+
+from . import progress
+from .journal import DamageError, Journal, JournalError
+from .runs import RunDir, Store
+
+_CLAIM_LIFE = 90 * 86400
+_DEBRIS_LIFE = 3600
+
+
+def collect(home: Home, before: float, *, local: bool, dry_run: bool) -> tuple[list[tuple[str, int]], Counter[str]]:
+    """Return each freed run's id and bytes, and how many were kept for which reason."""
+    freed, kept = [], Counter[str]()
+    spooled = {header.hello.run.id for _, header in readable_spools(home)}
+    for run in Store(home).visible_to():
+        id, trash = run.id, run.path.with_name(f".{run.path.name}")
+        check = functools.partial(_reason_to_keep, run, before=before, local=local, spooled=id in spooled)
+        try:
+            with contextlib.closing(Journal(run.journal)) as journal:
+                if not (reason := check(journal)):
+                    journal.verify()  # the vendors may have been sent less than was logged
+                    size = _size_of(run)
+                    if not dry_run:
+                        journal.hold()  # so that the daemon cannot add to the run between the check and its removal
+                        if not (reason := check(journal)):
+                            shutil.rmtree(trash, ignore_errors=True)
+                            run.path.rename(trash)
+        except JournalError as error:
+            reason = "damaged (`ranklog doctor` names them)" if isinstance(error, DamageError) else str(error)
+        if reason:
+            kept[reason] += 1
+            continue
+        freed.append((id, size))
+        if not dry_run:
+            shutil.rmtree(trash)
+            claims.forget(home, id)
+    if not dry_run:
+        _sweep(home)
+    return freed, kept
+
+
+def _reason_to_keep(run: RunDir, journal: Journal, *, before: float, local: bool, spooled: bool) -> str | None:
+    with journal.transaction():
+        state, in_use = journal.state(), spooled or any(writer.ending is None for writer in journal.writers())
+    backends = [progress.load(run, state, name) for name in state.spec.backends]
+    if not state.snapshot and (in_use or not state.settled):
+        return "still running"
+    if not all(backend.is_done(state) for backend in backends):
+        return "not delivered yet"
+    whole = any(not (b.destination.offline or b.thinned or b.rejected) for b in backends)
+    if not local and (not whole or any(backend.destination.offline for backend in backends)):
+        return "the only whole copy, or an offline file, is here (--local deletes these too)"
+    return "newer than --older-than" if state.changed > before else None
+
+
+def _size_of(run: RunDir) -> int:
+    size = 0
+    for path in run.path.rglob("*"):
+        with contextlib.suppress(FileNotFoundError):  # the daemon may be deleting its key
+            size += path.lstat().st_size
+    return size
+
+
+def _sweep(home: Home) -> None:
+    """Remove old claims, and what a process killed while making or removing its spool left."""
+    now = time.time()
+    debris = [*home.spools.glob(".*"), *(p for p in home.secrets.glob("*") if not (home.spools / p.name).exists())]
+    for paths, life in ((home.claims.glob("*"), _CLAIM_LIFE), (debris, _DEBRIS_LIFE)):
+        for path in paths:
+            with contextlib.suppress(FileNotFoundError):
+                if now - path.lstat().st_mtime > life:
+                    shutil.rmtree(path) if path.parent == home.spools else path.unlink()

@@ -1,0 +1,106 @@
+"""Snapshots: a run's journal as one file, and how it enters another home."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+from collections import Counter
+from pathlib import Path
+
+from msgspec import structs
+
+from ranklog._base.errors import RanklogError, RefusedError
+from ranklog._contract.protocol import Upload
+
+from . import progress
+from .accounts import LOCAL
+from .journal import DamageError, Journal, JournalError, RunState
+from .runs import RunDir, Store
+
+
+def save(run: RunDir, file: Path) -> None:
+    if file.exists() and not _is_snapshot(file):
+        raise RanklogError(f"{file} exists and is not a ranklog snapshot; choose another name")
+    with contextlib.closing(Journal(run.journal)) as journal:
+        journal.copy_to(file, run.blobs.all)
+
+
+def stage(store: Store, file: Path, scratch: Path) -> tuple[RunDir, RunState]:
+    """Check a snapshot and leave it where the daemon will take it in."""
+    try:
+        shutil.copyfile(file, scratch)  # so that the file may be read-only, or on a file system without locks
+        with contextlib.closing(Journal(scratch, writable=True)) as journal:
+            journal.verify()
+            with journal.transaction():
+                state = journal.state()
+                run = store.place(LOCAL.name, state.spec.id)
+                run.make(state.spec.id)
+                _unpack(journal, run)
+            journal.drop_packed_blobs()
+        scratch.chmod(0o600)
+        scratch.replace(run.incoming)
+    except JournalError as error:
+        if error.may_pass:  # the trouble is this home's
+            raise
+        hint = ". Was it copied whole, and unpacked?" * isinstance(error, DamageError)
+        raise RanklogError(str(error).replace(str(scratch), str(file)) + hint) from None
+    finally:
+        scratch.unlink(missing_ok=True)
+    return run, state
+
+
+def should_take(run: RunDir, present: RunState | None) -> bool:
+    """Whether the staged snapshot is news. If it is not, it is discarded."""
+    with contextlib.closing(Journal(run.incoming)) as journal, journal.transaction():
+        incoming = journal.state()
+    if present is None:
+        return True
+    if incoming.uid == present.uid:
+        if present.snapshot and _age(incoming) > _age(present):
+            return True
+        if present.snapshot or incoming.revision <= present.revision:
+            run.incoming.unlink()
+            return False
+    elif present.snapshot and all(progress.load(run, present, name).is_done(present) for name in present.spec.backends):
+        return True  # the same run, continued elsewhere: a requeued job on another node
+    run.incoming.unlink()
+    raise RefusedError(
+        f"this home holds other data of the run {present.spec.id!r}; sync with another RANKLOG_HOME",
+        "conflict",
+    )
+
+
+def take(run: RunDir, present: RunState | None) -> None:
+    """Replace the journal, which nothing may have open for writing, with the staged snapshot."""
+    with contextlib.closing(Journal(run.incoming, writable=True)) as journal, journal.transaction():
+        state = journal.state()
+        # The file does not choose where a key is sent: the URL comes from whoever syncs it.
+        backends = {name: structs.replace(to, url=None) for name, to in state.spec.backends.items()}
+        state.spec = structs.replace(state.spec, backends=backends | (present.spec.backends if present else {}))
+        state.snapshot = True
+        journal.save_state(state)
+    for suffix in ("-wal", "-shm"):
+        Path(f"{run.journal}{suffix}").unlink(missing_ok=True)
+    run.incoming.replace(run.journal)
+
+
+def _unpack(journal: Journal, run: RunDir) -> None:
+    writer = os.urandom(8).hex()
+    offsets: Counter[str] = Counter()
+    for sha256, size, data in journal.packed_blobs():
+        if not re.fullmatch("[0-9a-f]{64}", sha256):
+            raise DamageError(f"{journal.path} is damaged: it names a file {sha256[:80]!r}")
+        run.blobs.receive(Upload(run.id, writer, sha256, size, offsets[sha256], data), size)
+        offsets[sha256] += len(data)
+
+
+def _age(state: RunState) -> tuple[int, bool]:
+    return state.revision, state.settled
+
+
+def _is_snapshot(file: Path) -> bool:
+    with file.open("rb") as opened:
+        head = opened.read(72)
+    return not head or (head.startswith(b"SQLite format 3") and head[68:] == b"RLOG")

@@ -1,0 +1,116 @@
+"""The vendor's run describes the job, and not the daemon."""
+
+import getpass
+import json
+import platform
+import socket
+import subprocess
+
+import pytest
+
+from ranklog._base import masking
+from ranklog_sidecar.store.runs import Store
+from tests.support.lab import WANDB_KEY, eventually, only
+
+TALK = """
+    import logging
+    logging.basicConfig(format="%(message)s")
+    run = ranklog.init()
+    print(f"hello from {run.rank}")
+    logging.warning("careful")
+    print("10%\\r50%\\r100%")
+    print("key", os.environ["WANDB_API_KEY"][:int(os.environ.get("LEAK", 0))])
+    wait_for("end")
+    print("no newline", end="")
+"""
+
+
+@pytest.fixture
+def commit(lab):
+    def git(*arguments):
+        return subprocess.check_output(["git", *arguments], cwd=lab.work, env=lab.env, text=True).strip()
+
+    git("init", "-q")
+    git("-c", "user.name=test", "-c", "user.email=test@example.invalid", "commit", "-qm", "x", "--allow-empty")
+    git("remote", "add", "origin", "https://ana:hunter2@example.invalid/repo.git")
+    git("pack-refs", "--all")
+    return git("rev-parse", "HEAD")
+
+
+def test_command_code_console_and_load_arrive_labelled_and_masked(lab, wandb, comet, commit):
+    script, host = lab.script(TALK), socket.gethostname()
+    arguments = ["--lr", "0.1", "--hf-token", "hunter2"]
+    env = {"WORLD_SIZE": 2, "RANKLOG_RUN_ID": "job", "RANKLOG_CAPTURE": None, "LEAK": 40}
+    ranks = [lab.python(script, *arguments, RANK=rank, **env) for rank in range(2)]
+    eventually(lambda: comet.experiments and only(comet.experiments).series(f"{host}.sys.ram.used"))
+    lab.touch("end")
+    assert "hello from 1" in ranks[1].wait().stdout
+    lab.wait()
+
+    run, experiment = only(wandb.runs), only(comet.experiments)
+    facts = json.loads(run.files["wandb-metadata.json"])
+    assert (facts["program"], facts["args"]) == (str(script), ["--lr", "0.1", "--hf-token", "***"])
+    assert (facts["host"], facts["username"], facts["python"]) == (host, getpass.getuser(), platform.python_version())
+    assert facts["git"] == {"commit": commit, "remote": "https://***@example.invalid/repo.git"}
+    assert (run.fields["commit"], run.fields["host"]) == (commit, host)
+    assert b"msgspec==" in run.files["requirements.txt"]
+    details = {name: value for _, body in experiment.writes for name, value in body.items()}
+    assert (details["command"][0], details["hostname"], details["parent"]) == (str(script), host, commit)
+
+    comet_lines = [line["output"] for _, body in experiment.writes for line in body.get("outputLines", ())]
+    for lines in (run.lines("output.log"), comet_lines):
+        for rank in range(2):
+            said = sorted(line.partition(f"[rank {rank}] ")[2].strip() for line in lines if f"[rank {rank}]" in line)
+            assert said == sorted([f"hello from {rank}", "careful", "100%", "key ***", "no newline"])
+    everything = str([run.fields, run.streams, run.files, experiment])
+    assert ("hunter2" in everything, WANDB_KEY in everything, "export.process" in everything) == (False, False, False)
+
+    events = [json.loads(line) for line in run.lines("wandb-events.jsonl")]
+    times = [event["_timestamp"] for event in events if 0 < event[f"system.memory_percent/l:{host}"] < 100]
+    assert len(times) == len(experiment.series(f"{host}.sys.ram.used")) > 0
+
+
+def test_a_node_is_sampled_by_one_rank_only(lab):
+    source = """
+        ranklog._capture.system._FIRST_AFTER = ranklog._capture.system._EVERY = 0.05
+        ranklog.init()
+        wait_for("end")
+    """
+    lab.ranks(source, 3, RANKLOG_CAPTURE="system")
+    eventually(lambda: len(lab.peek("job").get("ranks", ())) == 3)
+
+    def notes():
+        with only(Store(lab.home).visible_to()).reading() as journal:
+            return journal.notes_after(0, 1000)
+
+    already = len(notes())
+    eventually(lambda: len(notes()) > already + 20)
+    assert len({note.rank for note in notes()}) == 1
+
+
+def test_all_of_it_can_be_switched_off(lab, wandb, comet, commit):
+    lab.touch("end")
+    lab.python(TALK, RANKLOG_CAPTURE="none").wait()
+    lab.wait()
+    run = only(wandb.runs)
+    everything = str([run.fields, run.streams, run.files, only(comet.experiments)])
+    assert [text for text in ("hello", commit, "script0", "msgspec", "ranklog_sidecar") if text in everything] == []
+    assert (run.fields["host"], lab.show()["environment"]) == ("unknown", {})
+
+
+def test_console_output_has_a_limit(lab):
+    lab.python("ranklog.init(id='r')\nfor n in range(100): print('x' * 1000)", RANKLOG_MAX_CONSOLE_BYTES=10_500).wait()
+    assert lab.show("r")["dropped"] == {"console_lines": 90}
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ("--api-key abc --tokenizer bpe --max-tokens 5", "--api-key *** --tokenizer bpe --max-tokens 5"),
+        ("--wandb_api_key=abc db.password=abc +hub_token=abc", "--wandb_api_key=*** db.password=*** +hub_token=***"),
+        ("--auth --verbose --sort-key loss", "--auth --verbose --sort-key loss"),
+        ("postgres://ana:abc@db/x hf_" + "a" * 30 + " known-secret", "postgres://***@db/x *** ***"),
+    ],
+)
+def test_arguments_that_look_secret_are_masked(given, expected):
+    assert masking.mask_arguments(given.split(), ["known-secret"]) == expected.split()

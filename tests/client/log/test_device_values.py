@@ -1,0 +1,96 @@
+import pytest
+
+
+def test_a_value_that_lands_late_keeps_its_place_among_the_calls(lab):
+    """The order is checked with a transfer that the test holds back; the CUDA calls are not involved."""
+    job = lab.python("""
+        from ranklog._log import cuda as _cuda, values as _values
+        class Slow(float): pass
+        class Held:
+            def __init__(self, values): self.values = {key: float(value) for key, value in values.items()}
+            def result(self): return self.values if os.path.exists("landed") else None
+        _values.is_on_device, _cuda.check, _cuda.Transfer = lambda v: type(v) is Slow, lambda v: None, Held
+
+        run = ranklog.init(id="r")
+        run.log({"replaced": Slow(1), "kept": Slow(2), "host": 3.0}, step=0)
+        run.log({"replaced": 4.0}, step=0)
+        run.log({"weighted": 5.0}, step=0, weight=Slow(2))
+        report(run.flush(0.3))
+        touch("landed")
+        report(run.latest())
+    """).wait()
+    assert job.reports == [False, {"replaced": 4, "kept": 2, "host": 3, "weighted": 5}]
+
+
+def test_a_tensor_that_cannot_be_read_costs_its_key(lab):
+    source = (
+        "import torch\nranklog.init().log(dict(a=torch.ones((), device='meta'), b=1))\nreport(ranklog.run.latest())"
+    )
+    job = lab.python(source).wait()
+    assert (job.reports, "a tensor on meta" in job.stderr) == ([{"b": 1}], True)
+
+
+def test_a_transfer_gathers_once_for_each_dtype_and_reads_no_value_until_its_event_is_done(lab):
+    """Real torch on CPU tensors. Pinning, streams and events are replaced, so this says nothing of CUDA itself."""
+    job = lab.python("""
+        import contextlib, torch
+        from unittest import mock
+        from torch.utils._python_dispatch import TorchDispatchMode
+        from ranklog._log import cuda as _cuda, values as _values
+        _values.is_on_device, _cuda.check = lambda value: isinstance(value, torch.Tensor), lambda tensor: None
+        _values.as_numbers = lambda *_: None
+        empty, cuda, operations = torch.empty, torch.cuda, []
+        torch.empty = lambda *size, pin_memory, **more: empty(*size, **more)
+        cuda.Event, cuda.current_stream, cuda.device = mock.Mock(), mock.Mock(), contextlib.nullcontext
+        cuda.Event().query = lambda: os.path.exists("landed")
+        cuda.is_current_stream_capturing = lambda: os.path.exists("capturing")
+        class Spy(TorchDispatchMode):
+            def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+                operations.append(operation.overloadpacket.__name__)
+                return operation(*args, **kwargs or {})
+
+        run = ranklog.init(id="r")
+        loss, half = torch.tensor(1.0, requires_grad=True) * 2, torch.tensor([[0.5]], dtype=torch.bfloat16)
+        data = {"loss": loss, "half": half, "n": torch.tensor(2**53 + 1), "flag": torch.tensor(True), "lr": loss / 8}
+        with Spy():
+            run.log(data, step=0)
+        loss += 100
+        report([operations.count(name) for name in ("stack", "copy_", "_local_scalar_dense")])
+        report(run.flush(0.3))
+        touch("landed")
+        touch("capturing")
+        run.log({"loss": loss, "host": 1.0}, step=1)
+        report(run.latest())
+    """).wait()
+    values = {"loss": 2, "half": 0.5, "n": 2**53 + 1, "flag": 1, "lr": 0.25, "host": 1}
+    assert job.reports == [[4, 4, 0], False, values]
+    assert "a CUDA graph is being captured; log the graph's output after each replay" in job.stderr
+    assert lab.show("r")["dropped"] == {"capture": 1}
+
+
+def test_cuda_tensors_are_logged_with_no_synchronisation_from_any_stream_and_beside_a_capture(lab):
+    job = lab.python("""
+        import torch
+        if not torch.cuda.is_available():
+            sys.exit()
+        run, loss, count = ranklog.init(), torch.ones((), device="cuda"), torch.ones(1, device="cuda", dtype=torch.long)
+        side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        torch.cuda.set_sync_debug_mode("error")
+        for step in range(3):
+            run.log({"loss": loss, "count": count}, step=step)
+            loss += 1
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(10**8)
+            run.log({"loss": loss.half() * 10}, step=3)
+        torch.cuda.set_sync_debug_mode("default")
+        with torch.cuda.graph(graph):
+            run.log({"loss": loss * 2}, step=4)
+            time.sleep(1)  # the sender polls the earlier events meanwhile
+        graph.replay()
+        report([run.history("loss"), run.latest()["count"]])
+    """).wait()
+    if not job.reports:
+        pytest.skip("there is no GPU")
+    assert job.reports == [[[[0, 1], [1, 2], [2, 3], [3, 40]], 1]]
+    assert "a CUDA graph is being captured" in job.stderr

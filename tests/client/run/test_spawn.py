@@ -1,0 +1,97 @@
+import functools
+import io
+import pickle
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing import reduction
+
+import ranklog
+from ranklog._run.spawning import carrying_closures
+
+
+def test_spawn_carries_closures_and_the_current_run_while_tensors_and_queues_stay_shared(lab):
+    job = lab.python("""
+        import threading, torch, torch.multiprocessing as mp
+
+        class Top:
+            pass
+
+        def is_top(value):
+            return type(value) is Top
+
+        def main():
+            ranklog.init(id="r")
+            shared, queue, scale = torch.zeros(2), mp.get_context("spawn").SimpleQueue(), 10
+
+            def train(rank, transform, top):
+                shared[rank] = transform(rank + 1)
+                queue.put(is_top(top))
+                ranklog.log({"x": rank}, step=0)
+
+            ranklog.spawn(train, (lambda value: value * scale, Top()), nprocs=2)
+            report([shared.tolist(), queue.get(), queue.get(), ranklog.run.history("x")])
+            try:
+                ranklog.spawn(train, (abs, {"guard": threading.Lock()}))
+            except ranklog.RanklogError as error:
+                report(str(error))
+
+        if __name__ == "__main__":
+            main()
+    """).wait()
+    assert job.reports[0] == [[10, 20], True, True, [[0, 0.5]]]
+    assert job.reports[1].startswith("cannot send top['guard'] (a lock)")
+
+
+def test_threads_that_carry_closures_side_by_side_leave_multiprocessing_as_it_was():
+    def dump():
+        try:
+            reduction.dump([lambda: None], io.BytesIO())
+        except (AttributeError, pickle.PicklingError):
+            return "plain"
+        return "carried"
+
+    first, second = (ThreadPoolExecutor(1) for _ in range(2))
+    with first, second:
+        one, other = carrying_closures({}), carrying_closures({})
+        first.submit(one.__enter__).result()
+        second.submit(other.__enter__).result()
+        assert (first.submit(dump).result(), dump()) == ("carried", "plain")
+        first.submit(one.__exit__, None, None, None).result()  # the first to come is the first to leave
+        assert (first.submit(dump).result(), second.submit(dump).result()) == ("plain", "carried")
+        second.submit(other.__exit__, None, None, None).result()
+        assert (second.submit(dump).result(), dump()) == ("plain", "plain")
+
+
+class DaemonInfo:
+    def __init__(self, **fields):
+        vars(self).update(fields)
+
+
+class Careful(DaemonInfo):
+    def __getstate__(self):
+        return {"kept": self.kept}
+
+
+class Slotted:
+    __slots__ = ("inner",)
+
+
+def test_what_can_never_be_pickled_is_named_by_its_shortest_path():
+    lock, slotted = threading.Lock(), Slotted()
+    slotted.inner = (n for n in ())
+    other = threading.Lock()
+    data = DaemonInfo(
+        cache={"guard": lock, "fine": lambda: 1},
+        again=[[[lock]]],
+        careful=Careful(kept=1, skipped=threading.Lock()),
+        slotted=slotted,
+        hook=functools.partial(print, lambda: other),
+    )
+    data.cycle = data
+    assert sorted(ranklog.why_unpicklable(data, "datamodule")) == [
+        "datamodule.cache['guard']",
+        "datamodule.hook.args[0].<uses other>",
+        "datamodule.slotted.inner",
+    ]
+    assert ranklog.why_unpicklable(DaemonInfo(fine=lambda: 1)) == []
+    assert ranklog.why_unpicklable(lock) == ["obj"]

@@ -1,0 +1,37 @@
+"""What journal format 2 added must open whole in every later version. Never regenerate these fixtures."""
+
+import shutil
+from pathlib import Path
+
+from ranklog_sidecar.read.curves import curve
+from ranklog_sidecar.store.journal import FIRST_STEP, LAST_STEP
+from ranklog_sidecar.store.runs import Store
+from tests.support.lab import only
+
+SNAPSHOT = Path(__file__).parents[1] / "fixtures/format2/run.ranklog"
+
+
+def test_a_snapshot_keeps_its_alerts_stacks_timers_bands_and_outline(lab, comet):
+    lab.cli("sync", SNAPSHOT)
+    shown = lab.show("run")
+    assert [(alert["kind"], alert["rank"], alert["step"], alert["active"]) for alert in shown["alerts"]] == [
+        ("straggler", 1, 299, True),
+        ("non_finite", 1, 299, True),
+        ("stalled", 0, 299, True),
+    ]
+    assert shown["stacks"][1] == {"ranks": [1], "place": "in `f1`, train.py:7", "frames": [["train.py", 7, "f1"]]}
+    assert shown["ranks"][1]["timers"] == {"data": 0.25}
+    assert only(comet.experiments).tags == {"straggler", "non_finite", "stalled"}
+    with only(Store(lab.home).visible_to()).reading() as journal:
+        assert curve(journal, "x", 5, 5).rows == [(5, 6, 5, 7)]
+        assert journal.spans(1, FIRST_STEP, LAST_STEP) == [(255, [(0, 1, 0, 2), (255, 256, 255, 257)])]
+
+
+def test_a_journal_and_a_spool_open_whole_and_a_job_with_no_steps_goes_on_after_them(lab):
+    shutil.copytree(SNAPSHOT.parent / "home", lab.home.path)
+    for id, state in (("stored", "finished"), ("spooled", "crashed")):
+        shown = lab.show(id)
+        assert (shown["state"], shown["config"], shown["dropped"]) == (state, {"lr": 0.1}, {})
+        assert [step for step, _ in lab.series(id, "note")] == [0, 1, 2]
+        lab.python("ranklog.init('project', id=sys.argv[1]).log({'x': 3.0})", id).wait()
+        assert lab.series(id, "x") == [(step, step) for step in range(4)]

@@ -1,0 +1,70 @@
+"""A `sync` lands after the supervisor has chosen an exporter's key, and before the exporter reads its destination."""
+
+import fcntl
+
+import msgspec
+import pytest
+
+from ranklog._contract.protocol import Destination
+from ranklog_sidecar.export.routing import Routing
+from ranklog_sidecar.export.slots import Slots
+from ranklog_sidecar.export.supervisor import Supervisor
+from ranklog_sidecar.settings import Settings
+from ranklog_sidecar.store.accounts import Accounts, VendorKey
+from ranklog_sidecar.store.runs import Store
+from tests.support.lab import PATIENCE, WANDB_KEY, eventually, is_alive, only
+from tests.support.wire import Bench, Stream
+
+FIRST_URL = "http://127.0.0.1:9"
+
+
+def ended_run(lab, user):
+    run = Store(lab.home.prepare()).place(user, "run")
+    run.make("run")
+    return run, Bench(run.journal).send(Stream(world_size=1).log(0, x=1).end())
+
+
+def point(bench, url):
+    bench.recorder.redirect({"wandb": Destination(url=url)})
+    return bench.send(after=100).send(after=100).state
+
+
+def test_an_exporter_does_not_take_its_key_to_a_url_that_came_after_it(lab, wandb, monkeypatch):
+    monkeypatch.setenv("PYTHON_TEST_LAB", str(lab.path))
+    run, bench = ended_run(lab, "_local")
+    run.save_key("wandb", FIRST_URL, WANDB_KEY)
+    run.backend("wandb").mkdir()
+    supervisor = Supervisor(run, Settings(), Slots(1), Routing(Accounts(lab.home), None))
+    with open(run.backend("wandb") / "lock", "a") as lock:
+        fcntl.lockf(lock, fcntl.LOCK_EX)  # the exporter waits for this before it reads the journal
+        supervisor.step(point(bench, FIRST_URL), keep_keys=True)
+        exporter = only(eventually(lambda: lab.processes("export.process")))
+        point(bench, wandb.url)
+    eventually(lambda: not is_alive(exporter))  # with no further tick, only the exporter itself can notice
+    supervisor.stop()
+    assert wandb.calls == []
+
+
+@pytest.mark.parametrize("user", ["_local", "ana"])
+def test_an_exporter_checks_the_key_from_a_daemon_that_names_no_destination(lab, wandb, user):
+    run, bench = ended_run(lab, user)
+    run.backend("wandb").mkdir()
+    assert point(bench, wandb.url).settled
+    job = {"run": str(run.path), "backend": "wandb", "key": WANDB_KEY, "timeout": PATIENCE, "thin_after": 600}
+    daemon = f"""
+        import subprocess
+        command = [sys.executable, "-m", "ranklog_sidecar.export.process"]
+        env = {{name: value for name, value in os.environ.items() if not name.endswith(("_URL", "_KEY"))}}
+        exporter = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, env=env)
+        exporter.stdin.write({msgspec.json.encode(job)!r} + b"\\n")
+        exporter.wait()
+    """
+    if user == "ana":
+        Accounts(lab.home).add(user)
+        Accounts(lab.home).set_key(user, "wandb", VendorKey(WANDB_KEY))  # for the daemon's own URL
+    for url, arrived in ((FIRST_URL, False), (wandb.url, True)):
+        if user == "_local":
+            run.save_key("wandb", url, WANDB_KEY)
+        lab.python(daemon, WANDB_BASE_URL=url).wait()
+        assert bool(wandb.calls) == arrived
+    assert wandb.runs["run"].series("x") == [(0, 1)]
