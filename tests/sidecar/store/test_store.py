@@ -212,7 +212,8 @@ def test_gc_keeps_a_run_that_is_resumed_while_it_checks(lab, monkeypatch):
 
 def test_a_journal_that_another_process_upgrades_first_is_not_upgraded_twice(lab, monkeypatch):
     run, rivals, connect = store_old_run(lab), [], sqlite3.connect
-    source = "import pathlib, ranklog_sidecar.store.journal as j; j.Journal(pathlib.Path(sys.argv[1]), writable=True)"
+    source = "import sys, pathlib, ranklog_sidecar.store.journal as j\n"
+    source += "j.Journal(pathlib.Path(sys.argv[1]), writable=True)"
 
     def let_a_rival_go_first(statement):
         if "BEGIN IMMEDIATE" in statement and not rivals:  # the old format has been read, and the lock is not yet taken
