@@ -5,8 +5,6 @@ with ranklog.testing.capture() as runs:
 assert runs[0].history("loss")[-1][1] < 0.1
 """
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 from collections import deque
@@ -16,10 +14,10 @@ from unittest import mock
 
 import msgspec
 
-from ._base.polling import until
+from ._base import until
 from ._contract import records
 from ._contract.limits import Limits
-from ._contract.protocol import Ending
+from ._contract.protocol import Ending, History
 from ._contract.records import Attachments, Blob, Config, Files, Parts, RowValue, Summary, Values
 from ._contract.views import Row
 from ._link import rendezvous
@@ -129,25 +127,17 @@ class _CapturingMember(Member):
         return not self._memory.deferred
 
     def latest(self) -> dict[str, RowValue]:
-        return {key: self.history(key)[-1].value for key in self._run._series}
+        self.flush(COMMIT_WAIT)
+        return {key: series[max(series)] for key, series in self._run._series.items()}
 
     def summary_value(self, key: str) -> Any:
         return self.latest()[key]
 
-    def history(
-        self,
-        key: str,
-        rank: int | None = None,
-        after: int | None = None,
-        *,
-        closed: bool = False,
-        attempt: int | None = None,
-    ) -> list[Row]:
+    def history(self, query: History) -> list[Row]:
         self.flush(COMMIT_WAIT)
-        points = (
-            sorted(self._run._series.get(key, {}).items()) if rank in (None, self.rank) and attempt in (None, 1) else []
-        )
-        return [Row(key, step, value, 1, 1, 0.0) for step, value in points if after is None or step > after]
+        key, is_own = query.key or "", query.rank in (None, self.rank) and query.attempt in (None, 1)
+        points = sorted(self._run._series.get(key, {}).items()) if is_own else []
+        return [Row(key, step, value, 1, 1, 0.0) for step, value in points if query.after is None or step > query.after]
 
     def request_stop(self) -> None:
         self._stop = True

@@ -1,6 +1,6 @@
 """The entry point by which a client starts its own daemon."""
 
-from ranklog._base.home import Home
+from ranklog._base import Home
 
 from . import settings
 from .serve.daemon import serve

@@ -1,7 +1,5 @@
 """The daemon's settings: flags beat the environment, which beats the TOML file."""
 
-from __future__ import annotations
-
 import difflib
 import os
 import re
@@ -13,11 +11,7 @@ from typing import Annotated, Any
 import msgspec
 from pydantic import BaseModel, BeforeValidator, ByteSize, Field, ValidationError
 
-from ranklog._base import env
-from ranklog._base.env import Setting
-from ranklog._base.errors import RanklogError
-from ranklog._base.home import Home
-from ranklog._base.text import decode
+from ranklog._base import Home, RanklogError, Setting, decode, env
 from ranklog._contract.limits import Limits
 
 if sys.version_info >= (3, 11):

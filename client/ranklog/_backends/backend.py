@@ -1,11 +1,8 @@
 """What ranks and the daemon know of a backend without importing its SDK."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
-from .._base import env
-from .._base.env import Setting
+from .._base import Setting, env
 from .._contract.protocol import RunSpec
 
 

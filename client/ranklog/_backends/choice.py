@@ -1,16 +1,11 @@
 """Chooses a job's backends and keys, from its arguments and the vendors' own settings."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from msgspec import structs
 
-from .._base import env
-from .._base.env import Setting
-from .._base.errors import RanklogError
-from .._base.text import unquote
+from .._base import RanklogError, Setting, env, unquote
 from .._contract.protocol import BackendName, Destination, RunSpec
 from . import installed, settings_files
 from .backend import Backend

@@ -1,7 +1,5 @@
 """Comet: where its SDK finds its settings, and its rules for keys."""
 
-from __future__ import annotations
-
 import base64
 import contextlib
 import json
@@ -9,9 +7,7 @@ import os
 import re
 from collections import ChainMap
 
-from .._base import env
-from .._base.env import Setting
-from .._base.errors import RanklogError
+from .._base import RanklogError, Setting, env
 from .backend import Backend
 from .settings_files import NO, YES, Settings, as_mode, is_set, read_ini, variables
 

@@ -1,12 +1,8 @@
 """What the vendors' variables say of a run, such as WANDB_NAME. The arguments of `init()` beat them."""
 
-from __future__ import annotations
-
 import re
 
-from .._base import env, text
-from .._base.env import SUPERVISED, Setting
-from .._base.errors import RanklogError, warn_once
+from .._base import SUPERVISED, RanklogError, Setting, env, text, warn_once
 from . import installed
 
 _LONGEST = {"id": 128, "name": 256, "group": 256, "job_type": 256, "tags": 16_384, "notes": 16_384}

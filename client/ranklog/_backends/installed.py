@@ -1,13 +1,11 @@
 """Finds backends by name, among the entry points of the group `ranklog.backends`."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import re
 from typing import Any
 
-from .._base.errors import RanklogError
+from .._base import RanklogError
 from .._contract.protocol import BACKEND_NAME
 from .backend import Backend
 from .comet import Comet

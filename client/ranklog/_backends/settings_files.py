@@ -1,17 +1,12 @@
 """Reads the variables and settings files of the vendors' SDKs, and the switches in them."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from .._base import env
-from .._base.env import Setting
-from .._base.errors import warn_once
-from .._base.text import decode
+from .._base import Setting, decode, env, warn_once
 
 YES, NO = ("1", "t", "true", "y", "yes", "on"), ("0", "f", "false", "n", "no", "off")
 MODES = {mode: mode for mode in ("online", "offline", "disabled")}

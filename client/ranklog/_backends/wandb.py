@@ -1,7 +1,5 @@
 """Weights & Biases: where its SDK finds its settings, and its rules for names."""
 
-from __future__ import annotations
-
 import netrc
 import os
 from collections import ChainMap
@@ -10,9 +8,7 @@ from urllib.parse import urlsplit
 
 from msgspec import structs
 
-from .._base import env
-from .._base.errors import RanklogError, warn_once
-from .._base.text import shorten
+from .._base import RanklogError, env, shorten, warn_once
 from .._contract.protocol import RunSpec
 from .backend import Backend
 from .settings_files import MODES, Settings, as_mode, is_set, read_ini, variables

@@ -1,1 +1,8 @@
 """What every other folder needs: errors, environment variables, the home directory and processes."""
+
+from .env import SUPERVISED, Setting
+from .errors import RanklogError, RefusedError, UnloggableError, UnreachableError, say, warn_once
+from .hashing import digest
+from .home import Home, drafting, is_locked, on_network, try_lock, write_private
+from .polling import until
+from .text import as_text, decode, redecoded, shorten, unquote

@@ -1,14 +1,12 @@
 """Lets the processes of one host agree with no lock: the first value that any of them offers for a key stands."""
 
-from __future__ import annotations
-
 import base64
 import json
 import os
 from pathlib import Path
 from typing import Any
 
-from .digest import digest
+from .hashing import digest
 from .home import Home
 
 

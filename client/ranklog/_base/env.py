@@ -1,7 +1,5 @@
 """Reads the environment variables that the client and the daemon share."""
 
-from __future__ import annotations
-
 import math
 import os
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The exceptions that ranklog raises, and the warnings that it prints in their place."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 

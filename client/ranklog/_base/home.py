@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from . import digest, env
+from . import env
 from .errors import RanklogError
+from .hashing import digest
 
 _LONGEST_SOCKET_PATH = 103  # 107 on Linux, less on BSD
 _NETWORK_FILE_SYSTEMS = (
@@ -53,7 +55,7 @@ class Home:
         raw = os.fsencode(path)
         if len(raw) <= _LONGEST_SOCKET_PATH and raw.decode(errors="ignore").encode() == raw:
             return path
-        name = digest.digest(os.fsencode(self.path)).hex()[:16]
+        name = digest(os.fsencode(self.path)).hex()[:16]
         return Path(f"/tmp/ranklog-{os.geteuid()}/{name}.sock")
 
     @property
@@ -87,18 +89,24 @@ def _make_private(directory: Path) -> None:
         directory.chmod(0o700)
 
 
-def write_private(path: Path, data: bytes, *, durable: bool = False) -> None:
-    """Replace a file in one step, readable by its owner only."""
+@contextlib.contextmanager
+def drafting(path: Path) -> Iterator[Path]:
+    """A file to fill, readable by its owner only. It takes the place of `path` in one step, or not at all."""
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            file.write(data)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
+        draft.touch(mode=0o600, exist_ok=False)
+        yield draft
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_private(path: Path, data: bytes, *, durable: bool = False) -> None:
+    with drafting(path) as draft, draft.open("r+b") as file:
+        file.write(data)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
 
 
 def try_lock(file: int | IO[Any], kind: int = fcntl.LOCK_EX) -> bool:

@@ -1,7 +1,5 @@
 """Takes keys, tokens and passwords out of text before it is recorded."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterable
 

@@ -1,7 +1,5 @@
 """Facts about this process and its ancestors."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import socket

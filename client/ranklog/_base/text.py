@@ -1,13 +1,11 @@
 """Text as it arrives from files, file names, the command line and the environment."""
 
-from __future__ import annotations
-
 import io
 import json
 import os
 import re
 
-from .digest import digest
+from .hashing import digest
 
 _UNDECODED = re.compile("[\udc80-\udcff]+")
 

@@ -1,7 +1,5 @@
 """Keeps `torch.compile` from tracing into logging, as `torch.compiler.disable` would, with no import and no wrapper."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 from collections.abc import Callable

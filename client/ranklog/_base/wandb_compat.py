@@ -1,7 +1,5 @@
 """What a script written for W&B may pass that has no meaning here. Each gets a message that names it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

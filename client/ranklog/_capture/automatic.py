@@ -1,13 +1,9 @@
 """Chooses what a rank records unasked, and writes those records."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Collection, Iterable
 
-from .._base import env, masking
-from .._base.errors import RanklogError
-from .._base.home import Home
+from .._base import Home, RanklogError, env, masking
 from .._contract import limits
 from .._contract.records import Console, Job, Record, System, encode
 from .._log import config

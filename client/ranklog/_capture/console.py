@@ -1,7 +1,5 @@
 """Hears what Python code writes to stdout and stderr, line by line. The output itself goes on unchanged."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 import threading

@@ -1,7 +1,5 @@
 """Describes the job: its command, its code and its packages."""
 
-from __future__ import annotations
-
 import contextlib
 import getpass
 import os

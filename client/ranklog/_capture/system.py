@@ -1,7 +1,5 @@
 """CPU, memory and GPU figures of this node, from /proc and, where it is installed, NVML."""
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import importlib

@@ -1,13 +1,10 @@
 """What a key, a value and a config entry may be. The client checks them first, and the daemon again."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any
 
-from .._base.errors import UnloggableError
-from .._base.text import as_text
+from .._base import UnloggableError, as_text
 from .limits import Limits
 from .records import Value
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 import msgspec
 
+from .._base import RanklogError
 from .._base.env import Setting, text
-from .._base.errors import RanklogError
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 

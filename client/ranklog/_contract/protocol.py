@@ -5,8 +5,6 @@ ignored, so a field with a default can be added without a new version. Spool hea
 store these structs too: never rename or remove a field.
 """
 
-from __future__ import annotations
-
 from typing import Annotated, Literal, NamedTuple
 
 import msgspec

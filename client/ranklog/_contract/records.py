@@ -4,8 +4,6 @@ A frame is a two-byte marker, the payload's length and its CRC-32, then the payl
 MessagePack array whose first item is its kind.
 """
 
-from __future__ import annotations
-
 import contextlib
 import struct
 import zlib

@@ -1,7 +1,5 @@
 """The keys that `define_metric(step_metric=...)` plots others against."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 

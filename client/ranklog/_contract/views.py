@@ -1,7 +1,5 @@
 """What the daemon tells about runs: the answers to queries, and the JSON of the CLI and HTTP API."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from msgspec import Struct, structs

@@ -1,7 +1,5 @@
 """Works out what started this process: which launch it belongs to, and as which rank."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import sys
@@ -9,8 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
-from .._base import processes
-from .._base.errors import RanklogError
+from .._base import RanklogError, processes
 from .._contract.protocol import MOST_RANKS
 from .._link import rendezvous
 from . import schedulers
@@ -152,14 +149,8 @@ def _from_variables(process: processes.Process) -> Launch:
             key = next(
                 (p.key for p in processes.ancestors() if "OMPI_COMM_WORLD_RANK" not in p.first_environment()), key
             )
-        return Launch(
-            task.launcher,
-            key,
-            rank=task.rank,
-            restart=task.restart,
-            several_nodes=task.several_nodes,
-            world_size=task.world_size,
-        )
+        launch = Launch(task.launcher, key, rank=task.rank, restart=task.restart)
+        return replace(launch, several_nodes=task.several_nodes, world_size=task.world_size)
     if not any(signature):
         return Launch("script", process.key, rank=_group_fact("get_rank") or 0)
 
@@ -172,26 +163,19 @@ def _from_variables(process: processes.Process) -> Launch:
     if torchrun and root:
         restart = _number(variables, "TORCHELASTIC_RESTART_COUNT") or 0
         several_nodes = world > (_number(variables, "LOCAL_WORLD_SIZE") or world)
-        return Launch(
-            "torchrun",
-            root.key,
-            rank=rank,
-            restart=restart,
-            may_restart=restart < (_number(variables, "TORCHELASTIC_MAX_RESTARTS") or 0),
-            several_nodes=several_nodes,
-            doubt="torchrun shares no store between these nodes"
-            if several_nodes and not rendezvous.is_offered()
-            else None,
-        )
+        may_restart = restart < (_number(variables, "TORCHELASTIC_MAX_RESTARTS") or 0)
+        launch = Launch("torchrun", root.key, "", rank, restart=restart, may_restart=may_restart)
+        is_cut_off = several_nodes and not rendezvous.is_offered()
+        doubt = "torchrun shares no store between these nodes" if is_cut_off else None
+        return replace(launch, several_nodes=several_nodes, doubt=doubt)
     if root and root.is_python():
         group = variables.get("MASTER_PORT", "ranks") if "RANK" in variables else ""
         several_nodes = (_number(variables, "NODE_RANK") or 0) > 0
         doubt = "these ranks are on several nodes, with neither torchrun nor a scheduler" if several_nodes else None
         return Launch("rank variables", root.key, group, rank, doubt=doubt)
     # A shell starts one job after another, and nothing tells them apart.
-    return Launch(
-        "rank variables", process.key, rank=rank, doubt="no launcher started these ranks" if world > 1 else None
-    )
+    doubt = "no launcher started these ranks" if world > 1 else None
+    return Launch("rank variables", process.key, rank=rank, doubt=doubt)
 
 
 def _rank_of_own_making() -> int | None:

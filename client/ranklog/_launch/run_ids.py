@@ -1,7 +1,5 @@
 """Gives every rank of a launch the same run id and name, with no daemon and no collective."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import json
@@ -11,10 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from .._base import claims, processes
-from .._base.digest import digest
-from .._base.env import Setting
-from .._base.errors import RanklogError, warn_once
+from .._base import RanklogError, Setting, claims, digest, processes, warn_once
 from .._contract.protocol import DEFAULT_PROJECT
 from .._link import rendezvous
 from .._link.link import Link

@@ -1,7 +1,5 @@
 """Tasks of Slurm's srun and of Open MPI, known by their variables."""
 
-from __future__ import annotations
-
 import os
 from typing import Literal, NamedTuple
 

@@ -1,7 +1,5 @@
 """Starts the private daemon and the courier, detached from the job and at most once."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib.util
 import os
@@ -11,8 +9,7 @@ import time
 from pathlib import Path
 
 from .._backends import installed
-from .._base.errors import RanklogError
-from .._base.home import Home, is_locked, try_lock
+from .._base import Home, RanklogError, is_locked, try_lock
 
 _START_TIME = 5.0  # how long a start may take before another process tries
 _LARGEST_LOG = 8 * 2**20

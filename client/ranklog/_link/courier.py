@@ -1,10 +1,8 @@
 """A small process that outlives the ranks of a host whose daemon is elsewhere, to deliver their orphans."""
 
-from __future__ import annotations
-
 import time
 
-from .._base.home import Home
+from .._base import Home
 from .background import mark_started, take_lock
 from .link import Link
 from .orphans import Watcher

@@ -1,7 +1,5 @@
 """Moves one spool to the daemon, one synchronous step at a time. Live and orphaned spools share it."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import time
@@ -10,7 +8,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from .._base.errors import RefusedError
+from .._base import RefusedError
 from .._contract.limits import KIB, MIB
 from .._contract.protocol import Ack, Batch, Hello, Lap, Stack, Status, Upload
 from .._contract.records import FRAME_HEAD, MARKER

@@ -11,11 +11,7 @@ from typing import TypeVar
 
 from msgspec import structs
 
-from .._base import env
-from .._base.digest import digest
-from .._base.errors import RanklogError, RefusedError, UnreachableError, warn_once
-from .._base.home import Home
-from .._base.text import unquote
+from .._base import Home, RanklogError, RefusedError, UnreachableError, digest, env, unquote, warn_once
 from .._contract.protocol import History, Request
 from .._contract.views import Page, Row
 from .._spool.reading import Header, Spool

@@ -3,8 +3,6 @@
 Adopters need not exclude each other: the daemon takes each position once, whoever sends it.
 """
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import threading
@@ -14,8 +12,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from .._base.errors import RanklogError, RefusedError, warn_once
-from .._base.home import Home, try_lock
+from .._base import Home, RanklogError, RefusedError, try_lock, warn_once
 from .._contract.protocol import Ending
 from .._spool.reading import Header, Secrets, Spool
 from .delivery import Delivery
@@ -85,20 +82,15 @@ class Watcher:
     def scan(self) -> None:
         spools = Spool.all_in(self._home)
         present = {spool.path for spool in spools}
-        self._threads = {
-            path: thread
-            for path, thread in self._threads.items()
-            if path in present and (not thread or thread.is_alive())
-        }
+        self._threads = {p: t for p, t in self._threads.items() if p in present and (not t or t.is_alive())}
         for spool in spools:
             if spool.path in self._threads:
                 continue
             self._threads[spool.path] = None
             try:
                 if self._wanted(spool.header()):
-                    self._threads[spool.path] = thread = threading.Thread(
-                        target=self._adopt, args=(spool,), daemon=True
-                    )
+                    thread = threading.Thread(target=self._adopt, args=(spool,), daemon=True)
+                    self._threads[spool.path] = thread
                     thread.start()
             except FileNotFoundError:  # it is being removed, or its writer is about to put the header back
                 del self._threads[spool.path]

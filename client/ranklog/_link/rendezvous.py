@@ -4,8 +4,6 @@ Rank 0's node hosts the daemon, and publishes its address with a token for the o
 for that: the other nodes spool to a `torchrun://` address, which resolves once the store has it.
 """
 
-from __future__ import annotations
-
 import datetime
 import importlib
 import os
@@ -17,9 +15,7 @@ from typing import Any
 
 import msgspec
 
-from .._base.digest import digest
-from .._base.errors import RanklogError, UnreachableError, warn_once
-from .._base.home import Home, write_private
+from .._base import Home, RanklogError, UnreachableError, digest, warn_once, write_private
 from .._contract.protocol import Grant
 from .transports import Transport, ZmqTransport
 

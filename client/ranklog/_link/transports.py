@@ -9,8 +9,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from .._base import env
-from .._base.errors import RanklogError, RefusedError, UnreachableError
+from .._base import RanklogError, RefusedError, UnreachableError, env
 from .._contract import protocol
 from .._contract.protocol import Ack, Answer, Batch, Refusal, Request
 

@@ -1,13 +1,10 @@
 """Waits for a run to reach its backends, and saves it as a snapshot if it does not."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys
 
-from .._base.errors import RanklogError, say
-from .._base.polling import until
+from .._base import RanklogError, say, until
 from .._contract.protocol import ShowRun
 from .._contract.views import RunDetail
 from .link import Link

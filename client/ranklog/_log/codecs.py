@@ -1,7 +1,5 @@
 """Turns arrays into files. An array's own methods do the work, so NumPy is never imported here."""
 
-from __future__ import annotations
-
 import io
 import struct
 import sys
@@ -9,7 +7,7 @@ import wave
 import zlib
 from typing import Any
 
-from .._base.errors import UnloggableError
+from .._base import UnloggableError
 from . import dtensor
 from .pixels import as_bytes, channels_last, of_pillow
 

@@ -1,7 +1,5 @@
 """Turns a user's config or summary entry into plain data."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import math

@@ -1,14 +1,12 @@
 """Brings GPU scalars to the host without ever waiting for the device."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 import threading
 from collections import defaultdict
 from typing import Any
 
-from .._base.errors import UnloggableError
+from .._base import UnloggableError
 from .values import check_one_element
 
 _CAPTURE_MODE_THREAD_LOCAL = 1

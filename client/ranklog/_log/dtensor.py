@@ -1,12 +1,10 @@
 """Reads a DTensor, as FSDP2 and tensor parallelism make them, without starting a collective."""
 
-from __future__ import annotations
-
 import math
 import sys
 from typing import Any
 
-from .._base.errors import UnloggableError
+from .._base import UnloggableError
 from .._contract.records import Combine, Part
 
 _EXACT: dict[str, Combine] = {"sum": "sum", "avg": "mean", "min": "min", "max": "max"}

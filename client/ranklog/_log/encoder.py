@@ -1,7 +1,5 @@
 """The path of `log()`: checks a call, gives its keys their steps, and makes its records."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import time
@@ -11,22 +9,9 @@ from typing import Any
 
 from msgspec import structs
 
-from .._base import masking
-from .._base.errors import UnloggableError, warn_once
-from .._contract import checks
-from .._contract.records import (
-    LARGEST_STEP,
-    Attachments,
-    AxisSteps,
-    Config,
-    Media,
-    Part,
-    Parts,
-    Summary,
-    Value,
-    Values,
-    encode,
-)
+from .._base import UnloggableError, masking, warn_once
+from .._contract import checks, records
+from .._contract.records import LARGEST_STEP, AxisSteps, Config, Media, Part, Parts, Summary, Value, Values, encode
 from .._contract.step_metrics import Axes
 from .._send.writer import Writer
 from . import config, cuda, dtensor, media, values
@@ -208,7 +193,7 @@ class Encoder:
         output = self.output
         if call.media:
             output.write(
-                Attachments(*output.stamp(), place.step, call.media, place.counted, call.axes), len(call.media)
+                records.Attachments(*output.stamp(), place.step, call.media, place.counted, call.axes), len(call.media)
             )
         if type(weight) is not float:  # it is on a GPU, so the host's values wait for it too
             if call.host or call.device:

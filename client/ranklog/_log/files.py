@@ -1,7 +1,5 @@
 """`log_file` and `log_artifact`: finds the files under a path, and spools them."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import stat
@@ -9,8 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .._base import text
-from .._base.errors import UnloggableError
+from .._base import UnloggableError, text
 from .._contract import checks
 from .._contract.records import Files
 from . import config

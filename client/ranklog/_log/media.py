@@ -3,8 +3,6 @@
 Making one never raises for its content: as with any value, the trouble is reported when it is logged.
 """
 
-from __future__ import annotations
-
 import contextlib
 import io
 import json
@@ -13,8 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .._base import wandb_compat
-from .._base.errors import UnloggableError
+from .._base import UnloggableError, wandb_compat
 from .._contract.limits import MIB, Limits
 from .._contract.records import Blob, Media, MediaKind
 from . import codecs, config, pixels, values

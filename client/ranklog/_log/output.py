@@ -1,7 +1,5 @@
 """Where one process's records of one run go: it numbers them, appends them to the spool, and counts what it cannot."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import time
@@ -12,7 +10,7 @@ from typing import Any
 
 from msgspec import structs
 
-from .._base.errors import RanklogError, UnloggableError, warn_once
+from .._base import RanklogError, UnloggableError, warn_once
 from .._contract.limits import KIB, Limits
 from .._contract.records import Blob, Record, encode
 from .._send.writer import Writer

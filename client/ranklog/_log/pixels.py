@@ -1,12 +1,10 @@
 """What an array means as a picture: where its channels are, and which values are black and white."""
 
-from __future__ import annotations
-
 import math
 import sys
 from typing import Any
 
-from .._base.errors import UnloggableError
+from .._base import UnloggableError
 
 _CHANNELS = (1, 3, 4)
 

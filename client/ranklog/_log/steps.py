@@ -4,8 +4,6 @@ There is no lock, since a signal handler must never wait for one. Python lets an
 in only at a call, a loop's turn or a new container, so each check here has none of those before its change.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -1,13 +1,11 @@
 """Turns what users pass into what records hold. It uses torch and NumPy objects, and imports neither."""
 
-from __future__ import annotations
-
 import itertools
 import numbers
 import sys
 from typing import Any
 
-from .._base.errors import UnloggableError
+from .._base import UnloggableError
 from .._contract.checks import LARGEST_INTEGER, checked_value, flatten
 from .._contract.limits import Limits
 from .._contract.records import LARGEST_STEP, Value

@@ -1,7 +1,5 @@
 """Finds out how this process is ending, with no signal handler."""
 
-from __future__ import annotations
-
 import atexit
 import builtins
 import contextlib
@@ -133,12 +131,8 @@ def _with_stack(ending: Ending, error: SystemExit) -> Ending:
         return ending
     stack = "".join(traceback.format_stack(sys._getframe(2), limit=20))
     message = f"Traceback (most recent call last):\n{stack}SystemExit: {str(error.code)[:2000]}"
-    return Ending(
-        "failed",
-        ending.time,
-        ending.exit_code,
-        message.encode(errors="replace")[-_LONGEST_MESSAGE:].decode(errors="ignore"),
-    )
+    end = message.encode(errors="replace")[-_LONGEST_MESSAGE:]
+    return structs.replace(ending, message=end.decode(errors="ignore"))
 
 
 def _at_exit() -> None:

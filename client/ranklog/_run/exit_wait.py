@@ -1,12 +1,9 @@
 """Waits for the backends at exit, when a private daemon would die with the job."""
 
-from __future__ import annotations
-
 import os
 import time
 
-from .._base import env, processes
-from .._base.errors import RanklogError
+from .._base import RanklogError, env, processes
 from .._contract.protocol import Ending, Hello, ShowRun
 from .._contract.views import RunDetail
 from .._link.link import Link

@@ -12,12 +12,10 @@ from typing import Any, get_args
 
 import msgspec
 
-from .._base import wandb_compat
-from .._base.errors import RanklogError, warn_once
-from .._base.home import Home
+from .._base import Home, RanklogError, wandb_compat, warn_once
 from .._base.torch_compile import untraced
 from .._contract.limits import Limits
-from .._contract.protocol import Ending
+from .._contract.protocol import Ending, History
 from .._contract.records import Aggregate, Define, Reducer, RowValue
 from .._launch import launchers
 from .._log import files
@@ -188,7 +186,7 @@ class Run:
 
     def history(self, key: str, rank: int | None = None, *, attempt: int | None = None) -> list[tuple[int, Any]]:
         """A key's reduced values, or one rank's own, by step. With `attempt`, all that this attempt logged."""
-        rows = [] if self._ref.disabled else self._member().history(key, rank, attempt=attempt)
+        rows = [] if self._ref.disabled else self._member().history(History(self.id, key, rank, attempt=attempt))
         return [(row.step, _plain(row.value)) for row in rows]
 
     def request_stop(self) -> None:

@@ -1,13 +1,11 @@
 """`run.config` and `run.summary`: dicts whose changes are logged."""
 
-from __future__ import annotations
-
 import contextlib
 import inspect
 from collections.abc import Callable, ItemsView, Iterator, Mapping, MutableMapping
 from typing import Any
 
-from .._base.errors import RanklogError, UnreachableError, warn_once
+from .._base import RanklogError, UnreachableError, warn_once
 from .._base.torch_compile import untraced
 from .._contract import records
 from .._log import config

@@ -14,9 +14,8 @@ from pathlib import Path
 from typing import Any, cast
 
 from .._backends import choice
+from .._base import Home, RanklogError, UnreachableError, say, warn_once
 from .._base.env import exit_wait, flag, token
-from .._base.errors import RanklogError, UnreachableError, say, warn_once
-from .._base.home import Home
 from .._capture.automatic import Capture
 from .._contract.limits import Limits
 from .._contract.protocol import Ending, Grant, Hello, History, Latest, OpenPort, RequestStop, ShowRun
@@ -204,16 +203,8 @@ class Member:
         latest = link.ask(Latest(run, whole=True), dict[str, RowValue])
         return latest[key] if key in latest else link.ask(ShowRun(run), RunDetail).summary[key]
 
-    def history(
-        self,
-        key: str,
-        rank: int | None = None,
-        after: int | None = None,
-        *,
-        closed: bool = False,
-        attempt: int | None = None,
-    ) -> list[Row]:
-        return list(self._catch_up().history(History(self.ref.spec.id, key, rank, after, closed, attempt)))
+    def history(self, query: History) -> list[Row]:
+        return list(self._catch_up().history(query))
 
     def request_stop(self) -> None:
         self._catch_up().ask(RequestStop(self.ref.spec.id), bool)

@@ -1,7 +1,5 @@
 """`init()` and `attach()`: from arguments and the environment to a handle."""
 
-from __future__ import annotations
-
 import errno
 import itertools
 from collections.abc import Iterable
@@ -12,11 +10,7 @@ import msgspec
 
 from .._backends import choice, installed
 from .._backends.defaults import Defaults
-from .._base import env, processes, wandb_compat
-from .._base.env import SUPERVISED, Setting
-from .._base.errors import RanklogError, warn_once
-from .._base.home import is_locked
-from .._base.text import redecoded
+from .._base import SUPERVISED, RanklogError, Setting, env, is_locked, processes, redecoded, wandb_compat, warn_once
 from .._capture import automatic
 from .._contract import protocol
 from .._contract.protocol import MOST_RANKS, RunSpec, ShowRun

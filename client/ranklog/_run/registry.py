@@ -1,7 +1,5 @@
 """The runs that this process takes part in, and how it leaves them all at its exit."""
 
-from __future__ import annotations
-
 import contextlib
 
 from .._base import torch_compile

@@ -1,7 +1,5 @@
 """What a handle carries from process to process, and how each process finds its role from that."""
 
-from __future__ import annotations
-
 import sys
 from typing import Any, NamedTuple
 

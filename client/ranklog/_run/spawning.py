@@ -1,7 +1,5 @@
 """Carries closures to spawned processes, and names what can never be carried."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import importlib
@@ -15,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
-from .._base.errors import RanklogError
+from .._base import RanklogError
 from . import opening
 
 _MOST_PATHS = 20

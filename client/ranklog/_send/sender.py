@@ -1,7 +1,5 @@
 """The thread that keeps one writer's spool flowing. Training never waits for it unasked."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import queue
@@ -9,8 +7,7 @@ import threading
 import time
 from typing import Protocol
 
-from .._base.errors import RanklogError, RefusedError, UnreachableError, warn_once
-from .._base.polling import until
+from .._base import RanklogError, RefusedError, UnreachableError, until, warn_once
 from .._contract.protocol import Ack, Status
 from .._link.delivery import Delivery
 

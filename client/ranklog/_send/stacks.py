@@ -1,7 +1,5 @@
 """Where the main thread is, as the sender reports it when the daemon sees no progress."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 import threading

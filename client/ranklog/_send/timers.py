@@ -1,13 +1,11 @@
 """The sections that `Run.timer` measures. Their recent times travel with the heartbeats, and not in the spool."""
 
-from __future__ import annotations
-
 import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .._base.errors import warn_once
+from .._base import warn_once
 from .._contract.protocol import MOST_LAPS, MOST_SECTIONS, Lap
 
 _MOST_PER_BEAT = 8  # so that a heartbeat fits in the smallest frame

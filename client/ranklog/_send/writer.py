@@ -1,7 +1,5 @@
 """A writer: one process's stream of records into one run, with its spool, its sender and its status."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections import Counter, deque
@@ -9,11 +7,8 @@ from collections.abc import Callable
 
 from msgspec import structs
 
-from .._base import processes, torch_compile
-from .._base.errors import RanklogError, warn_once
-from .._base.home import is_locked
+from .._base import RanklogError, is_locked, processes, torch_compile, until, warn_once
 from .._base.masking import mask_known
-from .._base.polling import until
 from .._contract.protocol import Ack, Ending, Hello, Status
 from .._launch import launchers
 from .._link import orphans

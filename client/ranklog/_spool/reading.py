@@ -18,8 +18,7 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from .._base.errors import RanklogError
-from .._base.home import Home, is_locked
+from .._base import Home, RanklogError, is_locked
 from .._contract.protocol import UNDECODABLE, BackendName, Hello, Status
 from .._contract.records import payload_at
 

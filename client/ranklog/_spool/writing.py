@@ -4,8 +4,6 @@ No method waits for a lock, so threads, signal handlers and finalizers may appen
 appends apart. A segment stays unsealed for as long as any of them may still be writing to it.
 """
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import fcntl
@@ -22,8 +20,7 @@ from zlib import crc32
 
 import msgspec
 
-from .._base.errors import UnloggableError, warn_once
-from .._base.home import Home, write_private
+from .._base import Home, UnloggableError, warn_once, write_private
 from .._contract.limits import KIB, MIB
 from .._contract.protocol import Status
 from .._contract.records import FRAME_HEAD, MARKER, Blob, frame, salt_of

@@ -1,7 +1,5 @@
 """Gives each fit its own run, or at least its own attempt, when one adapter serves several."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import functools
@@ -12,8 +10,7 @@ from typing import Any
 
 from msgspec import structs
 
-from .._base.errors import RanklogError, say, warn_once
-from .._base.home import Home
+from .._base import Home, RanklogError, say, warn_once
 from .._run import endings, opening, registry
 from .._run.handle import Run
 from .._run.member import Member
@@ -168,6 +165,21 @@ class Fits:
 
     def _path(self, turn: int) -> str:
         return f"{_claims(self._run._ref.home)}/{self._mark}-{turn}"
+
+
+class Adapter:
+    """A framework's logger, whose run changes from fit to fit."""
+
+    _fits: Fits
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_fits" not in state:  # an older pickle
+            state["_fits"] = Fits(state.pop("_run"), fixed=True)
+        self.__dict__.update(state)
+
+    @property
+    def _run(self) -> Run:
+        return self._fits.run
 
 
 @functools.cache

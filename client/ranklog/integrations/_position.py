@@ -1,7 +1,5 @@
 """Where training stands, so that a call with no step lands there and not on 0, 1, 2."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import weakref
@@ -9,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from .._base.errors import RanklogError, warn_once
+from .._base import RanklogError, warn_once
 from .._contract import checks
 from .._log import values
 from .._run.handle import Run

@@ -1,12 +1,10 @@
 """Makes the daemon reduce Lightning's `self.log` values as `sync_dist=True` would have."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Mapping
 from typing import Any
 
-from .._base.errors import warn_once
+from .._base import warn_once
 from .._contract.records import Define, Reducer
 from .._run.handle import Run
 from .._run.member import Member

@@ -1,7 +1,5 @@
 """What the adapters need of a run beyond its public calls."""
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 

@@ -1,7 +1,5 @@
 """For accelerate: `Accelerator(log_with=RanklogTracker(project="digits"))`."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -15,7 +13,7 @@ from . import _fits, _position, _shared
 __all__ = ["RanklogTracker"]
 
 
-class RanklogTracker(GeneralTracker):
+class RanklogTracker(_fits.Adapter, GeneralTracker):
     """Takes the arguments of `ranklog.init`, or an open `run`.
 
     accelerate calls trackers on rank 0 only, so nothing waits for the other ranks' values. Make the
@@ -29,15 +27,6 @@ class RanklogTracker(GeneralTracker):
         self._fits = _fits.Fits(_shared.open_run(run, project, kwargs), fixed=bool(run or kwargs.get("id")))
         _shared.declare_rank0_only(self._run)
         super().__init__()
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_fits" not in state:  # an older pickle
-            state["_fits"] = _fits.Fits(state.pop("_run"), fixed=True)
-        self.__dict__.update(state)
-
-    @property
-    def _run(self) -> Run:
-        return self._fits.run
 
     @property
     def tracker(self) -> Run:

@@ -1,13 +1,11 @@
 """For Catalyst: `runner.train(..., loggers={"ranklog": RanklogLogger(project="digits")})`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 
 from catalyst.core.logger import ILogger
 
-from .._base.errors import warn_once
+from .._base import warn_once
 from .._log.media import Image
 from .._run.handle import Run
 from . import _fits, _shared
@@ -15,7 +13,7 @@ from . import _fits, _shared
 __all__ = ["RanklogLogger"]
 
 
-class RanklogLogger(ILogger):
+class RanklogLogger(_fits.Adapter, ILogger):
     """Takes the arguments of `ranklog.init`, or an open `run`. Keys are LOADER/SCOPE/METRIC.
 
     Catalyst keeps loggers on rank 0 only. Pass `all_ranks=True` if your runner keeps them on every rank.
@@ -38,15 +36,6 @@ class RanklogLogger(ILogger):
     def __getstate__(self) -> dict[str, Any]:
         self._fits.mark_done_after_ranks()  # being sent to new ranks is all that a parent learns of the next experiment
         return self.__dict__
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_fits" not in state:  # an older pickle
-            state["_fits"] = _fits.Fits(state.pop("_run"), fixed=True)
-        self.__dict__.update(state)
-
-    @property
-    def _run(self) -> Run:
-        return self._fits.run
 
     @property
     def logger(self) -> Run:

@@ -43,7 +43,7 @@ else:
 _rested: list[Run] = []
 
 
-class RanklogLogger(_Logger):
+class RanklogLogger(_fits.Adapter, _Logger):
     """Logs on every rank, so `self.log` values are reduced with no `sync_dist`.
 
     Args:
@@ -52,6 +52,9 @@ class RanklogLogger(_Logger):
         log_checkpoints: Also save each checkpoint as a version of a model artifact.
         run: A run to log to, in place of a new one.
     """
+
+    _trainer: weakref.ref[Any] | None = None
+    _stage: object = None
 
     def __init__(
         self,
@@ -70,23 +73,12 @@ class RanklogLogger(_Logger):
         super().__init__()
         given = {"name": name, "id": id, "tags": tags, "group": group, "backends": backends, "mode": mode}
         self._fits = _fits.Fits(_shared.open_run(run, project, given | kwargs), fixed=bool(run or id))
-        self._trainer: weakref.ref[Any] | None = None
-        self._stage: object = None
         self._save_dir = os.fspath(save_dir)
         self._log_checkpoints = log_checkpoints
         self._logged_checkpoints: set[tuple[str, int]] = set()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_trainer": None, "_stage": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_fits" not in state:  # an older pickle
-            state |= {"_fits": _fits.Fits(state.pop("_run"), fixed=True), "_trainer": None, "_stage": None}
-        self.__dict__.update(state)
-
-    @property
-    def _run(self) -> Run:
-        return self._fits.run
 
     @property
     def experiment(self) -> Run:

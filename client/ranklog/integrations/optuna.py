@@ -8,8 +8,6 @@ def objective(trial):
 In `train`, leave the loop when `should_stop(run)` is true.
 """
 
-from __future__ import annotations
-
 import contextlib
 import threading
 from collections.abc import Iterator
@@ -17,7 +15,8 @@ from typing import Any
 
 import optuna
 
-from .._base.errors import RanklogError, warn_once
+from .._base import RanklogError, warn_once
+from .._contract.protocol import History
 from .._run.handle import Run
 from .._run.opening import init
 from ._fits import suffixed
@@ -84,7 +83,8 @@ class _Reporter(threading.Thread):
         member = self._handle._member()
         try:
             # Until the end, a step counts only once its cell has closed: one rank's value is not the mean.
-            rows = [] if member.ref.disabled else member.history(self._metric, after=self._reported, closed=not final)
+            query = History(member.ref.spec.id, self._metric, after=self._reported, closed=not final)
+            rows = [] if member.ref.disabled else member.history(query)
             for row in rows:
                 self._reported = row.step
                 if isinstance(row.value, int | float) and row.step >= 0:

@@ -1,7 +1,5 @@
 """For the transformers Trainer: `callbacks=[RanklogCallback()]`, or `report_to="ranklog"` once this is imported."""
 
-from __future__ import annotations
-
 import functools
 import sys
 import time
@@ -13,8 +11,7 @@ from accelerate.utils.memory import should_reduce_batch_size
 from transformers import Trainer, TrainerCallback
 from transformers.integrations.integration_utils import INTEGRATION_TO_CALLBACK
 
-from .._base.digest import digest
-from .._base.errors import RanklogError, warn_once
+from .._base import RanklogError, digest, warn_once
 from .._run.handle import Run
 from . import _fits, _shared
 

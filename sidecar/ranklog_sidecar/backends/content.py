@@ -1,7 +1,5 @@
 """What both vendors need of media and files: safe names, labels, and paths with the right extension."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

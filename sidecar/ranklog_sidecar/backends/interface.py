@@ -1,7 +1,5 @@
 """What an exporter needs of a backend."""
 
-from __future__ import annotations
-
 import shlex
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -12,8 +10,7 @@ from typing import Any, Protocol, runtime_checkable
 from ranklog._contract.protocol import Destination, RunSpec
 from ranklog._contract.views import Failure
 
-from ..store.accounts import LOCAL
-from ..store.blobs import Blobs
+from ..store import LOCAL, Blobs
 from ..store.journal import Entry, Note, StoredFiles
 
 STOP_MARK = "stop"

@@ -1,7 +1,5 @@
 """The `ranklog` command. Data goes to standard output, and messages to standard error."""
 
-from __future__ import annotations
-
 import io
 import os
 import sys
@@ -10,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ranklog import __version__
-from ranklog._base.errors import RanklogError
+from ranklog._base import RanklogError
 
 from . import deliver, demo, doctor, history, launch, runs, serve, show, status, sync, ui, users
 from .console import tell

@@ -1,7 +1,5 @@
 """Terminal output in which users' text stays text: no markup, and no escape sequences."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """`wait`, `snapshot` and `gc`: what is done with a run once its job has ended."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 from pathlib import Path
@@ -9,13 +7,10 @@ from typing import Annotated
 
 import typer
 
-from ranklog._base.errors import RanklogError
-from ranklog._base.polling import until
-from ranklog._base.text import as_text
+from ranklog._base import RanklogError, as_text, until
 from ranklog._link.background import ensure_daemon
 
-from ..store import retention, snapshots
-from ..store.accounts import LOCAL
+from ..store import LOCAL, retention, snapshots
 from ..store.journal import DamageError
 from .console import safe, tell
 from .source import RunArgument, Source

@@ -1,7 +1,5 @@
 """`demo`: real DDP training on real data."""
 
-from __future__ import annotations
-
 import importlib.util
 import json
 import os
@@ -12,8 +10,7 @@ from typing import Annotated
 import typer
 
 from ranklog._backends import choice, installed
-from ranklog._base import env
-from ranklog._base.errors import RanklogError
+from ranklog._base import RanklogError, env
 
 from .console import out, print_table, tell
 from .launch import supervise

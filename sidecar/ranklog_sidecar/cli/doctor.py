@@ -1,7 +1,5 @@
 """`doctor`: checks a set-up, and says how to fix what it finds."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib.metadata
 import os
@@ -16,16 +14,15 @@ from rich.text import Text
 
 from ranklog import __version__
 from ranklog._backends import choice, installed
-from ranklog._base.errors import RanklogError, RefusedError
-from ranklog._base.home import Home, is_locked, on_network
+from ranklog._base import Home, RanklogError, RefusedError, is_locked, on_network
 from ranklog._contract.protocol import About, AboutDaemon
 from ranklog._link import transports
 from ranklog._link.link import Link
 from ranklog._spool.reading import Spool
 
 from ..backends.interface import BackendError
+from ..store import Store
 from ..store.journal import DamageError, Journal, JournalError
-from ..store.runs import Store
 from .console import out, safe
 
 _COLOURS = {"ok": "green", "note": "yellow", "FAIL": "red"}
@@ -60,47 +57,44 @@ def doctor() -> None:
     raise typer.Exit(failed)
 
 
+def _verdict(problems: list[str], otherwise: str) -> list[Finding]:
+    return [Finding("FAIL", text) for text in problems] or [Finding("ok", otherwise)]
+
+
 def _install() -> Iterator[Finding]:
-    versions = {}
+    versions = {"ranklog": __version__}
     sdks = [backend.sdk for backend in map(installed.find, installed.names()) if backend and backend.sdk]
     for name in ("ranklog-client", *sdks):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[name] = importlib.metadata.version(name)
     if versions.pop("ranklog-client", None):
         yield Finding("FAIL", "ranklog and ranklog-client overwrite each other; uninstall both, then install one")
-    yield Finding(
-        "ok", ", ".join(f"{name} {version}" for name, version in ({"ranklog": __version__} | versions).items())
-    )
+    yield Finding("ok", ", ".join(f"{name} {version}" for name, version in versions.items()))
 
 
 def _settings() -> Iterator[Finding]:
     from .. import settings
 
     settings.load(Home.find())
-    unknown = settings.unknown_variables(os.environ)
-    yield from (
-        (Finding("FAIL", message) for message in unknown) if unknown else [Finding("ok", "all are known and valid")]
-    )
+    yield from _verdict(settings.unknown_variables(os.environ), "all are known and valid")
 
 
 def _home() -> Iterator[Finding]:
     home = Home.find()
     place = next(path for path in (home.path, *home.path.parents) if path.exists())
     status, free = place.stat(), shutil.disk_usage(place).free
-    problems = {
-        f"{place} is not a directory that you can write; set RANKLOG_HOME": not place.is_dir()
-        or not os.access(place, os.W_OK),
-        f"{place} belongs to another user; set RANKLOG_HOME to your own": place == home.path
-        and status.st_uid != os.geteuid(),
-        f"others can enter {place}; run: chmod 700 {place}": place == home.path and bool(status.st_mode & 0o077),
-        f"{place} is on a network file system, where SQLite is unsafe; set RANKLOG_HOME to a local disk": on_network(
-            place
-        ),
-        f"only {free // 2**20} MiB are free; run `ranklog gc`, or move RANKLOG_HOME": free < 2**28,
-    }
-    yield from (Finding("FAIL", text) for text, found in problems.items() if found)
-    if not any(problems.values()):
-        yield Finding("ok", f"{home.path} is private and local, with {free / 2**30:.0f} GiB free")
+    problems = []
+    if not (place.is_dir() and os.access(place, os.W_OK)):
+        problems.append(f"{place} is not a directory that you can write; set RANKLOG_HOME")
+    if place == home.path and status.st_uid != os.geteuid():
+        problems.append(f"{place} belongs to another user; set RANKLOG_HOME to your own")
+    if place == home.path and status.st_mode & 0o077:
+        problems.append(f"others can enter {place}; run: chmod 700 {place}")
+    if on_network(place):
+        problems.append(f"{place} is on a network file system, where SQLite is unsafe; set RANKLOG_HOME to a local one")
+    if free < 2**28:
+        problems.append(f"only {free // 2**20} MiB are free; run `ranklog gc`, or move RANKLOG_HOME")
+    yield from _verdict(problems, f"{home.path} is private and local, with {free / 2**30:.0f} GiB free")
     if orphans := sum(spool.is_orphan() for spool in Spool.all_in(home)):
         yield Finding("note", f"{orphans} spools of ended processes are undelivered; run `ranklog sync`")
 

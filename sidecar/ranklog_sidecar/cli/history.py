@@ -1,7 +1,5 @@
 """`history`: a run's rows, as JSON lines or CSV."""
 
-from __future__ import annotations
-
 import codecs
 import csv
 import difflib
@@ -15,8 +13,7 @@ from typing import Annotated
 
 import typer
 
-from ranklog._base.errors import RanklogError
-from ranklog._base.text import as_text
+from ranklog._base import RanklogError, as_text
 from ranklog._contract.protocol import MOST_RANKS
 from ranklog._contract.views import Row
 

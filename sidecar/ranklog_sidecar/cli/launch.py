@@ -1,7 +1,5 @@
 """`run`: a job with one run id and a daemon, watched from outside."""
 
-from __future__ import annotations
-
 import os
 import signal
 import subprocess
@@ -13,8 +11,7 @@ from typing import Annotated
 import typer
 
 from ranklog._backends import choice
-from ranklog._base import env
-from ranklog._base.errors import RanklogError
+from ranklog._base import RanklogError, env
 from ranklog._contract.protocol import Ending, ReportExit
 from ranklog._link import undelivered
 

@@ -1,7 +1,5 @@
 """`runs`: the list of runs."""
 
-from __future__ import annotations
-
 import time
 
 from .console import JsonOption, print_json, print_table, state, tell

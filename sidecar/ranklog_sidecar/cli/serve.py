@@ -1,7 +1,5 @@
 """`serve` and `stop`: the daemon, started and ended by hand."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import Annotated
@@ -9,10 +7,10 @@ from typing import Annotated
 import typer
 
 from ranklog._backends import choice
-from ranklog._base.home import Home, write_private
+from ranklog._base import Home, write_private
 
 from ..serve import lockfile
-from ..store.accounts import Accounts, VendorKey
+from ..store import Accounts, VendorKey
 from .console import tell
 
 

@@ -1,17 +1,15 @@
 """`show`: one run, with its verdict and summary first."""
 
-from __future__ import annotations
-
 import shlex
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from rich.text import Text
 
 from ranklog._contract.views import AttemptView, FileView, RunDetail
 
-from ..model.jsonable import plain
+from ..model.jsonable import dotted, plain
 from ..model.ranks import name_ranks
 from .console import JsonOption, out, print_json, safe, state, table
 from .source import RunOrFile, Source
@@ -32,7 +30,7 @@ def show(run: RunOrFile, json: JsonOption = False) -> None:
 
 def print_detail(run: RunDetail) -> None:
     _print_verdict(run)
-    summary = [(key + " (ranks to come)" * (key in run.partial), _brief(value)) for key, value in _flat(run.summary)]
+    summary = [(key + " (ranks to come)" * (key in run.partial), _brief(value)) for key, value in dotted(run.summary)]
     _print_table(("summary", "value"), summary)
     for text in backend_lines(run):
         out.print(text, soft_wrap=True)
@@ -46,7 +44,7 @@ def print_detail(run: RunDetail) -> None:
     alerts = [(alert.kind, "yes" if alert.active else "no", alert.message) for alert in run.alerts]
     _print_table(("alert", "active", "message"), alerts)
     _print_table(("file", "version", "step", "rank", "bytes", "sha256", "labels"), list(map(_file_row, run.files)))
-    _print_table(("config", "value"), [(key, _brief(value)) for key, value in _flat(run.config)])
+    _print_table(("config", "value"), [(key, _brief(value)) for key, value in dotted(run.config)])
 
 
 def heading(run: RunDetail) -> Text:
@@ -113,16 +111,8 @@ def _words(name: str, value: Any) -> Any:
 def _file_row(file: FileView) -> tuple[object, ...]:
     name = f"{file.name} ({file.type})" if file.type else file.name
     version = None if file.version is None else f"v{file.version}"
-    labels = ", ".join([*file.aliases, *(f"{key}={value}" for key, value in _flat(file.metadata))])
+    labels = ", ".join([*file.aliases, *(f"{key}={value}" for key, value in dotted(file.metadata))])
     return name, version, file.step, file.rank, file.size, file.sha256 and file.sha256[:12], _brief(labels)
-
-
-def _flat(entries: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in entries.items():
-        if isinstance(value, dict) and value:
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
 
 
 def _brief(value: Any) -> Any:

@@ -1,12 +1,9 @@
 """A snapshot, read where it lies as if it were the only run of a home."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 
-from ..store.accounts import LOCAL, User
-from ..store.runs import RunDir, Store
+from ..store import LOCAL, RunDir, Store, User
 
 
 class _Run(RunDir):

@@ -10,16 +10,14 @@ from typing import Annotated, TypeVar, cast
 import typer
 from msgspec import structs
 
-from ranklog._base.errors import RanklogError
-from ranklog._base.text import as_text
+from ranklog._base import RanklogError, as_text
 from ranklog._contract.protocol import History, Latest, ListRuns, Query, ShowRun
 from ranklog._contract.records import RowValue
 from ranklog._contract.views import BackendView, Row, RunDetail, RunInfo
 from ranklog._link.link import Link
 
 from ..read import reader
-from ..store.accounts import LOCAL
-from ..store.runs import Store
+from ..store import LOCAL, Store
 from .console import tell
 from .snapshot_file import SnapshotFile
 

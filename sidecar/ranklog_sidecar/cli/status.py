@@ -1,7 +1,5 @@
 """`status`: how the runs and their ranks are doing now."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 from collections import defaultdict
@@ -13,7 +11,7 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from ranklog._base.errors import RanklogError
+from ranklog._base import RanklogError
 from ranklog._contract.views import RankView, RunDetail
 
 from ..model.detect.alerts import duration

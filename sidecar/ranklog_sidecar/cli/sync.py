@@ -1,7 +1,5 @@
 """`sync`: sends what is left over here, or a snapshot, to the vendors."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from pathlib import Path
@@ -11,15 +9,11 @@ import typer
 from msgspec import structs
 
 from ranklog._backends import choice, installed
-from ranklog._base import env
-from ranklog._base.errors import RanklogError
-from ranklog._base.text import as_text
+from ranklog._base import RanklogError, as_text, env
 from ranklog._contract.protocol import BackendName, Destination, RunSpec, Sync
 
-from ..store import progress, snapshots
-from ..store.accounts import LOCAL
+from ..store import LOCAL, RunDir, progress, snapshots
 from ..store.journal import JournalError
-from ..store.runs import RunDir
 from .console import tell
 from .deliver import TimeoutOption
 from .source import Source

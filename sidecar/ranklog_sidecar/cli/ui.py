@@ -1,7 +1,5 @@
 """`ui`: a link to the web page."""
 
-from __future__ import annotations
-
 import socket
 from typing import Annotated
 from urllib.parse import urlencode, urlsplit

@@ -1,7 +1,5 @@
 """`user add`, `list`, `remove` and `set-key`: the accounts of a shared daemon."""
 
-from __future__ import annotations
-
 import getpass
 import sys
 import time
@@ -10,11 +8,9 @@ from typing import Annotated
 import typer
 
 from ranklog._backends import installed
-from ranklog._base.errors import RanklogError
-from ranklog._base.home import Home
-from ranklog._base.text import decode, unquote
+from ranklog._base import Home, RanklogError, decode, unquote
 
-from ..store.accounts import Accounts, VendorKey
+from ..store import Accounts, VendorKey
 from .console import print_table, tell
 
 app = typer.Typer(no_args_is_help=True, help="Manage the accounts that may use the TCP listeners.")

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
 
-from ranklog._base.errors import RanklogError, RefusedError
+from ranklog._base import RanklogError, RefusedError
 from ranklog._contract.views import RunDetail
 from ranklog._link.background import ensure_courier, ensure_daemon
 from ranklog._link.orphans import readable_spools

@@ -1,7 +1,5 @@
 """What the vendors are told of a run's alerts. Each may wake a person, so 64 silent ranks are one message."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 

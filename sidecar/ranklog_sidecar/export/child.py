@@ -1,7 +1,5 @@
 """An exporter's process, as the daemon sees it."""
 
-from __future__ import annotations
-
 import contextlib
 import subprocess
 import sys

@@ -1,7 +1,5 @@
 """An exporter's environment: nothing of any job's, and every unasked-for connection of the SDKs off."""
 
-from __future__ import annotations
-
 import os
 import site
 from pathlib import Path

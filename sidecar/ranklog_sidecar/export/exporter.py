@@ -1,7 +1,5 @@
 """Follows a journal into one connection, one synchronous step at a time."""
 
-from __future__ import annotations
-
 import itertools
 import time
 from collections.abc import Callable

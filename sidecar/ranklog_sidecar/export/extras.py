@@ -1,7 +1,5 @@
 """Sends all of a run but its metrics. Each kind has a task, so none holds up the metrics or another kind."""
 
-from __future__ import annotations
-
 import itertools
 import time
 from collections.abc import Callable, Sequence

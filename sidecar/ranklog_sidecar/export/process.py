@@ -1,7 +1,5 @@
 """An exporter's process. It ends when its run is delivered, on an error, or when its standard input closes."""
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import os
@@ -18,15 +16,13 @@ import msgspec
 import psutil
 
 from ranklog._backends import installed
-from ranklog._base.home import Home
+from ranklog._base import Home
 from ranklog._contract.protocol import Destination
 
 from ..backends import BackendError, RejectedError, StuckError, Target
 from ..read.reader import Reader
-from ..store import progress
-from ..store.accounts import LOCAL, Accounts
+from ..store import LOCAL, Accounts, RunDir, progress
 from ..store.journal import Journal
-from ..store.runs import RunDir
 from . import sdk_processes
 from .child import SEARCHING, STUCK, Assignment
 from .exporter import Exporter
@@ -80,27 +76,12 @@ def _export(assignment: Assignment, run: RunDir, stopping: threading.Event) -> i
     try:
         backend = installed.get(assignment.backend)
         os.environ.update(backend.environment)
-        connect = pkgutil.resolve_name(
-            str(backend.offline_connection if current.destination.offline else backend.connection)
-        )
+        name = backend.offline_connection if current.destination.offline else backend.connection
         with journal.transaction():
-            facts = Reader(journal).environment()
-        ends = state.settled or not state.snapshot
-        target = Target(
-            state.spec,
-            current.destination,
-            run.user,
-            state.uid,
-            facts,
-            run.blobs,
-            work,
-            assignment.timeout,
-            ends,
-            assignment.key,
-            current.url,
-            begun=current.position > 0,
-        )
-        connection = connect(target)
+            source = run.user, state.uid, Reader(journal).environment(), run.blobs
+        terms = assignment.timeout, state.settled or not state.snapshot, assignment.key
+        target = Target(state.spec, current.destination, *source, work, *terms, current.url, begun=current.position > 0)
+        connection = pkgutil.resolve_name(str(name))(target)
         sdk_processes.remember(directory)
         os.utime(directory / "lock")  # the import is over, and the deadline on calls begins
         exporter = Exporter(journal, connection, current, save, assignment.thin_after)

@@ -1,7 +1,5 @@
 """Which key a run may use, and where a lab's daemon is allowed to send it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection, Mapping
 from urllib.parse import urlsplit
@@ -10,11 +8,10 @@ from msgspec import structs
 
 from ranklog import Backend
 from ranklog._backends import installed
-from ranklog._base.text import unquote
+from ranklog._base import unquote
 from ranklog._contract.protocol import BackendName, Destination, Hello, RunSpec
 
-from ..store.accounts import LOCAL, Accounts, VendorKey
-from ..store.runs import RunDir
+from ..store import LOCAL, Accounts, RunDir, VendorKey
 
 
 class Routing:

@@ -1,7 +1,5 @@
 """Sends the export log's rows a page at a time, and keeps count of what has arrived."""
 
-from __future__ import annotations
-
 import time
 from collections import deque
 

@@ -1,7 +1,5 @@
 """How long the job had run at a given time, which is not how long its exporter has."""
 
-from __future__ import annotations
-
 from ..model.roster import Roster
 from ..store.journal import Journal
 

@@ -1,7 +1,5 @@
 """The processes that an SDK starts. W&B's leaves the exporter's session, so it is tracked by id."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os
@@ -10,8 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from ranklog._base import processes
-from ranklog._base.home import write_private
+from ranklog._base import processes, write_private
 
 
 def remember(directory: Path) -> None:

@@ -1,7 +1,5 @@
 """One kind of data that goes beside the metrics, with a thread and a back-off of its own."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 

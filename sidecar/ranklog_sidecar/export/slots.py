@@ -1,7 +1,5 @@
 """The cap on exporter processes, shared fairly."""
 
-from __future__ import annotations
-
 import math
 import threading
 import time

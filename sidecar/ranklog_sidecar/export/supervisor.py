@@ -1,7 +1,5 @@
 """Keeps one exporter alive for each of a run's undelivered backends."""
 
-from __future__ import annotations
-
 import logging
 import math
 import shutil
@@ -11,16 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ranklog._backends import installed
-from ranklog._base.errors import RanklogError
+from ranklog._base import RanklogError
 from ranklog._contract.protocol import BackendName, Destination
 
 from ..backends.interface import STOP_MARK, how_to_move
 from ..settings import Settings
-from ..store import progress
-from ..store.accounts import LOCAL
+from ..store import LOCAL, RunDir, progress
 from ..store.journal import RunState
 from ..store.progress import Progress
-from ..store.runs import RunDir
 from .child import SEARCHING, STUCK, Assignment, Child
 from .retries import back_off
 from .routing import Routing

@@ -1,7 +1,5 @@
 """Shrinks a backlog that a throttling vendor would never take whole. The journal keeps everything."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

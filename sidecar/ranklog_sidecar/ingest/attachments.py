@@ -1,7 +1,5 @@
 """Holds media and files back until their content has arrived, so that nothing downstream waits for an upload."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 
 from msgspec import structs
@@ -10,7 +8,7 @@ from ranklog._contract.records import Attachments, Files, RowValue
 
 from ..model.reduce import Point
 from ..model.writer import Writer
-from ..store.blobs import Blobs
+from ..store import Blobs
 from ..store.journal import Journal, RunState, StoredFiles
 
 _LOOK_AHEAD = 16  # content arrives in order, so what lies further back cannot be complete yet

@@ -3,8 +3,6 @@
 Open cells live in the journal, and only the newest in memory too, so a crash loses none and a backlog costs no RAM.
 """
 
-from __future__ import annotations
-
 import bisect
 import itertools
 import math

@@ -1,18 +1,16 @@
 """Answers one run's batches: it commits them together, and acknowledges each."""
 
-from __future__ import annotations
-
 import logging
 import os
 from collections.abc import Sequence
 
-from ranklog._base.errors import RanklogError
+from ranklog._base import RanklogError
 from ranklog._contract.protocol import Ack, Batch, Refusal
 
 from ..export.routing import Routing
 from ..settings import Settings
+from ..store import RunDir
 from ..store.journal import Journal, RunState
-from ..store.runs import RunDir
 from . import json_log
 from .json_log import JsonLog
 from .recorder import Recorder

@@ -1,7 +1,5 @@
 """The requests that wait for one run's worker, and which of them go into its next commit."""
 
-from __future__ import annotations
-
 import contextlib
 import queue
 import threading

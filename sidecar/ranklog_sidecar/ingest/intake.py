@@ -1,30 +1,15 @@
 """Reads a batch's bytes as records, and holds them to the daemon's limits. Clients are not trusted."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
-from ranklog._base.errors import UnloggableError
+from ranklog._base import UnloggableError
 from ranklog._contract import checks, records
 from ranklog._contract.limits import Limits
 from ranklog._contract.protocol import UNDECODABLE, Batch, Status
-from ranklog._contract.records import (
-    Attachments,
-    Blob,
-    Config,
-    Console,
-    Define,
-    Files,
-    Job,
-    Part,
-    Parts,
-    Summary,
-    System,
-    Values,
-)
+from ranklog._contract.records import Attachments, Console, Define, Files, Job, Part, Parts, Summary, System, Values
 from ranklog._spool.reading import SEGMENT_SPAN
 
 from ..model.reduce import Point
@@ -121,7 +106,7 @@ class Intake:
         else:
             self._waiting.add(writer, record)
 
-    def _check_files(self, files: Sequence[Blob]) -> None:
+    def _check_files(self, files: Sequence[records.Blob]) -> None:
         if any(blob.size > self._limits.file_bytes for blob in files):
             raise UnloggableError("too large", "too_large")
         if not files:
@@ -168,7 +153,7 @@ class Intake:
                     self._cells.ensure_series(key)
         return kept
 
-    def _take_settings(self, writer: Writer, record: Config | Summary | Define | Job) -> None:
+    def _take_settings(self, writer: Writer, record: records.Config | Summary | Define | Job) -> None:
         kind = type(record).__name__.lower()
         if isinstance(record, Define):
             rules = {field: getattr(record, field) for field in ("reduce", "per_rank", "summary", "step_metric")}

@@ -1,14 +1,12 @@
 """The JSON logging route's calls, as batches of one writer per run that the daemon keeps for them."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import socket
 from typing import Any, NamedTuple
 
 from ranklog._backends.installed import AUTOMATIC
-from ranklog._base.errors import RefusedError, UnloggableError
+from ranklog._base import RefusedError, UnloggableError
 from ranklog._contract import checks, records
 from ranklog._contract.limits import Limits
 from ranklog._contract.protocol import DEFAULT_PROJECT, Batch, Destination, Ending, Hello, RunSpec, Status

@@ -1,7 +1,5 @@
 """Feeds one run's heartbeats and rows to the detectors, and keeps its alerts in the journal."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator

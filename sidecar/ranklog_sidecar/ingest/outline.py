@@ -3,8 +3,6 @@
 A chart of a million steps reads the outline and not the rows, and still has every spike.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Remembers the newest steps until they close, so that a step in the making is never read back from the journal."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Collection, Iterable, Sequence
 

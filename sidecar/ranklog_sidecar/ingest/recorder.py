@@ -3,10 +3,9 @@
 After any exception, discard the recorder: its memory may be ahead of the journal.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 
 import msgspec
 from msgspec import structs
@@ -18,8 +17,8 @@ from ..model.reduce import Rules
 from ..model.roster import Roster
 from ..model.writer import Writer
 from ..settings import Settings
-from ..store.blobs import Blobs
-from ..store.journal import FIRST_STEP, Journal, RunState
+from ..store import Blobs
+from ..store.journal import FIRST_STEP, Journal
 from .attachments import PendingFiles
 from .cells import Cells
 from .intake import Intake, count_missing
@@ -27,6 +26,7 @@ from .monitor import Monitor
 from .step_offsets import StepOffsets
 
 _SETTLE = 0.5  # for a verdict's last corrections, and for helpers' orphans
+_SEEN_BY_BACKENDS = attrgetter("entries", "files", "state", "failure", "attempts", "spec", "raised", "trouble")
 
 
 class Recorder:
@@ -68,7 +68,7 @@ class Recorder:
             if state.snapshot:
                 self._save_state()
                 return []
-            before = _seen_by_vendors(state)
+            before = _SEEN_BY_BACKENDS(state)
             intake = Intake(self._journal, self._cells, self._waiting, self._settings.limits)
             touched: dict[int, Writer] = {}
             regroup = False
@@ -95,7 +95,7 @@ class Recorder:
             self._journal.add_notes(note._replace(number=n) for n, note in enumerate(intake.notes, state.notes + 1))
             state.notes += len(intake.notes)
             # The output of ranks that linger after a failure must not reopen the vendor's run again and again.
-            if intake.kinds or before != _seen_by_vendors(state) or (intake.notes and not state.settled):
+            if intake.kinds or before != _SEEN_BY_BACKENDS(state) or (intake.notes and not state.settled):
                 state.revision += 1
                 state.changed = now
             state.settled = self._is_settled(now)
@@ -238,16 +238,3 @@ class Recorder:
         if (encoded := msgspec.msgpack.encode(self.state)) != self._saved:
             self._journal.save_state(self.state)
             self._saved = encoded
-
-
-def _seen_by_vendors(state: RunState) -> tuple[object, ...]:
-    return (
-        state.entries,
-        state.files,
-        state.state,
-        state.failure,
-        state.attempts,
-        state.spec,
-        state.raised,
-        state.trouble,
-    )

@@ -1,7 +1,5 @@
 """Moves the steps that a process counted from 0 on past the run's earlier ones, so that `log()` need not ask."""
 
-from __future__ import annotations
-
 import itertools
 import operator
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """Which rank's end was the first cause of a run's failure. Where the evidence names none, none is named. No I/O."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Mapping, Sequence

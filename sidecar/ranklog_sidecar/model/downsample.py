@@ -1,7 +1,5 @@
 """Chooses the rows that a chart needs. Nothing is averaged: each is a real row, and every spike stays. No I/O."""
 
-from __future__ import annotations
-
 import bisect
 import contextlib
 import math

@@ -1,7 +1,5 @@
 """Makes the export log's entries from the values that closed together at one step."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from ranklog._contract.records import RowValue

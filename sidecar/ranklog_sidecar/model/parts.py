@@ -1,7 +1,5 @@
 """Puts a number together from the ranks' parts of it, as `DTensor.full_tensor()` would have. No I/O."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 

@@ -1,7 +1,5 @@
 """Sets of ranks, in words."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable
 

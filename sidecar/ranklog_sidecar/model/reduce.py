@@ -1,7 +1,5 @@
 """How the ranks' values of one key at one step become one row. No I/O, and no dependence on order."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Where a resumed job went back: for each key, the step from which an attempt supersedes all earlier ones. No I/O."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 

@@ -1,7 +1,5 @@
 """Who writes to a run: its attempts, whom a cell waits for, and how the run ended. No I/O."""
 
-from __future__ import annotations
-
 import bisect
 import itertools
 import math

@@ -1,7 +1,5 @@
 """What the daemon knows of one writer. Journals store it: never rename or remove a field."""
 
-from __future__ import annotations
-
 from msgspec import Struct
 
 from ranklog._contract.protocol import Ending, Hello, Status

@@ -1,13 +1,11 @@
 """Each attempt of a run as it was: its own config, command and ending, and what it changed."""
 
-from __future__ import annotations
-
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import Any
 
 from ranklog._contract.views import AttemptView
 
+from ..model.jsonable import dotted
 from ..model.reduce import same
 from ..model.roster import Roster, Setting
 from ..store.journal import Journal, RunState
@@ -24,7 +22,7 @@ def views(journal: Journal, roster: Roster, state: RunState) -> list[AttemptView
     before: dict[str, Any] = {}
     for number, ranks in enumerate(roster.attempts, 1):
         config, job = (roster.winners(settings[kind, number]) for kind in ("config", "job"))
-        facts = dict(_flat(config, "config.")) | {name: job[name] for name in _FACTS if name in job}
+        facts = dict(dotted(config, "config.")) | {name: job[name] for name in _FACTS if name in job}
         facts["world_size"] = len(ranks)
         changes = {
             name: (before.get(name), value)
@@ -39,11 +37,3 @@ def views(journal: Journal, roster: Roster, state: RunState) -> list[AttemptView
         step = max((writer.step for writer in ranks.values() if writer.step is not None), default=None)
         found.append(AttemptView(number, started, *ending, step, config, job.get("command"), changes))
     return found
-
-
-def _flat(config: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for key, value in config.items():
-        if isinstance(value, dict) and value:
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value

@@ -1,7 +1,5 @@
 """One key's history, cut down to what a chart can show."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

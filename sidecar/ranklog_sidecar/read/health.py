@@ -1,7 +1,5 @@
 """A run's alerts, and how each of its ranks is doing, as readers see them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from ranklog._contract.views import RankView
@@ -36,18 +34,12 @@ def ranks(roster: Roster, state: RunState, found: Sequence[Finding]) -> list[Ran
             for view in finding.stacks:
                 troubled |= dict.fromkeys(view.ranks, kind if finding.alert.rank in (None, *view.ranks) else "waiting")
             troubled[finding.alert.rank] = kind
-    return [
-        RankView(
-            rank,
-            writer.hello.host,
-            writer.hello.pid,
-            writer.ending.kind if writer.ending else "running",
-            writer.step,
-            _health(writer, state, troubled.get(rank)),
-            writer.timers,
-        )
-        for rank, writer in sorted(roster.current.items())
-    ]
+    views = []
+    for rank, writer in sorted(roster.current.items()):
+        hello, ending = writer.hello, writer.ending.kind if writer.ending else "running"
+        health = _health(writer, state, troubled.get(rank))
+        views.append(RankView(rank, hello.host, hello.pid, ending, writer.step, health, writer.timers))
+    return views
 
 
 def _health(writer: Writer, state: RunState, trouble: str | None) -> str:

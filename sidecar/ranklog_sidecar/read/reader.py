@@ -1,7 +1,5 @@
 """Answers questions about runs from their journals. It needs no daemon, and includes open cells."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -16,10 +14,8 @@ from ranklog._contract.views import Page, Row, RunDetail, RunInfo
 from ..model.reduce import Contribution, Reduced, Rules, aggregate, by_rank, contributions_by_key, reduce
 from ..model.rewinds import Rewinds
 from ..model.roster import Roster
-from ..store import progress
-from ..store.accounts import User
+from ..store import RunDir, Store, User, progress
 from ..store.journal import FIRST_STEP, LAST_STEP, DamageError, Journal, JournalError, OpenStep, RunState
-from ..store.runs import RunDir, Store
 from . import attempts, health, versions
 
 _PAGE_ROWS, _PAGE_POINTS = 20_000, 50_000
@@ -44,24 +40,13 @@ def info(run: RunDir) -> RunInfo:
     try:
         return info_of(run, run.state())
     except JournalError as error:
-        return RunInfo(
-            run.id, run.id, "", "damaged" if isinstance(error, DamageError) else "unreadable", 0, 0, run.user, 0.0
-        )
+        state = "damaged" if isinstance(error, DamageError) else "unreadable"
+        return RunInfo(run.id, run.id, "", state, 0, 0, run.user, 0.0)
 
 
 def info_of(run: RunDir, state: RunState) -> RunInfo:
-    spec = state.spec
-    return RunInfo(
-        spec.id,
-        spec.name,
-        spec.project,
-        state.state,
-        state.world_size,
-        state.attempts,
-        run.user,
-        state.started,
-        spec.job,
-    )
+    spec, size = state.spec, (state.world_size, state.attempts)
+    return RunInfo(spec.id, spec.name, spec.project, state.state, *size, run.user, state.started, spec.job)
 
 
 class Reader:

@@ -1,7 +1,5 @@
 """A run's files and artifacts as readers see them: each with its version, step and hash."""
 
-from __future__ import annotations
-
 import hashlib
 
 import msgspec

@@ -1,7 +1,5 @@
 """The daemon's life: one per home, from taking the lock to a clean stop."""
 
-from __future__ import annotations
-
 import concurrent.futures
 import contextlib
 import gc
@@ -12,15 +10,14 @@ import signal
 import threading
 import time
 
-from ranklog._base.errors import RanklogError, UnreachableError
-from ranklog._base.home import Home, on_network
+from ranklog._base import Home, RanklogError, UnreachableError, on_network
 from ranklog._contract import protocol
 from ranklog._link.background import mark_started
 from ranklog._link.orphans import Watcher
 from ranklog._link.transports import REPLY_TIMEOUT
 
 from ..settings import Settings
-from ..store.accounts import LOCAL
+from ..store import LOCAL
 from . import lockfile
 from .listeners import opening
 from .lockfile import DaemonInfo

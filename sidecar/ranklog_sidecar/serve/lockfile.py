@@ -1,7 +1,5 @@
 """The lock that makes one daemon a home's own, and how others find and stop it."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import time
@@ -9,9 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from ranklog._base.errors import RanklogError
-from ranklog._base.home import Home, is_locked
-from ranklog._base.polling import until
+from ranklog._base import Home, RanklogError, is_locked, until
 from ranklog._link.background import take_lock
 
 _STOP_TIME = 15.0

@@ -1,7 +1,5 @@
 """Figures for Prometheus. None names a user or a run, so they need no token."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Takes a request from any transport to whoever answers it: a run's worker, or a reader."""
 
-from __future__ import annotations
-
 import logging
 import threading
 import time
@@ -13,24 +11,9 @@ import msgspec
 from msgspec import structs
 
 from ranklog import __version__
-from ranklog._base.errors import RanklogError, RefusedError
-from ranklog._base.home import Home
+from ranklog._base import Home, RanklogError, RefusedError
 from ranklog._contract import protocol
-from ranklog._contract.protocol import (
-    About,
-    AboutDaemon,
-    Answer,
-    Batch,
-    Command,
-    OpenPort,
-    Query,
-    Refusal,
-    Reply,
-    SignIn,
-    SignInCode,
-    Sync,
-    Upload,
-)
+from ranklog._contract.protocol import About, Batch, Command, OpenPort, Query, Refusal, Reply, SignIn, Sync, Upload
 from ranklog._contract.views import NO_RANK, RunDetail
 
 from ..export.routing import Routing
@@ -39,10 +22,8 @@ from ..ingest.inbox import Task
 from ..ingest.json_log import JsonLog
 from ..read import reader
 from ..settings import Settings
-from ..store import progress
-from ..store.accounts import LOCAL, Accounts, User
+from ..store import LOCAL, Accounts, RunDir, Store, User, progress
 from ..store.journal import JournalError
-from ..store.runs import RunDir, Store
 from .access.grants import Grants
 from .access.quotas import Quotas
 from .access.sessions import Sessions
@@ -175,7 +156,7 @@ class Service:
                     raise RefusedError(f"an admin can read {run.user}'s runs, but not change them", "unauthorized")
                 self._assign(run, Task(request, reply))
             else:
-                reply.set_result(Answer(msgspec.Raw(msgspec.msgpack.encode(self._answer(user, request)))))
+                reply.set_result(protocol.Answer(msgspec.Raw(msgspec.msgpack.encode(self._answer(user, request)))))
         except Exception as error:  # the caller waits for a reply, whatever happened
             reply.set_result(refusal(error))
 
@@ -184,14 +165,14 @@ class Service:
             return self._receive(user, request)
         if isinstance(request, About):
             account = self.accounts.all().get(user.name)
-            return AboutDaemon(__version__, user.name, sorted(account.keys) if account else [])
+            return protocol.AboutDaemon(__version__, user.name, sorted(account.keys) if account else [])
         if isinstance(request, OpenPort):
             if user is not LOCAL or self.grants is None:
                 raise RefusedError("only the home's owner can open a port", "unauthorized")
             return self.grants.grant(request.run, request.interface)
         if isinstance(request, SignIn):
             assert self.open_page
-            return SignInCode(self.open_page(user, request.port), self.sessions.invite(user))
+            return protocol.SignInCode(self.open_page(user, request.port), self.sessions.invite(user))
         answer = reader.answer(self.store, user, request)
         if isinstance(answer, RunDetail) and answer.failure and answer.failure.rank is None:
             answer.failure = structs.replace(answer.failure, rank=NO_RANK)

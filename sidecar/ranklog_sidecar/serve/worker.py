@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from ranklog._base.errors import RanklogError, RefusedError
+from ranklog._base import RanklogError, RefusedError
 from ranklog._contract.protocol import Ack, Answer, Command, Refusal, Reply, ReportExit, RequestStop, Sync
 
 from ..export.routing import Routing
@@ -19,8 +19,7 @@ from ..export.supervisor import Supervisor
 from ..ingest.committer import Committer
 from ..ingest.inbox import Inbox, Task, turn_for
 from ..settings import Settings
-from ..store import snapshots
-from ..store.runs import RunDir
+from ..store import RunDir, snapshots
 
 _TICK = 0.1
 _LINGER = 0.5

@@ -1,7 +1,5 @@
 """Who may use a TCP listener. Tokens are random, so a plain hash at rest is enough."""
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import hashlib
@@ -16,8 +14,7 @@ import msgspec
 import zmq
 from zmq.utils import z85
 
-from ranklog._base.errors import RanklogError, RefusedError
-from ranklog._base.home import Home, write_private
+from ranklog._base import Home, RanklogError, RefusedError, write_private
 from ranklog._contract.protocol import BackendName
 
 FORMAT = 1

@@ -1,14 +1,12 @@
 """The content of one run's media and files, stored by hash."""
 
-from __future__ import annotations
-
 import fcntl
 import hashlib
 import os
 from pathlib import Path
 from typing import Any
 
-from ranklog._base.errors import RefusedError
+from ranklog._base import RefusedError
 from ranklog._contract.protocol import Upload
 
 from .journal import sync_to_disk

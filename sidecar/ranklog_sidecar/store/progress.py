@@ -1,11 +1,9 @@
 """How far one backend has come. The exporter writes this file, and the supervisor does when none runs."""
 
-from __future__ import annotations
-
 import msgspec
 
 from ranklog._backends import installed
-from ranklog._base.home import write_private
+from ranklog._base import write_private
 from ranklog._contract.protocol import BackendName, Destination
 from ranklog._contract.views import BackendView
 
@@ -71,18 +69,10 @@ class Progress(msgspec.Struct):
         else:
             name = "sending" if self.url and not self.destination.offline else "waiting"
         pending = max(0, state.entries - self.whole_to) + max(0, state.files - self.files)
-        return BackendView(
-            name,
-            pending,
-            self.error or self.held_up,
-            self.url,
-            self.destination.offline,
-            self.position,
-            self.thinned,
-            self.last_refusal,
-            backend.changes(state.spec) if (backend := installed.find(self.backend)) else [],
-            self.stuck,
-        )
+        changes = backend.changes(state.spec) if (backend := installed.find(self.backend)) else []
+        counts = self.position, self.thinned, self.last_refusal
+        error, offline = self.error or self.held_up, self.destination.offline
+        return BackendView(name, pending, error, self.url, offline, *counts, changes, self.stuck)
 
 
 def load(run: RunDir, state: RunState, backend: BackendName) -> Progress:

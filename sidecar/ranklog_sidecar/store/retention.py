@@ -1,20 +1,17 @@
 """Frees the disk of runs that are safe elsewhere."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import shutil
 import time
 from collections import Counter
 
-from ranklog._base import claims
-from ranklog._base.home import Home
+from ranklog._base import Home, claims
 from ranklog._link.orphans import readable_spools
 
 from . import progress
 from .journal import DamageError, Journal, JournalError
-from .runs import RunDir, Store
+from .runs import RunDir, Store, disk_bytes
 
 _CLAIM_LIFE = 90 * 86400
 _DEBRIS_LIFE = 3600
@@ -31,7 +28,7 @@ def collect(home: Home, before: float, *, local: bool, dry_run: bool) -> tuple[l
             with contextlib.closing(Journal(run.journal)) as journal:
                 if not (reason := check(journal)):
                     journal.verify()  # the vendors may have been sent less than was logged
-                    size = _size_of(run)
+                    size = disk_bytes(run.path)
                     if not dry_run:
                         journal.hold()  # so that the daemon cannot add to the run between the check and its removal
                         if not (reason := check(journal)):
@@ -63,14 +60,6 @@ def _reason_to_keep(run: RunDir, journal: Journal, *, before: float, local: bool
     if not local and (not whole or any(backend.destination.offline for backend in backends)):
         return "the only whole copy, or an offline file, is here (--local deletes these too)"
     return "newer than --older-than" if state.changed > before else None
-
-
-def _size_of(run: RunDir) -> int:
-    size = 0
-    for path in run.path.rglob("*"):
-        with contextlib.suppress(FileNotFoundError):  # the daemon may be deleting its key
-            size += path.lstat().st_size
-    return size
 
 
 def _sweep(home: Home) -> None:

@@ -1,9 +1,8 @@
 """The directories of runs, one per account and run id, and how a reference finds one."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,8 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from ranklog._base.errors import RefusedError
-from ranklog._base.home import Home, write_private
+from ranklog._base import Home, RefusedError, write_private
 
 from .accounts import LOCAL, User, VendorKey
 from .blobs import Blobs
@@ -123,6 +121,16 @@ class Store:
             choices = ", ".join(run.id if run.user == user.name else f"{run.user}/{run.id}" for run in found[:8])
             raise RefusedError(f"{reference!r} could be any of {len(found)} runs: {choices}", "conflict")
         return found[0]
+
+
+def disk_bytes(directory: Path) -> int:
+    """A file with several hard links counts once."""
+    size = 0
+    for path in (os.path.join(parent, name) for parent, _, names in os.walk(directory) for name in names):
+        with contextlib.suppress(FileNotFoundError):  # the daemon goes on meanwhile
+            status = os.lstat(path)
+            size += status.st_size // (status.st_nlink or 1)
+    return size
 
 
 def _name_of(run: RunDir) -> str | None:

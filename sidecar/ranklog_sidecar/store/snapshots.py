@@ -1,7 +1,5 @@
 """Snapshots: a run's journal as one file, and how it enters another home."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re
@@ -11,7 +9,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from ranklog._base.errors import RanklogError, RefusedError
+from ranklog._base import RanklogError, RefusedError
 from ranklog._contract.protocol import Upload
 
 from . import progress

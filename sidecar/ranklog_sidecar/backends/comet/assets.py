@@ -1,7 +1,5 @@
 """Media and files as Comet's own kinds of asset."""
 
-from __future__ import annotations
-
 import csv
 import html
 import itertools

@@ -5,8 +5,6 @@ module uses the synchronous calls beneath them, which raise. They are undocument
 bounded in pyproject.toml, and the contract tests cover each one.
 """
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import os
@@ -25,19 +23,8 @@ from comet_ml.connection.connection_upload import send_file
 from comet_ml.messages import InstalledPackagesMessage
 
 from ...store.journal import Entry, Note, StoredFiles
-from .. import content
-from ..interface import (
-    AlertMessage,
-    BackendError,
-    BusyError,
-    Connection,
-    Description,
-    Outcome,
-    RejectedError,
-    StuckError,
-    Target,
-    how_to_move,
-)
+from .. import content, interface
+from ..interface import BackendError, BusyError, Connection, Description, Outcome, RejectedError, StuckError, Target
 from . import assets, messages
 from .assets import Asset
 from .errors import FullError, explaining
@@ -70,7 +57,7 @@ class Offline(Connection):
         for message in (*messages.lines(notes), *messages.samples(notes)):
             self._experiment._enqueue_message(message)
 
-    def send_alert(self, news: AlertMessage) -> None:
+    def send_alert(self, news: interface.AlertMessage) -> None:
         self._experiment.add_tags([news.kind])
         self._add(assets.of_alert(self.target, news))
 
@@ -144,7 +131,7 @@ class Online(Connection):
             with explaining():
                 self._experiment = _start(target)
         except StuckError as error:
-            raise StuckError(f"{error}. {how_to_move(target.user, target.spec.id, 'comet')}") from None
+            raise StuckError(f"{error}. {interface.how_to_move(target.user, target.spec.id, 'comet')}") from None
         except RejectedError as error:  # no row is to blame
             raise BackendError(str(error)) from None
         if not self._experiment.alive:
@@ -176,7 +163,7 @@ class Online(Connection):
             with self._refusable("system figures"):
                 self._connection.log_metrics_batch(samples)
 
-    def send_alert(self, news: AlertMessage) -> None:
+    def send_alert(self, news: interface.AlertMessage) -> None:
         with self._refusable(f"the alert {news.kind}"):
             self._connection.add_tags([news.kind])
             self._add(assets.of_alert(self.target, news))

@@ -1,7 +1,5 @@
 """The SDK's exceptions, as errors that say what happened and whether to try again."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 from collections.abc import Iterator

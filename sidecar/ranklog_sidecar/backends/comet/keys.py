@@ -1,7 +1,5 @@
 """Which experiment a run is. A key is unique on a whole Comet server, so it must tell people apart."""
 
-from __future__ import annotations
-
 import contextlib
 import getpass
 import hashlib

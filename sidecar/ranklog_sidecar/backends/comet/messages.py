@@ -1,17 +1,15 @@
 """A journal's data as the SDK's messages, within Comet's limits."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from comet_ml.messages import MetricMessage, ParameterMessage, StandardOutputMessage
 
-from ranklog._base.text import shorten
+from ranklog._base import shorten
 from ranklog._contract.records import Console, System
 
-from ...model.jsonable import plain
+from ...model.jsonable import dotted, plain
 from ...store.journal import Entry, Note
 from ..interface import Description, Target
 from . import assets
@@ -62,26 +60,18 @@ def samples(notes: Sequence[Note]) -> Iterator[Any]:
             yield _metric(f"{host}.sys.{key}", value, record.time)
 
 
-def parameters(config: dict[str, Any], prefix: str = "") -> Iterator[Any]:
-    for key, value in config.items():
-        if isinstance(value, dict) and value:
-            yield from parameters(value, f"{prefix}{key}|")  # the SDK's own separator
-        else:
-            message = ParameterMessage()
-            message.set_param(_name(prefix + key), as_value(value), source="manual")
-            yield message
+def parameters(config: dict[str, Any]) -> Iterator[Any]:
+    for key, value in dotted(config, dot="|"):  # the SDK's own separator
+        message = ParameterMessage()
+        message.set_param(_name(key), as_value(value), source="manual")
+        yield message
 
 
 def others(description: Description) -> dict[str, Any]:
     """Comet shows each metric's last value by itself, and has no group, notes or job type."""
     spec = description.spec
-    given = {
-        "Name": spec.name,
-        "ranklog/id": spec.id,
-        "group": spec.group,
-        "notes": spec.notes,
-        "job_type": spec.job_type,
-    }
+    given = {"Name": spec.name, "ranklog/id": spec.id, "group": spec.group, "notes": spec.notes}
+    given["job_type"] = spec.job_type
     named = {name: value for name, value in given.items() if value}
     return {_name(key): as_value(value) for key, value in (description.summary | named).items()}
 

@@ -5,8 +5,6 @@ step is the column `global_step`. That also makes delivery exact: the server's l
 entry comes next.
 """
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import glob
@@ -23,24 +21,12 @@ from typing import Any
 import wandb
 
 from ranklog._backends.wandb import fit
-from ranklog._base.polling import until
+from ranklog._base import until
 from ranklog._contract.step_metrics import Axes
 
 from ...store.journal import Entry, Note, StoredFiles
-from .. import content
-from ..interface import (
-    STOP_MARK,
-    AlertMessage,
-    BackendError,
-    BusyError,
-    Connection,
-    Description,
-    Outcome,
-    RejectedError,
-    StuckError,
-    Target,
-    how_to_move,
-)
+from .. import content, interface
+from ..interface import BackendError, BusyError, Description, Outcome, RejectedError, StuckError, Target, how_to_move
 from . import job, media, server
 from .history import History
 from .sdk_log import SdkLog, tells_of_deletion
@@ -53,7 +39,7 @@ _UPLOAD_EVERY = 2  # while rows keep coming. Whole seconds only: the SDK reads 0
 _ASK_AFTER = 120.0
 
 
-class _Base(Connection):
+class _Base(interface.Connection):
     """What is the same online and offline: how entries, files and the description become the SDK's calls."""
 
     window = 20_000
@@ -128,7 +114,7 @@ class _Base(Connection):
         for note in notes:
             job.send_note(self._run, note)
 
-    def send_alert(self, news: AlertMessage) -> None:
+    def send_alert(self, news: interface.AlertMessage) -> None:
         """The console gets it too, since W&B delivers alerts only to accounts that have switched them on."""
         level = {"dead": "ERROR", "config_conflict": "INFO"}.get(news.kind, "WARN")
         self._alert(f"ranklog: {news.kind}", news.text[:4000], level)
@@ -230,7 +216,7 @@ class Online(_Base):
             mode="online",
             api_key=target.key,
             init_timeout=target.timeout / 2,
-            stop_fn=(target.directory.parent / STOP_MARK).touch,  # the default raises KeyboardInterrupt here
+            stop_fn=(target.directory.parent / interface.STOP_MARK).touch,  # the default raises KeyboardInterrupt here
             x_file_stream_transmit_interval=_UPLOAD_EVERY,
             x_file_stream_timeout_seconds=target.timeout / 2,
             x_update_finish_state=target.ends,

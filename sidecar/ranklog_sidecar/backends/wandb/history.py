@@ -1,7 +1,5 @@
 """Gives the SDK whole rows. `Run.log` would stamp each with the exporter's own running time."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from wandb.sdk.data_types.utils import history_dict_to_json

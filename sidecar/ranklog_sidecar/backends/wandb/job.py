@@ -1,7 +1,5 @@
 """Makes the W&B run describe the job and its nodes. The SDK's public calls would describe the exporter."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 from typing import Any
@@ -29,13 +27,8 @@ def settings(facts: dict[str, Any]) -> dict[str, Any]:
 def publish(run: Any, facts: dict[str, Any]) -> None:
     program, *arguments = map(str, facts.get("command") or [""])
     texts = {name: str(facts.get(name, "")) for name in ("os", "python", "host", "user", "executable")}
-    record = proto.EnvironmentRecord(
-        writer_id="ranklog",
-        program=program,
-        args=arguments,
-        username=texts.pop("user"),
-        **texts,
-    )
+    texts["username"] = texts.pop("user")
+    record = proto.EnvironmentRecord(writer_id="ranklog", program=program, args=arguments, **texts)
     if "git_commit" in facts:
         record.git.commit, record.git.remote_url = str(facts["git_commit"]), str(facts.get("git_remote", ""))
     run._interface.publish_environment(record)

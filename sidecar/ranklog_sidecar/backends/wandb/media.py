@@ -1,7 +1,5 @@
 """Media as W&B's own types."""
 
-from __future__ import annotations
-
 import html
 import json
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Follows the log of the SDK's uploader, which tells nowhere else what became of an upload."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The requests that go to W&B past its SDK."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 from typing import Any, NamedTuple

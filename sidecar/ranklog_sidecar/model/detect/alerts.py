@@ -1,7 +1,5 @@
 """Turns what the detectors find, again and again, into alerts that are raised once."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from msgspec import Struct, structs

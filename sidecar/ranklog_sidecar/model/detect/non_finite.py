@@ -3,8 +3,6 @@
 One bad batch soon spoils every key on every rank, so what follows it closely is the same episode.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """`dead`, `silent` and `config_conflict`: what the roster alone tells."""
 
-from __future__ import annotations
-
 import re
 import reprlib
 from collections.abc import Iterable, Iterator

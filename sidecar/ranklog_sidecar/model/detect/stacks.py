@@ -1,7 +1,5 @@
 """Groups the ranks that stand in one place, and says where that is."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Mapping, Sequence

@@ -4,8 +4,6 @@ Validation and checkpoints log nothing either. They are told from a hang by a st
 or a thread that keeps reading and writing, and by the pauses that the job has come back from before.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

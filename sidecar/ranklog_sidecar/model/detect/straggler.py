@@ -3,8 +3,6 @@
 Whole steps tell nothing, since DDP makes every rank wait for the slowest.
 """
 
-from __future__ import annotations
-
 import statistics
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple

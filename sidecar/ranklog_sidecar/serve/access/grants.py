@@ -3,8 +3,6 @@
 They and their port are kept on disk, so that a restarted daemon is found again.
 """
 
-from __future__ import annotations
-
 import contextlib
 import hmac
 import logging
@@ -14,13 +12,12 @@ from collections.abc import Callable
 
 import msgspec
 
-from ranklog._base.errors import RefusedError
-from ranklog._base.home import Home, write_private
+from ranklog._base import Home, RefusedError, write_private
 from ranklog._contract.protocol import Grant
 
+from ...store import Store
 from ...store.accounts import LOCAL, Accounts, User, digest_of
 from ...store.journal import JournalError
-from ...store.runs import Store
 
 Listen = Callable[[str, int], int]
 """Takes an interface and a port, 0 for any, and returns the port."""

@@ -1,18 +1,14 @@
 """What one account may use of a shared daemon. The home's owner has no quota."""
 
-from __future__ import annotations
-
-import contextlib
-import os
 import threading
 import time
 from collections import Counter
 from pathlib import Path
 
-from ranklog._base.errors import RefusedError
+from ranklog._base import RefusedError
 
 from ...settings import Settings
-from ...store.accounts import LOCAL
+from ...store import LOCAL, disk_bytes
 
 _BURST = 2.0  # seconds of requests that may come at once
 
@@ -58,10 +54,4 @@ class Quotas:
         """Replace the running estimates with what is on disk, for the users who wrote since last time."""
         writing, self._writing = self._writing, set()
         for user in writing:
-            size = 0
-            for directory, _, names in os.walk(self._runs / user):
-                for name in names:
-                    with contextlib.suppress(FileNotFoundError):
-                        status = os.lstat(os.path.join(directory, name))
-                        size += status.st_size // status.st_nlink
-            self._bytes[user] = size
+            self._bytes[user] = disk_bytes(self._runs / user)

@@ -1,14 +1,12 @@
 """Who is signed in to the web page. A session only reads, lives in memory, and ends with its account."""
 
-from __future__ import annotations
-
 import math
 import secrets
 import threading
 import time
 from typing import NamedTuple
 
-from ranklog._base.errors import RefusedError
+from ranklog._base import RefusedError
 
 from ...store.accounts import LOCAL, Accounts, User, digest_of
 

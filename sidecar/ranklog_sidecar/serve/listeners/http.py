@@ -18,7 +18,7 @@ from pydantic import BaseModel, Field, ValidationError
 from starlette.requests import ClientDisconnect
 
 from ranklog import __version__
-from ranklog._base.errors import RanklogError, RefusedError
+from ranklog._base import RanklogError, RefusedError
 from ranklog._contract import protocol
 from ranklog._contract.protocol import MOST_RANKS, ListRuns, Refusal, Reply, ShowRun
 from ranklog._contract.records import LARGEST_STEP
@@ -28,7 +28,7 @@ from ...ingest import json_log
 from ...ingest.json_log import JsonLog
 from ...model.jsonable import to_json
 from ...read import reader
-from ...store.accounts import User
+from ...store import User
 from .. import metrics
 from ..service import Service, refusal
 from ..web.routes import bearer, make_router

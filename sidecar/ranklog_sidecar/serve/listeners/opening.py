@@ -1,18 +1,15 @@
 """Opens the listeners that the settings ask for, and refuses those that would be unsafe."""
 
-from __future__ import annotations
-
 import contextlib
 import ipaddress
 import logging
 import socket
 import threading
 
-from ranklog._base.errors import RanklogError, RefusedError
-from ranklog._base.home import Home
+from ranklog._base import Home, RanklogError, RefusedError
 
 from ...settings import Settings
-from ...store.accounts import LOCAL, User
+from ...store import LOCAL, User
 from ..access.grants import Grants
 from ..service import Service
 from .zeromq import ZmqServer

@@ -1,7 +1,5 @@
 """The ZeroMQ listener. A request is two frames, a token and a message; the reply is one."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import os
@@ -12,11 +10,11 @@ from concurrent.futures import Future
 
 import zmq
 
-from ranklog._base.errors import RanklogError
+from ranklog._base import RanklogError
 from ranklog._contract import protocol
 from ranklog._contract.protocol import Reply
 
-from ...store.accounts import User
+from ...store import User
 from ..service import Service
 
 _LEAST_MESSAGE_LIMIT = 64 * 2**20

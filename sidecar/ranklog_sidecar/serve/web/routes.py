@@ -11,14 +11,13 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import FileResponse
 
-from ranklog._base.errors import RefusedError
+from ranklog._base import RefusedError
 from ranklog._contract.protocol import MOST_RANKS
 
 from ...model.jsonable import to_json
 from ...read import curves
-from ...store.accounts import User
+from ...store import RunDir, User
 from ...store.journal import FIRST_STEP, LAST_STEP
-from ...store.runs import RunDir
 from ..service import Service
 from . import views
 

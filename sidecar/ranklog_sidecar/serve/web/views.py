@@ -1,7 +1,5 @@
 """What the page is told about runs, beyond what the CLI is."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from msgspec import Struct
@@ -10,8 +8,8 @@ from ranklog._contract.records import RowValue
 from ranklog._contract.views import RunDetail, RunInfo
 
 from ...read import reader
+from ...store import RunDir
 from ...store.journal import JournalError
-from ...store.runs import RunDir
 
 
 class Listed(Struct):
@@ -55,16 +53,10 @@ def overview(run: RunDir) -> Overview:
     with run.reading() as journal:
         facts = reader.Reader(journal)
         detail = facts.detail(run)
-        keys = [
-            Key(
-                name,
-                _kind(value),
-                facts.series[name].step,
-                None if isinstance(value, list) else facts.last_whole.get(name),
-                name in detail.partial,
-            )
-            for name, value in facts.latest.items()
-        ]
+        keys = []
+        for name, value in facts.latest.items():
+            shown = None if isinstance(value, list) else facts.last_whole.get(name)
+            keys.append(Key(name, _kind(value), facts.series[name].step, shown, name in detail.partial))
         return Overview(detail, detail.failure.headline if detail.failure else None, keys, journal.state().revision)
 
 

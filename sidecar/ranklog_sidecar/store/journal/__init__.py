@@ -4,18 +4,3 @@ from .contents import FIRST_STEP, LAST_STEP, Entry, Note, OpenStep, RunState, Se
 from .errors import DamageError, JournalError
 from .file import sync_to_disk
 from .queries import Journal
-
-__all__ = [
-    "FIRST_STEP",
-    "LAST_STEP",
-    "DamageError",
-    "Entry",
-    "Journal",
-    "JournalError",
-    "Note",
-    "OpenStep",
-    "RunState",
-    "Series",
-    "StoredFiles",
-    "sync_to_disk",
-]

@@ -1,7 +1,5 @@
 """What a journal holds, beside writers and points. These are stored: never rename or remove a field."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from msgspec import Struct, field

@@ -1,7 +1,5 @@
 """What can go wrong with a journal, and whether that is damage."""
 
-from __future__ import annotations
-
 import contextlib
 import sqlite3
 from collections.abc import Iterator
@@ -9,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from ranklog._base.errors import RanklogError
+from ranklog._base import RanklogError
 
 # These share a class with a full disk, and Python 3.10 gives no error codes.
 _DAMAGE = ("no such table", "no such column", "unsupported file format", "Could not decode")

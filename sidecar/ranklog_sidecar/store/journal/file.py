@@ -1,7 +1,5 @@
 """A journal as a file: opening, upgrading, transactions and copies."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import hashlib
@@ -12,8 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from ranklog._base.home import try_lock
-from ranklog._base.polling import until
+from ranklog._base import drafting, try_lock, until
 
 from . import schema
 from .contents import RunState
@@ -225,17 +222,12 @@ def _chunks(blob: Path) -> Iterator[bytes]:
 @contextlib.contextmanager
 def _drafting(path: Path) -> Iterator[Path]:
     """A file appears whole and durable, or not at all."""
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-    try:
-        draft.touch(mode=0o600)
+    with drafting(path) as draft:
         yield draft
         sync_to_disk(draft)
-        draft.replace(path)
-        with contextlib.suppress(OSError):  # not every file system syncs directories
-            sync_to_disk(path.parent)
-            sync_to_disk(path.parent.parent)
-    finally:
-        draft.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):  # not every file system syncs directories
+        sync_to_disk(path.parent)
+        sync_to_disk(path.parent.parent)
 
 
 def sync_to_disk(path: Path) -> None:

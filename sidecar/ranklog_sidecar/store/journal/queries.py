@@ -1,7 +1,5 @@
 """Reads and writes a journal's tables."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import math
@@ -227,15 +225,8 @@ class Journal(JournalFile):
 
     def add_entries(self, entries: Sequence[Entry], *, may_have_media: bool) -> None:
         rows = [
-            (
-                number,
-                step,
-                time,
-                queued,
-                bytearray(_encode(data)),
-                int(may_have_media and list in map(type, data.values())),
-            )
-            for number, step, time, queued, data, _, _ in entries
+            (*e[:4], bytearray(_encode(e.data)), int(may_have_media and list in map(type, e.data.values())))
+            for e in entries
         ]
         self._insert("entries (number, step, time, queued, data, has_media) {}", 6, rows)
         anchored = [(_encode(entry.axes), entry.number) for entry in entries if entry.axes]

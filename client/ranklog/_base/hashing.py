@@ -1,7 +1,5 @@
 """SHA-256 of short texts. As `random` does, it spares a process the 4 MB of OpenSSL that hashlib loads."""
 
-from __future__ import annotations
-
 import importlib
 import importlib.util
 
