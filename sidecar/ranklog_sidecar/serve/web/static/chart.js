@@ -58,7 +58,7 @@ function traces({ rows, ranks: own, reduce }, ranks) {
     const edge = (n, name) => ({ x: column(banded, 0), y: column(banded, n), name, mode: "lines", line: { width: 0, color: colour("band") } });
     result.push(edge(2, "lowest rank"), { ...edge(3, "highest rank"), fill: "tonexty", fillcolor: colour("band") });
   }
-  ranks.forEach((rank, n) => result.push(line(own[rank], `rank ${rank}`, colour(`line-${n % 8}`), 1.2)));
+  ranks.forEach((rank, n) => result.push(line(own[rank] ?? [], `rank ${rank}`, colour(`line-${n % 8}`), 1.2))); // the reply lacks a rank chosen meanwhile
   if (!(ranks.length && reduce === "sum")) result.push(line(rows, reduce, colour(ranks.length ? "ink" : "accent"), 1.6));
   return result;
 }

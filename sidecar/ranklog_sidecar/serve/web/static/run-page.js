@@ -141,7 +141,7 @@ function describeBackends(backends) {
     const thinned = backend.thinned ? `, ${backend.thinned.toLocaleString("en")} thinned` : "";
     return h(
       "div.backend",
-      h("div.row", h("strong", names[name]), badge(backend.state), h("span.quiet", `${backend.pending.toLocaleString("en")} pending${thinned}`), link),
+      h("div.row", h("strong", names[name] ?? name), badge(backend.state), h("span.quiet", `${backend.pending.toLocaleString("en")} pending${thinned}`), link),
       backend.offline && h("div.quiet", backend.url ?? "Offline: its files are built when the run ends."),
       backend.error && h("div.refusal", withCode(backend.error)),
       backend.last_refusal && h("div.refusal", `Left out: ${backend.last_refusal}`),
