@@ -15,7 +15,7 @@ PORTABLE := tests/sidecar/model tests/sidecar/read tests/client/contract tests/c
 	tests/system/test_one_run.py::test_ranks_that_need_no_torch_give_one_run_with_their_media_and_the_cause_of_its_end \
 	tests/client/run/test_rank_deaths.py::test_how_a_script_ends_decides_the_state
 
-.PHONY: demo test test-oldest test-newest lint bench bench-faults chaos docker-check
+.PHONY: demo test test-oldest test-newest lint lint-page bench bench-faults chaos docker-check
 
 demo: .venv-demo/ready
 	.venv-demo/bin/ranklog demo
@@ -26,11 +26,19 @@ test: .venv/ready
 test-oldest test-newest: test-%: .venv-%/ready
 	$(<D)/bin/pytest -n 4 --dist worksteal $(PORTABLE) $(ARGS)
 
-lint: .venv/ready
+lint: .venv/ready lint-page
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+lint-page: tests/page/node_modules/ready
+	$(<D)/.bin/eslint --config tests/page/eslint.config.js --max-warnings 0 sidecar/ranklog_sidecar/serve/web/static
+	$(<D)/.bin/tsc --project tests/page
+
+tests/page/node_modules/ready: tests/page/package.json tests/page/package-lock.json
+	npm ci --prefix tests/page
+	touch $@
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(ARGS)

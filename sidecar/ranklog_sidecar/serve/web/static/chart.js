@@ -3,20 +3,21 @@
 import { get } from "./api.js";
 import { h, lazily, text } from "./dom.js";
 
-const OPTIONS = { displayModeBar: false, responsive: true, showTips: false, doubleClick: "autosize" };
-let loading;
+const /** @type {Partial<Plotly.Config>} */ OPTIONS = { displayModeBar: false, responsive: true, showTips: false, doubleClick: "autosize" };
+let /** @type {Promise<unknown> | undefined} */ loading;
 
 export function loadCharts() {
   return (loading ??= new Promise((onload, onerror) => document.head.append(h("script", { src: "ui/plotly.js", onload, onerror }))));
 }
 
+/** @param {Place} run @param {string} key */
 export function chart(run, key) {
-  let ranks, logScale, range, listening;
-  let version = [];
-  const plot = h("div.plot");
+  let /** @type {number[]} */ ranks, /** @type {boolean} */ logScale, /** @type {Steps | undefined} */ range, /** @type {unknown} */ listening;
+  let /** @type {unknown[]} */ version = [];
+  const plot = /** @type {HTMLDivElement & Plotly.PlotlyHTMLElement} */ (h("div.plot"));
   const [latest, note] = [h("span.latest"), h("span.quiet")];
   const waiting = h("span.quiet", { hidden: true, title: "The newest step still waits for some ranks." }, "ranks to come");
-  const card = h("section.card.chart", h("div.row", h("h3", { title: key }, key), note, waiting, latest), plot);
+  const card = /** @type {Chart} */ (h("section.card.chart", h("div.row", h("h3", { title: key }, key), note, waiting, latest), plot));
 
   lazily(card, async () => {
     const [curve] = await Promise.all([get("curve", { ...run, key, rank: ranks, ...range }), loadCharts()]);
@@ -26,10 +27,10 @@ export function chart(run, key) {
     listening ??= plot.on("plotly_relayout", zoom) ?? true;
   });
 
-  function zoom(change) {
+  function zoom(/** @type {Plotly.PlotRelayoutEvent} */ change) {
     const [first, last] = [change["xaxis.range[0]"], change["xaxis.range[1]"]];
     if (first === undefined && !change["xaxis.autorange"]) return;
-    range = first === undefined ? undefined : { first: Math.floor(first), last: Math.ceil(last) };
+    range = first === undefined || last === undefined ? undefined : { first: Math.floor(first), last: Math.ceil(last) };
     card.want(version, range);
   }
 
@@ -43,18 +44,22 @@ export function chart(run, key) {
   return card;
 }
 
-const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
-const finite = (value) => (typeof value === "number" ? value : null); // NaN and infinities come as strings
+const colour = (/** @type {string} */ name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
+const finite = (/** @type {Point[1]} */ value) => (typeof value === "number" ? value : null); // NaN and infinities come as strings
 
+/** @param {Curve} curve @param {number[]} ranks */
 function traces({ rows, ranks: own, reduce }, ranks) {
+  /** @param {(Point | ChartRow)[]} rows @param {number} n */
   const column = (rows, n) => rows.map((row) => finite(row[n]));
   const dotted = rows.length < 30 ? "lines+markers" : "lines";
+  /** @type {(rows: (Point | ChartRow)[], name: string, shade: string, width: number) => Partial<Plotly.PlotData>} */
   const line = (rows, name, shade, width) => ({
     x: column(rows, 0), y: column(rows, 1), name, mode: dotted, marker: { size: 4 }, line: { color: shade, width },
   });
-  const result = [];
+  const /** @type {Plotly.Data[]} */ result = [];
   const banded = rows.filter((row) => finite(row[2]) !== null && finite(row[3]) !== null);
   if (banded.length && reduce !== "sum" && !ranks.length) {
+    /** @type {(n: number, name: string) => Partial<Plotly.PlotData>} */
     const edge = (n, name) => ({ x: column(banded, 0), y: column(banded, n), name, mode: "lines", line: { width: 0, color: colour("band") } });
     result.push(edge(2, "lowest rank"), { ...edge(3, "highest rank"), fill: "tonexty", fillcolor: colour("band") });
   }
@@ -63,11 +68,12 @@ function traces({ rows, ranks: own, reduce }, ranks) {
   return result;
 }
 
+/** @param {Pick<Curve, "rows">} curve @param {boolean} logScale @returns {Partial<Plotly.Layout>} */
 function layout({ rows }, logScale) {
   const axis = { gridcolor: colour("rule"), linecolor: colour("rule"), zeroline: false };
   const nonFinite = rows.filter((row, n) => finite(row[1]) === null && (n === 0 || finite(rows[n - 1][1]) !== null));
   return {
-    uirevision: true,
+    uirevision: "kept",
     margin: { l: 46, r: 10, t: 6, b: 24 },
     font: { family: "system-ui, sans-serif", size: 11, color: colour("quiet") },
     paper_bgcolor: "transparent",
@@ -83,10 +89,10 @@ function layout({ rows }, logScale) {
   };
 }
 
-/** For a logged histogram. */
+/** For a logged histogram. @param {HTMLElement} element @param {number[]} counts @param {number[]} edges */
 export async function drawBars(element, counts, edges) {
   await loadCharts();
   const widths = counts.map((_, n) => edges[n + 1] - edges[n]);
-  const bars = { type: "bar", x: counts.map((_, n) => edges[n] + widths[n] / 2), y: counts.map(Number), width: widths, marker: { color: colour("accent") } };
+  const /** @type {Plotly.Data} */ bars = { type: "bar", x: counts.map((_, n) => edges[n] + widths[n] / 2), y: counts.map(Number), width: widths, marker: { color: colour("accent") } };
   await Plotly.react(element, [bars], layout({ rows: [] }, false), { staticPlot: true });
 }

@@ -6,13 +6,13 @@ import { h } from "./dom.js";
 import { runList } from "./run-list.js";
 import { runPage } from "./run-page.js";
 
-const main = document.querySelector("main");
-const outage = document.querySelector("#outage");
-const signOutButton = document.querySelector("#sign-out");
-const sleep = (milliseconds) => new Promise((wake) => setTimeout(wake, milliseconds));
-let view;
+const main = /** @type {HTMLElement} */ (document.querySelector("main"));
+const outage = /** @type {HTMLElement} */ (document.querySelector("#outage"));
+const signOutButton = /** @type {HTMLElement} */ (document.querySelector("#sign-out"));
+const sleep = (/** @type {number} */ milliseconds) => new Promise((wake) => setTimeout(wake, milliseconds));
+let /** @type {Disposing | undefined} */ view;
 
-function show(next) {
+function show(/** @type {Disposing} */ next) {
   view?.dispose?.();
   main.replaceChildren((view = next));
   signOutButton.hidden = !isSignedIn();
@@ -27,18 +27,19 @@ async function route() {
   if (code) {
     place.delete("code");
     history.replaceState(null, "", `#${place}`);
-    const refusal = await signIn(code).catch((error) => error);
+    const refusal = await signIn(code).catch((/** @type {Fault} */ error) => error);
     if (refusal && !isSignedIn()) return show(signInForm(refusal.message));
   }
   if (!isSignedIn()) return show(signInForm());
-  show(place.has("id") ? runPage({ user: place.get("user"), id: place.get("id") }) : runList());
-  poll(view);
+  const next = place.has("id") ? runPage({ user: place.get("user"), id: place.get("id") }) : runList();
+  show(next);
+  poll(next);
 }
 
-async function poll(polled) {
+async function poll(/** @type {View} */ polled) {
   while (polled === view) {
     const start = performance.now();
-    const error = await polled.refresh().then(() => null, (error) => error);
+    const error = await polled.refresh().then(() => null, (/** @type {Fault} */ error) => error);
     if (polled !== view) return;
     if (error?.status === 401) return signOut().then(() => show(signInForm("The session has ended.")));
     if (error?.status === 404) return show(h("div.empty", h("h1", "No such run"), h("a", { href: "#" }, "All runs")));
@@ -53,9 +54,9 @@ async function poll(polled) {
 function signInForm(message = "") {
   const token = h("input", { type: "password", autocomplete: "current-password", placeholder: "rl_…", ariaLabel: "Token", required: true });
   const refusal = h("p.refusal", { role: "alert" }, message);
-  function onsubmit(event) {
+  function onsubmit(/** @type {Event} */ event) {
     event.preventDefault();
-    signIn(token.value).then(route, (error) => (refusal.textContent = error.message));
+    signIn(token.value).then(route, (/** @type {Fault} */ error) => (refusal.textContent = error.message));
   }
   return h(
     "form.empty",

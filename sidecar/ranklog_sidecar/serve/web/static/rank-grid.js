@@ -5,23 +5,23 @@ import { badge, duration, h, nameRanks, region } from "./dom.js";
 const MOST_CHOSEN = 8;
 const WELL = ["running", "finished", "waiting", "stopped", "absent"];
 
-const healthOf = (rank) => (!rank ? "absent" : rank.health === "ok" ? rank.state : rank.health);
+const healthOf = (/** @type {RankView | undefined} */ rank) => (!rank ? "absent" : rank.health === "ok" ? rank.state : rank.health);
 
-function describe(rank) {
+function describe(/** @type {RankView} */ rank) {
   const timers = Object.entries(rank.timers).map(([section, seconds]) => `${section} ${duration(seconds)}`);
   return [`${rank.host}, pid ${rank.pid}`, rank.step !== null && `step ${rank.step}`, ...timers].filter(Boolean).join(" · ");
 }
 
-export function rankGrid(onChoice) {
-  let ranks = [];
-  let chosen = [];
+export function rankGrid(/** @type {(any: boolean) => void} */ onChoice) {
+  let /** @type {(RankView | undefined)[]} */ ranks = [];
+  let /** @type {number[]} */ chosen = [];
   const squares = h("div.squares");
-  const legend = region("div.health", (groups) => groups.map(([health, members]) => h("span", badge(health), nameRanks(members))));
-  const details = region("div", (shown) => shown.map((rank) => h("div.rank", h("strong", `rank ${rank.rank}`), h("span.quiet", describe(rank)))));
-  const card = h("section.card", h("h2", "Ranks"), squares, legend, details);
-  const ailing = () => ranks.filter((rank) => !WELL.includes(healthOf(rank))).map((rank) => rank.rank);
+  const legend = region("div.health", (/** @type {[string, number[]][]} */ groups) => groups.map(([health, members]) => h("span", badge(health), nameRanks(members))));
+  const details = region("div", (/** @type {RankView[]} */ shown) => shown.map((rank) => h("div.rank", h("strong", `rank ${rank.rank}`), h("span.quiet", describe(rank)))));
+  const card = /** @type {RankGrid} */ (h("section.card", h("h2", "Ranks"), squares, legend, details));
+  const ailing = () => ranks.filter(Boolean).filter((rank) => !WELL.includes(healthOf(rank))).map((rank) => rank.rank);
 
-  function choose(number) {
+  function choose(/** @type {number} */ number) {
     chosen = chosen.includes(number) ? chosen.filter((other) => other !== number) : [...chosen, number].slice(-MOST_CHOSEN);
     onChoice(chosen.length > 0);
   }
@@ -39,10 +39,10 @@ export function rankGrid(onChoice) {
       squares.className = size > 64 ? "squares dense" : "squares";
       squares.replaceChildren(...ranks.map((_, n) => h("button", { onclick: () => choose(n) }, size <= 64 && n)));
     }
-    const groups = new Map();
+    const /** @type {Map<string, number[]>} */ groups = new Map();
     ranks.forEach((rank, n) => {
       const health = healthOf(rank);
-      (groups.get(health) ?? groups.set(health, []).get(health)).push(n);
+      (groups.get(health) ?? groups.set(health, []).get(health))?.push(n);
       Object.assign(squares.children[n], {
         className: `is-${health}${WELL.includes(health) ? "" : " ailing"}`,
         title: `rank ${n}: ${health}${rank ? ` · ${describe(rank)}` : ""}`,

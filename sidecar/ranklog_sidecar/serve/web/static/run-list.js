@@ -5,18 +5,20 @@ import { badge, count, date, h, region } from "./dom.js";
 
 const PAGE = 200;
 const OWNER = "_local";
+const MENUS = /** @type {const} */ (["state", "project", "user"]);
 const filters = { words: "", state: "", project: "", user: "" }; // kept while a run is looked at
 
 export function runList() {
-  let all = [];
+  let /** @type {Listed[]} */ all = [];
   let most = PAGE;
+  /** @type {(name: keyof typeof filters) => (event: Event) => void} */
   const set = (name) => (event) => {
-    filters[name] = event.target.value;
+    filters[name] = /** @type {HTMLInputElement | HTMLSelectElement} */ (event.target).value;
     render();
   };
 
-  const menus = ["state", "project", "user"].map((name) =>
-    region("span", (options) =>
+  const menus = MENUS.map((name) =>
+    region("span", (/** @type {string[]} */ options) =>
       (options.length > 1 || name === "state" || filters[name]) &&
       h("select", { onchange: set(name), ariaLabel: name }, h("option", { value: "" }, `Any ${name}`),
         options.map((value) => h("option", { value, selected: value === filters[name] }, value))),
@@ -24,7 +26,7 @@ export function runList() {
   );
   const search = h("input", { type: "search", placeholder: "Name, id or tag", ariaLabel: "Search", value: filters.words, oninput: set("words") });
   const bar = h("div.row", { hidden: true }, h("h1", "Runs"), search, menus);
-  const list = region("div", (shown, total, any) => {
+  const list = region("div", (/** @type {Listed[]} */ shown, /** @type {number} */ total, /** @type {boolean} */ any) => {
     if (!any) return noRuns();
     if (!total) return h("p.empty", "No run matches.");
     const more = () => ((most += PAGE), render());
@@ -32,13 +34,13 @@ export function runList() {
   });
 
   function render() {
-    ["state", "project", "user"].forEach((name, n) => menus[n].show([...new Set(all.map(({ run }) => run[name]))].sort()));
+    MENUS.forEach((name, n) => menus[n].show([...new Set(all.map(({ run }) => run[name]))].sort()));
     const found = all.filter(matches);
     bar.hidden = !all.length;
     list.show(found.slice(0, most), found.length, all.length > 0);
   }
 
-  const view = h("div.stack", bar, list);
+  const view = /** @type {View} */ (h("div.stack", bar, list));
   view.refresh = async () => {
     all = (await get("runs")).sort((a, b) => b.run.started - a.run.started);
     render();
@@ -46,13 +48,13 @@ export function runList() {
   return view;
 }
 
-function matches({ run, labels, trouble }) {
+function matches(/** @type {Listed} */ { run, labels, trouble }) {
   const haystack = [run.name, run.id, run.project, ...labels, ...trouble].join("\n").toLowerCase();
   const hasWords = filters.words.toLowerCase().split(/\s+/).every((word) => haystack.includes(word));
-  return hasWords && ["state", "project", "user"].every((name) => [run[name], ""].includes(filters[name]));
+  return hasWords && MENUS.every((name) => [run[name], ""].includes(filters[name]));
 }
 
-function table(runs) {
+function table(/** @type {Listed[]} */ runs) {
   const shared = runs.some(({ run }) => run.user !== OWNER);
   const headers = ["Run", "State", "Project", shared && "User", "Ranks", "Started"].filter(Boolean);
   const rows = runs.map(({ run, labels, trouble }) =>

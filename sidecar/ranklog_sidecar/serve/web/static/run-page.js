@@ -10,8 +10,8 @@ const PAGE = 24;
 const MOST_ALERTS = 5;
 const MOST_FACTS = 500;
 
-export function runPage(place) {
-  let overview;
+export function runPage(/** @type {Place} */ place) {
+  let /** @type {Overview} */ overview;
   let most = PAGE;
 
   const top = region("div", heading);
@@ -20,7 +20,7 @@ export function runPage(place) {
   const backends = region("section.card", describeBackends);
   const files = region("section.card.files", describeFiles);
   const [config, summary] = ["Config", "Summary"].map((title) =>
-    region("section.card", (entries) => entries.length > 0 && [
+    region("section.card", (/** @type {Entry[]} */ entries) => entries.length > 0 && [
       h("h2", title),
       facts(entries.slice(0, MOST_FACTS)),
       entries.length > MOST_FACTS && h("p.quiet", `${entries.length - MOST_FACTS} more are in `, h("code", "ranklog show")),
@@ -31,12 +31,12 @@ export function runPage(place) {
   const logScale = h("input", { type: "checkbox", onchange: render });
   const search = h("input", { type: "search", placeholder: "Filter keys", ariaLabel: "Filter keys", oninput: render });
   const grid = rankGrid((any) => ((perRank.checked = any), render()));
-  const legend = region("div.legend", (ranks) => ranks.map((rank, n) => h(`span.line-${n % 8}`, `rank ${rank}`)));
+  const legend = region("div.legend", (/** @type {number[]} */ ranks) => ranks.map((rank, n) => h(`span.line-${n % 8}`, `rank ${rank}`)));
   const controls = h("div.row", h("h2", "Curves"), legend, h("label", perRank, "Per rank"), h("label", logScale, "Log scale"), search);
   const [charts, galleries] = [h("div.tiles"), h("div.tiles")];
   const showCharts = keyed(charts, ({ name }) => chart(place, name));
   const showGalleries = keyed(galleries, ({ name }) => gallery(place, name));
-  const rest = region("div", (left, any, running) => {
+  const rest = region("div", (/** @type {number} */ left, /** @type {boolean} */ any, /** @type {boolean} */ running) => {
     if (!any) return h("p.card.empty", running ? "Nothing is logged yet. Curves appear here as values arrive." : "This run logged no values.");
     return left > 0 && h("button", { onclick: () => ((most += PAGE), render()) }, count(left, "more key"));
   });
@@ -45,7 +45,7 @@ export function runPage(place) {
     const { run, keys, headline, revision } = overview;
     const step = keys.length ? keys.reduce((last, key) => Math.max(last, key.step), -Infinity) : null;
     document.title = `${run.name} · ${run.state} · ranklog`;
-    top.show(pick(run, "name id project state world_size attempts started tags notes dropped"), step);
+    top.show(pick(run, ["name", "id", "project", "state", "world_size", "attempts", "started", "tags", "notes", "dropped"]), step);
     failure.show(run.failure, headline);
     // Beside a failure, the deaths are its cause or the launcher's doing.
     alerts.show(run.alerts.filter((alert) => !(alert.kind === "dead" && alert.active && run.failure)), run.stacks);
@@ -68,7 +68,7 @@ export function runPage(place) {
     files.show(run.files);
   }
 
-  const body = h("div.stack", { hidden: true }, top, failure, alerts, h("div.pair", grid, backends), controls, charts, galleries, rest, h("div.tiles", config, summary), files);
+  const body = /** @type {View} */ (h("div.stack", { hidden: true }, top, failure, alerts, h("div.pair", grid, backends), controls, charts, galleries, rest, h("div.tiles", config, summary), files));
   body.refresh = async () => {
     overview = await get("run", place);
     if (!body.isConnected) return;
@@ -79,16 +79,19 @@ export function runPage(place) {
   return body;
 }
 
-const pick = (object, names) => Object.fromEntries(names.split(" ").map((name) => [name, object[name]]));
+/** @template T @template {keyof T} K @param {T} object @param {K[]} names */
+const pick = (object, names) => /** @type {Pick<T, K>} */ (Object.fromEntries(names.map((name) => [name, object[name]])));
 
+/** @param {JsonObject} config @returns {Entry[]} */
 function flatten(config, prefix = "") {
   return Object.entries(config).flatMap(([key, value]) =>
     value?.constructor === Object && Object.keys(value).length
-      ? flatten(value, `${prefix}${key}.`)
+      ? flatten(/** @type {JsonObject} */ (value), `${prefix}${key}.`)
       : [[prefix + key, typeof value === "string" ? value : JSON.stringify(value)]],
   );
 }
 
+/** @param {Heading} run @param {number | null} step */
 function heading(run, step) {
   const parts = [run.project, run.id, count(run.world_size, "rank"), run.attempts > 1 && `attempt ${run.attempts}`,
     step !== null && `step ${step.toLocaleString("en")}`, `started ${date(run.started)}`];
@@ -101,7 +104,7 @@ function heading(run, step) {
   ];
 }
 
-function describeFiles(files) {
+function describeFiles(/** @type {FileView[]} */ files) {
   const rows = files.slice(-MOST_FACTS).map((file) =>
     h("tr", [file.name, file.type, `v${file.version}`, file.aliases.join(", "), file.step, file.rank, file.size.toLocaleString("en"),
       h("code", { title: file.sha256 }, file.sha256.slice(0, 12)),
@@ -115,16 +118,18 @@ function describeFiles(files) {
   ];
 }
 
+/** @param {Failure | null} failure @param {string | null} headline */
 function describeFailure(failure, headline) {
   return failure && [h("h2", headline), failure.message.includes("\n") && h("pre", failure.message)];
 }
 
+/** @param {Alert[]} alerts @param {StackView[]} stacks */
 function describeAlerts(alerts, stacks) {
   const places = stacks.filter((stack) => stack.frames.length).map((stack) =>
     h("details", h("summary", withCode(`${nameRanks(stack.ranks)} ${stack.place}`)),
       h("pre", stack.frames.map(([file, line, name]) => `File "${file}", line ${line}, in ${name}`).join("\n"))),
   );
-  const lines = alerts.toReversed().sort((a, b) => b.active - a.active).map((alert) =>
+  const lines = alerts.toReversed().sort((a, b) => Number(b.active) - Number(a.active)).map((alert) =>
     h(alert.active ? "div.alert" : "div.alert.cleared", badge(alert.kind),
       h("div", withCode(alert.message), alert.active ? alert.kind === "stalled" && places.splice(0) : " (cleared)")),
   );
@@ -132,12 +137,12 @@ function describeAlerts(alerts, stacks) {
   return [lines.slice(0, MOST_ALERTS), more.length > 0 && h("details", h("summary", count(more.length, "more alert")), more)];
 }
 
-const withCode = (message) => message.split("`").map((part, n) => (n % 2 ? h("code", part) : part));
+const withCode = (/** @type {string} */ message) => message.split("`").map((part, n) => (n % 2 ? h("code", part) : part));
 
-function describeBackends(backends) {
-  const names = { wandb: "W&B", comet: "Comet" };
+function describeBackends(/** @type {RunDetail["backends"]} */ backends) {
+  const /** @type {Record<string, string | undefined>} */ names = { wandb: "W&B", comet: "Comet" };
   const lines = Object.entries(backends).map(([name, backend]) => {
-    const link = /^https?:\/\//.test(backend.url) && h("a", { href: backend.url, target: "_blank", rel: "noreferrer" }, "Open ↗");
+    const link = backend.url && /^https?:\/\//.test(backend.url) && h("a", { href: backend.url, target: "_blank", rel: "noreferrer" }, "Open ↗");
     const thinned = backend.thinned ? `, ${backend.thinned.toLocaleString("en")} thinned` : "";
     return h(
       "div.backend",

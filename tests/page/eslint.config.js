@@ -1,0 +1,6 @@
+// Run from the repository's root, as `make lint-page` does: ESLint reads no file outside its working directory.
+
+import js from "@eslint/js";
+import globals from "globals";
+
+export default [js.configs.recommended, { languageOptions: { globals: { ...globals.browser, Plotly: "readonly" } } }];
