@@ -8,23 +8,27 @@ unexport PYTHONDONTWRITEBYTECODE
 # What needs no torch, and so can run on any Python.
 PORTABLE := tests/sidecar/model tests/sidecar/read tests/client/contract tests/client/run/test_arguments.py \
 	tests/client/backends/test_vendor_switches.py tests/client/log/test_quick_path.py \
-	tests/sidecar/serve/test_transports.py tests/released/test_format2.py tests/sidecar/serve/web/test_sign_in.py \
+	$(filter-out %/test_alerts.py %/test_resuming.py,$(wildcard tests/sidecar/ingest/test_*.py)) \
+	tests/sidecar/serve/test_transports.py tests/released tests/sidecar/serve/web/test_sign_in.py \
 	tests/sidecar/test_settings.py tests/client/log/test_interruptions.py \
 	tests/sidecar/cli/test_cli.py::test_a_usage_error_is_a_message \
 	tests/client/link/test_starting.py::test_the_daemon_has_a_session_of_its_own_and_none_of_the_jobs_descriptors \
 	tests/system/test_one_run.py::test_ranks_that_need_no_torch_give_one_run_with_their_media_and_the_cause_of_its_end \
 	tests/client/run/test_rank_deaths.py::test_how_a_script_ends_decides_the_state
 
-.PHONY: demo test test-oldest test-newest lint lint-page bench bench-faults chaos docker-check
+.PHONY: demo test test-all test-oldest test-newest lint lint-page bench bench-faults chaos docker-check
 
 demo: .venv-demo/ready
 	.venv-demo/bin/ranklog demo
 
 test: .venv/ready
-	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal -m 'not heavy' $(ARGS)
+
+test-all: test
+	$(BIN)/pytest -n 4 --dist worksteal -m heavy $(ARGS)
 
 test-oldest test-newest: test-%: .venv-%/ready
-	$(<D)/bin/pytest -n 4 --dist worksteal $(PORTABLE) $(ARGS)
+	$(<D)/bin/pytest -n 4 --dist worksteal -m 'not heavy' $(PORTABLE) $(ARGS)
 
 lint: .venv/ready lint-page
 	$(BIN)/ruff check .

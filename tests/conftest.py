@@ -13,9 +13,32 @@ for name in [name for name in os.environ if name.startswith(FOREIGN)]:
 os.environ.update(QUIET)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="Fail a test that skips for any lack but a GPU's.")
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The slowest folder first, so that the workers end together."""
-    items.sort(key=lambda item: item.path.parent.name != "integrations")
+    for item in items:
+        if item.path.parent.name == "integrations" or {"small_disk", "browser"} & set(item.fixturenames):
+            item.add_marker("heavy")
+    items.sort(key=lambda item: item.path.parent.name != "integrations")  # slowest first, so the workers end together
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _unless_skipped((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _unless_skipped((yield), collector.config)
+
+
+def _unless_skipped(report, config):
+    if report.skipped and config.getoption("--no-skips") and "there is no GPU" not in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", f"--no-skips forbids this: {report.longrepr}"
+    return report
 
 
 @pytest.fixture

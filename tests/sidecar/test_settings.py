@@ -63,6 +63,7 @@ def test_the_shipped_file_loads_and_the_docs_name_every_setting(tmp_path):
     assert [name for name in settings.NAMES if name.removeprefix("max_") not in manual] == []
 
 
+@pytest.mark.heavy
 def test_the_compose_file_is_valid_and_publishes_on_loopback_only():
     plugin = shutil.which("docker") and not subprocess.run(["docker", "compose"], capture_output=True).returncode
     if not plugin and not shutil.which("docker-compose"):

@@ -30,6 +30,8 @@ COMET_KEY = "cometkeycometkeycometkey1"
 FOREIGN = ("RANKLOG_", "WANDB_", "COMET_", "SLURM_", "OMPI_", "TORCHELASTIC_", "NETRC", "XDG_STATE_HOME", "KUBERNETES_")
 QUIET = {name: value for backend in AUTOMATIC.values() for name, value in backend.environment.items()}
 PATIENCE = float(os.environ.get("TEST_PATIENCE", 300))  # only a failing test ever waits this long
+# In a container, a job waits at its exit for its backends, unless `ranklog run` does that for it.
+NO_EXIT_WAIT = {"RANKLOG_SUPERVISED": "1"}
 RANKLOG = [sys.executable, "-m", "ranklog_sidecar"]
 
 # What every test script may use without importing it.
@@ -114,8 +116,6 @@ class Lab:
             "RANKLOG_HOME": str(self.home.path),
             "RANKLOG_GRACE": "3",
             "RANKLOG_CAPTURE": "-system",  # its samples come by the clock; it has its own tests
-            # In a container, jobs would otherwise wait for the vendors at exit. That rule has its own tests.
-            "RANKLOG_SUPERVISED": "1",
             "WANDB_BASE_URL": "http://127.0.0.1:9",
             "COMET_URL_OVERRIDE": "http://127.0.0.1:9/clientlib/",
             "GLOO_SOCKET_IFNAME": "lo",

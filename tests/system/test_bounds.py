@@ -10,6 +10,7 @@ from tests.support.lab import eventually
 MIB = 2**20
 
 
+@pytest.mark.heavy
 def test_200_forks_while_the_sender_is_busy_neither_hang_nor_repeat(lab):
     job = lab.python("""
         import gc, threading
@@ -128,6 +129,7 @@ def test_a_full_disk_under_both_rank_and_daemon_stops_neither(lab, small_disk):
     assert_the_loss_is_counted(lab, job, "disk_error")
 
 
+@pytest.mark.heavy
 def test_500_runs_on_one_daemon_level_off(lab):
     daemon = psutil.Process(lab.serve().process.pid)
     script = lab.script("""
@@ -166,6 +168,7 @@ def test_exporters_are_capped_and_all_end(lab, comet):
     eventually(lambda: not daemon.children())
 
 
+@pytest.mark.heavy
 def test_memory_stays_flat_over_a_million_steps(lab):
     daemon = lab.serve().process
     job = lab.python(

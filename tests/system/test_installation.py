@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.index
+pytestmark = pytest.mark.heavy
 
 ROOT = Path(__file__).parents[2]
 JOB = """
@@ -71,7 +71,7 @@ def test_an_installed_copy_logs_a_multi_process_run(lab, source, python, origin)
     job = lab.start(python, lab.script(JOB), RANKLOG_BACKENDS="comet", RANKLOG_MODE="offline").wait()
     assert Path(job.reports[0]).is_relative_to(packages)
     assert all((packages / name / "py.typed").exists() for name in ("ranklog", "ranklog_sidecar"))
-    assert (packages / "ranklog_sidecar/web/static/index.html").exists()
+    assert (packages / "ranklog_sidecar/serve/web/static/index.html").exists()
     lab.start(python.with_name("ranklog"), "wait", "--timeout", 150).wait()
     (row,) = lab.start(python.with_name("ranklog"), "history", "r").wait().reports
     assert (row["value"], row["n"], len(list(lab.home.runs.rglob("*.zip")))) == (1, 2, 1)

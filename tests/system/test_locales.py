@@ -13,7 +13,7 @@ from tests.support.lab import RANKLOG, only
 WORD = "实验"
 
 
-@pytest.fixture(params=["C", "en_US.ISO-8859-1"])
+@pytest.fixture(params=["C", pytest.param("en_US.ISO-8859-1", marks=pytest.mark.heavy)])
 def locale(request, lab):
     """Every process of the lab runs under it, with Python's own remedies off."""
     lab.env |= {"LC_ALL": request.param, "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "LOCPATH": str(lab.path)}

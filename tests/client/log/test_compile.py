@@ -1,3 +1,7 @@
+import pytest
+
+
+@pytest.mark.heavy
 def test_torch_compile_does_not_trace_into_logging(lab):
     job = lab.python("""
         run = ranklog.init(id="r")

@@ -63,6 +63,7 @@ SOURCE = """
 """
 
 
+@pytest.mark.heavy
 def test_each_placement_gives_the_whole_or_costs_its_own_key_and_none_starts_a_collective(lab):
     job = lab.torchrun(SOURCE, 4)
     eventually(lambda: "'guarded' is a DTensor of which some ranks" in job.stderr or job.process.poll() is not None)

@@ -142,6 +142,7 @@ def test_an_image_may_be_anything_that_people_have(lab):
     assert all(words in job.stderr for words in ("none.png", "none.pt", "sample_rate=", "row 0"))
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("transport", ["ipc", "http"])
 def test_a_large_file_streams_behind_the_metrics_and_survives_the_ranks_death(lab, transport):
     env = lab.listen(transport, RANKLOG_MAX_FRAME_BYTES=65536)

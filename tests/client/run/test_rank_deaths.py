@@ -63,6 +63,7 @@ def test_a_rank_that_raises_is_named_and_not_the_peer_that_lost_it(lab, wandb, c
     assert "in train" in str(experiment.writes)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("launcher", "fault", "state", "words"),
     [

@@ -9,7 +9,7 @@ import pytest
 from tests.support.lab import COMET_KEY, RANKLOG, WANDB_KEY, eventually, only
 
 NO_KEYS = {"WANDB_API_KEY": None, "COMET_API_KEY": None}
-SLURM = {"SLURM_JOB_ID": 7, "RANKLOG_SUPERVISED": None}
+SLURM = {"SLURM_JOB_ID": 7}
 
 
 @pytest.mark.parametrize("second_machine", ["laptop", "desktop"])

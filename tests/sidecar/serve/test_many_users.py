@@ -89,6 +89,7 @@ def test_a_flood_of_requests_is_refused_while_others_are_served(lab):
     eventually(lambda: lab.peek("r").get("summary") == {"x": 1})  # slowed, and not lost
 
 
+@pytest.mark.heavy
 def test_a_dead_vendor_gives_its_exporter_up_and_a_run_that_waits_says_so(lab, wandb, comet):
     ana = lab.listen("tcp", RANKLOG_MAX_EXPORTERS=1)
     comet.faults["metric"] = 503

@@ -33,6 +33,7 @@ def opening_the_way():
     return "".join(f"{line} && " for line in lines)
 
 
+@pytest.mark.heavy
 def test_nothing_collides_and_neither_can_reach_the_others_runs():
     if os.geteuid() or subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
         pytest.skip("acting as two users needs root")

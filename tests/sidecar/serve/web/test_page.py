@@ -140,3 +140,14 @@ def test_a_step_that_waits_for_ranks_is_not_passed_off_as_final(lab, page):
     send_all(env, second.log(1, tokens=11, loss=2.0))
     expect(waiting).to_have_count(0)
     eventually(lambda: traces(page, "tokens") == {"sum": [20, 22]})
+
+
+def test_ranks_that_are_asked_for_while_a_curve_loads_are_drawn(lab, page):
+    lab.python("ranklog.init(id='r').log({'loss': 1.0}, step=0)").wait()
+    held = []
+    page.route("**/ui/curve*", lambda route: route.continue_() if held else held.append(route))
+    page.goto(link(lab, "r"))
+    eventually(lambda: page.wait_for_timeout(50) or held)
+    page.get_by_label("Per rank").check()
+    held[0].continue_()
+    eventually(lambda: traces(page, "loss").get("rank 0") == [1])

@@ -140,13 +140,12 @@ function describeAlerts(alerts, stacks) {
 const withCode = (/** @type {string} */ message) => message.split("`").map((part, n) => (n % 2 ? h("code", part) : part));
 
 function describeBackends(/** @type {RunDetail["backends"]} */ backends) {
-  const /** @type {Record<string, string | undefined>} */ names = { wandb: "W&B", comet: "Comet" };
   const lines = Object.entries(backends).map(([name, backend]) => {
     const link = backend.url && /^https?:\/\//.test(backend.url) && h("a", { href: backend.url, target: "_blank", rel: "noreferrer" }, "Open ↗");
     const thinned = backend.thinned ? `, ${backend.thinned.toLocaleString("en")} thinned` : "";
     return h(
       "div.backend",
-      h("div.row", h("strong", names[name] ?? name), badge(backend.state), h("span.quiet", `${backend.pending.toLocaleString("en")} pending${thinned}`), link),
+      h("div.row", h("strong", name), badge(backend.state), h("span.quiet", `${backend.pending.toLocaleString("en")} pending${thinned}`), link),
       backend.offline && h("div.quiet", backend.url ?? "Offline: its files are built when the run ends."),
       backend.error && h("div.refusal", withCode(backend.error)),
       backend.last_refusal && h("div.refusal", `Left out: ${backend.last_refusal}`),
