@@ -28,7 +28,7 @@ def get(name: str) -> Backend:
         point = _entry_points()[name]
         try:
             backend = point.load()()
-        except Exception as error:  # another package's code may raise anything
+        except (Exception, SystemExit) as error:  # another package's code may raise anything
             raise RanklogError(f"cannot load the backend {name!r} from {point.value}: {error!r}") from error
         if not (isinstance(backend, Backend) and hasattr(backend, "connection")):
             raise RanklogError(f"the backend {name!r}, {point.value}, is no `ranklog.Backend` with a `connection`")
