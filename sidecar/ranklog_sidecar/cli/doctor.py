@@ -14,13 +14,13 @@ from rich.text import Text
 
 from ranklog import __version__
 from ranklog._backends import choice, installed
-from ranklog._base import Home, RanklogError, RefusedError, is_locked, on_network
+from ranklog._base import Home, RanklogError, RefusedError, is_locked, masking, on_network
 from ranklog._contract.protocol import About, AboutDaemon
 from ranklog._link import transports
 from ranklog._link.link import Link
 from ranklog._spool.reading import Spool
 
-from ..backends.interface import BackendError
+from ..export.retries import describe_error
 from ..store import Store
 from ..store.journal import DamageError, Journal, JournalError
 from .console import out, safe
@@ -49,7 +49,7 @@ def doctor() -> None:
         findings: list[Finding] = []
         try:
             findings.extend(check())
-        except (RanklogError, BackendError, OSError) as error:
+        except (RanklogError, OSError) as error:
             findings.append(Finding("FAIL", str(error)))
         for level, text in findings:
             out.print(Text.assemble((f"{level:<5}", _COLOURS[level]), f"{name:<9} {safe(text)}"), soft_wrap=True)
@@ -149,7 +149,9 @@ def _backend(name: str) -> Iterator[Finding]:
     else:
         (destination,), (key,) = destinations.values(), keys.values()
         os.environ.update(backend.environment)
-        if pkgutil.resolve_name(backend.connection).check_key(destination.url, key):
-            yield Finding("ok", f"the key is accepted by {destination.url or 'the vendor'}")
-        else:
-            yield Finding("note", "a key is set, and this backend cannot try it")
+        try:
+            tried = pkgutil.resolve_name(backend.connection).check_key(destination.url, key)
+        except Exception as error:  # another package's code may raise anything, and quote the key
+            raise RanklogError(masking.mask_known(describe_error(error), [key])) from None
+        accepted = Finding("ok", f"the key is accepted by {destination.url or 'the vendor'}")
+        yield accepted if tried else Finding("note", "a key is set, and this backend cannot try it")
