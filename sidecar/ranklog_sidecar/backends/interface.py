@@ -158,7 +158,8 @@ class Connection:
 
     def send_alert(self, news: AlertMessage) -> None: ...
 
-    def upload(self, item: StoredFiles) -> None: ...
+    def upload(self, item: StoredFiles) -> None:
+        self.refusals.append(f"{item.record.name}: this backend takes no files")  # so `gc` keeps the only copy
 
 
 @runtime_checkable
