@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from ranklog._backends import choice
+from ranklog._backends import choice, installed
 from ranklog._base import RanklogError, env
 from ranklog._contract.protocol import Ending, ReportExit
 from ranklog._link import undelivered
@@ -66,7 +66,8 @@ def _see_delivered(source: Source, job: str, code: int, timeout: float) -> None:
         # Some exits cannot be seen from inside a process, such as a crash while Python shuts down.
         ending = Ending("failed", time.time(), code, f"the job exited with code {code}")
         for reference in references:
-            source.link.ask(ReportExit(reference, ending, *choice.find(None, None)), bool)
+            found = choice.find(filter(installed.find, source.detail(reference).backends), None)
+            source.link.ask(ReportExit(reference, ending, *found), bool)
     if wait_for(source, lambda: references, timeout) or not source.is_local:
         return
     for reference in references:
