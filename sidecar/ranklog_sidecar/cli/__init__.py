@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from ranklog import __version__
+from ranklog._backends import installed
 from ranklog._base import RanklogError
 
 from . import deliver, demo, doctor, history, launch, runs, serve, show, status, sync, ui, users
@@ -51,6 +52,8 @@ def _options(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a run's name may have letters that the locale lacks
         sys.stdout.reconfigure(errors="backslashreplace")
+    for name in installed.names():  # a daemon that a command starts is kept from the keys of those that are loaded
+        installed.find(name)
     try:
         app(prog_name="ranklog")
     except BrokenPipeError:  # as in `ranklog history RUN | head`
