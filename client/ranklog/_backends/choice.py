@@ -72,9 +72,7 @@ def switched_off(name: str, mode: str | None = None) -> str | None:
 
 
 def all_off(mode: str | None = None, but: Container[str] = ()) -> tuple[BackendName, ...]:
-    """With ranklog's own switch, that is every backend to which an earlier attempt may have sent the run."""
-    names = installed.names() if _mode(Backend(), None, mode).value == "offline" else installed.AUTOMATIC
-    return tuple(name for name in names if name not in but and switched_off(name, mode))
+    return tuple(name for name in installed.AUTOMATIC if name not in but and switched_off(name, mode))
 
 
 def as_allowed_here(spec: RunSpec) -> RunSpec:
@@ -82,7 +80,8 @@ def as_allowed_here(spec: RunSpec) -> RunSpec:
     off = tuple(filter(switched_off, dict.fromkeys([*all_off(), *spec.backends])))
     backends = {name: structs.replace(to, offline=to.offline or name in off) for name, to in spec.backends.items()}
     keyless = {name: to for name, to in spec.keyless.items() if name not in off}
-    return structs.replace(spec, backends=backends, keyless=keyless, off=(*spec.off, *off))
+    offline = spec.offline or _mode(Backend(), None, None).value == "offline"
+    return structs.replace(spec, backends=backends, keyless=keyless, off=(*spec.off, *off), offline=offline)
 
 
 def _mode(backend: Backend, own: Setting | None, given: str | None) -> Setting:

@@ -67,6 +67,8 @@ class RunSpec(Struct, frozen=True, omit_defaults=True):
     """The job has switched these off, so one that an earlier attempt used goes offline."""
     account: Label | None = None
     """Set by a lab's daemon, so that a snapshot of the run goes on as the same run at its backends."""
+    offline: bool = False
+    """ranklog's own switch is set, which goes for backends that the job has not installed too."""
 
 
 class Hello(Struct, frozen=True, omit_defaults=True):

@@ -113,6 +113,7 @@ def init(
             job=env.text(SUPERVISED),
             stalled_after=env.seconds("RANKLOG_STALLED_AFTER"),
             off=choice.all_off(chosen_mode, but=found.destinations),
+            offline=chosen_mode == "offline",
         )
     )
     for backend in spec.backends:

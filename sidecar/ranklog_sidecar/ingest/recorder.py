@@ -127,6 +127,7 @@ class Recorder:
         ranks = (w.hello.started for w in self.writers.values() if w.hello.role == "rank")
         if hello.role == "rank" and hello.started >= max(ranks, default=0):
             old, new = self.state.spec, hello.run
+            off = old.backends if new.offline else new.off
             self.state.spec = structs.replace(
                 new,
                 project=old.project,
@@ -136,7 +137,7 @@ class Recorder:
                 notes=new.notes or old.notes,
                 job_type=new.job_type or old.job_type,
                 backends=old.backends
-                | {name: structs.replace(to, offline=True) for name, to in old.backends.items() if name in new.off}
+                | {name: structs.replace(to, offline=True) for name, to in old.backends.items() if name in off}
                 | {name: resumed(old.backends.get(name), to) for name, to in new.backends.items()},
             )
         elif hello.role == "rank":  # an earlier starter may name a backend that the others do not
