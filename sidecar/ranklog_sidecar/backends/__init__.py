@@ -1,6 +1,6 @@
 """One folder for each backend that ships, and the public interface for those that do not."""
 
-from ..store.journal import Entry, Note, StoredFiles
+from ..store.journal import Entry
 from .interface import (
     AlertMessage,
     BackendError,
@@ -14,6 +14,6 @@ from .interface import (
 )
 
 __all__ = [
-    "AlertMessage", "BackendError", "BusyError", "Connection", "Description", "Entry", "Note", "Outcome",
-    "RejectedError", "StoredFiles", "StuckError", "Target",
+    "AlertMessage", "BackendError", "BusyError", "Connection", "Description", "Entry", "Outcome", "RejectedError",
+    "StuckError", "Target",
 ]  # fmt: skip
