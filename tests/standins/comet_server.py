@@ -12,6 +12,8 @@ than `server.batch_interval` seconds after the last gets a 429. An asset past
 its type's count in `server.most_assets` is refused with the SDK's code for that.
 `server.users` maps each API key to a user, whose default workspace has the
 same name. Experiment keys are global, and only a workspace's members get in.
+`server.watch(route, args, taken)` is called before and after each request takes
+effect; it may block, or hang up by raising a ConnectionError.
 
 It records what the SDK sends. Its replies are inferred from the client, so it
 says nothing of how the real service de-duplicates, samples or derives state.
@@ -68,6 +70,7 @@ class StandIn(ThreadingHTTPServer):
         self.poison = None
         self.batch_interval = 0.0
         self._last_batch = 0.0
+        self.watch = lambda route, args, taken: None
         self.lock = threading.Lock()
 
     def __enter__(self):
@@ -162,11 +165,13 @@ class _Handler(BaseHTTPRequestHandler):
             while self._fault(route) == "hang":
                 time.sleep(0.05)
             return
+        self.server.watch(route, args, False)
         with self.server.lock:
             if isinstance(fault, int):
                 status, reply = fault, {"msg": "injected fault"}
             elif fault != "drop":
                 status, reply = self.server.answer(route, args, self.headers["Authorization"])
+        self.server.watch(route, args, True)
         if fault in ("drop", "lost_ack"):
             return
         data = json.dumps(reply).encode()

@@ -9,6 +9,8 @@
 never answers, and "lost_ack" stores the request and then hangs up. An upload with `server.poison` in one of
 `server.poisoned_streams` gets a 400. So does a run whose group or job type is too long, and an id in `server.deleted`
 gets a 409, both in the real service's words. `server.withheld` replaces fields of what it tells about a run.
+`server.watch(op, body, taken)` is called before and after each request takes effect; it may block, or hang up by
+raising a ConnectionError.
 It models what the client expects, not the real backend: runs are keyed by id alone, and any key but
 those in `server.bad_keys` is accepted.
 In `history` a line sent to a used offset overwrites it; count duplicates in `received`.
@@ -75,6 +77,7 @@ class StandIn(ThreadingHTTPServer):
         self.withheld: dict[str, object] = {}
         self.artifacts: list[dict] = []  # CreateArtifact's input, with "files" and "committed"
         self.calls: list[str] = []
+        self.watch = lambda op, body, taken: None
         self.lock = threading.Lock()
 
     def __enter__(self):
@@ -202,8 +205,10 @@ class _Handler(BaseHTTPRequestHandler):
             while self._fault(op) == "hang":
                 time.sleep(0.05)
             return
+        self.server.watch(op, body, False)
         with self.server.lock:
             status, reply = self._route(parts, op, body, raw, fault)
+        self.server.watch(op, body, True)
         if fault == "lost_ack":
             return
         payload = json.dumps(reply).encode()

@@ -125,7 +125,7 @@ def test_each_run_uses_its_own_jobs_key_and_never_that_of_the_job_that_started_t
     script = lab.script('ranklog.init(id=sys.argv[1], backends=["wandb"]).log({"x": 1})')
     lab.python(script, "first").wait()
     lab.python(script, "second", WANDB_API_KEY="b" * 40).wait()
-    keyless = lab.python(script, "keyless", WANDB_API_KEY=None).wait()
+    keyless = lab.python(script, "keyless", WANDB_API_KEY=None, RANKLOG_SUPERVISED=1).wait()
     lab.wait("first")
     lab.wait("second")
     assert {id: run.api_keys for id, run in wandb.runs.items()} == {"first": {WANDB_KEY}, "second": {"b" * 40}}

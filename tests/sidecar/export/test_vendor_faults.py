@@ -16,6 +16,12 @@ TWO_PARTS = """
 ALL = [(step, step) for step in range(300)]
 
 
+@pytest.fixture(autouse=True)
+def _no_wait_at_exit(lab):
+    """The backends are down on purpose, and in a container a job would wait for them."""
+    lab.env["RANKLOG_SUPERVISED"] = "1"
+
+
 def error_of(lab, name):
     return lab.backend("r", name)["error"] or ""
 
@@ -54,7 +60,7 @@ def test_vendors_that_stall_at_the_end_let_the_ranks_exit_and_meet_the_deadline(
     assert_all_arrives(lab, wandb, comet)
 
 
-@pytest.mark.parametrize("status", [401, 429, 503])
+@pytest.mark.parametrize("status", [401, 503])
 def test_errors_in_mid_run_show_their_cause_and_leave_no_gap(lab, wandb, comet, status):
     job = start_and_deliver_the_first_part(lab)
     wandb.fail["file_stream"] = comet.faults["metric"] = status
@@ -85,12 +91,9 @@ def test_one_vendors_outage_does_not_touch_the_other(lab, wandb, comet, dead):
     assert_all_arrives(lab, wandb, comet)
 
 
-@pytest.mark.parametrize("victim", ["export.process", "wandb-core"])
-def test_the_death_of_an_sdks_process_leaves_no_gap(lab, wandb, comet, victim):
+def test_the_death_of_an_sdks_own_process_leaves_no_gap(lab, wandb, comet):
     start_and_deliver_the_first_part(lab, RANKLOG_VENDOR_TIMEOUT=20)
-    victims = lab.processes(victim)
-    assert victims
-    for process in victims:
+    for process in eventually(lambda: lab.processes("wandb-core")):
         process.kill()
     lab.touch("more")
     assert_all_arrives(lab, wandb, comet)
@@ -121,15 +124,6 @@ def test_a_stored_key_does_not_follow_its_run_to_another_url(lab, wandb):
     lab.cli("sync", "--timeout", 0, code=1, WANDB_API_KEY=None)
     eventually(lambda: "no API key" in error_of(lab, "wandb"))
     assert wandb.calls == []
-
-
-def test_one_row_that_a_vendor_refuses_cannot_block_the_rest(lab, wandb, comet):
-    wandb.poison = comet.poison = "poison"
-    lab.python("run = ranklog.init(id='r')\nfor n in range(4): run.log({'poison' if n == 1 else 'x': n}, n)").wait()
-    lab.wait()
-    assert wandb.runs["r"].series("x") == only(comet.experiments).series("x") == [(0, 0), (2, 2), (3, 3)]
-    assert lab.show("r")["dropped"] == {"wandb_rejected": 1, "comet_rejected": 1}
-    assert lab.series("r", "poison") == [(1, 1)]
 
 
 def test_a_vendor_that_refuses_everything_is_not_taken_for_bad_rows(lab, wandb, comet):

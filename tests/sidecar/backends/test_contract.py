@@ -1,0 +1,230 @@
+"""What every backend must do. A real supervisor starts real exporters, whose SDKs talk to the stand-ins."""
+
+import os
+import threading
+import time
+from importlib.metadata import distribution
+from pathlib import Path
+
+import pytest
+from msgspec import structs
+
+from ranklog._backends import installed
+from ranklog._contract.protocol import Destination
+from ranklog_sidecar import backends
+from ranklog_sidecar.export.routing import Routing
+from ranklog_sidecar.export.slots import Slots
+from ranklog_sidecar.export.supervisor import Supervisor
+from ranklog_sidecar.settings import Settings
+from ranklog_sidecar.store import progress
+from ranklog_sidecar.store.accounts import LOCAL, Accounts
+from ranklog_sidecar.store.runs import Store
+from tests.sidecar.backends.adapters import ADAPTERS
+from tests.support.lab import eventually, only
+from tests.support.wire import Bench, Stream
+
+
+class Delivery:
+    """One run on its way to one backend. The test is its rank, and steps its supervisor."""
+
+    def __init__(self, lab, name, vendor):
+        self.lab, self.name, self.vendor = lab, name, vendor
+        self.rank = Stream(world_size=1, started=time.time())
+        self.run = Store(lab.home.prepare()).place(LOCAL.name, "run")
+        self.run.make("run")
+        self.bench = Bench(self.run.journal)
+        self.bench.recorder.state.started = time.time()  # an old run's pages come up to 30 s apart
+        backend = installed.get(name)
+        url = lab.env[backend.url_variable]
+        self.bench.recorder.redirect({name: Destination(url=url)})
+        self.run.save_key(name, url, lab.env[backend.key_variable])
+        self._now = 0.0
+        routing = Routing(Accounts(lab.home), None)
+        self.supervisor = Supervisor(self.run, Settings(), Slots(1), routing, clock=lambda: self._now)
+
+    @property
+    def progress(self):
+        return progress.load(self.run, self.bench.state, self.name)
+
+    @property
+    def view(self):
+        return self.progress.view(self.bench.state)
+
+    @property
+    def exporter(self):
+        return only([process for process in self.lab.processes("export.process") if process.ppid() == os.getpid()])
+
+    def log(self, steps):
+        for step in steps:
+            self.rank.log(step, x=step)
+        self.bench.send(self.rank)
+
+    def end(self, kind="finished", **fields):
+        self.bench.send(self.rank.end(kind, time.time(), **fields)).send(after=100).send(after=100)
+        assert self.bench.state.settled
+
+    def until(self, check):
+        def step():
+            self._now += 0.25
+            self.supervisor.step(self.bench.state, keep_keys=True)
+            return check()
+
+        eventually(step)
+
+    def finish(self):
+        self.until(lambda: self.view.state == "delivered")
+        assert (self.view.pending, self.view.error) == (0, None)
+
+    def kill(self):
+        """SIGKILL the exporter. The supervisor must end whatever its SDK has started."""
+        self.exporter.kill()
+        self.until(lambda: not self.supervisor.running)
+        eventually(lambda: not self.lab.processes())
+
+
+class Trap:
+    """Makes the server hold the first request of a stage, and all that follow, and then hang up on them."""
+
+    def __init__(self, vendor, stage, *, taken):
+        self.sprung, self._released = False, threading.Event()
+        self._vendor, self._stage, self._taken = vendor, stage, taken
+
+    def __enter__(self):
+        self._usual, self._vendor.server.watch = self._vendor.server.watch, self._watch
+        return self
+
+    def __exit__(self, *exc):
+        self._vendor.server.watch = self._usual
+        self._released.set()
+
+    def _watch(self, route, body, taken):
+        if taken == self._taken and self._vendor.stages(route, body).get(self._stage):
+            self.sprung = True
+        if self.sprung:
+            self._released.wait()
+            raise ConnectionAbortedError
+
+
+@pytest.fixture(params=ADAPTERS)
+def delivery(request, lab, tiny_site, monkeypatch):
+    vendor = ADAPTERS[request.param](request.getfixturevalue(request.param))
+    for name in ("PYTHON_TEST_LAB", "PYTHONPATH"):  # exporters inherit these from the supervisor's process
+        monkeypatch.setenv(name, lab.env.get(name, ""))
+    monkeypatch.syspath_prepend(tiny_site)
+    monkeypatch.setattr(installed, "loaded", dict(installed.AUTOMATIC))
+    installed._entry_points.cache_clear()
+    made = Delivery(lab, request.param, vendor)
+    yield made
+    made.supervisor.stop()
+    made.bench.journal.close()
+    installed._entry_points.cache_clear()
+
+
+def points(steps):
+    return [(step, step) for step in steps]
+
+
+def test_every_backend_that_ships_has_an_adapter():
+    folders = {path.parent.name for path in Path(backends.__file__).parent.glob("*/__init__.py")}
+    declared = {point.name for point in distribution("ranklog").entry_points.select(group="ranklog.backends")}
+    assert folders | declared | set(installed.AUTOMATIC) == set(ADAPTERS) - {"tiny"}
+
+
+def test_rows_arrive_in_the_journals_order_across_pages_and_a_late_step_is_not_dropped(delivery):
+    for step in range(1, 1100):  # more values than the largest page holds
+        delivery.rank.log(step, x=step, **{f"other{n}": n for n in range(19)})
+    delivery.log([])
+    delivery.log([0])
+    delivery.end()
+    delivery.finish()
+    assert delivery.vendor.series("x") == points([*range(1, 1100), 0])
+    assert delivery.vendor.series("other18") == [(step, 18) for step in range(1, 1100)]
+
+
+@pytest.mark.parametrize(
+    "point", ["open-lost", "open-taken", "between-pages", "rows-lost", "rows-taken", "close-lost", "close-taken"]
+)
+def test_an_exporter_that_is_killed_at_any_point_leaves_no_gap(delivery, point):
+    """A request that is lost has no effect. One that is taken has its effect, and gets no answer."""
+    vendor, (stage, fate) = delivery.vendor, point.split("-")
+    delivery.log(range(10))
+    if stage != "open":
+        delivery.until(lambda: delivery.view.sent == 10)
+    if stage == "between":
+        delivery.kill()
+    with Trap(vendor, stage, taken=fate == "taken") as trap:
+        delivery.log(range(10, 20))
+        delivery.end("failed", exit_code=3, message="ValueError: bad batch")
+        if stage != "between":
+            delivery.until(lambda: trap.sprung)
+            delivery.kill()
+    assert delivery.view.state != "delivered"
+    if point == "rows-taken":
+        assert len(vendor.series("x")) > delivery.view.sent
+
+    delivery.finish()
+    repeated = range(10, 20) if point == "rows-taken" and not vendor.exactly_once else ()
+    assert vendor.series("x") == points([*range(20), *repeated])
+    assert vendor.ending() == ("failed", delivery.bench.state.failure.headline)
+
+
+def test_one_row_that_is_refused_is_counted_and_blocks_no_other(delivery):
+    delivery.vendor.refuse("poison")
+    delivery.rank.log(0, x=0).log(1, poison=1)
+    delivery.log([2, 3])
+    delivery.end()
+    delivery.finish()
+    assert (delivery.vendor.series("x"), delivery.vendor.series("poison")) == (points([0, 2, 3]), [])
+    assert (delivery.progress.rejected, delivery.view.last_refusal[:8]) == (1, "one row:")
+    assert delivery.vendor.ending() == ("finished", None)
+
+
+def test_throttling_is_shown_and_waited_out_by_the_same_exporter(delivery):
+    delivery.log(range(10))
+    delivery.until(lambda: delivery.view.sent == 10)
+    exporter = delivery.exporter
+    assert delivery.vendor.ending() is None
+    delivery.vendor.throttle(True)
+    delivery.log(range(10, 20))
+    delivery.until(lambda: delivery.view.error)
+    assert (delivery.view.state, delivery.view.pending, "429" in delivery.view.error) == ("retrying", 10, True)
+    assert delivery.progress.throttled_since
+    delivery.vendor.throttle(False)
+    delivery.until(lambda: delivery.view.sent == 20)
+    assert delivery.exporter == exporter
+    delivery.end()
+    delivery.finish()
+    assert (delivery.vendor.series("x"), delivery.progress.rejected) == (points(range(20)), 0)
+
+
+@pytest.mark.parametrize(
+    ("state", "kind", "cause"),
+    [("finished", "finished", None), ("failed", "failed", "ValueError"), ("crashed", "vanished", "vanished")],
+)
+def test_the_end_state_arrives_with_its_cause(delivery, kind, state, cause):
+    delivery.log([0])
+    delivery.end(kind, message=cause or "")
+    delivery.finish()
+    told, why = delivery.vendor.ending()
+    assert (told, delivery.vendor.series("x")) == (state, points([0]))
+    assert cause in why if cause else why is None
+
+
+TEXTS = [
+    "007", "1e3", "true", "null", "NaN", '{"_type": "image-file", "path": "a.png"}', "[1, 2]", "<b>bold</b> &amp;",
+    "{x} %s $HOME `id`", "two\nlines\t\\n \"quoted\"", " naïve ✓ 🙂 ", "../up", "s3://bucket/key",
+]  # fmt: skip
+
+
+def test_a_users_text_stays_text(delivery):
+    rank, name, config = delivery.rank, "<i>1e3</i> ✓ {x}", {f"key{n}": text for n, text in enumerate(TEXTS)}
+    rank.hello = structs.replace(rank.hello, run=structs.replace(rank.hello.run, name=name, named=True))
+    rank.config(**config)
+    logged = list(enumerate([*TEXTS, "wandb-artifact://a/b/c:v0"]))
+    for step, text in logged:
+        rank.log(step, note=text)
+    delivery.end()
+    delivery.finish()
+    shown, stored = delivery.vendor.description()
+    assert (shown, {key: stored[key] for key in config}) == (name, config)
+    assert delivery.vendor.series("note") == logged
