@@ -109,22 +109,35 @@ def test_a_nan_is_traced_to_its_rank_key_and_step_in_offline_files_too(lab):
     assert "non_finite" in comet_offline.read_status(shown["backends"]["comet"]["url"])["tags"]
 
 
-def test_a_healthy_job_with_uneven_pauses_raises_nothing(lab):
+def test_uneven_pauses_and_validation_raise_nothing_in_a_job_whose_real_faults_are_named(lab):
     data = """
-        import time
+        import os, time, ranklog
         def load_batch(rank, step):
-            time.sleep(1.0 if step == 3 + 11 * rank else 0.002)
+            time.sleep(0.5 if step == 3 + 11 * rank else 0.002)
+            if step >= 30:
+                with ranklog.timer("augment"):
+                    time.sleep(0.1 * (rank == 1))
             return 1.0
         def layer(depth):
             return layer(depth - 1) if depth else time.sleep(0.02)
+        def hang():
+            os.read(os.open("gate", os.O_RDONLY), 1)
         def after_step(rank, step):
-            end = time.monotonic() + {20: 8, 30: 3}.get(step, 0) * (rank == 0)
-            while time.monotonic() < end:  # validation on rank 0 alone, for longer than a stall takes
-                layer(int(4 * (end - time.monotonic())))
+            if (rank, step) == (0, 20):
+                end = time.monotonic() + 7
+                while time.monotonic() < end:  # validation on rank 0 alone, for longer than a stall takes
+                    layer(int(4 * (end - time.monotonic())))
+                hang()
     """
-    start(lab, data, 3, 40, RANKLOG_STALLED_AFTER=6).wait()
+    os.mkfifo(lab.work / "gate")
+    job = start(lab, data, 3, 40, RANKLOG_STALLED_AFTER=5)
+    eventually(lambda: lab.peek("job-1").get("stacks"))
+    (lab.work / "gate").write_text("!")
+    job.wait()
     shown = lab.show()
-    assert (shown["state"], shown["alerts"]) == ("finished", [])
+    assert (shown["state"], alerts(shown)) == ("finished", [("stalled", 0, False), ("straggler", 1, True)])
+    assert "rank 0 in `hang`" in shown["alerts"][0]["message"]
+    assert "in 'augment'" in shown["alerts"][1]["message"]
 
 
 @pytest.mark.parametrize("transport", ["tcp", "http"])

@@ -129,6 +129,8 @@ def test_a_notebook_at_its_prompt_and_a_script_that_has_not_begun_are_not_stalle
     pause(bench, ranks := job(1), 4000)
     pause(bench, train(bench, ranks), 4000, lambda *_: Stack(resting=True))
     assert bench.alerts() == []
+    pause(bench, ranks, 130)  # a cell that hangs
+    assert bench.alerts() == [("stalled", 0, True)]
 
 
 def test_ranks_that_hang_before_their_first_step_are_named_after_half_an_hour(bench):
@@ -136,13 +138,12 @@ def test_ranks_that_hang_before_their_first_step_are_named_after_half_an_hour(be
     assert messages(bench) == ["no progress for 30 min before the first step: ranks 0-1 in `all_reduce`, train.py:20"]
 
 
-@pytest.mark.parametrize(("frames", "alerts"), [(LOADING, [("stalled", 2, True)]), (REDUCING, [])])
-def test_a_rank_that_the_others_leave_behind_is_stalled_unless_it_waits_for_them(bench, frames, alerts):
-    *others, last = train(bench, job(3))
+def test_a_rank_that_the_others_leave_behind_is_stalled_unless_it_waits_for_them(bench):
+    *others, waiting, loading = train(bench, job(5))
     for _ in range(30):
         train(bench, others, 1)
-        pause(bench, [last], 5, lambda *_: Stack(frames))
-    assert bench.alerts() == alerts
+        pause(bench, [waiting, loading], 5, lambda rank, _: Stack(LOADING if rank == 4 else REDUCING))
+    assert bench.alerts() == [("stalled", 4, True)]
 
 
 def test_an_outage_is_silence_and_neither_a_stall_nor_a_death(bench):
@@ -251,11 +252,14 @@ def test_a_straggler_is_named_and_the_rank_that_waits_for_it_is_not():
 
 
 def test_pauses_noise_and_what_hardly_slows_a_step_are_no_straggler():
-    draw = random.Random(0)
+    """Each case comes with the nearest one that is."""
     assert slow_ranks(QUICK, [*QUICK[:20], 60.0, *QUICK[21:]]) == []
-    assert slow_ranks(QUICK[:7], [0.2] * 7) == []
-    assert slow_ranks(QUICK, [0.05] * 48, compute=2.0) == []
-    assert slow_ranks(*([draw.expovariate(20) for _ in range(48)] for _ in range(1024))) == []
+    assert slow_ranks(QUICK, [60.0 / 48] * 48) == [("data", 1)]
+    assert [slow_ranks(QUICK[:laps], [0.2] * laps) for laps in (7, 8)] == [[], [("data", 1)]]
+    assert [slow_ranks(QUICK, [0.05] * 48, compute=seconds) for seconds in (2.0, 0.2)] == [[], [("data", 1)]]
+    draw = random.Random(0)
+    noise = [[draw.expovariate(20) for _ in range(48)] for _ in range(1024)]
+    assert slow_ranks(*noise, [0.2] * 48) == [("data", 1024)]
 
 
 def test_a_straggler_stands_through_a_restart_and_clears_when_it_catches_up(bench):
