@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tests.standins import comet_server, wandb_server
-from tests.support.lab import COMET_KEY, WANDB_KEY, Lab
+from tests.support.lab import COMET_KEY, NO_EXIT_WAIT, WANDB_KEY, Lab
 
 # Each defines log(data, step=...) and finish(). The SDKs keep their defaults, but for what would
 # probe the machine or reach the internet.
@@ -48,7 +48,7 @@ def rig() -> Iterator[tuple[Lab, wandb_server.StandIn, comet_server.StandIn]]:
         lab.env |= {"WANDB_BASE_URL": wandb.url, "WANDB_API_KEY": WANDB_KEY}
         lab.env |= {"COMET_URL_OVERRIDE": comet.url, "COMET_API_KEY": COMET_KEY}
         lab.env |= {"HF_HUB_DISABLE_TELEMETRY": "1", "GRADIO_ANALYTICS_ENABLED": "False"}
-        lab.env |= {"TRACKIO_DIR": f"{directory}/trackio"}
+        lab.env |= {"TRACKIO_DIR": f"{directory}/trackio"} | NO_EXIT_WAIT
         for name in ("RANKLOG_GRACE", "RANKLOG_CAPTURE"):  # the tests' shortcuts; ranklog keeps its defaults too
             del lab.env[name]
         try:

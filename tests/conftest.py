@@ -1,5 +1,6 @@
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -42,8 +43,11 @@ def _unless_skipped(report, config):
 
 
 @pytest.fixture
-def lab(tmp_path_factory):
+def lab(tmp_path_factory, request):
     with Lab(tmp_path_factory.mktemp("lab")) as made:
+        if request.path.parent.name == "integrations":
+            paths = str(Path(__file__).parent / "support" / "site"), made.env.get("PYTHONPATH")
+            made.env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         yield made
 
 

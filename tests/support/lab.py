@@ -214,7 +214,7 @@ class Lab:
     # Reading. The read commands run in this process, which spares a Python start-up each.
 
     def wait(self, *run, **env):
-        self.cli("wait", *run, "--timeout", PATIENCE, **env)
+        self.read("wait", *run, "--timeout", PATIENCE, **env)
 
     def read(self, *args, **env):
         with mock.patch.dict(os.environ, self._variables(env), clear=True):

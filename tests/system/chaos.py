@@ -17,7 +17,7 @@ import psutil
 from ranklog_sidecar.store.accounts import Accounts
 from ranklog_sidecar.store.runs import Store
 from tests.standins import comet_server, wandb_server
-from tests.support.lab import COMET_KEY, WANDB_KEY, Lab, eventually, free_port, only
+from tests.support.lab import COMET_KEY, NO_EXIT_WAIT, WANDB_KEY, Lab, eventually, free_port, only
 from tests.support.relay import Relay
 
 RANKS = 3
@@ -135,6 +135,7 @@ def audit(lab, wandb, comet):
 
 
 def run(lab, wandb, comet, faults, seed):
+    lab.env |= NO_EXIT_WAIT
     place = f"127.0.0.1:{free_port()}"
     lab.env |= {"RANKLOG_TOKEN": Accounts(lab.home).add("ana"), "RANKLOG_VENDOR_TIMEOUT": "30"}
     with Relay(f"tcp://{place}") as relay:

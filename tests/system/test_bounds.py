@@ -5,7 +5,7 @@ import os
 import psutil
 import pytest
 
-from tests.support.lab import eventually
+from tests.support.lab import NO_EXIT_WAIT, eventually
 
 MIB = 2**20
 
@@ -157,6 +157,7 @@ def test_500_runs_on_one_daemon_level_off(lab):
 
 
 def test_exporters_are_capped_and_all_end(lab, comet):
+    lab.env |= NO_EXIT_WAIT
     daemon = psutil.Process(lab.serve(RANKLOG_MAX_EXPORTERS=2).process.pid)
     lab.python("for number in range(5): ranklog.init().log({'x': number})").wait()
     counts = set()

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.standins import comet_offline, wandb_offline
-from tests.support.lab import COMET_KEY, WANDB_KEY, only
+from tests.support.lab import COMET_KEY, NO_EXIT_WAIT, WANDB_KEY, only
 
 TRAIN = """
     run = ranklog.init("proj", name="four", tags=["a", "b"], group="g", config={"lr": 0.1, "net": {"depth": 3}})
@@ -125,7 +125,7 @@ def test_each_run_uses_its_own_jobs_key_and_never_that_of_the_job_that_started_t
     script = lab.script('ranklog.init(id=sys.argv[1], backends=["wandb"]).log({"x": 1})')
     lab.python(script, "first").wait()
     lab.python(script, "second", WANDB_API_KEY="b" * 40).wait()
-    keyless = lab.python(script, "keyless", WANDB_API_KEY=None, RANKLOG_SUPERVISED=1).wait()
+    keyless = lab.python(script, "keyless", WANDB_API_KEY=None, **NO_EXIT_WAIT).wait()
     lab.wait("first")
     lab.wait("second")
     assert {id: run.api_keys for id, run in wandb.runs.items()} == {"first": {WANDB_KEY}, "second": {"b" * 40}}

@@ -34,7 +34,7 @@ def demo(
     environment = {"OMP_NUM_THREADS": "1", **os.environ, "RANKLOG_RUN_ID": id, env.SUPERVISED: "1"}
     if sys.platform == "linux":
         environment.setdefault("GLOO_SOCKET_IFNAME", "lo")
-    found = choice.find(env.text("RANKLOG_BACKENDS") or installed.AUTOMATIC, None)
+    found = choice.find(env.text("RANKLOG_BACKENDS") or list(installed.AUTOMATIC), None)
     keyless = [name for name in found.destinations if installed.get(name).key_variable and name not in found.keys]
     backends = {name: {"mode": "offline"} if name in keyless else {} for name in found.destinations}
     torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]

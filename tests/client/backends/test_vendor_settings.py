@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from ranklog_sidecar.store.accounts import Accounts, VendorKey
-from tests.support.lab import COMET_KEY, RANKLOG, WANDB_KEY, only
+from tests.support.lab import COMET_KEY, NO_EXIT_WAIT, RANKLOG, WANDB_KEY, only
 
 KEY = "k" * 32
 GLOBAL = "~/.config/wandb/settings"
@@ -165,6 +165,7 @@ def test_an_online_run_that_is_resumed_with_its_vendor_off_uploads_no_more(lab, 
 
 @pytest.mark.parametrize("switch", ["COMET_START_ONLINE=0", "RANKLOG_MODE=offline"])
 def test_a_guest_or_a_handle_that_is_switched_offline_brings_no_key(lab, comet, switch):
+    lab.env |= NO_EXIT_WAIT
     saving = "import pickle\npickle.dump(ranklog.init(id='r', backends=['comet']), open('handle', 'wb'))"
     lab.python(saving, COMET_API_KEY=None).wait()
     name, value = switch.split("=")

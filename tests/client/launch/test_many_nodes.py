@@ -10,7 +10,7 @@ import time
 import pytest
 
 from ranklog._base.errors import RefusedError
-from ranklog._contract.protocol import Host, Latest, ListRuns, ShowRun, Sync
+from ranklog._contract.protocol import Latest, ListRuns, OpenPort, ShowRun, Sync
 from ranklog._link import transports
 from ranklog_sidecar.store.accounts import Accounts
 from tests.standins import comet_offline
@@ -58,7 +58,7 @@ def test_two_torchrun_nodes_give_one_run_with_no_settings_even_if_the_daemon_die
     with contextlib.closing(transports.connect(address, token, 60)) as transport:
         id = only(list(wandb.runs))
         assert transports.ask(transport, Latest(id), dict) == {"x": 202}
-        for request in (ShowRun("other"), ListRuns(), Sync(id), Host(id, "127.0.0.1")):
+        for request in (ShowRun("other"), ListRuns(), Sync(id), OpenPort(id, "127.0.0.1")):
             with pytest.raises(RefusedError, match="for one run"):
                 transports.ask(transport, request, object)
 

@@ -11,7 +11,7 @@ import PIL.Image
 import pytest
 
 from tests.standins import comet_offline, wandb_offline
-from tests.support.lab import eventually, only
+from tests.support.lab import NO_EXIT_WAIT, eventually, only
 
 EVERYTHING = """
     import numpy as np, pathlib, shutil
@@ -89,7 +89,7 @@ def test_every_kind_arrives_from_every_rank_though_the_files_are_gone(lab, wandb
     assert [body["state"] for route, body in experiment.writes if route == "write/artifacts/state"] == ["CLOSED"]
 
 
-def test_every_kind_is_in_the_offline_files_and_travels_in_an_snapshot(lab, wandb):
+def test_every_kind_is_in_the_offline_files_and_travels_in_a_snapshot(lab, wandb):
     for rank in lab.ranks(EVERYTHING, 2, RANKLOG_GRACE=60, RANKLOG_MODE="offline", RANKLOG_BACKENDS="wandb,comet"):
         rank.wait()
     lab.wait()
@@ -185,6 +185,7 @@ def test_an_upload_that_a_vendor_stalls_holds_up_no_metric(lab, wandb, comet):
 
 
 def test_media_whose_upload_wandb_refused_is_sent_again_without_its_row(lab, wandb):
+    lab.env |= NO_EXIT_WAIT
     wandb.fail["upload"] = 403
     source = "run = ranklog.init(id='r')\nrun.log({'page': ranklog.Html('hello')})\nrun.log_file(__file__, 'code.py')"
     lab.python(source).wait()

@@ -15,7 +15,7 @@ from ranklog._link import transports
 from ranklog_sidecar.store.accounts import LOCAL, Accounts, VendorKey
 from ranklog_sidecar.store.runs import Store
 from tests.standins.tiny_server import KEY
-from tests.support.lab import PATIENCE, eventually, only
+from tests.support.lab import NO_EXIT_WAIT, PATIENCE, eventually, only
 from tests.support.wire import Stream, send_all
 
 TRY = """
@@ -125,7 +125,7 @@ def test_a_plugin_that_cannot_be_loaded_is_named_and_harms_no_other(lab, tiny, i
     assert ("No module named 'missing_sdk'" in report["nosdk"], report["tiny"][:2]) == (True, "ok")
 
     lab.serve()
-    lab.python("ranklog.init(id='r', backends=['tiny', 'nosdk'])", RANKLOG_SUPERVISED=1).wait()
+    lab.python("ranklog.init(id='r', backends=['tiny', 'nosdk'])", **NO_EXIT_WAIT).wait()
     eventually(lambda: "No module named 'missing_sdk'" in (lab.backend("r", "nosdk")["error"] or ""))
     eventually(lambda: lab.backend("r", "tiny")["state"] == "delivered")
 

@@ -18,7 +18,7 @@ from ranklog_sidecar.store.accounts import Accounts
 from ranklog_sidecar.store.journal import RunState
 from ranklog_sidecar.store.runs import Store
 from tests.standins.comet_server import Experiment
-from tests.support.lab import PATIENCE, eventually, only
+from tests.support.lab import NO_EXIT_WAIT, PATIENCE, eventually, only
 from tests.support.wire import Stream
 
 BASELINE = "ranklog.init('mnist', id='baseline').log({'x': int(sys.argv[1])}, step=int(sys.argv[1]))"
@@ -155,6 +155,7 @@ def test_a_run_that_is_restored_on_wandb_is_delivered_by_a_plain_sync(lab, wandb
 
 
 def test_a_move_is_for_one_run_and_one_backend(lab):
+    lab.env |= NO_EXIT_WAIT
     lab.python(BASELINE, 0, RANKLOG_BACKENDS="wandb,comet").wait()
     for words, arguments in {
         "name the run": ["--id", "new"],

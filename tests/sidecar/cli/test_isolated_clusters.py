@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.support.lab import COMET_KEY, RANKLOG, WANDB_KEY, eventually, only
+from tests.support.lab import COMET_KEY, NO_EXIT_WAIT, RANKLOG, WANDB_KEY, eventually, only
 
 NO_KEYS = {"WANDB_API_KEY": None, "COMET_API_KEY": None}
 SLURM = {"SLURM_JOB_ID": 7}
@@ -114,7 +114,7 @@ def test_under_slurm_the_job_does_not_end_before_the_vendor_has_the_run(lab, wan
 
 
 @pytest.mark.parametrize("prefix", [[], [*RANKLOG, "run", "--"]])
-def test_what_is_undelivered_at_the_jobs_end_is_left_as_an_snapshot(lab, wandb, comet, prefix):
+def test_what_is_undelivered_at_the_jobs_end_is_left_as_a_snapshot(lab, wandb, comet, prefix):
     wandb.fail["*"] = comet.faults[""] = 503
     script = lab.script("ranklog.init().log({'x': 1})")
     node = {"RANKLOG_HOME": lab.path / "node", "RANKLOG_RUN_ID": "r", "RANKLOG_EXIT_WAIT": 1}
@@ -144,6 +144,7 @@ def test_finish_can_wait_for_the_vendors(lab, comet):
 
 
 def test_gc_frees_delivered_runs_and_never_undelivered_ones(lab, comet):
+    lab.env |= NO_EXIT_WAIT
     script = lab.script("ranklog.init(id=sys.argv[1], backends=sys.argv[2]).log({'x': 1})\nwait_for(sys.argv[3])")
     for id, backends in (("delivered", "comet"), ("stuck", "comet,wandb"), ("local", "none")):
         lab.python(script, id, backends, ".").wait()

@@ -17,6 +17,7 @@ RUN = """
         run.log({"lr": 0.5})
         run.log_artifact(__file__, "net", "model", aliases=["best"], metadata={"epoch": 7})
 """
+from tests.support.lab import NO_EXIT_WAIT
 
 
 def run_ranks(lab, **env):
@@ -57,6 +58,7 @@ def test_history_takes_several_keys_and_patterns_and_names_what_exists(lab, plac
 
 
 def test_show_fits_its_width_with_the_summary_first_and_reads_a_snapshot_in_place(lab):
+    lab.env |= NO_EXIT_WAIT
     run_ranks(lab, RANKLOG_BACKENDS="wandb")
     for columns, width in ((None, 120), (70, 70)):
         lines = lab.read("show", "r", COLUMNS=columns).splitlines()

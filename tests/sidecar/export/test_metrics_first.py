@@ -1,6 +1,6 @@
 """Metrics never wait for, or fall with, anything else."""
 
-from tests.support.lab import eventually, only
+from tests.support.lab import NO_EXIT_WAIT, eventually, only
 
 # The NaN raises an alert.
 EVERYTHING_THEN_METRICS = """
@@ -70,6 +70,7 @@ def test_what_a_vendor_will_never_take_is_counted_and_costs_no_metric(lab, wandb
 
 
 def test_media_that_comet_still_lacks_outlives_its_exporter(lab, comet):
+    lab.env |= NO_EXIT_WAIT
     comet.faults["upload"] = 503
     lab.python("ranklog.init(id='r').log({'x': 1, 'note': ranklog.Text('hi')})").wait()
     eventually(lambda: (view := lab.backend("r", "comet"))["sent"] and view["error"])

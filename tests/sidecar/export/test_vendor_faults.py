@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.lab import COMET_KEY, WANDB_KEY, eventually, only
+from tests.support.lab import COMET_KEY, NO_EXIT_WAIT, WANDB_KEY, eventually, only
 
 BURST = "run = ranklog.init(id='r')\nfor step in range(300): run.log({'x': step})"
 TWO_PARTS = """
@@ -19,7 +19,7 @@ ALL = [(step, step) for step in range(300)]
 @pytest.fixture(autouse=True)
 def _no_wait_at_exit(lab):
     """The backends are down on purpose, and in a container a job would wait for them."""
-    lab.env["RANKLOG_SUPERVISED"] = "1"
+    lab.env |= NO_EXIT_WAIT
 
 
 def error_of(lab, name):
