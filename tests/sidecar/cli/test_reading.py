@@ -5,6 +5,7 @@ import json
 import pytest
 
 from ranklog._base.errors import RanklogError
+from tests.support.lab import NO_EXIT_WAIT
 from tests.support.wire import Stream, send_all
 
 RUN = """
@@ -17,7 +18,6 @@ RUN = """
         run.log({"lr": 0.5})
         run.log_artifact(__file__, "net", "model", aliases=["best"], metadata={"epoch": 7})
 """
-from tests.support.lab import NO_EXIT_WAIT
 
 
 def run_ranks(lab, **env):
