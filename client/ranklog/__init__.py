@@ -6,6 +6,7 @@ run.log({"loss": loss}, step=step)
 
 from __future__ import annotations
 
+import functools as _functools
 import importlib as _importlib
 import os as _os
 import sys as _sys
@@ -52,6 +53,7 @@ __all__ = [
     "define_metric",
     "finish",
     "init",
+    "intercept",
     "log",
     "log_artifact",
     "log_file",
@@ -84,9 +86,9 @@ def log_file(path: _Any, name: str | None = None) -> None:
     _current().log_file(path, name)
 
 
-def log_artifact(path: _Any, name: str | None = None, type: str | None = None, **options: _Any) -> None:
+def log_artifact(path: _Any, name: str | None = None, type: str | None = None, **options: _Any) -> _Any:
     """`Run.log_artifact` on the current run."""
-    _current().log_artifact(path, name, type, **options)
+    return _current().log_artifact(path, name, type, **options)
 
 
 def timer(name: str) -> _ContextManager[None]:
@@ -99,6 +101,25 @@ def finish(exit_code: int = 0, *, wait: bool = False, **unsupported: _Any) -> No
     finished, _opening.current = _opening.current, None
     if finished is not None:
         finished.finish(exit_code, wait=wait, **unsupported)
+
+
+def intercept() -> None:
+    """Send the W&B, Comet and TensorBoard calls of this process, and of all that it starts, to the sidecar.
+
+    Call it before the tracker's own `init()` or `start()`.
+    """
+    from ._base import import_hook, interception
+    from ._intercept import triggers
+
+    _os.environ.update(interception.variables(_os.environ))
+    triggers.install(import_hook.when_imported)
+    triggers.watch_if_launched()
+
+
+def _on_the_current_run(call: str, *args: _Any, **kwargs: _Any) -> _Any:
+    if _opening.current is None and call in ("watch", "unwatch"):
+        return _errors.warn_once(call, f"{call}() is ignored: {_NO_RUN}")
+    return getattr(_current(), call)(*args, **kwargs)
 
 
 class _NoRunError(RanklogError, AttributeError):
@@ -116,6 +137,8 @@ def __getattr__(name: str) -> _Any:
         return _opening.unfinished()
     if name in ("config", "summary"):
         return getattr(_current(), name)
+    if name in ("alert", "log_code", "log_model", "mark_preempting", "save", "unwatch", "use_artifact", "watch"):
+        return _functools.partial(_on_the_current_run, name)
     return _wandb_compat.module_attribute(name)
 
 

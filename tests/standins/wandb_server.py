@@ -42,6 +42,7 @@ class Run:
     alerts: list[dict] = field(default_factory=list)
     api_keys: set[str] = field(default_factory=set)
     exit_code: int | None = None
+    preempting: bool = False
     stopped: bool = False  # set to press the UI's Stop button
 
     def lines(self, name: str) -> list[str]:
@@ -76,6 +77,7 @@ class StandIn(ThreadingHTTPServer):
         self.deleted: set[str] = set()
         self.withheld: dict[str, object] = {}
         self.artifacts: list[dict] = []  # CreateArtifact's input, with "files" and "committed"
+        self.trials: list[dict] = []  # the commands that a sweep's agent has yet to get
         self.calls: list[str] = []
         self.watch = lambda op, body, taken: None
         self.lock = threading.Lock()
@@ -129,6 +131,12 @@ class StandIn(ThreadingHTTPServer):
                 base = f"{self.url}/upload/{quote(args['run'])}"
                 files = [{"name": f, "uploadUrl": f"{base}/{quote(f)}"} for f in args["files"]]
                 return {"createRunFiles": {"runID": args["run"], "uploadHeaders": [], "files": files}}
+            case "CreateAgent":
+                return {"createAgent": {"agent": {"id": "agent"}}}
+            case "Heartbeat":
+                busy = any(json.loads(args["runState"]).values())
+                commands = [self.trials.pop(0)] if self.trials and not busy else []
+                return {"agentHeartbeat": {"agent": {"id": "agent"}, "commands": json.dumps(commands)}}
             case "ArtifactType":
                 return {"project": None}
             case "CreateArtifact":
@@ -180,6 +188,7 @@ class StandIn(ThreadingHTTPServer):
             run.streams.setdefault(file, {}).update(enumerate(chunk["content"], chunk["offset"]))
             if file == HISTORY:
                 run.received += map(json.loads, chunk["content"])
+        run.preempting |= body.get("preempting", False)
         if body.get("complete"):
             run.exit_code = body.get("exitcode", 0)
         return {"exitcode": None, "limits": {}, "stopped": run.stopped}

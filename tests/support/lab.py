@@ -159,10 +159,22 @@ class Lab:
         self._jobs.append(Job(list(map(str, command)), self.path / "output", len(self._jobs), variables))
         return self._jobs[-1]
 
-    def script(self, source):
+    def script(self, source, prelude=PRELUDE):
         path = self.work / f"script{len(list(self.work.glob('script*.py')))}.py"
-        path.write_text(PRELUDE + textwrap.dedent(source))
+        path.write_text(prelude + textwrap.dedent(source))
         return path
+
+    def unchanged(self, source):
+        """A script with no line that names ranklog."""
+        assert "ranklog" not in source
+        return self.script(source, PRELUDE.replace("import ranklog\n", ""))
+
+    def intercepted(self, source, *args, ranks=None, **env):
+        script = source if isinstance(source, Path) else self.unchanged(source)
+        command = self.torchrun_command(script, ranks) if ranks else [sys.executable, script]
+        return self.start(
+            *RANKLOG, "run", "--intercept", "--", *command, *args, **{"RANKLOG_EXIT_WAIT": PATIENCE} | env
+        )
 
     def python(self, source, *args, **env):
         return self.start(sys.executable, self._as_script(source), *args, **env)

@@ -83,10 +83,10 @@ def send_all(env, *streams):
 class Bench:
     """A real journal and recorder, with a clock that the test moves."""
 
-    def __init__(self, path, **settings):
+    def __init__(self, path, *, whole_rows=False, **settings):
         self.path, self.now = path, 1000.0
         self._settings = Settings(**settings)
-        Journal.create(path, RunState("uid", RunSpec("run", "name", "project"), 1.0))
+        Journal.create(path, RunState("uid", RunSpec("run", "name", "project", whole_rows=whole_rows), 1.0))
         self.journal = Journal(path, writable=True)
         self.journal._db.execute("PRAGMA synchronous = OFF")
         self.restart()

@@ -12,6 +12,10 @@ from .backend import Backend
 from .settings_files import NO, YES, Settings, as_mode, is_set, read_ini, variables
 
 EXPERIMENT_KEY = re.compile("[A-Za-z0-9]{32,50}")
+EPOCH = "_epoch"
+"""The key beside which an intercepted script's metrics carry their epoch."""
+ASSET = "_asset"
+"""In a file's metadata: how an intercepted script uploaded it."""
 
 # Where Comet has two names for one of ours, the later wins.
 _FIELDS = {

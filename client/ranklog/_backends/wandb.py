@@ -66,8 +66,9 @@ class Wandb(Backend):
             origin = f" from {sources[field]}" if field in sources else ""
             return RanklogError(f"W&B refuses the {what}{origin}: {advice}")
 
-        project = spec.backends["wandb"].project or spec.project
-        for what, value, forbidden in (("id", spec.id, _NOT_IN_ID), ("project", project, _NOT_IN_PROJECT)):
+        to = spec.backends["wandb"]
+        id, project = to.id or spec.id, to.project or spec.project
+        for what, value, forbidden in (("id", id, _NOT_IN_ID), ("project", project, _NOT_IN_PROJECT)):
             if set(value) & set(forbidden) or len(value) > 128:
                 raise refuse(what, f"{what} {value!r}", f"use at most 128 characters, and none of {forbidden}")
         if bad := [tag for tag in spec.tags if not 1 <= len(tag) <= 64]:

@@ -27,6 +27,13 @@ def agree(home: Home, key: tuple[object, ...], offer: list[Any]) -> list[Any]:
     return offer
 
 
+def look_up(home: Home, key: tuple[object, ...]) -> list[Any] | None:
+    try:
+        return list(json.loads(os.readlink(bytes(_path_of(home, key)))))
+    except OSError:
+        return None
+
+
 def _path_of(home: Home, key: tuple[object, ...]) -> Path:
     return home.claims / name_of(*key)
 

@@ -1,5 +1,9 @@
-"""What a script written for W&B may pass that has no meaning here. Each gets a message that names it."""
+"""What a script written for W&B may pass or ask for. What has no meaning here gets a message that names it."""
 
+import functools
+import importlib
+import os
+import types
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +12,7 @@ from .errors import RanklogError, warn_once
 _IGNORED = {
     "init": {
         "allow_val_change", "anonymous", "config_exclude_keys", "config_include_keys", "force", "fork_from",
-        "monitor_gym", "resume_from", "save_code", "settings", "sync_tensorboard", "tensorboard",
+        "monitor_gym", "resume_from", "save_code", "tensorboard",
     },
     "define_metric": {"goal", "hidden", "overwrite", "step_sync"},
     "finish": {"quiet"},
@@ -17,16 +21,12 @@ _IGNORED = {
     "Table": {"allow_mixed_types", "dtype", "log_mode", "optional"},
 }  # fmt: skip
 
-_INSTEAD = {
-    "Artifact": "pass a path to run.log_artifact(path, name, type)",
-    "Settings": "see the RANKLOG_ variables, and init(backends=...)",
-    "save": "use ranklog.log_file(path)",
-    "Api": "use ranklog.attach(id), or the real wandb",
-    "sweep": "sweeps are not offered",
-    "agent": "sweeps are not offered",
-    "use_artifact": "downloading artifacts is not offered",
-    "plot": "log a matplotlib figure or a Table",
-}
+_FROM_THE_SDK = "AlertLevel", "Api", "Artifact", "Settings", "util"
+_SETTINGS = {
+    "project": "project", "entity": "entity", "run_id": "id", "run_name": "name", "run_tags": "tags",
+    "run_notes": "notes", "run_group": "group", "run_job_type": "job_type", "mode": "mode", "root_dir": "dir",
+    "resume": "resume", "reinit": "reinit", "sync_tensorboard": "sync_tensorboard",
+}  # fmt: skip
 
 
 def ignore(call: str, arguments: Mapping[str, Any]) -> None:
@@ -55,20 +55,60 @@ def finishes_previous(reinit: object) -> bool:
     return reinit in (True, "finish_previous")
 
 
-def watch(*_: Any, **__: Any) -> None:
-    warn_once("watch", "watch() is not offered, and is ignored; log a Histogram of the weights you want")
+def given_settings(settings: Any) -> dict[str, Any]:
+    """The fields that the script has set in a `wandb.Settings`, or in a dict in its place."""
+    if settings is None or isinstance(settings, Mapping):
+        return dict(settings or {})
+    names = getattr(settings, "model_fields_set", (*_SETTINGS, "api_key"))
+    return {name: value for name in names if (value := getattr(settings, name, None)) is not None}
 
 
-def login(*_: Any, key: str | None = None, **__: Any) -> bool:
-    if key:
-        warn_once(
-            "login", "login(key=...) is ignored; set WANDB_API_KEY, or pass init(backends={'wandb': {'api_key': ...}})"
-        )
+def arguments_in(settings: Any) -> dict[str, Any]:
+    """Those settings that are arguments of `init()` too. Most others tune a service that does not run here."""
+    given = given_settings(settings)
+    login(given.get("api_key"), host=given.get("base_url"))
+    return {argument: given[name] for name, argument in _SETTINGS.items() if given.get(name) is not None}
+
+
+def login(key: str | None = None, *_: Any, host: str | None = None, **__: Any) -> bool:
+    """For this process and its children. The key is not checked, and no file is written."""
+    if key and key not in ("allow", "must", "never"):  # `anonymous` came first in older SDKs
+        os.environ["WANDB_API_KEY"] = key
+    if host:
+        os.environ["WANDB_BASE_URL"] = host
     return True
 
 
+def sdk() -> Any:
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    return importlib.import_module("wandb")
+
+
 def module_attribute(name: str) -> Any:
-    if name in ("watch", "login"):
-        return globals()[name]
-    hint = f": {_INSTEAD[name]}" if name in _INSTEAD else ""
+    """W&B's own classes and charts serve, if its SDK is installed."""
+    if name == "login":
+        return login
+    hint = ": run the script with `ranklog run --intercept` and the real wandb" * (name in ("sweep", "agent"))
+    try:
+        if name in _FROM_THE_SDK:
+            return getattr(sdk(), name)
+        if name == "plot_table":
+            return _taking_our_tables(sdk().plot_table)
+        if name == "plot":
+            charts = {chart: getattr(sdk().plot, chart) for chart in sdk().plot.__all__}
+            return types.SimpleNamespace(**{chart: _taking_our_tables(make) for chart, make in charts.items()})
+    except ImportError:
+        hint = ": it comes from W&B's SDK, which is not installed"
     raise AttributeError(f"module 'ranklog' has no attribute {name!r}{hint}")
+
+
+def _taking_our_tables(make: Any) -> Any:
+    def theirs(value: Any) -> Any:
+        is_ours = (type(value).__module__, type(value).__name__) == ("ranklog", "Table")
+        return sdk().Table(columns=value.columns, data=value.data) if is_ours else value
+
+    @functools.wraps(make)
+    def chart(*args: Any, **kwargs: Any) -> Any:
+        return make(*map(theirs, args), **{name: theirs(value) for name, value in kwargs.items()})
+
+    return chart

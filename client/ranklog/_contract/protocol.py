@@ -69,6 +69,11 @@ class RunSpec(Struct, frozen=True, omit_defaults=True):
     """Set by a lab's daemon, so that a snapshot of the run goes on as the same run at its backends."""
     offline: bool = False
     """ranklog's own switch is set, which goes for backends that the job has not installed too."""
+    written_for: Label | None = None
+    """The tracker whose calls were intercepted. A backend of that name shows the run as its own SDK would."""
+    whole_rows: bool = False
+    """A step is one row for all keys, and rank 0's calls count the steps. Backends get rows whole and in order."""
+    sweep: Label | None = None
 
 
 class Hello(Struct, frozen=True, omit_defaults=True):
@@ -116,6 +121,10 @@ class Status(Struct, frozen=True, omit_defaults=True):
     serials: Count | None = None
     records: Count = 0
     """The serial numbers given out so far, and how many of their records reached the spool."""
+    quiet: bool = False
+    """The rank has joined only to be watched, so no cell waits for it."""
+    next_step: Count | None = None
+    """In a run of whole rows, it has committed all of its rows before this one."""
 
 
 class Lap(NamedTuple):

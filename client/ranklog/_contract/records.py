@@ -24,8 +24,9 @@ AxisSteps = dict[str, tuple[Step, bool]]
 """The step metrics that a record lacks: each one's step as of the call, and whether that was counted."""
 MediaKind = Literal["image", "audio", "video", "html", "table", "histogram", "text"]
 Reducer = Literal["mean", "sum", "min", "max", "first"]
+Level = Literal["INFO", "WARN", "ERROR"]
 Combine = Literal["sum", "mean", "min", "max", "norm"]
-Aggregate = Literal["last", "min", "max", "mean", "none"]
+Aggregate = Literal["last", "min", "max", "mean", "none", "first"]
 
 
 class Blob(Struct, frozen=True):
@@ -112,6 +113,8 @@ class Define(Record, tag=4):
     step_metric: Label | None = None
     default: bool = False
     """An adapter's reduction for exactly this key, which gives way to any `define_metric` that matches it."""
+    summaries: tuple[Aggregate, ...] = ()
+    """In place of `summary`: the key's summary is a dict of these."""
 
 
 class Attachments(Record, tag=5):
@@ -138,6 +141,7 @@ class Files(Record, tag=6):
     metadata: dict[str, Any] = {}
     step: Step | None = None
     """The last that its writer had logged. The daemon fills it in."""
+    description: Annotated[str, Meta(max_length=16_384)] | None = None
 
 
 class Console(Record, tag=7):
@@ -159,7 +163,35 @@ class Job(Record, tag=9):
     data: dict[str, Any]
 
 
-AnyRecord = Values | Parts | Config | Summary | Define | Attachments | Files | Console | System | Job
+class Details(Record, tag=11):
+    """What a script told its tracker that only a backend understands, and the calls that were not carried."""
+
+    data: dict[str, Any]
+    """Each key is KIND:NAME."""
+
+
+class Labels(Record, tag=12):
+    """A new name, new tags or new notes."""
+
+    name: Label | None = None
+    tags: Annotated[tuple[Label, ...], Meta(max_length=1024)] | None = None
+    notes: Annotated[str, Meta(max_length=16_384)] | None = None
+
+
+class UserAlert(Record, tag=13):
+    """One call of `alert`."""
+
+    title: Label
+    text: Annotated[str, Meta(max_length=16_384)]
+    level: Level
+
+
+IGNORED = "ignored"
+"""The kind of detail that names a call which was not carried, and holds the warning."""
+
+Stepped = Values | Parts | Attachments
+Keyed = Config | Summary | Job | Details
+AnyRecord = Stepped | Keyed | Define | Files | Console | System | Labels | UserAlert
 
 encode = msgspec.msgpack.Encoder().encode
 decode = msgspec.msgpack.Decoder(AnyRecord).decode

@@ -154,6 +154,10 @@ class RunDetail(RunInfo, kw_only=True):
     """Every attempt, oldest first."""
     partial: list[str] = []
     """The keys whose newest row still waits for ranks. For a sum, the summary has the row before."""
+    ignored: dict[str, str] = {}
+    """The script's calls that were not carried, and the SDKs that were left alone, each with its warning."""
+    next_step: int = 0
+    """The step after the last one of any key."""
 
     def __post_init__(self) -> None:
         if self.failure and self.failure.rank == NO_RANK:

@@ -114,6 +114,10 @@ def world_size() -> int | None:
     return size if size and size <= MOST_RANKS else None
 
 
+def has_process_group() -> bool:
+    return _group_fact("get_rank") is not None
+
+
 def is_importing_main() -> bool:
     """A spawned child runs the top of the script again, before it knows what it is."""
     module = sys.modules.get("multiprocessing.process")

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from .._backends import installed
-from .._base import Home, RanklogError, is_locked, try_lock
+from .._base import Home, RanklogError, interception, is_locked, try_lock
 
 _START_TIME = 5.0  # how long a start may take before another process tries
 _LARGEST_LOG = 8 * 2**20
@@ -31,7 +31,7 @@ runpy.run_module(sys.argv[1], run_name="__main__")
 
 _JOB_PREFIXES = ("TORCHELASTIC_", "SLURM_", "OMPI_", "PMI", "MASTER_", "GROUP_", "ROLE_", "LOCAL_")
 _JOB_SETTINGS = "ADDRESS", "TOKEN", "TOKEN_FILE", "RUN_ID", "BACKENDS", "MODE", "GRACE", "SILENT_AFTER", "STALLED_AFTER"
-_JOB_NAMES = {"RANK", "WORLD_SIZE", "NODE_RANK", *(f"RANKLOG_{name}" for name in _JOB_SETTINGS)}
+_JOB_NAMES = {"RANK", "WORLD_SIZE", "NODE_RANK", interception.SWITCH, *(f"RANKLOG_{name}" for name in _JOB_SETTINGS)}
 
 _starting = threading.Lock()
 

@@ -8,6 +8,7 @@ import datetime
 import importlib
 import os
 import socket
+import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -29,6 +30,12 @@ def is_offered() -> bool:
     return os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
 
 
+def is_imported() -> bool:
+    """A side thread must leave the import of torch to the script."""
+    torch = sys.modules.get("torch")
+    return torch is not None and not getattr(torch.__spec__, "_initializing", False)
+
+
 def agree(key: str, offer: str) -> str:
     """The first offer for a key stands, across nodes and restarts. It is no collective."""
     try:
@@ -42,7 +49,7 @@ def agree(key: str, offer: str) -> str:
 def address_for(run: str, node: str) -> str | None:
     """None on the node that hosts the run's daemon."""
     key = f"host/{run}"
-    host = agree(key, node) if os.environ.get("GROUP_RANK") == "0" else _look_up(key)
+    host = agree(key, node) if os.environ.get("GROUP_RANK") == "0" else look_up(key)
     return None if host == node else SCHEME + _place(run)
 
 
@@ -52,7 +59,7 @@ def publish(run: str, ask: Callable[[str], Grant]) -> threading.Thread:
 
     def work() -> None:
         try:
-            if _look_up(place) is None:
+            if look_up(place) is None:
                 grant = ask("127.0.0.1" if master in ("127.0.0.1", "localhost") else "*")
                 agree(place, msgspec.json.encode([f"tcp://{_own_address(master)}:{grant.port}", grant.token]).decode())
         except (RanklogError, OSError) as error:
@@ -77,7 +84,7 @@ class Rendezvous:
     def exchange(self, frame: bytes) -> bytes:
         if self._inner is None:
             if not self._file.exists():
-                if (published := _look_up(self._place) if os.getpid() in _stores else None) is None:
+                if (published := look_up(self._place) if os.getpid() in _stores else None) is None:
                     raise UnreachableError(
                         "rank 0's node has not published its daemon yet, which it does in ranklog.init()"
                     )
@@ -95,7 +102,7 @@ def _place(run: str) -> str:
     return digest(f"{agree('launch', os.urandom(16).hex())}/{run}".encode()).hex()[:32]
 
 
-def _look_up(key: str) -> str | None:
+def look_up(key: str) -> str | None:
     try:
         return bytes(_store().get(f"ranklog/{key}")).decode() if _store().check([f"ranklog/{key}"]) else None
     except RuntimeError:  # the store has gone with its node

@@ -14,7 +14,7 @@ from .._contract import checks, records
 from .._contract.records import LARGEST_STEP, AxisSteps, Config, Media, Part, Parts, Summary, Value, Values, encode
 from .._contract.step_metrics import Axes
 from .._send.writer import Writer
-from . import config, cuda, dtensor, media, values
+from . import config, cuda, dtensor, media, values, wandb_objects
 from .output import Output
 from .steps import KeySet, KeyStep, Steps
 
@@ -49,6 +49,8 @@ class Encoder:
         self.output = output
         self._limits = output.limits
         self._steps = Steps(output.limits.keys_per_call)
+        self._row_keys: set[str] = set()
+        self._ignored: set[str] = set()
         self._sizes: dict[type, dict[str, int]] = {Config: {}, Summary: {}}
 
     def log(self, data: Any, step: Any, weight: Any, commit: bool) -> None:
@@ -78,6 +80,30 @@ class Encoder:
                 writer.save_status()  # the serial number that went unused is no loss
                 return self._log_anything(numbers, None, weight, commit, KeyStep(step, counted))
         return self._log_anything(data, step, weight, commit)
+
+    def log_row(self, data: dict[str, Any], step: int, counted: bool) -> None:
+        """For a run of whole rows, whose caller counts the steps."""
+        numbers = data if _are_floats(map(type, data.values())) else values.as_numbers(data, self._limits)
+        if numbers and self._row_keys.issuperset(numbers) and not self._on_use:
+            self.output.write(Values(*self.output.stamp(), step, 1.0, numbers, counted), len(numbers))
+        elif data:
+            self._log_anything(data, None, 1.0, True, KeyStep(step, counted))
+            if numbers and len(self._row_keys) < self._limits.keys_per_call and max(map(len, numbers)) < 100:
+                self._row_keys.update(key for key in numbers if key and key.isascii())
+
+    @property
+    def next_step(self) -> int:
+        return self._steps.highest() + 1
+
+    def write_details(self, kind: str, name: str, value: Any) -> None:
+        self.output.write(records.Details(*self.output.stamp(), {f"{kind}:{name}": self.to_setting(value)}))
+
+    def ignore(self, call: str, warning: str | None = None) -> None:
+        """Warn once of something that is not carried, and list it with the run."""
+        if call not in self._ignored:
+            self._ignored.add(call)
+            warn_once(call, warning := warning or f"{call} is not carried, and is ignored")
+            self.write_details(records.IGNORED, call[:200], warning)
 
     def set_axes(self, definitions: Mapping[str, Mapping[str, Any]]) -> None:
         self.axes = Axes({name: axis for name, options in definitions.items() if (axis := options.get("step_metric"))})
@@ -145,6 +171,9 @@ class Encoder:
         calls: defaultdict[KeyStep, _Call] = defaultdict(_Call)
         for key, value in entries:
             try:
+                if type(value) is not float and (chart := wandb_objects.chart(key, value)):
+                    self.write_details("chart", key, chart[2])
+                    key, value, _ = chart
                 if key not in self._steps:
                     self._admit(key)
                 kind, converted, part = self._convert(value)
@@ -185,7 +214,7 @@ class Encoder:
         if values.is_on_device(value):
             cuda.check(value)
             return "device", value, part
-        if items := media.items_of(value):
+        if items := media.items_of(wandb_objects.to_media(value, self.ignore)):
             return "media", [item._store(self.output.store, self._limits) for item in items], None
         return "host", values.to_value(value, self._limits), part
 

@@ -3,7 +3,7 @@
 import itertools
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,8 @@ from . import config
 from .encoder import Encoder
 
 _MOST_NAMED = 5
+
+Found = Mapping[str, Path | bytes]
 
 
 def log_files(
@@ -34,16 +36,43 @@ def log_files(
             found = {name if type is None else own_name: root}
         if not 0 < len(found) <= limits.keys_per_call:
             raise UnloggableError(f"{root} must hold 1 to {limits.keys_per_call} files", "too_large")
-        labels = [text.as_text(str(alias)) for alias in ([aliases] if isinstance(aliases, str) else aliases or ())]
-        facts = encoder.to_setting(dict(config.as_mapping(metadata) or metadata or {}))
-        blobs = [output.store(file, inner) for inner, file in found.items()]
-        for each in [[blob] for blob in blobs] if type is None else [blobs]:
-            output.write(Files(*output.stamp(), each[0].name if type is None else name, each, type, labels, facts))
+        _write(encoder, found, name, type, aliases, metadata)
     except Exception as error:  # a file that is missing or unreadable must not end training
         output.refuse(str(path), error)
     if left_out:
         more = f", and {len(left_out) - _MOST_NAMED} more" * (len(left_out) > _MOST_NAMED)
         output.refuse(f"part of {path}", UnloggableError(", ".join(left_out[:_MOST_NAMED]) + more), len(left_out))
+
+
+def log_found(encoder: Encoder, found: Found, name: str, type: str | None, **facts: Any) -> None:
+    """Files by their names: a version of the artifact `name`, or with no type, plain files."""
+    try:
+        checks.check_key(name, encoder.output.limits)
+        if not 0 < len(found) <= (most := encoder.output.limits.keys_per_call):
+            raise UnloggableError(f"it must hold 1 to {most} files", "too_large")
+        _write(encoder, found, name, type, **facts)
+    except Exception as error:  # a file that is missing or unreadable must not end training
+        encoder.output.refuse(name, error)
+
+
+def _write(
+    encoder: Encoder,
+    found: Found,
+    name: str,
+    type: str | None,
+    aliases: Any = (),
+    metadata: Any = None,
+    description: str | None = None,
+) -> None:
+    output = encoder.output
+    labels = [text.as_text(str(alias)) for alias in ([aliases] if isinstance(aliases, str) else aliases or ())]
+    facts = encoder.to_setting(dict(config.as_mapping(metadata) or metadata or {}))
+    about = description and text.as_text(description[:16_384])
+    blobs = [output.store(file, inner) for inner, file in found.items()]
+    for each in [[blob] for blob in blobs] if type is None else [blobs]:
+        record = Files(*output.stamp(), each[0].name if type is None else name, each, type, labels, facts)
+        record.description = about
+        output.write(record)
 
 
 def _walk(path: Path, above: set[Path], left_out: list[str]) -> Iterator[Path]:

@@ -81,7 +81,7 @@ class Image(_Item):
 
 
 class Audio(_Item):
-    """From a path, or from samples with their rate: floats from -1 to 1, or integers that span their type."""
+    """From a path, WAV bytes, or samples with their rate: floats from -1 to 1, or integers that span their type."""
 
     _kind = "audio"
 
@@ -90,6 +90,8 @@ class Audio(_Item):
         with self._taking():
             if isinstance(data_or_path, str | os.PathLike):
                 self._take_file(data_or_path)
+            elif isinstance(data_or_path, bytes) and data_or_path.startswith(b"RIFF"):
+                self._content, self._extension = data_or_path, "wav"
             else:
                 self._content, self._extension = codecs.wav(data_or_path, sample_rate), "wav"
 

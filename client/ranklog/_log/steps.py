@@ -71,6 +71,10 @@ class Steps:
             return KeyStep(key_set.step, key_set.counted)
         return KeyStep(self._uncommitted.get(key, self._steps[key]), self._counted[key])
 
+    def highest(self) -> int:
+        """Of the committed steps; -1 before the first."""
+        return max([*self._steps.values(), self.key_set.step if self.key_set.keys else -1])
+
     def commit(self) -> None:
         if self._uncommitted:
             none: dict[str, int] = {}

@@ -18,16 +18,17 @@ from .._contract.limits import Limits
 from .._contract.protocol import Ending, History
 from .._contract.records import Aggregate, Define, Reducer, RowValue
 from .._launch import launchers
-from .._log import files
+from .._log import files, wandb_objects
 from .._log.config import to_setting
 from . import endings
 from .mappings import Config, Summary
 from .member import Member
 from .registry import member_of, members
 from .roles import RunRef
+from .wandb_calls import WandbCalls
 
 
-class Run:
+class Run(WandbCalls):
     """One run, as this process sees it. Get one from `init()` or `attach()`.
 
     It is a small value with no secret in it, so it can be pickled, copied, and passed to spawned or
@@ -45,6 +46,26 @@ class Run:
     @property
     def name(self) -> str:
         return self._ref.spec.name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self._relabel("name", name)
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return self._ref.spec.tags
+
+    @tags.setter
+    def tags(self, tags: Iterable[str]) -> None:
+        self._relabel("tags", tags)
+
+    @property
+    def notes(self) -> str | None:
+        return self._ref.spec.notes
+
+    @notes.setter
+    def notes(self, notes: str | None) -> None:
+        self._relabel("notes", notes)
 
     @property
     def project(self) -> str:
@@ -107,16 +128,23 @@ class Run:
 
     def log_artifact(
         self,
-        path: str | os.PathLike[str],
+        path: Any,
         name: str | None = None,
         type: str | None = None,
         *,
         aliases: Iterable[str] = (),
         metadata: Mapping[str, Any] | None = None,
-    ) -> None:
-        """Save a file or a directory as a new version of an artifact. The content is copied before the call returns."""
+    ) -> Any:
+        """Save a file, a directory or a `wandb.Artifact` as a new version of an artifact.
+
+        The content is copied before the call returns. A `wandb.Artifact` is given back.
+        """
+        if "Artifact" in wandb_objects.kinds_of(path):
+            wandb_objects.mark_logged(path) if self._ref.disabled else self._log_wandb_artifact(path, aliases)
+            return path
         if not self._ref.disabled:
             files.log_files(self._member().encoder, path, name, str(type or "unspecified"), aliases, metadata)
+        return None
 
     def define_metric(
         self,
@@ -124,7 +152,7 @@ class Run:
         *,
         reduce: Reducer | None = None,
         per_rank: bool | None = None,
-        summary: Aggregate | None = None,
+        summary: Aggregate | str | None = None,
         step_metric: str | None = None,
         **unsupported: Any,
     ) -> None:
@@ -132,7 +160,9 @@ class Run:
         wandb_compat.ignore("define_metric", unsupported)
         if not isinstance(pattern, str) or not 0 < len(pattern) <= 1024 or not pattern.isprintable():
             raise RanklogError(f"the pattern must be a key, with * for any text, not {pattern!r}")
-        for name, value, kind in (("reduce", reduce, Reducer), ("summary", summary, Aggregate)):
+        several = [each.strip() for each in summary.split(",")] if isinstance(summary, str) and "," in summary else []
+        summaries: list[Any] = [*several] or [summary]
+        for name, value, kind in (("reduce", reduce, Reducer), *(("summary", each, Aggregate) for each in summaries)):
             if value is not None and value not in get_args(kind):
                 raise RanklogError(f"{name}={value!r} is unknown; choose from {', '.join(get_args(kind))}")
         if self._ref.disabled:
@@ -142,7 +172,8 @@ class Run:
         given = {
             "reduce": reduce,
             "per_rank": per_rank,
-            "summary": summary,
+            "summary": None if several else summary,
+            "summaries": several or None,
             "step_metric": step_metric and str(step_metric),
         }
         options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
@@ -203,12 +234,8 @@ class Run:
     ) -> None:
         self._member().finish(endings.ending_of(error))
 
-    def watch(self, *_: Any, **__: Any) -> None:
-        """Not offered; it says so once, and a script written for W&B goes on."""
-        wandb_compat.watch()
-
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("tags", "notes", "group", "job_type"):  # W&B records some of these
+        if name in ("group", "job_type"):
             warn_once(("assigned", name), f"assigning run.{name} records nothing; pass {name}= to init()")
         super().__setattr__(name, value)
 

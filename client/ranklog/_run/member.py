@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, cast
 
@@ -26,6 +26,7 @@ from .._link import rendezvous, undelivered
 from .._link.link import Link
 from .._log.encoder import Encoder
 from .._log.output import Output, warn_unwritable
+from .._log.run_folder import RunFolder
 from .._send.writer import Writer
 from .._spool.reading import Secrets, Spool
 from .roles import JoinArgs, RunRef, choose_role, nearest_ancestor
@@ -46,6 +47,11 @@ class Member:
         self.summary: dict[str, Any] = {}
         self.definitions: dict[str, dict[str, Any]] = dict(inherited.definitions if inherited else ref.definitions)
         self.finished = False
+        self.quiet = bool(joining and joining.quiet)
+        self.folder: RunFolder | None = None
+        self.watching: dict[int, list[Any]] = {}
+        """The hooks on each watched model."""
+        self.before_closing: list[Callable[[], None]] = []
         self._capture: Capture | None = None
         self.closed: list[Writer] = []
         self._limits = Limits.from_environment()
@@ -143,6 +149,7 @@ class Member:
     def join(self, others: Iterable[Member]) -> RanklogError | None:
         """Open the writer, and return a refusal that comes at once. Nothing of this member is left then."""
         fresh = self.output.writer is None
+        self.speak_up()
         if (writer := self.try_open(greeting=True)) and fresh and (refusal := writer.handshake()):
             if self._capture:
                 self._capture.stop()
@@ -152,6 +159,13 @@ class Member:
         for earlier in () if self.ref.guest else others:
             earlier._move_on(self)
         return None
+
+    def speak_up(self) -> None:
+        """The process has joined to be watched, and now it logs too."""
+        if self.quiet:
+            self.quiet = False
+            if writer := self.output.writer:
+                writer.report_now()
 
     def announce(self, message: str) -> bool:
         """Say it once for the whole job, and return whether this was the process to do so."""
@@ -203,6 +217,10 @@ class Member:
         latest = link.ask(Latest(run, whole=True), dict[str, RowValue])
         return latest[key] if key in latest else link.ask(ShowRun(run), RunDetail).summary[key]
 
+    def detail(self) -> RunDetail:
+        """It gives up at once if the daemon is down."""
+        return self._catch_up(patient=False).ask(ShowRun(self.ref.spec.id), RunDetail)
+
     def history(self, query: History) -> list[Row]:
         return list(self._catch_up().history(query))
 
@@ -231,6 +249,8 @@ class Member:
 
     def close(self, ending: Ending) -> float:
         """Return the deadline for the daemon's commit."""
+        while self.before_closing:
+            self.before_closing.pop()()
         deadline = time.monotonic() + (_HELPER_WAIT if self.role == "helper" else COMMIT_WAIT)
         with self._opening:
             if self.role == "rank":
@@ -274,6 +294,7 @@ class Member:
             serials=lambda: self.output.serials,
             first_segment=first_segment,
             greeting=greeting,
+            quiet=lambda: self.quiet,
         )
 
 

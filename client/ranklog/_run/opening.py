@@ -2,16 +2,17 @@
 
 import errno
 import itertools
-from collections.abc import Iterable
+import os
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from .._backends import choice, installed
 from .._backends.defaults import Defaults
 from .._base import SUPERVISED, RanklogError, Setting, env, is_locked, processes, redecoded, wandb_compat, warn_once
-from .._capture import automatic
+from .._capture import automatic, tensorboard
 from .._contract import protocol
 from .._contract.protocol import MOST_RANKS, RunSpec, ShowRun
 from .._contract.views import RunDetail
@@ -36,6 +37,16 @@ current: Run | None = None
 """The run of the latest `init()`, until `ranklog.finish()`."""
 
 
+class Origin(NamedTuple):
+    """The tracker whose call of its own opens a run."""
+
+    tracker: str
+    whole_rows: bool = False
+    sweep: str | None = None
+    vendor_id: Callable[[Identity], str | None] = lambda _: None
+    """The run's id at that tracker, where it differs from ours."""
+
+
 def init(
     project: str | None = None,
     *,
@@ -57,16 +68,25 @@ def init(
     resume: bool | str | None = None,
     reinit: bool | str | None = None,
     dir: Any = None,
+    sync_tensorboard: bool | None = None,
+    settings: Any = None,
+    _origin: Origin | None = None,
     **unsupported: Any,
 ) -> Run:
     """Join this launch's run. Call it in every rank, with no guard; it returns at once.
 
-    `resume`, `reinit` and `dir` are for scripts written for W&B. An id always resumes its run, and
-    nothing is written to `dir`.
+    The arguments from `resume` on are for scripts written for W&B. An id always resumes its run.
 
     Raises RanklogError for a malformed argument, or when the daemon refuses within 200 ms.
     """
     global current
+    if settings is not None:
+        given = {
+            key: value
+            for key, value in locals().items()
+            if value is not None and key not in ("settings", "unsupported")
+        }
+        return init(**wandb_compat.arguments_in(settings) | given | unsupported)
     project, name, id, group, job_type, notes = map(_decoded, (project, name, id, group, job_type, notes))
     _check_texts(project=project, name=name, id=id, group=group, entity=entity, job_type=job_type, address=address)
     _check_rank(rank, world_size)
@@ -88,14 +108,19 @@ def init(
     if not disabled:
         _check_reach(link, launch)
 
-    if launch.worker and id is None and current is not None and not launchers.is_importing_main():
+    is_same_kind = current is not None and current._ref.spec.written_for == (_origin and _origin.tracker)
+    if current and is_same_kind and launch.worker and id is None and not launchers.is_importing_main():
         return current  # a forked DataLoader or pool worker helps with its rank's run
     if current is not None and wandb_compat.finishes_previous(reinit):
         current.finish()
     if disabled:
         identity = unrecorded_identity(id, name, project)
     else:
-        identity = _identity(id, name, project, link, launch, launch.rank if rank is None else rank, launch_name)
+        # One rank may use a tracker that the others do not, so each tracker's runs are counted apart.
+        counting = replace(launch, group=f"{launch.group}/{_origin.tracker}") if _origin else launch
+        identity = _identity(id, name, project, link, counting, launch.rank if rank is None else rank, launch_name)
+    if _origin and (to := found.destinations.get(_origin.tracker)):
+        found.destinations[_origin.tracker] = msgspec.structs.replace(to, id=_origin.vendor_id(identity))
     spec = _checked(
         RunSpec(
             id=identity.id,
@@ -114,11 +139,14 @@ def init(
             stalled_after=env.seconds("RANKLOG_STALLED_AFTER"),
             off=choice.all_off(chosen_mode, but=found.destinations),
             offline=chosen_mode == "offline",
+            written_for=_origin and _origin.tracker,
+            whole_rows=bool(_origin and _origin.whole_rows),
+            sweep=_origin and _origin.sweep,
         )
     )
     for backend in spec.backends:
         installed.get(backend).check(spec, defaults.sources)
-    ref = RunRef(spec, link.address, str(link.home.path), disabled, capture=captured)
+    ref = RunRef(spec, link.address, str(link.home.path), disabled, capture=captured, folder=os.fsdecode(dir or ""))
     if launchers.is_importing_main():  # it joins at first use, once it knows whether it is a rank
         ref.config = {str(key): value for key, value in fields.items()}
         current = Run(ref)
@@ -129,6 +157,8 @@ def init(
     run = _join(ref, link, JoinArgs(launch, Secrets(link.token, found.keys), rank, world_size))
     run.config.update(fields)
     _announce(members[ref.key], found, identity.source)
+    if sync_tensorboard:
+        tensorboard.listen(run._log_tensorboard)
     current = run
     return run
 

@@ -1,6 +1,7 @@
 """The runs that this process takes part in, and how it leaves them all at its exit."""
 
 import contextlib
+from collections.abc import Callable
 
 from .._base import torch_compile
 from .._contract.protocol import Ending
@@ -10,12 +11,15 @@ from .member import UNWOUND, Member
 from .roles import JoinArgs, RunRef
 
 members: dict[str, Member] = {}
+before_the_end: list[Callable[[], None]] = []
+"""Called first when the process fails or exits."""
 _inherited: dict[str, Member] = {}
 
 
 def after_fork() -> None:
     _inherited.update(members)  # kept alive: collecting them would touch the parent's sockets
     members.clear()
+    before_the_end.clear()
 
 
 def new_member(ref: RunRef, joining: JoinArgs | None = None) -> Member:
@@ -29,9 +33,13 @@ def member_of(ref: RunRef, joining: JoinArgs | None = None) -> Member:
         member = members.setdefault(ref.key, new_member(ref, joining))
     elif joining and member.finished:
         members[ref.key] = member = new_member(ref, joining)
-    endings.watch(_on_failure, _on_exit)
+    watch_exit()
     torch_compile.tell_torch()
     return member
+
+
+def watch_exit() -> None:
+    endings.watch(_on_failure, _on_exit)
 
 
 def join(ref: RunRef, joining: JoinArgs) -> None:
@@ -43,12 +51,16 @@ def join(ref: RunRef, joining: JoinArgs) -> None:
 
 
 def _on_failure(ending: Ending) -> None:
+    for callback in before_the_end:
+        callback()
     for member in list(members.values()):
         if (writer := member.output.writer) and not member.work_done:
             writer.note_ending(ending)
 
 
 def _on_exit(ending: Ending, error: BaseException | None) -> None:
+    for callback in before_the_end:
+        callback()
     unwound: list[str] = []
     seen = set()
     while error is not None and id(error) not in seen:

@@ -29,6 +29,8 @@ class RunRef(Struct, omit_defaults=True):
     """The options that `define_metric` gave each pattern."""
     account: str = ""
     """Set only where one process opens the same id under a second account."""
+    folder: str = ""
+    """Where `run.dir` goes, if not in the working directory."""
 
     @property
     def key(self) -> str:
@@ -43,6 +45,8 @@ class JoinArgs(NamedTuple):
     secrets: Secrets
     rank: int | None = None
     world_size: int | None = None
+    quiet: bool = False
+    """It joins only to be watched."""
 
 
 def nearest_ancestor(link: Link, run: str) -> tuple[Spool, Header] | None:

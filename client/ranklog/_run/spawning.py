@@ -19,6 +19,7 @@ from . import opening
 _MOST_PATHS = 20
 
 _roots: ContextVar[Mapping[str, Any] | None] = ContextVar("ranklog_roots", default=None)
+_only_local = ContextVar("ranklog_only_local", default=False)
 
 
 class UnpicklableError(RanklogError, pickle.PicklingError):
@@ -48,19 +49,27 @@ def why_unpicklable(obj: object, name: str = "obj") -> list[str]:
 
 
 @contextlib.contextmanager
-def carrying_closures(roots: Mapping[str, Any]) -> Iterator[None]:
-    """While it lasts, the processes that this thread starts are pickled our way. `roots` name the paths in an error."""
+def carrying_closures(roots: Mapping[str, Any], *, only_local: bool = False) -> Iterator[None]:
+    """While it lasts, the processes that this thread starts are pickled our way. `roots` name the paths in an error.
+
+    With `only_local`, all that the script names at its top goes by name, as with plain pickle.
+    """
     from multiprocessing import reduction
 
+    if _roots.get() is not None:
+        yield
+        return
     _pickler_class()
     # Once and for good: threads that patched and restored it side by side would restore each other's patch.
     if not isinstance(dump := reduction.dump, _Dump):
         reduction.dump = _Dump(dump)
     outer = _roots.set(roots)
+    _only_local.set(only_local)
     try:
         yield
     finally:
         _roots.reset(outer)
+        _only_local.set(False)
 
 
 class _Dump:
@@ -116,7 +125,9 @@ def _child_will_have(obj: Any) -> bool:
     """Whether it is defined at the top of the script, outside the `__main__` guard."""
     main: Any = sys.modules["__main__"]
     name = obj.__qualname__.partition(".")[0]
-    if obj.__module__ != "__main__" or name not in _top_level_names(getattr(main, "__file__", None)):
+    if obj.__module__ != "__main__":
+        return False
+    if not _only_local.get() and name not in _top_level_names(getattr(main, "__file__", None)):
         return False
     return functools.reduce(lambda owner, part: getattr(owner, part, None), obj.__qualname__.split("."), main) is obj
 

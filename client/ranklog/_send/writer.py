@@ -39,6 +39,7 @@ class Writer:
         serials: Callable[[], int],
         first_segment: int = 0,
         greeting: bool = False,
+        quiet: Callable[[], bool] = bool,
     ) -> None:
         """With `greeting`, the caller goes on to `handshake`, and no refusal is printed before that is over."""
         self.hello = hello
@@ -50,6 +51,8 @@ class Writer:
         self._secrets = secrets.texts
         self._world_size = world_size
         self._rank0_only = False
+        self._quiet = quiet
+        self.next_step: int | None = None
         self.work_done = False
         self.dropped = dropped
         self._serials = serials
@@ -118,6 +121,10 @@ class Writer:
         """Say that its work is done, so that a later failure or death of the process is not its own."""
         self.work_done = work_done
         self.save_status()
+
+    def report_now(self) -> None:
+        self.save_status()
+        self._sender.wake()
 
     def declare_rank0_only(self) -> None:
         self._rank0_only = True
@@ -207,7 +214,8 @@ class Writer:
 
     def _status(self) -> Status:
         records = self.spool.records  # first, so that each has a serial number below the count
-        return Status(self._world_size, dict(self.dropped), self._ending, self._rank0_only, self._serials(), records)
+        counts = self._serials(), records, self._quiet(), self.next_step
+        return Status(self._world_size, dict(self.dropped), self._ending, self._rank0_only, *counts)
 
     def _write_deferred(self) -> bool:
         if failed := self.spool.write_postponed():

@@ -2,7 +2,7 @@
 
 import shlex
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -63,6 +63,10 @@ class Description:
     """The key to plot each pattern against."""
     position: int
     """The backend holds the export log up to this entry, with its media."""
+    details: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """What an intercepted script told its own tracker, by kind and name. Nothing has checked it."""
+    keeps_last: Callable[[str], bool] = field(default=lambda _: True, compare=False)
+    """Whether a key's summary is its last value."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +85,9 @@ class AlertMessage:
     kind: str
     text: str
     step: int | None
+    title: str | None = None
+    level: str | None = None
+    """A script's own alert has these two. The level is INFO, WARN or ERROR."""
 
 
 class BackendError(Exception):

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from ranklog._backends import choice, installed
-from ranklog._base import RanklogError, env
+from ranklog._base import RanklogError, env, interception
 from ranklog._contract.protocol import Ending, ReportExit
 from ranklog._link import undelivered
 
@@ -22,15 +22,21 @@ from .waiting import wait_for
 _PASSED_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 
 
-def run(command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")]) -> None:
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
+    intercept: Annotated[
+        bool, typer.Option("--intercept", help="Take over the job's own W&B, Comet or TensorBoard calls.")
+    ] = False,
+) -> None:
     """Run a job with one run id and a daemon, then wait for delivery. Its exit code is passed on."""
     source = Source()
     job = os.urandom(6).hex()
     launch = env.text("RANKLOG_RUN_ID") or job
     timeout = env.exit_wait()
+    hooks = interception.variables(os.environ) if intercept or env.flag(interception.SWITCH) else {}
     if source.is_local:
         source.link.ensure_adopter()
-    code = supervise(command, os.environ | {"RANKLOG_RUN_ID": launch, env.SUPERVISED: job})
+    code = supervise(command, os.environ | hooks | {"RANKLOG_RUN_ID": launch, env.SUPERVISED: job})
     try:
         _see_delivered(source, job, code, timeout)
     except RanklogError as error:  # the job's own exit code matters more

@@ -35,6 +35,7 @@ def print_detail(run: RunDetail) -> None:
     for text in backend_lines(run):
         out.print(text, soft_wrap=True)
     _print_stacks(run)
+    _print_table(("not carried", "warning"), list(run.ignored.items()))
     if run.attempts > 1:
         _print_table(
             ("attempt", "state", "last step", "changes and failure"), list(map(_attempt_row, run.attempt_list))

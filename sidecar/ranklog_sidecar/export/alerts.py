@@ -13,8 +13,12 @@ _MOST_LINES = 5
 
 def alert_messages(raised: Sequence[RaisedAlert]) -> Iterator[tuple[int, AlertMessage | None]]:
     """Each comes with the last alert that it deals with. It is None if none of those is worth telling."""
-    for kind, run in itertools.groupby(raised, lambda each: each.finding.alert.kind):
+    for (kind, _), run in itertools.groupby(raised, lambda r: (r.finding.alert.kind, r.finding.level and r.number)):
         group = list(run)
+        if (own := group[0].finding).level:
+            text = own.alert.message.removeprefix(f"{own.title}: ")
+            yield group[0].number, AlertMessage(kind, text, own.alert.step, own.title, own.level)
+            continue
         alerts = [each.finding.alert for each in group if not each.finding.quiet]
         lines = [alert.message for alert in alerts[:_MOST_LINES]]
         lines += [f"and {len(alerts) - _MOST_LINES} more"] * (len(alerts) > _MOST_LINES)

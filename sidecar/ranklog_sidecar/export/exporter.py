@@ -51,7 +51,8 @@ class Exporter:
         with journal.transaction():
             media = journal.entries_after(progress.sealed[0], with_media=True)
             files = journal.files_after(progress.sealed[1], max(0, progress.files - progress.sealed[1]))
-            connection.repair(itertools.takewhile(lambda entry: entry.number <= self._rows.sent, media), files)
+            sent = itertools.takewhile(lambda entry: entry.number <= self._rows.sent, media)
+            connection.repair(self._rows.filled_in(sent), files)
             media.close()
         progress.url, progress.closed = connection.url or progress.url, None
         self._store()

@@ -42,6 +42,7 @@ class Extras:
         self._described: tuple[int, bool] = -1, False
         """The revision, and whether it was the last word."""
         self._describe_at = 0.0
+        self._defined = 0
         self._summary_after: int | None = None
 
     def collect(self, timeout: float = 0) -> None:
@@ -61,7 +62,9 @@ class Extras:
         alone = self._rows.searching and not self._direct
         due = due or bool(self._direct)
         described = self._described == (state.revision, ending)
-        if self._description.ready and not described and (ending or (due and self._clock() >= self._describe_at)):
+        is_time = self._clock() >= self._describe_at or state.defined != self._defined
+        if self._description.ready and not described and (ending or (due and is_time)):
+            self._defined = state.defined
             description = self._read_description(state, ending=ending, alone=alone)
             self._description.start(partial(self._describe, description, (-1 if alone else state.revision, ending)))
         if self._notes.ready and due and not alone and progress.notes < state.notes:
@@ -128,12 +131,13 @@ class Extras:
     def _read_description(self, state: RunState, *, ending: bool, alone: bool) -> Description:
         reader, progress = Reader(self._journal), self._progress
         summary = reader.chosen_summary()
-        if state.attempts > 1 or (state.failure and state.settled):
+        chosen, rules = set(summary), reader.rules
+        if self._has_news_of_attempts(reader, state):
             failure = state.failure if state.settled else None
             summary["ranklog/state"] = state.state if state.settled else "running"
             summary["ranklog/failure"] = failure.headline if failure else "none"
             summary["ranklog/attempts"] = state.attempts
-        if any(not raised.finding.quiet for raised in self._journal.alerts_after(0)):
+        if any(not (raised.finding.quiet or raised.finding.level) for raised in self._journal.alerts_after(0)):
             summary["ranklog/alerts"] = ", ".join(state.trouble) or "none"
         if thinned := self._rows.thinned:
             summary["ranklog/thinned_values"] = thinned
@@ -144,10 +148,25 @@ class Extras:
         }
         if alone or not self._may_send_summary():
             summary, latest = {}, {}
-        config, facts = reader.config(), reader.environment()
         return Description(
-            state.spec, config, latest, summary, facts, dict(reader.rules.axes.patterns), progress.whole_to
+            spec=state.spec,
+            config=reader.config(),
+            latest=latest,
+            summary=summary,
+            environment=reader.environment(),
+            axes=dict(rules.axes.patterns),
+            position=progress.whole_to,
+            details=reader.details(),
+            keeps_last=lambda key: key not in chosen and rules[key].summary == "last",
         )
+
+    @staticmethod
+    def _has_news_of_attempts(reader: Reader, state: RunState) -> bool:
+        """An intercepted script's summary gains nothing for stages and resumes that all went well."""
+        if state.failure and state.settled:
+            return True
+        endings = (writer.ending for attempt in reader.roster.attempts[:-1] for writer in attempt.values())
+        return state.attempts > 1 and (not state.spec.written_for or any(e and e.kind != "finished" for e in endings))
 
     def _may_send_summary(self) -> bool:
         """A refusal that no row explains was for the notes, which go only once. A second is for the summary."""

@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Iterable, Iterator
 
 from ..backends.interface import Connection, Direct, RejectedError
 from ..store.journal import Entry, Journal
@@ -66,10 +67,12 @@ class Rows:
         else:
             if not page and progress.position >= self.sent:
                 progress.throttled_since = None
-        if page:
-            runtime = Runtime(self._journal)
-            page = [entry._replace(runtime=runtime.at(entry.time)) for entry in page]
-        return page, overdue
+        return list(self.filled_in(page)) if page else [], overdue
+
+    def filled_in(self, entries: Iterable[Entry]) -> Iterator[Entry]:
+        runtime, given = Runtime(self._journal), self._journal.state().first_given
+        for entry in entries:
+            yield entry._replace(runtime=runtime.at(entry.time), counted=given is None or entry.step < given)
 
     def send(self, page: list[Entry], *, overdue: bool) -> None:
         entries = thin(page, self._connection.window) if overdue else page

@@ -1,6 +1,7 @@
 """Holds media and files back until their content has arrived, so that nothing downstream waits for an upload."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 from msgspec import structs
 
@@ -30,6 +31,11 @@ class PendingFiles:
             record.step = writer.step
         self._journal.add_waiting(writer.number, record)
         self._records[writer.number].append(record)
+
+    def steps(self, writers: Mapping[int, Writer]) -> list[int]:
+        """Those of the media that live writers have yet to upload."""
+        live = (records for number, records in self._records.items() if writers[number].ending is None)
+        return [record.step for records in live for record in records if isinstance(record, Attachments)]
 
     def release(self, writer: Writer) -> list[Point]:
         """Put complete files into the journal's list, and return complete media as points."""

@@ -7,7 +7,7 @@ import bisect
 import itertools
 import math
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import cast
 
 from msgspec import structs
@@ -81,9 +81,18 @@ class Cells:
             self._recheck_after = page[-1].step if len(page) == most else None
             self._overdue &= len(page) == most
             self._close([step for step in page if self._complete(step)], now)
-        self._journal.save_series(self.series[key] for key in self._changed)
-        self._changed.clear()
+        self._save_series()
         return len(due) == most or self._recheck_after is not None
+
+    def sweep_in_order(self, now: float, is_whole: Callable[[OpenStep], bool]) -> bool:
+        """As `sweep`, for a run of whole rows: none closes before those under it."""
+        most = self._page if any(map(is_whole, self._journal.open_after(FIRST_STEP, 1))) else 0
+        due = list(itertools.takewhile(is_whole, self._journal.open_after(FIRST_STEP, most)))
+        if due:
+            self._close(due, now, everything=True)
+            self._state.closed_row = max(self._state.closed_row, due[-1].step)
+        self._save_series()
+        return 0 < len(due) == most
 
     def any_open(self) -> bool:
         return bool(self._journal.open_after(FIRST_STEP, 1))
@@ -102,6 +111,10 @@ class Cells:
     def _page(self) -> int:
         """How many steps to hold in memory at once."""
         return min(_PAGE_STEPS, _PAGE_POINTS // self.roster.world_size + 1)
+
+    def _save_series(self) -> None:
+        self._journal.save_series(self.series[key] for key in self._changed)
+        self._changed.clear()
 
     def _track(self, points: Sequence[Point], now: float) -> None:
         if not points:
@@ -156,7 +169,7 @@ class Cells:
                 yield column._replace(**{field: getattr(column, field)[:kept] for field in fields})
 
     def _complete(self, step: OpenStep) -> list[tuple[str, ...]]:
-        awaited = self.roster.awaited(step.attempt)
+        awaited = None if self._state.spec.whole_rows else self.roster.awaited(step.attempt)
         return [] if awaited is None else [keys for keys, bits in step.cells.items() if bits & awaited == awaited]
 
     def _close(self, steps: Iterable[OpenStep], now: float, *, everything: bool = False) -> None:
@@ -220,7 +233,8 @@ class Cells:
                 data = news[step] if keys is closing[step] else {k: news[step][k] for k in keys if k in news[step]}
                 if rules.any_per_rank:
                     data = data | self._per_rank(points, keys)
-                for part in [data] if plain and 0 < len(data) < 1000 else entries.split(data):
+                fits = state.spec.whole_rows or (plain and len(data) < 1000)
+                for part in [data] if data and fits else entries.split(data):
                     state.entries += 1
                     made.append(Entry(state.entries, step, times.get(step, now), now, part, axes or None))
         self._journal.add_entries(made, may_have_media=not plain)

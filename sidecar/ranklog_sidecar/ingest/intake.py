@@ -1,6 +1,6 @@
 """Reads a batch's bytes as records, and holds them to the daemon's limits. Clients are not trusted."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -9,7 +9,18 @@ from ranklog._base import UnloggableError
 from ranklog._contract import checks, records
 from ranklog._contract.limits import Limits
 from ranklog._contract.protocol import UNDECODABLE, Batch, Status
-from ranklog._contract.records import Attachments, Console, Define, Files, Job, Part, Parts, Summary, System, Values
+from ranklog._contract.records import (
+    Attachments,
+    Console,
+    Define,
+    Files,
+    Labels,
+    Part,
+    Parts,
+    System,
+    UserAlert,
+    Values,
+)
 from ranklog._spool.reading import SEGMENT_SPAN
 
 from ..model.reduce import Point
@@ -25,12 +36,23 @@ _UINT64 = 0xCF  # MessagePack's mark, without which there can be no such integer
 class Intake:
     """Gathers what the batches of one commit bring."""
 
-    def __init__(self, journal: Journal, cells: Cells, waiting: PendingFiles, limits: Limits) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        cells: Cells,
+        waiting: PendingFiles,
+        limits: Limits,
+        place: Callable[[Writer, records.Stepped], bool] | None,
+    ) -> None:
+        """`place` gives a record its step in a run of whole rows, or keeps it back and returns False."""
         self.points: list[Point] = []
         self.notes: list[Note] = []
         """Not numbered yet."""
         self.kinds: set[str] = set()
         """The kinds of settings that changed."""
+        self.labels: list[Labels] = []
+        self.alerts: list[tuple[Writer, UserAlert]] = []
+        self._place = place
         self._journal = journal
         self._cells = cells
         self._waiting = waiting
@@ -55,7 +77,11 @@ class Intake:
             writer.last_time = record.time
             if record.serial >= writer.serials:
                 writer.serials = record.serial + 1
-            if isinstance(record, Values):
+            if self._place and isinstance(record, records.Stepped):
+                record.data = self._filter(writer, record.data)
+                if record.data and self._place(writer, record):
+                    self.take_placed(writer, record)
+            elif isinstance(record, Values):
                 self._take_values(writer, record, payload)
             elif isinstance(record, Parts):
                 self._take_parts(writer, record)
@@ -63,6 +89,10 @@ class Intake:
                 self._take_attachments(writer, record)
             elif isinstance(record, Console | System):
                 self._take_note(writer, record, len(payload))
+            elif isinstance(record, Labels):
+                self.labels.append(record)
+            elif isinstance(record, UserAlert):
+                self.alerts.append((writer, record))
             else:
                 self._take_settings(writer, record)
         self.points += self._waiting.release(writer)
@@ -70,6 +100,14 @@ class Intake:
             (batch.start // SEGMENT_SPAN + 1) * SEGMENT_SPAN if batch.sealed else batch.start + scan.consumed
         )
         return scan.consumed == len(batch.data)
+
+    def take_placed(self, writer: Writer, record: records.Stepped) -> None:
+        if isinstance(record, Attachments):
+            self._waiting.add(writer, record)
+        else:
+            writer.step = record.step
+            place = record.step, writer.number, record.serial, record.time
+            self.points.append(Point(*place, 1.0, record.data, tuple(record.data)))
 
     def _take_values(self, writer: Writer, record: Values, payload: bytes) -> None:
         data, size = record.data, len(payload)
@@ -153,10 +191,11 @@ class Intake:
                     self._cells.ensure_series(key)
         return kept
 
-    def _take_settings(self, writer: Writer, record: records.Config | Summary | Define | Job) -> None:
+    def _take_settings(self, writer: Writer, record: records.Keyed | Define) -> None:
         kind = type(record).__name__.lower()
         if isinstance(record, Define):
             rules = {field: getattr(record, field) for field in ("reduce", "per_rank", "summary", "step_metric")}
+            rules["summary"] = record.summaries or record.summary
             rules = {"default_reduce": record.reduce} if record.default else rules
             data = {f"{field}:{record.pattern}": value for field, value in rules.items() if value is not None}
         else:

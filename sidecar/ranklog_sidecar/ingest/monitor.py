@@ -8,6 +8,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from ranklog._contract.protocol import MOST_SECTIONS, Batch, Stack
+from ranklog._contract.records import UserAlert
 from ranklog._contract.views import Alert
 
 from ..model.detect import non_finite, presence, stall, straggler
@@ -46,6 +47,8 @@ class Monitor:
         """The sections with new laps."""
         self._config_changed: float | None = None
         self._checked = -math.inf
+        self._progressed = 0.0
+        """When any rank last logged, which stands for the ranks that never do."""
 
     @property
     def silent_after(self) -> float:
@@ -66,13 +69,23 @@ class Monitor:
                 self._timings[section][writer.hello.rank] = writer, timing
                 self._timed.add(section)
                 writer.timers[section], writer.progressed = timing.mean, now
-        idle = now - writer.progressed
+        if not writer.status.quiet:
+            self._progressed = max(self._progressed, writer.progressed)
+        idle = now - max(writer.progressed, self._progressed if writer.status.quiet else 0)
         if writer.hello.role != "rank" or writer.ending or not stall.is_worth_a_look(idle, self._stalled_after):
             if self._stacks.pop(writer.number, None):
                 self._resumed[writer.number] = now
         elif (seen := self._stacks.get(writer.number)) is None or batch.stack:
             since = now if seen is None or stall.has_moved(seen.stack, batch.stack) else seen.since
             self._stacks[writer.number] = _Seen(batch.stack, since)
+
+    def pass_on(self, alerts: Iterable[tuple[Writer, UserAlert]], now: float) -> None:
+        """A script's own alerts. Every rank may raise the same one."""
+        for writer, said in alerts:
+            alert = Alert("user", writer.hello.rank, writer.step, f"{said.title}: {said.text}", active=False)
+            if raised := self._alerts.enter(Finding(alert.message, alert, title=said.title, level=said.level), now):
+                self._journal.save_alerts([raised])
+                self._state.raised = self._alerts.count
 
     def check(self, now: float, *, regrouped: bool, reconfigured: bool) -> None:
         state, ranks = self._state, self._cells.roster.current.values()
@@ -119,6 +132,8 @@ class Monitor:
         for writer in roster.writers.values():
             if writer.hello.role != "guest":
                 progressed[writer.hello.rank] = max(progressed.get(writer.hello.rank, 0), writer.progressed)
+        for rank in (rank for rank, writer in roster.current.items() if writer.status.quiet):
+            progressed[rank] = max(progressed[rank], self._progressed)
         stuck: set[int] = set()
         for _, raised in self._active_by_rank("stalled") if self._state.state != "finished" else ():
             ranks = [rank for view in raised.finding.stacks for rank in view.ranks]

@@ -3,6 +3,7 @@
 After any exception, discard the recorder: its memory may be ahead of the journal.
 """
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
@@ -24,6 +25,7 @@ from .cells import Cells
 from .intake import Intake, count_missing
 from .monitor import Monitor
 from .step_offsets import StepOffsets
+from .whole_rows import WholeRows
 
 _SETTLE = 0.5  # for a verdict's last corrections, and for helpers' orphans
 _SEEN_BY_BACKENDS = attrgetter("entries", "files", "state", "failure", "attempts", "spec", "raised", "trouble")
@@ -45,6 +47,7 @@ class Recorder:
             self._cells = Cells(journal, self.state, roster, Rules(roster.winners(journal.settings("define"))))
             self._waiting = PendingFiles(journal, self.state, blobs)
             self._offsets = StepOffsets(journal, self._cells)
+            self._rows = WholeRows(journal, self.state, self._waiting)
             self.monitor = Monitor(journal, self.state, self._cells, settings)
         self._saved = msgspec.msgpack.encode(self.state)
         self._live = {writer.number: writer for writer in self.writers.values() if writer.ending is None}
@@ -69,7 +72,8 @@ class Recorder:
                 self._save_state()
                 return []
             before = _SEEN_BY_BACKENDS(state)
-            intake = Intake(self._journal, self._cells, self._waiting, self._settings.limits)
+            place = functools.partial(self._rows.take, now=now) if state.spec.whole_rows else None
+            intake = Intake(self._journal, self._cells, self._waiting, self._settings.limits, place)
             touched: dict[int, Writer] = {}
             regroup = False
             positions: list[int | None] = []
@@ -88,9 +92,15 @@ class Recorder:
             stale = self._revise(regroup=regroup, redefine="define" in intake.kinds)
             for points in self._offsets.placed(intake.points):
                 self._cells.add(points, now)
+            self._join_rows(intake, touched, now)
             if stale:
                 self._cells.replay(stale, now)
+            for labels in intake.labels:
+                given = {field: getattr(labels, field) for field in ("name", "tags", "notes")}
+                state.spec = structs.replace(state.spec, **{k: v for k, v in given.items() if v is not None})
+            state.defined += not intake.kinds.isdisjoint(("define", "details"))
             self._update_state(now)
+            self.monitor.pass_on(intake.alerts, now)
             self.monitor.check(now, regrouped=regroup, reconfigured="config" in intake.kinds)
             self._journal.add_notes(note._replace(number=n) for n, note in enumerate(intake.notes, state.notes + 1))
             state.notes += len(intake.notes)
@@ -136,6 +146,8 @@ class Recorder:
                 group=new.group or old.group,
                 notes=new.notes or old.notes,
                 job_type=new.job_type or old.job_type,
+                written_for=old.written_for,
+                whole_rows=old.whole_rows,
                 backends=old.backends
                 | {name: structs.replace(to, offline=True) for name, to in old.backends.items() if name in off}
                 | {name: resumed(old.backends.get(name), to) for name, to in new.backends.items()},
@@ -165,12 +177,15 @@ class Recorder:
             dropped=dropped if len(dropped) <= 64 else status.dropped,
             ending=ending,
             rank0_only=status.rank0_only or batch.status.rank0_only,
+            quiet=batch.status.quiet,
         )
         writer.lost = False
         if status.ending is None:
             writer.heard = now
         if drained:
             writer.caught_up = now
+            if (batch.status.next_step or 0) > writer.next_step:
+                writer.next_step, touched[writer.number] = batch.status.next_step or 0, writer
             if count_missing(writer, batch.status):
                 touched[writer.number] = writer
         if ending is None:
@@ -181,6 +196,19 @@ class Recorder:
         if (position, status, lost) != (writer.position, writer.status, False) or batch.laps:
             touched[writer.number] = writer
         return lost or structs.replace(status, dropped=writer.status.dropped) != writer.status
+
+    def _join_rows(self, intake: Intake, touched: dict[int, Writer], now: float) -> None:
+        """Add what the other ranks logged to the rows that rank 0 has now given it."""
+        intake.points = []
+        joined = {}
+        for writer, record in self._rows.release(self._cells.roster, now, self._grace):
+            intake.take_placed(writer, record)
+            joined[writer.number] = writer
+        for writer in joined.values():
+            intake.points += self._waiting.release(writer)
+            writer.progressed = now
+        touched |= joined
+        self._cells.add(intake.points, now)
 
     def _give_up_the_silent(self, touched: dict[int, Writer], now: float) -> bool:
         """Return whether there were any."""
@@ -221,13 +249,17 @@ class Recorder:
             horizon = -math.inf
         else:
             horizon = roster.horizon(now, self._grace)
-        self.behind = self._cells.sweep(now, horizon)
+        if state.spec.whole_rows:
+            is_whole = self._rows.is_whole(roster, now, self._grace, horizon)
+            self.behind = self._cells.sweep_in_order(now, is_whole) or self._rows.behind
+        else:
+            self.behind = self._cells.sweep(now, horizon)
         state.attempts, state.world_size = max(1, len(roster.attempts)), roster.world_size
         job_exit = state.job_exit[1] if state.job_exit and state.job_exit[0] == state.attempts else None
         state.state, state.failure = roster.verdict(now, self._grace, job_exit)
 
     def _is_settled(self, now: float) -> bool:
-        if self.state.state == "running" or self._cells.any_open():
+        if self.state.state == "running" or self._cells.any_open() or self._rows.any_waiting:
             return False
         roster = self._cells.roster
         if roster.has_ended and not roster.is_over(now, self._grace):  # a rank that joins late may change the cause

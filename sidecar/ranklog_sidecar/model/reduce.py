@@ -90,7 +90,7 @@ class Rule(NamedTuple):
 
     reduce: Reducer = "mean"
     per_rank: bool = False
-    summary: Aggregate = "last"
+    summary: Aggregate | list[Aggregate] = "last"
 
 
 class Rules(dict[str, Rule]):

@@ -123,7 +123,8 @@ class Roster:
         """A bit for each rank that is known to be there and may still log."""
         if (awaited := self.awaited(attempt)) is not None:
             return awaited
-        return sum(1 << writer.hello.rank for writer in self._live) if attempt == len(self.attempts) else 0
+        logging = (writer for writer in self._live if not writer.status.quiet)
+        return sum(1 << writer.hello.rank for writer in logging) if attempt == len(self.attempts) else 0
 
     def winners(self, settings: Iterable[Setting]) -> dict[str, Any]:
         """For each key: the newest attempt, then the lowest rank, then the latest call."""
@@ -202,4 +203,4 @@ def _awaited(attempt: dict[int, Writer]) -> int | None:
         return int(attempt[0].ending is None)
     if (size := _world_size(attempt)) is None:
         return None
-    return (1 << size) - 1 - sum(1 << rank for rank, writer in attempt.items() if writer.ending)
+    return (1 << size) - 1 - sum(1 << rank for rank, writer in attempt.items() if writer.ending or writer.status.quiet)

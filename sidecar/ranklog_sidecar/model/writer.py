@@ -7,6 +7,25 @@ from ranklog._contract.protocol import Ending, Hello, Status
 from .pace import Pace
 
 
+class Place(Struct):
+    """Where a writer stands in a run of whole rows."""
+
+    own: int
+    step: int
+    """Its last record's step by its own count, and in the run."""
+    first: int = -(2**62)
+    """The step of its first record."""
+    row: dict[str, int] = {}
+    """Where each key of that own step went."""
+    last: dict[str, int] = {}
+    """Each key's last row: for rank 0 its own, and for another rank the one that it joined."""
+    ahead: dict[str, int] = {}
+    """How many of each key's values could not wait for rank 0's."""
+
+    def counted_on(self, own: int) -> int:
+        return self.step + own - self.own
+
+
 class Writer(Struct):
     """One process's stream into the run: how far it has come, and when it was last heard."""
 
@@ -32,9 +51,17 @@ class Writer(Struct):
     """How many have arrived; None if it began under a daemon that did not count."""
     serials: int = 0
     """One more than the highest serial number among them."""
+    place: Place | None = None
+    next_step: int = 0
+    """By its own count, the rows before this one are committed, and have arrived."""
 
     @property
     def ending(self) -> Ending | None:
         if self.status.ending is None and self.lost:
             return Ending("vanished", max(self.last_time, self.heard), estimated=True)
         return self.status.ending
+
+    @property
+    def whole_to(self) -> int | None:
+        """The last row to which it will add nothing."""
+        return self.place.step - (self.next_step <= self.place.own) if self.place else None

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import structs
 
 from ranklog._contract.protocol import History, Latest, ListRuns, Query, ShowRun
-from ranklog._contract.records import Aggregate, RowValue, Value
+from ranklog._contract.records import IGNORED, Aggregate, RowValue
 from ranklog._contract.views import Page, Row, RunDetail, RunInfo
 
 from ..model.reduce import Contribution, Reduced, Rules, aggregate, by_rank, contributions_by_key, reduce
@@ -97,6 +97,8 @@ class Reader:
             snapshot=state.snapshot,
             attempt_list=attempts.views(self._journal, self.roster, state),
             partial=[key for key, row in self._newest.items() if row.partial],
+            ignored={name: str(warning) for name, warning in self.details().get(IGNORED, {}).items()},
+            next_step=max((each.step + 1 for each in self.series.values() if each.attempt), default=0),
         )
 
     def config(self) -> dict[str, Any]:
@@ -104,6 +106,14 @@ class Reader:
 
     def environment(self) -> dict[str, Any]:
         return self.roster.winners(self._journal.settings("job"))
+
+    def details(self) -> dict[str, dict[str, Any]]:
+        """By kind and name."""
+        found: dict[str, dict[str, Any]] = {}
+        for key, value in self.roster.winners(self._journal.settings("details")).items():
+            kind, _, name = key.partition(":")
+            found.setdefault(kind, {})[name] = value
+        return found
 
     @cached_property
     def latest(self) -> dict[str, RowValue]:
@@ -141,7 +151,7 @@ class Reader:
     def chosen_summary(self) -> dict[str, Any]:
         """The part of the summary that is not just a key's last value."""
         chosen = {
-            key: self._aggregate(key, how)
+            key: self._aggregate(key, how) if isinstance(how, str) else {one: self._aggregate(key, one) for one in how}
             for key in self.series
             if (how := self.rules[key].summary) not in ("last", "none")
         }
@@ -168,8 +178,11 @@ class Reader:
         rows = [Row(name, step, *row[:4], row.partial) for (step, name), row in sorted(found.items())]
         return Page(rows, None if upto == LAST_STEP else upto)
 
-    def _aggregate(self, key: str, how: Aggregate) -> Value | None:
+    def _aggregate(self, key: str, how: Aggregate) -> RowValue | None:
         """SQLite takes the steps before the first open one, far faster than Python would."""
+        if how in ("first", "last", "none"):
+            value = next((row.value for row in self.history(key)), None) if how == "first" else self.last_whole.get(key)
+            return None if isinstance(value, list) else value
         first_open = self._journal.open_after(FIRST_STEP, 1)
         closed = first_open[0].step - 1 if first_open else LAST_STEP
         rest = (row.value for row in self.history(key, after=closed) if not self.is_fraction(key, row))

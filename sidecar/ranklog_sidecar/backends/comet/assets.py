@@ -4,12 +4,13 @@ import csv
 import html
 import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from comet_ml.data_structure import Histogram
 
+from ranklog._backends.comet import ASSET
 from ranklog._contract.records import Blob, Media
 
 from ...store.journal import StoredFiles
@@ -28,6 +29,8 @@ class Asset(NamedTuple):
     type: str = "asset"
     step: int | None = None
     metadata: dict[str, Any] | None = None
+    fields: Mapping[str, Any] = {}
+    """More of the upload's own."""
 
 
 def of_media(target: Target, key: str, step: int, items: Sequence[Media]) -> Iterator[Asset]:
@@ -40,7 +43,7 @@ def of_media(target: Target, key: str, step: int, items: Sequence[Media]) -> Ite
         kind = _TYPES.get(item.kind, item.kind)
         if item.kind in ("image", "audio", "video"):
             path = content.with_extension(target, item.files[0])
-            yield Asset(path, name + path.suffix, kind, step, facts)
+            yield Asset(path, name + path.suffix * (target.spec.written_for != "comet"), kind, step, facts)
             continue
         path = target.directory / f"asset-{next(_scratch)}"
         try:
@@ -55,7 +58,14 @@ def of_media(target: Target, key: str, step: int, items: Sequence[Media]) -> Ite
 def of_files(target: Target, item: StoredFiles, folder: str = "") -> Iterator[Asset]:
     for blob in item.record.files:
         name = content.file_name(item) if item.record.type is None else content.safe_path(f"{folder}/{blob.name}")
-        yield Asset(target.blobs.path(blob.sha256), name, metadata={"rank": item.rank})
+        path, metadata = target.blobs.path(blob.sha256), dict(item.record.metadata)
+        if isinstance(given := metadata.pop(ASSET, None), dict):  # as the script's own SDK would have sent it
+            fields = {
+                field: given[field] for field in ("epoch", "context", "groupingName", "overwrite") if field in given
+            }
+            yield Asset(path, blob.name, str(given.get("type", "asset")), given.get("step"), metadata or None, fields)
+        else:
+            yield Asset(path, name, metadata={"rank": item.rank})
 
 
 def of_alert(target: Target, news: AlertMessage) -> Asset:

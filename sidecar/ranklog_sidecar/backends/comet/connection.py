@@ -48,7 +48,7 @@ class Offline(Connection):
         return 0
 
     def send(self, entries: Sequence[Entry]) -> None:
-        for message in messages.metrics(entries):
+        for message in messages.metrics(self.target, entries):
             self._experiment._enqueue_message(message)
         for asset in messages.media(self.target, entries):
             self._add(asset)
@@ -71,9 +71,8 @@ class Offline(Connection):
             self._experiment.log_html(asset.path.read_text(encoding="utf-8"))
             return
         with self._adding:  # the SDK keeps the step between calls
-            self._experiment._log_asset(
-                str(asset.path), asset.name, asset_type=asset.type, step=asset.step, metadata=asset.metadata
-            )
+            facts = {"step": asset.step, "metadata": asset.metadata, "grouping_name": asset.fields.get("groupingName")}
+            self._experiment._log_asset(str(asset.path), asset.name, asset_type=asset.type, **facts)
 
     def describe(self, description: Description) -> None:
         self._description = description
@@ -84,6 +83,8 @@ class Offline(Connection):
         for message in messages.parameters(description.config):
             experiment._enqueue_message(message)
         experiment.log_others(messages.others(description))
+        if graph := description.details.get("graph", {}).get("model"):
+            experiment.set_model_graph(str(graph))
         facts = dict(description.environment)
         if packages := facts.pop("packages", None):
             experiment._enqueue_message(InstalledPackagesMessage(packages))
@@ -142,7 +143,7 @@ class Online(Connection):
         return self.confirmed
 
     def send(self, entries: Sequence[Entry]) -> None:
-        if points := [MessageBatchItem(message) for message in messages.metrics(entries)]:
+        if points := [MessageBatchItem(message) for message in messages.metrics(self.target, entries)]:
             with self._blaming():
                 self._connection.log_metrics_batch(points)
         self.confirmed = entries[-1].number
@@ -219,7 +220,8 @@ class Online(Connection):
             return
         fields = {"fileName": asset.name, "step": asset.step, "type": None if asset.type == "asset" else asset.type}
         fields |= {"assetId": uuid.uuid4().hex, "runId": self._experiment.run_id, "experimentId": self._key}
-        fields |= {"extension": PurePath(asset.name).suffix[1:], "projectId": self._experiment.project_id, **more}
+        fields |= {"extension": PurePath(asset.name).suffix[1:], "projectId": self._experiment.project_id}
+        fields |= {**more, **asset.fields}
         try:
             with explaining(), requests.Session() as session:
                 send_file(
@@ -265,6 +267,10 @@ class Online(Connection):
                 self._connection.add_tags(list(description.spec.tags))
             self._said["tags", ""] = description.spec.tags
         self._describe_job(description.environment)
+        if (graph := description.details.get("graph", {}).get("model")) and self._is_news("graph", "", graph):
+            with self._refusable("the model's graph"):
+                self._rest.set_experiment_model_graph(self._key, str(graph))
+            self._said["graph", ""] = graph
         for name, value in messages.others(description).items():
             self._log_other(name, value)
         if time.monotonic() - self._marked > _MARK_EVERY:

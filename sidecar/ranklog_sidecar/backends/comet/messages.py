@@ -6,6 +6,7 @@ from typing import Any
 
 from comet_ml.messages import MetricMessage, ParameterMessage, StandardOutputMessage
 
+from ranklog._backends.comet import EPOCH
 from ranklog._base import shorten
 from ranklog._contract.records import Console, System
 
@@ -26,16 +27,18 @@ _GPU_NAMES = {
 }
 
 
-def metrics(entries: Sequence[Entry]) -> Iterator[Any]:
+def metrics(target: Target, entries: Sequence[Entry]) -> Iterator[Any]:
+    has_epochs = target.spec.written_for == "comet"
     for entry in entries:
+        epoch = (entry.axes or entry.data).get(EPOCH) if has_epochs else None
         for key, value in entry.data.items():
-            if not isinstance(value, list):
-                yield _metric(key, value, entry.time, entry.step)
+            if not isinstance(value, list) and not (has_epochs and key == EPOCH):
+                yield _metric(key, value, entry.time, entry.step, epoch)
 
 
-def _metric(key: str, value: Any, time: float, step: int | None = None) -> Any:
+def _metric(key: str, value: Any, time: float, step: int | None = None, epoch: Any = None) -> Any:
     message = MetricMessage(timestamp=int(time * 1000))
-    message.set_metric(_name(key), as_value(value), step=step)
+    message.set_metric(_name(key), as_value(value), step=step, epoch=epoch)
     return message
 
 

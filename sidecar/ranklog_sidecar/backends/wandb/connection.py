@@ -2,7 +2,7 @@
 
 W&B drops a step below the current one, so its step is the export log's entry number and the training
 step is the column `global_step`. That also makes delivery exact: the server's last step says which
-entry comes next.
+entry comes next. A script that was written for W&B keeps its own steps, since its rows come in order.
 """
 
 import contextlib
@@ -12,7 +12,6 @@ import json
 import re
 import shutil
 import time
-from collections import deque
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
@@ -27,13 +26,14 @@ from ranklog._contract.step_metrics import Axes
 from ...store.journal import Entry, Note, StoredFiles
 from .. import content, interface
 from ..interface import BackendError, BusyError, Description, Outcome, RejectedError, StuckError, Target, how_to_move
-from . import job, media, server
+from . import details, job, media, server
 from .history import History
 from .sdk_log import SdkLog, tells_of_deletion
 from .server import MARK, Server
+from .steps import Steps
 
 _STEP = "global_step"
-_RESERVED = {_STEP, "_step", "_timestamp", "_runtime", "_wandb"}
+_RESERVED = {"_step", "_timestamp", "_runtime", "_wandb"}
 _RESERVED_FILES = re.compile(r"config\.yaml|output\.log|requirements\.txt|wandb-.*|media(/.*)?")
 _UPLOAD_EVERY = 2  # while rows keep coming. Whole seconds only: the SDK reads 0.2 as its default of 15
 _ASK_AFTER = 120.0
@@ -47,8 +47,8 @@ class _Base(interface.Connection):
 
     def __init__(self, target: Target, **settings: Any) -> None:
         super().__init__(target)
-        self._base = 0
-        self._on_their_way: deque[int] = deque()
+        self._steps = Steps(own=target.spec.whole_rows)
+        self._reserved = _RESERVED if self._steps.own else _RESERVED | {_STEP}
         self._described: Description | None = None
         self._axes = Axes({})
         self._last_axes: dict[str, Any] = {}
@@ -64,9 +64,13 @@ class _Base(interface.Connection):
             x_disable_meta=True,
             x_disable_stats=True,
             x_save_requirements=False,
+            sweep_id=target.spec.sweep,
             **job.settings(target.environment),
             **settings,
         )
+        # In a sweep the SDK takes the run's place from here, and ignores the arguments of init().
+        place = {"run_id": target.id, "project": target.project, "entity": target.destination.owner}
+        self._settings.update_from_dict(place if target.spec.sweep else {})
         wandb.setup(self._settings)
 
     def _start(self, **arguments: Any) -> None:
@@ -83,13 +87,18 @@ class _Base(interface.Connection):
             settings=self._settings,
             **arguments,
         )
-        self._run.define_metric(_STEP, hidden=True)
-        self._run.define_metric("*", step_metric=_STEP)  # a resume forgets it
+        if not self._steps.own:
+            self._run.define_metric(_STEP, hidden=True)
+            self._run.define_metric("*", step_metric=_STEP)  # a resume forgets it
         self._history = History(self._run)
 
     def send(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
-            step, row = self._base + entry.number - 1, _renamed(self._with_axes(entry))
+            step, row = self._steps.of(entry), self._renamed(self._with_axes(entry))
+            if step < self._steps.next:  # an earlier exporter has sent it, or the script has gone back
+                self._bind_media(entry)
+                self._steps.passed_over(entry)
+                continue
             for key in [key for key, value in row.items() if type(value) is list]:
                 items = row.pop(key)
                 try:
@@ -98,9 +107,15 @@ class _Base(interface.Connection):
                     if getattr(error, "errno", None) in (errno.ENOSPC, errno.EPIPE, errno.ECONNRESET):
                         raise
                     self.refusals.append(f"{key} at step {entry.step}: {error}")
-            self._history.add(row | {_STEP: entry.step, "_timestamp": entry.time, "_runtime": entry.runtime}, step)
-            self._on_their_way.append(entry.number)
-        self._history.summarise()
+            row |= {} if self._steps.own else {_STEP: entry.step}
+            self._history.add(row | {"_timestamp": entry.time, "_runtime": entry.runtime}, step)
+            self._steps.sent(entry)
+        self._history.summarise(self._described.keeps_last if self._described else bool)
+
+    def _renamed(self, values: dict[str, Any]) -> dict[str, Any]:
+        if self._reserved.isdisjoint(values):
+            return dict(values)
+        return {f"logged/{key}" if key in self._reserved else key: value for key, value in values.items()}
 
     def _with_axes(self, entry: Entry) -> dict[str, Any]:
         """W&B plots a value against the step metric in its own row. Where the journal has none, the last serves."""
@@ -116,9 +131,10 @@ class _Base(interface.Connection):
 
     def send_alert(self, news: interface.AlertMessage) -> None:
         """The console gets it too, since W&B delivers alerts only to accounts that have switched them on."""
-        level = {"dead": "ERROR", "config_conflict": "INFO"}.get(news.kind, "WARN")
-        self._alert(f"ranklog: {news.kind}", news.text[:4000], level)
-        self._run.write_logs(f"ranklog: {news.kind}: {news.text}")
+        level = news.level or {"dead": "ERROR", "config_conflict": "INFO"}.get(news.kind, "WARN")
+        title = news.title or f"ranklog: {news.kind}"
+        self._alert(title, news.text[:4000], level)
+        self._run.write_logs(f"{title}: {news.text}")
 
     def _alert(self, title: str, text: str, level: str) -> None:
         self._run.alert(title, text, level, wait_duration=1)
@@ -132,8 +148,8 @@ class _Base(interface.Connection):
                 path = content.link(self.target, record.files[0], Path(self._run.dir) / name)
                 self._run.save(glob.escape(str(path)), base_path=self._run.dir, policy="now")
                 return
-            metadata = {"rank": item.rank} | record.metadata
-            artifact = wandb.Artifact(content.artifact_name(record.name), record.type, metadata=metadata)
+            metadata = record.metadata if self._steps.own else {"rank": item.rank} | record.metadata
+            artifact = wandb.Artifact(content.artifact_name(record.name), record.type, record.description, metadata)
             for blob in record.files:
                 source = str(self.target.blobs.path(blob.sha256))
                 artifact.add_file(source, content.safe_path(blob.name), skip_cache=True, policy="immutable")
@@ -146,14 +162,17 @@ class _Base(interface.Connection):
     def repair(self, entries: Iterable[Entry], files: Iterable[StoredFiles]) -> None:
         """Media travels apart from its row. Its file names follow from key, step and hash, so this is no repeat."""
         for entry in entries:
-            for key, items in _renamed(entry.data).items():
-                with contextlib.suppress(Exception):  # counted the first time
-                    if type(items) is list:
-                        media.bind(self._run, media.columns(self.target, key, items), self._base + entry.number - 1)
+            self._bind_media(entry)
         for stored in files:
             if stored.record.type is None:
                 self.upload(stored)
         self.refusals.clear()  # counted the first time
+
+    def _bind_media(self, entry: Entry) -> None:
+        for key, items in self._renamed(entry.data).items():
+            with contextlib.suppress(Exception):  # counted the first time
+                if type(items) is list:
+                    media.bind(self._run, media.columns(self.target, key, items), self._steps.of(entry))
 
     def _await(self, artifact: Any) -> None:
         """Offline, there is nothing to wait for."""
@@ -167,13 +186,15 @@ class _Base(interface.Connection):
             job.publish(self._run, description.environment)
         for pattern, axis in description.axes.items() - (before.axes.items() if before else ()):
             if "*" not in pattern[:-1]:  # W&B takes a star at the end only
-                self._run.define_metric(pattern, step_metric=next(iter(_renamed({axis: None}))))
+                self._run.define_metric(pattern, step_metric=next(iter(self._renamed({axis: None}))))
         self._axes = Axes(description.axes)
+        details.send_changes(self._run, before.details if before else {}, description.details, self.refusals.append)
         if spec != (before.spec if before else self.target.spec):
             self._run.name, self._run.tags = spec.name, fit(spec).tags
+            self._run.notes = spec.notes
         # W&B's own summary is whatever arrived last, which after a late value is not the last step.
-        if summary := _renamed(description.latest | description.summary):
-            self._run.summary.update(summary)
+        if summary := self._renamed(description.latest | description.summary):
+            self._history.set_summary(summary)
         self._described = description
 
     def _finish(self, outcome: Outcome | None) -> None:
@@ -194,7 +215,8 @@ class Offline(_Base):
         return 0
 
     def check(self) -> None:
-        self._on_their_way.clear()
+        while self._steps.one_arrived():
+            pass
 
     def close(self, outcome: Outcome | None) -> None:
         built = Path(self._run.dir).parent
@@ -237,7 +259,7 @@ class Online(_Base):
         told, rows, stored = self._server.remote_run()
         next_step = told or 0
         if told is None and isinstance(stored, dict):  # the run is there, but the server does not say how far
-            ours = stored["journal"] == self.target.journal
+            ours = stored["journal"] == self.target.journal and not self._steps.own
             next_step = stored["base"] + known if ours and known else max(rows, stored["base"])
         elif told is None:
             next_step = rows
@@ -253,14 +275,14 @@ class Online(_Base):
             next_step = self._run.step
             mark = _claim(stored, self.target.journal, next_step)
             self._run.config.update({MARK: json.dumps(mark)}, allow_val_change=True)
-        self._base = mark["base"]
+        self._steps.base, self._steps.next = mark["base"], next_step
         self._log = SdkLog(Path(self._run.settings.log_internal), self.refusals.append)
         self._server.entity, self._server.project, self.url = self._run.entity, self._run.project, self._run.url
         # No row may go before the base is stored with the run, or a crash would lose which rows are ours.
         patience = self.target.timeout / 4
         if mark != stored and not until(lambda: self._server.remote_run().mark == mark, patience, pause=2):
             raise BackendError("W&B has not stored the run's config")
-        self.confirmed = max(0, next_step - self._base)
+        self.confirmed = self._steps.confirmed = known if self._steps.own else max(0, next_step - mark["base"])
         return self.confirmed
 
     def _resume(self, mark: dict[str, Any]) -> None:
@@ -295,16 +317,15 @@ class Online(_Base):
     def _count_arrivals(self) -> None:
         """The log costs no query. The server is asked only if the log stays silent, as another SDK's might."""
         self.held_up = self._log.file_trouble
-        while self._counted < self._log.rows and self._on_their_way:
-            self.confirmed = max(self.confirmed, self._on_their_way.popleft())
+        while self._counted < self._log.rows and self._steps.one_arrived():
             self._counted, self._heard = self._counted + 1, time.monotonic()
-        if not self._on_their_way or self._on_their_way[-1] <= self.confirmed:
+        if not self._steps.awaits_rows:
             self._heard = time.monotonic()
         elif time.monotonic() - self._heard > _ASK_AFTER:
             self._heard = time.monotonic()
             with contextlib.suppress(BackendError):  # the upload itself reports any trouble
-                held = (self._server.remote_run().next_step or 0) - self._base
-                self.confirmed = max(self.confirmed, min(self._on_their_way[-1], held))
+                self._steps.arrived_before(self._server.remote_run().next_step or 0)
+        self.confirmed = self._steps.confirmed
 
     def close(self, outcome: Outcome | None) -> None:
         """finish() retries for days, so it runs aside while its trouble is reported."""
@@ -358,9 +379,3 @@ def _as_plain_text(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _as_plain_text(item) for key, item in value.items() if (key, item) != ("_type", "artifactVersion")}
     return f"<{value}>" if isinstance(value, str) and value.startswith("wandb-artifact://") else value
-
-
-def _renamed(values: dict[str, Any]) -> dict[str, Any]:
-    if _RESERVED.isdisjoint(values):
-        return dict(values)
-    return {f"logged/{key}" if key in _RESERVED else key: value for key, value in values.items()}

@@ -1,5 +1,6 @@
 """Gives the SDK whole rows. `Run.log` would stamp each with the exporter's own running time."""
 
+from collections.abc import Callable
 from typing import Any
 
 from wandb.sdk.data_types.utils import history_dict_to_json
@@ -27,9 +28,17 @@ class History:
             record.item.add(key=key, value_json=text)
         self._run._interface._publish_history(record)
 
-    def summarise(self) -> None:
+    def summarise(self, keeps_last: Callable[[str], bool]) -> None:
         """Put the last values of the rows since the last call into the summary, as `Run.log` does."""
-        record, last, self._last = proto.SummaryRecord(), self._last, {}
-        for key, text in last.items():
+        last, self._last = self._last, {}
+        self._publish({key: text for key, text in last.items() if keeps_last(key)})
+
+    def set_summary(self, values: dict[str, Any]) -> None:
+        """Not through `Run.summary`, which takes a NaN for no value."""
+        self._publish({key: json_dumps_safer_history(value) for key, value in values.items()})
+
+    def _publish(self, texts: dict[str, str]) -> None:
+        record = proto.SummaryRecord()
+        for key, text in texts.items():
             record.update.add(key=key, value_json=text)
         self._run._interface._publish_summary(record)

@@ -19,6 +19,9 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     stacks: tuple[StackView, ...] = ()
     quiet: bool = False
     """It is listed, but nobody should be woken for it."""
+    title: str | None = None
+    level: str | None = None
+    """These two are given with a script's own alert."""
 
     @property
     def identity(self) -> tuple[str, str]:
@@ -52,9 +55,9 @@ class AlertLog:
         found = {finding.identity: finding for finding in findings}
         for known in self.active():
             found.setdefault(known.finding.identity, _with_activity(known.finding, False))
-        return [changed for finding in found.values() if (changed := self._enter(finding, now))]
+        return [changed for finding in found.values() if (changed := self.enter(finding, now))]
 
-    def _enter(self, finding: Finding, now: float) -> RaisedAlert | None:
+    def enter(self, finding: Finding, now: float) -> RaisedAlert | None:
         known = self._latest.get(finding.identity)
         if known is None or (
             not known.finding.alert.active and now - known.cleared > _SAME_ALERT_WITHIN * 4**known.episode

@@ -46,6 +46,14 @@ class RunState(Struct):
     incomplete: int = 0
     incomplete_key: str = ""
     """How many cells have no row because some ranks' parts are missing, and the key of the last."""
+    defined: int = 0
+    """Grows with each change that a backend should know of before the rows that follow it."""
+    last_row: int = -1
+    last_writer: int = 0
+    """In a run of whole rows: the highest step that rank 0 has logged, and its process that logged last."""
+    closed_row: int = -1
+    first_given: int | None = None
+    """The highest step that has closed, and the first that the script gave itself."""
 
 
 class Series(Struct):
@@ -82,6 +90,8 @@ class Entry(NamedTuple):
     """The step metrics to plot them against, where `data` does not hold those. They are no values of this step."""
     runtime: float = 0.0
     """How long the job had run by then. It is not stored; an exporter fills it in."""
+    counted: bool = False
+    """Its step only counts a script's rows. An exporter fills this in too."""
 
 
 class StoredFiles(NamedTuple):

@@ -9,7 +9,18 @@ from typing import Any
 
 import msgspec
 
-from ranklog._contract.records import Aggregate, Attachments, Console, Files, Media, Part, RowValue, System, Value
+from ranklog._contract.records import (
+    Aggregate,
+    Attachments,
+    Console,
+    Files,
+    Media,
+    Part,
+    RowValue,
+    Stepped,
+    System,
+    Value,
+)
 
 from ...model.detect.alerts import RaisedAlert
 from ...model.downsample import ChartRow
@@ -27,6 +38,7 @@ _decode_data = msgspec.msgpack.Decoder(dict[str, RowValue]).decode
 _decode_point = msgspec.msgpack.Decoder(dict[str, RowValue | Part]).decode
 _decode_cells = msgspec.msgpack.Decoder(list[tuple[tuple[str, ...], str]]).decode
 _decode_media = msgspec.msgpack.Decoder(list[Media]).decode
+_decode_stepped = msgspec.msgpack.Decoder(Stepped).decode
 _decode_writer = msgspec.msgpack.Decoder(Writer).decode
 _decode_chart_rows = msgspec.msgpack.Decoder(list[ChartRow]).decode
 _decode_raised = msgspec.msgpack.Decoder(RaisedAlert).decode
@@ -94,6 +106,22 @@ class Journal(JournalFile):
     def nth_step_after(self, step: int, n: int) -> int:
         query = "SELECT DISTINCT step FROM points WHERE step > ? ORDER BY step LIMIT 1 OFFSET ?"
         return int((self._db.execute(query, (step, n - 1)).fetchone() or [LAST_STEP])[0])
+
+    # Records that wait to learn their row.
+
+    def add_unplaced(self, writer: int, arrived: float, record: Stepped) -> None:
+        self._db.execute("REPLACE INTO unplaced VALUES (?, ?, ?, ?)", (writer, record.serial, arrived, _encode(record)))
+
+    def unplaced(self, writer: int) -> Generator[tuple[float, Stepped]]:
+        query = "SELECT arrived, record FROM unplaced WHERE writer = ? ORDER BY serial"
+        with contextlib.closing(self._db.execute(query, (writer,))) as cursor:
+            yield from ((arrived, _decode_stepped(record)) for arrived, record in cursor)
+
+    def unplaced_writers(self) -> set[int]:
+        return {writer for (writer,) in self._db.execute("SELECT DISTINCT writer FROM unplaced")}
+
+    def delete_unplaced(self, writer: int, upto: int) -> None:
+        self._db.execute("DELETE FROM unplaced WHERE writer = ? AND serial <= ?", (writer, upto))
 
     # Cells that still wait for ranks.
 

@@ -32,6 +32,7 @@ _ADDED_IN_2 = (
 )
 
 _REWINDS = "rewinds (series INTEGER, attempt INTEGER, step INTEGER, PRIMARY KEY (series, attempt)) WITHOUT ROWID"
+_UNPLACED = "unplaced (writer INTEGER, serial INTEGER, arrived REAL, record BLOB, PRIMARY KEY (writer, serial))"
 
 UPGRADES = {
     1: (
@@ -45,6 +46,7 @@ UPGRADES = {
         f"CREATE TABLE {_REWINDS}",
         "ALTER TABLE points ADD COLUMN axes BLOB",
         "ALTER TABLE entries ADD COLUMN axes BLOB",
+        f"CREATE TABLE {_UNPLACED}",
         "PRAGMA user_version = 3",
     ),
 }

@@ -1,0 +1,134 @@
+"""Hears what a SummaryWriter writes, of torch or of tensorboardX. Its files are written as before."""
+
+import functools
+import importlib
+import math
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from .._base import import_hook, warn_once
+from .._log import media
+
+WRITERS = "torch.utils.tensorboard.writer", "tensorboardX.writer"
+_MOST_BINS = 512
+
+
+class Written(NamedTuple):
+    """One summary."""
+
+    root: str
+    """The folder that all the writers of one training share."""
+    step: int | None
+    values: dict[str, Any]
+    hparams: dict[str, Any]
+    others: list[str]
+    """The kinds that ranklog has no counterpart for."""
+
+
+listeners: list[Callable[[Written], None]] = []
+
+
+class _Folders:
+    """Names a writer's values as W&B does: by its folder's path from the root."""
+
+    def __init__(self) -> None:
+        self._open: dict[int, str] = {}
+        self._root: str | None = None
+
+    def opened(self, writer: Any) -> None:
+        folder = os.path.abspath(writer.get_logdir())
+        if not self._open and self._root and os.path.commonpath([self._root, folder]) != self._root:
+            self._root = None  # the next training has begun
+        self._open[id(writer)] = folder
+
+    def closed(self, writer: Any) -> None:
+        self._open.pop(id(writer), None)
+
+    def place(self, writer: Any) -> tuple[str, str]:
+        folder = self._open.get(id(writer)) or os.path.abspath(writer.get_logdir())
+        root = self._root = self._root or os.path.commonpath([folder, *self._open.values()])
+        inner = os.path.relpath(folder, root)
+        return root, "" if inner == "." else f"{os.path.basename(folder) if inner.startswith('..') else inner}/"
+
+
+_folders = _Folders()
+
+
+def listen(listener: Callable[[Written], None]) -> None:
+    listeners.append(listener)
+    for name in WRITERS:
+        import_hook.when_imported(name, patch)
+
+
+def patch(module: Any) -> None:
+    kind = module.FileWriter
+    hooks: dict[str, Callable[..., None]] = {
+        "__init__": _folders.opened,
+        "close": _folders.closed,
+        "add_summary": _hear,
+    }
+    originals = {name: getattr(kind, name) for name in hooks}
+    if not getattr(kind, "_is_heard", False):
+        kind._is_heard = True
+        for name, hook in hooks.items():
+            setattr(kind, name, _followed_by(originals[name], hook, passing=name == "add_summary"))
+
+
+def _followed_by(method: Callable[..., Any], hook: Callable[..., None], *, passing: bool) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def both(writer: Any, *args: Any, **kwargs: Any) -> Any:
+        result = method(writer, *args, **kwargs)
+        try:
+            hook(writer, *args, **kwargs) if passing else hook(writer)
+        except Exception as error:  # the event is in its file, and training goes on
+            warn_once("tensorboard", f"a TensorBoard event is only in its file: {error}")
+        return result
+
+    return both
+
+
+def _hear(writer: Any, summary: Any, global_step: Any = None, walltime: float | None = None) -> None:
+    if not listeners:
+        return
+    root, prefix = _folders.place(writer)
+    written = Written(root, None if global_step is None else int(global_step), {}, {}, [])
+    for value in summary.value:
+        kind = value.WhichOneof("value")
+        plugin = value.metadata.plugin_data.plugin_name
+        if plugin == "hparams":
+            written.hparams.update(_hparams(writer, value.metadata.plugin_data.content))
+        elif (item := _item(value, plugin if kind == "tensor" else kind)) is not None:
+            written.values[prefix + value.tag] = item
+        else:
+            written.others.append(plugin or kind)
+    for listener in list(listeners):
+        listener(written)
+
+
+def _item(value: Any, kind: str) -> Any:
+    match kind:
+        case "simple_value":
+            return value.simple_value
+        case "scalars":
+            return next(iter([*value.tensor.float_val, *value.tensor.double_val]), None)
+        case "text":
+            return media.Text(b"".join(value.tensor.string_val).decode(errors="replace"))
+        case "image":
+            return media.Image(value.image.encoded_image_string)
+        case "audio":
+            return media.Audio(value.audio.encoded_audio_string)
+        case "histo":
+            counts, limits = list(value.histo.bucket), list(value.histo.bucket_limit)
+            width = max(1, math.ceil(len(counts) / _MOST_BINS))
+            starts = range(0, len(counts), width)
+            edges = [min(value.histo.min, *limits[:1]), *(limits[start : start + width][-1] for start in starts)]
+            return media.Histogram(np_histogram=([sum(counts[start : start + width]) for start in starts], edges))
+    return None
+
+
+def _hparams(writer: Any, content: bytes) -> dict[str, Any]:
+    is_torch = type(writer).__module__.startswith("torch.")
+    name = "tensorboard.plugins.hparams.plugin_data_pb2" if is_torch else "tensorboardX.proto.plugin_hparams_pb2"
+    given = importlib.import_module(name).HParamsPluginData.FromString(content).session_start_info.hparams
+    return {key: getattr(value, kind) for key, value in given.items() if (kind := value.WhichOneof("kind"))}

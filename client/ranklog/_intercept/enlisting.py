@@ -1,0 +1,104 @@
+"""Makes a rank join the runs that its launch opens, though it never calls a tracker, so that it is watched too."""
+
+import contextlib
+import os
+import sys
+import threading
+import time
+import traceback
+
+from .._base import RanklogError, warn_once
+from .._capture import automatic
+from .._contract.protocol import Ending
+from .._launch import launchers
+from .._link import rendezvous
+from .._link.link import Link
+from .._run import registry
+from .._run.member import Member
+from .._run.roles import JoinArgs, RunRef
+from .._spool.reading import Secrets
+from .board import Board, Post
+
+_PAUSE = 0.25
+
+_started_in: int | None = None
+
+
+def start() -> None:
+    """In a process that is known to be a rank."""
+    global _started_in
+    if _is_in_the_script():
+        registry.watch_exit()
+    if _started_in != os.getpid():
+        _started_in = os.getpid()
+        _Follower().start()
+
+
+class _Follower(threading.Thread):
+    """Reads the launch's board, and joins and leaves runs as rank 0 opens and finishes them."""
+
+    def __init__(self) -> None:
+        super().__init__(name="ranklog-enlisting", daemon=True)
+        self._ending = threading.Event()
+        self._polling = threading.Lock()
+        self._seen = 0
+        self._joined: dict[int, Member] = {}
+        registry.before_the_end.append(self._stop_polling)
+
+    def run(self) -> None:
+        while not self._ending.wait(_PAUSE):
+            if _is_in_the_script():
+                registry.watch_exit()
+                self._poll()
+
+    def _stop_polling(self) -> None:
+        """A rank that fails at once still joins, to say why."""
+        if not self._ending.is_set():
+            self._poll(last=True)
+
+    def _poll(self, *, last: bool = False) -> None:
+        with self._polling:
+            try:
+                if not self._ending.is_set():
+                    self._follow()
+            except Exception as error:  # training goes on, whatever went wrong
+                warn_once("enlisting", f"this rank is not watched: {error}")
+                last = True
+            if last:
+                self._ending.set()
+
+    def _follow(self) -> None:
+        launch = launchers.detect()
+        if launch.worker or (launch.shares_a_store and not rendezvous.is_imported()):
+            return
+        board = Board(launch)
+        while post := board.read(self._seen + 1):
+            self._seen += 1
+            self._leave(board)
+            if board.is_for_us(post) and not board.is_closed(self._seen) and (member := _join(post, launch)):
+                self._joined[self._seen] = member
+        if launchers.has_process_group():  # without one, this rank may be far behind, and call init() yet
+            self._leave(board)
+
+    def _leave(self, board: Board) -> None:
+        for number in list(filter(board.is_closed, self._joined)):
+            if (member := self._joined.pop(number)).quiet:
+                member.finish(Ending("finished", time.time()))
+
+
+def _join(post: Post, launch: launchers.Launch) -> Member | None:
+    link = Link.find()
+    ref = RunRef(post.spec, link.address, str(link.home.path), capture=automatic.choose(None))
+    if (known := registry.members.get(ref.key)) and not (known.finished and known.quiet):
+        return None
+    member = registry.member_of(ref, JoinArgs(launch, Secrets(link.token), quiet=True))
+    with contextlib.suppress(RanklogError):
+        member.try_open()
+    return member
+
+
+def _is_in_the_script() -> bool:
+    """And no longer in Python's start-up, whose frames would be taken for the script's."""
+    main = sys._current_frames().get(threading.main_thread().ident or 0)
+    frames = [frame for frame, _ in traceback.walk_stack(main)] if main else []
+    return bool(frames) and frames[-1].f_globals.get("__name__") in ("__main__", "runpy")

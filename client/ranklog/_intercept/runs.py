@@ -1,0 +1,66 @@
+"""Opens and finishes a run for an intercepted tracker, and tells the launch's other ranks."""
+
+import contextlib
+import os
+from typing import Any
+
+from .._backends import choice
+from .._base import RanklogError, say, warn_once
+from .._launch import launchers
+from .._link.link import Link
+from .._run import opening
+from .._run.handle import Run
+from .._run.opening import Origin
+from . import ignored
+from .board import Board
+
+_posted: dict[tuple[int, str], tuple[Board, int]] = {}
+
+
+def open_run(origin: Origin, options: dict[str, Any] | None, project: str | None, **arguments: Any) -> Run:
+    """The run goes to the backend that the script was written for, with these `options`, unless others are named."""
+    backends = _backends(origin.tracker, options) if arguments.get("mode") != "disabled" else {}
+    run = opening.init(project, backends=backends, _origin=origin, **arguments)
+    if not (run._ref.disabled or launchers.is_importing_main() or (launch := launchers.detect()).worker):
+        ignored.list_with(run)
+        try:
+            if number := (board := Board(launch)).post(run._ref.spec):
+                _posted[os.getpid(), run._key] = board, number
+        except RanklogError as error:
+            warn_once("board", f"the other ranks are not watched: {error}")
+    return run
+
+
+def close(run: Run) -> None:
+    """Once this process has finished the run."""
+    if opening.current is not None and opening.current._key == run._key:
+        opening.current = None
+    if posted := _posted.pop((os.getpid(), run._key), None):
+        with contextlib.suppress(RanklogError):
+            posted[0].close(posted[1])
+
+
+def any_open(but: str) -> bool:
+    """Whether this process or another rank has a run of another tracker open."""
+    if (own := opening.unfinished()) and own._ref.spec.written_for != but:
+        return True
+    board, number = Board(launchers.detect()), 0
+    while post := board.read(number := number + 1):
+        if post.spec.written_for != but and board.is_for_us(post) and not board.is_closed(number):
+            return True
+    return False
+
+
+def _backends(tracker: str, options: dict[str, Any] | None) -> dict[str, dict[str, Any]]:
+    named = choice.named_backends(None)
+    backends: dict[str, dict[str, Any]] = {name: {} for name in named or ()}
+    if options is None or (named is not None and tracker not in named):
+        return backends
+    own = backends[tracker] = {name: value for name, value in options.items() if value}
+    found = choice.find({tracker: own}, None)
+    is_online = tracker in found.destinations and not found.destinations[tracker].offline
+    if is_online and not found.keys and Link.find().address is None:  # the SDK itself would ask for one, or raise
+        own["mode"] = "offline"
+        if launchers.current_rank() == 0:
+            say(f"{tracker} has no API key, so the run stays here. `ranklog sync RUN --to {tracker}` sends it later.")
+    return backends

@@ -1,0 +1,52 @@
+"""Gives a job a run for what its SummaryWriter writes, when that is its only tracker."""
+
+import os
+from collections import deque
+from typing import Any
+
+from .._capture import tensorboard
+from .._capture.tensorboard import Written
+from .._run.handle import Run
+from .._run.opening import Origin
+from . import runs
+
+_NAME = "tensorboard"
+
+
+class _OnlyTracker:
+    """Opens a run at the first number. Scripts often write their settings and some text before they start W&B."""
+
+    def __init__(self) -> None:
+        self._early: deque[Written] = deque(maxlen=100)
+        self._root: str | None = None
+        self._run: Run | None = None
+
+    def hear(self, written: Written) -> None:
+        if written.root != self._root:
+            if not any(isinstance(value, float) for value in written.values.values()):
+                self._early.append(written)
+                return
+            self._open(written.root)
+        while self._run and self._early:
+            if (earlier := self._early.popleft()).root == self._root:
+                self._run._log_tensorboard(earlier)
+        if self._run:
+            self._run._log_tensorboard(written)
+
+    def _open(self, root: str) -> None:
+        if self._run:
+            self._run.finish()
+            runs.close(self._run)
+        self._root, self._run = root, None
+        if not runs.any_open(but=_NAME):
+            name = os.path.relpath(root) if root.startswith(os.getcwd()) else os.path.basename(root)
+            self._run = runs.open_run(Origin(_NAME), None, None, name=name[-256:] or None)
+
+
+_only_tracker = _OnlyTracker()
+
+
+def patch(module: Any) -> None:
+    tensorboard.patch(module)
+    if _only_tracker.hear not in tensorboard.listeners:
+        tensorboard.listeners.append(_only_tracker.hear)

@@ -1,0 +1,56 @@
+"""Finds the run that a W&B id means. An id belongs to its project there, and to a whole account here."""
+
+import contextlib
+import json
+import os
+from typing import Any, NamedTuple
+
+from .._base import RanklogError, claims, shorten, until
+from .._contract.protocol import ShowRun
+from .._contract.views import RunDetail
+from .._launch import launchers
+from .._link import rendezvous
+from .._link.link import Link
+
+_FIRST_NODE_WAIT = 10.0
+
+
+class Earlier(NamedTuple):
+    """Our id for the run, and what its journal holds so far."""
+
+    id: str | None
+    exists: bool = False
+    next_step: int = 0
+    config: dict[str, Any] = {}
+
+
+def look_up(id: str, project: str) -> Earlier:
+    """The first project to use an id has it as it is, and any other as ID@PROJECT."""
+    link = Link.find()
+    if link.address is not None or not launchers.detect().shares_a_store:
+        return _ask(link, id, project)
+    key = f"earlier/{id}/{project}"  # the first node has the daemon
+    if os.environ.get("GROUP_RANK") == "0":
+        found = _ask(link, id, project)
+        rendezvous.agree(key, json.dumps(found[:3]))
+        return found
+    until(lambda: rendezvous.look_up(key), _FIRST_NODE_WAIT)
+    return Earlier(*json.loads(rendezvous.look_up(key) or json.dumps([id])))
+
+
+def _ask(link: Link, id: str, project: str) -> Earlier:
+    run = _find(link, id)
+    claimed = claims.look_up(link.home, ("run", id, *filter(None, [link.account])))
+    if (run.project if run else claimed[1] if claimed else project) != project:
+        run = _find(link, id := shorten(f"{id}@{project}", 128))
+    has_history = run is not None and (run.next_step > 0 or run.state != "running")  # or another rank has just made it
+    return Earlier(id, True, run.next_step, run.config) if run and has_history else Earlier(id)
+
+
+def _find(link: Link, id: str) -> RunDetail | None:
+    with contextlib.suppress(RanklogError, OSError):
+        link.home.prepare()
+        link.collect_orphans(id)
+        if (run := link.ask(ShowRun(id), RunDetail)).id == id:  # a name or a prefix finds a run too
+            return run
+    return None

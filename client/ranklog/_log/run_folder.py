@@ -1,0 +1,73 @@
+"""`run.dir`, `save` and `log_code`, as in W&B: a folder whose files go with the run when it ends."""
+
+import contextlib
+import glob
+import inspect
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from . import files
+from .encoder import Encoder
+
+
+class RunFolder:
+    """All ranks of a run share it."""
+
+    def __init__(self, path: Path, encoder: Encoder) -> None:
+        self.path = path
+        self._encoder = encoder
+        self._saved: dict[str, Path] = {}
+        self._sent: dict[str, tuple[int, int]] = {}
+
+    def save(self, pattern: Any, base_path: Any, policy: str, *, expand: bool) -> list[str]:
+        """Link the matching files into the folder, and send them now, at the end, or with the policy "live" both."""
+        given = os.fsdecode(pattern)
+        whole = Path(os.path.abspath(given))
+        base = Path(os.path.abspath(base_path or (whole.parent.parent if os.path.isabs(given) else ".")))
+        matches = sorted(glob.glob(given)) if expand else [given]
+        found = {}
+        for file in (Path(os.path.abspath(match)) for match in matches if os.path.isfile(match)):
+            root = next((each for each in (self.path, base) if file.is_relative_to(each)), file.parent)
+            found[name := file.relative_to(root).as_posix()] = file
+            with contextlib.suppress(OSError):  # it is there already, or the folder cannot be written
+                (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+                (self.path / name).symlink_to(file)
+        self._saved |= found if policy != "now" else {}
+        self._send(found if policy != "end" else {})
+        return [str(self.path / name) for name in found]
+
+    def send_changes(self, *, whole: bool) -> None:
+        """Of the files that this process saved, or of the `whole` folder."""
+        inside = (file for file in (self.path.rglob("*") if whole else ()) if file.is_file() and not file.is_symlink())
+        self._send({file.relative_to(self.path).as_posix(): file for file in inside} | self._saved)
+
+    def _send(self, found: dict[str, Path]) -> None:
+        for name, file in found.items():
+            with contextlib.suppress(FileNotFoundError):  # as an old checkpoint, which the script has removed
+                status = file.stat()
+                if self._sent.get(name) != (mark := (status.st_mtime_ns, status.st_size)):
+                    self._sent[name] = mark
+                    files.log_files(self._encoder, file, name, None)
+
+
+def code_under(root: Any, include: Callable[..., Any] | None, exclude: Callable[..., Any] | None) -> dict[str, Path]:
+    """Each function takes a path, and the root too if it can. The trackers' folders and environments are left out."""
+    top, found = os.path.abspath(root), {}
+
+    def says(function: Callable[..., Any], path: str) -> bool:
+        return bool(function(path, top) if len(inspect.signature(function).parameters) > 1 else function(path))
+
+    for folder, inner, names in os.walk(top):
+        is_environment = (name for name in inner if os.path.exists(os.path.join(folder, name, "pyvenv.cfg")))
+        inner[:] = sorted(set(inner) - {"wandb", ".wandb", *is_environment})
+        for path in (os.path.join(folder, name) for name in sorted(names)):
+            if says(include or _is_code, path) and not (exclude and says(exclude, path)) and os.path.isfile(path):
+                found[os.path.relpath(path, top)] = Path(path)
+    return found
+
+
+def _is_code(path: str) -> bool:
+    name = os.path.basename(path)
+    return name.endswith(".py") or name.startswith("Dockerfile") or name == "requirements.txt"

@@ -1,0 +1,63 @@
+"""`watch`: histograms of a model's gradients and parameters, under W&B's keys."""
+
+from collections.abc import Callable
+from typing import Any
+
+from . import dtensor
+from .media import Histogram
+
+Log = Callable[[dict[str, Any], int], None]
+"""Gets the histograms, and how many passes there have been."""
+
+_BINS = 64
+
+
+class _Hook:
+    """Acts at every n-th call. A copy of the model, as in a checkpoint, gets a hook that does nothing."""
+
+    def __init__(self, log: Log, every: int, key: str) -> None:
+        self._log, self._every, self._key = log, every, key
+        self._calls = 0
+
+    def __call__(self, subject: Any, *forward: Any) -> None:
+        """With a gradient, or with a module and what its forward pass took and gave."""
+        self._calls += 1
+        if self._calls % self._every == 0:
+            tensors = (
+                {self._key + name: p for name, p in subject.named_parameters()} if forward else {self._key: subject}
+            )
+            self._log({key: found for key, each in tensors.items() if (found := _histogram(each))}, self._calls)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Idle, ()
+
+
+class _Idle:
+    """What is left of a hook in a copy."""
+
+    def __call__(self, *_: Any) -> None:
+        pass
+
+
+def watch(model: Any, what: str | None, every: int, prefix: str, log: Log) -> list[Any]:
+    """Return the handles that remove the hooks."""
+    handles, every = [], max(1, every)
+    if what in ("parameters", "all"):
+        handles.append(model.register_forward_hook(_Hook(log, every, f"parameters/{prefix}")))
+    for name, parameter in model.named_parameters() if what in ("gradients", "all") else ():
+        if parameter.requires_grad:
+            handles.append(parameter.register_hook(_Hook(log, every, f"gradients/{prefix}{name}")))
+    return handles
+
+
+def _histogram(tensor: Any) -> Histogram | None:
+    """Counted where the tensor is. Of a sharded one it takes this rank's part, since a collective here could hang."""
+    tensor = (tensor.to_local() if dtensor.is_sharded(tensor) else tensor).detach()
+    values = (tensor.coalesce().values() if tensor.is_sparse else tensor).flatten().float()
+    if not (values := values[values.isfinite()]).numel():
+        return None
+    low, high = values.min().item(), values.max().item()
+    if low == high:
+        return Histogram(np_histogram=([values.numel()], [low - 0.5, high + 0.5]))
+    edges = [low + (high - low) * edge / _BINS for edge in range(_BINS + 1)]
+    return Histogram(np_histogram=(values.histc(_BINS, low, high).tolist(), edges))

@@ -1,0 +1,186 @@
+"""The calls of a W&B run that ranklog's own design has no need of, so that a script written for W&B goes on."""
+
+import contextlib
+import functools
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, get_args
+
+from msgspec import structs
+
+from .._base import RanklogError, as_text, env, wandb_compat, warn_once
+from .._capture.tensorboard import Written
+from .._contract.records import Labels, Level, UserAlert
+from .._log import files, run_folder, wandb_objects, watching
+from .._log.run_folder import RunFolder
+from .member import Member
+from .roles import RunRef
+
+
+class WandbCalls:
+    """A part of `Run`."""
+
+    _ref: RunRef
+    _member: Callable[..., Member]
+    log: Callable[..., None]
+    log_artifact: Callable[..., Any]
+
+    @property
+    def dir(self) -> str:
+        """A folder whose files are saved with the run when rank 0 ends. All ranks get the same."""
+        path = self._folder().path
+        path.mkdir(parents=True, exist_ok=True)
+        return str(path)
+
+    @property
+    def step(self) -> int:
+        """The step after the highest that this process has logged."""
+        return self._member().encoder.next_step
+
+    @property
+    def url(self) -> str:
+        """The run's page at its first online backend. It is empty until that has opened the run."""
+        with contextlib.suppress(RanklogError):
+            views = () if self._ref.disabled else self._member().detail().backends.values()
+            return next((view.url for view in views if view.url and not view.offline), "")
+        return ""
+
+    def save(self, glob_str: Any, base_path: Any = None, policy: str = "live", glob: bool = True) -> list[str]:
+        """Save the files that match with the run: now, at its end, or with the policy "live" both."""
+        if policy not in ("live", "end", "now"):
+            raise RanklogError(f"the policy is {policy!r}; use live, end or now")
+        return [] if self._ref.disabled else self._folder().save(glob_str, base_path, policy, expand=glob)
+
+    def log_model(self, path: Any, name: str | None = None, aliases: Iterable[str] | None = None) -> None:
+        """Save a file or a directory as an artifact of the type "model"."""
+        self.log_artifact(
+            path, name or f"run-{self._vendor_id}-{os.path.basename(path)}", "model", aliases=aliases or ()
+        )
+
+    def log_code(
+        self, root: Any = ".", name: str | None = None, include_fn: Any = None, exclude_fn: Any = None
+    ) -> None:
+        """Save the Python files under `root` as an artifact of the type "code"."""
+        if not self._ref.disabled:
+            name = name or re.sub(
+                r"[^\w.-]", "_", f"source-{self._ref.spec.project}-{os.path.relpath(sys.argv[0] or '.')}"
+            )
+            found = run_folder.code_under(root, include_fn, exclude_fn)
+            files.log_found(self._member().encoder, found, name[:128], "code")
+
+    def alert(self, title: str, text: str, level: Any = None, wait_duration: Any = None) -> None:
+        """Tell the run's backends, and list it in `ranklog show`. A repeat within ten minutes counts as the same."""
+        if (level := getattr(level, "value", level) or "INFO") not in get_args(Level):
+            raise RanklogError(f"the level is {level!r}; use INFO, WARN or ERROR")
+        if not self._ref.disabled:
+            encoder = self._member().encoder
+            title, text = encoder.to_setting(str(title))[:1024], encoder.to_setting(str(text))[:16_384]
+            encoder.output.write(UserAlert(*encoder.output.stamp(), title, text, level))
+
+    def mark_preempting(self) -> None:
+        """Tell W&B that the job is about to be stopped, so that a sweep starts it again."""
+        self._write_details("preempting", str(os.getpid()), True)
+
+    def watch(self, *args: Any, **kwargs: Any) -> None:
+        """On rank 0, log histograms of a model's gradients or parameters. It takes the arguments of `wandb.watch`."""
+        self._watch(self.log, *args, **kwargs)
+
+    def _watch(
+        self,
+        record: watching.Log,
+        /,
+        models: Any = (),
+        criterion: Any = None,
+        log: str | None = "gradients",
+        log_freq: int = 1000,
+        idx: int | None = None,
+        log_graph: bool = False,
+    ) -> None:
+        if log_graph:
+            self._ignore("watch(log_graph=True)")
+        for offset, model in enumerate(models if isinstance(models, list | tuple) else [models]):
+            if not hasattr(model, "named_parameters"):
+                self._ignore(f"watch({type(model).__name__})")
+            elif not self._ref.disabled and (member := self._member()).rank == 0 and id(model) not in member.watching:
+                number = len(member.watching) if idx is None else idx + offset
+                prefix = f"graph_{number}" if number else ""
+                member.watching[id(model)] = watching.watch(model, log, log_freq, prefix, record)
+                member.before_closing.append(self.unwatch)
+
+    def unwatch(self, models: Any = None) -> None:
+        watched = self._member().watching
+        for key in (
+            list(watched) if models is None else map(id, models if isinstance(models, list | tuple) else [models])
+        ):
+            for handle in watched.pop(key, ()):
+                handle.remove()
+
+    def use_artifact(self, artifact_or_name: Any, type: str | None = None, **_: Any) -> Any:
+        """Fetch an artifact through W&B's own SDK. The run is not recorded as its user."""
+        if not isinstance(artifact_or_name, str):
+            return self.log_artifact(artifact_or_name) if artifact_or_name.is_draft() else artifact_or_name
+        to = self._ref.spec.backends.get("wandb")
+        place = {"project": self._ref.spec.project, "entity": to and to.owner, "base_url": to and to.url}
+        api = wandb_compat.sdk().Api({name: value for name, value in place.items() if value})
+        return api.artifact(artifact_or_name, type=type)
+
+    @property
+    def _vendor_id(self) -> str:
+        to = self._ref.spec.backends.get(self._ref.spec.written_for or "")
+        return (to and to.id) or self._ref.spec.id
+
+    def _log_tensorboard(self, written: Written) -> None:
+        if self._ref.disabled or (member := self._member()).finished:
+            return
+        member.speak_up()
+        for kind in written.others:
+            self._ignore(f"TensorBoard's {kind}")
+        if written.hparams:
+            self.config.update(written.hparams)  # type: ignore[attr-defined]
+        if written.values:
+            self.log(written.values, written.step)
+
+    def _log_wandb_artifact(self, artifact: Any, aliases: Any) -> None:
+        encoder = self._member().encoder
+        facts = {"aliases": aliases, "metadata": artifact.metadata, "description": artifact.description}
+        if found := wandb_objects.files_of(artifact, encoder.ignore):
+            files.log_found(encoder, found, artifact.name, artifact.type, **facts)
+        wandb_objects.mark_logged(artifact)
+
+    def _relabel(self, field: str, value: Any) -> None:
+        if field == "tags":
+            value = tuple(as_text(str(tag))[:1024] for tag in ([value] if isinstance(value, str) else value or ()))[
+                :1024
+            ]
+        else:
+            value = as_text(str(value or ""))[: 16_384 if field == "notes" else 256]
+        if field == "name" and not value:
+            return
+        self._ref.spec = structs.replace(self._ref.spec, **{field: value})
+        if not self._ref.disabled:
+            output = self._member().output
+            output.write(Labels(*output.stamp(), **{field: value}))
+
+    def _write_details(self, kind: str, name: str, value: Any) -> None:
+        if not self._ref.disabled:
+            self._member().encoder.write_details(kind, name, value)
+
+    def _ignore(self, call: str, warning: str | None = None) -> None:
+        if self._ref.disabled or self._member().finished:
+            warn_once(call, warning or f"{call} is not carried, and is ignored")
+        else:
+            self._member().encoder.ignore(call, warning)
+
+    def _folder(self) -> RunFolder:
+        member = self._member()
+        if member.folder is None:
+            root = Path(self._ref.folder or env.text("WANDB_DIR") or ".").expanduser().absolute()
+            name = re.sub(r"[^\w.@-]", "_", self._ref.spec.id)
+            member.folder = folder = RunFolder(root / "wandb" / f"run-{name}" / "files", member.encoder)
+            if not self._ref.disabled:
+                is_first = member.rank == 0 and member.role != "helper"
+                member.before_closing.append(functools.partial(folder.send_changes, whole=is_first))
+        return member.folder
