@@ -31,7 +31,10 @@ def start() -> None:
         registry.watch_exit()
     if _started_in != os.getpid():
         _started_in = os.getpid()
-        _Follower().start()
+        follower = _Follower()
+        if _is_in_the_script():
+            follower.poll()
+        follower.start()
 
 
 class _Follower(threading.Thread):
@@ -41,22 +44,23 @@ class _Follower(threading.Thread):
         super().__init__(name="ranklog-enlisting", daemon=True)
         self._ending = threading.Event()
         self._polling = threading.Lock()
-        self._seen = 0
+        self._seen: int | None = None
         self._joined: dict[int, Member] = {}
         registry.before_the_end.append(self._stop_polling)
 
     def run(self) -> None:
-        while not self._ending.wait(_PAUSE):
+        while not self._ending.is_set():
             if _is_in_the_script():
                 registry.watch_exit()
-                self._poll()
+                self.poll()
+            self._ending.wait(_PAUSE)
 
     def _stop_polling(self) -> None:
         """A rank that fails at once still joins, to say why."""
         if not self._ending.is_set():
-            self._poll(last=True)
+            self.poll(last=True)
 
-    def _poll(self, *, last: bool = False) -> None:
+    def poll(self, *, last: bool = False) -> None:
         with self._polling:
             try:
                 if not self._ending.is_set():
@@ -72,12 +76,15 @@ class _Follower(threading.Thread):
         if launch.worker or (launch.shares_a_store and not rendezvous.is_imported()):
             return
         board = Board(launch)
+        in_step = launchers.has_process_group()  # without one, this rank may be far behind, and call init() yet
+        was_there, self._seen = in_step and self._seen is not None, self._seen or 0
         while post := board.read(self._seen + 1):
             self._seen += 1
             self._leave(board)
-            if board.is_for_us(post) and not board.is_closed(self._seen) and (member := _join(post, launch)):
+            is_ours = board.is_for_us(post) and (was_there or not board.is_closed(self._seen))
+            if is_ours and (member := _join(post, launch)):
                 self._joined[self._seen] = member
-        if launchers.has_process_group():  # without one, this rank may be far behind, and call init() yet
+        if in_step:
             self._leave(board)
 
     def _leave(self, board: Board) -> None:

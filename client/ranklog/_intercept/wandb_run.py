@@ -283,7 +283,6 @@ class WandbRun(SdkRun):
         return member
 
     def _become_current(self) -> None:
-        self._run._folder()  # another rank may be the one that writes there
         for name in _BEFORE_INIT:
             setattr(wandb, name, self if name == "run" else getattr(self, name))
 
@@ -361,7 +360,7 @@ def _arrive(run: Run, step: int, resumed: bool, config: dict[str, Any], axes: di
         known = WandbRun(run, step=step, resumed=resumed, config=config)
         known._rows.axes = Axes(axes)
     if wandb.run is None and launchers.is_importing_main():  # it has been passed to a new process
-        vars(wandb).update({name: known if name == "run" else getattr(known, name) for name in _BEFORE_INIT})
+        known._become_current()
     return known
 
 

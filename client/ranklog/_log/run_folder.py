@@ -1,4 +1,4 @@
-"""`run.dir`, `save` and `log_code`, as in W&B: a folder whose files go with the run when it ends."""
+"""`run.dir`, `save` and `log_code`, as in W&B."""
 
 import contextlib
 import glob
@@ -26,7 +26,8 @@ class RunFolder:
         given = os.fsdecode(pattern)
         whole = Path(os.path.abspath(given))
         base = Path(os.path.abspath(base_path or (whole.parent.parent if os.path.isabs(given) else ".")))
-        matches = sorted(glob.glob(given)) if expand else [given]
+        inside = os.path.join(glob.escape(str(self.path)) if expand else self.path, given)
+        matches = [*sorted(glob.glob(inside)), *sorted(glob.glob(given))] if expand else [inside, given]
         found = {}
         for file in (Path(os.path.abspath(match)) for match in matches if os.path.isfile(match)):
             root = next((each for each in (self.path, base) if file.is_relative_to(each)), file.parent)
@@ -38,10 +39,8 @@ class RunFolder:
         self._send(found if policy != "end" else {})
         return [str(self.path / name) for name in found]
 
-    def send_changes(self, *, whole: bool) -> None:
-        """Of the files that this process saved, or of the `whole` folder."""
-        inside = (file for file in (self.path.rglob("*") if whole else ()) if file.is_file() and not file.is_symlink())
-        self._send({file.relative_to(self.path).as_posix(): file for file in inside} | self._saved)
+    def send_changes(self) -> None:
+        self._send(self._saved)
 
     def _send(self, found: dict[str, Path]) -> None:
         for name, file in found.items():

@@ -1,7 +1,6 @@
 """The calls of a W&B run that ranklog's own design has no need of, so that a script written for W&B goes on."""
 
 import contextlib
-import functools
 import os
 import re
 import sys
@@ -30,7 +29,7 @@ class WandbCalls:
 
     @property
     def dir(self) -> str:
-        """A folder whose files are saved with the run when rank 0 ends. All ranks get the same."""
+        """A folder for the run's own files, in which `save` looks too. All ranks get the same."""
         path = self._folder().path
         path.mkdir(parents=True, exist_ok=True)
         return str(path)
@@ -179,8 +178,6 @@ class WandbCalls:
         if member.folder is None:
             root = Path(self._ref.folder or env.text("WANDB_DIR") or ".").expanduser().absolute()
             name = re.sub(r"[^\w.@-]", "_", self._ref.spec.id)
-            member.folder = folder = RunFolder(root / "wandb" / f"run-{name}" / "files", member.encoder)
-            if not self._ref.disabled:
-                is_first = member.rank == 0 and member.role != "helper"
-                member.before_closing.append(functools.partial(folder.send_changes, whole=is_first))
+            member.folder = RunFolder(root / "wandb" / f"run-{name}" / "files", member.encoder)
+            member.before_closing.append(member.folder.send_changes)
         return member.folder

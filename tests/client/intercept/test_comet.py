@@ -50,10 +50,10 @@ def dashboard(experiment):
     uploads = [
         (each.get("figName") or each["fileName"], each.get("type", "image" if "figName" in each else None),
          each.get("step"), each.get("groupingName"), each["sha256"])
-        for each in experiment.uploads
+        for each in experiment.uploads if each.get("fileName") != "ranklog/non_finite"
     ]  # fmt: skip
     return {
-        "place": (experiment.project, experiment.workspace, experiment.tags, experiment.crashed),
+        "place": (experiment.project, experiment.workspace, experiment.tags - {"non_finite"}, experiment.crashed),
         "metrics": sorted(metric for metric in metrics if metric[0] != "process duration"),
         "parameters": experiment.params,
         "others": {key: value for key, value in experiment.others.items() if not key.startswith(("ranklog/", "sys."))},

@@ -44,6 +44,8 @@ EVERYTHING = """
     wandb.save("out/*.txt")
     pathlib.Path("out/log.txt").write_text("late")
     pathlib.Path(run.dir, "model.bin").write_text("weights")
+    wandb.save("model.bin")
+    pathlib.Path(run.dir, "unsaved.bin").write_text("private")
     artifact = wandb.Artifact("data", "dataset", description="about", metadata={"rows": 2})
     artifact.add_file("out/log.txt", "inner/log.txt")
     with artifact.new_file("made.txt") as file:
@@ -80,6 +82,7 @@ def dashboard(server, id):
     metrics = run.config["_wandb"].get("m", [])
     names = [metric.get("1") or metric["2"] for metric in metrics]
     artifacts = [each for each in server.artifacts if each["runName"] == id and each["artifactTypeName"] != "run_table"]
+    alerts = [alert for alert in run.alerts if alert["title"] != "ranklog: non_finite"]
     return {
         "labels": {label: run.fields.get(label) for label in labels},
         "config": {key: value for key, value in run.config.items() if not key.startswith("_")},
@@ -90,7 +93,7 @@ def dashboard(server, id):
             for name, m in zip(names, metrics, strict=True)
         },
         "charts": run.config["_wandb"].get("visualize"),
-        "files": {name: run.files.get(name) for name in ("out/log.txt", "model.bin")},
+        "files": {name: run.files.get(name) for name in ("out/log.txt", "model.bin", "unsaved.bin")},
         "artifacts": sorted(
             (
                 each["artifactCollectionName"],
@@ -102,7 +105,7 @@ def dashboard(server, id):
             )
             for each in artifacts
         ),
-        "alerts": [(alert["title"], alert["text"], alert["severity"]) for alert in run.alerts],
+        "alerts": [(alert["title"], alert["text"], alert["severity"]) for alert in alerts],
         "exit code": run.exit_code,
     }
 

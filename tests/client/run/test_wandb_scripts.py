@@ -66,6 +66,7 @@ def test_wandbs_other_calls_and_its_own_objects_work_too(lab, wandb):
         pathlib.Path("notes.txt").write_text("saved")
         wandb.save("*.txt")
         pathlib.Path(run.dir, "model.bin").write_text("weights")
+        wandb.save("model.bin")
         artifact = wandb.Artifact("data", "dataset")
         artifact.add_file("notes.txt")
         wandb.log_artifact(artifact).wait()
