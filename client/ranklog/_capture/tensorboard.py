@@ -62,25 +62,27 @@ def listen(listener: Callable[[Written], None]) -> None:
 
 
 def patch(module: Any) -> None:
-    kind = module.FileWriter
-    hooks: dict[str, Callable[..., None]] = {
-        "__init__": _folders.opened,
-        "close": _folders.closed,
-        "add_summary": _hear,
-    }
-    originals = {name: getattr(kind, name) for name in hooks}
-    if not getattr(kind, "_is_heard", False):
-        kind._is_heard = True
-        for name, hook in hooks.items():
-            setattr(kind, name, _followed_by(originals[name], hook, passing=name == "add_summary"))
+    files = module.FileWriter
+    hooks: list[tuple[Any, str, Callable[..., None]]] = [
+        (files, "__init__", lambda writer, *_, **__: _folders.opened(writer)),
+        (files, "close", _folders.closed),
+        (files, "add_summary", _hear),
+        (files, "add_graph", lambda writer, *_, **__: _hear_of(writer, "add_graph")),
+        (module.SummaryWriter, "add_embedding", lambda it, *_, **__: _hear_of(it._get_file_writer(), "add_embedding")),
+    ]
+    methods = [(kind, name, _followed_by(getattr(kind, name), hook)) for kind, name, hook in hooks]
+    if not getattr(files, "_is_heard", False):
+        files._is_heard = True
+        for method in methods:
+            setattr(*method)
 
 
-def _followed_by(method: Callable[..., Any], hook: Callable[..., None], *, passing: bool) -> Callable[..., Any]:
+def _followed_by(method: Callable[..., Any], hook: Callable[..., None]) -> Callable[..., Any]:
     @functools.wraps(method)
     def both(writer: Any, *args: Any, **kwargs: Any) -> Any:
         result = method(writer, *args, **kwargs)
         try:
-            hook(writer, *args, **kwargs) if passing else hook(writer)
+            hook(writer, *args, **kwargs)
         except Exception as error:  # the event is in its file, and training goes on
             warn_once("tensorboard", f"a TensorBoard event is only in its file: {error}")
         return result
@@ -104,6 +106,11 @@ def _hear(writer: Any, summary: Any, global_step: Any = None, walltime: float | 
             written.others.append(plugin or kind)
     for listener in list(listeners):
         listener(written)
+
+
+def _hear_of(writer: Any, call: str) -> None:
+    for listener in list(listeners):
+        listener(Written(_folders.place(writer)[0], None, {}, {}, [call]))
 
 
 def _item(value: Any, kind: str) -> Any:

@@ -25,13 +25,13 @@ class Board:
     """The posts of one launch, numbered from 1. They are claims on one host, and in torchrun's store across several."""
 
     def __init__(self, launch: Launch) -> None:
-        self._launch = launch
+        self.launch = launch
         self._home = Home.find()
 
     def post(self, spec: RunSpec) -> int | None:
         """None if another rank has posted this run."""
         brief = structs.replace(spec, named=False, tags=(), notes=None)
-        mine = Post(brief, self._launch.group, os.getpid(), processes.current().key)
+        mine = Post(brief, self.launch.group, os.getpid(), processes.current().key)
         for number in itertools.count(1):
             first = msgspec.json.decode(self._agree(f"opened/{number}", msgspec.json.encode(mine).decode()), type=Post)
             if first.spec.id == spec.id and not self.is_closed(number) and self.is_for_us(first):
@@ -50,19 +50,19 @@ class Board:
 
     def is_for_us(self, post: Post) -> bool:
         """Whether a live process posted it: one of these ranks, or their parent."""
-        if self._launch.shares_a_store:
+        if self.launch.shares_a_store:
             return True
         poster = processes.find(post.pid)
         is_alive = poster is not None and poster.key == post.process
-        return is_alive and (post.group == self._launch.group or post.process == self._launch.root)
+        return is_alive and (post.group == self.launch.group or post.process == self.launch.root)
 
     def _agree(self, key: str, offer: str) -> str:
-        if self._launch.shares_a_store:
+        if self.launch.shares_a_store:
             return rendezvous.agree(key, offer)
-        return str(claims.agree(self._home, (self._launch.root, key), [offer])[0])
+        return str(claims.agree(self._home, (self.launch.root, key), [offer])[0])
 
     def _look_up(self, key: str) -> str | None:
-        if self._launch.shares_a_store:
+        if self.launch.shares_a_store:
             return rendezvous.look_up(key)
-        found = claims.look_up(self._home, (self._launch.root, key))
+        found = claims.look_up(self._home, (self.launch.root, key))
         return found and str(found[0])  # type: ignore[return-value]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .._backends.comet import ASSET, EPOCH
-from .._log import files, media
+from .._log import codecs, files, media
 from .._run.handle import Run
 from .._run.member import Member
 
@@ -89,14 +89,15 @@ class Carrier:
         (self._progress if name in _PROGRESS else self.run.config)[_in_context(name, context)] = value
 
     def _upload(self, content: Path | bytes, message: Any) -> None:
-        """Images are media to ranklog too. All else is a file, with what Comet needs to show it as before."""
+        """Plain images are media to ranklog too. All else is a file, with what Comet needs to show it as before."""
         given = message.additional_params
         name = str(given.get("figName") or given.get("fileName") or getattr(content, "name", message.upload_type))
-        if "imageId" in given and (whole := _read(content)).startswith(_IMAGES):
-            self.run.log({_in_context(name, given.get("context")): media.Image(whole)}, given.get("step"))
-            return
         if "imageId" in given:
-            name, given = f"{name}.svg", given | {"type": "image"}
+            is_pixels = (whole := _read(content)).startswith(_IMAGES)
+            if is_pixels and not message.metadata:  # which holds its annotations
+                self.run.log({_in_context(name, given.get("context")): media.Image(whole)}, given.get("step"))
+                return
+            name, given = f"{name}.{codecs.image_extension(whole) if is_pixels else 'svg'}", given | {"type": "image"}
         fields = {
             field: given.get(field) for field in ("type", "step", "epoch", "context", "groupingName", "overwrite")
         }

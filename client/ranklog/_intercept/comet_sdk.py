@@ -3,6 +3,7 @@
 import contextlib
 import getpass
 import importlib
+import logging
 import os
 import sys
 import types
@@ -13,6 +14,7 @@ from comet_ml import ExistingExperiment, Experiment, OfflineExperiment
 from comet_ml.comet_start import experiment_factory
 from comet_ml.config import get_global_experiment, set_global_experiment
 from comet_ml.experiment import CometExperiment
+from comet_ml.logging_messages import EXPERIMENT_LIVE
 
 from .._base import Home, claims, digest
 from .._launch.run_ids import Identity
@@ -48,7 +50,6 @@ def patch(sdk: Any) -> None:
         "_on_end": _on_end,
         "_get_experiment_key": _get_experiment_key,
         "_enqueue_message": lambda self, message: self._carrier.take(message),
-        "_get_experiment_url": lambda self, tab=None: self._carrier.run.url if self.alive else "",
         "flush": lambda self, timeout=None: True,  # all is in the spool
         "add_tag": lambda self, tag: _add_tags(self, [tag]),
         "add_tags": _add_tags,
@@ -65,6 +66,7 @@ def patch(sdk: Any) -> None:
     ]
     changes += [
         (Experiment, "_raise_for_missing_api_key", _nothing),
+        (Experiment, "url", property(lambda self: self._carrier.run.url if self.alive else "")),
         (Experiment, "get_artifact", _get_artifact),
         (OfflineExperiment, "_create_offline_archive", _no_archive),
         (experiment_factory, "check_experiment_already_exists", lambda parameters: parameters.mode == "get"),
@@ -76,6 +78,7 @@ def patch(sdk: Any) -> None:
     for owner, name, function in changes:
         setattr(owner, name, function)
     CometExperiment.__reduce__ = _reduce
+    logging.getLogger(Experiment.__module__).addFilter(lambda record: record.msg != EXPERIMENT_LIVE)  # not yet true
 
 
 def _get_experiment_key(self: Any, key: str | None) -> str:

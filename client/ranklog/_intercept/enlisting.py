@@ -20,6 +20,7 @@ from .._spool.reading import Secrets
 from .board import Board, Post
 
 _PAUSE = 0.25
+_POLLS_A_SECOND = 256  # of all ranks together, since torchrun's store has other work
 
 _started_in: int | None = None
 
@@ -44,6 +45,7 @@ class _Follower(threading.Thread):
         super().__init__(name="ranklog-enlisting", daemon=True)
         self._ending = threading.Event()
         self._polling = threading.Lock()
+        self._board: Board | None = None
         self._seen: int | None = None
         self._joined: dict[int, Member] = {}
         registry.before_the_end.append(self._stop_polling)
@@ -53,7 +55,7 @@ class _Follower(threading.Thread):
             if _is_in_the_script():
                 registry.watch_exit()
                 self.poll()
-            self._ending.wait(_PAUSE)
+            self._ending.wait(max(_PAUSE, (launchers.world_size() or 0) / _POLLS_A_SECOND))
 
     def _stop_polling(self) -> None:
         """A rank that fails at once still joins, to say why."""
@@ -72,17 +74,16 @@ class _Follower(threading.Thread):
                 self._ending.set()
 
     def _follow(self) -> None:
-        launch = launchers.detect()
-        if launch.worker or (launch.shares_a_store and not rendezvous.is_imported()):
+        board = self._board = self._board or Board(launchers.detect())
+        if board.launch.worker or (board.launch.shares_a_store and not rendezvous.is_imported()):
             return
-        board = Board(launch)
         in_step = launchers.has_process_group()  # without one, this rank may be far behind, and call init() yet
         was_there, self._seen = in_step and self._seen is not None, self._seen or 0
         while post := board.read(self._seen + 1):
             self._seen += 1
             self._leave(board)
             is_ours = board.is_for_us(post) and (was_there or not board.is_closed(self._seen))
-            if is_ours and (member := _join(post, launch)):
+            if is_ours and (member := _join(post)):
                 self._joined[self._seen] = member
         if in_step:
             self._leave(board)
@@ -93,12 +94,12 @@ class _Follower(threading.Thread):
                 member.finish(Ending("finished", time.time()))
 
 
-def _join(post: Post, launch: launchers.Launch) -> Member | None:
+def _join(post: Post) -> Member | None:
     link = Link.find()
     ref = RunRef(post.spec, link.address, str(link.home.path), capture=automatic.choose(None))
     if (known := registry.members.get(ref.key)) and not (known.finished and known.quiet):
         return None
-    member = registry.member_of(ref, JoinArgs(launch, Secrets(link.token), quiet=True))
+    member = registry.member_of(ref, JoinArgs(launchers.detect(), Secrets(link.token), quiet=True))
     with contextlib.suppress(RanklogError):
         member.try_open()
     return member

@@ -88,6 +88,11 @@ class WandbRun(SdkRun):
 
     @property
     def entity(self) -> str:
+        """Unless the script names it, only the run's URL tells."""
+        return self._given_entity or ["", "", "", "", *(self.url or "").split("/")][-4]
+
+    @property
+    def _given_entity(self) -> str:
         to = self._run._ref.spec.backends.get("wandb")
         return (to and to.owner) or ""
 
@@ -137,7 +142,7 @@ class WandbRun(SdkRun):
         """Without an entity, it is empty until the exporter has opened the run."""
         if self.offline:
             return None
-        return self.settings.run_url if self.entity else self._run.url
+        return self.settings.run_url if self._given_entity else self._run.url
 
     @property
     def project_url(self) -> str | None:
@@ -151,7 +156,7 @@ class WandbRun(SdkRun):
             "run_id": self.id,
             "run_name": spec.name,
             "project": spec.project,
-            "entity": self.entity,
+            "entity": self._given_entity,
         }
         fields |= {"base_url": to and to.url, "root_dir": self._run._ref.folder, "sweep_id": spec.sweep}
         return wandb.Settings(mode=mode, **{name: value for name, value in fields.items() if value})
@@ -262,7 +267,7 @@ class WandbRun(SdkRun):
         return _arrive, (self._run, self.step, self.resumed, dict(self._config), dict(self._rows.axes.patterns))
 
     def __repr__(self) -> str:
-        return f"<wandb.Run {self.path}, through ranklog>"
+        return f"<wandb.Run {self.project}/{self.id}, through ranklog>"
 
     # What the SDK's own classes and its integrations call.
 

@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
 import wandb
@@ -25,13 +26,14 @@ _INIT = inspect.signature(wandb.init)
 _set_up: dict[str, Any] = {}
 """The settings that `wandb.setup` was given."""
 _real = {name: getattr(wandb, name) for name in ("restore", "teardown")}
+_real_save = wandb.Artifact.save
 
 
 def patch(sdk: Any) -> None:
     ours = {"init": init, "attach": attach, "_attach": attach, "login": wandb_compat.login, "setup": setup}
     for name, function in (ours | {"restore": restore, "teardown": teardown}).items():
         setattr(sdk, name, function)
-    sdk.sdk.init = init
+    sdk.sdk.init, sdk.Artifact.save = init, _save_artifact
     import_hook.when_imported("wandb.integration.tensorboard", _patch_syncing)
 
 
@@ -54,6 +56,9 @@ def init(*args: Any, **kwargs: Any) -> Any:
         run._run._ignore(f"wandb.init({name}=...)")
     if given.get("sync_tensorboard") or given.get("tensorboard") or wandb.patched["tensorboard"]:
         run._sync_tensorboard()
+    if given.get("dir") and not run.disabled:
+        with contextlib.suppress(OSError):  # Ultralytics finds the id to resume by the name of W&B's own file
+            Path(run.dir).with_name(f"run-{run.id}.wandb").touch()
     if code := settings.get("code_dir"):
         run.log_code(code)
     elif given.get("save_code", settings.get("save_code")) and os.path.isfile(sys.argv[0]):
@@ -125,6 +130,14 @@ def restore(name: str, run_path: str | None = None, replace: bool = False, root:
         with contextlib.suppress(FileNotFoundError):
             return open(os.path.join(root or wandb.run.dir, name))
     return _real["restore"](name, run_path, replace, root)
+
+
+def _save_artifact(artifact: Any, *args: Any, **kwargs: Any) -> None:
+    """The SDK knows of no open run, so it would open and finish one: the script's own, as `init` returns that."""
+    if wandb.run is not None and artifact.is_draft():
+        wandb.run.log_artifact(artifact)
+    else:
+        _real_save(artifact, *args, **kwargs)
 
 
 def _patch_syncing(module: Any) -> None:

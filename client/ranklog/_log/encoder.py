@@ -1,5 +1,6 @@
 """The path of `log()`: checks a call, gives its keys their steps, and makes its records."""
 
+import contextlib
 import functools
 import itertools
 import time
@@ -88,8 +89,10 @@ class Encoder:
             self.output.write(Values(*self.output.stamp(), step, 1.0, numbers, counted), len(numbers))
         elif data:
             self._log_anything(data, None, 1.0, True, KeyStep(step, counted))
-            if numbers and len(self._row_keys) < self._limits.keys_per_call and max(map(len, numbers)) < 100:
-                self._row_keys.update(key for key in numbers if key and key.isascii())
+            for key in numbers if numbers and len(self._row_keys) < self._limits.keys_per_call else ():
+                with contextlib.suppress(UnloggableError, TypeError):  # then it is counted at each call
+                    checks.check_key(key, self._limits)
+                    self._row_keys.add(key)
 
     @property
     def next_step(self) -> int:

@@ -158,7 +158,7 @@ class Histogram(_Item):
 
 
 class Table(_Item):
-    """Rows under named columns, or a pandas DataFrame. A cell may hold an Image."""
+    """Rows under named columns, or a pandas DataFrame. A cell may hold an Image, or a list of them."""
 
     _kind = "table"
 
@@ -196,6 +196,8 @@ class Table(_Item):
         images: list[Blob] = []
 
         def plain(cell: Any) -> Any:
+            if isinstance(cell, list | tuple) and cell and isinstance(cell[0], Image):
+                return list(map(plain, cell))
             if hasattr(type(cell), "getbands") or hasattr(cell, "savefig"):
                 cell = Image(cell)
             if isinstance(cell, Image):

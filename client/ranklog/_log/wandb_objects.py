@@ -69,6 +69,8 @@ def mark_logged(artifact: Any) -> None:
 
 
 def _cell(cell: Any, ignore: Ignore) -> Any:
+    if isinstance(cell, list | tuple) and cell and kinds_of(cell[0]):
+        return [_cell(item, ignore) for item in cell]
     if (kinds := kinds_of(cell)) and "Image" not in kinds and "WBValue" in kinds:
         ignore(f"wandb.{type(cell).__name__} in a Table")
         return None

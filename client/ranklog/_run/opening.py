@@ -106,7 +106,7 @@ def init(
     env.exit_wait()  # a bad value should not surface only at exit
     launch = _own_launch(rank)
     if not disabled:
-        _check_reach(link, launch)
+        _check_reach(link, replace(launch, several_nodes=False) if _origin else launch)
 
     is_same_kind = current is not None and current._ref.spec.written_for == (_origin and _origin.tracker)
     if current and is_same_kind and launch.worker and id is None and not launchers.is_importing_main():

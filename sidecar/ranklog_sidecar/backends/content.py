@@ -61,6 +61,8 @@ def read_table(target: Target, item: Media) -> tuple[list[str], list[list[Any]]]
     table = json.loads(target.blobs.path(item.files[0].sha256).read_bytes())
 
     def restore(cell: Any) -> Any:
+        if isinstance(cell, list):
+            return list(map(restore, cell))
         return item.files[cell["_image"]] if isinstance(cell, dict) and list(cell) == ["_image"] else cell
 
     return table["columns"], [list(map(restore, row)) for row in table["data"]]

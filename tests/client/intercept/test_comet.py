@@ -83,6 +83,8 @@ def test_each_kind_of_experiment_is_carried_and_one_that_exists_goes_on(lab, com
         artifact.add(__file__, "code.py")
         first.log_artifact(artifact)
         first.create_symlink("elsewhere")
+        boxes = [{"name": "truth", "data": [{"label": "cat", "boxes": [[0, 0, 1, 1]]}]}]
+        first.log_image([[[0, 0, 0]]], "boxed", annotations=boxes, step=1)
         first.end()
         again = comet_ml.ExistingExperiment(previous_experiment=first.get_key())
         again.log_metric("x", 2, step=2)
@@ -92,6 +94,8 @@ def test_each_kind_of_experiment_is_carried_and_one_that_exists_goes_on(lab, com
     """).wait()
     key, *read = only(job.reports)
     assert (list(comet.experiments), comet.experiments[key].series("x"), read) == ([key], [(1, 1), (2, 2)], [2, []])
+    image = only([each for each in comet.experiments[key].uploads if each.get("type") == "image"])
+    assert (image["metadata"]["annotations"][0]["name"], "is live" in job.stderr) == ("truth", False)
     online, offline = (lab.show(run["id"]) for run in lab.runs())
     assert (online["attempts"], list(online["ignored"])) == (2, ["comet_ml.Experiment.create_symlink"])
     assert [file["aliases"] for file in online["files"] if file["type"] == "dataset"] == [["best"]]

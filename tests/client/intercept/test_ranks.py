@@ -135,3 +135,11 @@ def test_the_example_makes_a_run_for_each_rank_alone_and_one_with_interception(l
     lab.intercepted(example, ranks=2).wait()
     means = [(step, (first + second) / 2) for (step, first), (_, second) in zip(*alone, strict=True)]
     assert (len(alone), only(wandb.runs).series("loss")) == (2, means)
+
+
+def test_across_nodes_that_cannot_meet_rank_0_logs_and_the_others_go_on_with_a_warning(lab):
+    script = lab.unchanged("import wandb\nwandb.init(project='p').log({'x': int(os.environ['SLURM_PROCID'])})")
+    step = {"SLURM_JOB_ID": 7, "SLURM_STEP_ID": 0, "SLURM_NTASKS": 2, "SLURM_NNODES": 2, "RANKLOG_BACKENDS": "none"}
+    first, second = [job.wait() for job in [lab.intercepted(script, SLURM_PROCID=n, **step) for n in range(2)]]
+    assert ["only rank 0's calls are kept" in job.stderr for job in (first, second)] == [False, True]
+    assert lab.show()["summary"] == {"x": 0}

@@ -14,6 +14,7 @@ WRITING = """
             writer.add_image("image", np.zeros((3, 4, 4)), 10)
             writer.add_histogram("spread", np.linspace(-1e6, 1e6, 50), 10)
             writer.add_pr_curve("pr", np.array([0, 1]), np.array([0.2, 0.8]), 10)
+            writer.add_embedding(np.eye(2))
             writer.add_hparams({{"lr": 0.5, "kind": "adam"}}, {{}})
 """
 
@@ -33,7 +34,10 @@ def test_as_the_only_tracker_each_log_folder_is_a_run_and_its_files_are_still_wr
         assert kinds == {"command/text_summary": "text", "image": "image", "spread": "histogram"}
         assert [value for key, value in shown["summary"].items() if key.endswith("train/both")] == [1]
         assert (shown["config"], shown["dropped"]) == ({"lr": 0.5, "kind": "adam"}, {})
-        assert (shown["state"], list(shown["ignored"])) == ("finished", ["TensorBoard's pr_curves"])
+        assert (shown["state"], list(shown["ignored"])) == (
+            "finished",
+            ["TensorBoard's add_embedding", "TensorBoard's pr_curves"],
+        )
     assert wandb.calls == []  # the job has a key, and never asked for W&B
 
 

@@ -210,6 +210,25 @@ def test_what_is_not_carried_warns_once_by_name_and_is_listed(lab):
     assert shown["backends"]["wandb"]["offline"]
 
 
+def test_the_ways_of_ultralytics_and_trl_work(lab, wandb):
+    job = lab.intercepted("""
+        import pathlib, numpy as np, wandb
+        run = wandb.init(project="p", id="r", dir="out")
+        report([file.stem[4:] for file in pathlib.Path("out/wandb").glob("*run-*/run-*.wandb")])
+        images = [wandb.Image(np.full((2, 2, 3), shade, "uint8")) for shade in (0, 200)]
+        wandb.log({"completions": wandb.Table(columns=["prompt", "images"], data=[["a", images]])})
+        artifact = wandb.Artifact("data", "dataset")
+        artifact.add_file(__file__, "code.py")
+        artifact.save()
+        while not run.entity:
+            time.sleep(0.1)
+        report([wandb.run.path])
+    """).wait()
+    assert job.reports == [["r"], ["lab/p/r"]]
+    files = {each["artifactTypeName"]: list(each["files"]) for each in wandb.artifacts}
+    assert (sum(name.endswith(".png") for name in files["run_table"]), "code.py" in files["dataset"]) == (2, True)
+
+
 def test_an_agents_parameters_reach_each_trials_config(lab, wandb):
     wandb.trials = [{"type": "run", "run_id": f"trial{n}", "args": {"lr": {"value": n / 10}}} for n in (1, 2)]
     lab.intercepted("""

@@ -130,3 +130,12 @@ def test_any_order_of_arrival_gives_the_rows_of_the_rule(bench, seed):
         if chance.random() < 0.1:
             bench.restart()
     assert bench.send(*(script.end() for script in ranks)).exported() == expected
+
+
+def test_in_any_other_run_no_cell_waits_for_a_rank_that_is_only_watched_until_it_speaks_up(tmp_path):
+    bench = Bench(tmp_path / "journal.db")
+    first, second = Stream(0, 2), Script(1, 2, quiet=True)
+    assert bench.send(second, first.log(0, x=1)).exported() == [(0, {"x": 1})]
+    second.status = structs.replace(second.status, quiet=False)
+    assert bench.send(second, first.log(1, x=1)).exported()[1:] == []
+    assert bench.send(second.log(step=1, x=3)).exported()[1:] == [(1, {"x": 2})]

@@ -79,8 +79,7 @@ def _write(target: Target, item: Media, path: Path, title: str) -> Sequence[Blob
     if item.kind == "table":
         names, rows = content.read_table(target, item)
         with path.open("w", newline="", encoding="utf-8") as file:
-            cells = ([_cell_name(cell) if isinstance(cell, Blob) else cell for cell in row] for row in rows)
-            csv.writer(file).writerows([names, *cells])
+            csv.writer(file).writerows([names, *map(_with_names, rows)])
         return item.files[1:]
     if item.kind == "html":
         markup = target.blobs.path(item.files[0].sha256).read_text(errors="replace")
@@ -94,6 +93,10 @@ def _write(target: Target, item: Media, path: Path, title: str) -> Sequence[Blob
         text = item.text or ""
     path.write_text(text, encoding="utf-8")
     return ()
+
+
+def _with_names(cells: list[Any]) -> list[Any]:
+    return [_cell_name(c) if isinstance(c, Blob) else _with_names(c) if isinstance(c, list) else c for c in cells]
 
 
 def _cell_name(blob: Blob) -> str:

@@ -54,4 +54,6 @@ def _native(target: Target, item: Media, label: str | None) -> Any:
 
 
 def _cell(target: Target, cell: Any) -> Any:
+    if isinstance(cell, list):
+        return [_cell(target, item) for item in cell]
     return wandb.Image(str(content.with_extension(target, cell))) if isinstance(cell, Blob) else cell
