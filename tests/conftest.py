@@ -43,11 +43,10 @@ def _unless_skipped(report, config):
 
 
 @pytest.fixture
-def lab(tmp_path_factory, request):
+def lab(tmp_path_factory):
     with Lab(tmp_path_factory.mktemp("lab")) as made:
-        if request.path.parent.name in ("integrations", "intercept"):
-            paths = str(Path(__file__).parent / "support" / "site"), made.env.get("PYTHONPATH")
-            made.env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        paths = str(Path(__file__).parent / "support" / "site"), made.env.get("PYTHONPATH")
+        made.env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         yield made
 
 

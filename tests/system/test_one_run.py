@@ -15,7 +15,7 @@ TRAIN = """
 EXPECTED = [(step, step + 3) for step in range(200)]
 
 
-@pytest.mark.parametrize("transport", ["private", "ipc", "tcp", "http"])
+@pytest.mark.parametrize("transport", ["private", "tcp", "http"])
 def test_four_ranks_give_one_run_on_both_vendors(lab, wandb, comet, transport):
     env = {} if transport == "private" else lab.listen(transport)
     job = lab.torchrun(TRAIN, 4, RANKLOG_GRACE=60, **env).wait()
@@ -65,10 +65,11 @@ def test_ranks_that_need_no_torch_give_one_run_with_their_media_and_the_cause_of
     assert (run.exit_code, experiment.crashed) == (1, True)
 
 
-@pytest.mark.parametrize("transport", ["private", "tcp", "http"])
+@pytest.mark.parametrize("transport", ["private", "ipc"])
 def test_the_same_holds_offline(lab, transport):
     env = {} if transport == "private" else lab.listen(transport)
-    lab.torchrun(TRAIN, 4, RANKLOG_BACKENDS="wandb,comet", RANKLOG_MODE="offline", RANKLOG_GRACE=60, **env).wait()
+    for rank in lab.ranks(TRAIN, 4, RANKLOG_BACKENDS="wandb,comet", RANKLOG_MODE="offline", RANKLOG_GRACE=60, **env):
+        rank.wait()
     lab.wait()
 
     shown = lab.show()
@@ -133,20 +134,15 @@ def test_each_run_uses_its_own_jobs_key_and_never_that_of_the_job_that_started_t
     assert "no API key" in lab.show("keyless")["backends"]["wandb"]["error"]
 
 
-def test_the_demo_trains_and_leaves_real_offline_runs(lab):
+@pytest.mark.heavy
+def test_the_demo_trains_and_goes_online_where_a_key_is_set_and_offline_elsewhere(lab, wandb):
     output = lab.cli("demo").stdout
     shown = lab.show()
     assert (shown["state"], shown["world_size"]) == ("finished", 2)
     assert shown["summary"]["val/accuracy"] > 0.93
     assert f"{shown['summary']['val/accuracy']:.6g}" in output
     assert "rank 1" in output
-    summary = wandb_offline.read_run(shown["backends"]["wandb"]["url"])["summary"]
-    assert {"val/accuracy", "val/accuracy/rank0", "val/accuracy/rank1"} <= set(summary)
+    assert len(only(wandb.runs).series("train/loss")) == 15 * 23
+    assert {"val/accuracy", "val/accuracy/rank0", "val/accuracy/rank1"} <= set(only(wandb.runs).summary)
     points = comet_offline.read_metrics(shown["backends"]["comet"]["url"])
     assert sum(point["value"] for point in points if point["name"] == "train/images") == 15 * 1438
-
-
-def test_the_demo_goes_online_where_a_key_is_set(lab, wandb):
-    lab.cli("demo", "--epochs", 1)
-    assert len(only(wandb.runs).series("train/loss")) == 23
-    assert lab.show()["backends"]["comet"]["offline"]

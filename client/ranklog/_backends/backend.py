@@ -20,6 +20,8 @@ class Backend:
     """Where it sends when no URL is given. A lab's daemon holds these against its allowed URLs."""
     environment: Mapping[str, str] = {}
     """Set before the SDK is imported, such as to switch its telemetry off."""
+    unused_modules: tuple[str, ...] = ()
+    """What its SDK imports if it can, and its exporter never needs. They are hidden, so that this starts sooner."""
     sdk: str | None = None
     """The distribution whose version `ranklog doctor` shows."""
 

@@ -38,6 +38,7 @@ class Comet(Backend):
         "COMET_DISABLE_AUTO_LOGGING": "1",
         "COMET_DISABLE_ANNOUNCEMENT": "1",
     }
+    unused_modules = "matplotlib", "plotly"
     sdk, owner_option = "comet_ml", "workspace"
     stays_disabled = True  # as in its SDK, where online=True does not undo COMET_AUTO_LOG_DISABLE
 

@@ -31,6 +31,7 @@ class Wandb(Backend):
     key_variable, url_variable, variables = "WANDB_API_KEY", "WANDB_BASE_URL", ("WANDB_",)
     cloud_urls = tuple(f"https://{host}" for host in _CLOUD)
     environment = {"WANDB_ERROR_REPORTING": "false", "WANDB_SILENT": "true"}
+    unused_modules = ("httpx._main",)  # its command line
     sdk, owner_option = "wandb", "entity"
 
     def settings(self) -> Settings:

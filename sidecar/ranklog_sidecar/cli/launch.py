@@ -25,7 +25,7 @@ _PASSED_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, sign
 def run(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
     intercept: Annotated[
-        bool, typer.Option("--intercept", help="Take over the job's own W&B, Comet or TensorBoard calls.")
+        bool, typer.Option("--intercept", help="Take over the calls that the job makes to its own tracker.")
     ] = False,
 ) -> None:
     """Run a job with one run id and a daemon, then wait for delivery. Its exit code is passed on."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import gc
 import os
 import pkgutil
 import shutil
@@ -9,8 +10,9 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Iterable
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import msgspec
 import psutil
@@ -81,7 +83,7 @@ def _export(assignment: Assignment, run: RunDir, stopping: threading.Event) -> i
             source = run.user, state.uid, Reader(journal).environment(), run.blobs
         terms = assignment.timeout, state.settled or not state.snapshot, assignment.key
         target = Target(state.spec, current.destination, *source, work, *terms, current.url, begun=current.position > 0)
-        connection = pkgutil.resolve_name(str(name))(target)
+        connection = _import(str(name), backend.unused_modules)(target)
         sdk_processes.remember(directory)
         os.utime(directory / "lock")  # the import is over, and the deadline on calls begins
         exporter = Exporter(journal, connection, current, save, assignment.thin_after)
@@ -100,6 +102,17 @@ def _export(assignment: Assignment, run: RunDir, stopping: threading.Event) -> i
         # With no row left to blame, another try at once would only be refused at once.
         searching = isinstance(error, RejectedError) and current.unexplained <= 2
         return SEARCHING if searching else STUCK if isinstance(error, StuckError) else 1
+
+
+def _import(name: str, unused: Iterable[str]) -> Any:
+    """An SDK's import is most of what a short run costs, and makes next to no garbage."""
+    sys.modules.update(dict.fromkeys(unused))  # type: ignore[arg-type]
+    gc.disable()
+    try:
+        return pkgutil.resolve_name(name)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _key_belongs(assignment: Assignment, run: RunDir, destination: Destination) -> bool:

@@ -46,6 +46,7 @@ def test_init_in_every_rank_gives_one_run_of_means_though_wandb_is_down(lab, wan
     assert (lab.show()["world_size"], lab.show()["attempts"]) == (2, 1)
 
 
+@pytest.mark.heavy
 def test_behind_a_guard_a_crash_is_named_and_the_run_resumes_from_its_checkpoint(lab, wandb, outage):
     source = """
     saved = json.load(open("checkpoint")) if os.path.exists("checkpoint") else {"step": 0, "id": None}
@@ -103,6 +104,7 @@ def test_ranks_that_import_no_tracker_are_watched_and_no_row_waits_for_them(lab,
     assert (failure["rank"], "1 / 0" in failure["message"], wandb.runs["r"].exit_code) == (3, True, 1)
 
 
+@pytest.mark.heavy
 def test_a_node_that_never_calls_the_tracker_joins_and_sends_its_system_figures(lab, wandb):
     script = lab.unchanged(
         GROUP + "    if rank == 0:\n        wandb.init(project='p', id='r').log({'x': 1})\n    wait_for('go')"
@@ -126,6 +128,7 @@ def test_a_node_that_never_calls_the_tracker_joins_and_sends_its_system_figures(
     assert (lab.show()["state"], only(wandb.runs).series("x")) == ("finished", [(0, 1)])
 
 
+@pytest.mark.heavy
 def test_the_example_makes_a_run_for_each_rank_alone_and_one_with_interception(lab, wandb):
     example = Path(__file__).parents[3] / "examples" / "unchanged" / "train.py"
     assert "ranklog" not in example.read_text().partition('"""\n')[2]

@@ -44,6 +44,7 @@ def test_as_the_only_tracker_each_log_folder_is_a_run_and_its_files_are_still_wr
 def test_beside_another_tracker_it_is_only_written(lab):
     lab.intercepted("""
         import wandb
+        sys.modules["torch"] = None  # tensorboardX would import it
         from tensorboardX import SummaryWriter
         writer = SummaryWriter("events")
         writer.add_text("command", "train")

@@ -112,11 +112,8 @@ def dashboard(server, id):
 
 def both_ways(lab, source, *args):
     script = lab.unchanged(source)
-    jobs = (
-        lab.start(sys.executable, script, "real", *args, **QUIET).wait(),
-        lab.intercepted(script, "ours", *args).wait(),
-    )
-    return [job.reports for job in jobs]
+    real = lab.start(sys.executable, script, "real", *args, **QUIET).wait()
+    return real.reports, lab.intercepted(script, "ours", *args, WANDB_DATA_DIR=lab.path / "ours").wait().reports
 
 
 def test_the_dashboard_looks_as_it_did(lab, wandb):
@@ -129,7 +126,8 @@ def test_the_dashboard_looks_as_it_did(lab, wandb):
     shown = lab.show("ours")
     assert (shown["dropped"], shown["ignored"]) == ({"earlier_step": 1}, {})
     assert 0 < wandb.runs["ours"].history[-1]["_runtime"] <= wandb.runs["ours"].summary["_runtime"]
-    assert not any(file.is_file() for file in (lab.path / "user").rglob("staging/*"))
+    assert list((lab.path / "ours").rglob("staging")) == [lab.path / "ours/artifacts/staging"]
+    assert list((lab.path / "ours/artifacts/staging").iterdir()) == []
 
 
 RESUMING = """
@@ -251,6 +249,7 @@ def test_tensorboard_is_synced_into_the_rows_that_wandb_makes_of_it(lab, wandb):
         lab,
         """
         import wandb
+        sys.modules["torch"] = None  # tensorboardX would import it
         from tensorboardX import SummaryWriter
         wandb.init(project="p", id=sys.argv[1], sync_tensorboard=True)
         with SummaryWriter(f"events/{sys.argv[1]}") as writer:

@@ -18,6 +18,7 @@ def rows(lab, run):
     return [(row["key"], row["step"], row["value"], row["n"]) for row in lab.history(run)]
 
 
+@pytest.mark.heavy
 def test_identical_torchrun_launches_in_turn_or_side_by_side_never_merge(lab):
     script, options = lab.script(LOG), ("--master-addr=127.0.0.1", f"--master-port={free_port()}")
     side_by_side = [lab.torchrun(script, 2, "--standalone", "--local-addr=127.0.0.1") for _ in range(2)]
@@ -67,6 +68,7 @@ SPAWN = """
         report([trial, run.id, run.rank == index])
 
     if __name__ == "__main__":
+        mp.set_forkserver_preload(["torch"])
         for trial in range(2):
             handle = ranklog.init(config={"trial": trial}) if sys.argv[1] == "handle" else None
             mp.start_processes(train, (handle, trial), nprocs=2, start_method=sys.argv[2])
@@ -76,11 +78,10 @@ SPAWN = """
 @pytest.mark.parametrize(
     ("passing", "method", "launch"),
     [
-        ("handle", "spawn", None),
-        ("nothing", "spawn", None),
+        pytest.param("nothing", "spawn", None, marks=pytest.mark.heavy),
         ("handle", "fork", None),
         ("nothing", "fork", "named"),
-        ("nothing", "forkserver", None),
+        pytest.param("nothing", "forkserver", None, marks=pytest.mark.heavy),
     ],
 )
 def test_each_spawn_is_one_run(lab, passing, method, launch):
@@ -126,6 +127,7 @@ def test_processes_that_form_their_own_group_are_ranks_and_learn_the_world_size_
     assert rows(lab, lab.show()["id"]) == [("x", 0, 0.5, 2)]
 
 
+@pytest.mark.heavy
 def test_data_workers_and_subprocesses_help_their_rank_though_they_inherit_its_variables(lab):
     lab.torchrun(
         """

@@ -41,6 +41,7 @@ def assert_exact(lab, jobs, ranks):
     return [(step, step + ranks - 1) for step in range(200)]
 
 
+@pytest.mark.heavy
 def test_two_torchrun_nodes_give_one_run_with_no_settings_even_if_the_daemon_dies(lab, wandb):
     script, master = lab.script(STEPS), ["--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     lab.env["RANKLOG_GRACE"] = "120"

@@ -172,13 +172,13 @@ def test_assigning_config_or_summary_records_it_or_says_why_not(lab):
         ranklog.config, ranklog.summary = {"b": 2}, {"x": 1}
         run.config, run.summary = {"c": 3}, {"y": 2}
         ranklog.config.d = 4
-        run.notes = "late"
+        run.group = "late"
         report(pickle.loads(cloudpickle.dumps(lambda: ranklog.config.b))())
     """).wait()
     shown = lab.show("r")
     assert (shown["config"], shown["summary"]) == ({"a": 1, "b": 2, "c": 3, "d": 4}, {"x": 1, "y": 2})
     assert job.reports == [{"early": 1}, 2]
-    assert all(words in job.stderr for words in ("ranklog.config is not recorded", "run.notes records nothing"))
+    assert all(words in job.stderr for words in ("ranklog.config is not recorded", "run.group records nothing"))
 
 
 def test_values_after_finish_are_kept_and_do_not_reopen_the_run(lab):

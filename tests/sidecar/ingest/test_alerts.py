@@ -16,8 +16,9 @@ DDP = """
 import torch, torch.distributed as dist
 import data
 dist.init_process_group("gloo")
-model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1))
-optimizer = torch.optim.SGD(model.parameters(), 0.01)
+layer = torch.nn.Linear(2, 1)
+is_ddp = getattr(data, "DDP", False)  # it takes twice as long to start
+model = torch.nn.parallel.DistributedDataParallel(layer) if is_ddp else layer
 dist.barrier()
 run = ranklog.init(id="job-1", name="planted")
 for step in range(int(os.environ["STEPS"])):
@@ -25,10 +26,12 @@ for step in range(int(os.environ["STEPS"])):
         batch = torch.tensor([[1.0, data.load_batch(run.rank, step)]])
     dist.all_reduce(torch.ones(1))
     loss = model(batch).square().mean()
-    optimizer.zero_grad()
+    model.zero_grad()
     loss.backward()
-    optimizer.step()
-    run.log({"loss": loss, "weight": model.module.weight.sum()}, step=step)
+    if not is_ddp:
+        dist.all_reduce(layer.weight.grad)
+    layer.weight.data -= 0.01 * layer.weight.grad
+    run.log({"loss": loss, "weight": layer.weight.sum()}, step=step)
     getattr(data, "after_step", lambda *_: None)(run.rank, step)
 dist.barrier()
 """
@@ -43,9 +46,11 @@ def alerts(shown):
     return [(alert["kind"], alert["rank"], alert["active"]) for alert in shown.get("alerts", ())]
 
 
+@pytest.mark.heavy
 def test_a_straggler_is_named_in_the_job_the_terminal_and_both_vendors(lab, wandb, comet):
     data = """
         import time
+        DDP = True
         def load_batch(rank, step):
             time.sleep(0.2 * (rank == 2))
             return 1.0
@@ -109,6 +114,7 @@ def test_a_nan_is_traced_to_its_rank_key_and_step_in_offline_files_too(lab):
     assert "non_finite" in comet_offline.read_status(shown["backends"]["comet"]["url"])["tags"]
 
 
+@pytest.mark.heavy
 def test_uneven_pauses_and_validation_raise_nothing_in_a_job_whose_real_faults_are_named(lab):
     data = """
         import os, time, ranklog
