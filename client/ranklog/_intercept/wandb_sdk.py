@@ -4,11 +4,11 @@ import contextlib
 import inspect
 import os
 import sys
+import types
 from pathlib import Path
 from typing import Any
 
 import wandb
-from wandb.sdk import wandb_setup
 from wandb.sdk.lib import config_util
 from wandb.sdk.wandb_helper import parse_config
 
@@ -114,7 +114,7 @@ def attach(attach_id: Any = None, run_id: str | None = None, *, run: Any = None)
 
 def setup(settings: Any = None) -> Any:
     _set_up.update(wandb_compat.given_settings(settings))
-    return wandb_setup._setup(settings=settings, start_service=False)
+    return types.SimpleNamespace(settings=settings or wandb.Settings())
 
 
 def teardown(exit_code: int | None = None) -> None:
