@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from benchmarks.report import Line
 from benchmarks.trackers import OPEN, peak_megabytes, rig
-from ranklog_sidecar.store.runs import Store
+from ranklog_sidecar.store import Store
 from tests.support.lab import Lab, eventually
 
 ROUNDS = 5

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.standins import comet_server, wandb_server
+from tests.support.cluster import ADDRESSES, Cluster
 from tests.support.lab import COMET_KEY, FOREIGN, QUIET, WANDB_KEY, Lab
 from tests.support.wire import Bench
 
@@ -21,7 +22,7 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.parent.name == "integrations" or {"small_disk", "browser"} & set(item.fixturenames):
+        if item.path.parent.name == "integrations" or {"small_disk", "browser", "cluster"} & set(item.fixturenames):
             item.add_marker("heavy")
     items.sort(key=lambda item: item.path.parent.name != "integrations")  # slowest first, so the workers end together
 
@@ -60,6 +61,24 @@ def small_disk(lab):
         pytest.skip("mounting a small file system needs root")
     yield lab.home.path
     subprocess.run(["umount", "--lazy", lab.home.path], check=True)
+
+
+@pytest.fixture
+def cluster(lab):
+    return Cluster(lab)
+
+
+@pytest.fixture
+def slurm(cluster):
+    return cluster.start_slurm()
+
+
+@pytest.fixture
+def lab_wandb(lab, cluster):
+    """A W&B stand-in that all machines of the cluster reach."""
+    with cluster.inside("login", lambda: wandb_server.StandIn(host=ADDRESSES["login"])) as server:
+        lab.env |= {"WANDB_BASE_URL": server.url, "WANDB_API_KEY": WANDB_KEY}
+        yield server
 
 
 @pytest.fixture

@@ -14,13 +14,12 @@ from unittest import mock
 
 import msgspec
 
-from ._base import until
+from ._base import Home, until
 from ._contract import records
 from ._contract.limits import Limits
 from ._contract.protocol import Ending, History
 from ._contract.records import Attachments, Blob, Config, Files, Parts, RowValue, Summary, Values
 from ._contract.views import Row
-from ._link import rendezvous
 from ._log.encoder import Encoder
 from ._log.output import Output
 from ._run import opening, registry
@@ -95,8 +94,7 @@ class _CapturingMember(Member):
     runs: list[CapturedRun]
 
     def __init__(self, ref: RunRef, joining: JoinArgs | None, inherited: Member | None) -> None:
-        with mock.patch.object(rendezvous, "is_offered", return_value=False):
-            super().__init__(ref, joining, inherited)
+        super().__init__(ref, joining, inherited)
         self._run = CapturedRun(ref)
         self._memory = _Memory(self._run)
         self._stop = False
@@ -104,6 +102,9 @@ class _CapturingMember(Member):
         self.output = Output(self.open_writer, Limits.from_environment(), strict=True)
         self.encoder = Encoder(self.output)
         self.runs.append(self._run)
+
+    def _meet(self, home: Home) -> None:
+        return None
 
     @property
     def stop_requested(self) -> bool:

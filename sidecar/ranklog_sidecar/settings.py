@@ -54,6 +54,7 @@ class Settings(BaseModel, frozen=True, arbitrary_types_allowed=True):
     idle_exit: Seconds = 60.0
     vendor_timeout: Seconds = 120.0
     thin_after: Seconds = 600.0
+    publish_every: Seconds = 30.0
     max_exporters: Positive = 64
 
     quota_disk: Annotated[ByteSize, BeforeValidator(_whole_size)] = ByteSize(100 * 2**30)
@@ -87,7 +88,7 @@ LIMIT_NAMES = tuple(f"max_{field.name}" for field in msgspec.structs.fields(Limi
 NAMES = (*(name for name in Settings.model_fields if name != "limits"), *LIMIT_NAMES)
 _CLIENT_NAMES = (
     "home", "config", "address", "token", "token_file", "ca_file", "run_id", "backends", "mode", "strict", "capture",
-    "exit_wait", "supervised",
+    "exit_wait", "supervised", "shared",
 )  # fmt: skip
 
 

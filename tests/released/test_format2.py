@@ -4,8 +4,8 @@ import shutil
 from pathlib import Path
 
 from ranklog_sidecar.read.curves import curve
+from ranklog_sidecar.store import Store
 from ranklog_sidecar.store.journal import FIRST_STEP, LAST_STEP
-from ranklog_sidecar.store.runs import Store
 from tests.support.lab import only
 
 SNAPSHOT = Path(__file__).parents[1] / "fixtures/format2/run.ranklog"

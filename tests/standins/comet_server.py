@@ -58,9 +58,9 @@ class Experiment:
 
 
 class StandIn(ThreadingHTTPServer):
-    def __init__(self, port=0, api_key="test-key"):
-        super().__init__(("127.0.0.1", port), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}/clientlib/"
+    def __init__(self, port=0, api_key="test-key", host="127.0.0.1"):
+        super().__init__((host, port), _Handler)
+        self.url = f"http://{host}:{self.server_port}/clientlib/"
         self.users = {api_key: "tester"}
         self.closed_workspaces = set()
         self.most_assets = {"text-sample": 500}

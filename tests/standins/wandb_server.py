@@ -66,9 +66,9 @@ class Run:
 
 
 class StandIn(ThreadingHTTPServer):
-    def __init__(self, port: int = 0):
-        super().__init__(("127.0.0.1", port), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+    def __init__(self, port: int = 0, host: str = "127.0.0.1"):
+        super().__init__((host, port), _Handler)
+        self.url = f"http://{host}:{self.server_port}"
         self.runs: dict[str, Run] = {}
         self.fail: dict[str, int | str] = {}
         self.bad_keys: set[str] = set()

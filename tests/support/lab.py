@@ -22,12 +22,23 @@ from ranklog_sidecar import cli
 from ranklog_sidecar.model.jsonable import plain
 from ranklog_sidecar.read import reader
 from ranklog_sidecar.serve import lockfile
+from ranklog_sidecar.store import Store
 from ranklog_sidecar.store.accounts import LOCAL, Accounts
-from ranklog_sidecar.store.runs import Store
 
 WANDB_KEY = "5eed" * 10
 COMET_KEY = "cometkeycometkeycometkey1"
-FOREIGN = ("RANKLOG_", "WANDB_", "COMET_", "SLURM_", "OMPI_", "TORCHELASTIC_", "NETRC", "XDG_STATE_HOME", "KUBERNETES_")
+FOREIGN = (
+    "RANKLOG_",
+    "WANDB_",
+    "COMET_",
+    "SLURM",
+    "OMPI_",
+    "PMI",
+    "TORCHELASTIC_",
+    "NETRC",
+    "XDG_STATE_HOME",
+    "KUBERNETES_",
+)
 QUIET = {name: value for backend in AUTOMATIC.values() for name, value in backend.environment.items()}
 PATIENCE = float(os.environ.get("TEST_PATIENCE", 300))  # only a failing test ever waits this long
 # In a container, a job waits at its exit for its backends, unless `ranklog run` does that for it.
@@ -123,14 +134,18 @@ class Lab:
             "HF_HUB_OFFLINE": "1",
             "PYTHON_TEST_LAB": str(path),  # marks our processes; exporters keep PYTHON* variables
         }
-        self._jobs = []
+        self.jobs = []
 
     def __enter__(self):
         return self
 
     def __exit__(self, *exc):
         self.close()
-        for log in [*self.path.glob("**/control/*.log"), *self.path.glob("*/runs/*/*/*/log")]:
+        for log in [
+            *self.path.glob("**/control/*.log"),
+            *self.path.glob("**/runs/*/*/*/log"),
+            *self.work.glob("job.out"),
+        ]:
             print(f"--- {log}\n{log.read_text(errors='replace')[-3000:]}", file=sys.stderr)  # shown after a failure
 
     def close(self):
@@ -139,7 +154,7 @@ class Lab:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.kill()
             time.sleep(0.02)
-        for job in self._jobs:
+        for job in self.jobs:
             job.process.wait()
 
     def processes(self, containing=""):
@@ -156,8 +171,8 @@ class Lab:
 
     def start(self, *command, **env):
         variables = self._variables(env)
-        self._jobs.append(Job(list(map(str, command)), self.path / "output", len(self._jobs), variables))
-        return self._jobs[-1]
+        self.jobs.append(Job(list(map(str, command)), self.path / "output", len(self.jobs), variables))
+        return self.jobs[-1]
 
     def script(self, source, prelude=PRELUDE):
         path = self.work / f"script{len(list(self.work.glob('script*.py')))}.py"

@@ -12,8 +12,8 @@ from ranklog_sidecar.ingest.committer import Committer
 from ranklog_sidecar.read.reader import Reader
 from ranklog_sidecar.serve.service import refusal
 from ranklog_sidecar.settings import Settings
+from ranklog_sidecar.store import Store
 from ranklog_sidecar.store.accounts import LOCAL, Accounts
-from ranklog_sidecar.store.runs import Store
 
 
 class Clock:

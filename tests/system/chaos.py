@@ -14,8 +14,8 @@ from pathlib import Path
 
 import psutil
 
+from ranklog_sidecar.store import Store
 from ranklog_sidecar.store.accounts import Accounts
-from ranklog_sidecar.store.runs import Store
 from tests.standins import comet_server, wandb_server
 from tests.support.lab import COMET_KEY, NO_EXIT_WAIT, WANDB_KEY, Lab, eventually, free_port, only
 from tests.support.relay import Relay

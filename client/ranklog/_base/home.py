@@ -40,7 +40,7 @@ class Home:
         existing = next(p for p in (state, *state.parents) if os.path.exists(p))
         if state.is_absolute() and os.access(existing, os.W_OK) and not on_network(state):
             return cls((state / "ranklog").resolve())
-        return cls(Path(f"/var/tmp/ranklog-{os.geteuid()}"))
+        return cls(_fallback())
 
     def prepare(self) -> Home:
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -48,6 +48,13 @@ class Home:
             _make_private(directory)
         _make_private(self.socket.parent)
         return self
+
+    def needs_copies(self, *, on_cluster: bool) -> bool:
+        """Whether its runs should be published, since the user's other machines would not see them here."""
+        if SharedHome.find() is None:
+            return False
+        is_apart = on_cluster and not self.path.is_relative_to(os.path.realpath(os.path.expanduser("~")))
+        return is_apart or self.path == _fallback() or env.text("RANKLOG_SHARED") is not None
 
     @property
     def socket(self) -> Path:
@@ -67,6 +74,26 @@ class Home:
         return address is None or address == self.address
 
 
+class SharedHome(Home):
+    """The directory that a user's machines may have in common. Nothing in it needs a write-ahead log."""
+
+    @classmethod
+    def find(cls) -> SharedHome | None:  # type: ignore[override]
+        given = env.text("RANKLOG_SHARED") or "~/.ranklog"
+        path = os.path.expanduser(given)
+        return None if given.lower() == "none" or path.startswith("~") else cls(Path(path).resolve())
+
+    def prepare(self) -> SharedHome:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        for directory in (self.path, self.spools, self.claims, self.runs):
+            _make_private(directory, "RANKLOG_SHARED")
+        return self
+
+
+def _fallback() -> Path:
+    return Path(f"/var/tmp/ranklog-{os.geteuid()}")
+
+
 def on_network(path: Path, mounts: Path = Path("/proc/mounts")) -> bool:
     """SQLite's write-ahead log and file locks are unsafe on network file systems."""
     try:
@@ -79,12 +106,12 @@ def on_network(path: Path, mounts: Path = Path("/proc/mounts")) -> bool:
     return kind.startswith(_NETWORK_FILE_SYSTEMS)
 
 
-def _make_private(directory: Path) -> None:
+def _make_private(directory: Path, variable: str = "RANKLOG_HOME") -> None:
     with contextlib.suppress(FileExistsError):
         directory.mkdir(mode=0o700)
     status = directory.lstat()
     if status.st_uid != os.geteuid() or not directory.is_dir():
-        raise RanklogError(f"{directory} is not a directory of your own; set RANKLOG_HOME to one that is")
+        raise RanklogError(f"{directory} is not a directory of your own; set {variable} to one that is")
     if status.st_mode & 0o077:
         directory.chmod(0o700)
 

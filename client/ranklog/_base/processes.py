@@ -3,6 +3,7 @@
 import contextlib
 import os
 import socket
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -26,6 +27,15 @@ class Process(NamedTuple):
 
     def command(self) -> str:
         return _read(f"{self.pid}/cmdline").replace("\0", " ")
+
+    def started(self) -> float:
+        """By the wall clock."""
+        ticks = int(self.key.rpartition("/")[2])
+        return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + ticks / os.sysconf("SC_CLK_TCK")
+
+    def children(self) -> list["Process"]:
+        pids = (int(name) for name in os.listdir(_PROC) if name.isdecimal())
+        return [process for process in map(find, pids) if process and process.parent == self.pid]
 
     def is_python(self) -> bool:
         with contextlib.suppress(OSError):

@@ -16,7 +16,7 @@ VERSION = 1
 _PREFIX = b"RL" + bytes([VERSION])
 
 DEFAULT_PROJECT = "uncategorized"
-MOST_RANKS = 65_536
+MOST_RANKS, MOST_RANKS_SHOWN = 65_536, 16
 MOST_SECTIONS, MOST_LAPS, MOST_FRAMES = 64, 48, 48
 
 RunId = Annotated[str, Meta(min_length=1, max_length=128)]
@@ -25,6 +25,7 @@ Sha256 = Annotated[str, Meta(pattern="^[0-9a-f]{64}$", max_length=64)]
 Label = Annotated[str, Meta(max_length=1024)]
 Rank = Annotated[int, Meta(ge=0, lt=MOST_RANKS)]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
+Step = Annotated[int, Meta(ge=-(2**62), le=2**62)]
 Seconds = Annotated[float, Meta(ge=0, le=1e11)]
 BACKEND_NAME = r"\A[a-z][a-z0-9_-]{0,31}\Z"  # it becomes a file name
 BackendName = Annotated[str, Meta(pattern=BACKEND_NAME)]
@@ -74,6 +75,15 @@ class RunSpec(Struct, frozen=True, omit_defaults=True):
     whole_rows: bool = False
     """A step is one row for all keys, and rank 0's calls count the steps. Backends get rows whole and in order."""
     sweep: Label | None = None
+    publish: bool = False
+    """The daemon keeps a sealed copy in its own shared home, for the user's other machines."""
+
+
+class SlurmJob(NamedTuple):
+    """One start of a Slurm job."""
+
+    id: Count
+    requeues: Count
 
 
 class Hello(Struct, frozen=True, omit_defaults=True):
@@ -93,6 +103,7 @@ class Hello(Struct, frozen=True, omit_defaults=True):
     generation: Label = ""
     """Ranks of one node that differ in this were not started together."""
     may_restart: bool = False
+    slurm: SlurmJob | None = None
 
 
 class Ending(Struct, frozen=True, omit_defaults=True):
@@ -108,6 +119,8 @@ class Ending(Struct, frozen=True, omit_defaults=True):
     """The child whose failure a spawning parent passes on."""
     estimated: bool = False
     """Nobody saw it die: `time` is its last sign of life."""
+    imposed: bool = False
+    """The scheduler ended the whole job, and `message` says why."""
 
 
 class Status(Struct, frozen=True, omit_defaults=True):
@@ -212,11 +225,27 @@ class History(Struct, tag="history"):
     run: Label
     key: str | None = None
     rank: Rank | None = None
-    after: Annotated[int, Meta(ge=-(2**62), le=2**62)] | None = None
+    after: Step | None = None
     closed: bool = False
     """Leave out the cells that still wait for ranks."""
     attempt: Annotated[int, Meta(ge=1, le=2**62)] | None = None
     """That attempt's own rows, superseded or not."""
+
+
+class ShowOverview(Struct, tag="overview"):
+    """Asks for what a run's web page shows at first, as JSON."""
+
+    run: Label
+
+
+class ShowCurve(Struct, tag="curve"):
+    """Asks for one chart of the web page, as JSON."""
+
+    run: Label
+    key: str
+    first: Step
+    last: Step
+    ranks: Annotated[list[Rank], Meta(max_length=MOST_RANKS_SHOWN)]
 
 
 class RequestStop(Struct, tag="stop"):
@@ -240,6 +269,8 @@ class Sync(Struct, tag="sync"):
     run: Label
     backends: dict[BackendName, Destination] = {}
     keys: dict[BackendName, Label] = {}
+    follow: bool = False
+    """Newer copies of this live run will come, so its backends keep it open."""
 
 
 class About(Struct, tag="about"):
@@ -312,7 +343,8 @@ class Refusal(Struct, tag="refusal"):
 
 Query = ListRuns | ShowRun | Latest | History
 Command = RequestStop | ReportExit | Sync
-Request = Batch | Upload | About | OpenPort | SignIn | Query | Command
+PageQuery = ShowOverview | ShowCurve
+Request = Batch | Upload | About | OpenPort | SignIn | Query | PageQuery | Command
 Reply = Ack | Answer | Refusal
 
 _requests: msgspec.msgpack.Decoder[Request] = msgspec.msgpack.Decoder(Request)

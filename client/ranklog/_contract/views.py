@@ -117,6 +117,17 @@ class BackendView(Struct):
     """Nothing more is tried until a person acts on the error."""
 
 
+class CopyView(Struct):
+    """How the run's sealed copy in the shared home stands."""
+
+    current: bool
+    final: bool
+    """It is current, and holds the run's verdict."""
+    error: str | None = None
+    age: float | None = None
+    """Set where these facts come from that copy while the run goes on: how many seconds old it is."""
+
+
 class RunInfo(Struct):
     """A run, as a list shows it."""
 
@@ -158,6 +169,8 @@ class RunDetail(RunInfo, kw_only=True):
     """The script's calls that were not carried, and the SDKs that were left alone, each with its warning."""
     next_step: int = 0
     """The step after the last one of any key."""
+    copy: CopyView | None = None
+    """None for a run that is not published."""
 
     def __post_init__(self) -> None:
         if self.failure and self.failure.rank == NO_RANK:
@@ -166,6 +179,11 @@ class RunDetail(RunInfo, kw_only=True):
     @property
     def undelivered(self) -> dict[str, BackendView]:
         return {name: view for name, view in self.backends.items() if view.state != "delivered"}
+
+    @property
+    def awaits_copy(self) -> bool:
+        """Whether its last copy is still to be published, and can be."""
+        return bool(self.copy and not (self.copy.error or self.copy.final))
 
     @property
     def done(self) -> bool:

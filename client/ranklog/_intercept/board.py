@@ -8,8 +8,9 @@ from msgspec import Struct, structs
 
 from .._base import Home, claims, processes
 from .._contract.protocol import RunSpec
+from .._launch import meetings, schedulers
 from .._launch.launchers import Launch
-from .._link import rendezvous
+from .._link.stores import Store
 
 
 class Post(Struct):
@@ -22,11 +23,15 @@ class Post(Struct):
 
 
 class Board:
-    """The posts of one launch, numbered from 1. They are claims on one host, and in torchrun's store across several."""
+    """The posts of one launch, numbered from 1. They are claims on one host, and in the job's store across several."""
 
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
         self._home = Home.find()
+
+    @property
+    def _store(self) -> Store | None:
+        return meetings.of(self.launch, self._home).store if self.launch.several_nodes else None
 
     def post(self, spec: RunSpec) -> int | None:
         """None if another rank has posted this run."""
@@ -50,19 +55,19 @@ class Board:
 
     def is_for_us(self, post: Post) -> bool:
         """Whether a live process posted it: one of these ranks, or their parent."""
-        if self.launch.shares_a_store:
+        if self.launch.several_nodes:
             return True
         poster = processes.find(post.pid)
         is_alive = poster is not None and poster.key == post.process
         return is_alive and (post.group == self.launch.group or post.process == self.launch.root)
 
     def _agree(self, key: str, offer: str) -> str:
-        if self.launch.shares_a_store:
-            return rendezvous.agree(key, offer)
+        if store := self._store:
+            return store.agree(f"{schedulers.requeues()}/{key}", offer)
         return str(claims.agree(self._home, (self.launch.root, key), [offer])[0])
 
     def _look_up(self, key: str) -> str | None:
-        if self.launch.shares_a_store:
-            return rendezvous.look_up(key)
+        if store := self._store:
+            return store.look_up(f"{schedulers.requeues()}/{key}")
         found = claims.look_up(self._home, (self.launch.root, key))
         return found and str(found[0])  # type: ignore[return-value]

@@ -10,8 +10,7 @@ import traceback
 from .._base import RanklogError, warn_once
 from .._capture import automatic
 from .._contract.protocol import Ending
-from .._launch import launchers
-from .._link import rendezvous
+from .._launch import launchers, torchrun
 from .._link.link import Link
 from .._run import registry
 from .._run.member import Member
@@ -20,7 +19,7 @@ from .._spool.reading import Secrets
 from .board import Board, Post
 
 _PAUSE = 0.25
-_POLLS_A_SECOND = 256  # of all ranks together, since torchrun's store has other work
+_POLLS_A_SECOND = 256  # of all ranks together, since the job's store has other work
 
 _started_in: int | None = None
 
@@ -75,9 +74,10 @@ class _Follower(threading.Thread):
 
     def _follow(self) -> None:
         board = self._board = self._board or Board(launchers.detect())
-        if board.launch.worker or (board.launch.shares_a_store and not rendezvous.is_imported()):
+        needs_torch = board.launch.launcher == "torchrun" and board.launch.several_nodes
+        if board.launch.worker or (needs_torch and not torchrun.is_imported()):
             return
-        in_step = launchers.has_process_group()  # without one, this rank may be far behind, and call init() yet
+        in_step = launchers.group_rank() is not None  # without one, this rank may be far behind, and call init() yet
         was_there, self._seen = in_step and self._seen is not None, self._seen or 0
         while post := board.read(self._seen + 1):
             self._seen += 1

@@ -19,9 +19,6 @@ _posted: dict[tuple[int, str], tuple[Board, int]] = {}
 
 def open_run(origin: Origin, options: dict[str, Any] | None, project: str | None, **arguments: Any) -> Run:
     """The run goes to the backend that the script was written for, with these `options`, unless others are named."""
-    if _is_cut_off(launchers.detect()):
-        warn_once("cut off", "only rank 0's calls are kept; to join the nodes, set RANKLOG_ADDRESS and RANKLOG_TOKEN")
-        arguments["mode"] = "disabled"
     backends = _backends(origin.tracker, options) if arguments.get("mode") != "disabled" else {}
     run = opening.init(project, backends=backends, _origin=origin, **arguments)
     if not (run._ref.disabled or launchers.is_importing_main() or (launch := launchers.detect()).worker):
@@ -52,11 +49,6 @@ def any_open(but: str) -> bool:
         if post.spec.written_for != but and board.is_for_us(post) and not board.is_closed(number):
             return True
     return False
-
-
-def _is_cut_off(launch: launchers.Launch) -> bool:
-    """A daemon on each node would split the run, and an unchanged script cannot be asked to stop."""
-    return launch.several_nodes and launch.rank > 0 and not launch.shares_a_store and Link.find().address is None
 
 
 def _backends(tracker: str, options: dict[str, Any] | None) -> dict[str, dict[str, Any]]:

@@ -2,14 +2,12 @@
 
 import contextlib
 import json
-import os
 from typing import Any, NamedTuple
 
 from .._base import RanklogError, claims, shorten, until
 from .._contract.protocol import ShowRun
 from .._contract.views import RunDetail
-from .._launch import launchers
-from .._link import rendezvous
+from .._launch import launchers, meetings, schedulers
 from .._link.link import Link
 
 _FIRST_NODE_WAIT = 10.0
@@ -26,16 +24,16 @@ class Earlier(NamedTuple):
 
 def look_up(id: str, project: str) -> Earlier:
     """The first project to use an id has it as it is, and any other as ID@PROJECT."""
-    link = Link.find()
-    if link.address is not None or not launchers.detect().shares_a_store:
+    link, launch = Link.find(), launchers.detect()
+    if link.address is not None or not launch.several_nodes or not (store := meetings.of(launch, link.home).store):
         return _ask(link, id, project)
-    key = f"earlier/{id}/{project}"  # the first node has the daemon
-    if os.environ.get("GROUP_RANK") == "0":
+    key = f"earlier/{schedulers.requeues()}/{id}/{project}"  # the first node has the daemon
+    if launch.first_node:
         found = _ask(link, id, project)
-        rendezvous.agree(key, json.dumps(found[:3]))
+        store.agree(key, json.dumps(found[:3]))
         return found
-    until(lambda: rendezvous.look_up(key), _FIRST_NODE_WAIT)
-    return Earlier(*json.loads(rendezvous.look_up(key) or json.dumps([id])))
+    until(lambda: store.look_up(key), _FIRST_NODE_WAIT)
+    return Earlier(*json.loads(store.look_up(key) or json.dumps([id])))
 
 
 def _ask(link: Link, id: str, project: str) -> Earlier:

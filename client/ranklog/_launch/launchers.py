@@ -3,16 +3,16 @@
 import itertools
 import os
 import sys
+import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from .._base import RanklogError, processes
 from .._contract.protocol import MOST_RANKS
-from .._link import rendezvous
-from . import schedulers
+from . import ray_workers, schedulers, torchrun
 
-Launcher = Literal["torchrun", "mp.spawn", "srun", "mpirun", "rank variables", "script"]
+Launcher = Literal["torchrun", "mp.spawn", "srun", "mpirun", "ray", "rank variables", "script"]
 
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "TORCHELASTIC_RUN_ID")
 
@@ -23,7 +23,7 @@ class Launch:
 
     launcher: Launcher
     root: str
-    """The process that all ranks of the launch descend from."""
+    """The process that this node's ranks descend from, or the engine's own name for the launch."""
     group: str = ""
     """Tells apart the sets of ranks that one root starts."""
     rank: int = 0
@@ -32,13 +32,23 @@ class Launch:
     restart: int = 0
     may_restart: bool = False
     several_nodes: bool = False
+    """Its ranks are on several, or may come to be."""
+    first_node: bool = True
     world_size: int | None = None
     doubt: str | None = None
     """Why its ranks may not find each other without an id."""
+    starter: processes.Process | None = None
+    """The process that started this node's ranks, where that is known."""
+    task: schedulers.Task | None = None
+    """The task of srun or mpirun that this rank is, or whose launcher started it."""
+    mark: str = ""
+    """What its nodes have in common where nothing names the launch. A later launch may have the same."""
+    is_guess: bool = False
+    """The rank is reckoned from the usual formula, since the script had not set it yet."""
 
     @property
-    def shares_a_store(self) -> bool:
-        return self.launcher == "torchrun" and self.several_nodes and rendezvous.is_offered()
+    def is_on_cluster(self) -> bool:
+        return self.several_nodes or schedulers.slurm_job() is not None
 
     @property
     def node(self) -> str:
@@ -88,9 +98,12 @@ def detect(given_rank: int | None = None) -> Launch:
     parent = processes.find(process._parent_pid) or processes.current()
     # Children are numbered in the order of their start, so this is equal within one spawn only.
     group = f"spawn-{process._identity[-1] - index}"
-    task = schedulers.find()
-    doubt = "each task of this job spawns ranks of its own" if task else None
-    return Launch("mp.spawn", parent.key, group, index if own_rank is None else own_rank, doubt=doubt)
+    launch = Launch("mp.spawn", parent.key, group, index if own_rank is None else own_rank, starter=parent)
+    if (task := schedulers.find(parent)) is None:
+        return launch
+    if own_rank is None and task.rank > 0:
+        launch = replace(launch, rank=task.rank * _spawned(parent, task) + index, is_guess=True)
+    return _under(task, launch, local_rank=index if _spawn_index(process) is not None else None)
 
 
 def current_rank() -> int:
@@ -114,8 +127,9 @@ def world_size() -> int | None:
     return size if size and size <= MOST_RANKS else None
 
 
-def has_process_group() -> bool:
-    return _group_fact("get_rank") is not None
+def group_rank() -> int | None:
+    """None while there is no process group."""
+    return _group_fact("get_rank")
 
 
 def is_importing_main() -> bool:
@@ -143,43 +157,102 @@ def _as_worker() -> Launch:
 
 
 def _from_variables(process: processes.Process) -> Launch:
-    torchrun = "TORCHELASTIC_RUN_ID" in os.environ
+    if worker := ray_workers.find():
+        launch = Launch("ray", worker.job, rank=worker.rank, world_size=worker.world_size)
+        several_nodes, first_node = worker.world_size > worker.local_world_size, worker.rank == worker.local_rank
+        return replace(launch, several_nodes=several_nodes, first_node=first_node, may_restart=worker.may_restart)
+    is_torchrun = "TORCHELASTIC_RUN_ID" in os.environ
     # Scripts set RANK for themselves, so only the variables of its start say that a launcher did.
-    variables = os.environ if torchrun else process.first_environment()
+    variables = os.environ if is_torchrun else process.first_environment()
     signature = _signature(variables)
-    if not torchrun and (task := schedulers.find()):
-        key = task.key
-        if task.launcher == "mpirun" and not task.several_nodes:  # mpirun's own process is a surer mark
-            key = next(
-                (p.key for p in processes.ancestors() if "OMPI_COMM_WORLD_RANK" not in p.first_environment()), key
-            )
-        launch = Launch(task.launcher, key, rank=task.rank, restart=task.restart)
-        return replace(launch, several_nodes=task.several_nodes, world_size=task.world_size)
+    others = (p for p in processes.ancestors() if _signature(p.first_environment()) != signature)
+    root = next(others, None) if any(signature) else None
+    task = schedulers.find(root if is_torchrun and root else process)
+    if task and not (root and (is_torchrun or _has_own_launcher(task, root, variables))):
+        return _as_task(task)
     if not any(signature):
         return Launch("script", process.key, rank=_group_fact("get_rank") or 0)
 
     rank = _number(variables, "RANK")
     if rank is None:  # Lightning sets no RANK
         rank = _group_fact("get_rank") or _number(variables, "LOCAL_RANK") or 0
-    root = next((p for p in processes.ancestors() if _signature(p.first_environment()) != signature), None)
-    world = _number(variables, "WORLD_SIZE") or 1
-
-    if torchrun and root:
-        restart = _number(variables, "TORCHELASTIC_RESTART_COUNT") or 0
-        several_nodes = world > (_number(variables, "LOCAL_WORLD_SIZE") or world)
-        may_restart = restart < (_number(variables, "TORCHELASTIC_MAX_RESTARTS") or 0)
-        launch = Launch("torchrun", root.key, "", rank, restart=restart, may_restart=may_restart)
-        is_cut_off = several_nodes and not rendezvous.is_offered()
-        doubt = "torchrun shares no store between these nodes" if is_cut_off else None
-        return replace(launch, several_nodes=several_nodes, doubt=doubt)
-    if root and root.is_python():
-        group = variables.get("MASTER_PORT", "ranks") if "RANK" in variables else ""
-        several_nodes = (_number(variables, "NODE_RANK") or 0) > 0
-        doubt = "these ranks are on several nodes, with neither torchrun nor a scheduler" if several_nodes else None
-        return Launch("rank variables", root.key, group, rank, doubt=doubt)
+    if is_torchrun and root:
+        launch = _of_torchrun(root, rank)
+        return replace(launch, task=task) if launch.several_nodes else launch
+    if root and (task or root.is_python()):
+        launch = _of_node_launcher(root, rank, variables)
+        return _under(task, launch, _number(variables, "LOCAL_RANK")) if task else launch
     # A shell starts one job after another, and nothing tells them apart.
-    doubt = "no launcher started these ranks" if world > 1 else None
+    doubt = "no launcher started these ranks" if (_number(variables, "WORLD_SIZE") or 1) > 1 else None
     return Launch("rank variables", process.key, rank=rank, doubt=doubt)
+
+
+def _as_task(task: schedulers.Task) -> Launch:
+    restart = schedulers.requeues() if task.launcher == "srun" else 0
+    launch = Launch(task.launcher, task.key, rank=task.rank, restart=restart, world_size=task.world_size, task=task)
+    mark = "" if task.is_unique else task.key
+    return replace(launch, several_nodes=task.several_nodes, first_node=task.first_node, mark=mark)
+
+
+def _has_own_launcher(task: schedulers.Task, root: processes.Process, variables: Mapping[str, str]) -> bool:
+    """Whether RANK was given inside the task. One that the batch script exported is the same in all tasks."""
+    if _number(variables, "RANK") is None:
+        return False
+    has_more_ranks = (_number(variables, "WORLD_SIZE") or 0) > task.world_size
+    return has_more_ranks or (root.is_python() and schedulers.is_in_this_task(root.first_environment()))
+
+
+def _under(task: schedulers.Task, launch: Launch, local_rank: int | None) -> Launch:
+    """A later task whose ranks count from 0 runs a training of its own."""
+    if task.rank > 0 and launch.rank == local_rank:
+        return replace(launch, several_nodes=False, first_node=True, doubt=None, mark="")
+    mark = "" if task.is_unique else task.key
+    nodes = {"several_nodes": task.several_nodes, "first_node": task.first_node}
+    return replace(launch, task=task, doubt=None, mark=mark, **nodes)  # type: ignore[arg-type]
+
+
+def _of_torchrun(agent: processes.Process, rank: int) -> Launch:
+    restart = _number(os.environ, "TORCHELASTIC_RESTART_COUNT") or 0
+    may_restart = restart < (_number(os.environ, "TORCHELASTIC_MAX_RESTARTS") or 0)
+    launch = Launch("torchrun", agent.key, "", rank, restart=restart, may_restart=may_restart, starter=agent)
+    if not (_has_other_nodes(os.environ) or torchrun.may_grow(agent)):
+        return launch
+    first_node = not _number(os.environ, "GROUP_RANK")
+    return replace(launch, several_nodes=True, first_node=first_node, mark=_master(os.environ))
+
+
+def _of_node_launcher(root: processes.Process, rank: int, variables: Mapping[str, str]) -> Launch:
+    """DeepSpeed's, Lightning's, or a user's own."""
+    node = _number(variables, "CROSS_RANK") or _number(variables, "NODE_RANK") or 0
+    if "RANK" not in variables:
+        doubt = "these ranks are on several nodes, with neither torchrun nor a scheduler" if node else None
+        return Launch("rank variables", root.key, "", rank, doubt=doubt)
+    launch = Launch("rank variables", root.key, variables.get("MASTER_PORT", "ranks"), rank, starter=root)
+    has_remote_master = not variables.get("MASTER_ADDR", "localhost").startswith(("localhost", "127.", "::1"))
+    if not (node or _has_other_nodes(variables) or ("NODE_RANK" in variables and has_remote_master)):
+        return launch
+    first_node = not node and rank == (_number(variables, "LOCAL_RANK") or 0)
+    return replace(launch, several_nodes=True, first_node=first_node, mark=_master(variables))
+
+
+def _has_other_nodes(variables: Mapping[str, str]) -> bool:
+    world = _number(variables, "WORLD_SIZE") or 1
+    here = _number(variables, "LOCAL_WORLD_SIZE") or _number(variables, "LOCAL_SIZE") or world
+    return world > here or (_number(variables, "CROSS_SIZE") or 1) > 1
+
+
+def _master(variables: Mapping[str, str]) -> str:
+    return "/".join(variables.get(name, "") for name in ("MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE"))
+
+
+def _spawned(parent: processes.Process, task: schedulers.Task) -> int:
+    """How many ranks the parent starts. A forked child still has that call on its stack."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_globals.get("__name__") == "torch.multiprocessing.spawn" and "nprocs" in frame.f_locals:
+            return int(frame.f_locals["nprocs"])
+    if (world := _number(os.environ, "WORLD_SIZE") or 0) > task.world_size:
+        return world // task.world_size
+    return sum("import spawn_main" in child.command() for child in parent.children()) or 1
 
 
 def _rank_of_own_making() -> int | None:

@@ -2,21 +2,17 @@
 
 import functools
 import itertools
-import json
-import os
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from .._base import RanklogError, Setting, claims, digest, processes, warn_once
+from .._base import SUPERVISED, RanklogError, Setting, claims, digest, env, processes, warn_once
 from .._contract.protocol import DEFAULT_PROJECT
-from .._link import rendezvous
 from .._link.link import Link
+from .._link.stores import FileStore
+from . import meetings, schedulers
 from .launchers import Launch
-
-Agree = Callable[[tuple[object, ...], list[Any]], list[Any]]
-
+from .meetings import Agree
 
 _ADJECTIVES = (
     "amber", "bold", "brisk", "calm", "clear", "crisp", "deep", "eager", "early", "fair", "fresh", "gentle", "golden",
@@ -28,6 +24,8 @@ _NOUNS = (
     "field", "fjord", "forest", "glade", "harbor", "island", "lagoon", "lake", "maple", "meadow", "mesa", "moss",
     "peak", "pine", "reef", "ridge", "river", "tundra", "valley",
 )  # fmt: skip
+
+_MOST_RESTARTS = 2**20
 
 _opened: Counter[tuple[str, str]] = Counter()
 """How many runs this process has opened, by launch."""
@@ -45,15 +43,19 @@ class Identity(NamedTuple):
 
 
 def find(
-    link: Link, launch: Launch, rank: int, id: str | None, name: str | None, project: str, launch_name: Setting | None
+    link: Link,
+    launch: Launch,
+    rank: int,
+    id: str | None,
+    name: str | None,
+    project: str,
+    launch_name: Setting | None,
+    tracker: str | None = None,
 ) -> Identity:
-    agree: Agree = functools.partial(claims.agree, link.home)
-    if launch.shares_a_store:
-        # Nodes count restarts apart, so only what the store says is the same on all.
-        agree, launch = (
-            _agree_in_store,
-            replace(launch, root=rendezvous.agree("launch", os.urandom(16).hex()), restart=0),
-        )
+    meeting = meetings.of(launch, link.home)
+    agree, is_renamed, launch = meeting.agree, meeting.root != launch.root, meeting.launch
+    if tracker:  # one rank may use a tracker that the others do not, so each tracker's runs are counted apart
+        launch = replace(launch, group=f"{launch.group}/{tracker}")
     # An id means one run only within one account of one daemon.
     scope = (link.account,) if link.account else ()
     if id is not None:
@@ -61,6 +63,8 @@ def find(
 
     _opened[launch.root, launch.group] += 1
     k = _opened[launch.root, launch.group]
+    if launch_name and launch_name.value == env.text(SUPERVISED):  # each node's `ranklog run` has made one up
+        launch_name = launch_name._replace(value=agree(("wrapper", launch.root), [launch_name.value])[0])
     if launch_name:
         n = _ordinal(agree, launch, k)
         if n == 1 and launch_name.source != "RANKLOG_RUN_ID":  # a vendor's id means that very run, whatever its name
@@ -68,6 +72,12 @@ def find(
         base, source = launch_name.value if n == 1 else f"{launch_name.value}-{n}", launch_name.source
     else:
         base, source = claims.name_of(launch.root, launch.group, k)[:12], launch.launcher
+        if launch.mark:
+            meeting.tickets[base] = f"{launch.group}#{k}"
+        if is_renamed and not (meeting.store or launch.task) and schedulers.slurm_job():
+            # A requeue may land on another node, and a name that has changed by then means other work.
+            agree = functools.partial(meetings.agree_in, FileStore(launch.root))
+            launch = replace(launch, restart=schedulers.requeues() * _MOST_RESTARTS + launch.restart)
         if launch.doubt:
             warn_once(
                 "doubt",
@@ -76,15 +86,15 @@ def find(
             )
 
     # A rank that has been in this run before may come back only as a restart of the same work.
-    restartable = bool(launch_name) or launch.launcher == "torchrun"
+    restartable = bool(launch_name) or launch.launcher in ("torchrun", "ray")
     holder = [name, project, None if restartable else processes.current().key]
-    # Nodes with no claims in common could not agree that a name has changed, so a requeue always continues.
-    epoch = launch.restart if launch.launcher == "srun" else 0
+    # srun's nodes may have no claims in common, and could not agree that a name has changed.
+    epoch, continues = schedulers.requeues(), launch.launcher == "srun"
     id = base
     for variant in itertools.count(1):
         id = base if variant == 1 else f"{base}-r{variant}"
         first_name, first_project, restart = agree(("launch", id, *scope), [name, project, launch.restart])
-        stale = not epoch and restart < launch.restart and (first_name, first_project) != (name, project)
+        stale = not continues and restart < launch.restart and (first_name, first_project) != (name, project)
         if launch.worker or (not stale and agree(("seat", id, rank, epoch, *scope), holder) == holder):
             break
     chosen = agree(("chosen", launch.root, launch.group, launch.restart, k), [id, first_name, first_project])
@@ -95,6 +105,11 @@ def find(
             id, f"the run {base!r} had another name or project, so this is a new run, {id!r}. To continue it, pass id=."
         )
     return Identity(id, first_name or _name_for(id), first_project, first_name is not None, source)
+
+
+def start_over() -> None:
+    """The process goes on to another launch, or to a restart of this one."""
+    _opened.clear()
 
 
 def _by_id(
@@ -115,10 +130,6 @@ def _ordinal(agree: Agree, launch: Launch, k: int) -> int:
     """Number the runs of a named launch, across all the spawns of its root."""
     mine = [launch.group, k]
     return next(n for n in itertools.count(k) if agree(("ordinal", launch.root, n), mine) == mine)
-
-
-def _agree_in_store(key: tuple[object, ...], offer: list[Any]) -> list[Any]:
-    return list(json.loads(rendezvous.agree(claims.name_of(*key), json.dumps(offer))))
 
 
 def _name_for(id: str) -> str:

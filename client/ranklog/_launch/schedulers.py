@@ -1,9 +1,15 @@
-"""Tasks of Slurm's srun and of Open MPI, known by their variables."""
+"""Tasks of Slurm's srun and of mpirun, known by their variables."""
 
 import os
+import re
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from .._base import processes
+from .._contract.protocol import SlurmJob
+
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # the batch script, and salloc's shell
+_RANK_VARIABLES = "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"
 
 
 class Task(NamedTuple):
@@ -15,13 +21,43 @@ class Task(NamedTuple):
     rank: int
     world_size: int
     several_nodes: bool
-    restart: int = 0
+    first_node: bool
+    """Whether it is known to be on rank 0's node."""
+    is_unique: bool = True
+    """Otherwise a later launch may have the same key."""
 
 
-def find() -> Task | None:
+def find(process: processes.Process) -> Task | None:
     """None for a lone task too: `srun --pty bash` gives one step to any number of trainings."""
-    task = _open_mpi() or _slurm()
+    task = _open_mpi() or _hydra() or _slurm(process)
     return task if task and task.world_size > 1 else None
+
+
+def is_in_this_task(variables: Mapping[str, str]) -> bool:
+    """Whether an ancestor that has these variables belongs to this process's task."""
+    return all(variables.get(name) == os.environ.get(name) for name in (*_RANK_VARIABLES, "SLURM_STEP_ID"))
+
+
+def slurm_job() -> SlurmJob | None:
+    """The job in whose batch script or step this process runs. The shell that salloc opens is in neither."""
+    id = _number("SLURM_JOB_ID") if "SLURMD_NODENAME" in os.environ else None
+    return None if id is None else SlurmJob(id, requeues())
+
+
+def requeues() -> int:
+    return _number("SLURM_RESTART_COUNT") or 0
+
+
+def slurm_key() -> str:
+    """Each task of an array has a job id of its own, and a requeue keeps it."""
+    return f"slurm/{os.environ.get('SLURM_CLUSTER_NAME', '')}/{os.environ.get('SLURM_JOB_ID', '')}"
+
+
+def slurm_group() -> str | None:
+    """What the runs of one job's steps, or of one array's tasks, have in common."""
+    if (job := slurm_job()) is None:
+        return None
+    return f"slurm-{_number('SLURM_ARRAY_JOB_ID') or job.id}"
 
 
 def _open_mpi() -> Task | None:
@@ -30,20 +66,49 @@ def _open_mpi() -> Task | None:
         return None
     # Before version 5 the namespace repeats, and the transport key is random.
     names = ("PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports", "SLURM_JOB_ID")
-    key = "/".join(os.environ.get(name, "") for name in names)
-    return Task("mpirun", f"mpi/{key}", rank, size, size > (_number("OMPI_COMM_WORLD_LOCAL_SIZE") or size))
+    key = "mpi/" + "/".join(os.environ.get(name, "") for name in names)
+    if size > (_number("OMPI_COMM_WORLD_LOCAL_SIZE") or size):
+        return Task("mpirun", key, rank, size, True, rank == (_number("OMPI_COMM_WORLD_LOCAL_RANK") or 0))
+    starter = _starter("OMPI_COMM_WORLD_RANK")  # a surer mark
+    return Task("mpirun", starter.key if starter else key, rank, size, False, True)
 
 
-def _slurm() -> Task | None:
+def _hydra() -> Task | None:
+    """The mpirun of MPICH and of Intel MPI. srun sets PMI_RANK too, but no count of the node's ranks."""
+    rank, size, here = _number("PMI_RANK"), _number("PMI_SIZE"), _number("MPI_LOCALNRANKS")
+    if rank is None or size is None or (here is None and "SLURM_STEP_ID" in os.environ):
+        return None
+    proxy = _starter("PMI_RANK")
+    if proxy and size == (here or size):
+        return Task("mpirun", proxy.key, rank, size, False, True)
+    # No variable names the launch, but each node's proxy is told where mpirun listens.
+    control = re.findall(r"--(?:control-port|upstream-host|upstream-port) (\S+)", proxy.command() if proxy else "")
+    first = rank == (_number("MPI_LOCALRANKID") or 0)
+    return Task("mpirun", f"hydra/{'/'.join(control)}/{size}", rank, size, True, first, is_unique=False)
+
+
+def _slurm(process: processes.Process) -> Task | None:
     # A plain python in a batch script inherits SLURM_PROCID and SLURM_NTASKS, but belongs to no step.
     step, rank = _number("SLURM_STEP_ID"), _number("SLURM_PROCID")
     size = _number("SLURM_STEP_NUM_TASKS") or _number("SLURM_NTASKS")
-    if step is None or step >= _FIRST_SPECIAL_STEP or rank is None or size is None:
+    if step is None or step >= _FIRST_SPECIAL_STEP or rank is None or size is None or _was_typed(process):
         return None
-    # Each task of an array has a job id of its own, and a requeue keeps it.
-    key = f"slurm/{os.environ.get('SLURM_CLUSTER_NAME', '')}/{os.environ.get('SLURM_JOB_ID', '')}/{step}"
     nodes = _number("SLURM_STEP_NUM_NODES") or _number("SLURM_NNODES") or 1
-    return Task("srun", key, rank, size, nodes > 1, _number("SLURM_RESTART_COUNT") or 0)
+    return Task("srun", f"{slurm_key()}/{step}", rank, size, nodes > 1, rank == (_number("SLURM_LOCALID") or 0))
+
+
+def _was_typed(process: processes.Process) -> bool:
+    """At the prompt of `srun --pty bash`, whose other tasks run nothing. A shell gives each command its own group."""
+    if "SLURM_PTY_PORT" not in os.environ:
+        return False
+    try:
+        return os.getpgid(process.pid) != os.getpgid(_number("SLURM_TASK_PID") or -1)
+    except OSError:
+        return True
+
+
+def _starter(variable: str) -> processes.Process | None:
+    return next((each for each in processes.ancestors() if variable not in each.first_environment()), None)
 
 
 def _number(name: str) -> int | None:

@@ -32,6 +32,7 @@ runpy.run_module(sys.argv[1], run_name="__main__")
 _JOB_PREFIXES = ("TORCHELASTIC_", "SLURM_", "OMPI_", "PMI", "MASTER_", "GROUP_", "ROLE_", "LOCAL_")
 _JOB_SETTINGS = "ADDRESS", "TOKEN", "TOKEN_FILE", "RUN_ID", "BACKENDS", "MODE", "GRACE", "SILENT_AFTER", "STALLED_AFTER"
 _JOB_NAMES = {"RANK", "WORLD_SIZE", "NODE_RANK", interception.SWITCH, *(f"RANKLOG_{name}" for name in _JOB_SETTINGS)}
+_CLUSTER_NAMES = "SLURM_CONF", "SLURM_CONF_SERVER"  # by which scontrol finds the scheduler
 
 _starting = threading.Lock()
 
@@ -107,6 +108,7 @@ def _detach(home: Home, module: str, log: Path) -> None:
             log.replace(log.with_suffix(".log.1"))
     withheld = (*_JOB_PREFIXES, *(prefix for backend in installed.loaded.values() for prefix in backend.variables))
     environment = {k: v for k, v in os.environ.items() if k not in _JOB_NAMES and not k.startswith(withheld)}
+    environment |= {name: os.environ[name] for name in _CLUSTER_NAMES if name in os.environ}
     environment["RANKLOG_HOME"] = str(home.path)
     # Not subprocess: a fork on another thread would inherit its error pipe and stall it.
     pid = os.posix_spawn(

@@ -1,14 +1,17 @@
 """A small process that outlives the ranks of a host whose daemon is elsewhere, to deliver their orphans."""
 
+import contextlib
 import time
 
-from .._base import Home
+from .._base import Home, RanklogError, SharedHome, on_network
+from . import parts
 from .background import mark_started, take_lock
 from .link import Link
 from .orphans import Watcher
 
 _LINGER = 2.0
 _PATIENCE = 3600.0  # then the orphans wait for the next job, `ranklog sync` or `ranklog wait`
+_PATIENCE_WITH_A_SHARED_HOME = 60.0
 
 
 def main() -> None:
@@ -21,10 +24,14 @@ def main() -> None:
         connect=lambda header, secrets: Link(home, header.address, secrets.token).connect(),
     )
     mark_started(home.courier_lock)
+    is_shared = (shared := SharedHome.find()) is not None and on_network(shared.path)
     busy = time.monotonic()
     while time.monotonic() - busy < _LINGER:
         time.sleep(0.05)
         watcher.scan()
+        for spool in watcher.failing_for(_PATIENCE_WITH_A_SHARED_HOME) if is_shared else ():
+            with contextlib.suppress(OSError, RanklogError):
+                parts.leave(spool, spool.header())
         if watcher.has_work(_PATIENCE):
             busy = time.monotonic()
 

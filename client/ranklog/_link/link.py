@@ -17,7 +17,7 @@ from .._contract.views import Page, Row
 from .._spool.reading import Header, Spool
 from . import orphans, transports
 from .background import ensure_courier, ensure_daemon
-from .rendezvous import SCHEME, Rendezvous
+from .rendezvous import Rendezvous, is_rendezvous
 
 _START_TIMEOUT = 30.0
 
@@ -49,14 +49,14 @@ class Link:
         return digest(mark.encode(errors="replace")).hex()[:16]
 
     def connect(self, timeout: float = transports.CONNECT_TIMEOUT) -> transports.Transport:
-        if self.address and self.address.startswith(SCHEME):
+        if self.address and is_rendezvous(self.address):
             return Rendezvous(self.home, self.address, timeout)
         return transports.connect(self.address or self.home.address, self.token, timeout)
 
     @property
     def starts_with_the_job(self) -> bool:
         """Then a short silence is no reason for a warning."""
-        return self.address is None or self.address.startswith(SCHEME)
+        return self.address is None or is_rendezvous(self.address)
 
     def ensure_adopter(self) -> None:
         """See that some process will deliver this one's spool if it dies. Where none can start, only say so."""
@@ -76,11 +76,7 @@ class Link:
         return self._with_daemon(attempt)
 
     def history(self, query: History) -> Iterator[Row]:
-        page = self.ask(query, Page)
-        yield from page.rows
-        while page.after is not None:
-            page = self.ask(structs.replace(query, after=page.after), Page)
-            yield from page.rows
+        return pages(query, lambda each: self.ask(each, Page))
 
     def spools(self, run: str | None = None) -> list[tuple[Spool, Header]]:
         """The spools on this host that are bound for this daemon."""
@@ -117,3 +113,11 @@ class Link:
             except UnreachableError:
                 if self.address is not None or time.monotonic() > deadline:
                     raise
+
+
+def pages(query: History, ask: Callable[[History], Page]) -> Iterator[Row]:
+    page = ask(query)
+    yield from page.rows
+    while page.after is not None:
+        page = ask(structs.replace(query, after=page.after))
+        yield from page.rows

@@ -15,7 +15,9 @@ from msgspec import structs
 from .._base import Home, RanklogError, RefusedError, try_lock, warn_once
 from .._contract.protocol import Ending
 from .._spool.reading import Header, Secrets, Spool
+from . import slurm
 from .delivery import Delivery
+from .rendezvous import is_rendezvous
 from .transports import Transport
 
 Connect = Callable[[Header, Secrets], Transport]
@@ -39,7 +41,7 @@ def deliver(spool: Spool, connect: Connect, died: float | None = None) -> None:
         header, secrets, status = spool.header(), spool.secrets(), spool.last_status()
         if status.ending is None:
             ending = Ending("vanished", died or spool.last_sign_of_life(), estimated=died is None)
-            status = structs.replace(status, ending=ending)
+            status = structs.replace(status, ending=slurm.explain(header.hello, ending))
         with contextlib.closing(connect(header, secrets)) as transport:
             delivery = Delivery(spool, header.hello, secrets, transport)
             while not delivery.step(status):
@@ -51,13 +53,18 @@ def ended_before(home: Home, header: Header) -> list[Spool]:
     """The orphans of a run's earlier attempts, oldest first. They go first, since steps count on from theirs."""
     found = []
     for spool, other in readable_spools(home):
-        same_daemon = (other.address or home.address) == (header.address or home.address)
+        same_daemon = _bound_for(home, other) == _bound_for(home, header)
         with contextlib.suppress(FileNotFoundError):  # delivered just now
             same_run = same_daemon and other.hello.run.id == header.hello.run.id
             is_older = same_run and other.hello.started < header.hello.started
             if is_older and spool.is_orphan() and spool.last_sign_of_life() < header.hello.started:
                 found.append((other.hello.started, spool))
     return [spool for _, spool in sorted(found, key=lambda each: each[0])]
+
+
+def _bound_for(home: Home, header: Header) -> str | None:
+    """None is the job's own daemon, which may be on another node in each attempt."""
+    return None if home.serves(header.address) or is_rendezvous(header.address) else header.address
 
 
 def unless_refused(send: Callable[[Spool], None], spool: Spool) -> None:
@@ -88,8 +95,8 @@ class Watcher:
                 continue
             self._threads[spool.path] = None
             try:
-                if self._wanted(spool.header()):
-                    thread = threading.Thread(target=self._adopt, args=(spool,), daemon=True)
+                if self._wanted(header := spool.header()):
+                    thread = threading.Thread(target=self._adopt, args=(spool, header), daemon=True)
                     self._threads[spool.path] = thread
                     thread.start()
             except FileNotFoundError:  # it is being removed, or its writer is about to put the header back
@@ -103,7 +110,11 @@ class Watcher:
         now = time.monotonic()
         return any(thread and now - self._failing.get(path, now) < patience for path, thread in self._threads.items())
 
-    def _adopt(self, spool: Spool) -> None:
+    def failing_for(self, seconds: float) -> list[Spool]:
+        since = time.monotonic() - seconds
+        return [Spool(self._home, path) for path, first in list(self._failing.items()) if first < since]
+
+    def _adopt(self, spool: Spool, header: Header) -> None:
         died = None
         with contextlib.suppress(FileNotFoundError), spool.status_path.open("rb") as status:
             if not try_lock(status, fcntl.LOCK_SH):
@@ -112,8 +123,8 @@ class Watcher:
         pause = 0.1
         while spool.status_path.exists() and spool.is_orphan():  # a live writer replaces a status that was removed
             try:
-                for earlier in ended_before(self._home, spool.header()):
-                    unless_refused(lambda each: deliver(each, self._connect), earlier)
+                for earlier in ended_before(self._home, header):
+                    unless_refused(lambda each: deliver(each, lambda _, its: self._connect(header, its)), earlier)
                 deliver(spool, self._connect, died)
             except FileNotFoundError:  # another adopter finished first, or its header has been removed
                 break

@@ -1,7 +1,9 @@
-"""Waits for a run to reach its backends, and saves it as a snapshot if it does not."""
+"""Waits for a run to reach its backends and the shared home, and saves it as a snapshot if it does not."""
 
+import contextlib
 import os
 import re
+import shlex
 import sys
 
 from .._base import RanklogError, say, until
@@ -25,7 +27,10 @@ def wait_for_delivery(link: Link, run: str, timeout: float) -> bool:
             trouble[:] = [str(error)]
             return False
         trouble[:] = [f"{name}: {view.error or view.state}" for name, view in detail.undelivered.items()]
-        return all(view.stuck for view in detail.undelivered.values())  # then waiting will not help
+        if detail.copy and not detail.copy.current:
+            trouble.append(detail.copy.error or "its copy in the shared home is behind")
+        # For one that is stuck, waiting will not help.
+        return not detail.awaits_copy and all(view.stuck for view in detail.undelivered.values())
 
     until(is_over, timeout, pause=0.2)
     if trouble:
@@ -34,8 +39,13 @@ def wait_for_delivery(link: Link, run: str, timeout: float) -> bool:
 
 
 def leave_snapshot(link: Link, run: str) -> None:
+    """A run that is published whole needs none."""
     import subprocess
 
+    with contextlib.suppress(RanklogError):
+        if (copy := link.ask(ShowRun(run), RunDetail).copy) and copy.current:
+            say(f"it is safe in the shared home. To deliver it, run on the login node: ranklog sync {shlex.quote(run)}")
+            return
     file = f"ranklog-{re.sub(r'[^A-Za-z0-9_.-]', '_', run)}.ranklog"
     done = subprocess.run(
         [sys.executable, "-c", _CLI, "snapshot", "--", run, file],

@@ -1,4 +1,4 @@
-"""Waits for the backends at exit, when a private daemon would die with the job."""
+"""Waits for the backends and the published copy at exit, when a private daemon would die with the job."""
 
 import os
 import time
@@ -21,8 +21,7 @@ def daemon_dies_with_job() -> bool:
 
 def before_exit(writers: list[tuple[Link, Hello]], ending: Ending) -> None:
     """One process of a job waits: its parent or rank 0, or the rank whose failure is about to end the job."""
-    private = [(link, hello) for link, hello in writers if link.address is None and hello.run.backends]
-    private = [(link, hello) for link, hello in private if hello.run.job is None]
+    private = [(link, hello) for link, hello in writers if link.address is None and needs_a_wait(hello)]
     if not private or not daemon_dies_with_job():
         return
     deadline = time.monotonic() + env.exit_wait()
@@ -31,11 +30,17 @@ def before_exit(writers: list[tuple[Link, Hello]], ending: Ending) -> None:
             leave_snapshot(link, hello.run.id)
 
 
+def needs_a_wait(hello: Hello) -> bool:
+    """Not under `ranklog run`, which waits itself."""
+    return hello.run.job is None and bool(hello.run.backends or hello.run.publish)
+
+
 def _is_the_one(link: Link, hello: Hello, ending: Ending) -> bool:
     if hello.role == "helper" or hello.parent:
         return False
     if ending.kind == "finished" and hello.role == "rank":
-        return hello.rank == 0
+        # An elastic job's daemon may have stayed on a node that rank 0 has left.
+        return hello.rank == 0 or (hello.launcher == "torchrun" and os.environ.get("LOCAL_RANK") == "0")
     if hello.may_restart:
         return False
     try:
@@ -46,7 +51,7 @@ def _is_the_one(link: Link, hello: Hello, ending: Ending) -> bool:
     if hello.role == "guest":  # a live run's own ranks see to its delivery
         return detail.state != "running"
     # A rank that vanished cannot wait, so the first that reported an error stands in for it.
-    reported = [view.rank for view in detail.ranks if view.state == "failed"]
+    reported = [view.rank for view in detail.ranks if view.state == "failed" and view.host == hello.host]
     if hello.rank not in reported or detail.failure is None:
         return True
     return hello.rank == (detail.failure.rank if detail.failure.rank in reported else reported[0])

@@ -4,13 +4,14 @@ from .._capture import console
 from .._launch import launchers
 from .._link import background
 from .._spool import reading
-from . import endings, registry
+from . import endings, registry, termination
 
 
 def reset_in_child() -> None:
     launchers.after_fork()
     registry.after_fork()
     endings.after_fork()
+    termination.after_fork()
     background.after_fork()
     console.listeners.clear()
     reading.owned.clear()  # record locks are not inherited

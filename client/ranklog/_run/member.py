@@ -11,7 +11,9 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
+
+from msgspec import structs
 
 from .._backends import choice
 from .._base import Home, RanklogError, UnreachableError, say, warn_once
@@ -21,8 +23,8 @@ from .._contract.limits import Limits
 from .._contract.protocol import Ending, Grant, Hello, History, Latest, OpenPort, RequestStop, ShowRun
 from .._contract.records import RowValue
 from .._contract.views import Row, RunDetail
-from .._launch import launchers
-from .._link import rendezvous, undelivered
+from .._launch import launchers, meetings, schedulers
+from .._link import undelivered
 from .._link.link import Link
 from .._log.encoder import Encoder
 from .._log.output import Output, warn_unwritable
@@ -65,14 +67,14 @@ class Member:
         self._is_opening = False
         self._launch = joining.launch if joining else launchers.detect()
         self._given_world_size = (joining.world_size if joining else None) or self._launch.world_size
-        self._publishing: threading.Thread | None = None
+        self._posted: threading.Event | None = None
         self._retry_at = 0.0
 
         home = Home(Path(ref.home))
         address = ref.address
-        self._meets = address is None and self._launch.shares_a_store and not ref.disabled
-        if self._meets:
-            address = rendezvous.address_for(ref.spec.id, self._launch.root)
+        self._meeting = None if address or ref.disabled else self._meet(home)
+        if self._meeting:
+            address = self._meeting.address_for(ref.spec.id)
         ancestor = None if ref.disabled else nearest_ancestor(Link(home, address), ref.spec.id)
         self.role, rank, self._parent = choose_role(ref, self._launch, joining, ancestor[1].hello if ancestor else None)
         self.rank: int = inherited.rank if inherited and self.role == "helper" else rank
@@ -80,6 +82,9 @@ class Member:
         self._secrets = joining.secrets if joining else _find_secrets(ref, inherited, ancestor[0] if ancestor else None)
         self.encoder.secrets = self._secrets.texts
         self.link = Link(home, address, self._secrets.token)
+
+    def _meet(self, home: Home) -> meetings.Meeting | None:
+        return meetings.of(self._launch, home) if self._launch.several_nodes else None
 
     @property
     def world_size(self) -> int:
@@ -121,7 +126,7 @@ class Member:
             warn_once(self.ref.key, f"the run {name} got values after finish(); they are added to it")
         hello = Hello(
             writer=os.urandom(8).hex(),
-            run=self._spec,
+            run=structs.replace(self._spec, job=None) if self._meeting and self.link.address else self._spec,
             role="helper" if self.finished else self.role,
             rank=self.rank,
             host=socket.gethostname(),
@@ -132,6 +137,7 @@ class Member:
             node=self._launch.node,
             generation=self._launch.generation,
             may_restart=self._launch.may_restart,
+            slurm=schedulers.slurm_job(),
         )
         try:
             self.output.writer = writer = self._make_writer(hello, self.output.dropped, greeting=greeting)
@@ -139,9 +145,11 @@ class Member:
             self._retry_at = time.monotonic() + 1
             raise
         self.link.ensure_adopter()
-        if hello.role == "rank" and self._meets and self.link.address is None:
+        if hello.role == "rank" and self._meeting and self.link.address is None:
             run = hello.run.id
-            self._publishing = rendezvous.publish(run, lambda on: self.link.ask(OpenPort(run, cast(Any, on)), Grant))
+            self._posted = self._meeting.post(
+                run, lambda on: self.link.ask(OpenPort(run, on), Grant), lambda: writer.done
+            )
         if hello.role == "rank":
             self._capture = Capture(self.output, writer, self.link.home, self.ref.capture, self._secrets)
         return writer
@@ -268,8 +276,8 @@ class Member:
         return deadline
 
     def wait_closed(self, deadline: float) -> None:
-        if self._publishing:
-            self._publishing.join(max(0.0, deadline - time.monotonic()))
+        if self._posted:
+            self._posted.wait(max(0.0, deadline - time.monotonic()))
         for writer in self.closed:
             writer.wait_closed(deadline)
 
@@ -295,6 +303,7 @@ class Member:
             first_segment=first_segment,
             greeting=greeting,
             quiet=lambda: self.quiet,
+            is_guess=self._launch.is_guess and self.rank == self._launch.rank,
         )
 
 

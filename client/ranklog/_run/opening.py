@@ -16,7 +16,7 @@ from .._capture import automatic, tensorboard
 from .._contract import protocol
 from .._contract.protocol import MOST_RANKS, RunSpec, ShowRun
 from .._contract.views import RunDetail
-from .._launch import launchers, run_ids
+from .._launch import launchers, ray_workers, run_ids, schedulers
 from .._launch.launchers import Launch
 from .._launch.run_ids import Identity
 from .._link.background import check_installed
@@ -105,8 +105,8 @@ def init(
     project = project or next((d.project for d in found.destinations.values() if d.project), protocol.DEFAULT_PROJECT)
     env.exit_wait()  # a bad value should not surface only at exit
     launch = _own_launch(rank)
-    if not disabled:
-        _check_reach(link, replace(launch, several_nodes=False) if _origin else launch)
+    if link.address is not None and not disabled:
+        link.connect().close()  # a malformed token raises here, and not as a warning
 
     is_same_kind = current is not None and current._ref.spec.written_for == (_origin and _origin.tracker)
     if current and is_same_kind and launch.worker and id is None and not launchers.is_importing_main():
@@ -116,9 +116,8 @@ def init(
     if disabled:
         identity = unrecorded_identity(id, name, project)
     else:
-        # One rank may use a tracker that the others do not, so each tracker's runs are counted apart.
-        counting = replace(launch, group=f"{launch.group}/{_origin.tracker}") if _origin else launch
-        identity = _identity(id, name, project, link, counting, launch.rank if rank is None else rank, launch_name)
+        own_rank = launch.rank if rank is None else rank
+        identity = _identity(id, name, project, link, launch, own_rank, launch_name, _origin and _origin.tracker)
     if _origin and (to := found.destinations.get(_origin.tracker)):
         found.destinations[_origin.tracker] = msgspec.structs.replace(to, id=_origin.vendor_id(identity))
     spec = _checked(
@@ -128,7 +127,7 @@ def init(
             project=identity.project,
             named=identity.named,
             tags=_as_tags(defaults.tags() if tags is None else tags),
-            group=group or defaults.text("group"),
+            group=group or defaults.text("group") or _engines_group(),
             notes=defaults.text("notes") if notes is None else notes,
             job_type=job_type or defaults.text("job_type"),
             backends=found.destinations,
@@ -142,6 +141,7 @@ def init(
             written_for=_origin and _origin.tracker,
             whole_rows=bool(_origin and _origin.whole_rows),
             sweep=_origin and _origin.sweep,
+            publish=link.address is None and link.home.needs_copies(on_cluster=launch.is_on_cluster),
         )
     )
     for backend in spec.backends:
@@ -208,21 +208,23 @@ def _own_launch(rank: int | None) -> Launch:
     return launch
 
 
-def _check_reach(link: Link, launch: Launch) -> None:
-    if launch.several_nodes and link.address is None and not launch.shares_a_store:
-        raise RanklogError(
-            f"this {launch.launcher} job spans several nodes, and a daemon on each would split its run. Start one with "
-            "`ranklog serve`, and set RANKLOG_ADDRESS and RANKLOG_TOKEN."
-        )
-    if link.address is not None:
-        link.connect().close()  # a malformed token raises here, and not as a warning
-
-
 def _identity(
-    id: str | None, name: str | None, project: str, link: Link, launch: Launch, rank: int, launch_name: Setting | None
+    id: str | None,
+    name: str | None,
+    project: str,
+    link: Link,
+    launch: Launch,
+    rank: int,
+    launch_name: Setting | None,
+    tracker: str | None,
 ) -> Identity:
-    _prepare(link, start=not launch.shares_a_store)
-    return run_ids.find(link, launch, rank, id, name, project, launch_name)
+    _prepare(link, start=not launch.several_nodes)
+    return run_ids.find(link, launch, rank, id, name, project, launch_name, tracker)
+
+
+def _engines_group() -> str | None:
+    """What the trials of one search, or the runs of one Slurm job or array, have in common."""
+    return ((worker := ray_workers.find()) and worker.experiment) or schedulers.slurm_group()
 
 
 def unrecorded_identity(id: str | None, name: str | None, project: str) -> Identity:

@@ -4,8 +4,11 @@ import contextlib
 from collections.abc import Callable
 
 from .._base import torch_compile
-from .._contract.protocol import Ending
-from . import endings
+from .._contract.protocol import Ending, Hello
+from .._launch import launchers, ray_workers, run_ids, schedulers
+from .._link import slurm
+from .._link.link import Link
+from . import endings, termination
 from .exit_wait import before_exit
 from .member import UNWOUND, Member
 from .roles import JoinArgs, RunRef
@@ -40,6 +43,9 @@ def member_of(ref: RunRef, joining: JoinArgs | None = None) -> Member:
 
 def watch_exit() -> None:
     endings.watch(_on_failure, _on_exit)
+    ray_workers.when_the_function_ends(_on_function_end)
+    if schedulers.slurm_job() and not launchers.is_data_worker():
+        termination.watch(_ranks)
 
 
 def join(ref: RunRef, joining: JoinArgs) -> None:
@@ -48,6 +54,20 @@ def join(ref: RunRef, joining: JoinArgs) -> None:
     if refusal := member.join([other for other in members.values() if other is not member]):
         del members[ref.key]
         raise refusal
+
+
+def _ranks() -> list[tuple[Link, Hello]]:
+    writers = ((m.link, m.output.writer or (m.closed[0] if m.closed else None)) for m in list(members.values()))
+    return [(link, writer.hello) for link, writer in writers if writer and writer.hello.role == "rank"]
+
+
+def _on_function_end(error: BaseException | None) -> None:
+    """A worker of Ray has done its part. Its process may be killed now, or be given the next trial."""
+    if (ending := endings.ending_of(error)).kind == "failed":
+        _on_failure(ending)
+    _on_exit(ending, error)
+    members.clear()
+    run_ids.start_over()
 
 
 def _on_failure(ending: Ending) -> None:
@@ -72,6 +92,9 @@ def _on_exit(ending: Ending, error: BaseException | None) -> None:
         if ending.kind == "failed" and member.closed and member.closed[0].hello.writer in unwound:
             with contextlib.suppress(OSError):
                 member.amend(ending)
+    # A script that handles SIGTERM ends by itself, and only Slurm knows that it was told to.
+    if first := next((w for m in present if (w := m.output.writer) and (m.role, m.rank) == ("rank", 0)), None):
+        ending = slurm.explain(first.hello, ending)
     deadlines = [member.close(endings.ending_of(None) if member.work_done else ending) for member in present]
     for member, deadline in zip(present, deadlines, strict=True):
         member.wait_closed(deadline)

@@ -37,6 +37,8 @@ class Sender:
         self.done = False
         self.quiet = False
         """Its caller may yet raise a refusal, so "training goes on" would be untrue."""
+        self.is_mute = False
+        """Another rank of this node warns for it."""
         self._delivery = delivery
         self._source = source
         self._patience = _PATIENCE if private else 0.0
@@ -52,10 +54,11 @@ class Sender:
         with contextlib.suppress(RuntimeError):
             self._thread.start()
 
-    def stop(self) -> None:
+    def stop(self) -> bool:
+        """Return whether it has stopped. It cannot while it waits for a reply."""
         self._stopped = True
         self.wake()
-        self._thread.join(1)
+        return until(lambda: not self._thread.is_alive(), 2)
 
     def wake(self) -> None:
         self._wakeups.put(None)
@@ -94,7 +97,7 @@ class Sender:
                 self.error = error if isinstance(error, RanklogError) else RanklogError(f"cannot send: {error!r}")
                 failing_since = failing_since or time.monotonic()
                 outage = time.monotonic() - failing_since
-                if not self.quiet and (self.hopeless or outage >= self._patience):
+                if not (self.quiet or self.is_mute) and (self.hopeless or outage >= self._patience):
                     topic = getattr(error, "code", type(error))
                     warn_once(topic, f"{self.error}. Training goes on; the data waits in the spool.")
                 self._source.unanswered()

@@ -7,13 +7,14 @@ from collections.abc import Callable
 
 from msgspec import structs
 
-from .._base import RanklogError, is_locked, processes, torch_compile, until, warn_once
+from .._base import RanklogError, UnreachableError, is_locked, processes, torch_compile, until, warn_once
 from .._base.masking import mask_known
 from .._contract.protocol import Ack, Ending, Hello, Status
 from .._launch import launchers
-from .._link import orphans
+from .._link import orphans, parts
 from .._link.delivery import Delivery
 from .._link.link import Link
+from .._link.rendezvous import is_rendezvous, is_resolved
 from .._spool.reading import FORMAT, SEGMENT_SPAN, Header, Secrets, Spool
 from .._spool.writing import OwnSpool
 from . import stacks
@@ -40,6 +41,7 @@ class Writer:
         first_segment: int = 0,
         greeting: bool = False,
         quiet: Callable[[], bool] = bool,
+        is_guess: bool = False,
     ) -> None:
         """With `greeting`, the caller goes on to `handshake`, and no refusal is printed before that is over."""
         self.hello = hello
@@ -52,6 +54,7 @@ class Writer:
         self._world_size = world_size
         self._rank0_only = False
         self._quiet = quiet
+        self._is_guess = is_guess
         self.next_step: int | None = None
         self.work_done = False
         self.dropped = dropped
@@ -69,6 +72,7 @@ class Writer:
         self._sender = Sender(self._delivery, self, private=link.starts_with_the_job)
         self._draining = threading.RLock()
         self._sender.quiet = greeting
+        self._sender.is_mute = is_rendezvous(link.address) and not parts.is_first_to_speak(link.home, header, "warns")
         self.save_status()
         self._sender.start()
 
@@ -159,13 +163,29 @@ class Writer:
 
     def wait_closed(self, deadline: float) -> bool:
         until(lambda: self.done or self._sender.hopeless, deadline - time.monotonic())
-        if not self.done:
+        if not self.done and not (self._is_stranded() and self._leave_part()):
             self._link.ensure_adopter()
             cause = str(self._sender.error or "the daemon has not confirmed everything yet")
             if self._link.address is None and self._delivery.ack is None:
                 cause = f"{cause} (see {self._link.home.daemon_lock.with_suffix('.log')})"
             warn_once(self.spool.path, f"{cause}. The rest waits in {self.spool.path}, and is sent when it answers.")
         return self.done
+
+    def _is_stranded(self) -> bool:
+        """Whether no courier would deliver the rest: it knows no daemon, or Slurm ends it with this node's ranks."""
+        address = self._link.address
+        if not (address and is_rendezvous(address)):
+            return False
+        return self.hello.slurm is not None or not is_resolved(self._link.home, address)
+
+    def _leave_part(self) -> bool:
+        if not self._sender.stop():
+            return self._sender.done
+        if self._sender.error and not self._sender.is_mute:
+            warn_once(UnreachableError, f"{self._sender.error}.")
+        if self._sender.done or parts.leave(self.spool, self._header):
+            self._sender.done = True
+        return self._sender.done
 
     # The sender's side.
 
@@ -174,6 +194,9 @@ class Writer:
             self._check_adopter()
         complete = self._write_deferred()
         _ = self.world_size
+        if self._is_guess and (rank := launchers.group_rank()) not in (None, self.hello.rank):
+            advice = "Call ranklog.init() after init_process_group(), or give it rank="
+            warn_once("guess", f"rank {rank} was taken for rank {self.hello.rank}. {advice}.")
         torch_compile.tell_torch()  # it may be imported after init()
         self.spool.repair()
         self.save_status()

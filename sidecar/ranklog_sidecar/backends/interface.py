@@ -39,6 +39,8 @@ class Target:
     known_url: str | None
     """Where earlier exporters have put the run."""
     begun: bool
+    ancestors: dict[str, int] = field(default_factory=dict)
+    """The journals that the run had on other machines, and how many entries this one shares with each."""
 
     @property
     def id(self) -> str:

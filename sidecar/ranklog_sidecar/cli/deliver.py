@@ -10,7 +10,7 @@ import typer
 from ranklog._base import RanklogError, as_text, until
 from ranklog._link.background import ensure_daemon
 
-from ..store import LOCAL, retention, snapshots
+from ..store import LOCAL, Copy, retention, snapshots
 from ..store.journal import DamageError
 from .console import safe, tell
 from .source import RunArgument, Source
@@ -38,7 +38,7 @@ def snapshot(run: RunArgument, file: Path) -> None:
     if not file.parent.is_dir() or file.is_dir():
         raise RanklogError(f"cannot write {file}; name a file in a directory that exists")
     state = directory.state()
-    if not state.settled and not state.snapshot and not source.link.spools(state.spec.id):
+    if not (state.settled or state.snapshot or isinstance(directory, Copy) or source.link.spools(state.spec.id)):
         # Its processes have gone, so the verdict is moments away, and the file should hold it.
         with contextlib.suppress(RanklogError, OSError):  # a full disk may let no daemon start
             ensure_daemon(source.link.home)

@@ -14,15 +14,18 @@ from rich.text import Text
 
 from ranklog import __version__
 from ranklog._backends import choice, installed
-from ranklog._base import Home, RanklogError, RefusedError, is_locked, masking, on_network
+from ranklog._base import Home, RanklogError, RefusedError, SharedHome, is_locked, masking, on_network
 from ranklog._contract.protocol import About, AboutDaemon
-from ranklog._link import transports
+from ranklog._launch import launchers
+from ranklog._launch.launchers import Launch
+from ranklog._link import parts, transports
 from ranklog._link.link import Link
 from ranklog._spool.reading import Spool
 
 from ..export.retries import describe_error
 from ..store import Store
 from ..store.journal import DamageError, Journal, JournalError
+from . import rank_check
 from .console import out, safe
 
 _COLOURS = {"ok": "green", "note": "yellow", "FAIL": "red"}
@@ -36,14 +39,18 @@ class Finding(NamedTuple):
 
 
 def doctor() -> None:
-    """Check the address, token, versions, permissions, file system, journals and vendor keys."""
+    """Check the address, token, versions, file systems, journals and vendor keys; under a launcher, each rank too."""
+    launch = launchers.detect()
     checks: dict[str, Callable[[], Iterator[Finding]]] = {
         "install": _install,
         "settings": _settings,
         "home": _home,
+        "shared": _shared,
         "journals": _journals,
         "daemon": _daemon,
     } | {name: partial(_backend, name) for name in installed.names()}
+    if launch.launcher != "script":
+        checks = {"rank": partial(_rank, launch)} | (checks if launch.rank == 0 else {})
     failed = False
     for name, check in checks.items():
         findings: list[Finding] = []
@@ -59,6 +66,18 @@ def doctor() -> None:
 
 def _verdict(problems: list[str], otherwise: str) -> list[Finding]:
     return [Finding("FAIL", text) for text in problems] or [Finding("ok", otherwise)]
+
+
+def _rank(launch: Launch) -> Iterator[Finding]:
+    yield Finding("ok", rank_check.reach(launch))
+
+
+def _shared() -> Iterator[Finding]:
+    shared, home = SharedHome.find(), Home.find()
+    if shared and home.needs_copies(on_cluster=launchers.detect().is_on_cluster):
+        yield Finding("ok", f"runs are published in {shared.prepare().path}, for your other machines")
+    if waiting := parts.waiting(shared):
+        yield Finding("note", f"parts of {len(waiting)} runs did not reach their daemon; run `ranklog sync`")
 
 
 def _install() -> Iterator[Finding]:
@@ -101,7 +120,7 @@ def _home() -> Iterator[Finding]:
 
 def _journals() -> Iterator[Finding]:
     sound = 0
-    for run in Store(Home.find()).visible_to():
+    for run in Store(Home.find()).own():
         try:
             with contextlib.closing(Journal(run.journal)) as journal:
                 journal.verify()

@@ -11,8 +11,10 @@ from typing import Annotated
 import typer
 
 from ranklog._backends import choice, installed
-from ranklog._base import RanklogError, env, interception
+from ranklog._base import RanklogError, digest, env, interception
 from ranklog._contract.protocol import Ending, ReportExit
+from ranklog._launch import launchers, meetings, schedulers
+from ranklog._launch.launchers import Launch
 from ranklog._link import undelivered
 
 from .console import tell
@@ -30,18 +32,27 @@ def run(
 ) -> None:
     """Run a job with one run id and a daemon, then wait for delivery. Its exit code is passed on."""
     source = Source()
-    job = os.urandom(6).hex()
-    launch = env.text("RANKLOG_RUN_ID") or job
+    own = launchers.detect()
+    job = _lasting_name(own, source) or os.urandom(6).hex()
+    # Each task of srun has a wrapper of its own, and the ranks have the step's name in common.
+    naming = {} if own.task else {"RANKLOG_RUN_ID": env.text("RANKLOG_RUN_ID") or job}
     timeout = env.exit_wait()
     hooks = interception.variables(os.environ) if intercept or env.flag(interception.SWITCH) else {}
     if source.is_local:
         source.link.ensure_adopter()
-    code = supervise(command, os.environ | hooks | {"RANKLOG_RUN_ID": launch, env.SUPERVISED: job})
+    code = supervise(command, os.environ | hooks | naming | {env.SUPERVISED: job})
     try:
         _see_delivered(source, job, code, timeout)
     except RanklogError as error:  # the job's own exit code matters more
         tell(str(error))
     raise typer.Exit(code)
+
+
+def _lasting_name(own: Launch, source: Source) -> str | None:
+    """Under Slurm, one that the same command gets again after a requeue."""
+    if own.task or schedulers.slurm_job() is None:
+        return None
+    return digest(meetings.of(own, source.link.home).root.encode()).hex()[:12]
 
 
 def supervise(command: list[str], environment: dict[str, str]) -> int:

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from ranklog._contract.views import AttemptView, FileView, RunDetail
 
+from ..model.detect.alerts import duration
 from ..model.jsonable import dotted, plain
 from ..model.ranks import name_ranks
 from .console import JsonOption, out, print_json, safe, state, table
@@ -50,6 +51,8 @@ def print_detail(run: RunDetail) -> None:
 
 def heading(run: RunDetail) -> Text:
     facts = f", {_count(run.world_size, 'rank')}, {_count(run.attempts, 'attempt')}" + " (a snapshot)" * run.snapshot
+    if run.copy and run.copy.age is not None:
+        facts += f" (its node cannot be reached, so this is its copy of {duration(max(0.0, run.copy.age))} ago)"
     return Text.assemble((safe(run.name), "bold"), safe(f" ({run.id}) of {run.project}: "), state(run.state), facts)
 
 
@@ -70,6 +73,7 @@ def _print_verdict(run: RunDetail) -> None:
     labels = {
         "active alerts": ", ".join(dict.fromkeys(alert.kind for alert in run.alerts if alert.active)),
         "dropped values": ", ".join(f"{number} ({reason})" for reason, number in run.dropped.items()),
+        "shared home": run.copy and run.copy.error,
         "tags": ", ".join(run.tags),
         "group": run.group,
         "job type": run.job_type,

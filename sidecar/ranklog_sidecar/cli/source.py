@@ -13,11 +13,11 @@ from msgspec import structs
 from ranklog._base import RanklogError, as_text
 from ranklog._contract.protocol import History, Latest, ListRuns, Query, ShowRun
 from ranklog._contract.records import RowValue
-from ranklog._contract.views import BackendView, Row, RunDetail, RunInfo
-from ranklog._link.link import Link
+from ranklog._contract.views import BackendView, Page, Row, RunDetail, RunInfo
+from ranklog._link.link import Link, pages
 
 from ..read import reader
-from ..store import LOCAL, Store
+from ..store import LOCAL, Copy, Store
 from .console import tell
 from .snapshot_file import SnapshotFile
 
@@ -66,7 +66,7 @@ class Source:
             return detail
         # A snapshot does not record what was delivered.
         backends = {name: BackendView("unknown", 0, None, None, view.offline) for name, view in detail.backends.items()}
-        return structs.replace(detail, backends=backends, snapshot=True)
+        return structs.replace(detail, backends=backends, snapshot=True, copy=None)
 
     def keys(self, run: str) -> list[str]:
         return list(self._ask(Latest(run), dict[str, RowValue]))
@@ -81,7 +81,11 @@ class Source:
         if not self.is_local:
             yield from self.link.history(History(run, key, rank, attempt=attempt))
             return
-        with self.store.find(LOCAL, run).reading() as journal:
+        directory, query = self.store.find(LOCAL, run), History(run, key, rank, attempt=attempt)
+        if isinstance(directory, Copy) and directory.is_live:
+            yield from pages(query, lambda each: self._ask(each, Page))
+            return
+        with directory.reading() as journal:
             yield from reader.Reader(journal).history(key, rank, attempt=attempt)
 
     def require_local(self, command: str) -> None:

@@ -9,13 +9,16 @@ import typer
 from msgspec import structs
 
 from ranklog._backends import choice, installed
-from ranklog._base import RanklogError, as_text, env
+from ranklog._base import RanklogError, as_text
 from ranklog._contract.protocol import BackendName, Destination, RunSpec, Sync
 
-from ..store import LOCAL, RunDir, progress, snapshots
+from ..store import LOCAL, OwnStore, RunDir, progress, snapshots
 from ..store.journal import JournalError
 from .console import tell
 from .deliver import TimeoutOption
+from .following import delivers_itself, keep_up
+from .joining import join_parts
+from .requests import as_online, request_for
 from .source import Source
 from .waiting import send_foreign_orphans, wait_for
 
@@ -54,12 +57,18 @@ def sync(
     id: Annotated[str | None, typer.Option("--id", help="Send the run under this id.")] = None,
     project: Annotated[str | None, typer.Option(help="Send the run to this project.")] = None,
     entity: Annotated[str | None, typer.Option(help="Send the run to this entity or workspace.")] = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", help="Keep sending what jobs with no internet publish in the shared home.")
+    ] = False,
 ) -> None:
     """Deliver what is left over, or a snapshot, with this shell's vendor keys. Safe to repeat."""
     move = _Move(id, project, entity)
     move.check(file)
     source = Source()
     source.require_local("sync")
+    if follow and (any(move) or (file and file.endswith(".ranklog"))):
+        raise RanklogError("--follow is for runs in the shared home, under their own names")
+    has_all_parts = join_parts(source, file and as_text(file))
     send_foreign_orphans(source)
     source.collect_orphans()
     named = choice.find(",".join(to), None).destinations if to else {}
@@ -67,15 +76,16 @@ def sync(
     if disabled := [name for name in wanted if name not in named]:
         switch = choice.switched_off(disabled[0])
         raise RanklogError(f"{switch} keeps runs from {disabled[0]}; change that, or leave out --to {disabled[0]}")
-    requests = []
+    if follow:
+        raise typer.Exit(not keep_up(source, file and as_text(file), list(named), timeout))
+    requests, waiting = [], []
     if file and (os.path.isfile(file) or file.endswith(".ranklog")):
         home = source.link.home.prepare()
         run, state = snapshots.stage(source.store, Path(file), home.control / f"incoming-{os.getpid()}")
-        known = state.spec.backends | _moved(run)
-        stored = {name: structs.replace(old, url=None, offline=False) for name, old in known.items()}
+        stored = as_online(state.spec.backends | _moved(run))
         if not (backends := list(named or stored or choice.find(None, None).destinations)):
             tell("the run has no backend and no vendor key is set, so it is only copied here; --to names one")
-        request = _request(state.spec.id, stored, backends, [])
+        request = request_for(state.spec.id, stored, backends, [])
         try:
             requests.append(_moving(request, state.spec, list(request.backends), move))
         except RanklogError:
@@ -87,17 +97,21 @@ def sync(
         backends = list(named or spec.backends)
         if run.user == LOCAL.name:
             offline = [name for name, old in spec.backends.items() if old.offline and not named]
-            request = _request(run.id, spec.backends, backends, offline)
+            request = request_for(run.id, spec.backends, backends, offline)
         else:  # this shell's keys and URLs are not that user's
             request = Sync(f"{run.user}/{run.id}")
         requests.append(_moving(request, spec, backends, move))
     else:
         for directory in [source.store.find(LOCAL, as_text(file))] if file else source.store.visible_to():
-            if left := _leftovers(directory, list(named), chosen=bool(file)):
+            if (left := _leftovers(directory, list(named), chosen=bool(file))) and delivers_itself(directory, left):
+                tell(f"{left.run} is being delivered by its job's own daemon")
+                waiting.append(left.run)
+            elif left:
                 requests.append(left)
     if not requests:
-        _explain_nothing_to_send(source, file and as_text(file))
-        return
+        if not waiting and has_all_parts:
+            _explain_nothing_to_send(source, file and as_text(file))
+        raise typer.Exit(not has_all_parts)
     for name in dict.fromkeys(name for request in requests for name in request.backends):
         if switch := choice.switched_off(name):
             tell(f"{switch} keeps runs from {name}, so nothing is uploaded there; to upload, set RANKLOG_MODE=online")
@@ -106,6 +120,7 @@ def sync(
         if any(to.id for to in request.backends.values()):
             _confirm_move(source, request)
     references = [request.run for request in requests]
+    source.store = OwnStore(source.link.home)  # what is sent from here, and not what a live job's daemon says
     if not wait_for(source, lambda: references, timeout, ended=False, patience=_SYNC_PATIENCE):
         views = [view for reference in references for view in source.detail(reference).undelivered.values()]
         trying = "" if all(view.stuck for view in views) else "the daemon keeps trying, and "
@@ -115,6 +130,7 @@ def sync(
         for name, view in source.detail(reference).backends.items():
             for line in (*view.changes, view.url or view.state):
                 tell(f"{reference} -> {name}: {line}")
+    raise typer.Exit(not has_all_parts)
 
 
 def _explain_nothing_to_send(source: Source, reference: str | None) -> None:
@@ -173,28 +189,11 @@ def _leftovers(directory: RunDir, named: list[BackendName], *, chosen: bool) -> 
         tell(str(error))
         return None
     stored = state.spec.backends
-    undelivered = [name for name in stored if not progress.load(directory, state, name).is_done(state)]
+    undelivered = progress.undelivered(directory, state)
     if directory.user != LOCAL.name:  # this shell's keys are not that user's
         return Sync(f"{directory.user}/{directory.id}") if undelivered else None
     if named and (chosen or state.state != "running"):
-        return _request(directory.id, stored, named, [])
+        return request_for(directory.id, stored, named, [])
     undelivered = [name for name in undelivered if name in named or not named]
     offline = [name for name in undelivered if stored[name].offline]
-    return _request(directory.id, stored, undelivered, offline) if undelivered else None
-
-
-def _request(
-    id: str, stored: dict[BackendName, Destination], names: list[BackendName], offline: list[BackendName]
-) -> Sync:
-    """This shell gives the key, and can correct the URL, and the entity unless a sync has moved the run."""
-    request = Sync(id)
-    for name in filter(installed.find, names):  # the daemon says what to do about the others
-        old = stored.get(name, Destination())
-        found = choice.find([name], env.text("RANKLOG_MODE"))
-        if name in offline or (new := found.destinations.get(name)) is None:
-            continue
-        url = new.url or old.url
-        owner = old.owner if old.id else new.owner or old.owner
-        request.backends[name] = Destination(new.offline, url, owner, old.project, old.id)
-        request.keys |= choice.find({name: {"base_url": url}}, env.text("RANKLOG_MODE")).keys
-    return request
+    return request_for(directory.id, stored, undelivered, offline) if undelivered else None

@@ -71,8 +71,9 @@ def _pending(source: Source, reference: str, display: _Display, *, ended: bool) 
         raise
     display.show(run)
     live = run.state == "running" and not run.snapshot
+    is_going_on = ended if live else run.awaits_copy
     display.hopeless.discard(reference)
-    if run.undelivered and all(view.stuck for view in run.undelivered.values()) and not (live and ended):
+    if run.undelivered and all(view.stuck for view in run.undelivered.values()) and not is_going_on:
         display.hopeless.add(reference)
     if live and not ended:
         behind = {name: view for name, view in run.undelivered.items() if not view.offline}
@@ -83,6 +84,8 @@ def _pending(source: Source, reference: str, display: _Display, *, ended: bool) 
         reasons.append("it is still running")
     elif ended and run.id in spooled:
         reasons.append("a process still has its spool open")
+    elif run.awaits_copy:
+        reasons.append("its last copy is not published yet")
     return reasons
 
 

@@ -82,7 +82,8 @@ def _export(assignment: Assignment, run: RunDir, stopping: threading.Event) -> i
         with journal.transaction():
             source = run.user, state.uid, Reader(journal).environment(), run.blobs
         terms = assignment.timeout, state.settled or not state.snapshot, assignment.key
-        target = Target(state.spec, current.destination, *source, work, *terms, current.url, begun=current.position > 0)
+        earlier = current.url, current.position > 0, {each.uid: each.entries for each in state.ancestors}
+        target = Target(state.spec, current.destination, *source, work, *terms, *earlier)
         connection = _import(str(name), backend.unused_modules)(target)
         sdk_processes.remember(directory)
         os.utime(directory / "lock")  # the import is over, and the deadline on calls begins

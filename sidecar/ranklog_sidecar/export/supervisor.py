@@ -4,7 +4,7 @@ import logging
 import math
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -72,13 +72,15 @@ class Supervisor:
         self._backends: dict[BackendName, _BackendState] = {}
         self._looked = -math.inf
         self._busy = False
+        self._elsewhere: Mapping[BackendName, str] = {}
 
     @property
     def running(self) -> bool:
         return any(backend.child for backend in self._backends.values())
 
-    def step(self, state: RunState, *, keep_keys: bool) -> bool:
-        """Return whether there is more to do."""
+    def step(self, state: RunState, *, keep_keys: bool, elsewhere: Mapping[BackendName, str] = {}) -> bool:
+        """Return whether there is more to do. `elsewhere` says why a backend is another machine's to serve."""
+        self._elsewhere = elsewhere
         if self._clock() - self._looked < _LOOK_EVERY:
             return self._busy
         self._looked = self._clock()
@@ -148,10 +150,10 @@ class Supervisor:
             if not keep_keys:
                 self._run.delete_key(name)
             return False
-        if objection := self._lasting_objection(name, state):
+        if objection := self._elsewhere.get(name) or self._lasting_objection(name, state):
             self._report(name, backend.seen, objection, queued=True, stuck=True)
             return False
-        if destination.offline and not (state.settled or state.snapshot):
+        if destination.offline and not state.is_last_word:
             return False  # offline files cannot be continued, so they are built at the end
         key, variable = self._key(name, destination), installed.get(name).key_variable
         if variable and key is None and not destination.offline:
@@ -213,7 +215,7 @@ class Supervisor:
         turn_is_over = self._clock() - backend.started > (_SHORT_TURN if failing else _TURN)
         may_leave = turn_is_over and not (destination.offline or backend.uploading or backend.asked_to_stop)
         moved = (destination, self._key(name, destination)) != (backend.destination, backend.key)
-        if moved or (may_leave and self._slots.should_give_way(failing=failing)):
+        if moved or name in self._elsewhere or (may_leave and self._slots.should_give_way(failing=failing)):
             _ask_to_stop(backend)
         if backend.child.silent_for() > self._settings.vendor_timeout:
             backend.overdue = True

@@ -28,6 +28,7 @@ from .step_offsets import StepOffsets
 from .whole_rows import WholeRows
 
 _SETTLE = 0.5  # for a verdict's last corrections, and for helpers' orphans
+_AFTER_THE_SCHEDULER = 8.0  # it ends all nodes at once, and soon this one
 _SEEN_BY_BACKENDS = attrgetter("entries", "files", "state", "failure", "attempts", "spec", "raised", "trouble")
 
 
@@ -68,6 +69,8 @@ class Recorder:
         state = self.state
         with self._journal.transaction():
             state.snapshot = state.snapshot and not batches  # whoever writes to a copy makes it their own
+            if state.followed_until < now:
+                state.followed_until = 0.0
             if state.snapshot:
                 self._save_state()
                 return []
@@ -146,6 +149,8 @@ class Recorder:
                 group=new.group or old.group,
                 notes=new.notes or old.notes,
                 job_type=new.job_type or old.job_type,
+                job=new.job or old.job,
+                publish=new.publish or old.publish,
                 written_for=old.written_for,
                 whole_rows=old.whole_rows,
                 backends=old.backends
@@ -154,10 +159,16 @@ class Recorder:
             )
         elif hello.role == "rank":  # an earlier starter may name a backend that the others do not
             self.redirect(hello.run.backends | self.state.spec.backends)
+            if hello.run.job and hello.rank == 0 and (hello.started, hello.writer) > self._newest_rank_0():
+                self.state.spec = structs.replace(self.state.spec, job=hello.run.job)
         self.state.started = min(self.state.started, hello.started)
         number = 1 + max((writer.number for writer in self.writers.values()), default=0)  # a journal may have gaps
         writer = self.writers[hello.writer] = Writer(number, hello, progressed=now, records=0)
         return writer
+
+    def _newest_rank_0(self) -> tuple[float, str]:
+        hellos = (writer.hello for writer in self.writers.values())
+        return max(((h.started, h.writer) for h in hellos if (h.role, h.rank) == ("rank", 0)), default=(0.0, ""))
 
     def _receive(self, writer: Writer, batch: Batch, intake: Intake, touched: dict[int, Writer], now: float) -> bool:
         """Return whether the roster has changed."""
@@ -212,7 +223,8 @@ class Recorder:
 
     def _give_up_the_silent(self, touched: dict[int, Writer], now: float) -> bool:
         """Return whether there were any."""
-        roster, cutoff = self._cells.roster, now - self.monitor.silent_after
+        roster = self._cells.roster
+        cutoff = now - (_AFTER_THE_SCHEDULER if roster.was_ended_by_scheduler else self.monitor.silent_after)
         silent = [writer for writer in self._live.values() if writer.heard < cutoff]
         # Silence alone may be a network outage. Beside a rank that has died, it is a death too.
         doomed = bool(silent) and any(
@@ -265,6 +277,7 @@ class Recorder:
         if roster.has_ended and not roster.is_over(now, self._grace):  # a rank that joins late may change the cause
             return False
         restarting = self.state.failure and any(w.hello.may_restart for w in roster.current.values())
+        restarting = restarting and not roster.was_ended_by_scheduler
         return not 0 <= now - self.state.changed < (max(self._grace, _SETTLE) if restarting else _SETTLE)
 
     def _save_state(self) -> None:

@@ -18,7 +18,8 @@ _LOST_PEER = re.compile(
     r"|gloo/transport/.*(Broken pipe|Socket closed|Connection refused)|monitoredBarrier"
 )
 _UNSEEN_DEATH = 1.0  # how long after its last sign of life a rank may still have lived
-_STOP_THE_REST = ("torchrun", "srun", "mpirun")
+_SAME_BLOW, _SAME_BLOW_UNSEEN = 5.0, 120.0  # how far apart the ranks of a job may seem to die of one cause
+_STOP_THE_REST = ("torchrun", "srun", "mpirun", "ray")
 _ADVICE = "To see why next time, call ranklog.init() on every rank, with no guard, as early as you can."
 
 
@@ -39,6 +40,9 @@ class Cause(NamedTuple):
 def first_cause(ranks: Mapping[int, Writer], parents: Sequence[Writer], world_size: int) -> Cause | None:
     ended = [(w, e) for w in ranks.values() if (e := w.ending) and e.kind != "finished"]
     ended.sort(key=lambda pair: (pair[1].time, pair[0].hello.rank))
+    if imposed := _imposed([*ended, *((w, e) for w in parents if (e := w.ending) and e.kind != "finished")]):
+        return imposed
+    ended = [(w, e) for w, e in ended if not e.imposed]
     vanished = next(((w, e) for w, e in ended if e.kind == "vanished"), None)
     raised = next(((w, e) for w, e in ended if e.kind == "failed" and not _lost_its_peer(e)), None)
     cut_off = next(((w, e) for w, e in ended if e.kind == "failed" and _lost_its_peer(e)), None)
@@ -73,11 +77,23 @@ def first_cause(ranks: Mapping[int, Writer], parents: Sequence[Writer], world_si
     return Cause(writer, Verdict("crashed" if ending.kind == "vanished" else "failed", failure))
 
 
+def _imposed(ended: Sequence[tuple[Writer, Ending]]) -> Cause | None:
+    """The scheduler's doing, unless a rank had failed before, and the job only hung until then."""
+    told = [(writer, ending) for writer, ending in ended if ending.imposed]
+    if not told:
+        return None
+    moment = min(ending.time for _, ending in told)
+    if any(ending.time < moment - (_SAME_BLOW_UNSEEN if ending.estimated else _SAME_BLOW) for _, ending in ended):
+        return None
+    writer, ending = min(told, key=lambda pair: pair[0].hello.rank)
+    return Cause(writer, Verdict("crashed", Failure(None, "", None, ending.message)))
+
+
 def ending_message(writer: Writer) -> str:
     ending = writer.status.ending
     if ending is None:
         return f"the process (pid {writer.hello.pid}) has not been heard from, and is presumed dead"
-    if ending.kind == "vanished":
+    if ending.kind == "vanished" and not ending.imposed:
         return f"the process (pid {writer.hello.pid}) vanished: a signal, the out-of-memory killer or os._exit"
     return ending.message
 

@@ -62,6 +62,7 @@ class Roster:
         self._told_size = _world_size(self.current)
         self.world_size = self._told_size or max(self.current, default=0) + 1
         self._live = [writer for writer in self.current.values() if writer.ending is None]
+        self.was_ended_by_scheduler = any(w.ending and w.ending.imposed for w in self.current.values())
         self._cause = first_cause(self.current, self.parents, self.world_size)
 
     def awaited(self, attempt: int) -> int | None:

@@ -14,17 +14,20 @@ from ranklog._contract.views import Page, Row, RunDetail, RunInfo
 from ..model.reduce import Contribution, Reduced, Rules, aggregate, by_rank, contributions_by_key, reduce
 from ..model.rewinds import Rewinds
 from ..model.roster import Roster
-from ..store import RunDir, Store, User, progress
+from ..store import RunDir, Store, User, progress, publishing
 from ..store.journal import FIRST_STEP, LAST_STEP, DamageError, Journal, JournalError, OpenStep, RunState
 from . import attempts, health, versions
 
 _PAGE_ROWS, _PAGE_POINTS = 20_000, 50_000
+_ANSWERS: dict[type, Any] = {ShowRun: RunDetail, Latest: dict[str, RowValue], History: Page}
 
 
 def answer(store: Store, user: User, query: Query) -> object:
     if isinstance(query, ListRuns):
         return sorted(map(info, store.visible_to(user)), key=lambda run: run.started)
     run = store.find(user, query.run)
+    if (live := run.ask_live(structs.replace(query, run=run.id), _ANSWERS[type(query)])) is not None:
+        return live
     with run.reading() as journal:
         reader = Reader(journal)
         match query:
@@ -99,6 +102,7 @@ class Reader:
             partial=[key for key, row in self._newest.items() if row.partial],
             ignored={name: str(warning) for name, warning in self.details().get(IGNORED, {}).items()},
             next_step=max((each.step + 1 for each in self.series.values() if each.attempt), default=0),
+            copy=publishing.view(run, state),
         )
 
     def config(self) -> dict[str, Any]:

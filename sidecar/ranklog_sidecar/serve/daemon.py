@@ -10,8 +10,9 @@ import signal
 import threading
 import time
 
-from ranklog._base import Home, RanklogError, UnreachableError, on_network
+from ranklog._base import Home, RanklogError, SharedHome, UnreachableError, on_network
 from ranklog._contract import protocol
+from ranklog._link import parts
 from ranklog._link.background import mark_started
 from ranklog._link.orphans import Watcher
 from ranklog._link.transports import REPLY_TIMEOUT
@@ -78,7 +79,8 @@ def serve(home: Home, settings: Settings, *, private: bool) -> None:
         log.info("listening on %s (pid %d)", ", ".join(addresses), os.getpid())
         resuming = threading.Thread(target=service.resume, daemon=True)
         resuming.start()
-        threading.Thread(target=_housekeeping, args=(service,), daemon=True).start()
+        for chore in (_housekeeping, _join_parts):  # apart, since the shared disk may hang
+            threading.Thread(target=chore, args=(service,), daemon=True).start()
         while not signals and not stop_file.exists():
             if not (os.fstat(lock).st_nlink and (home.socket.exists() or not private)):
                 raise RanklogError(f"something removed files from {home.path}, so no rank can find this daemon")
@@ -89,6 +91,18 @@ def serve(home: Home, settings: Settings, *, private: bool) -> None:
                 break
     stop_file.unlink(missing_ok=True)
     log.info("stopped")
+
+
+def _join_parts(service: Service) -> None:
+    """Take in what the other nodes of an open run have left in the shared home."""
+    while True:
+        time.sleep(_HOUSEKEEPING)
+        held = {worker.directory.id for worker in service.workers() if worker.publishes}
+        for run, spools in parts.waiting(SharedHome.find() if held else None).items():
+            try:
+                parts.deliver(spools if run in held else [], lambda *_: _InProcess(service))
+            except (RanklogError, OSError) as error:
+                log.error("%s", error)
 
 
 def _housekeeping(service: Service) -> None:

@@ -13,7 +13,20 @@ from msgspec import structs
 from ranklog import __version__
 from ranklog._base import Home, RanklogError, RefusedError
 from ranklog._contract import protocol
-from ranklog._contract.protocol import About, Batch, Command, OpenPort, Query, Refusal, Reply, SignIn, Sync, Upload
+from ranklog._contract.protocol import (
+    About,
+    Batch,
+    Command,
+    Grant,
+    OpenPort,
+    PageQuery,
+    Query,
+    Refusal,
+    Reply,
+    SignIn,
+    Sync,
+    Upload,
+)
 from ranklog._contract.views import NO_RANK, RunDetail
 
 from ..export.routing import Routing
@@ -22,12 +35,15 @@ from ..ingest.inbox import Task
 from ..ingest.json_log import JsonLog
 from ..read import reader
 from ..settings import Settings
-from ..store import LOCAL, Accounts, RunDir, Store, User, progress
+from ..store import LOCAL, Accounts, Copy, RunDir, Store, User, progress, publishing
 from ..store.journal import JournalError
 from .access.grants import Grants
 from .access.quotas import Quotas
 from .access.sessions import Sessions
+from .web import views
 from .worker import Worker
+
+_Question = Query | PageQuery | Upload | About | OpenPort | SignIn
 
 _STOP_TIME = 7.0
 _MOST_BYTES_IN_FLIGHT = 64 * 2**20
@@ -97,14 +113,14 @@ class Service:
 
     def resume(self) -> None:
         """Take up the runs that an earlier daemon left unended or undelivered."""
-        for run in self.store.visible_to():
+        for run in self.store.own():
             try:
                 state = run.state()
             except JournalError as error:
                 log.error("%s", error)
                 continue
-            delivered = all(progress.load(run, state, name).is_done(state) for name in state.spec.backends)
-            if not (delivered and (state.settled or state.snapshot)) or run.holds_keys():
+            is_unpublished = (copy := publishing.view(run, state)) and not copy.current
+            if progress.undelivered(run, state) or not state.is_last_word or is_unpublished or run.holds_keys():
                 self._assign(run, None)
 
     def idle_for(self) -> float:
@@ -145,22 +161,20 @@ class Service:
         add(size + 1024)
         reply.add_done_callback(lambda _: add(-size - 1024))
 
-    def _serve(
-        self, user: User, request: Query | Command | Upload | About | OpenPort | SignIn, reply: Future[Reply]
-    ) -> None:
+    def _serve(self, user: User, request: Command | _Question, reply: Future[Reply]) -> None:
         try:
             if isinstance(request, Command):
                 staged = self.store.place(user.name, request.run)
                 run = staged if staged.incoming.exists() else self.store.find(user, request.run)
                 if user is not LOCAL and run.user != user.name:
                     raise RefusedError(f"an admin can read {run.user}'s runs, but not change them", "unauthorized")
-                self._assign(run, Task(request, reply))
+                self._assign(self.store.place(run.user, run.id) if isinstance(run, Copy) else run, Task(request, reply))
             else:
                 reply.set_result(protocol.Answer(msgspec.Raw(msgspec.msgpack.encode(self._answer(user, request)))))
         except Exception as error:  # the caller waits for a reply, whatever happened
             reply.set_result(refusal(error))
 
-    def _answer(self, user: User, request: Query | Upload | About | OpenPort | SignIn) -> object:
+    def _answer(self, user: User, request: _Question) -> object:
         if isinstance(request, Upload):
             return self._receive(user, request)
         if isinstance(request, About):
@@ -173,6 +187,8 @@ class Service:
         if isinstance(request, SignIn):
             assert self.open_page
             return protocol.SignInCode(self.open_page(user, request.port), self.sessions.invite(user))
+        if isinstance(request, PageQuery):
+            return views.answer(self.store.find(user, request.run), request)
         answer = reader.answer(self.store, user, request)
         if isinstance(answer, RunDetail) and answer.failure and answer.failure.rank is None:
             answer.failure = structs.replace(answer.failure, rank=NO_RANK)
@@ -180,6 +196,9 @@ class Service:
 
     def _receive(self, user: User, upload: Upload) -> int:
         run = self.store.place(user.name, upload.run)
+        is_held = (worker := self._workers.get(run)) and worker.publishes
+        if not is_held and (held := self.store.freshest(run).ask_live(upload, int)) is not None:
+            return held
         if not run.exists():
             raise RefusedError(f"there is no run {upload.run!r} yet", "unavailable")
         return run.blobs.receive(upload, self.settings.limits.file_bytes)
@@ -195,11 +214,16 @@ class Service:
                 others = (each for directory, each in self._workers.items() if directory.user == run.user)
                 self.quotas.check_open_runs(run.user, sum(each.load.writers > 0 for each in others))
             if worker is None:
-                worker = Worker(run, self.settings, self.slots, self._routing, self._retire)
+                copy = self.store.copy_of(run)
+                worker = Worker(run, copy, self.settings, self.slots, self._routing, self._retire, self._grant)
                 worker.start()
                 self._workers[run] = worker
             if task:
                 worker.inbox.put(task)
+
+    def _grant(self, run: str) -> Grant:
+        assert self.grants
+        return self.grants.grant(run, "*")
 
     def _retire(self, worker: Worker) -> bool:
         with self._lock:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from ranklog._base import RanklogError, RefusedError
-from ranklog._contract.protocol import Ack, Answer, Command, Refusal, Reply, ReportExit, RequestStop, Sync
+from ranklog._contract.protocol import Ack, Answer, Command, Grant, Refusal, Reply, ReportExit, RequestStop, Sync
 
 from ..export.routing import Routing
 from ..export.slots import Slots
@@ -19,7 +19,8 @@ from ..export.supervisor import Supervisor
 from ..ingest.committer import Committer
 from ..ingest.inbox import Inbox, Task, turn_for
 from ..settings import Settings
-from ..store import RunDir, snapshots
+from ..store import Copy, RunDir, snapshots
+from .sharing import Sharing
 
 _TICK = 0.1
 _LINGER = 0.5
@@ -39,7 +40,14 @@ class Worker(threading.Thread):
     """Repeats one cycle: commands, a commit, a step of the supervisor, and then the replies."""
 
     def __init__(
-        self, run: RunDir, settings: Settings, slots: Slots, routing: Routing, retire: Callable[[Worker], bool]
+        self,
+        run: RunDir,
+        copy: Copy | None,
+        settings: Settings,
+        slots: Slots,
+        routing: Routing,
+        retire: Callable[[Worker], bool],
+        grant: Callable[[str], Grant],
     ):
         """`retire` takes the worker off the service's list, unless a task has just arrived."""
         super().__init__(name=f"run-{run.path.name}", daemon=True)
@@ -51,7 +59,12 @@ class Worker(threading.Thread):
         self._routing = routing
         self.load = Load(1, {})
         self._committer = Committer(run, settings, routing)
+        self._sharing = Sharing(run, copy, self._committer, self._supervisor, settings.publish_every, grant)
         self._trouble = ""
+
+    @property
+    def publishes(self) -> bool:
+        return self._sharing.is_holder
 
     def run(self) -> None:
         busy = time.monotonic()
@@ -67,9 +80,11 @@ class Worker(threading.Thread):
             if tasks or active:
                 busy = time.monotonic()
             elif time.monotonic() - busy > _LINGER:
+                self._sharing.stop()
                 self._committer.close()  # before retiring, so that a successor never meets an open journal
                 if self._retire(self):
                     return
+        self._sharing.stop()
         self._supervisor.stop()
         self._committer.close()
 
@@ -80,9 +95,10 @@ class Worker(threading.Thread):
 
     def _cycle(self, tasks: list[Task]) -> bool:
         """Return whether the run still needs a worker."""
-        now, committer, supervisor = time.time(), self._committer, self._supervisor
+        now, committer, supervisor, sharing = time.time(), self._committer, self._supervisor, self._sharing
         if committer.was_removed:
             committer.close()
+        tasks = sharing.settle_holder(tasks, now)
         replies = {reply: self._run_command(request, now) for request, reply in tasks if isinstance(request, Command)}
         if supervisor.stop_was_pressed():
             committer.open(now).request_stop()
@@ -91,9 +107,13 @@ class Worker(threading.Thread):
 
         active = False
         if recorder := committer.recorder:
-            active = supervisor.step(recorder.state, keep_keys=recorder.live_writers > 0) or not recorder.at_rest
+            active = sharing.step(recorder.state) or not recorder.at_rest
+            if not sharing.is_unsure:
+                active |= supervisor.step(
+                    recorder.state, keep_keys=recorder.live_writers > 0, elsewhere=sharing.elsewhere
+                )
         self.load = Load(recorder.live_writers, supervisor.pending(recorder.state)) if recorder else Load(0, {})
-        notices = supervisor.notices()
+        notices = supervisor.notices() | sharing.notices()
         for future, reply in replies.items():
             if isinstance(reply, Ack):
                 reply.notices = notices | reply.notices
@@ -114,7 +134,9 @@ class Worker(threading.Thread):
             recorder.report_exit(command.ending)
         else:
             recorder.redirect(command.backends)
-            self._supervisor.retry_now()
+            self._sharing.after_sync(recorder.state, command, now)
+            if not (command.follow and self._supervisor.running):
+                self._supervisor.retry_now()
         spec, replace = recorder.state.spec, isinstance(command, Sync)
         self._routing.keep_keys(self.directory, spec, command.backends, command.keys, replace=replace)
         return _DONE
@@ -124,6 +146,7 @@ class Worker(threading.Thread):
         if self.directory.incoming.exists():
             present = self._committer.open(now).state if self.directory.exists() else None
             if snapshots.should_take(self.directory, present):
+                self._sharing.stop()
                 self._supervisor.stop()
                 self._committer.close()
                 snapshots.take(self.directory, present)

@@ -2,4 +2,6 @@
 
 from .accounts import LOCAL, Accounts, User, VendorKey
 from .blobs import Blobs
-from .runs import RunDir, Store, disk_bytes
+from .copies import Copy
+from .finding import OwnStore, Store
+from .runs import RunDir, disk_bytes

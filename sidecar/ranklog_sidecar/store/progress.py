@@ -7,7 +7,7 @@ from ranklog._base import write_private
 from ranklog._contract.protocol import BackendName, Destination
 from ranklog._contract.views import BackendView
 
-from .journal import RunState
+from .journal import Ancestor, RunState
 from .runs import RunDir
 
 
@@ -83,7 +83,34 @@ def load(run: RunDir, state: RunState, backend: BackendName) -> Progress:
     except (FileNotFoundError, msgspec.DecodeError):
         return fresh
     found.backend = backend
+    if ancestor := state.ancestor(found.journal):
+        found = _inherited(found, ancestor, state.uid)
     return found if (found.journal, found.destination) == (fresh.journal, fresh.destination) else fresh
+
+
+def undelivered(run: RunDir, state: RunState) -> list[BackendName]:
+    return [name for name in state.spec.backends if not load(run, state, name).is_done(state)]
+
+
+def _inherited(old: Progress, ancestor: Ancestor, journal: str) -> Progress:
+    """What the backend got beyond the copy is lost to this journal, whose own entries take those numbers."""
+    position, files = min(old.position, ancestor.entries), min(old.files, ancestor.files)
+    return Progress(
+        journal,
+        old.destination,
+        position,
+        url=old.url,
+        thinned=old.thinned,
+        rejected=old.rejected,
+        last_refusal=old.last_refusal,
+        skipped_to=position,
+        files=files,
+        notes=min(old.notes, ancestor.notes),
+        alerts=min(old.alerts, ancestor.raised),
+        sealed=(min(old.sealed[0], position), min(old.sealed[1], files)),
+        backend=old.backend,
+        media=None if old.media is None else min(old.media, ancestor.entries),
+    )
 
 
 def save(run: RunDir, backend: str, progress: Progress) -> None:

@@ -3,15 +3,18 @@
 import contextlib
 import functools
 import shutil
+import stat
 import time
 from collections import Counter
 
-from ranklog._base import Home, claims
+from ranklog._base import Home, SharedHome, claims
 from ranklog._link.orphans import readable_spools
 
 from . import progress
+from .copies import Copy
+from .finding import Store
 from .journal import DamageError, Journal, JournalError
-from .runs import RunDir, Store, disk_bytes
+from .runs import RunDir, disk_bytes
 
 _CLAIM_LIFE = 90 * 86400
 _DEBRIS_LIFE = 3600
@@ -19,33 +22,35 @@ _DEBRIS_LIFE = 3600
 
 def collect(home: Home, before: float, *, local: bool, dry_run: bool) -> tuple[list[tuple[str, int]], Counter[str]]:
     """Return each freed run's id and bytes, and how many were kept for which reason."""
-    freed, kept = [], Counter[str]()
+    freed, kept = Counter[tuple[str, str]](), dict[tuple[str, str], str]()
     spooled = {header.hello.run.id for _, header in readable_spools(home)}
-    for run in Store(home).visible_to():
+    store = Store(home)
+    for run in (*store.own(), *store.copies()):
         id, trash = run.id, run.path.with_name(f".{run.path.name}")
         check = functools.partial(_reason_to_keep, run, before=before, local=local, spooled=id in spooled)
         try:
-            with contextlib.closing(Journal(run.journal)) as journal:
+            with contextlib.closing(run.open()) as journal:
                 if not (reason := check(journal)):
                     journal.verify()  # the vendors may have been sent less than was logged
                     size = disk_bytes(run.path)
                     if not dry_run:
-                        journal.hold()  # so that the daemon cannot add to the run between the check and its removal
+                        if not isinstance(run, Copy):
+                            journal.hold()  # so that the daemon cannot add to the run between the check and its removal
                         if not (reason := check(journal)):
                             shutil.rmtree(trash, ignore_errors=True)
                             run.path.rename(trash)
         except JournalError as error:
             reason = "damaged (`ranklog doctor` names them)" if isinstance(error, DamageError) else str(error)
         if reason:
-            kept[reason] += 1
+            kept[run.user, id] = reason
             continue
-        freed.append((id, size))
+        freed[run.user, id] += size
         if not dry_run:
             shutil.rmtree(trash)
             claims.forget(home, id)
     if not dry_run:
         _sweep(home)
-    return freed, kept
+    return [(id, size) for (_, id), size in freed.items()], Counter(kept.values())
 
 
 def _reason_to_keep(run: RunDir, journal: Journal, *, before: float, local: bool, spooled: bool) -> str | None:
@@ -66,8 +71,9 @@ def _sweep(home: Home) -> None:
     """Remove old claims, and what a process killed while making or removing its spool left."""
     now = time.time()
     debris = [*home.spools.glob(".*"), *(p for p in home.secrets.glob("*") if not (home.spools / p.name).exists())]
-    for paths, life in ((home.claims.glob("*"), _CLAIM_LIFE), (debris, _DEBRIS_LIFE)):
+    old_claims = [path for each in (home, SharedHome.find()) if each for path in each.claims.glob("*")]
+    for paths, life in ((old_claims, _CLAIM_LIFE), (debris, _DEBRIS_LIFE)):
         for path in paths:
             with contextlib.suppress(FileNotFoundError):
-                if now - path.lstat().st_mtime > life:
-                    shutil.rmtree(path) if path.parent == home.spools else path.unlink()
+                if now - (status := path.lstat()).st_mtime > life:
+                    shutil.rmtree(path) if stat.S_ISDIR(status.st_mode) else path.unlink()

@@ -1,20 +1,22 @@
-"""The directories of runs, one per account and run id, and how a reference finds one."""
+"""A run's directory."""
 
 import contextlib
-import hashlib
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
-from ranklog._base import Home, RefusedError, write_private
+from ranklog._base import write_private
+from ranklog._contract.protocol import Request
 
-from .accounts import LOCAL, User, VendorKey
+from .accounts import VendorKey
 from .blobs import Blobs
-from .journal import Journal, JournalError, RunState
+from .journal import Journal, RunState
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,16 @@ class RunDir:
         self.path.mkdir(mode=0o700, exist_ok=True)
         write_private(self.path / "id", id.encode())
 
+    def open(self) -> Journal:
+        return Journal(self.journal)
+
+    def ask_live(self, request: Request, kind: type[T]) -> T | None:
+        """The answer of the daemon that has the run now, if that is another machine's and can be reached."""
+        return None
+
     @contextlib.contextmanager
     def reading(self) -> Iterator[Journal]:
-        with contextlib.closing(Journal(self.journal)) as journal, journal.transaction():
+        with contextlib.closing(self.open()) as journal, journal.transaction():
             yield journal
 
     def state(self) -> RunState:
@@ -90,39 +99,6 @@ class RunDir:
         return self.path / f"{backend}.key"
 
 
-class Store:
-    """All runs of a home."""
-
-    def __init__(self, home: Home) -> None:
-        self._root = home.runs
-
-    def place(self, user: str, id: str) -> RunDir:
-        """The hash keeps ids apart; the readable part cannot leave the directory."""
-        slug = re.sub("[^A-Za-z0-9_-]", "_", id)[:48]
-        return RunDir(self._root / user / f"{slug}-{hashlib.sha256(id.encode()).hexdigest()[:16]}")
-
-    def visible_to(self, user: User = LOCAL) -> list[RunDir]:
-        pattern = f"{'*' if user.admin else user.name}/[!.]*/journal.db"
-        return [RunDir(path.parent) for path in sorted(self._root.glob(pattern))]
-
-    def find(self, user: User, reference: str) -> RunDir:
-        """By id, by USER/ID, by name, or by the start of an id."""
-        if (own := self.place(user.name, reference)).exists():
-            return own
-        runs = [] if user.only_run else self.visible_to(user)
-        found = (
-            [run for run in runs if reference in (run.id, f"{run.user}/{run.id}")]
-            or [run for run in runs if _name_of(run) == reference]
-            or [run for run in runs if reference and run.id.startswith(reference)]
-        )
-        if not found:
-            raise RefusedError(f"there is no run {reference!r}; `ranklog runs` lists them", "not_found")
-        if len(found) > 1:
-            choices = ", ".join(run.id if run.user == user.name else f"{run.user}/{run.id}" for run in found[:8])
-            raise RefusedError(f"{reference!r} could be any of {len(found)} runs: {choices}", "conflict")
-        return found[0]
-
-
 def disk_bytes(directory: Path) -> int:
     """A file with several hard links counts once."""
     size = 0
@@ -131,10 +107,3 @@ def disk_bytes(directory: Path) -> int:
             status = os.lstat(path)
             size += status.st_size // (status.st_nlink or 1)
     return size
-
-
-def _name_of(run: RunDir) -> str | None:
-    try:
-        return run.state().spec.name
-    except JournalError:
-        return None

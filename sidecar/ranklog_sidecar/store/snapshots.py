@@ -14,14 +14,15 @@ from ranklog._contract.protocol import Upload
 
 from . import progress
 from .accounts import LOCAL
+from .finding import Store
 from .journal import DamageError, Journal, JournalError, RunState
-from .runs import RunDir, Store
+from .runs import RunDir
 
 
 def save(run: RunDir, file: Path) -> None:
     if file.exists() and not _is_snapshot(file):
         raise RanklogError(f"{file} exists and is not a ranklog snapshot; choose another name")
-    with contextlib.closing(Journal(run.journal)) as journal:
+    with contextlib.closing(run.open()) as journal:
         journal.copy_to(file, run.blobs.all)
 
 
@@ -61,7 +62,7 @@ def should_take(run: RunDir, present: RunState | None) -> bool:
         if present.snapshot or incoming.revision <= present.revision:
             run.incoming.unlink()
             return False
-    elif present.snapshot and all(progress.load(run, present, name).is_done(present) for name in present.spec.backends):
+    elif present.snapshot and (incoming.ancestor(present.uid) or not progress.undelivered(run, present)):
         return True  # the same run, continued elsewhere: a requeued job on another node
     run.incoming.unlink()
     raise RefusedError(
@@ -77,8 +78,13 @@ def take(run: RunDir, present: RunState | None) -> None:
         # The file does not choose where a key is sent: the URL comes from whoever syncs it.
         backends = {name: structs.replace(to, url=None) for name, to in state.spec.backends.items()}
         state.spec = structs.replace(state.spec, backends=backends | (present.spec.backends if present else {}))
+        state.spec = structs.replace(state.spec, publish=False)
         state.snapshot = True
         journal.save_state(state)
+    put_in_place(run)
+
+
+def put_in_place(run: RunDir) -> None:
     for suffix in ("-wal", "-shm"):
         Path(f"{run.journal}{suffix}").unlink(missing_ok=True)
     run.incoming.replace(run.journal)

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from ranklog._base import masking
-from ranklog_sidecar.store.runs import Store
+from ranklog_sidecar.store import Store
 from tests.support.lab import WANDB_KEY, eventually, only
 
 TALK = """

@@ -140,9 +140,14 @@ def test_the_example_makes_a_run_for_each_rank_alone_and_one_with_interception(l
     assert (len(alone), only(wandb.runs).series("loss")) == (2, means)
 
 
-def test_across_nodes_that_cannot_meet_rank_0_logs_and_the_others_go_on_with_a_warning(lab):
-    script = lab.unchanged("import wandb\nwandb.init(project='p').log({'x': int(os.environ['SLURM_PROCID'])})")
-    step = {"SLURM_JOB_ID": 7, "SLURM_STEP_ID": 0, "SLURM_NTASKS": 2, "SLURM_NNODES": 2, "RANKLOG_BACKENDS": "none"}
-    first, second = [job.wait() for job in [lab.intercepted(script, SLURM_PROCID=n, **step) for n in range(2)]]
-    assert ["only rank 0's calls are kept" in job.stderr for job in (first, second)] == [False, True]
-    assert lab.show()["summary"] == {"x": 0}
+def test_under_srun_the_nodes_of_an_unchanged_script_give_one_run(lab, slurm):
+    script = lab.unchanged("""
+        import wandb
+        rank = int(os.environ["SLURM_PROCID"])
+        run = wandb.init(project="p", name="unchanged")
+        touch(f"joined{rank}")
+        wait_for(f"joined{1 - rank}")
+        run.log({"x": rank})
+    """)
+    slurm.ask("srun", "-N2", "ranklog", "run", "--intercept", "--", "python", script)
+    assert slurm.outcomes() == {"unchanged": ("finished", [(0, 0.5, 2)])}

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import time
 
 import pytest
@@ -54,7 +55,7 @@ def test_two_torchrun_nodes_give_one_run_with_no_settings_even_if_the_daemon_die
     assert assert_exact(lab, jobs, 4) == only(wandb.runs).series("x")
     assert list(homes[1].glob("runs/*")) == []
 
-    address, token = json.loads(only(homes[1].glob("claims/daemon-*")).read_text())
+    address, token, _ = json.loads(only(homes[1].glob("claims/daemon-*")).read_text())
     lab.python("ranklog.init(id='other', backends=[])").wait()
     with contextlib.closing(transports.connect(address, token, 60)) as transport:
         id = only(list(wandb.runs))
@@ -139,9 +140,8 @@ def mpi(rank, **more):
     return {"OMPI_COMM_WORLD_RANK": rank, "PMIX_NAMESPACE": "prterun-a-1@1", **sizes} | more
 
 
-def test_slurm_and_mpi_tasks_get_rank_and_identity_from_their_variables(lab):
-    """The variables are those that Slurm and Open MPI document; neither is run here."""
-    env, script = lab.listen("tcp"), lab.script(TASK)
+def test_slurm_and_mpi_tasks_that_log_to_a_standing_daemon_need_no_directory_in_common(lab):
+    env, script = lab.listen("tcp") | {"RANKLOG_SHARED": "none"}, lab.script(TASK)
 
     def launch(variables, **more):
         tasks = [lab.python(script, RANKLOG_HOME=lab.path / f"n{r}", **env, **variables(r, **more)) for r in range(2)]
@@ -167,6 +167,23 @@ def test_scripts_inside_a_batch_script_are_no_tasks(lab):
     assert reports[0][1:] == [0, 1]
 
 
-@pytest.mark.parametrize("variables", [slurm, mpi])
-def test_several_nodes_with_no_address_are_told_what_to_set(lab, variables):
-    assert "set RANKLOG_ADDRESS and RANKLOG_TOKEN" in lab.python(TASK, **variables(1)).wait(1).stderr
+def test_a_node_that_missed_a_launch_joins_the_next_one_and_not_that(lab):
+    """Nothing but the master's address is common to these launches."""
+    launcher = lab.script(
+        "import subprocess\nsubprocess.run(sys.argv[1:], env=os.environ | {'RANK': os.environ['NODE_RANK']})"
+    )
+    script, job = (
+        lab.script(TASK),
+        {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 1, "WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 1},
+    )
+    waiting = lab.script(TASK + "\ntouch('opened')\nwait_for('joined')")
+
+    def start(node, script):
+        return lab.python(launcher, sys.executable, script, NODE_RANK=node, RANKLOG_HOME=lab.path / f"n{node}", **job)
+
+    missed = only(start(0, script).wait().reports)[0]
+    early = start(1, waiting)
+    lab.wait_for("opened")
+    second = only(start(0, script).wait().reports)[0]
+    lab.touch("joined")
+    assert only(early.wait().reports)[0] == second != missed

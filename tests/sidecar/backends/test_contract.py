@@ -16,9 +16,8 @@ from ranklog_sidecar.export.routing import Routing
 from ranklog_sidecar.export.slots import Slots
 from ranklog_sidecar.export.supervisor import Supervisor
 from ranklog_sidecar.settings import Settings
-from ranklog_sidecar.store import progress
+from ranklog_sidecar.store import Store, progress
 from ranklog_sidecar.store.accounts import LOCAL, Accounts
-from ranklog_sidecar.store.runs import Store
 from tests.sidecar.backends.adapters import ADAPTERS
 from tests.support.lab import eventually, only
 from tests.support.wire import Bench, Stream

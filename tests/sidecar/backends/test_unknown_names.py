@@ -12,8 +12,8 @@ from msgspec import structs
 from ranklog._base.errors import RanklogError, RefusedError
 from ranklog._contract.protocol import Destination, Sync
 from ranklog._link import transports
+from ranklog_sidecar.store import Store
 from ranklog_sidecar.store.accounts import LOCAL, Accounts, VendorKey
-from ranklog_sidecar.store.runs import Store
 from tests.standins.tiny_server import KEY
 from tests.support.lab import NO_EXIT_WAIT, PATIENCE, eventually, only
 from tests.support.wire import Stream, send_all

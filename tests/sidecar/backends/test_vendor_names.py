@@ -14,9 +14,9 @@ from ranklog_sidecar.export.routing import Routing
 from ranklog_sidecar.export.slots import Slots
 from ranklog_sidecar.export.supervisor import Supervisor
 from ranklog_sidecar.settings import Settings
+from ranklog_sidecar.store import Store
 from ranklog_sidecar.store.accounts import Accounts
 from ranklog_sidecar.store.journal import RunState
-from ranklog_sidecar.store.runs import Store
 from tests.standins.comet_server import Experiment
 from tests.support.lab import NO_EXIT_WAIT, PATIENCE, eventually, only
 from tests.support.wire import Stream

@@ -10,8 +10,8 @@ from ranklog_sidecar.export.routing import Routing
 from ranklog_sidecar.export.slots import Slots
 from ranklog_sidecar.export.supervisor import Supervisor
 from ranklog_sidecar.settings import Settings
+from ranklog_sidecar.store import Store
 from ranklog_sidecar.store.accounts import Accounts, VendorKey
-from ranklog_sidecar.store.runs import Store
 from tests.support.lab import PATIENCE, WANDB_KEY, eventually, is_alive, only
 from tests.support.wire import Bench, Stream
 

@@ -10,10 +10,9 @@ from ranklog_sidecar.export.routing import Routing
 from ranklog_sidecar.export.slots import Slots
 from ranklog_sidecar.export.supervisor import Supervisor
 from ranklog_sidecar.settings import Settings
-from ranklog_sidecar.store import progress
+from ranklog_sidecar.store import Store, progress
 from ranklog_sidecar.store.accounts import LOCAL, Accounts
 from ranklog_sidecar.store.journal import RunState
-from ranklog_sidecar.store.runs import Store
 from tests.support.steps import Clock
 
 URL, OTHER_URL = "https://one.invalid", "https://two.invalid"

@@ -8,6 +8,7 @@ from tests.support.wire import Bench, Stream
 PEER = "Traceback (most recent call last):\n  File x\nRuntimeError: [gloo/pair.cc] Connection closed by peer [::1]:9"
 REAL = "Traceback (most recent call last):\n  File x\nValueError: bad batch"
 CHAINED = f"{REAL}\n\nDuring handling of the above exception, another exception occurred:\n\n{PEER}"
+SLURM = {"message": "Slurm ended job 7: it reached its time limit", "imposed": True}
 
 
 def verdict(bench):
@@ -30,6 +31,10 @@ def verdict(bench):
         ([("finished", 1, {}), ("vanished", 5, {})], ("crashed", 1)),
         ([("finished", 1, {}), ("failed", 5, {"message": PEER})], ("failed", 0)),
         ([("failed", 5, {"message": PEER}), ("failed", 6, {"message": PEER})], ("failed", None)),
+        ([("vanished", 50, SLURM), ("failed", 49, {"message": PEER})], ("crashed", None)),
+        ([("vanished", 50, SLURM), ("vanished", 20, {"estimated": True})], ("crashed", None)),
+        ([("vanished", 50, SLURM), ("failed", 20, {"message": REAL})], ("failed", 1)),
+        ([("vanished", 50, SLURM), ("vanished", 20, {})], ("crashed", 1)),
     ],
 )
 def test_the_first_cause_is_named_whatever_arrives_first(tmp_path, endings, expected):

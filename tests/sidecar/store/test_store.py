@@ -14,9 +14,8 @@ import pytest
 from msgspec.structs import replace
 
 from ranklog._base.errors import RanklogError
-from ranklog_sidecar.store import retention
+from ranklog_sidecar.store import Store, retention
 from ranklog_sidecar.store.journal import Journal, JournalError, file, schema
-from ranklog_sidecar.store.runs import Store
 from tests.support.lab import eventually, only
 from tests.support.wire import Bench, Stream
 

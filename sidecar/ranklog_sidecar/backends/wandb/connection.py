@@ -263,7 +263,7 @@ class Online(_Base):
             next_step = stored["base"] + known if ours and known else max(rows, stored["base"])
         elif told is None:
             next_step = rows
-        mark = _claim(stored, self.target.journal, next_step)
+        mark = _claim(stored, self.target, next_step)
         self._resume(mark)
         # Only after a log() is run.step the first that the server lacks. The SDK drops this one; step 0 would be a row.
         self._run.log({}, step=-1, commit=False)
@@ -273,7 +273,7 @@ class Online(_Base):
             )
         if self._run.step > next_step:  # the SDK found a step in the summary, and would drop the rows before it
             next_step = self._run.step
-            mark = _claim(stored, self.target.journal, next_step)
+            mark = _claim(stored, self.target, next_step)
             self._run.config.update({MARK: json.dumps(mark)}, allow_val_change=True)
         self._steps.base, self._steps.next = mark["base"], next_step
         self._log = SdkLog(Path(self._run.settings.log_internal), self.refusals.append)
@@ -364,14 +364,21 @@ class Online(_Base):
             self.refusals.append(why)
 
 
-def _claim(mark: Any, journal: str, next_step: int) -> dict[str, Any]:
+def _claim(mark: Any, target: Target, next_step: int) -> dict[str, Any]:
     """Which W&B step holds this journal's first entry. The run may have history from elsewhere."""
+    journal = target.journal
     if not isinstance(mark, dict):
         return {"journal": journal, "base": next_step, "others": {}}
     if mark["journal"] == journal:
         return mark
     others = {**mark.get("others", {}), mark["journal"]: next_step - mark["base"]}
-    return {"journal": journal, "base": next_step - others.pop(journal, 0), "others": others}
+    # What a lost machine sent after its last copy stays on W&B, and is none of this journal's entries.
+    inherited = (
+        others.get(uid, 0) if target.spec.whole_rows else min(others.get(uid, 0), shared)
+        for uid, shared in target.ancestors.items()
+    )
+    held = others.pop(journal) if journal in others else max(inherited, default=0)
+    return {"journal": journal, "base": next_step - held, "others": others}
 
 
 def _as_plain_text(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Tokens that are good for one run, by which a torchrun job's other nodes reach this daemon.
+"""Tokens that are good for one run, by which a job's other nodes and the login node reach this daemon.
 
 They and their port are kept on disk, so that a restarted daemon is found again.
 """
@@ -59,8 +59,8 @@ class Grants:
         token = Accounts(self._home).new_token()
         with self._lock:
             self._expire()
-            if not self._file.tokens and interface not in self._listening:
-                self._file.ports.pop(interface, None)  # nobody knows the old port, and it may be taken by now
+            if interface not in self._listening:  # no job needs the old port, or something else has taken it
+                self._file.ports.pop(interface, None)
             self._open(interface)
             self._file.tokens = self._file.tokens | {digest_of(token.encode()): (run, self._clock())}
             self._save()

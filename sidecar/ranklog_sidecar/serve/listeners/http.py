@@ -20,7 +20,7 @@ from starlette.requests import ClientDisconnect
 from ranklog import __version__
 from ranklog._base import RanklogError, RefusedError
 from ranklog._contract import protocol
-from ranklog._contract.protocol import MOST_RANKS, ListRuns, Refusal, Reply, ShowRun
+from ranklog._contract.protocol import MOST_RANKS, History, ListRuns, Refusal, Reply, ShowRun
 from ranklog._contract.records import LARGEST_STEP
 from ranklog._contract.views import Page
 
@@ -156,6 +156,8 @@ def make_app(service: Service) -> FastAPI:
         run = service.store.find(user, id)
 
         def page(after: int | None) -> Page:
+            if live := run.ask_live(History(run.id, key, rank, after, attempt=attempt), Page):
+                return live
             with run.reading() as journal:
                 return reader.Reader(journal).page(key, rank, after, attempt=attempt)
 

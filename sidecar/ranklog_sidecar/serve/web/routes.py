@@ -12,10 +12,9 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import FileResponse
 
 from ranklog._base import RefusedError
-from ranklog._contract.protocol import MOST_RANKS
+from ranklog._contract.protocol import MOST_RANKS, MOST_RANKS_SHOWN, ShowCurve, ShowOverview
 
 from ...model.jsonable import to_json
-from ...read import curves
 from ...store import RunDir, User
 from ...store.journal import FIRST_STEP, LAST_STEP
 from ..service import Service
@@ -23,7 +22,6 @@ from . import views
 
 _STATIC = Path(__file__).with_name("static")
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
-_MOST_RANKS_SHOWN = 16
 _HEADERS = {
     # Logged HTML inherits this, so it can reach no address either. The charts set styles inline.
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; "
@@ -55,7 +53,7 @@ def make_router(service: Service) -> APIRouter:
 
     def find(viewer: Viewer, user: str, id: str) -> RunDir:
         allowed = user == viewer.name or (viewer.admin and re.fullmatch(r"\w[\w.@-]{0,63}", user))
-        if not (allowed and (run := service.store.place(user, id)).exists()):
+        if not (allowed and (run := service.store.freshest(service.store.place(user, id))).exists()):
             raise RefusedError(f"there is no run {id!r}", "not_found")
         return run
 
@@ -96,7 +94,7 @@ def make_router(service: Service) -> APIRouter:
 
     @router.get("/ui/run")
     def run(run: Run) -> Response:
-        return _json(views.overview(run))
+        return _encoded(views.answer(run, ShowOverview(run.id)))
 
     @router.get("/ui/curve")
     def curve(
@@ -104,10 +102,10 @@ def make_router(service: Service) -> APIRouter:
         key: str,
         first: Step = FIRST_STEP,
         last: Step = LAST_STEP,
-        rank: Annotated[tuple[int, ...], Query(max_length=_MOST_RANKS_SHOWN)] = (),
+        rank: Annotated[tuple[int, ...], Query(max_length=MOST_RANKS_SHOWN)] = (),
     ) -> Response:
-        with run.reading() as journal:
-            return _json(curves.curve(journal, key, first, last, [each for each in rank if 0 <= each < MOST_RANKS]))
+        ranks = [each for each in rank if 0 <= each < MOST_RANKS]
+        return _encoded(views.answer(run, ShowCurve(run.id, key, first, last, ranks)))
 
     @router.get("/ui/media")
     def media(run: Run, key: str, step: Step = LAST_STEP) -> Response:
@@ -123,4 +121,8 @@ def make_router(service: Service) -> APIRouter:
 
 
 def _json(value: Any) -> Response:
-    return Response(to_json(value), media_type="application/json", headers=_HEADERS)
+    return _encoded(to_json(value))
+
+
+def _encoded(json: bytes) -> Response:
+    return Response(json, media_type="application/json", headers=_HEADERS)

@@ -4,10 +4,12 @@ from typing import Any
 
 from msgspec import Struct
 
+from ranklog._contract.protocol import PageQuery, ShowOverview
 from ranklog._contract.records import RowValue
 from ranklog._contract.views import RunDetail, RunInfo
 
-from ...read import reader
+from ...model.jsonable import to_json
+from ...read import curves, reader
 from ...store import RunDir
 from ...store.journal import JournalError
 
@@ -47,6 +49,16 @@ def listed(run: RunDir) -> Listed:
         return Listed(reader.info(run))
     labels = [label for label in (state.spec.group, state.spec.job_type, *state.spec.tags) if label]
     return Listed(reader.info_of(run, state), labels, state.trouble)
+
+
+def answer(run: RunDir, query: PageQuery) -> bytes:
+    """As JSON. The machine that holds a live run knows more than its copy."""
+    if (live := run.ask_live(query, bytes)) is not None:
+        return live
+    if isinstance(query, ShowOverview):
+        return to_json(overview(run))
+    with run.reading() as journal:
+        return to_json(curves.curve(journal, query.key, query.first, query.last, query.ranks))
 
 
 def overview(run: RunDir) -> Overview:

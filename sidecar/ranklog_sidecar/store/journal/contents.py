@@ -13,6 +13,16 @@ from ...model.detect.non_finite import Episode
 FIRST_STEP, LAST_STEP = -(2**62), 2**62
 
 
+class Ancestor(NamedTuple):
+    """A journal from whose copy this one went on, and how much that copy held."""
+
+    uid: str
+    entries: int
+    files: int
+    notes: int
+    raised: int
+
+
 class RunState(Struct):
     """The one record that describes the run as a whole."""
 
@@ -54,6 +64,21 @@ class RunState(Struct):
     closed_row: int = -1
     first_given: int | None = None
     """The highest step that has closed, and the first that the script gave itself."""
+    ancestors: list[Ancestor] = []
+    """Oldest first. There is one for each time that the run has moved to another machine."""
+    followed_until: float = 0.0
+    """Set in a snapshot while `ranklog sync --follow` brings newer ones."""
+
+    @property
+    def is_last_word(self) -> bool:
+        """Nothing more will be added, as far as its backends are concerned."""
+        return self.settled or (self.snapshot and not self.followed_until)
+
+    def ancestor(self, uid: str) -> Ancestor | None:
+        return next((each for each in self.ancestors if each.uid == uid), None)
+
+    def is_related_to(self, other: "RunState") -> bool:
+        return len({each.ancestors[0].uid if each.ancestors else each.uid for each in (self, other)}) == 1
 
 
 class Series(Struct):

@@ -28,13 +28,15 @@ _RECORDS = {
 class JournalFile:
     """One connection to a journal or a snapshot."""
 
-    def __init__(self, path: Path, *, writable: bool = False) -> None:
+    def __init__(self, path: Path, *, writable: bool = False, sealed: bool = False) -> None:
+        """A `sealed` file is only ever replaced whole, so it is read with no lock, which suits a network's disk."""
         self.path = path
         self._begin = "BEGIN IMMEDIATE" if writable else "BEGIN"
         self._unlocked_at: tuple[int, int] | None = None
         with explaining(path), contextlib.ExitStack() as stack:
             self._hold = stack.enter_context(contextlib.ExitStack())  # released after the connection has closed
-            self._db = _connect(path, "mode=rw") if writable else self._connect_to_read()
+            options = "mode=rw" if writable else "mode=ro&immutable=1" if sealed else None
+            self._db = _connect(path, options) if options else self._connect_to_read()
             stack.callback(self._db.close)
             version = _check_format(self._db, path)
             self._db.execute("PRAGMA trusted_schema = OFF")  # a snapshot may come from anywhere
@@ -101,6 +103,20 @@ class JournalFile:
             for blob in blobs():  # listed after the backup, so that it has all that the rows name
                 with copy:
                     copy.executemany("INSERT INTO blobs VALUES (?, ?)", ((blob.name, each) for each in _chunks(blob)))
+
+    def seal_to(self, path: Path) -> None:
+        """Write a consistent copy with no lock, journal or write-ahead log beside it."""
+        with explaining(self.path), _drafting(path) as draft:
+            self._db.execute("PRAGMA query_only = OFF")
+            try:
+                self._db.execute("VACUUM INTO ?", (f"{draft.absolute().as_uri()}?nolock=1",))
+            except sqlite3.OperationalError as error:
+                raise JournalError(f"cannot write {path}: {error}", may_pass=True) from error
+
+    def overwrite(self, other: "JournalFile") -> None:
+        """Give another journal this content, in one commit, so that its readers can go on."""
+        with explaining(other.path):
+            self._db.backup(other._db)
 
     def packed_blobs(self) -> Iterator[tuple[str, int, bytes]]:
         """A snapshot's file content: each chunk, with the hash and size of its whole."""

@@ -6,9 +6,9 @@ from ranklog._base.errors import RefusedError
 from ranklog._base.home import Home
 from ranklog._contract.protocol import RunSpec
 from ranklog_sidecar.serve.access.grants import Grants
+from ranklog_sidecar.store import Store
 from ranklog_sidecar.store.accounts import LOCAL, User
 from ranklog_sidecar.store.journal import Journal, RunState
-from ranklog_sidecar.store.runs import Store
 from tests.support.steps import Clock
 
 HOUR = 3600

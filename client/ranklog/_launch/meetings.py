@@ -1,0 +1,195 @@
+"""Names a launch alike on all its nodes and in all its requeues, and chooses the node that hosts each run's daemon."""
+
+import itertools
+import json
+import os
+import re
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal
+
+import msgspec
+
+from .._base import Home, RanklogError, claims, digest, warn_once
+from .._contract.protocol import Grant
+from .._link import rendezvous
+from .._link.stores import FileStore, RayStore, Store, TorchStore
+from . import marks, ray_workers, schedulers, torchrun
+from .launchers import Launch
+
+Agree = Callable[[tuple[object, ...], list[Any]], list[Any]]
+Interface = Literal["127.0.0.1", "*"]
+
+_GROUP_PAUSE = 0.1
+
+_meetings: dict[tuple[int, str, str, str], "Meeting"] = {}
+"""By pid too, since a forked child must not use its parent's connection."""
+
+
+def of(launch: Launch, home: Home) -> "Meeting":
+    worker = ray_workers.find() if launch.launcher == "ray" else None
+    key = os.getpid(), f"{home.path}/{launch.root}", launch.group, worker.attempt if worker else ""
+    if key not in _meetings:
+        _meetings[key] = Meeting(launch, home, key[-1])
+    return _meetings[key]
+
+
+class Meeting:
+    """What the ranks of one launch have in common."""
+
+    def __init__(self, launch: Launch, home: Home, attempt: str) -> None:
+        self.store: Store | None = None
+        """Where its nodes agree. The ranks of a single node use claims."""
+        self.tickets: dict[str, str] = {}
+        """The place of each run in the launch, for those whose ids the nodes may have chosen apart."""
+        self._launch = launch
+        self._locally: Agree = partial(claims.agree, home)
+        self._process_group = TorchStore()
+        self._members: torchrun.Members | None = None
+        self._term = f"{schedulers.requeues()}/{attempt}"
+        self.root, self.group = self._name()
+        if launch.several_nodes and self.store is None:
+            self.store = RayStore(self.root) if launch.launcher == "ray" else FileStore(self.root)
+
+    @property
+    def launch(self) -> Launch:
+        """The launch under its common name. torchrun's nodes count their restarts apart."""
+        restart = 0 if isinstance(self.store, TorchStore) else self._launch.restart
+        return replace(self._launch, root=self.root, group=self.group, restart=restart)
+
+    @property
+    def agree(self) -> Agree:
+        return partial(agree_in, self.store) if self.store else self._locally
+
+    def address_for(self, run: str) -> str | None:
+        """None on the node that hosts the run's daemon."""
+        place, is_here = self._host(run)
+        if is_here:
+            return None
+        rendezvous.finders[address := rendezvous.SCHEME + place] = partial(self._find, place, run)
+        return address
+
+    def post(self, run: str, ask: Callable[[Interface], Grant], is_over: Callable[[], bool]) -> threading.Event:
+        """Tell the other nodes, in the background since the daemon may still be starting. The event is set by then."""
+        posted = threading.Event()
+        threading.Thread(target=self._post, args=(run, ask, is_over, posted), name="ranklog-post", daemon=True).start()
+        return posted
+
+    def _name(self) -> tuple[str, str]:
+        launch, task = self._launch, self._launch.task
+        if launch.launcher in ("srun", "ray"):
+            return launch.root, launch.group
+        root = launch.root
+        if task and launch.launcher != "mpirun":  # each task has a launcher, or several in turn
+            root = f"{task.key}/{_count(self._locally, (task.key, task.rank, schedulers.requeues()), launch.root)}"
+        if launch.launcher == "torchrun" and launch.several_nodes and launch.starter:
+            self.store, self._members = torchrun.connect(launch.starter) or (None, None)
+        if self.store is None and launch.mark and not (task and task.is_unique):
+            root = self._name_by_mark()
+        if schedulers.slurm_job() and not (task and task.launcher == "srun"):
+            root = _lasting(root, launch)
+        elif root == launch.root and self.store:
+            root = os.urandom(16).hex()
+        if self.store:
+            root = self.store.agree("launch", root)
+        if root == launch.root or launch.launcher == "script":  # a pool's workers take their trials in any order
+            return root, launch.group
+        return root, str(_count(self._locally, (launch.root, "groups", schedulers.requeues()), launch.group))
+
+    def _name_by_mark(self) -> str:
+        """A rank's own children have no process group, so they follow what this node chose first."""
+        launch, key = self._launch, ("name by mark", marks.starter_of(self._launch).key, self._launch.restart)
+        if (group := self._process_group).is_open and not launch.worker:
+            name = group.agree("launch", os.urandom(16).hex())
+            if self._locally(key, [name]) == [name]:
+                self.store = group
+                return name
+        return str(self._locally(key, [marks.name(launch)])[0])
+
+    def _host(self, run: str) -> tuple[str, bool]:
+        """The daemon stays on its node for as long as that node is in the job. Then rank 0's node begins a new term."""
+        term, is_here = 0, self._launch.first_node
+        if isinstance(store := self.store, TorchStore) and self._launch.launcher == "torchrun":
+            own, members = self._members or (self._launch.root, None)
+            while (host := store.look_up(f"host/{run}/{term}")) and (
+                (members and host not in members) or store.look_up(f"host/{run}/{term + 1}")
+            ):
+                term += 1
+            is_here = own == (store.agree(f"host/{run}/{term}", own) if is_here else host)
+        return digest(f"{self.root}/{self._term}/{term}/{run}".encode()).hex()[:32], is_here
+
+    def _find(self, place: str, run: str) -> str | None:
+        assert self.store
+        found = self.store.look_up(place)
+        if found is None and isinstance(self.store, FileStore):
+            found = self._process_group.look_up(self.tickets.get(run, run))
+        return found
+
+    def _post(
+        self, run: str, ask: Callable[[Interface], Grant], is_over: Callable[[], bool], posted: threading.Event
+    ) -> None:
+        assert self.store
+        place, _ = self._host(run)
+        try:
+            if (post := self.store.look_up(place)) is None:
+                interface, host = self._own_address()
+                grant = ask(interface)
+                offer = rendezvous.Post(f"tcp://{host}:{grant.port}", grant.token, run)
+                post = self.store.agree(place, msgspec.json.encode(offer).decode())
+            if isinstance(self.store, FileStore):  # the other nodes may not see the files
+                group = self._process_group
+                while not (group.is_open or is_over()):
+                    posted.set()
+                    time.sleep(_GROUP_PAUSE)
+                group.agree(self.tickets.get(run, run), post)
+        except (RanklogError, OSError) as error:
+            warn_once(place, f"the other nodes cannot join this run: {error}")
+        finally:
+            posted.set()
+
+    def _own_address(self) -> tuple[Interface, str]:
+        """The interface to listen on, and how the other nodes reach it."""
+        if self._launch.launcher == "ray":
+            return "*", _bracketed(sys.modules["ray"].util.get_node_ip_address())
+        if self._launch.task or not (master := os.environ.get("MASTER_ADDR")):
+            return "*", socket.gethostname()
+        # Connecting a UDP socket sends nothing, and tells this node's address on the network that leads to the master.
+        family, kind, _, _, target = socket.getaddrinfo(master, 9, type=socket.SOCK_DGRAM)[0]
+        with socket.socket(family, kind) as probe:
+            probe.connect(target)
+            own = str(probe.getsockname()[0])
+        # A node often resolves its own name to loopback, and then the others know it by that name.
+        own = master if own.startswith("127.") or own == "::1" else own
+        return "127.0.0.1" if master in ("127.0.0.1", "localhost") else "*", _bracketed(own)
+
+
+def agree_in(store: Store, key: tuple[object, ...], offer: list[Any]) -> list[Any]:
+    return list(json.loads(store.agree(claims.name_of(*key), json.dumps(offer))))
+
+
+def _lasting(root: str, launch: Launch) -> str:
+    """A name that the same command gets again after a requeue. Only srun's own tasks have a step to go by."""
+    files = FileStore(job := schedulers.slurm_key())
+    if files.agree("usable", "yes") != files.look_up("usable"):  # uncounted, two launches would share the name
+        return root
+    step = "" if launch.several_nodes else f"{os.environ.get('SLURM_STEP_ID')}/{os.environ.get('SLURM_PROCID')}"
+    command = claims.name_of(step, *(word for word in sys.argv if not re.match("--local[-_]rank=", word)))
+    if (known := files.look_up(key := f"{schedulers.requeues()}/{root}")) is not None:
+        return known
+    return files.agree(
+        key, f"{job}/{command}/{_count(partial(agree_in, files), (command, schedulers.requeues()), root)}"
+    )
+
+
+def _count(agree: Agree, scope: tuple[object, ...], item: str) -> int:
+    """Number the items of a scope in the order in which they first ask."""
+    return next(number for number in itertools.count(1) if agree(("count", *scope, number), [item]) == [item])
+
+
+def _bracketed(host: str) -> str:
+    return f"[{host}]" if ":" in host else host

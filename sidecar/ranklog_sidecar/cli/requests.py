@@ -1,0 +1,29 @@
+"""What `sync` asks of the daemon for one run."""
+
+from msgspec import structs
+
+from ranklog._backends import choice, installed
+from ranklog._base import env
+from ranklog._contract.protocol import BackendName, Destination, Sync
+
+
+def as_online(stored: dict[BackendName, Destination]) -> dict[BackendName, Destination]:
+    """For a run from a machine with no internet. The URL comes from this shell."""
+    return {name: structs.replace(old, url=None, offline=False) for name, old in stored.items()}
+
+
+def request_for(
+    id: str, stored: dict[BackendName, Destination], names: list[BackendName], offline: list[BackendName]
+) -> Sync:
+    """This shell gives the key, and can correct the URL, and the entity unless a sync has moved the run."""
+    request = Sync(id)
+    for name in filter(installed.find, names):  # the daemon says what to do about the others
+        old = stored.get(name, Destination())
+        found = choice.find([name], env.text("RANKLOG_MODE"))
+        if name in offline or (new := found.destinations.get(name)) is None:
+            continue
+        url = new.url or old.url
+        owner = old.owner if old.id else new.owner or old.owner
+        request.backends[name] = Destination(new.offline, url, owner, old.project, old.id)
+        request.keys |= choice.find({name: {"base_url": url}}, env.text("RANKLOG_MODE")).keys
+    return request

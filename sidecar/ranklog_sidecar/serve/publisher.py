@@ -1,0 +1,153 @@
+"""The thread that keeps one open run's copy in the shared home up to date. No commit ever waits for that disk."""
+
+import contextlib
+import logging
+import math
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+import msgspec
+from msgspec import structs
+
+from ranklog._base import RanklogError, write_private
+from ranklog._contract.protocol import BackendName, Grant
+from ranklog._link.rendezvous import Post
+
+from ..store import Copy, RunDir, progress, publishing
+from ..store.copies import HEARTBEAT, Sender, is_ahead
+from ..store.journal import RunState
+
+_TICK = 0.1
+_REST = 10  # times as long as the last copy took, so that a large journal is copied less often
+
+log = logging.getLogger(__name__)
+
+
+class Publisher:
+    """Copies the journal at intervals, and at once when the run's state changes."""
+
+    def __init__(self, run: RunDir, copy: Copy, every: float, grant: Callable[[str], Grant]) -> None:
+        self.is_superseded = False
+        """Another machine has gone on with the run."""
+        self.elsewhere: dict[BackendName, str] = {}
+        """The backends that another machine serves, each with a message."""
+        self.record = publishing.load(run)
+        self._run, self._copy = run, copy
+        self._every = every
+        self._grant = grant
+        self._state: RunState | None = None
+        self._done: RunState | None = None
+        self._post: bytes | None = None
+        self._published: tuple[object, ...] = ()
+        self._progress: dict[BackendName, progress.Progress] = {}
+        self._due = self._looked = -math.inf
+        self._starting_until = time.monotonic() + HEARTBEAT
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run_loop, name=f"publish-{run.path.name}", daemon=True)
+
+    @property
+    def is_starting(self) -> bool:
+        """It is still to look at the copy, and the shared disk does not seem to hang."""
+        return time.monotonic() < self._starting_until
+
+    def show(self, state: RunState) -> bool:
+        """Tell it how the run stands, and return whether it has more to do."""
+        if self._state is None or publishing.stamp_of(state) != publishing.stamp_of(self._state):
+            self._state = structs.replace(state)
+        if self._thread.ident is None:
+            self._thread.start()
+        view = publishing.view(self._run, state) if self._done is self._state and state.settled else None
+        return not (self.is_superseded or (view and (view.current or view.error)))
+
+    def stop(self, timeout: float) -> None:
+        self._stopping.set()
+        if self._thread.ident is not None:
+            self._thread.join(timeout)
+
+    def step(self, state: RunState, now: float, *, last: bool = False) -> None:
+        news = state.uid, state.state, state.failure, state.attempts, state.settled
+        is_due = last or state.settled or news != self._published or now >= self._due
+        must_copy = is_due and self.record.journal != publishing.stamp_of(state)
+        record = structs.replace(self.record, undelivered=progress.undelivered(self._run, state))
+        if not (must_copy or last or record != self.record or now - self._looked >= HEARTBEAT / 2):
+            return
+        if self.record.error and now - self._looked < HEARTBEAT and news == self._published and not last:
+            return
+        self._looked, self._published = now, news
+        try:
+            self._look_at_the_copy(state)
+            self._starting_until = -math.inf
+            if not self.is_superseded:
+                self._publish(state, record, must_copy=must_copy or (is_due and not self._copy.exists()))
+            record.error = None
+        except (RanklogError, OSError) as error:
+            record.error = f"the run is not published in {self._copy.path.parents[2]}: {error}"
+            if record.error != self.record.error:
+                log.error("%s", record.error)
+        if record != self.record:
+            with contextlib.suppress(OSError):
+                publishing.save(self._run, record)
+            self.record = record
+
+    def _run_loop(self) -> None:
+        while True:
+            last, state = self._stopping.is_set(), self._state
+            assert state
+            self.step(state, time.monotonic(), last=last)
+            self._done = state
+            if last:
+                return
+            self._stopping.wait(_TICK)
+
+    def _look_at_the_copy(self, state: RunState) -> None:
+        theirs = self._copy.sealed_state() if self._copy.exists() else None
+        if theirs and not theirs.is_related_to(state):
+            raise RanklogError(f"{self._copy.path} holds another run with this id")
+        # `ranklog sync` may have given a live run up for lost, during an outage of the shared disk.
+        is_alive = bool(theirs and state.state == "running" != theirs.state and theirs.attempts <= state.attempts)
+        self.is_superseded = bool(theirs and is_ahead(theirs, state) and not is_alive)
+        if self.is_superseded:
+            self.elsewhere = dict.fromkeys(state.spec.backends, "another machine has gone on with this run")
+        else:
+            sender = self._copy.sender() or Sender("", [])
+            names = sender.backends if sender.host != socket.gethostname() else ()
+            self.elsewhere = dict.fromkeys(names, f"`ranklog sync` on {sender.host} sends it")
+
+    def _publish(self, state: RunState, record: publishing.Record, *, must_copy: bool) -> None:
+        if must_copy:
+            with self._beating():
+                started = time.monotonic()
+                record.journal = publishing.publish(self._run, self._copy)
+                self._due = time.monotonic() + max(self._every, _REST * (time.monotonic() - started))
+        for name in state.spec.backends:
+            if (now := progress.load(self._run, state, name)) != self._progress.get(name):
+                progress.save(self._copy, name, now)
+                self._progress[name] = now
+        if state.settled and not record.undelivered:
+            self._copy.post.unlink(missing_ok=True)
+        else:
+            self._beat()
+
+    def _beat(self) -> None:
+        if self._post is None:
+            grant = self._grant(self._run.id)
+            self._post = msgspec.json.encode(Post(f"tcp://{socket.gethostname()}:{grant.port}", grant.token))
+        write_private(self._copy.post, self._post)
+
+    @contextlib.contextmanager
+    def _beating(self) -> Iterator[None]:
+        """A large copy takes longer than a reader waits for a sign of life."""
+        over = threading.Event()
+
+        def beat() -> None:
+            while not over.wait(HEARTBEAT):
+                with contextlib.suppress(RanklogError, OSError):
+                    self._beat()
+
+        threading.Thread(target=beat, daemon=True).start()
+        try:
+            yield
+        finally:
+            over.set()

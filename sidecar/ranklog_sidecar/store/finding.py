@@ -1,0 +1,86 @@
+"""The directories of runs, one per account and run id, and how a reference finds one."""
+
+import contextlib
+import hashlib
+import re
+
+from ranklog._base import Home, RefusedError, SharedHome
+
+from .accounts import LOCAL, User
+from .copies import Copy, is_ahead
+from .journal import JournalError
+from .runs import RunDir
+
+
+class Store:
+    """All runs of a home and, for its owner, those that other machines have published."""
+
+    def __init__(self, home: Home) -> None:
+        self._root = home.runs
+        self._shared = SharedHome.find()
+
+    def place(self, user: str, id: str) -> RunDir:
+        """The hash keeps ids apart; the readable part cannot leave the directory."""
+        slug = re.sub("[^A-Za-z0-9_-]", "_", id)[:48]
+        return RunDir(self._root / user / f"{slug}-{hashlib.sha256(id.encode()).hexdigest()[:16]}")
+
+    def copy_of(self, run: RunDir) -> Copy | None:
+        """Where the run would be published. It may not exist."""
+        is_shared = self._shared is not None and self._shared.runs != self._root and run.user == LOCAL.name
+        return Copy(self._shared.runs / run.user / run.path.name) if self._shared and is_shared else None
+
+    def copies(self) -> list[Copy]:
+        found = self._shared.runs.glob(f"{LOCAL.name}/[!.]*/journal.db") if self._shared else ()
+        return [Copy(path.parent) for path in sorted(found)]
+
+    def freshest(self, run: RunDir) -> RunDir:
+        """The run's journal here, or its published copy if another machine has gone on with it."""
+        if (copy := self.copy_of(run)) is None or not copy.exists():
+            return run
+        with contextlib.suppress(JournalError):
+            if not run.exists() or is_ahead(copy.sealed_state(), run.state()):
+                return copy
+        return run
+
+    def visible_to(self, user: User = LOCAL) -> list[RunDir]:
+        runs = self.own(user)
+        if user.name != LOCAL.name or not (copies := self.copies()):
+            return runs
+        published = {RunDir(self._root / copy.user / copy.path.name) for copy in copies}
+        return [self.freshest(run) if run in published else run for run in sorted({*runs, *published}, key=str)]
+
+    def own(self, user: User = LOCAL) -> list[RunDir]:
+        pattern = f"{'*' if user.admin else user.name}/[!.]*/journal.db"
+        return [RunDir(path.parent) for path in sorted(self._root.glob(pattern))]
+
+    def find(self, user: User, reference: str) -> RunDir:
+        """By id, by USER/ID, by name, or by the start of an id."""
+        if (own := self.freshest(self.place(user.name, reference))).exists():
+            return own
+        runs = [] if user.only_run else self.visible_to(user)
+        found = (
+            [run for run in runs if reference in (run.id, f"{run.user}/{run.id}")]
+            or [run for run in runs if _name_of(run) == reference]
+            or [run for run in runs if reference and run.id.startswith(reference)]
+        )
+        if not found:
+            raise RefusedError(f"there is no run {reference!r}; `ranklog runs` lists them", "not_found")
+        if len(found) > 1:
+            choices = ", ".join(run.id if run.user == user.name else f"{run.user}/{run.id}" for run in found[:8])
+            raise RefusedError(f"{reference!r} could be any of {len(found)} runs: {choices}", "conflict")
+        return found[0]
+
+
+class OwnStore(Store):
+    """The home's own runs alone."""
+
+    def __init__(self, home: Home) -> None:
+        super().__init__(home)
+        self._shared = None
+
+
+def _name_of(run: RunDir) -> str | None:
+    try:
+        return run.state().spec.name
+    except JournalError:
+        return None

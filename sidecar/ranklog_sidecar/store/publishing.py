@@ -1,0 +1,142 @@
+"""Moves a run between this machine's directory and its copy in the shared home, in both directions."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+
+import msgspec
+from msgspec import structs
+
+from ranklog._base import SharedHome, drafting, write_private
+from ranklog._contract.protocol import Ending
+from ranklog._contract.views import CopyView
+
+from ..model.roster import Roster
+from . import progress, snapshots
+from .blobs import Blobs
+from .copies import Copy, age_of, why_slurm_ended
+from .journal import Ancestor, Journal, RunState, sync_to_disk
+from .runs import RunDir
+
+Stamp = tuple[str, int, bool]
+
+
+class Record(msgspec.Struct):
+    """The content of published.json: what the copy holds."""
+
+    journal: Stamp | None = None
+    undelivered: list[str] = []
+    error: str | None = None
+
+
+def stamp_of(state: RunState) -> Stamp:
+    return state.uid, state.revision, state.settled
+
+
+def load(run: RunDir) -> Record:
+    try:
+        return msgspec.json.decode((run.path / "published.json").read_bytes(), type=Record)
+    except (OSError, msgspec.DecodeError):
+        return Record()
+
+
+def save(run: RunDir, record: Record) -> None:
+    write_private(run.path / "published.json", msgspec.json.encode(record))
+
+
+def view(run: RunDir, state: RunState) -> CopyView | None:
+    if isinstance(run, Copy):
+        is_running = state.state == "running"
+        return CopyView(True, not is_running, age=age_of(run.journal) if is_running else None)
+    if not state.spec.publish or state.snapshot:
+        return None
+    record = load(run)
+    current = (record.journal, record.undelivered) == (stamp_of(state), progress.undelivered(run, state))
+    return CopyView(current, current and state.settled, record.error)
+
+
+def publish(run: RunDir, copy: Copy) -> Stamp:
+    """Files that do not fit must not keep the numbers out."""
+    SharedHome(copy.path.parents[2]).prepare()
+    if not copy.exists():
+        copy.make(run.id)
+    with contextlib.suppress(OSError):
+        _copy_blobs(run.blobs, copy.blobs)
+    with contextlib.closing(run.open()) as journal:
+        journal.seal_to(copy.journal)
+    _copy_blobs(run.blobs, copy.blobs)
+    return stamp_of(copy.sealed_state())
+
+
+def carry_progress(source: RunDir, target: RunDir, state: RunState) -> None:
+    """Where the source has come further. An offline backend's files stay behind, so its progress counts for nothing."""
+    for name in state.spec.backends:
+        theirs, ours = progress.load(source, state, name), progress.load(target, state, name)
+        if not theirs.destination.offline and theirs.position > ours.position:
+            progress.save(target, name, structs.replace(theirs, error=None, stuck=False))
+
+
+def take_over(copy: Copy, run: RunDir, present: RunState | None) -> None:
+    """Make the copy this machine's journal. It gets a new uid, since its last holder may have gone further."""
+    with _staged(copy, run, present) as (journal, state):
+        if present and not present.snapshot and present.entries > _held_of(present, state):
+            run.journal.replace(run.path / f"left-behind-{present.uid}.ranklog")
+        state.ancestors.append(Ancestor(state.uid, state.entries, state.files, state.notes, state.raised))
+        state.uid = os.urandom(8).hex()
+        roster = Roster(journal.writers())
+        unended = [writer for writer in roster.writers.values() if writer.ending is None]
+        why = why_slurm_ended(roster) if unended else None
+        for writer in unended:
+            writer.lost = not why
+            if why:
+                ending = Ending("vanished", writer.last_time, message=why, estimated=True, imposed=True)
+                writer.status = structs.replace(writer.status, ending=ending)
+        journal.save_writers(unended)
+    snapshots.put_in_place(run)
+
+
+def mirror(copy: Copy, run: RunDir, present: RunState | None) -> None:
+    """Make this machine's journal a snapshot of a run that goes on elsewhere. An exporter may be reading it."""
+    with _staged(copy, run, present) as (_, state):
+        state.snapshot, state.followed_until = True, present.followed_until if present else 0.0
+    if present is None:
+        snapshots.put_in_place(run)
+        return
+    with (
+        contextlib.closing(Journal(run.incoming)) as new,
+        contextlib.closing(Journal(run.journal, writable=True)) as old,
+    ):
+        new.overwrite(old)
+    for suffix in ("", "-wal", "-shm"):
+        run.incoming.with_name(run.incoming.name + suffix).unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _staged(copy: Copy, run: RunDir, present: RunState | None) -> Iterator[tuple[Journal, RunState]]:
+    run.make(copy.id)
+    try:
+        shutil.copyfile(copy.journal, run.incoming)
+        _copy_blobs(copy.blobs, run.blobs)
+        with contextlib.closing(Journal(run.incoming, writable=True)) as journal, journal.transaction():
+            state = journal.state()
+            if present and present.snapshot:  # `ranklog sync` has chosen these
+                state.spec = structs.replace(state.spec, backends=state.spec.backends | present.spec.backends)
+            yield journal, state
+            journal.save_state(state)
+    except BaseException:
+        run.incoming.unlink(missing_ok=True)
+        raise
+
+
+def _held_of(present: RunState, copy: RunState) -> int:
+    ancestor = copy.ancestor(present.uid)
+    return ancestor.entries if ancestor else 0
+
+
+def _copy_blobs(source: Blobs, target: Blobs) -> None:
+    for name in {blob.name for blob in source.all()} - {blob.name for blob in target.all()}:
+        target.directory.mkdir(mode=0o700, exist_ok=True)
+        with drafting(target.path(name)) as draft:
+            shutil.copyfile(source.path(name), draft)
+            sync_to_disk(draft)

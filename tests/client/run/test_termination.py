@@ -1,0 +1,41 @@
+"""SIGTERM in a process that Slurm has started. tests/client/launch/test_slurm.py has the scheduler send it."""
+
+import signal
+
+from tests.support.lab import only
+
+IN_A_JOB = {"SLURM_JOB_ID": 7, "SLURMD_NODENAME": "n1", "PATH": ""}
+
+
+def test_a_rank_that_is_stuck_in_c_code_still_dies_of_it_once_its_run_is_published(lab):
+    source = """
+        import ctypes
+        ranklog.init(world_size=1).log({"x": 1})
+        report(signal.getsignal(signal.SIGTERM) is signal.SIG_DFL)
+        mutex = ctypes.create_string_buffer(64)
+        ctypes.CDLL(None).pthread_mutex_lock(mutex)
+        touch("stuck")
+        ctypes.CDLL(None).pthread_mutex_lock(mutex)
+    """
+    job = lab.python(source, **IN_A_JOB)
+    lab.wait_for("stuck")
+    job.process.terminate()
+    assert job.wait(-signal.SIGTERM).reports == [True]
+    lab.close()
+    shown = lab.show(RANKLOG_HOME=lab.path / "login")
+    assert (shown["state"], shown["summary"]) == ("crashed", {"x": 1})
+
+
+def test_a_forked_worker_dies_of_it_alone_and_a_later_handler_has_it_to_itself(lab):
+    source = """
+        run = ranklog.init()
+        if (child := os.fork()) == 0:
+            signal.raise_signal(signal.SIGTERM)
+            os._exit(0)
+        report(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+        signal.signal(signal.SIGTERM, lambda *_: report("handled"))
+        signal.raise_signal(signal.SIGTERM)
+        run.flush(200)
+    """
+    assert lab.python(source, **IN_A_JOB).wait().reports == [-signal.SIGTERM, "handled"]
+    assert only(lab.runs())["state"] == "finished"
