@@ -25,7 +25,7 @@ demo: .venv-demo/ready
 test: .venv/ready
 	$(BIN)/pytest -n 4 --dist worksteal -m 'not heavy' $(ARGS)
 
-test-all: test
+test-all: test .venv/deepspeed
 	$(BIN)/pytest -n 4 --dist worksteal -m heavy $(ARGS)
 
 test-oldest test-newest: test-%: .venv-%/ready
@@ -67,6 +67,11 @@ docker-check:
 	$(@D)/bin/pip install --quiet --no-compile $(TORCH) --editable '.[$(EXTRAS)]'
 	$(if $(BARE),$(@D)/bin/pip install --quiet --no-deps $(BARE))
 	touch $@
+
+# Apart, since the training frameworks import DeepSpeed wherever they find it. Only its launcher is tested.
+.venv/deepspeed: .venv/ready
+	rm -rf $@
+	$(BIN)/pip install --quiet --no-compile --no-deps --target $@ deepspeed==0.20.3 einops hjson msgpack py-cpuinfo
 
 .venv-oldest/ready: BOUNDS = $(shell $(PYTHON) .ci/lowest.py)
 .venv-oldest/ready .venv-newest/ready: pyproject.toml

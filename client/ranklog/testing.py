@@ -160,7 +160,6 @@ def capture() -> Iterator[list[CapturedRun]]:
     kind = type("Member", (_CapturingMember,), {"runs": runs})
     no_daemon: dict[str, Any] = {
         "current": None,
-        "_check_reach": lambda *_: None,
         "_identity": lambda id, name, project, *_: opening.unrecorded_identity(id, name, project),
     }
     try:

@@ -121,6 +121,8 @@ class Meeting:
             ):
                 term += 1
             is_here = own == (store.agree(f"host/{run}/{term}", own) if is_here else host)
+        elif (task := self._launch.task) and task.launcher == "srun":
+            term = schedulers.srun_port()  # a cluster that is set up anew counts its jobs from 1 again
         return digest(f"{self.root}/{self._term}/{term}/{run}".encode()).hex()[:32], is_here
 
     def _find(self, place: str, run: str) -> str | None:

@@ -48,6 +48,10 @@ def requeues() -> int:
     return _number("SLURM_RESTART_COUNT") or 0
 
 
+def srun_port() -> int:
+    return _number("SLURM_SRUN_COMM_PORT") or 0
+
+
 def slurm_key() -> str:
     """Each task of an array has a job id of its own, and a requeue keeps it."""
     return f"slurm/{os.environ.get('SLURM_CLUSTER_NAME', '')}/{os.environ.get('SLURM_JOB_ID', '')}"

@@ -53,7 +53,7 @@ def ended_before(home: Home, header: Header) -> list[Spool]:
     """The orphans of a run's earlier attempts, oldest first. They go first, since steps count on from theirs."""
     found = []
     for spool, other in readable_spools(home):
-        same_daemon = _bound_for(home, other) == _bound_for(home, header)
+        same_daemon = daemon_of(home, other.address) == daemon_of(home, header.address)
         with contextlib.suppress(FileNotFoundError):  # delivered just now
             same_run = same_daemon and other.hello.run.id == header.hello.run.id
             is_older = same_run and other.hello.started < header.hello.started
@@ -62,9 +62,9 @@ def ended_before(home: Home, header: Header) -> list[Spool]:
     return [spool for _, spool in sorted(found, key=lambda each: each[0])]
 
 
-def _bound_for(home: Home, header: Header) -> str | None:
+def daemon_of(home: Home, address: str | None) -> str | None:
     """None is the job's own daemon, which may be on another node in each attempt."""
-    return None if home.serves(header.address) or is_rendezvous(header.address) else header.address
+    return None if home.serves(address) or is_rendezvous(address) else address
 
 
 def unless_refused(send: Callable[[Spool], None], spool: Spool) -> None:

@@ -26,6 +26,7 @@ from .._contract.views import Row, RunDetail
 from .._launch import launchers, meetings, schedulers
 from .._link import undelivered
 from .._link.link import Link
+from .._link.rendezvous import is_rendezvous
 from .._log.encoder import Encoder
 from .._log.output import Output, warn_unwritable
 from .._log.run_folder import RunFolder
@@ -72,11 +73,14 @@ class Member:
 
         home = Home(Path(ref.home))
         address = ref.address
-        self._meeting = None if address or ref.disabled else self._meet(home)
-        if self._meeting:
-            address = self._meeting.address_for(ref.spec.id)
-        ancestor = None if ref.disabled else nearest_ancestor(Link(home, address), ref.spec.id)
+        ancestor = None if ref.disabled else nearest_ancestor(home, address, ref.spec.id)
         self.role, rank, self._parent = choose_role(ref, self._launch, joining, ancestor[1].hello if ancestor else None)
+        follows = ancestor is not None and self.role == "helper"  # it may not see the launch as its rank does
+        self._meeting = None if address or ref.disabled or follows else self._meet(home)
+        if ancestor and address is None and (follows or is_rendezvous(ancestor[1].address)):
+            address = ancestor[1].address
+        elif self._meeting:
+            address = self._meeting.address_for(ref.spec.id)
         self.rank: int = inherited.rank if inherited and self.role == "helper" else rank
         self._spec = ref.spec if joining or inherited or ancestor else choice.as_allowed_here(ref.spec)
         self._secrets = joining.secrets if joining else _find_secrets(ref, inherited, ancestor[0] if ancestor else None)
@@ -126,7 +130,7 @@ class Member:
             warn_once(self.ref.key, f"the run {name} got values after finish(); they are added to it")
         hello = Hello(
             writer=os.urandom(8).hex(),
-            run=structs.replace(self._spec, job=None) if self._meeting and self.link.address else self._spec,
+            run=structs.replace(self._spec, job=None) if is_rendezvous(self.link.address) else self._spec,
             role="helper" if self.finished else self.role,
             rank=self.rank,
             host=socket.gethostname(),

@@ -105,8 +105,6 @@ def init(
     project = project or next((d.project for d in found.destinations.values() if d.project), protocol.DEFAULT_PROJECT)
     env.exit_wait()  # a bad value should not surface only at exit
     launch = _own_launch(rank)
-    if link.address is not None and not disabled:
-        link.connect().close()  # a malformed token raises here, and not as a warning
 
     is_same_kind = current is not None and current._ref.spec.written_for == (_origin and _origin.tracker)
     if current and is_same_kind and launch.worker and id is None and not launchers.is_importing_main():
@@ -218,6 +216,8 @@ def _identity(
     launch_name: Setting | None,
     tracker: str | None,
 ) -> Identity:
+    if link.address is not None:
+        link.connect().close()  # a malformed token raises here, and not as a warning
     _prepare(link, start=not launch.several_nodes)
     return run_ids.find(link, launch, rank, id, name, project, launch_name, tracker)
 

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from .._base import processes
+from .._base import Home, processes
 from .._contract.protocol import Hello, Role, RunSpec
 from .._launch import launchers
 from .._launch.launchers import Launch
-from .._link.link import Link
+from .._link import orphans
 from .._spool.reading import Header, Secrets, Spool
 
 
@@ -49,9 +49,15 @@ class JoinArgs(NamedTuple):
     """It joins only to be watched."""
 
 
-def nearest_ancestor(link: Link, run: str) -> tuple[Spool, Header] | None:
+def nearest_ancestor(home: Home, address: str | None, run: str) -> tuple[Spool, Header] | None:
     """The nearest ancestor that is writing to the same run."""
-    writing = {header.process: (spool, header) for spool, header in link.spools(run) if header.hello.role != "guest"}
+    writing = {
+        header.process: (spool, header)
+        for spool, header in orphans.readable_spools(home)
+        if header.hello.run.id == run
+        and header.hello.role != "guest"
+        and orphans.daemon_of(home, header.address) == orphans.daemon_of(home, address)
+    }
     return next((writing[p.key] for p in processes.ancestors() if p.key in writing), None) if writing else None
 
 

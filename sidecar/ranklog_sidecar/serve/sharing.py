@@ -4,8 +4,9 @@ import socket
 import time
 from collections.abc import Callable
 
-from ranklog._base import RanklogError
+from ranklog._base import Home, RanklogError
 from ranklog._contract.protocol import Batch, Command, Grant, Refusal, Reply, Sync
+from ranklog._link.link import Link
 
 from ..export.supervisor import Supervisor
 from ..ingest.committer import Committer
@@ -58,11 +59,10 @@ class Sharing:
         """Fetch the run if another machine had it last. Answer what is for a live holder, and return the rest."""
         if not tasks or (copy := self._copy) is None or not self._is_behind(copy, tasks, now):
             return tasks
-        requests = [task.request for task in tasks]
-        if not copy.is_live or copy.sealed_state().settled or any(_begins_an_attempt(each, copy) for each in requests):
+        if not copy.is_live or copy.sealed_state().settled or _has_newer_ranks(self._run, copy):
             self._fetch(publishing.take_over, copy, now)
             return tasks
-        if any(isinstance(request, Sync) for request in requests):
+        if any(isinstance(task.request, Sync) for task in tasks):
             self._fetch(publishing.mirror, copy, now)
         for request, reply in tasks:
             if not isinstance(request, Sync):
@@ -118,11 +118,13 @@ class Sharing:
             publishing.carry_progress(copy, self._run, self._run.state())
 
 
-def _begins_an_attempt(request: object, copy: Copy) -> bool:
-    if not (isinstance(request, Batch) and (hello := request.hello)) or hello.role != "rank" or request.status.ending:
+def _has_newer_ranks(run: RunDir, copy: Copy) -> bool:
+    """Whether an attempt has begun here. Its spools tell, since earlier attempts' orphans come before its hello."""
+    spools = Link(Home(run.path.parents[2]), None).spools(copy.id)
+    if not (starts := [header.hello.started for _, header in spools if header.hello.role == "rank"]):
         return False
     with copy.reading() as journal:
-        return all(w.hello.started < hello.started for w in journal.writers() if w.hello.role == "rank")
+        return all(writer.hello.started < max(starts) for writer in journal.writers() if writer.hello.role == "rank")
 
 
 def _relayed(copy: Copy, request: Batch | Command | JsonLog) -> Reply:

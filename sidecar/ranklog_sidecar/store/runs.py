@@ -34,7 +34,7 @@ class RunDir:
         """Kept outside the journal, so that a damaged run can still be named."""
         try:
             return (self.path / "id").read_text(encoding="utf-8", errors="replace")
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return self.path.name
 
     @property

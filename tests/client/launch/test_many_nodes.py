@@ -15,7 +15,7 @@ from ranklog._contract.protocol import Latest, ListRuns, OpenPort, ShowRun, Sync
 from ranklog._link import transports
 from ranklog_sidecar.store.accounts import Accounts
 from tests.standins import comet_offline
-from tests.support.lab import RANKLOG, eventually, free_port, only
+from tests.support.lab import NO_EXIT_WAIT, RANKLOG, eventually, free_port, only
 
 STEPS = """
     run = ranklog.init(name=f"job-{time.time_ns()}")
@@ -179,7 +179,9 @@ def test_a_node_that_missed_a_launch_joins_the_next_one_and_not_that(lab):
     waiting = lab.script(TASK + "\ntouch('opened')\nwait_for('joined')")
 
     def start(node, script):
-        return lab.python(launcher, sys.executable, script, NODE_RANK=node, RANKLOG_HOME=lab.path / f"n{node}", **job)
+        return lab.python(
+            launcher, sys.executable, script, NODE_RANK=node, RANKLOG_HOME=lab.path / f"n{node}", **job, **NO_EXIT_WAIT
+        )
 
     missed = only(start(0, script).wait().reports)[0]
     early = start(1, waiting)

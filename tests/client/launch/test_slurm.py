@@ -33,8 +33,15 @@ SPAWNER = """
         dist.init_process_group("gloo", "tcp://n1:29500", rank=rank, world_size=4)
         for step in range(3):
             run.log({"x": step + 2 * rank}, step=step)
-        run.flush(200)
+        assert run.flush(200)
+        worker = mp.get_context("fork").Process(target=help_with, args=(run,))
+        worker.start()
+        worker.join()
+        assert worker.exitcode == 0
         dist.barrier()
+
+    def help_with(run):
+        assert run.flush(200)
 
     if __name__ == "__main__":
         mp.spawn(train, nprocs=2)
@@ -71,17 +78,22 @@ def test_the_example_script_gives_one_run_that_outlives_its_nodes(lab, slurm):
 def test_a_launcher_on_each_node_gives_the_true_ranks(lab, slurm):
     rank, own, spawner = map(lab.script, (RANK, OWN_LAUNCHER, SPAWNER))
     torchrun = "torchrun --nnodes=2 --nproc-per-node=2 --rdzv-backend=c10d --rdzv-endpoint=n1:29400"
+    accelerate = "accelerate launch --multi_gpu --num_machines=2 --num_processes=4"
+    accelerate += " --main_process_ip=n1 --main_process_port=29501"
     steps = f"""
         set -e
         srun python {own} {rank} own
         srun python {spawner} spawn
         srun ranklog run -- {torchrun} {rank} torchrun
+        srun sh -c '{accelerate} --machine_rank=$SLURM_PROCID {rank} accelerate'
         export RANK=0  # a common slip
         srun -n4 python {rank} tasks
     """
     slurm.sbatch(steps, "-N2", "--exclusive")
-    assert slurm.await_jobs().count("ranklog:") == 4
-    assert slurm.outcomes() == dict.fromkeys(("own", "spawn", "torchrun", "tasks"), ("finished", means(4)))
+    assert slurm.await_jobs().count("ranklog:") == 5
+    assert slurm.outcomes() == dict.fromkeys(
+        ("own", "spawn", "torchrun", "accelerate", "tasks"), ("finished", means(4))
+    )
 
 
 def test_a_script_typed_in_an_interactive_shell_is_a_lone_run(lab, slurm):

@@ -1,9 +1,14 @@
 """Real launchers that reach their nodes over SSH, with no RANKLOG_ variable."""
 
+import sys
+from pathlib import Path
+
 import pytest
 
 from tests.support.cluster import RANK, means
 from tests.support.lab import eventually
+
+DEEPSPEED = Path(sys.prefix) / "deepspeed"
 
 IN_A_GROUP = """
     import torch.distributed as dist
@@ -41,9 +46,13 @@ def test_mpirun_gives_one_run_for_each_launch(lab, nodes, mpirun):
 
 
 def test_deepspeed_gives_one_run(lab, nodes):
-    nodes.require("deepspeed", "pdsh")
+    nodes.require("pdsh")
+    if not DEEPSPEED.exists():
+        pytest.skip("`make test-all` installs DeepSpeed")
+    lab.env["PYTHONPATH"] += f":{DEEPSPEED}"
     (lab.work / "hostfile").write_text("n1 slots=2\nn2 slots=2\n")
-    nodes.ask("deepspeed", "--hostfile=hostfile", "--master_addr=n1", "--no_ssh_check", lab.script(RANK), "deepspeed")
+    options = "--hostfile=hostfile", "--master_addr=n1", "--no_ssh_check"
+    nodes.ask("python", "-m", "deepspeed.launcher.runner", *options, lab.script(RANK), "deepspeed")
     assert_outcomes(nodes, {"deepspeed": 4})
 
 
