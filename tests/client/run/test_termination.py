@@ -39,3 +39,11 @@ def test_a_forked_worker_dies_of_it_alone_and_a_later_handler_has_it_to_itself(l
     """
     assert lab.python(source, **IN_A_JOB).wait().reports == [-signal.SIGTERM, "handled"]
     assert only(lab.runs())["state"] == "finished"
+
+
+def test_a_run_that_its_vendor_does_not_have_yet_is_left_with_the_command_that_sends_it(lab, wandb):
+    wandb.deleted.add("r")
+    job = lab.python("ranklog.init(id='r').flush(200)\ntouch('up')\ntime.sleep(1000)", **IN_A_JOB)
+    lab.wait_for("up")
+    job.process.terminate()
+    assert "run on the login node: ranklog sync r" in job.wait(-signal.SIGTERM).stderr
