@@ -47,7 +47,15 @@ def measure() -> Iterator[Line]:
         return {name: statistics.quantiles(values, n=100)[percent - 1] for name, values in times[kind].items()}
 
     medians = percentile("floats", 50)
+    rounds = [
+        {name: statistics.median(values[3000 * n : 3000 * (n + 1)]) for name, values in times["floats"].items()}
+        for n in range(ROUNDS)
+    ]
+    ratios = [min(each["wandb"], each["comet"]) / each["ranklog"] for each in rounds]
     yield below_vendors("`log()` of ten floats, median", medians, "{:,.1f} µs", 40)
+    yield Line(
+        "", "", "", f"{min(ratios):.0f} to {max(ratios):.0f} times by round", "40 times in each", min(ratios) >= 40
+    )
     ratio = medians["trackio"] / medians["ranklog"]
     yield Line("", "", "", f"{ratio:.1f} times below trackio", "5 times", ratio >= 5)
     yield below_vendors("The same, 99th percentile", percentile("floats", 99), "{:,.1f} µs", 20)

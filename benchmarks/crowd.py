@@ -95,4 +95,12 @@ def measure() -> Iterator[Line]:
         found = gather(Plan(1, size, 30 * rate, 10, 1 / rate))
         keeps_up = found.delay < 5  # the longest send interval is under 3 s
         result = "keeps up" if keeps_up else f"saturated at {size * 300 * rate / found.seconds:,.0f} values a second"
-        yield Line(f"{size:,} ranks, {10 * rate} values a second, 30 s", str(found), "", result)
+        target = "3 s" * ((size, rate) == (4096, 10))
+        yield Line(
+            f"{size:,} ranks, {10 * rate} values a second, 30 s",
+            str(found),
+            "",
+            result,
+            target,
+            found.exact and found.delay <= 3,
+        )

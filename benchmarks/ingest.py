@@ -60,4 +60,4 @@ def measure() -> Iterator[Line]:
             theirs.append(RANKS * KEYS * 15_000 / race(lab, OPEN["wandb"], 15_000, WANDB_MODE="offline"))
     rate, peer = statistics.median(ours), statistics.median(theirs)
     measure, result = "Four ranks, values committed and reduced a second", f"{rate / peer:.1f} times wandb"
-    yield Line(measure, f"{rate:,.0f}", f"wandb offline {peer:,.0f}", result, "10 times", rate >= 10 * peer)
+    yield Line(measure, f"{rate:,.0f}", f"wandb offline {peer:,.0f}", result, "20 times", rate >= 20 * peer)

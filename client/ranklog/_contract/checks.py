@@ -9,6 +9,9 @@ from .limits import Limits
 from .records import Value
 
 LARGEST_INTEGER = 2**63 - 1
+MOST_CONTAINERS = 250_000
+"""The lists and dicts in one record."""
+_CONTAINER_BYTES = 42  # what each counts as, so that the default limit on a config keeps it under that
 
 
 def flatten(data: Mapping[Any, Any], limits: Limits) -> Iterator[tuple[str, Any]]:
@@ -72,7 +75,7 @@ class _Copier:
         self._mask = mask
         self._simplify = simplify
         self._size = 0
-        """In bytes, at the least."""
+        """Roughly, in bytes."""
         self._copies: dict[tuple[int, int], tuple[Any, int, object]] = {}
         """By id and depth, each with its size and its original, which keeps the id taken."""
 
@@ -97,9 +100,9 @@ class _Copier:
         plain = self._simplify(value)
         if isinstance(plain, Mapping):
             copies = {self.copy(str(key), depth): self.copy(item, depth + 1) for key, item in plain.items()}
-            return self._count(copies, 1)
+            return self._count(copies, _CONTAINER_BYTES)
         if isinstance(plain, list | tuple):
-            return self._count([self.copy(item, depth + 1) for item in plain], 1)
+            return self._count([self.copy(item, depth + 1) for item in plain], _CONTAINER_BYTES)
         return self.copy(str(value) if plain is value else plain, depth)
 
     def _count(self, copy: Any, size: int) -> Any:

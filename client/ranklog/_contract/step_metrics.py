@@ -1,17 +1,32 @@
-"""The keys that `define_metric(step_metric=...)` plots others against."""
+"""The patterns of `define_metric`, and the keys that its `step_metric` plots others against."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 
 
-def matches(key: str, pattern: str) -> bool:
-    """In a pattern, only `*` is special."""
-    return fnmatchcase(key, pattern.replace("[", "[[]").replace("?", "[?]"))
+class Patterns:
+    """Finds the patterns that match a key by their two ends, so that thousands cost no more than a few."""
 
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self._exact: set[str] = set()
+        self._by_ends: dict[tuple[int, int], dict[tuple[str, str], list[str]]] = {}
+        for pattern in patterns:
+            if "*" in pattern:
+                start, end = pattern.partition("*")[0], pattern.rpartition("*")[2]
+                self._by_ends.setdefault((len(start), len(end)), {}).setdefault((start, end), []).append(pattern)
+            else:
+                self._exact.add(pattern)
 
-def specificity(pattern: str) -> tuple[bool, int, str]:
-    """Of the patterns that match a key, the greatest wins."""
-    return "*" not in pattern, len(pattern.replace("*", "")), pattern
+    def matching(self, key: str) -> list[str]:
+        """The most specific is last. In a pattern, only `*` is special."""
+        found = [
+            pattern
+            for (start, end), patterns in self._by_ends.items()
+            for pattern in patterns.get((key[:start], key[len(key) - end :]), ())
+            if fnmatchcase(key, pattern.replace("[", "[[]").replace("?", "[?]"))
+        ]
+        found.sort(key=lambda pattern: (len(pattern.replace("*", "")), pattern))
+        return [*found, key] if key in self._exact else found
 
 
 class Axes(dict[str, str | None]):
@@ -19,9 +34,11 @@ class Axes(dict[str, str | None]):
 
     def __init__(self, patterns: Mapping[str, str]) -> None:
         self.patterns = patterns
+        self._index: Patterns | None = None
 
     def __missing__(self, key: str) -> str | None:
-        best = max((pattern for pattern in self.patterns if matches(key, pattern)), key=specificity, default=None)
+        index = self._index = self._index or Patterns(self.patterns)
+        best = next(reversed(index.matching(key)), None)
         axis = self[key] = None if best is None or self.patterns[best] == key else self.patterns[best]
         return axis
 

@@ -190,7 +190,7 @@ class RunDetail(RunInfo, kw_only=True):
         return (self.state != "running" or self.snapshot) and not self.undelivered
 
 
-class Row(Struct, array_like=True):
+class Row(Struct, array_like=True, gc=False):
     """One key's value at one step, over `n` ranks."""
 
     key: str

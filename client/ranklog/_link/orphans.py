@@ -23,6 +23,7 @@ from .transports import Transport
 Connect = Callable[[Header, Secrets], Transport]
 
 _LONGEST_PAUSE = 10.0
+_RECENT, _RESCAN = 0.1, 1.0
 
 
 def readable_spools(home: Home) -> Iterator[tuple[Spool, Header]]:
@@ -84,9 +85,16 @@ class Watcher:
         self._wanted = wanted
         self._connect = connect
         self._threads: dict[Path, threading.Thread | None] = {}
+        self._scanned = 0.0
         self._failing: dict[Path, float] = {}
 
     def scan(self) -> None:
+        """It is called often, and lists the spools only around a change, and now and then."""
+        with contextlib.suppress(OSError):
+            changed = self._home.spools.stat().st_mtime
+            if changed + _RECENT < self._scanned <= time.time() < self._scanned + _RESCAN:
+                return
+        self._scanned = time.time()
         spools = Spool.all_in(self._home)
         present = {spool.path for spool in spools}
         self._threads = {p: t for p, t in self._threads.items() if p in present and (not t or t.is_alive())}

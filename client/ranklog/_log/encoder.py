@@ -53,6 +53,7 @@ class Encoder:
         self._row_keys: set[str] = set()
         self._ignored: set[str] = set()
         self._sizes: dict[type, dict[str, int]] = {Config: {}, Summary: {}}
+        self._room: dict[type, int] = dict.fromkeys(self._sizes, output.limits.config_bytes)
 
     def log(self, data: Any, step: Any, weight: Any, commit: bool) -> None:
         """The quick path, for numbers under known keys. A call or a lock here costs a tenth of the whole."""
@@ -129,20 +130,19 @@ class Encoder:
         """Record config or summary entries."""
         self.note_use()
         kept, sizes = {}, self._sizes[kind]
-        room = self._limits.config_bytes - sum(sizes.values())
         for name, value in list(data.items()):
             key = str(name)
             try:
                 checks.check_key(key, self._limits)
                 setting = self.to_setting(value)
                 size = len(key) + len(encode(setting))
-                if size > room + sizes.get(key, 0):
+                if size > self._room[kind] + sizes.get(key, 0):
                     limit = f"{self._limits.config_bytes} bytes (RANKLOG_MAX_CONFIG_BYTES)"
                     raise UnloggableError(f"the {kind.__name__.lower()} would pass {limit}", "too_large")
             except Exception as error:  # a user's object may raise anything
                 self.output.refuse(key, error)
             else:
-                room += sizes.get(key, 0) - size
+                self._room[kind] += sizes.get(key, 0) - size
                 kept[key], sizes[key] = setting, size
         if kept:
             self.output.write(kind(*self.output.stamp(), kept), len(kept))

@@ -178,7 +178,8 @@ class Run(WandbCalls):
         }
         options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
         member.definitions[str(pattern)] = member.definitions.get(pattern, {}) | options
-        member.encoder.set_axes(member.definitions)
+        if step_metric:
+            member.encoder.set_axes(member.definitions)
         member.output.write(Define(*member.output.stamp(), pattern, **options))
 
     def timer(self, name: str) -> contextlib.AbstractContextManager[None]:

@@ -8,6 +8,7 @@ from typing import Annotated
 import msgspec
 import typer
 from rich import box
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -16,11 +17,13 @@ from ..model.jsonable import plain, to_json
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
+_MOST_DRAWN = 200  # rich takes a millisecond for each row, so a longer table is plain
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _COLOURS = {
     "running": "cyan", "sending": "cyan", "finished": "green", "delivered": "green", "retrying": "yellow",
     "failed": "red", "crashed": "red", "vanished": "red", "damaged": "red", "dead": "red",
-    "straggler": "yellow", "silent": "dark_orange", "stalled": "dark_orange", "non_finite": "magenta",
+    "straggler": "yellow", "quota": "yellow", "silent": "dark_orange", "stalled": "dark_orange",
+    "non_finite": "magenta",
 }  # fmt: skip
 
 # In a pipe nothing is wrapped or cut.
@@ -49,7 +52,13 @@ def print_json(value: object) -> None:
 
 
 def print_table(headers: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
-    out.print(table(headers, rows))
+    cells = [list(map(_cell, row)) for row in rows]
+    if len(cells) <= _MOST_DRAWN:
+        out.print(table(headers, cells))
+        return
+    lines = [list(headers), *([cell.plain for cell in row] for row in cells)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    print("\n".join("  ".join(map(set_cell_size, line, widths)) for line in lines))
 
 
 def table(headers: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:

@@ -1,29 +1,44 @@
-"""Takes points in, and turns cells into rows and export entries when they close.
+"""Takes points in, and decides when each cell closes.
 
 Open cells live in the journal, and only the newest in memory too, so a crash loses none and a backlog costs no RAM.
 """
 
-import bisect
+from __future__ import annotations
+
+import functools
 import itertools
 import math
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import cast
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import structs
 
-from ranklog._contract.records import RowValue
-
-from ..model import entries
 from ..model.detect.non_finite import NonFiniteCell
-from ..model.reduce import Column, Point, Reduced, Rules, by_rank, contributions_by_key, reduce_steps, same
+from ..model.reduce import Point, Reduced, Rules
 from ..model.rewinds import Rewinds
 from ..model.roster import Roster
-from ..store.journal import FIRST_STEP, LAST_STEP, Entry, Journal, OpenStep, RunState, Series
-from .outline import Outliner
+from ..store.journal import FIRST_STEP, LAST_STEP, Journal, OpenStep, RunState, Series
+from .closing import Closer
 from .recent import RecentSteps
+from .sealing import Sealer
 
-_PAGE_STEPS, _PAGE_POINTS = 2000, 8000
+if TYPE_CHECKING:
+    from ..model.columns.block import Block
+
+_PAGE_STEPS, _PAGE_POINTS, _PAGE_NUMBERS = 2000, 8000, 2**20
+
+
+class _Arrival(NamedTuple):
+    """Some writers of one attempt have logged these keys at these steps."""
+
+    keys: tuple[str, ...]
+    steps: list[int]
+    attempt: int
+    bits: int
+    writers: int
+    goes_back: bool
 
 
 class Cells:
@@ -37,35 +52,47 @@ class Cells:
         """Of values that are not finite, until the watch takes them."""
         self._journal = journal
         self._recent = RecentSteps(journal)
-        self._outliner = Outliner(journal)
-        self._rewinds = Rewinds(journal.rewinds())
+        self.sealer = Sealer(journal)
+        self._closer = Closer(journal, state, self, self._recent)
+        self._width = 0
+        """How many keys its last blocks had."""
+        self.rewinds = Rewinds(journal.rewinds())
         self._state = state
-        self._changed: set[str] = set()
+        self.changed: set[str] = set()
+        """The keys whose series are still to be saved."""
         self._recheck_after: int | None = FIRST_STEP
         self._overdue = False
         """More cells are complete than one commit closes. Until the sweep is through, later ones wait their turn."""
 
     def ensure_series(self, key: str) -> None:
         self.series[key] = Series(len(self.series) + 1, key)
-        self._changed.add(key)
+        self.changed.add(key)
 
-    def add(self, points: Sequence[Point], now: float) -> None:
+    def add(self, points: Sequence[Point], blocks: Sequence[Block], now: float) -> None:
         if points:
             self._recent.add_points(points)
-            self._track(points, now)
+            self.sealer.note_points(len(points), min(point.step for point in points))
+        if blocks:
+            self._recent.add_blocks(blocks)
+            for block in blocks:
+                self.sealer.note_block(block.owner, len(block))
+            self._width = max(len(block.keys) for block in blocks)
+        if points or blocks:
+            self._track([*self._arrivals(points), *self._arrivals_of(blocks)], now)
             self._recent.trim()
 
     def replay(self, keys: set[str], now: float) -> None:
         """Open these keys' cells again, because their rule or their attempts have changed."""
         for key in keys:
             self.series[key].attempt = 0
-            self._rewinds.forget(self.series[key].id)
+            self.rewinds.forget(self.series[key].id)
             self._journal.delete_rewinds(self.series[key].id)
         after = FIRST_STEP
-        while page := list(itertools.islice(self._journal.points_after(after), self._page)):
+        while page := list(itertools.islice(self._journal.points_after(after, only=list(keys)), self.page_of_points)):
             after = page[-1][0]
             parts = ((point, {k: v for k, v in point.data.items() if k in keys}) for _, at in page for point in at)
-            self._track([structs.replace(point, data=data, keys=tuple(data)) for point, data in parts if data], now)
+            chosen = [structs.replace(point, data=data, keys=tuple(data)) for point, data in parts if data]
+            self._track(list(self._arrivals(chosen)), now)
 
     def recheck(self) -> None:
         """Look at every open cell again, because fewer ranks are awaited."""
@@ -108,29 +135,51 @@ class Cells:
         return step if _is_finite(self._journal.row(series, step)) else -math.inf
 
     @property
-    def _page(self) -> int:
+    def page_of_points(self) -> int:
         """How many steps to hold in memory at once."""
         return min(_PAGE_STEPS, _PAGE_POINTS // self.roster.world_size + 1)
 
-    def _save_series(self) -> None:
-        self._journal.save_series(self.series[key] for key in self._changed)
-        self._changed.clear()
+    @property
+    def _page(self) -> int:
+        """The same for blocks, once the run has brought some."""
+        in_blocks = _PAGE_NUMBERS // (self.roster.world_size * (self._width + 4)) if self._width else 0
+        return max(self.page_of_points, min(2 * _PAGE_STEPS, in_blocks))
 
-    def _track(self, points: Sequence[Point], now: float) -> None:
-        if not points:
+    def _save_series(self) -> None:
+        self._journal.save_series(self.series[key] for key in self.changed)
+        self.changed.clear()
+
+    def _arrivals(self, points: Sequence[Point]) -> Iterator[_Arrival]:
+        for (writer, keys), alike in itertools.groupby(points, operator.attrgetter("writer", "keys")):
+            yield self._arrival([writer], keys, [point.step for point in alike])
+
+    def _arrivals_of(self, blocks: Sequence[Block]) -> Iterator[_Arrival]:
+        """The ranks that bring the same steps come as one."""
+        alike: defaultdict[tuple[object, ...], list[Block]] = defaultdict(list)
+        for block in blocks:
+            alike[self.roster.sources[block.owner].attempt, block.keys, block.order.tobytes()].append(block)
+        for group in alike.values():
+            yield self._arrival([block.owner for block in group], group[0].keys, group[0].integers(0))
+
+    def _arrival(self, writers: Sequence[int], keys: tuple[str, ...], steps: list[int]) -> _Arrival:
+        roster = self.roster
+        bits = functools.reduce(operator.or_, (roster.bits.get(writer, 0) for writer in writers))
+        goes_back = any(map(roster.may_go_back, writers))
+        return _Arrival(keys, steps, roster.sources[writers[0]].attempt, bits, len(writers), goes_back)
+
+    def _track(self, arrivals: Sequence[_Arrival], now: float) -> None:
+        if not arrivals:
             return
-        steps = self._recent.open_at({point.step for point in points})
+        steps = self._recent.open_at({step for each in arrivals for step in each.steps})
         newest: dict[tuple[str, ...], tuple[int, int]] = {}
         lowest: dict[tuple[tuple[str, ...], int], int] = {}
-        for (writer, keys), alike in itertools.groupby(points, operator.attrgetter("writer", "keys")):
-            attempt, bit = self.roster.sources[writer].attempt, self.roster.bits.get(writer, 0)
-            numbers = [point.step for point in alike]
+        for keys, numbers, attempt, bits, _, goes_back in arrivals:
             for number in numbers:
                 if (step := steps.get(number)) is None:
-                    steps[number] = OpenStep(number, now, attempt, {keys: bit})
+                    steps[number] = OpenStep(number, now, attempt, {keys: bits})
                 else:
-                    contribute(step, keys, attempt, bit, now)
-            if self.roster.may_go_back(writer):
+                    contribute(step, keys, attempt, bits, now)
+            if goes_back:
                 lowest[keys, attempt] = min(lowest.get((keys, attempt), LAST_STEP), *numbers)
             newest[keys] = max(newest.get(keys, (0, FIRST_STEP)), (attempt, max(numbers)))
         for (keys, attempt), first in lowest.items():
@@ -140,9 +189,9 @@ class Cells:
             for key in keys:
                 if last > ((series := self.series[key]).attempt, series.step):
                     series.attempt, series.step = last
-                    self._changed.add(key)
+                    self.changed.add(key)
         # The last of a thousand ranks to bring its backlog completes a thousand times the points that it brings.
-        most = max(self._page, 4 * len(points) // self.roster.world_size)
+        most = max(self._page, 4 * sum(len(each.steps) * each.writers for each in arrivals) // self.roster.world_size)
         doubtful = steps.values() if self._overdue or len(steps) > most else ()
         complete = [step.step for step in doubtful if self._complete(step)]
         if self._overdue or len(complete) > most:
@@ -154,145 +203,31 @@ class Cells:
 
     def _rewind(self, series: Series, attempt: int, step: int) -> None:
         """A resumed job has logged this key here, so what earlier attempts logged from here on never led anywhere."""
-        if self._rewinds.lower(series.id, attempt, step) and self._journal.rewind(series.id, attempt, step):
+        if self.rewinds.lower(series.id, attempt, step) and self._journal.rewind(series.id, attempt, step):
             series.closed_to = self._journal.last_row_step(series.id, LAST_STEP)
-            self._changed.add(series.key)
-            self._outliner.redo(series.id, step)
-
-    def _without_superseded(self, columns: Iterable[Column]) -> Iterator[Column]:
-        for column in columns:
-            kept = bisect.bisect_left(column.steps, self._rewinds.end(self.series[column.key].id, column.attempt))
-            if kept == len(column.steps):
-                yield column
-            elif kept:
-                fields = ("steps", "values", "times", "lows", "highs")
-                yield column._replace(**{field: getattr(column, field)[:kept] for field in fields})
+            self.changed.add(series.key)
+            self._closer.outliner.redo(series.id, step)
 
     def _complete(self, step: OpenStep) -> list[tuple[str, ...]]:
         awaited = None if self._state.spec.whole_rows else self.roster.awaited(step.attempt)
         return [] if awaited is None else [keys for keys, bits in step.cells.items() if bits & awaited == awaited]
 
     def _close(self, steps: Iterable[OpenStep], now: float, *, everything: bool = False) -> None:
-        closing: dict[int, list[str]] = {}
+        closing: dict[int, tuple[str, ...]] = {}
         still_open: list[OpenStep] = []
         emptied: list[OpenStep] = []
         for step in steps:
             for keys in list(step.cells) if everything else self._complete(step):
-                closing.setdefault(step.step, []).extend(keys)
+                closing[step.step] = closing.get(step.step, ()) + keys
                 del step.cells[keys]
             (still_open if step.cells else emptied).append(step)
         if closing:
-            self._publish(closing, now)
+            self._closer.close(closing, now)
         self._recent.save_open(still_open, emptied)
-
-    def _publish(self, closing: dict[int, list[str]], now: float) -> None:
-        steps = self._recent.points_at(closing)
-        columns = list(reduce_steps(steps, closing, self.roster.sources, self.rules))
-        columns = list(self._without_superseded(self._set_incomplete_aside(columns)))
-        news: dict[int, dict[str, RowValue]] = {step: {} for step in steps}
-        revised = [bisect.bisect_right(column.steps, self.series[column.key].closed_to) for column in columns]
-        for column, old in zip(columns, revised, strict=True):
-            key = column.key
-            for step, value in zip(column.steps, column.values, strict=True):
-                news[step][key] = value
-            for step in self._unchanged(column, old) if old else ():
-                del news[step][key]
-            if column.non_finite:
-                ranks = tuple(sorted({contribution.source.rank for contribution in column.non_finite}))
-                self.non_finite_cells.append(
-                    NonFiniteCell(column.attempt, step, key, ranks, cast(float, column.non_finite[0].value))
-                )
-        self._journal.save_rows((self.series[column.key].id, column) for column in columns)
-        self._outline(columns, revised)
-
-        self._enter(steps, closing, news, columns, now)
-        self._journal.delete_points([point for points in steps.values() for point in _replaced(points)])
-
-    def _enter(
-        self,
-        steps: dict[int, list[Point]],
-        closing: dict[int, list[str]],
-        news: dict[int, dict[str, RowValue]],
-        columns: Sequence[Column],
-        now: float,
-    ) -> None:
-        """Append what is new at each step to the export log."""
-        times, state, rules = _latest_times(columns), self._state, self.rules
-        # Numbers under a few keys fit in one entry, and only a column of one row can hold anything else.
-        plain = all(type(column.values[0]) in (int, float) for column in columns)
-        made = []
-
-        def points_at(step: int) -> list[Point]:
-            return steps.get(step) or next((points for _, points in self._journal.points_at([step])), [])
-
-        for step, points in steps.items():
-            lots: Iterable[tuple[list[str], entries.Numbers]] = [(closing[step], {})]
-            if rules.axes.patterns:
-                lots = entries.by_step_metric(step, closing[step], news[step], points_at, self.roster.sources, rules)
-            for keys, axes in lots:
-                data = news[step] if keys is closing[step] else {k: news[step][k] for k in keys if k in news[step]}
-                if rules.any_per_rank:
-                    data = data | self._per_rank(points, keys)
-                fits = state.spec.whole_rows or (plain and len(data) < 1000)
-                for part in [data] if data and fits else entries.split(data):
-                    state.entries += 1
-                    made.append(Entry(state.entries, step, times.get(step, now), now, part, axes or None))
-        self._journal.add_entries(made, may_have_media=not plain)
-
-    def _set_incomplete_aside(self, columns: list[Column]) -> list[Column]:
-        """A cell that lacks some ranks' parts gets no row, and counts as dropped unless they come after all."""
-        whole, lacking = [column for column in columns if column.values], [c for c in columns if not c.values]
-        if self._state.incomplete:
-            cells = ((self.series[c.key].id, c.steps[0]) for c in whole if len(c.steps) == 1)
-            self._state.incomplete -= self._journal.delete_incomplete(cells)
-        if lacking:
-            self._state.incomplete += self._journal.add_incomplete((self.series[c.key].id, c.steps[0]) for c in lacking)
-            self._state.incomplete_key = lacking[-1].key
-        return whole
-
-    def _unchanged(self, column: Column, old: int) -> Iterator[int]:
-        """Among a column's first steps, which may have a row already, those that the vendors need not hear of again."""
-        for step, value in zip(column.steps[:old], column.values, strict=False):
-            row = self._journal.row(self.series[column.key].id, step)
-            if row and row.attempt == column.attempt and same(row.value, value):
-                yield step
-
-    def _outline(self, columns: Sequence[Column], revised: Sequence[int]) -> None:
-        appended: dict[int, list[tuple[Column, int]]] = {}
-        revisions: dict[int, list[int]] = {}
-        for column, old in zip(columns, revised, strict=True):
-            series = self.series[column.key]
-            series.closed_to = max(series.closed_to, column.steps[-1])
-            self._changed.add(column.key)
-            appended.setdefault(series.id, []).append((column, old))
-            if old:
-                revisions.setdefault(series.id, []).extend(column.steps[:old])
-        for number, parts in appended.items():
-            alone = parts[0][0] if len(parts) == 1 and not parts[0][1] else None
-            self._outliner.append(number, sum(len(column.steps) - old for column, old in parts), alone)
-        for number, steps in revisions.items():
-            self._outliner.revise(number, steps)
-
-    def _per_rank(self, points: Sequence[Point], keys: Sequence[str]) -> dict[str, RowValue]:
-        wanted = [key for key in keys if self.rules[key].per_rank]
-        return {
-            f"{key}/rank{rank}": own.value
-            for key, contributions in contributions_by_key(points, self.roster.sources, wanted).items()
-            if points[0].step < self._rewinds.end(self.series[key].id, contributions[0].source.attempt)
-            for rank, own in by_rank(contributions, self.rules[key].reduce).items()
-        }
 
 
 def _is_finite(row: Reduced | None) -> bool:
     return row is None or all(math.isfinite(n) for n in (row.value, row.low, row.high) if isinstance(n, float))
-
-
-def _latest_times(columns: Sequence[Column]) -> dict[int, float]:
-    times: dict[int, float] = {}
-    for column in {id(column.times): column for column in columns}.values():  # keys that came together share them
-        for step, time in zip(column.steps, column.times, strict=True):
-            times[step] = max(time, times.get(step, 0.0))
-    return times
 
 
 def contribute(step: OpenStep, keys: tuple[str, ...], attempt: int, bit: int, now: float) -> None:
@@ -312,17 +247,3 @@ def contribute(step: OpenStep, keys: tuple[str, ...], attempt: int, bit: int, no
     for key, value in bits.items():
         groups.setdefault(value, []).append(key)
     step.cells = {tuple(group): value for value, group in groups.items()}
-
-
-def _replaced(points: list[Point]) -> list[Point]:
-    """Points whose every value the same writer logged again. Logging at a fixed step must not pile up."""
-    if len({point.writer for point in points}) == len(points):
-        return []
-    later: dict[int, set[str]] = {}
-    found = []
-    for point in sorted(points, key=lambda p: -p.serial):
-        keys = later.setdefault(point.writer, set())
-        if keys.issuperset(point.data):
-            found.append(point)
-        keys.update(point.data)
-    return found

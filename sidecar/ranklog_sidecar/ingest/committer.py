@@ -3,11 +3,13 @@
 import logging
 import os
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ranklog._base import RanklogError
 from ranklog._contract.protocol import Ack, Batch, Refusal
 
 from ..export.routing import Routing
+from ..model.detect.quota import Outlook
 from ..settings import Settings
 from ..store import RunDir
 from ..store.journal import Journal, RunState
@@ -15,10 +17,18 @@ from . import json_log
 from .json_log import JsonLog
 from .recorder import Recorder
 
-_MOST_REQUESTS = 1500  # a second for one run, which is within an account's default quota
-_TOLD_TO_THE_JOB = ("stalled", "straggler", "non_finite")
+_MOST_REQUESTS = 1800  # a second for one run, which is within an account's default quota
+_TOLD_TO_THE_JOB = ("stalled", "straggler", "non_finite", "quota")
+_IDLE_AFTER, _IDLE_RUNS_A_SECOND, _LONGEST_REST = 2.0, 40, 5.0
 
 log = logging.getLogger(__name__)
+
+
+class Conditions(NamedTuple):
+    """What a run must know of the daemon around it."""
+
+    open_runs: int = 1
+    outlook: Outlook | None = None
 
 
 class Committer:
@@ -26,6 +36,7 @@ class Committer:
 
     def __init__(self, run: RunDir, settings: Settings, routing: Routing) -> None:
         self.recorder: Recorder | None = None
+        self.conditions = Conditions()
         self._run = run
         self._settings = settings
         self._routing = routing
@@ -47,6 +58,7 @@ class Committer:
             self.close()
             return replies
         recorder = self.open(now)
+        recorder.monitor.outlook = self.conditions.outlook
         fresh = {b.writer for b in batches.values() if b.writer not in recorder.writers}
         positions = recorder.commit(list(batches.values()), now)
         if batches and self.was_removed:
@@ -56,7 +68,7 @@ class Committer:
                 replace = batch.writer in fresh and hello.role == "rank"
                 self._routing.keep_keys(self._run, recorder.state.spec, hello.run.backends, batch.keys, replace=replace)
             if position is not None:
-                replies[index] = self._ack(recorder, batch.writer, position)
+                replies[index] = self._ack(recorder, batch.writer, position, now)
         return replies
 
     @property
@@ -87,7 +99,7 @@ class Committer:
             log.info("run %r of %s opened", batch.run, self._run.user)
         return True
 
-    def _ack(self, recorder: Recorder, writer: str, position: int) -> Ack:
+    def _ack(self, recorder: Recorder, writer: str, position: int, now: float) -> Ack:
         sender = recorder.writers[writer]
         notices = {why: f"the daemon dropped values ({why}); `ranklog show` counts them" for why in sender.refused}
         if sender.hello.rank == 0:
@@ -99,6 +111,13 @@ class Committer:
                     "Log it on every rank, with no guard."
                 )
         interval = _interval(recorder.live_writers, recorder.monitor.silent_after)
+        if (
+            now - sender.progressed > _IDLE_AFTER
+        ):  # so that the heartbeats of many idle runs cost what those of a few do
+            rest = min(
+                self.conditions.open_runs / _IDLE_RUNS_A_SECOND, _LONGEST_REST, recorder.monitor.silent_after / 4
+            )
+            interval = max(interval, rest)
         stop, wants_stack = recorder.should_stop(writer), recorder.monitor.wants_stack(sender)
         return Ack(position, interval, self._settings.limits.frame_bytes, stop, notices, wants_stack)
 

@@ -42,7 +42,7 @@ class Inbox:
     """Any thread may put; only the worker takes."""
 
     def __init__(self) -> None:
-        self._arrivals: queue.SimpleQueue[Task] = queue.SimpleQueue()
+        self._arrivals: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
         self._round: list[Task] = []
         """What is left of the last look at the arrivals."""
         self._held: list[Task] = []
@@ -50,6 +50,9 @@ class Inbox:
 
     def put(self, task: Task) -> None:
         self._arrivals.put(task)
+
+    def wake(self) -> None:
+        self._arrivals.put(None)
 
     def is_empty(self) -> bool:
         return not (self._round or self._held) and self._arrivals.empty()
@@ -72,8 +75,8 @@ class Inbox:
         """Ranks with a backlog ask again at once, and steps cost least when all ranks' come in one commit."""
         tasks, wait = list(self._held), _WAIT_FOR_PEERS if self._held else wait
         with contextlib.suppress(queue.Empty):
-            while True:
-                tasks.append(task := self._arrivals.get(timeout=wait))
+            while task := self._arrivals.get(timeout=wait):
+                tasks.append(task)
                 wait = _WAIT_FOR_PEERS if task.backlog is not None and len(tasks) < live else 0
         return tasks
 

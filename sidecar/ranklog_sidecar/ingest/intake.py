@@ -1,7 +1,9 @@
 """Reads a batch's bytes as records, and holds them to the daemon's limits. Clients are not trusted."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -23,6 +25,7 @@ from ranklog._contract.records import (
 )
 from ranklog._spool.reading import SEGMENT_SPAN
 
+from ..model.containers import has_more_containers
 from ..model.reduce import Point
 from ..model.roster import Setting
 from ..model.writer import Writer
@@ -30,6 +33,10 @@ from ..store.journal import Journal, Note
 from .attachments import PendingFiles
 from .cells import Cells
 
+if TYPE_CHECKING:
+    from ..model.columns.block import Block
+
+_LEAST_FOR_A_BLOCK = 12
 _UINT64 = 0xCF  # MessagePack's mark, without which there can be no such integer
 
 
@@ -46,6 +53,8 @@ class Intake:
     ) -> None:
         """`place` gives a record its step in a run of whole rows, or keeps it back and returns False."""
         self.points: list[Point] = []
+        self.blocks: list[tuple[Block, bool]] = []
+        """Each with whether its steps were counted."""
         self.notes: list[Note] = []
         """Not numbered yet."""
         self.kinds: set[str] = set()
@@ -58,6 +67,9 @@ class Intake:
         self._waiting = waiting
         self._limits = limits
         self._keys: tuple[str, ...] = ()
+        self._stepped: dict[int, int] = {}
+        """Each writer's last serial number in a block. Blocks are taken before the records between theirs."""
+        self._sizes: dict[tuple[str, int], tuple[dict[str, int], int]] = {}
 
     def take(self, writer: Writer, batch: Batch) -> bool:
         """Take the batch if it continues the writer's stream. Return whether all of it was taken."""
@@ -68,15 +80,20 @@ class Intake:
         _count(writer, "corrupt", scan.corrupt)
         if writer.records is not None:
             writer.records += len(scan.payloads)
-        for payload in scan.payloads:
+        payloads = scan.payloads
+        if len(payloads) >= _LEAST_FOR_A_BLOCK and not self._place:
+            payloads = self._take_blocks(writer, payloads)
+        for payload in payloads:
+            if len(payload) > checks.MOST_CONTAINERS and has_more_containers(payload, checks.MOST_CONTAINERS):
+                _count(writer, "too_large", 1)
+                continue
             try:
                 record = records.decode(payload)
             except UNDECODABLE:
                 _count(writer, "malformed", 1)
                 continue
-            writer.last_time = record.time
             if record.serial >= writer.serials:
-                writer.serials = record.serial + 1
+                writer.serials, writer.last_time = record.serial + 1, record.time
             if self._place and isinstance(record, records.Stepped):
                 record.data = self._filter(writer, record.data)
                 if record.data and self._place(writer, record):
@@ -109,6 +126,38 @@ class Intake:
             place = record.step, writer.number, record.serial, record.time
             self.points.append(Point(*place, 1.0, record.data, tuple(record.data)))
 
+    def _take_blocks(self, writer: Writer, payloads: list[bytes]) -> list[bytes]:
+        """Return the records that are left. If any key is refused, all go one by one, so that each loss is counted."""
+        from ..model.columns.parsing import parse
+
+        parsed, rest = parse(writer.number, payloads, _LEAST_FOR_A_BLOCK)
+        if not all(self._admits(block.keys) for block, _ in parsed):
+            return payloads
+        for block, counted in parsed:
+            self.blocks.append((block, counted))
+            step, serial, time, _ = block.matrix[:4, block.matrix[1].argmax()].tolist()
+            if serial >= writer.serials:
+                writer.serials, writer.last_time = int(serial) + 1, time
+            if serial > self._stepped.get(writer.number, -1):
+                writer.step, self._stepped[writer.number] = int(step), int(serial)
+        return rest
+
+    def _admits(self, keys: tuple[str, ...]) -> bool:
+        if keys == self._keys:
+            return True
+        new = [key for key in keys if key not in self._cells.series]
+        if len(keys) > self._limits.keys_per_call or len(self._cells.series) + len(new) > self._limits.keys_per_run:
+            return False
+        try:
+            for key in new:
+                checks.check_key(key, self._limits)
+        except UnloggableError:
+            return False
+        for key in new:
+            self._cells.ensure_series(key)
+        self._keys = keys
+        return True
+
     def _take_values(self, writer: Writer, record: Values, payload: bytes) -> None:
         data, size = record.data, len(payload)
         if size > self._limits.string_bytes or (_UINT64 in payload and _has_huge_integer(data)):
@@ -118,8 +167,9 @@ class Intake:
                 data = self._filter(writer, data)
             self._keys = tuple(data)
         if data:
-            writer.step = step = record.step
-            point = Point(step, writer.number, record.serial, record.time, record.weight, data, self._keys, size)
+            if record.serial > self._stepped.get(writer.number, -1):
+                writer.step = record.step
+            point = Point(record.step, writer.number, record.serial, record.time, record.weight, data, self._keys, size)
             point.counted, point.axes = record.counted, record.axes
             self.points.append(point)
 
@@ -200,8 +250,10 @@ class Intake:
             data = {f"{field}:{record.pattern}": value for field, value in rules.items() if value is not None}
         else:
             data = record.data
-        sizes = self._journal.setting_sizes(kind, writer.number)
-        room = self._limits.config_bytes - sum(sizes.values())
+        if (known := self._sizes.get((kind, writer.number))) is None:
+            sizes = self._journal.setting_sizes(kind, writer.number)
+            known = sizes, self._limits.config_bytes - sum(sizes.values())
+        sizes, room = known
         settings = []
         for key, value in data.items():
             try:
@@ -215,7 +267,9 @@ class Intake:
                 _count(writer, error.reason, 1)
             else:
                 room -= growth
+                sizes[key] = len(key) + len(encoded)
                 settings.append(Setting(key, writer.number, record.time, encoded))
+        self._sizes[kind, writer.number] = sizes, room
         self._journal.save_settings(kind, settings)
         self.kinds.add(kind)
 

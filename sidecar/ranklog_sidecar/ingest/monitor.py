@@ -11,7 +11,7 @@ from ranklog._contract.protocol import MOST_SECTIONS, Batch, Stack
 from ranklog._contract.records import UserAlert
 from ranklog._contract.views import Alert
 
-from ..model.detect import non_finite, presence, stall, straggler
+from ..model.detect import non_finite, presence, quota, stall, straggler
 from ..model.detect.alerts import AlertLog, Finding, RaisedAlert
 from ..model.detect.straggler import Timing
 from ..model.writer import Writer
@@ -47,6 +47,7 @@ class Monitor:
         """The sections with new laps."""
         self._config_changed: float | None = None
         self._checked = -math.inf
+        self.outlook: quota.Outlook | None = None
         self._progressed = 0.0
         """When any rank last logged, which stands for the ranks that never do."""
 
@@ -106,6 +107,7 @@ class Monitor:
             *self._stragglers(),
             *self._non_finite_episodes(),
             *self._conflicts(now),
+            *quota.findings(self.outlook if state.state == "running" else None),
         ]
         if changed := self._alerts.update(findings, now):
             self._journal.save_alerts(changed)

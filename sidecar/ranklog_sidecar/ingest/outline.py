@@ -3,12 +3,17 @@
 A chart of a million steps reads the outline and not the rows, and still has every spike.
 """
 
+from __future__ import annotations
+
 from collections import Counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..model.downsample import ChartRow, extremes, notable
 from ..model.reduce import Column
 from ..store.journal import FIRST_STEP, LAST_STEP, Journal
+
+if TYPE_CHECKING:
+    from ..model.columns.block import Block
 
 SPAN = 256
 _PAGE = 64 * SPAN
@@ -40,6 +45,21 @@ class Outliner:
             spans.append((column.steps[first + SPAN - 1], rows))
         self._journal.save_spans(series, spans)
         self._appended[series] = (count - start) % SPAN
+
+    def append_block(self, series: int, rows: Block) -> None:
+        """As `append`, for finite rows over the same ranks."""
+        from ..model.columns import items
+
+        if len(rows) < 2 * SPAN:
+            self.append(series, len(rows))
+            return
+        before = self._outline_stored(series, rows.first - 1)
+        start = SPAN - len(before)
+        first = before + list(items.chart_rows(rows.take(slice(start))))
+        self._journal.save_spans(
+            series, [(first[-1][0], extremes(first)), *items.outline(rows.take(slice(start, None)), SPAN)]
+        )
+        self._appended[series] = (len(rows) - start) % SPAN
 
     def redo(self, series: int, first: int) -> None:
         """Rows from this step on have been deleted."""

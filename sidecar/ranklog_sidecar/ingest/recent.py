@@ -1,18 +1,25 @@
 """Remembers the newest steps until they close, so that a step in the making is never read back from the journal."""
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Collection, Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from ..model.reduce import Point
 from ..store.journal import Journal, OpenStep
+from ..store.journal.points import by_step
+
+if TYPE_CHECKING:
+    from ..model.columns.block import Block
 
 _MOST_BYTES = 16 * 2**20
 _POINT_BYTES = 500  # what a point takes in memory beyond its size
-_WRITER = operator.attrgetter("writer")
+_WRITER_AND_CALL = operator.attrgetter("writer", "serial")
 
 
 class RecentSteps:
-    """Writes through to the journal. It holds all of a step's points or none, and forgetting is always safe."""
+    """Writes through to the journal. It holds all of a step's loose points or none, and forgetting is always safe."""
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
@@ -32,10 +39,19 @@ class RecentSteps:
                 held[step], sizes[step] = [point], point.size + _POINT_BYTES
         self._last_step = max(last, max(held, default=last))
 
-    def points_at(self, steps: Collection[int]) -> dict[int, list[Point]]:
-        """By rising step, and as the journal orders them."""
-        stored = dict(self._journal.points_at(step for step in steps if step not in self._points))
-        return {step: stored.get(step) or sorted(self._points[step], key=_WRITER) for step in sorted(steps)}
+    def add_blocks(self, blocks: Sequence[Block]) -> None:
+        self._journal.point_blocks.add(blocks)
+        self._last_step = max([self._last_step, *(block.last for block in blocks)])
+
+    def points_at(self, steps: Collection[int], blocks: Sequence[Block]) -> dict[int, list[Point]]:
+        """By rising step, with those of the blocks, which hold no other steps."""
+        found = dict(by_step(self._journal.loose_at(step for step in steps if step not in self._points), blocks))
+        for step in self._points.keys() & steps:
+            found[step] = sorted(self._points[step] + found.get(step, []), key=_WRITER_AND_CALL)
+        return dict(sorted(found.items()))
+
+    def held(self, steps: Iterable[int]) -> set[int]:
+        return self._points.keys() & steps if self._points else set()
 
     def open_at(self, steps: Collection[int]) -> dict[int, OpenStep]:
         stored = self._journal.open_at(step for step in steps if step not in self._points)

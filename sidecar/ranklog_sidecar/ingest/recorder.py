@@ -14,6 +14,7 @@ from msgspec import structs
 from ranklog._contract.protocol import BackendName, Batch, Destination, Ending, Hello
 
 from ..export.routing import resumed
+from ..model.detect.quota import KEPT_STEPS
 from ..model.reduce import Rules
 from ..model.roster import Roster
 from ..model.writer import Writer
@@ -41,6 +42,7 @@ class Recorder:
         self._journal = journal
         self._settings = settings
         self._opened = now
+        self._thinned_to: int | None = None
         with journal.transaction():
             self.state = journal.state()
             self.writers = {writer.hello.writer: writer for writer in journal.writers()}
@@ -61,8 +63,13 @@ class Recorder:
         return 0 if self.state.snapshot else len(self._live)
 
     @property
+    def only_ranks_bring_news(self) -> bool:
+        """The job is running well, so its heartbeats are clock enough."""
+        return self.live_writers > 0 and self.state.failure is None and not self._cells.roster.has_ended
+
+    @property
     def at_rest(self) -> bool:
-        return self.state.snapshot or (self.state.settled and not self._live)
+        return self.state.snapshot or (self.state.settled and not self._live and not self.behind)
 
     def commit(self, batches: Sequence[Batch], now: float) -> list[int | None]:
         """Return each batch's next position, or None where the writer must say hello first."""
@@ -93,8 +100,8 @@ class Recorder:
             regroup |= self._give_up_the_silent(touched, now)
 
             stale = self._revise(regroup=regroup, redefine="define" in intake.kinds)
-            for points in self._offsets.placed(intake.points):
-                self._cells.add(points, now)
+            for points, blocks in self._offsets.placed(intake.points, intake.blocks):
+                self._cells.add(points, blocks, now)
             self._join_rows(intake, touched, now)
             if stale:
                 self._cells.replay(stale, now)
@@ -112,6 +119,8 @@ class Recorder:
                 state.revision += 1
                 state.changed = now
             state.settled = self._is_settled(now)
+            state.configured += regroup or not intake.kinds.isdisjoint(("config", "job"))
+            self._seal()
             self._journal.save_writers(touched.values())
             self._save_state()
         return positions
@@ -173,9 +182,12 @@ class Recorder:
     def _receive(self, writer: Writer, batch: Batch, intake: Intake, touched: dict[int, Writer], now: float) -> bool:
         """Return whether the roster has changed."""
         position, status, lost = writer.position, writer.status, writer.lost
-        taken = len(intake.points)
+        taken, blocks = len(intake.points), len(intake.blocks)
         drained = intake.take(writer, batch) and batch.drained
-        if times := [point.time for point in intake.points[taken:]]:
+        times = [point.time for point in intake.points[taken:]]
+        for block, _ in intake.blocks[blocks:]:
+            times = sorted(times + block.matrix[2].tolist())
+        if times:
             writer.progressed, writer.pace = now, writer.pace.after(times)
         # An ending counts once all before it is in. One that was reported beats an adopter's guess.
         ending = batch.status.ending if drained else None
@@ -219,7 +231,7 @@ class Recorder:
             intake.points += self._waiting.release(writer)
             writer.progressed = now
         touched |= joined
-        self._cells.add(intake.points, now)
+        self._cells.add(intake.points, (), now)
 
     def _give_up_the_silent(self, touched: dict[int, Writer], now: float) -> bool:
         """Return whether there were any."""
@@ -269,6 +281,26 @@ class Recorder:
         state.attempts, state.world_size = max(1, len(roster.attempts)), roster.world_size
         job_exit = state.job_exit[1] if state.job_exit and state.job_exit[0] == state.attempts else None
         state.state, state.failure = roster.verdict(now, self._grace, job_exit)
+
+    def _seal(self) -> None:
+        sealer = self._cells.sealer
+        if self.monitor.outlook and self.monitor.outlook.is_full:
+            self._thin()
+        else:
+            self._thinned_to = None
+        if self.state.settled:
+            sealer.finish()
+        sealer.work()
+        self.behind |= sealer.is_busy
+
+    def _thin(self) -> None:
+        """From the moment that the quota is full, the steps that have closed lose most of their points."""
+        state, waiting = self.state, self._journal.open_after(FIRST_STEP, 1)
+        after, upto = self._thinned_to, waiting[0].step - 1 if waiting else self._journal.last_step()
+        if after is not None and upto > after and (gone := self._journal.thin_points(after, upto, KEPT_STEPS)):
+            first, last = state.thinned or (after, upto)
+            state.thinned, state.thinned_points = (min(first, after), max(last, upto)), state.thinned_points + gone
+        self._thinned_to = upto if after is None else max(after, upto)
 
     def _is_settled(self, now: float) -> bool:
         if self.state.state == "running" or self._cells.any_open() or self._rows.any_waiting:

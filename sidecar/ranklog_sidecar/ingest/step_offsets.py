@@ -1,9 +1,12 @@
 """Moves the steps that a process counted from 0 on past the run's earlier ones, so that `log()` need not ask."""
 
+from __future__ import annotations
+
 import itertools
 import operator
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import structs
@@ -15,6 +18,9 @@ from ..model.roster import Setting
 from ..model.writer import Writer
 from ..store.journal import Journal
 from .cells import Cells
+
+if TYPE_CHECKING:
+    from ..model.columns.block import Block
 
 _KIND = "offset"
 _ALIKE = operator.attrgetter("writer", "keys", "counted")
@@ -34,19 +40,37 @@ class StepOffsets:
             self._offsets[setting.writer][setting.key] = msgspec.msgpack.decode(setting.value)
             self._first[setting.key].append(setting.writer)
 
-    def placed(self, points: Sequence[Point]) -> Iterator[Sequence[Point]]:
-        """The points at their true steps. Add each lot to the cells before taking the next, which goes on from it."""
-        if not any(point.counted or point.axes for point in points):
-            yield points
+    def placed(
+        self, points: Sequence[Point], blocks: Sequence[tuple[Block, bool]]
+    ) -> Iterator[tuple[Sequence[Point], Sequence[Block]]]:
+        """All at their true steps. Add each lot to the cells before taking the next, which goes on from it."""
+        if not any(point.counted or point.axes for point in points) and not any(counted for _, counted in blocks):
+            yield points, [block for block, _ in blocks]
             return
         roster = self._cells.roster
         turns = {
             number: (roster.sources[number].attempt, hello.started if hello.role == "guest" else 0)
-            for number in {point.writer for point in points}
+            for number in {point.writer for point in points} | {block.owner for block, _ in blocks}
             if (hello := roster.writers[number].hello)
         }
         for turn in sorted(set(turns.values())):
-            yield self._move([point for point in points if turns[point.writer] == turn])
+            moved = self._move([point for point in points if turns[point.writer] == turn])
+            own = [
+                self._move_block(block) if counted else [block]
+                for block, counted in blocks
+                if turns[block.owner] == turn
+            ]
+            yield moved, list(itertools.chain.from_iterable(own))
+
+    def _move_block(self, block: Block) -> list[Block]:
+        writer = self._cells.roster.writers[block.owner]
+        by_offset: defaultdict[int, list[str]] = defaultdict(list)
+        for key in block.keys:
+            by_offset[self._offset(writer, key)].append(key)
+        moved = [block.moved(keys, offset, LARGEST_STEP) for offset, keys in by_offset.items()]
+        if writer.step == block.last:
+            writer.step = moved[-1].last
+        return moved
 
     def _move(self, points: Sequence[Point]) -> list[Point]:
         moved: list[Point] = []

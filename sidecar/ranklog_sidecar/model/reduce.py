@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 from msgspec import Struct
 
 from ranklog._contract.records import Aggregate, AxisSteps, Media, Part, Reducer, RowValue, Value
-from ranklog._contract.step_metrics import Axes, matches, specificity
+from ranklog._contract.step_metrics import Axes, Patterns
 
 from . import parts
 
@@ -102,11 +102,16 @@ class Rules(dict[str, Rule]):
         self.any_per_rank = any(value for name, value in definitions.items() if name.startswith("per_rank:"))
         parsed = [(*name.split(":", 1), value) for name, value in definitions.items()]
         self.axes = Axes({pattern: value for field, pattern, value in parsed if field == "step_metric"})
-        parsed = [definition for definition in parsed if definition[0] in Rule._fields]
-        self._ordered = sorted(parsed, key=lambda definition: specificity(definition[1]))
+        self._fields: dict[str, dict[str, Any]] = {}
+        for field, pattern, value in parsed:
+            if field in Rule._fields:
+                self._fields.setdefault(pattern, {})[field] = value
+        self._patterns = Patterns(self._fields)
 
     def __missing__(self, key: str) -> Rule:
-        chosen: dict[str, Any] = {field: value for field, pattern, value in self._ordered if matches(key, pattern)}
+        chosen: dict[str, Any] = {}
+        for pattern in self._patterns.matching(key):
+            chosen |= self._fields[pattern]
         chosen.setdefault("reduce", self.definitions.get(f"default_reduce:{key}", "mean"))
         rule = self[key] = Rule(**chosen)
         return rule

@@ -1,27 +1,23 @@
 """Each attempt of a run as it was: its own config, command and ending, and what it changed."""
 
-from collections import defaultdict
 from typing import Any
 
 from ranklog._contract.views import AttemptView
 
 from ..model.jsonable import dotted
 from ..model.reduce import same
-from ..model.roster import Roster, Setting
-from ..store.journal import Journal, RunState
+from ..model.roster import Roster
+from ..store.journal import RunState
+from .configs import Configs
 
 _FACTS = ("command", "git_commit", "python", "executable")
 
 
-def views(journal: Journal, roster: Roster, state: RunState) -> list[AttemptView]:
-    settings: defaultdict[tuple[str, int], list[Setting]] = defaultdict(list)
-    for kind in ("config", "job"):
-        for setting in journal.settings(kind):
-            settings[kind, roster.attempt_of(setting)].append(setting)
+def views(configs: Configs, roster: Roster, state: RunState) -> list[AttemptView]:
     found: list[AttemptView] = []
     before: dict[str, Any] = {}
     for number, ranks in enumerate(roster.attempts, 1):
-        config, job = (roster.winners(settings[kind, number]) for kind in ("config", "job"))
+        config, job = configs.by_attempt[number - 1]
         facts = dict(dotted(config, "config.")) | {name: job[name] for name in _FACTS if name in job}
         facts["world_size"] = len(ranks)
         changes = {

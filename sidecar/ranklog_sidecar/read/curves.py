@@ -38,7 +38,7 @@ def curve(journal: Journal, key: str, first: int, last: int, ranks: Sequence[int
     own: dict[int, list[tuple[int, Any]]] = {rank: [] for rank in ranks}
     writers = [number for number, source in reader.roster.sources.items() if source.rank in own]
     reducer = reader.rules[key].reduce
-    for step, points in journal.points_at([row[0] for row in rows], writers) if own else ():
+    for step, points in journal.points_at([row[0] for row in rows], writers, [key]) if own else ():
         contributions = contributions_by_key(points, reader.roster.sources, [key]).get(key, [])
         if not contributions or reader.is_superseded(key, step, contributions):
             continue

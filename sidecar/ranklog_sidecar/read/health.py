@@ -13,7 +13,7 @@ from ..store.journal import Journal, RunState
 _MILDEST_FIRST = ("straggler", "non_finite", "stalled", "silent")
 
 
-def findings(journal: Journal, roster: Roster, state: RunState) -> list[Finding]:
+def findings(journal: Journal, roster: Roster, state: RunState, conflicts: Sequence[Finding]) -> list[Finding]:
     """Oldest first. Deaths and conflicts follow from the writers, so they show even before they are raised."""
     raised = [each.finding for each in journal.alerts_after(0)]
     known = {finding.identity for finding in raised}
@@ -22,7 +22,7 @@ def findings(journal: Journal, roster: Roster, state: RunState) -> list[Finding]
         for attempt in roster.attempts
         for finding in presence.dead(attempt.values(), state.failure, active=attempt is roster.current)
     ]
-    evident += presence.conflicts(roster, journal.settings("config"))
+    evident += conflicts
     return raised + [finding for finding in evident if finding.identity not in known]
 
 

@@ -1,7 +1,7 @@
 """Answers questions about runs from their journals. It needs no daemon, and includes open cells."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,22 +9,23 @@ from msgspec import structs
 
 from ranklog._contract.protocol import History, Latest, ListRuns, Query, ShowRun
 from ranklog._contract.records import IGNORED, Aggregate, RowValue
-from ranklog._contract.views import Page, Row, RunDetail, RunInfo
+from ranklog._contract.views import Page, Row, RunDetail
 
 from ..model.reduce import Contribution, Reduced, Rules, aggregate, by_rank, contributions_by_key, reduce
 from ..model.rewinds import Rewinds
 from ..model.roster import Roster
 from ..store import RunDir, Store, User, progress, publishing
-from ..store.journal import FIRST_STEP, LAST_STEP, DamageError, Journal, JournalError, OpenStep, RunState
-from . import attempts, health, versions
+from ..store.journal import FIRST_STEP, LAST_STEP, Journal, OpenStep, Series
+from ..store.listing import info_of
+from . import attempts, configs, health, sealed_pages, versions
 
-_PAGE_ROWS, _PAGE_POINTS = 20_000, 50_000
+_PAGE_ROWS, _PAGE_POINTS, _PAGE_BYTES = 20_000, 50_000, 2 * 2**20
 _ANSWERS: dict[type, Any] = {ShowRun: RunDetail, Latest: dict[str, RowValue], History: Page}
 
 
 def answer(store: Store, user: User, query: Query) -> object:
     if isinstance(query, ListRuns):
-        return sorted(map(info, store.visible_to(user)), key=lambda run: run.started)
+        return sorted((each.run for each in store.listing(user).values()), key=lambda run: run.started)
     run = store.find(user, query.run)
     if (live := run.ask_live(structs.replace(query, run=run.id), _ANSWERS[type(query)])) is not None:
         return live
@@ -37,19 +38,6 @@ def answer(store: Store, user: User, query: Query) -> object:
                 return reader.last_whole if query.whole else reader.latest
             case History():
                 return reader.page(query.key, query.rank, query.after, closed=query.closed, attempt=query.attempt)
-
-
-def info(run: RunDir) -> RunInfo:
-    try:
-        return info_of(run, run.state())
-    except JournalError as error:
-        state = "damaged" if isinstance(error, DamageError) else "unreadable"
-        return RunInfo(run.id, run.id, "", state, 0, 0, run.user, 0.0)
-
-
-def info_of(run: RunDir, state: RunState) -> RunInfo:
-    spec, size = state.spec, (state.world_size, state.attempts)
-    return RunInfo(spec.id, spec.name, spec.project, state.state, *size, run.user, state.started, spec.job)
 
 
 class Reader:
@@ -73,21 +61,22 @@ class Reader:
 
     def detail(self, run: RunDir) -> RunDetail:
         state = self._journal.state()
-        dropped = +Counter(incomplete=state.incomplete)
+        dropped = +Counter(incomplete=state.incomplete, thinned_calls=state.thinned_points, too_late=state.too_late)
         for writer in self.roster.writers.values():
             dropped.update(writer.status.dropped)
             dropped.update(writer.refused)
         dropped.update("file_missing" for writer, _ in self._journal.waiting() if self.roster.writers[writer].ending)
         backends = {name: progress.load(run, state, name) for name in state.spec.backends}
         dropped.update({f"{name}_rejected": each.rejected for name, each in backends.items() if each.rejected})
-        findings = health.findings(self._journal, self.roster, state)
+        known = configs.of(self._journal, self.roster, state)
+        findings = health.findings(self._journal, self.roster, state, known.conflicts)
         return RunDetail(
             **structs.asdict(info_of(run, state)),
             tags=state.spec.tags,
             group=state.spec.group,
             notes=state.spec.notes,
             job_type=state.spec.job_type,
-            config=self.config(),
+            config=known.config,
             summary=self.summary(),
             failure=state.failure,
             ranks=health.ranks(self.roster, state, findings),
@@ -98,7 +87,7 @@ class Reader:
             dropped=dict(dropped),
             backends={name: each.view(state) for name, each in backends.items()},
             snapshot=state.snapshot,
-            attempt_list=attempts.views(self._journal, self.roster, state),
+            attempt_list=attempts.views(known, self.roster, state),
             partial=[key for key, row in self._newest.items() if row.partial],
             ignored={name: str(warning) for name, warning in self.details().get(IGNORED, {}).items()},
             next_step=max((each.step + 1 for each in self.series.values() if each.attempt), default=0),
@@ -106,7 +95,7 @@ class Reader:
         )
 
     def config(self) -> dict[str, Any]:
-        return self.roster.winners(self._journal.settings("config"))
+        return dict(configs.of(self._journal, self.roster, self._journal.state()).config)
 
     def environment(self) -> dict[str, Any]:
         return self.roster.winners(self._journal.settings("job"))
@@ -175,12 +164,20 @@ class Reader:
         after = FIRST_STEP if after is None else after
         if key is not None and key not in self.series:
             return Page([], None)
+        if key is not None and attempt is None and (sealed := self._sealed_page(self.series[key], rank, after)):
+            return sealed
         if rank is None and attempt is None:
             found, upto = self._reduced(key, after, closed=closed)
         else:
             found, upto = self._from_points(key, rank, attempt, after)
         rows = [Row(name, step, *row[:4], row.partial) for (step, name), row in sorted(found.items())]
         return Page(rows, None if upto == LAST_STEP else upto)
+
+    def _sealed_page(self, series: Series, rank: int | None, after: int) -> Page | None:
+        if rank is None:
+            return sealed_pages.reduced(self._journal, series, after, _PAGE_ROWS)
+        writers = {number: source for number, source in self.roster.sources.items() if source.rank == rank}
+        return sealed_pages.of_rank(self._journal, series, writers, self._rewinds, after)
 
     def _aggregate(self, key: str, how: Aggregate) -> RowValue | None:
         """SQLite takes the steps before the first open one, far faster than Python would."""
@@ -198,12 +195,14 @@ class Reader:
             upto = self._journal.nth_step_after(after, most)
         else:
             most = _PAGE_ROWS
-            first = self._journal.rows(self.series[key].id, after, LAST_STEP, most)
-            upto = first[-1][0] if len(first) == most else LAST_STEP
+            upto = self._journal.nth_row_after(self.series[key].id, after, most)
+        ids = [series.id for name, series in self.series.items() if key in (None, name)]
+        upto = _within_bytes(self._journal.text_sizes(ids, after, upto), upto)
         most = min(most, _PAGE_POINTS // self._journal.state().world_size + 1)
         open_steps = [] if closed else self._journal.open_after(after, most)
         if len(open_steps) == most:
             upto = min(upto, open_steps[-1].step)
+        upto = _within_bytes(self._journal.loose_sizes(each.step for each in open_steps if each.step <= upto), upto)
         found = {
             (step, name): row
             for name in (self.series if key is None else [key])
@@ -215,7 +214,7 @@ class Reader:
         wanted = {s.step: keys for s in steps if (keys := [k for group in s.cells for k in group if key in (None, k)])}
         return {
             (step, name): row
-            for step, points in self._journal.points_at(wanted)
+            for step, points in self._journal.points_at(wanted, only=None if key is None else [key])
             for name, contributions in contributions_by_key(points, self.roster.sources, wanted[step]).items()
             if not self.is_superseded(name, step, contributions) and (row := self._reduce_open(name, contributions))
         }
@@ -239,8 +238,8 @@ class Reader:
         writers = [
             n for n, source in sources.items() if rank in (None, source.rank) and attempt in (None, source.attempt)
         ]
-        read = 0
-        for step, points in self._journal.points_after(after, writers):
+        read = size = 0
+        for step, points in self._journal.points_after(after, writers, None if key is None else [key]):
             keys = {name for point in points for name in point.data if key in (None, name)}
             for name, contributions in contributions_by_key(points, sources, keys).items():
                 if attempt is None and self.is_superseded(name, step, contributions):
@@ -249,7 +248,13 @@ class Reader:
                     found[step, name] = by_rank(contributions, self.rules[name].reduce)[rank]
                 elif row := self._reduce_open(name, contributions):
                     found[step, name] = row._replace(partial=row.partial and bool(self._journal.open_at([step])))
-            read += len(points)
-            if len(found) >= _PAGE_ROWS or read >= 10 * _PAGE_ROWS:
+            read, size = read + len(points), size + sum(point.size for point in points)
+            if len(found) >= _PAGE_ROWS or read >= 10 * _PAGE_ROWS or size >= _PAGE_BYTES:
                 return found, step
         return found, LAST_STEP
+
+
+def _within_bytes(sizes: Iterable[tuple[int, int]], upto: int) -> int:
+    """Where a page must end, given some rising steps and their sizes."""
+    total = 0
+    return next((step for step, size in sizes if (total := total + size) >= _PAGE_BYTES), upto)

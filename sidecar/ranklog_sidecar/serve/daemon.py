@@ -52,6 +52,7 @@ def serve(home: Home, settings: Settings, *, private: bool) -> None:
     """Run until told to stop or, for a private daemon, until there is nothing to do."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     os.umask(0o077)
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # NumPy would start a thread for each of a server's cores, and use none
     if (lock := lockfile.take(home.prepare(), private=private)) is None:
         return
     stop_file = lockfile.stop_file(home, os.getpid())
@@ -86,8 +87,8 @@ def serve(home: Home, settings: Settings, *, private: bool) -> None:
                 raise RanklogError(f"something removed files from {home.path}, so no rank can find this daemon")
             time.sleep(_SCAN)
             watcher.scan()
-            busy = resuming.is_alive() or watcher.has_work(settings.idle_exit)
-            if private and service.idle_for() > settings.idle_exit and not busy:
+            is_idle = private and service.idle_for() > settings.idle_exit
+            if is_idle and not (resuming.is_alive() or watcher.has_work(settings.idle_exit)):
                 break
     stop_file.unlink(missing_ok=True)
     log.info("stopped")

@@ -44,7 +44,7 @@ class Publisher:
         self._progress: dict[BackendName, progress.Progress] = {}
         self._due = self._looked = -math.inf
         self._starting_until = time.monotonic() + HEARTBEAT
-        self._stopping = threading.Event()
+        self._stopping, self._news = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run_loop, name=f"publish-{run.path.name}", daemon=True)
 
     @property
@@ -56,6 +56,8 @@ class Publisher:
         """Tell it how the run stands, and return whether it has more to do."""
         if self._state is None or publishing.stamp_of(state) != publishing.stamp_of(self._state):
             self._state = structs.replace(state)
+            if _news_of(state) != self._published:
+                self._news.set()
         if self._thread.ident is None:
             self._thread.start()
         view = publishing.view(self._run, state) if self._done is self._state and state.settled else None
@@ -63,11 +65,12 @@ class Publisher:
 
     def stop(self, timeout: float) -> None:
         self._stopping.set()
+        self._news.set()
         if self._thread.ident is not None:
             self._thread.join(timeout)
 
     def step(self, state: RunState, now: float, *, last: bool = False) -> None:
-        news = state.uid, state.state, state.failure, state.attempts, state.settled
+        news = _news_of(state)
         is_due = last or state.settled or news != self._published or now >= self._due
         must_copy = is_due and self.record.journal != publishing.stamp_of(state)
         record = structs.replace(self.record, undelivered=progress.undelivered(self._run, state))
@@ -99,7 +102,8 @@ class Publisher:
             self._done = state
             if last:
                 return
-            self._stopping.wait(_TICK)
+            self._news.wait(_TICK if state.state != "running" else HEARTBEAT / 2)
+            self._news.clear()
 
     def _look_at_the_copy(self, state: RunState) -> None:
         theirs = self._copy.sealed_state() if self._copy.exists() else None
@@ -151,3 +155,8 @@ class Publisher:
             yield
         finally:
             over.set()
+
+
+def _news_of(state: RunState) -> tuple[object, ...]:
+    """A change of these is published at once."""
+    return state.uid, state.state, state.failure, state.attempts, state.settled

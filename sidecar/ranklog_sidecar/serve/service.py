@@ -1,5 +1,6 @@
 """Takes a request from any transport to whoever answers it: a run's worker, or a reader."""
 
+import functools
 import logging
 import threading
 import time
@@ -31,12 +32,12 @@ from ranklog._contract.views import NO_RANK, RunDetail
 
 from ..export.routing import Routing
 from ..export.slots import Slots
+from ..ingest.committer import Conditions
 from ..ingest.inbox import Task
 from ..ingest.json_log import JsonLog
 from ..read import reader
 from ..settings import Settings
-from ..store import LOCAL, Accounts, Copy, RunDir, Store, User, progress, publishing
-from ..store.journal import JournalError
+from ..store import LOCAL, Accounts, Copy, RunDir, Store, User
 from .access.grants import Grants
 from .access.quotas import Quotas
 from .access.sessions import Sessions
@@ -89,7 +90,7 @@ class Service:
             ):
                 raise RefusedError("this token is for one run of one job", "unauthorized")
             if isinstance(request, Batch | Upload):
-                self.quotas.count_bytes(user.name, len(request.data))
+                self.quotas.count_bytes(user.name, len(request.data), is_file=isinstance(request, Upload))
             if isinstance(request, Batch):
                 self._assign(self.store.place(user.name, request.run), Task(request, reply))
             else:
@@ -113,15 +114,11 @@ class Service:
 
     def resume(self) -> None:
         """Take up the runs that an earlier daemon left unended or undelivered."""
-        for run in self.store.own():
-            try:
-                state = run.state()
-            except JournalError as error:
-                log.error("%s", error)
-                continue
-            is_unpublished = (copy := publishing.view(run, state)) and not copy.current
-            if progress.undelivered(run, state) or not state.is_last_word or is_unpublished or run.holds_keys():
-                self._assign(run, None)
+        for listed in self.store.listing(own=True).values():
+            if listed.error:
+                log.error("%s", listed.error)
+            elif listed.needs_a_daemon:
+                self._assign(self.store.place(listed.run.user, listed.run.id), None)
 
     def idle_for(self) -> float:
         if self._workers or self.sessions.in_use:
@@ -133,7 +130,7 @@ class Service:
             self._stopping = True
             workers = list(self._workers.values())
         for worker in workers:
-            worker.stopping.set()
+            worker.stop()
         deadline = time.monotonic() + _STOP_TIME
         for worker in workers:
             worker.join(max(0.0, deadline - time.monotonic()))
@@ -214,12 +211,17 @@ class Service:
                 others = (each for directory, each in self._workers.items() if directory.user == run.user)
                 self.quotas.check_open_runs(run.user, sum(each.load.writers > 0 for each in others))
             if worker is None:
-                copy = self.store.copy_of(run)
-                worker = Worker(run, copy, self.settings, self.slots, self._routing, self._retire, self._grant)
+                copy, conditions = self.store.copy_of(run), functools.partial(self._conditions, run.user)
+                worker = Worker(
+                    run, copy, self.settings, self.slots, self._routing, self._retire, self._grant, conditions
+                )
                 worker.start()
                 self._workers[run] = worker
             if task:
                 worker.inbox.put(task)
+
+    def _conditions(self, user: str) -> Conditions:
+        return Conditions(len(self._workers), self.quotas.outlook(user))
 
     def _grant(self, run: str) -> Grant:
         assert self.grants

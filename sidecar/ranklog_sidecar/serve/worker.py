@@ -16,7 +16,7 @@ from ranklog._contract.protocol import Ack, Answer, Command, Grant, Refusal, Rep
 from ..export.routing import Routing
 from ..export.slots import Slots
 from ..export.supervisor import Supervisor
-from ..ingest.committer import Committer
+from ..ingest.committer import Committer, Conditions
 from ..ingest.inbox import Inbox, Task, turn_for
 from ..settings import Settings
 from ..store import Copy, RunDir, snapshots
@@ -24,6 +24,7 @@ from .sharing import Sharing
 
 _TICK = 0.1
 _LINGER = 0.5
+_LONGEST_SLEEP = 6.0
 _DONE = Answer(msgspec.Raw(msgspec.msgpack.encode(True)))
 
 log = logging.getLogger(__name__)
@@ -48,13 +49,15 @@ class Worker(threading.Thread):
         routing: Routing,
         retire: Callable[[Worker], bool],
         grant: Callable[[str], Grant],
+        conditions: Callable[[], Conditions],
     ):
         """`retire` takes the worker off the service's list, unless a task has just arrived."""
         super().__init__(name=f"run-{run.path.name}", daemon=True)
         self.directory = run
         self.inbox = Inbox()
-        self.stopping = threading.Event()
+        self._stopping = threading.Event()
         self._retire = retire
+        self._conditions = conditions
         self._supervisor = Supervisor(run, settings, slots, routing)
         self._routing = routing
         self.load = Load(1, {})
@@ -66,9 +69,13 @@ class Worker(threading.Thread):
     def publishes(self) -> bool:
         return self._sharing.is_holder
 
+    def stop(self) -> None:
+        self._stopping.set()
+        self.inbox.wake()
+
     def run(self) -> None:
         busy = time.monotonic()
-        while not self.stopping.is_set():
+        while not self._stopping.is_set():
             tasks = self._gather()
             try:
                 with turn_for(tasks):
@@ -91,6 +98,8 @@ class Worker(threading.Thread):
     def _gather(self) -> list[Task]:
         recorder = self._committer.recorder
         wait = 0 if recorder and recorder.behind else 10 * _TICK if self._trouble else _TICK
+        if wait and recorder and recorder.only_ranks_bring_news:  # until they fall silent
+            wait = max(wait, min(_LONGEST_SLEEP, recorder.monitor.silent_after / 4))
         return self.inbox.take(wait, recorder.writers if recorder else {}, self.load.writers)
 
     def _cycle(self, tasks: list[Task]) -> bool:
@@ -98,6 +107,7 @@ class Worker(threading.Thread):
         now, committer, supervisor, sharing = time.time(), self._committer, self._supervisor, self._sharing
         if committer.was_removed:
             committer.close()
+        committer.conditions = self._conditions()
         tasks = sharing.settle_holder(tasks, now)
         replies = {reply: self._run_command(request, now) for request, reply in tasks if isinstance(request, Command)}
         if supervisor.stop_was_pressed():

@@ -9,6 +9,7 @@ from ranklog._base import Home, RefusedError, SharedHome
 from .accounts import LOCAL, User
 from .copies import Copy, is_ahead
 from .journal import JournalError
+from .listing import Listed, Listing
 from .runs import RunDir
 
 
@@ -18,6 +19,8 @@ class Store:
     def __init__(self, home: Home) -> None:
         self._root = home.runs
         self._shared = SharedHome.find()
+        self._own = Listing(home.runs, home.control / "runs.cache", RunDir)
+        self._published = self._shared and Listing(self._shared.runs, home.control / "copies.cache", Copy)
 
     def place(self, user: str, id: str) -> RunDir:
         """The hash keeps ids apart; the readable part cannot leave the directory."""
@@ -42,6 +45,22 @@ class Store:
                 return copy
         return run
 
+    def listing(self, user: User = LOCAL, *, own: bool = False) -> dict[str, Listed]:
+        """By the name that `directory` takes."""
+        found = self._own.of(None if user.admin else user.name)
+        copies = (
+            self._published.of(LOCAL.name)
+            if self._shared and self._published and user.name == LOCAL.name and not own
+            else {}
+        )
+        for name, copy in copies.items():
+            if name not in found or (found[name] != copy and isinstance(self.directory(name), Copy)):
+                found[name] = copy
+        return found
+
+    def directory(self, name: str) -> RunDir:
+        return self.freshest(RunDir(self._root / name))
+
     def visible_to(self, user: User = LOCAL) -> list[RunDir]:
         runs = self.own(user)
         if user.name != LOCAL.name or not (copies := self.copies()):
@@ -57,18 +76,27 @@ class Store:
         """By id, by USER/ID, by name, or by the start of an id."""
         if (own := self.freshest(self.place(user.name, reference))).exists():
             return own
-        runs = [] if user.only_run else self.visible_to(user)
+        account, _, id = reference.partition("/")
+        if (
+            (user.admin or account == user.name)
+            and re.fullmatch(r"\w[\w.@-]*", account)
+            and not user.only_run
+            and (theirs := self.freshest(self.place(account, id))).exists()
+        ):
+            return theirs
+        runs = {} if user.only_run else {name: each.run for name, each in self.listing(user).items()}
         found = (
-            [run for run in runs if reference in (run.id, f"{run.user}/{run.id}")]
-            or [run for run in runs if _name_of(run) == reference]
-            or [run for run in runs if reference and run.id.startswith(reference)]
+            [name for name, run in runs.items() if reference in (run.id, f"{run.user}/{run.id}")]
+            or [name for name, run in runs.items() if run.name == reference]
+            or [name for name, run in runs.items() if reference and run.id.startswith(reference)]
         )
         if not found:
             raise RefusedError(f"there is no run {reference!r}; `ranklog runs` lists them", "not_found")
         if len(found) > 1:
-            choices = ", ".join(run.id if run.user == user.name else f"{run.user}/{run.id}" for run in found[:8])
+            some = (runs[name] for name in found[:8])
+            choices = ", ".join(run.id if run.user == user.name else f"{run.user}/{run.id}" for run in some)
             raise RefusedError(f"{reference!r} could be any of {len(found)} runs: {choices}", "conflict")
-        return found[0]
+        return self.directory(found[0])
 
 
 class OwnStore(Store):
@@ -77,10 +105,3 @@ class OwnStore(Store):
     def __init__(self, home: Home) -> None:
         super().__init__(home)
         self._shared = None
-
-
-def _name_of(run: RunDir) -> str | None:
-    try:
-        return run.state().spec.name
-    except JournalError:
-        return None

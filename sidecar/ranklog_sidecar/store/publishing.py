@@ -13,7 +13,7 @@ from ranklog._contract.protocol import Ending
 from ranklog._contract.views import CopyView
 
 from ..model.roster import Roster
-from . import progress, snapshots
+from . import progress
 from .blobs import Blobs
 from .copies import Copy, age_of, why_slurm_ended
 from .journal import Ancestor, Journal, RunState, sync_to_disk
@@ -93,7 +93,7 @@ def take_over(copy: Copy, run: RunDir, present: RunState | None) -> None:
                 ending = Ending("vanished", writer.last_time, message=why, estimated=True, imposed=True)
                 writer.status = structs.replace(writer.status, ending=ending)
         journal.save_writers(unended)
-    snapshots.put_in_place(run)
+    run.take_incoming()
 
 
 def mirror(copy: Copy, run: RunDir, present: RunState | None) -> None:
@@ -101,7 +101,7 @@ def mirror(copy: Copy, run: RunDir, present: RunState | None) -> None:
     with _staged(copy, run, present) as (_, state):
         state.snapshot, state.followed_until = True, present.followed_until if present else 0.0
     if present is None:
-        snapshots.put_in_place(run)
+        run.take_incoming()
         return
     with (
         contextlib.closing(Journal(run.incoming)) as new,

@@ -58,6 +58,12 @@ class RunDir:
         self.path.mkdir(mode=0o700, exist_ok=True)
         write_private(self.path / "id", id.encode())
 
+    def take_incoming(self) -> None:
+        """Nothing may have the journal open."""
+        for suffix in ("-wal", "-shm"):
+            Path(f"{self.journal}{suffix}").unlink(missing_ok=True)
+        self.incoming.replace(self.journal)
+
     def open(self) -> Journal:
         return Journal(self.journal)
 

@@ -81,13 +81,7 @@ def take(run: RunDir, present: RunState | None) -> None:
         state.spec = structs.replace(state.spec, publish=False)
         state.snapshot = True
         journal.save_state(state)
-    put_in_place(run)
-
-
-def put_in_place(run: RunDir) -> None:
-    for suffix in ("-wal", "-shm"):
-        Path(f"{run.journal}{suffix}").unlink(missing_ok=True)
-    run.incoming.replace(run.journal)
+    run.take_incoming()
 
 
 def _unpack(journal: Journal, run: RunDir) -> None:

@@ -42,7 +42,7 @@ def job(size, **hello):
 
 def healths(bench):
     roster = bench.reader.roster
-    found = health.findings(bench.journal, roster, bench.state)
+    found = health.findings(bench.journal, roster, bench.state, ())
     return [view.health for view in health.ranks(roster, bench.state, found)]
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from ranklog._contract.records import Job
-from ranklog_sidecar.read import attempts
+from ranklog_sidecar.read import attempts, configs
 from ranklog_sidecar.read.curves import curve
 from ranklog_sidecar.store.journal import FIRST_STEP, LAST_STEP
 from tests.support.wire import Stream
@@ -62,7 +62,8 @@ def test_each_attempt_keeps_its_config_command_and_failure_and_says_what_changed
     first = Stream(0, 1).config(lr=0.1, net={"depth": 3, "width": 8}).add(Job, {"command": ["train.py"]})
     second = Stream(0, 1, started=60.0).config(lr=0.01, net={"depth": 3, "width": 16})
     bench.send(first.log(7, x=1.0).end("failed", message="boom"), second.add(Job, {"command": ["train.py", "-r"]}))
-    one, two = attempts.views(bench.journal, bench.reader.roster, bench.state)
+    roster, state = bench.reader.roster, bench.state
+    one, two = attempts.views(configs.of(bench.journal, roster, state), roster, state)
     assert (one.state, one.failure.message, one.step, one.config["lr"]) == ("failed", "boom", 7, 0.1)
     assert (one.command, one.changes, two.state, two.failure) == (["train.py"], {}, "running", None)
     assert two.changes == {

@@ -1,27 +1,36 @@
 """What one account may use of a shared daemon. The home's owner has no quota."""
 
+import math
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
+from collections.abc import Callable
 from pathlib import Path
 
 from ranklog._base import RefusedError
 
+from ...model.detect.quota import Outlook
 from ...settings import Settings
 from ...store import LOCAL, disk_bytes
 
 _BURST = 2.0  # seconds of requests that may come at once
+_OVERDRAFT = 1.25
+_SAMPLES, _BETWEEN_SAMPLES, _SHORTEST_TREND = 180, 60.0, 600.0
 
 
 class Quotas:
     """Counts each account's requests and bytes, and refuses those over its limits."""
 
-    def __init__(self, runs: Path, settings: Settings) -> None:
+    def __init__(self, runs: Path, settings: Settings, clock: Callable[[], float] = time.monotonic) -> None:
         self._runs = runs
         self._settings = settings
         self._lock = threading.Lock()
         self._buckets: dict[str, tuple[float, float]] = {}
         self._bytes: Counter[str] = Counter()
+        self._files: Counter[str] = Counter()
+        """The bytes uploaded since. Numbers are not counted so, as they shrink a great deal."""
+        self._samples: dict[str, deque[tuple[float, int]]] = {}
+        self._clock = clock
         self._writing = {directory.name for directory in runs.glob("*")} - {LOCAL.name}
 
     def count_request(self, user: str) -> None:
@@ -35,23 +44,35 @@ class Quotas:
         if tokens < 1:
             raise RefusedError(f"{user} is over the quota of {rate} requests a second (quota_requests)", "busy")
 
-    def count_bytes(self, user: str, size: int) -> None:
+    def count_bytes(self, user: str, size: int, *, is_file: bool = False) -> None:
+        """Past the quota, numbers go on for a while, since their runs keep less of them."""
         if user == LOCAL.name or not size:
             return
         self._writing.add(user)
-        if self._bytes[user] >= (limit := self._settings.quota_disk):
+        limit, used = self._settings.quota_disk, self._bytes[user] + self._files[user]
+        if used >= limit * (1 if is_file else _OVERDRAFT):
             raise RefusedError(
                 f"{user}'s runs fill the disk quota of {limit.human_readable()} (quota_disk); ask the admin",
                 "quota",
             )
-        self._bytes[user] += size
+        self._files[user] += size * is_file
+
+    def outlook(self, user: str) -> Outlook | None:
+        if not (samples := self._samples.get(user)):
+            return None
+        (then, before), (now, used), limit = samples[0], (self._clock(), self._bytes[user]), self._settings.quota_disk
+        rate = (used - before) / (now - then) if now - then >= _SHORTEST_TREND else 0
+        return Outlook(limit.human_readable(), 0 if used >= limit else (limit - used) / rate if rate > 0 else math.inf)
 
     def check_open_runs(self, user: str, count: int) -> None:
         if user != LOCAL.name and count >= (limit := self._settings.quota_open_runs):
             raise RefusedError(f"{user} has {limit} runs open already (quota_open_runs); finish one first", "quota")
 
     def measure(self) -> None:
-        """Replace the running estimates with what is on disk, for the users who wrote since last time."""
+        """See what is on disk, for the users who wrote since last time."""
         writing, self._writing = self._writing, set()
         for user in writing:
-            self._bytes[user] = disk_bytes(self._runs / user)
+            self._bytes[user], self._files[user] = disk_bytes(self._runs / user), 0
+            samples, now = self._samples.setdefault(user, deque(maxlen=_SAMPLES)), self._clock()
+            if not samples or now - samples[-1][0] >= _BETWEEN_SAMPLES:
+                samples.append((now, self._bytes[user]))

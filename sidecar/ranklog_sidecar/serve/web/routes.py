@@ -90,7 +90,12 @@ def make_router(service: Service) -> APIRouter:
 
     @router.get("/ui/runs")
     def runs(viewer: Viewer) -> Response:
-        return _json([views.listed(run) for run in service.store.visible_to(viewer)])
+        return _json(
+            [
+                {"run": each.run, "labels": each.labels, "trouble": each.trouble}
+                for each in service.store.listing(viewer).values()
+            ]
+        )
 
     @router.get("/ui/run")
     def run(run: Run) -> Response:

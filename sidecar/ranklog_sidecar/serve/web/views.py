@@ -6,20 +6,11 @@ from msgspec import Struct
 
 from ranklog._contract.protocol import PageQuery, ShowOverview
 from ranklog._contract.records import RowValue
-from ranklog._contract.views import RunDetail, RunInfo
+from ranklog._contract.views import RunDetail
 
 from ...model.jsonable import to_json
 from ...read import curves, reader
 from ...store import RunDir
-from ...store.journal import JournalError
-
-
-class Listed(Struct):
-    """One line of the run list."""
-
-    run: RunInfo
-    labels: list[str] = []
-    trouble: list[str] = []
 
 
 class Key(Struct):
@@ -40,15 +31,6 @@ class Overview(Struct):
     headline: str | None
     keys: list[Key]
     revision: int
-
-
-def listed(run: RunDir) -> Listed:
-    try:
-        state = run.state()
-    except JournalError:
-        return Listed(reader.info(run))
-    labels = [label for label in (state.spec.group, state.spec.job_type, *state.spec.tags) if label]
-    return Listed(reader.info_of(run, state), labels, state.trouble)
 
 
 def answer(run: RunDir, query: PageQuery) -> bytes:

@@ -66,6 +66,13 @@ class RunState(Struct):
     """The highest step that has closed, and the first that the script gave itself."""
     ancestors: list[Ancestor] = []
     """Oldest first. There is one for each time that the run has moved to another machine."""
+    configured: int = 0
+    """Grows with each change of any writer's config, or of the attempts."""
+    thinned: tuple[int, int] | None = None
+    """Beyond the first of these steps and up to the second, most points were deleted to stay within a quota."""
+    thinned_points: int = 0
+    too_late: int = 0
+    """The values that came for such a step afterwards, and so could not revise its row."""
     followed_until: float = 0.0
     """Set in a snapshot while `ranklog sync --follow` brings newer ones."""
 

@@ -15,6 +15,7 @@ from ranklog._base import drafting, try_lock, until
 from . import schema
 from .contents import RunState
 from .errors import DamageError, JournalError, explaining
+from .shelves import Shelf
 
 _LOCK_WAIT = 30
 _RECORDS = {
@@ -129,6 +130,15 @@ class JournalFile:
             if self._db.execute("DELETE FROM blobs").rowcount:
                 self._db.execute("VACUUM")
 
+    def give_back_space(self, pages: int) -> bool:
+        """Shrink the file by so many unused pages, and return whether it has more. One from before format 3 cannot."""
+        if not self._db.execute("PRAGMA auto_vacuum").fetchone()[0]:
+            return False
+        unused = int(self._db.execute("PRAGMA freelist_count").fetchone()[0])
+        for _ in range(min(unused, pages)):  # Python stops a statement with no columns after its first page
+            self._db.execute("PRAGMA incremental_vacuum(1)").close()
+        return unused > pages
+
     def verify(self) -> None:
         """Read the whole file, and raise if any of it is damaged."""
         with self._using(), _transaction(self._db, "BEGIN"):
@@ -142,6 +152,9 @@ class JournalFile:
         for table, column in _RECORDS.items():
             for (record,) in self._db.execute(f"SELECT {column} FROM {table} WHERE typeof({column}) = 'blob'"):
                 parse(record)
+        for shelf in (Shelf(self._db, name) for name in schema.SHELVES):
+            for label in shelf.labels():
+                shelf.load(label)
 
     def _connect_to_read(self) -> sqlite3.Connection:
         """SQLite makes two files beside a journal even to read it: the WAL and its index. A full disk forbids that."""

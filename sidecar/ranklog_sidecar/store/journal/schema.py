@@ -4,6 +4,7 @@ FORMAT = 3
 APPLICATION_ID = int.from_bytes(b"RLOG", "big")
 
 FIRST = f"""
+PRAGMA auto_vacuum = INCREMENTAL;
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = 1;
 CREATE TABLE run (state BLOB NOT NULL);
@@ -34,6 +35,9 @@ _ADDED_IN_2 = (
 _REWINDS = "rewinds (series INTEGER, attempt INTEGER, step INTEGER, PRIMARY KEY (series, attempt)) WITHOUT ROWID"
 _UNPLACED = "unplaced (writer INTEGER, serial INTEGER, arrived REAL, record BLOB, PRIMARY KEY (writer, serial))"
 
+_BLOCKS = "(id INTEGER PRIMARY KEY, owner INTEGER, first INTEGER, last INTEGER, length INTEGER, names BLOB, data BLOB)"
+SHELVES = "point_blocks", "row_blocks", "entry_blocks"
+
 UPGRADES = {
     1: (
         "ALTER TABLE rows ADD COLUMN low",
@@ -47,17 +51,24 @@ UPGRADES = {
         "ALTER TABLE points ADD COLUMN axes BLOB",
         "ALTER TABLE entries ADD COLUMN axes BLOB",
         f"CREATE TABLE {_UNPLACED}",
+        *(f"CREATE TABLE {shelf} {_BLOCKS}" for shelf in SHELVES),
+        "CREATE INDEX point_blocks_by_end ON point_blocks (last, first)",
+        "CREATE INDEX point_blocks_by_writer ON point_blocks (owner, last, first, length)",
+        "CREATE INDEX row_blocks_by_series ON row_blocks (owner, last, first)",
+        "CREATE INDEX entry_blocks_by_end ON entry_blocks (last, first)",
         "PRAGMA user_version = 3",
     ),
 }
 """By the format that each starts from. A writer applies them as it opens the file."""
 
+_EMPTY_BEFORE_3 = f"CREATE TEMP TABLE {_REWINDS}", *(f"CREATE TEMP TABLE {shelf} {_BLOCKS}" for shelf in SHELVES)
+
 READ_AS_CURRENT = {
     1: (
         "CREATE TEMP VIEW rows AS SELECT series, step, value, n, attempt, time, NULL low, NULL high FROM main.rows",
         *(f"CREATE TEMP TABLE {table}" for table in _ADDED_IN_2),
-        f"CREATE TEMP TABLE {_REWINDS}",
+        *_EMPTY_BEFORE_3,
     ),
-    2: (f"CREATE TEMP TABLE {_REWINDS}",),
+    2: _EMPTY_BEFORE_3,
 }
 """What makes an older file look current to one reader, which may not change it."""

@@ -1,0 +1,140 @@
+"""Reads many records of the same shape at once, with no Python object for any of their values.
+
+A training loop's records differ only in the bytes of their numbers. So one is decoded, and the others are compared
+with it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from ranklog._contract import records
+from ranklog._contract.protocol import UNDECODABLE
+from ranklog._contract.records import Values
+
+from .block import EXACT, HEAD, Block, merged
+
+_TYPES = {
+    0xCB: ">f8", 0xCC: "u1", 0xCD: ">u2", 0xCE: ">u4", 0xCF: ">u8", 0xD0: "i1", 0xD1: ">i2", 0xD2: ">i4", 0xD3: ">i8",
+}  # fmt: skip
+"""By MessagePack's mark. A small integer has none, and is its own byte."""
+_TRIES = 4
+_MOST_SHAPES = 256
+
+_encode = msgspec.msgpack.encode
+
+
+class Parsed(NamedTuple):
+    """One writer's records with the same keys."""
+
+    block: Block
+    counted: bool
+
+
+class _Shape:
+    """Where a record's numbers are, and the bytes around them."""
+
+    def __init__(self, record: Values) -> None:
+        self.keys, self.counted = tuple(record.data), record.counted
+        self._bytes, self._fixed = bytearray(_encode([None] * 8)[:1] + _encode(1)), bytearray(b"\xff\xff")
+        serial, time, step, weight = map(self._add_number, (record.serial, record.time, record.step, record.weight))
+        self._add_fixed(_encode(record.data)[: 1 if len(self.keys) < 16 else 3])
+        self._fields = [step, serial, time, weight]
+        for key, value in record.data.items():
+            self._add_fixed(_encode(key))
+            self._fields.append(self._add_number(value))
+        self._add_fixed(_encode(record.counted) + _encode(None))
+        self._whole = np.array([kind != ">f8" for _, kind in self._fields[HEAD:]])
+        places, kinds = zip(*self._fields, strict=True)
+        names = [str(number) for number in range(len(places))]
+        self._type = np.dtype({"names": names, "formats": kinds, "offsets": places, "itemsize": len(self._bytes)})
+        self._mask = np.frombuffer(self._fixed, np.uint8)
+        self._pattern = np.frombuffer(self._bytes, np.uint8) & self._mask
+        self._floats = np.dtype([(name, np.float64) for name in names])
+
+    def read(self, writer: int, data: NDArray[np.uint8]) -> tuple[Block, NDArray[np.bool_]]:
+        """The records that have this shape and whose numbers are valid, and which those are."""
+        fits = ((data & self._mask) == self._pattern).all(axis=1)
+        matrix = data.reshape(-1).view(self._type).astype(self._floats).view(np.float64).reshape(len(data), -1)
+        head = matrix[:, :HEAD]
+        fits &= ((head >= (1 - EXACT, 0, 0, 0)) & (head <= (EXACT - 1, EXACT - 1, 1e11, 1e300))).all(axis=1)
+        whole = None
+        if self._whole.any():
+            fits &= (np.abs(matrix[:, HEAD:][:, self._whole]) < EXACT).all(axis=1)
+            whole = np.repeat(self._whole[:, None], fits.sum(), axis=1)
+        return Block(writer, self.keys, (matrix if fits.all() else matrix[fits]).T, whole), fits
+
+    def _add_fixed(self, data: bytes) -> None:
+        self._bytes += data
+        self._fixed += b"\xff" * len(data)
+
+    def _add_number(self, number: Any) -> tuple[int, str]:
+        data = _encode(number)
+        self._bytes += data
+        # A small integer keeps its first bit if it is positive, and its first three if it is negative.
+        self._fixed += b"\xff" + bytes(len(data) - 1) if len(data) > 1 else b"\x80" if number >= 0 else b"\xe0"
+        return (len(self._bytes) - len(data) + 1, _TYPES[data[0]]) if len(data) > 1 else (len(self._bytes) - 1, "i1")
+
+
+_shapes: dict[tuple[object, ...], _Shape] = {}
+
+
+def parse(writer: int, payloads: Sequence[bytes], least: int) -> tuple[list[Parsed], list[bytes]]:
+    """Blocks of at least so many records, and the other records in their order."""
+    lengths = np.fromiter(map(len, payloads), np.int64, len(payloads))
+    found: defaultdict[tuple[tuple[str, ...], bool], list[tuple[Block, NDArray[np.intp]]]] = defaultdict(list)
+    sizes = set(lengths.tolist())
+    for length in sizes if 2 * len(sizes) <= len(payloads) else ():
+        for shape, block, places in _by_shape(writer, payloads, np.flatnonzero(lengths == length), length):
+            found[shape.keys, shape.counted].append((block, places))
+    parsed, left = [], np.ones(len(payloads), np.bool_)
+    for (_, counted), parts in found.items():
+        if len(block := merged([block for block, _ in parts], by_serial=True)) >= least:
+            for _, places in parts:
+                left[places] = False
+            parsed.append(Parsed(block, counted))
+    return parsed, [payloads[place] for place in np.flatnonzero(left).tolist()]
+
+
+def _by_shape(
+    writer: int, payloads: Sequence[bytes], places: NDArray[np.intp], length: int
+) -> Iterator[tuple[_Shape, Block, NDArray[np.intp]]]:
+    data = None
+    for _ in range(_TRIES):
+        if not len(places) or (shape := _shape_of(payloads[places[0]])) is None:
+            return
+        if data is None:
+            joined = b"".join(payloads if len(places) == len(payloads) else map(payloads.__getitem__, places.tolist()))
+            data = np.frombuffer(joined, np.uint8).reshape(-1, length)
+        block, fits = shape.read(writer, data)
+        if len(block):
+            yield shape, block, places[fits]
+        fits[0] = True
+        data, places = data[~fits], places[~fits]
+
+
+def _shape_of(payload: bytes) -> _Shape | None:
+    try:
+        record = records.decode(payload)
+    except UNDECODABLE:
+        return None
+    if type(record) is not Values or record.axes or not 0 < len(record.data) < 2**16:
+        return None
+    if str in map(type, record.data.values()):
+        return None
+    if _encode(record) != payload:  # its weight was given as an integer
+        record.weight = int(record.weight) if record.weight < EXACT else record.weight
+        if _encode(record) != payload:
+            return None
+    numbers: Any = record.serial, record.step, record.weight, *record.data.values()
+    marks = (None if type(number) is float else (max(_encode(number)[0], 0x7F), number < 0) for number in numbers)
+    if (shape := _shapes.get(name := (record.counted, *record.data, *marks))) is None:
+        shape = _Shape(record)
+        if len(_shapes) >= _MOST_SHAPES:
+            _shapes.clear()
+        _shapes[name] = shape
+    return shape

@@ -1,0 +1,62 @@
+"""A block as bytes. Each line is compressed apart, so that one key is read without the others."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+import zstandard
+
+from ...model.columns.block import HEAD, Block
+
+_LEAST_TO_COMPRESS = 64
+"""A shorter block soon becomes part of a longer one."""
+
+_decode = msgspec.msgpack.Decoder(tuple[bytes | list[bytes], bytes | None]).decode
+
+
+def pack(block: Block) -> bytes:
+    matrix = np.ascontiguousarray(block.matrix, "<f8")
+    whole = None if block.whole is None else np.packbits(block.whole, axis=1).tobytes()
+    if len(block) < _LEAST_TO_COMPRESS:
+        return msgspec.msgpack.encode((matrix.tobytes(), whole and zstandard.compress(whole, 1)))
+    compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
+    # All first bytes, then all second bytes, and so on: signs and exponents repeat, and a float32 ends in zeros.
+    planes = np.ascontiguousarray(matrix.view(np.uint8).reshape(len(matrix), -1, 8).transpose(0, 2, 1))
+    return msgspec.msgpack.encode(([compress(line) for line in planes], whole and compress(whole)))
+
+
+def unpack(
+    owner: int, keys: tuple[str, ...], axes: tuple[str, ...], count: int, data: bytes, only: Sequence[str] | None
+) -> Block:
+    """With `only`, the block has those of its keys alone. Raises ValueError for damaged bytes."""
+    lines, flags = _decode(data)
+    height = len(keys) + len(axes)
+    picked = None if only is None else [keys.index(key) for key in only if key in keys]
+    wanted = range(HEAD + height) if picked is None else [*range(HEAD), *(HEAD + index for index in picked)]
+    try:
+        if isinstance(lines, bytes):
+            matrix = np.frombuffer(lines, "<f8").reshape(HEAD + height, count)
+            matrix = matrix if picked is None else matrix[wanted]
+        else:
+            expand = zstandard.ZstdDecompressor().decompress
+            planes = np.frombuffer(b"".join([_checked(expand, lines[line], 8 * count) for line in wanted]), np.uint8)
+            matrix = (
+                np.ascontiguousarray(planes.reshape(-1, 8, count).transpose(0, 2, 1)).view("<f8").reshape(-1, count)
+            )
+        whole = None
+        if flags is not None:
+            bits = np.frombuffer(_checked(zstandard.decompress, flags, height * -(-count // 8)), np.uint8)
+            whole = np.unpackbits(bits.reshape(height, -1), axis=1, count=count).view(np.bool_)
+    except (zstandard.ZstdError, IndexError) as error:
+        raise ValueError(str(error)) from error
+    if picked is None:
+        return Block(owner, keys, matrix, whole, axes)
+    return Block(owner, tuple(keys[index] for index in picked), matrix, None if whole is None else whole[picked])
+
+
+def _checked(expand: Callable[[Any], bytes], frame: bytes, size: int) -> bytes:
+    """A snapshot may come from anywhere, and name any size."""
+    if zstandard.frame_content_size(frame) != size:
+        raise ValueError("a column has the wrong size")
+    return expand(frame)

@@ -1,0 +1,198 @@
+"""Each key's reduced history. A series' blocks never overlap, and a loose row stands in for a block's at its step."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import msgspec
+from msgspec import structs
+
+from ranklog._contract.records import Aggregate, Media, RowValue, Value
+
+from ...model.downsample import ChartRow
+from ...model.reduce import Column, Reduced, aggregate
+from .contents import FIRST_STEP, LAST_STEP
+from .shelves import LONG
+from .tables import EACH, Tables, as_json
+
+if TYPE_CHECKING:
+    from ...model.columns.block import Block
+
+T = TypeVar("T", bound=tuple[Any, ...])
+
+_IS_A_NUMBER = "(value < '' OR value IS NULL)"  # numbers sort before text, and NaN is stored as NULL
+
+_decode_media = msgspec.msgpack.Decoder(list[Media]).decode
+
+
+class Rows(Tables):
+    """A range is of the steps beyond `after`, up to and with `upto`."""
+
+    def row(self, series: int, step: int) -> Reduced | None:
+        return next((row for _, row in self.rows(series, step - 1, step)), None)
+
+    def last_row(self, series: int, upto: int) -> Reduced | None:
+        return self.row(series, self.last_row_step(series, upto))
+
+    def last_row_step(self, series: int, upto: int) -> int:
+        query = "SELECT coalesce(max(step), ?) FROM rows WHERE series = ? AND step <= ?"
+        step = int(self._db.execute(query, (FIRST_STEP, series, upto)).fetchone()[0])
+        if step == upto:
+            return step
+        for label in self.row_blocks.labels(upto, upto, [series], most=1):
+            return max(step, self.row_blocks.load(label, ()).between(FIRST_STEP, upto).last)
+        return max(step, before.last) if (before := self.row_blocks.ending_by(series, upto)) else step
+
+    def rows(self, series: int, after: int, upto: int, most: int = -1) -> list[tuple[int, Reduced]]:
+        return _laid_over(
+            self.loose_rows(series, after, upto, most), self.sealed_rows(series, after, upto, most), "rows", most
+        )
+
+    def chart_rows(self, series: int, after: int, upto: int, most: int = -1) -> list[ChartRow]:
+        query = (
+            "SELECT step, value, low, high FROM rows WHERE series = ? AND step > ? AND step <= ? ORDER BY step LIMIT ?"
+        )
+        loose = self._db.execute(query, (series, after, upto, most)).fetchall()
+        return _laid_over(loose, self.sealed_rows(series, after, upto, most), "chart_rows", most)
+
+    def loose_rows(
+        self, series: int, after: int, upto: int, most: int = -1, *, numbers: bool = False
+    ) -> list[tuple[int, Reduced]]:
+        kind = f"AND {_IS_A_NUMBER}" * numbers
+        query = f"""SELECT step, value, n, attempt, time, low, high FROM rows
+                    WHERE series = ? AND step > ? AND step <= ? {kind} ORDER BY step LIMIT ?"""
+        found = self._db.execute(query, (series, after, upto, most))
+        return [(step, Reduced(_row_value(value), *rest)) for step, value, *rest in found]
+
+    def sealed_rows(
+        self, series: int, after: int, upto: int, most: int = -1, only: Sequence[str] | None = None
+    ) -> list[Block]:
+        """At least so many, if there are as many. Loose rows may stand in for some."""
+        found: list[Block] = []
+        while (most < 0 or sum(map(len, found)) < most) and after < upto:
+            if not (labels := self.row_blocks.labels(after, LAST_STEP, [series], most=1)) or labels[0].first > upto:
+                break
+            found.append(self.row_blocks.load(labels[0], only).between(after, upto))
+            after = labels[0].last
+        return [block for block in found if len(block)]
+
+    def nth_row_after(self, series: int, after: int, n: int) -> int:
+        """Where a page of about so many rows ends. It is the last step of all only if nothing lies beyond."""
+        query = "SELECT step FROM rows WHERE series = ? AND step > ? ORDER BY step LIMIT 1 OFFSET ?"
+        (upto,) = self._db.execute(query, (series, after, n - 1)).fetchone() or [LAST_STEP]
+        for label in self.row_blocks.labels(after, upto, [series], most=n):
+            if (n := n - label.length) <= 0:
+                return min(int(upto), label.last)
+        return int(upto)
+
+    def text_sizes(self, series: Iterable[int], after: int, upto: int) -> Iterable[tuple[int, int]]:
+        """The steps that have text or media, with its size."""
+        query = f"""SELECT step, sum(length(CAST(value AS BLOB))) FROM rows
+                    WHERE series IN {EACH} AND step > ? AND step <= ? AND typeof(value) IN ('text', 'blob')
+                    GROUP BY step ORDER BY step"""
+        return self._db.execute(query, (as_json(series), after, upto))
+
+    def save_rows(self, columns: Iterable[tuple[int, Column]]) -> None:
+        """Each column comes with its series."""
+        for series, column in columns:
+            values = [msgspec.msgpack.encode(column.values[0])] if type(column.values[0]) is list else column.values
+            band = () if column.lows[0] is None else (column.lows, column.highs)
+            fields = f"column1, column2, ?, ?, column3, {'column4, column5' if band else 'NULL, NULL'}"
+            rows = zip(column.steps, values, column.times, *band, strict=True)
+            self._insert(
+                f"rows SELECT ?, {fields} FROM ({{}})", 3 + len(band), rows, (series, column.n, column.attempt)
+            )
+
+    def shelve_rows(self, series: int, rows: Block) -> None:
+        """Each goes into the first block that does not end before it, or else into the last one if that is short."""
+        from ...model.columns.block import merged
+
+        rows = structs.replace(rows, owner=series)
+        while len(rows):
+            label = next(iter(self.row_blocks.labels(rows.first - 1, LAST_STEP, [series], most=1)), None)
+            end = label.last if label else LAST_STEP
+            own, rows = rows.between(FIRST_STEP, end), rows.between(end, LAST_STEP)
+            if (
+                label is None
+                and (last := self.row_blocks.ending_by(series, LAST_STEP))
+                and last.length + len(own) <= LONG
+            ):
+                label = last
+            if label:
+                own = merged([self.row_blocks.load(label), own])
+                self.row_blocks.remove([label])
+            self.row_blocks.add([own])
+
+    def delete_rows(self, series: int, steps: Iterable[int]) -> None:
+        """Loose ones."""
+        self._db.execute(f"DELETE FROM rows WHERE series = ? AND step IN {EACH}", (series, as_json(steps)))
+
+    def series_with_loose_rows(self, least: int) -> list[int]:
+        query = f"SELECT series FROM rows WHERE {_IS_A_NUMBER} GROUP BY series HAVING count(*) >= ?"
+        return [series for (series,) in self._db.execute(query, (least,))]
+
+    def rewinds(self) -> list[tuple[int, int, int]]:
+        return self._db.execute("SELECT * FROM rewinds").fetchall()
+
+    def rewind(self, series: int, attempt: int, step: int) -> bool:
+        """Delete earlier attempts' rows from this step on, and return whether there were any. Their points stay."""
+        query = "SELECT step FROM rewinds WHERE series = ? AND attempt = ?"
+        (end,) = self._db.execute(query, (series, attempt)).fetchone() or [LAST_STEP]
+        query = "DELETE FROM rows WHERE series = ? AND attempt < ? AND step >= ? AND step < ?"
+        deleted = self._db.execute(query, (series, attempt, step, end)).rowcount
+        for label in self.row_blocks.labels(step - 1, end - 1, [series]):
+            steps, attempts = (block := self.row_blocks.load(label)).matrix[[0, 3]]
+            if len(kept := block.take((steps < step) | (steps >= end) | (attempts >= attempt))) < len(block):
+                self.row_blocks.remove([label])
+                self.row_blocks.add([kept])
+                deleted += 1
+        self._db.execute("REPLACE INTO rewinds VALUES (?, ?, ?)", (series, attempt, step))
+        return deleted > 0
+
+    def delete_rewinds(self, series: int) -> None:
+        self._db.execute("DELETE FROM rewinds WHERE series = ?", (series,))
+
+    def last_media(self, series: int, upto: int) -> tuple[int, RowValue] | None:
+        query = """SELECT step, value FROM rows WHERE series = ? AND step <= ? AND typeof(value) = 'blob'
+                   ORDER BY step DESC LIMIT 1"""
+        return next(((step, _row_value(value)) for step, value in self._db.execute(query, (series, upto))), None)
+
+    def tally(self, series: int, upto: int, how: Aggregate) -> tuple[Value | None, int]:
+        """The least, the greatest or the sum of a series' numbers, and their count. NaN wins only a sum."""
+        function = {"min": "min", "max": "max", "mean": "total"}[how]
+        query = f"""SELECT {function}(value), count(*), count(value) FROM rows
+                    WHERE series = ? AND step <= ? AND {_IS_A_NUMBER}"""
+        result, count, known = self._db.execute(query, (series, upto)).fetchone()
+        result = None if not count else math.nan if result is None or (how == "mean" and known < count) else result
+        if blocks := self.sealed_rows(series, FIRST_STEP, upto, only=["value"]):
+            from ...model.columns import items
+
+            query = "SELECT step FROM rows WHERE series = ? AND step <= ?"
+            loose = [step for (step,) in self._db.execute(query, (series, blocks[-1].last))]
+            sealed, more = items.tally(blocks, loose, how)
+            if more:
+                result = (
+                    sealed if result is None else sealed + result if how == "mean" else aggregate([result], how, sealed)
+                )
+                count += more
+        return result, count
+
+
+def _laid_over(loose: list[T], blocks: Sequence[Block], form: str, most: int) -> list[T]:
+    if not blocks:
+        return loose
+    from ...model.columns import items
+
+    sealed: list[T] = list(itertools.chain.from_iterable(map(getattr(items, form), blocks)))
+    if loose and loose[0][0] <= sealed[-1][0]:
+        by_step = {row[0]: row for row in (*sealed, *loose)}
+        sealed, loose = [by_step[step] for step in sorted(by_step)], []
+    return (sealed + loose)[: None if most < 0 else most]
+
+
+def _row_value(stored: Any) -> Any:
+    """SQLite stores NaN as NULL, and media is a blob."""
+    return math.nan if stored is None else _decode_media(stored) if type(stored) is bytes else stored

@@ -1,0 +1,108 @@
+"""What a list shows of each run. It is kept in one file, so that only the journals that have changed are opened."""
+
+import contextlib
+import os
+import time
+from pathlib import Path
+
+import msgspec
+
+from ranklog._base import write_private
+from ranklog._contract.views import RunInfo
+
+from . import progress, publishing
+from .journal import DamageError, JournalError, RunState
+from .runs import RunDir
+
+_SETTLING = 2 * 10**9  # nanoseconds. A file system's clock may tick too slowly to tell two changes apart.
+
+Stamp = tuple[int, int, int]
+
+
+class Listed(msgspec.Struct):
+    """One run."""
+
+    run: RunInfo
+    labels: list[str] = []
+    trouble: list[str] = []
+    needs_a_daemon: bool = False
+    """It is unended, undelivered or unpublished."""
+    error: str | None = None
+
+
+_decode = msgspec.msgpack.Decoder(dict[str, tuple[Stamp, Listed]]).decode
+
+
+def info_of(run: RunDir, state: RunState) -> RunInfo:
+    spec, size = state.spec, (state.world_size, state.attempts)
+    return RunInfo(spec.id, spec.name, spec.project, state.state, *size, run.user, state.started, spec.job)
+
+
+def read(run: RunDir) -> Listed:
+    try:
+        state = run.state()
+    except JournalError as error:
+        kind = "damaged" if isinstance(error, DamageError) else "unreadable"
+        return Listed(RunInfo(run.id, run.id, "", kind, 0, 0, run.user, 0.0), error=str(error))
+    labels = [label for label in (state.spec.group, state.spec.job_type, *state.spec.tags) if label]
+    is_unpublished = (copy := publishing.view(run, state)) is not None and not copy.current
+    is_open = bool(progress.undelivered(run, state)) or not state.is_last_word or is_unpublished or run.holds_keys()
+    return Listed(info_of(run, state), labels, state.trouble, is_open)
+
+
+class Listing:
+    """The runs under one directory, by USER/NAME. Any reader may write the file, and none needs it."""
+
+    def __init__(self, root: Path, file: Path, kind: type[RunDir]) -> None:
+        self._root, self._file, self._kind = root, file, kind
+        self._known: dict[str, tuple[Stamp, Listed]] | None = None
+
+    def of(self, user: str | None) -> dict[str, Listed]:
+        """None is every user."""
+        before = self._known if self._known is not None else self._load()
+        known = {name: each for name, each in before.items() if user and not name.startswith(f"{user}/")}
+        found, root, is_new = {}, str(self._root), False
+        for name in (
+            f"{each}/{run}" for each in ([user] if user else _names(root)) for run in _names(f"{root}/{each}")
+        ):
+            if (stamp := _stamp(path := f"{root}/{name}")) is None:
+                continue
+            if (kept := before.get(name)) and kept[0] == stamp:
+                known[name], found[name] = kept, kept[1]
+                continue
+            found[name] = listed = read(self._kind(Path(path)))
+            after = _stamp(path)  # reading has made and removed a write-ahead log there
+            is_quiet = after and after[1:] == stamp[1:] and time.time_ns() - stamp[1] > _SETTLING
+            if (
+                after
+                and is_quiet
+                and not (listed.needs_a_daemon or listed.error or os.path.exists(f"{path}/journal.db-wal"))
+            ):
+                known[name], is_new = (after, listed), True
+        if is_new or len(known) < len(before):
+            with contextlib.suppress(OSError):
+                write_private(self._file, msgspec.msgpack.encode(known))
+        self._known = known
+        return found
+
+    def _load(self) -> dict[str, tuple[Stamp, Listed]]:
+        try:
+            return _decode(self._file.read_bytes())
+        except (OSError, msgspec.DecodeError, UnicodeDecodeError):
+            return {}
+
+
+def _names(directory: str) -> list[str]:
+    try:
+        return sorted(name for name in os.listdir(directory) if not name.startswith("."))
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return []
+
+
+def _stamp(path: str) -> Stamp | None:
+    """Whoever opens the journal makes a file in its directory, and whoever wrote to it leaves it changed."""
+    try:
+        journal = os.stat(f"{path}/journal.db")
+        return os.stat(path).st_mtime_ns, journal.st_mtime_ns, journal.st_size
+    except OSError:
+        return None
