@@ -18,7 +18,7 @@ from benchmarks.report import Line
 from benchmarks.trackers import rig
 from ranklog._contract import records
 from ranklog._contract.protocol import Batch, Ending, Hello, RunSpec, Status
-from ranklog._contract.records import Values
+from ranklog._contract.records import Config, Values
 from ranklog._link import transports
 from ranklog._spool.reading import SEGMENT_SPAN
 from ranklog_sidecar.read.reader import Reader
@@ -43,10 +43,11 @@ def times_of(rank: int, steps: int) -> np.ndarray:
 def spool_of(hello: Hello, steps: int, keys: int) -> Iterator[bytes]:
     """Its segments, as a rank would have written them."""
     salt, segment = records.salt_of(hello.writer), bytearray()
+    segment += records.frame(records.encode(Config(0, 1.0, {"seed": "x" * 500 * hello.rank})), salt)  # so they differ
     values, times = values_of(hello.rank, steps, keys), times_of(hello.rank, steps)
     for step in range(steps):
         data = dict(zip(KEYS, values[step].tolist(), strict=False))
-        segment += records.frame(records.encode(Values(step, float(times[step]), step, 1.0, data)), salt)
+        segment += records.frame(records.encode(Values(step + 1, float(times[step]), step, 1.0, data)), salt)
         if len(segment) > SEGMENT:
             yield bytes(segment)
             segment.clear()

@@ -5,6 +5,7 @@ MessagePack array whose first item is its kind.
 """
 
 import contextlib
+import itertools
 import struct
 import zlib
 from typing import Annotated, Any, Literal, NamedTuple
@@ -252,7 +253,7 @@ def scan(data: bytes, salt: int, *, sealed: bool) -> Scan:
 
 def _take_frames(data: bytes, offset: int, salt: int, payloads: list[bytes]) -> int:
     """`payload_at` for as long as it succeeds, with no call for each frame. Return where it stopped."""
-    unpack, head = FRAME_HEAD.unpack_from, FRAME_HEAD.size
+    unpack, head, last, alike = FRAME_HEAD.unpack_from, FRAME_HEAD.size, 0, 0
     with contextlib.suppress(struct.error):  # the end
         while True:
             marker, length, crc = unpack(data, offset)
@@ -261,8 +262,24 @@ def _take_frames(data: bytes, offset: int, salt: int, payloads: list[bytes]) -> 
             if zlib.crc32(payload := data[offset + head : end], salt) != crc:
                 break
             payloads.append(payload)
-            offset = end
+            offset, last, alike = end, length, alike + 1 if length == last else 1
+            if alike >= 8 and (run := _take_run(data, offset, salt, length, min(4 * alike, 256))):
+                payloads += run
+                offset, alike = offset + len(run) * (head + length), alike + len(run)
+            elif alike >= 8:
+                alike = 0
     return offset
+
+
+def _take_run(data: bytes, offset: int, salt: int, length: int, most: int) -> tuple[bytes, ...]:
+    """So many frames of one length, or all that are left, with no loop in Python. None unless all are intact."""
+    size = FRAME_HEAD.size + length
+    if not (count := min(most, (len(data) - offset) // size)):
+        return ()
+    fields = struct.unpack_from("<" + f"6sI{length}s" * count, data, offset)
+    heads, sums, payloads = fields[::3], fields[1::3], fields[2::3]
+    is_whole = heads.count(MARKER + length.to_bytes(4, "little")) == count
+    return payloads if is_whole and tuple(map(zlib.crc32, payloads, itertools.repeat(salt))) == sums else ()
 
 
 def _next_frame(data: bytes, offset: int, salt: int) -> int | None:

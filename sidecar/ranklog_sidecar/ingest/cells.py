@@ -122,7 +122,7 @@ class Cells:
         return 0 < len(due) == most
 
     def any_open(self) -> bool:
-        return bool(self._journal.open_after(FIRST_STEP, 1))
+        return self._journal.any_open()
 
     def is_finite(self, key: str) -> bool:
         """Whether every rank's value is, at the key's newest closed step."""
@@ -177,6 +177,8 @@ class Cells:
             for number in numbers:
                 if (step := steps.get(number)) is None:
                     steps[number] = OpenStep(number, now, attempt, {keys: bits})
+                elif step.attempt == attempt and keys in step.cells:  # as nearly always, and quicker than the call
+                    step.cells[keys] |= bits
                 else:
                     contribute(step, keys, attempt, bits, now)
             if goes_back:
@@ -216,10 +218,18 @@ class Cells:
         closing: dict[int, tuple[str, ...]] = {}
         still_open: list[OpenStep] = []
         emptied: list[OpenStep] = []
+        like: object = None
+        due: list[tuple[str, ...]] = []
+        keys: tuple[str, ...] = ()
         for step in steps:
-            for keys in list(step.cells) if everything else self._complete(step):
-                closing[step.step] = closing.get(step.step, ()) + keys
-                del step.cells[keys]
+            if like != (step.attempt, step.cells):  # a backlog's steps are all alike
+                like, due = (step.attempt, dict(step.cells)), list(step.cells) if everything else self._complete(step)
+                keys = tuple(itertools.chain.from_iterable(due))
+            if due:
+                closing[step.step] = keys
+                step.cells = (
+                    {} if len(due) == len(step.cells) else {k: v for k, v in step.cells.items() if k not in due}
+                )
             (still_open if step.cells else emptied).append(step)
         if closing:
             self._closer.close(closing, now)

@@ -52,10 +52,14 @@ class Closer:
 
     def _blocks_at(self, steps: Sequence[int]) -> list[Block]:
         """Whole blocks where the steps lie close together, since cutting each of thousands costs more than it saves."""
-        labels = self._journal.point_blocks.labels(steps[0] - 1, steps[-1], most=2**14)
-        if len(labels) < 2**14 and sum(label.length * len(label.keys) for label in labels) < 2**22:
-            return list(self._journal.point_blocks.within(steps[0] - 1, steps[-1])) if labels else []
-        return self._journal.blocks_at(steps)
+        shelf = self._journal.point_blocks
+        labels = shelf.labels(steps[0] - 1, steps[-1])
+        is_near = (
+            sum(label.length for label in labels) * max((len(each.keys) for each in labels[:8]), default=0) < 2**22
+        )
+        blocks = list(map(shelf.load, labels)) if is_near else self._journal.blocks_at(steps)
+        shelf.forget(label for label in labels if label.last <= steps[-1])
+        return blocks
 
     def _reduced(self, blocks: Sequence[Block], steps: Sequence[int], closing: Closing) -> Iterator[Rows]:
         """Stretches of new rows that need nothing but their numbers."""

@@ -17,7 +17,7 @@ from . import json_log
 from .json_log import JsonLog
 from .recorder import Recorder
 
-_MOST_REQUESTS = 1800  # a second for one run, which is within an account's default quota
+_MOST_REQUESTS = 1900  # a second for one run, which is within an account's default quota
 _TOLD_TO_THE_JOB = ("stalled", "straggler", "non_finite", "quota")
 _IDLE_AFTER, _IDLE_RUNS_A_SECOND, _LONGEST_REST = 2.0, 40, 5.0
 

@@ -135,7 +135,7 @@ class Intake:
             return payloads
         for block, counted in parsed:
             self.blocks.append((block, counted))
-            step, serial, time, _ = block.matrix[:4, block.matrix[1].argmax()].tolist()
+            step, serial, time = block.matrix[:3, block.matrix[1].argmax()].tolist()
             if serial >= writer.serials:
                 writer.serials, writer.last_time = int(serial) + 1, time
             if serial > self._stepped.get(writer.number, -1):

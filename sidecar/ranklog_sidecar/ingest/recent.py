@@ -40,7 +40,7 @@ class RecentSteps:
         self._last_step = max(last, max(held, default=last))
 
     def add_blocks(self, blocks: Sequence[Block]) -> None:
-        self._journal.point_blocks.add(blocks)
+        self._journal.point_blocks.add(blocks, keep=True)
         self._last_step = max([self._last_step, *(block.last for block in blocks)])
 
     def points_at(self, steps: Collection[int], blocks: Sequence[Block]) -> dict[int, list[Point]]:
@@ -54,6 +54,8 @@ class RecentSteps:
         return self._points.keys() & steps if self._points else set()
 
     def open_at(self, steps: Collection[int]) -> dict[int, OpenStep]:
+        if not self._journal.any_open(min(steps), max(steps)):
+            return {}
         stored = self._journal.open_at(step for step in steps if step not in self._points)
         return {each.step: each for each in stored} | {step: self._open[step] for step in steps if step in self._open}
 
@@ -61,8 +63,9 @@ class RecentSteps:
         self._journal.save_open(still_open)
         self._open.update((each.step, each) for each in still_open if each.step in self._points)
         steps = [each.step for each in closed]
-        self._journal.delete_open(step for step in steps if step in self._open or step not in self._points)
-        self._forget(steps)
+        if steps and self._journal.any_open(min(steps), max(steps)):
+            self._journal.delete_open(step for step in steps if step in self._open or step not in self._points)
+        self._forget(self.held(steps))
 
     def trim(self) -> None:
         """The oldest steps stay, since they will close first."""

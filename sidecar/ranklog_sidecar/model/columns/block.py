@@ -36,7 +36,7 @@ class Block(Struct, gc=False):
     """The step metrics whose lines follow the keys'."""
 
     def __len__(self) -> int:
-        return int(self.matrix.shape[1])
+        return self.matrix.shape[1]  # type: ignore[no-any-return]
 
     @property
     def order(self) -> Floats:

@@ -48,7 +48,11 @@ class _Shape:
             self._add_fixed(_encode(key))
             self._fields.append(self._add_number(value))
         self._add_fixed(_encode(record.counted) + _encode(None))
-        self._whole = np.array([kind != ">f8" for _, kind in self._fields[HEAD:]])
+        whole = np.array([[kind != ">f8"] for _, kind in self._fields[HEAD:]])
+        self._whole = whole if whole.any() else None
+        self._any_float = np.concatenate([np.zeros((HEAD, 1), np.bool_), ~whole])
+        self._least = np.array([[1 - EXACT, 0, 0, 0] + [1 - EXACT] * len(whole)], np.float64).T
+        self._most = np.array([[EXACT - 1, EXACT - 1, 1e11, 1e300] + [EXACT - 1] * len(whole)]).T
         places, kinds = zip(*self._fields, strict=True)
         names = [str(number) for number in range(len(places))]
         self._type = np.dtype({"names": names, "formats": kinds, "offsets": places, "itemsize": len(self._bytes)})
@@ -56,17 +60,17 @@ class _Shape:
         self._pattern = np.frombuffer(self._bytes, np.uint8) & self._mask
         self._floats = np.dtype([(name, np.float64) for name in names])
 
-    def read(self, writer: int, data: NDArray[np.uint8]) -> tuple[Block, NDArray[np.bool_]]:
-        """The records that have this shape and whose numbers are valid, and which those are."""
-        fits = ((data & self._mask) == self._pattern).all(axis=1)
-        matrix = data.reshape(-1).view(self._type).astype(self._floats).view(np.float64).reshape(len(data), -1)
-        head = matrix[:, :HEAD]
-        fits &= ((head >= (1 - EXACT, 0, 0, 0)) & (head <= (EXACT - 1, EXACT - 1, 1e11, 1e300))).all(axis=1)
-        whole = None
-        if self._whole.any():
-            fits &= (np.abs(matrix[:, HEAD:][:, self._whole]) < EXACT).all(axis=1)
-            whole = np.repeat(self._whole[:, None], fits.sum(), axis=1)
-        return Block(writer, self.keys, (matrix if fits.all() else matrix[fits]).T, whole), fits
+    def read(self, writer: int, data: NDArray[np.uint8]) -> tuple[Block, NDArray[np.bool_] | None]:
+        """The records that have this shape and whose numbers are valid, and which those are unless it is all."""
+        around = data & self._mask
+        matrix = data.reshape(-1).view(self._type).astype(self._floats).view(np.float64).reshape(len(data), -1).T
+        is_valid = (matrix >= self._least) & (matrix <= self._most) | self._any_float
+        fits = None
+        if around.tobytes() != self._pattern.tobytes() * len(data) or not is_valid.all():
+            fits = (around == self._pattern).all(axis=1) & is_valid.all(axis=0)
+            matrix = matrix[:, fits]
+        whole = None if self._whole is None else np.repeat(self._whole, matrix.shape[1], axis=1)
+        return Block(writer, self.keys, matrix, whole), fits
 
     def _add_fixed(self, data: bytes) -> None:
         self._bytes += data
@@ -81,13 +85,19 @@ class _Shape:
 
 
 _shapes: dict[tuple[object, ...], _Shape] = {}
+_latest: dict[int, _Shape] = {}
+"""By its length, the shape that a whole batch had last."""
 
 
 def parse(writer: int, payloads: Sequence[bytes], least: int) -> tuple[list[Parsed], list[bytes]]:
     """Blocks of at least so many records, and the other records in their order."""
+    sizes = set(map(len, payloads))
+    if len(sizes) == 1 and (shape := _latest.get(length := len(payloads[0]))):  # as nearly every batch is
+        block, fits = shape.read(writer, np.frombuffer(b"".join(payloads), np.uint8).reshape(-1, length))
+        if fits is None and len(block := merged([block], by_serial=True)) >= least:
+            return [Parsed(block, shape.counted)], []
     lengths = np.fromiter(map(len, payloads), np.int64, len(payloads))
     found: defaultdict[tuple[tuple[str, ...], bool], list[tuple[Block, NDArray[np.intp]]]] = defaultdict(list)
-    sizes = set(lengths.tolist())
     for length in sizes if 2 * len(sizes) <= len(payloads) else ():
         for shape, block, places in _by_shape(writer, payloads, np.flatnonzero(lengths == length), length):
             found[shape.keys, shape.counted].append((block, places))
@@ -111,6 +121,10 @@ def _by_shape(
             joined = b"".join(payloads if len(places) == len(payloads) else map(payloads.__getitem__, places.tolist()))
             data = np.frombuffer(joined, np.uint8).reshape(-1, length)
         block, fits = shape.read(writer, data)
+        if fits is None:
+            _latest[length] = shape
+            yield shape, block, places
+            return
         if len(block):
             yield shape, block, places[fits]
         fits[0] = True
@@ -136,5 +150,6 @@ def _shape_of(payload: bytes) -> _Shape | None:
         shape = _Shape(record)
         if len(_shapes) >= _MOST_SHAPES:
             _shapes.clear()
+            _latest.clear()
         _shapes[name] = shape
     return shape

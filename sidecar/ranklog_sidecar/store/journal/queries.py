@@ -17,7 +17,7 @@ from ...model.detect.alerts import RaisedAlert
 from ...model.downsample import ChartRow
 from ...model.roster import Setting
 from ...model.writer import Writer
-from .contents import FIRST_STEP, Note, OpenStep, RunState, Series, StoredFiles
+from .contents import FIRST_STEP, LAST_STEP, Note, OpenStep, RunState, Series, StoredFiles
 from .entries import Entries
 from .points import Points
 from .rows import Rows
@@ -81,6 +81,9 @@ class Journal(Points, Rows, Entries):
 
     def open_at(self, steps: Iterable[int]) -> list[OpenStep]:
         return self._open_steps(f"step IN {EACH}", as_json(steps))
+
+    def any_open(self, first: int = FIRST_STEP, last: int = LAST_STEP) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM open_steps WHERE step BETWEEN ? AND ?", (first, last)).fetchone())
 
     def open_after(self, step: int, most: int) -> list[OpenStep]:
         return self._open_steps("step > ? ORDER BY step LIMIT ?", step, most)

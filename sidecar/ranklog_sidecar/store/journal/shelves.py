@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 LONG = 2048
 """The length that blocks are merged up to. Longer ones compress little better, and cost more to read one step of."""
 _MOST_NUMBERS = 2**18
+_MOST_KEPT_BYTES = 24 * 2**20
 
 Names = tuple[tuple[str, ...], tuple[str, ...]]
 
@@ -56,21 +57,28 @@ class Shelf:
     def __init__(self, db: sqlite3.Connection, table: str) -> None:
         self._db = db
         self._table = table
+        self._kept: dict[int, Block] = {}
+        self._kept_bytes = 0
 
-    def add(self, blocks: Iterable[Block]) -> None:
-        pieces = (
-            piece
-            for block in blocks
-            for most in [2 * full_length(len(block.keys))]
-            for piece in ([block] if 0 < len(block) <= most else block.pieces(most))
-        )
-        rows = [
-            (b.owner, b.first, b.last, len(b), msgspec.msgpack.encode((b.keys, b.axes)), _packing().pack(b))
-            for b in pieces
-        ]
-        self._db.executemany(f"INSERT INTO {self._table} VALUES (NULL, ?, ?, ?, ?, ?, ?)", rows)
+    def add(self, blocks: Iterable[Block], *, keep: bool = False) -> None:
+        """With `keep`, they stay in memory too, while there is room and until they are forgotten."""
+        query = f"INSERT INTO {self._table} VALUES (NULL, ?, ?, ?, ?, ?, ?)"
+        for block in blocks:
+            most = 2 * full_length(len(block.keys))
+            for each in [block] if 0 < len(block) <= most else block.pieces(most):
+                names, data = msgspec.msgpack.encode((each.keys, each.axes)), _packing().pack(each)
+                id = self._db.execute(query, (each.owner, each.first, each.last, len(each), names, data)).lastrowid
+                if keep and id and self._kept_bytes < _MOST_KEPT_BYTES:
+                    self._kept[id] = each
+                    self._kept_bytes += each.matrix.nbytes
 
-    def remove(self, labels: Iterable[Label]) -> None:
+    def forget(self, labels: Iterable[Label]) -> None:
+        for label in labels:
+            if (block := self._kept.pop(label.id, None)) is not None:
+                self._kept_bytes -= block.matrix.nbytes
+
+    def remove(self, labels: Sequence[Label]) -> None:
+        self.forget(labels)
         self._db.executemany(f"DELETE FROM {self._table} WHERE id = ?", [(label.id,) for label in labels])
 
     def labels(
@@ -80,6 +88,8 @@ class Shelf:
         return list(map(Label._make, self._select("id, owner, first, last, length, names", after, upto, owners, most)))
 
     def load(self, label: Label, only: Sequence[str] | None = None) -> Block:
+        if only is None and (kept := self._kept.get(label.id)) is not None:
+            return kept
         (data,) = self._db.execute(f"SELECT data FROM {self._table} WHERE id = ?", (label.id,)).fetchone()
         return _unpacked(label.owner, label.names, label.length, data, only)
 
