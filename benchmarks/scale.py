@@ -18,7 +18,7 @@ from ranklog._contract.protocol import About, AboutDaemon
 from ranklog._link import transports
 from ranklog_sidecar.store import LOCAL, Accounts, Store
 from ranklog_sidecar.store.journal import Journal
-from tests.support.lab import Lab
+from tests.support.lab import Lab, eventually
 from tests.support.wire import Stream, send_all
 
 
@@ -53,9 +53,9 @@ def with_stored_runs(count: int) -> tuple[float, float, float]:
     """`ranklog runs`, the CPU time of a daemon's start, and a poll of the page's list."""
     with rig() as (lab, _, _):
         lab.python("ranklog.init(id='first', backends=[]).log({'x': 1})").wait()
-        lab.wait()
-        lab.cli("stop")
         (first,) = (store := Store(lab.home)).visible_to()
+        eventually(lambda: first.state().settled)
+        lab.cli("stop")
         for id in map(str, range(1, count)):
             (run := store.place(LOCAL.name, id)).make(id)
             shutil.copyfile(first.journal, run.journal)

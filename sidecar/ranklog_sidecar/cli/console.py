@@ -8,7 +8,6 @@ from typing import Annotated
 import msgspec
 import typer
 from rich import box
-from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -52,13 +51,12 @@ def print_json(value: object) -> None:
 
 
 def print_table(headers: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
-    cells = [list(map(_cell, row)) for row in rows]
-    if len(cells) <= _MOST_DRAWN:
-        out.print(table(headers, cells))
+    if len(rows := list(rows)) <= _MOST_DRAWN:
+        out.print(table(headers, rows))
         return
-    lines = [list(headers), *([cell.plain for cell in row] for row in cells)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    print("\n".join("  ".join(map(set_cell_size, line, widths)) for line in lines))
+    lines = [list(headers), *(list(map(_text, row)) for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    print("\n".join("  ".join(map(str.ljust, line, widths)) for line in lines))
 
 
 def table(headers: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
@@ -71,7 +69,9 @@ def table(headers: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
 
 
 def _cell(value: object) -> Text:
-    if isinstance(value, Text):
-        return value
-    value = plain(value)
-    return Text("-" if value is None else f"{value:.6g}" if isinstance(value, float) else safe(str(value)))
+    return value if isinstance(value, Text) else Text(_text(value))
+
+
+def _text(value: object) -> str:
+    value = value if isinstance(value, str | int | Text) else plain(value)
+    return "-" if value is None else f"{value:.6g}" if isinstance(value, float) else safe(str(value))

@@ -150,8 +150,11 @@ class Cells:
         self.changed.clear()
 
     def _arrivals(self, points: Sequence[Point]) -> Iterator[_Arrival]:
-        for (writer, keys), alike in itertools.groupby(points, operator.attrgetter("writer", "keys")):
-            yield self._arrival([writer], keys, [point.step for point in alike])
+        """A writer's calls at one step come as one, or each of many would regroup the step's keys."""
+        calls = itertools.groupby(points, operator.attrgetter("writer", "step"))
+        joined = ((writer, _keys_of(list(at)), step) for (writer, step), at in calls)
+        for (writer, keys), alike in itertools.groupby(joined, operator.itemgetter(0, 1)):
+            yield self._arrival([writer], keys, [step for _, _, step in alike])
 
     def _arrivals_of(self, blocks: Sequence[Block]) -> Iterator[_Arrival]:
         """The ranks that bring the same steps come as one."""
@@ -234,6 +237,10 @@ class Cells:
         if closing:
             self._closer.close(closing, now)
         self._recent.save_open(still_open, emptied)
+
+
+def _keys_of(points: Sequence[Point]) -> tuple[str, ...]:
+    return points[0].keys if len(points) == 1 else tuple({key: None for point in points for key in point.keys})
 
 
 def _is_finite(row: Reduced | None) -> bool:

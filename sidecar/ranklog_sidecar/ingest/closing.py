@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
@@ -63,12 +64,18 @@ class Closer:
 
     def _reduced(self, blocks: Sequence[Block], steps: Sequence[int], closing: Closing) -> Iterator[Rows]:
         """Stretches of new rows that need nothing but their numbers."""
+        from ..model.columns import items
         from ..model.columns.reducing import reduce_blocks
 
         cells = self._cells
         if cells.rules.axes.patterns or self._state.incomplete:
             return
-        loose = self._journal.loose_steps(steps[0], steps[-1]) | self._recent.held(steps)
+        loose = self._journal.loose_steps(steps[0], steps[-1]).intersection(steps)
+        if 0 < len(loose) <= 16 * cells.page_of_points:  # a rank's short batch must not slow down all the others' too
+            points = [point for at in self._recent.points_at(loose, ()).values() for point in at]
+            more, taken = items.of_points(points)
+            loose = set(Counter(point.step for point in points) - Counter(point.step for point in taken))
+            blocks = [*blocks, *more]
         for keys, alike in itertools.groupby(
             steps, (lambda s: () if s in loose else closing[s]) if loose else closing.get
         ):

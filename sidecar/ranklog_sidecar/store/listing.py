@@ -73,11 +73,8 @@ class Listing:
             found[name] = listed = read(self._kind(Path(path)))
             after = _stamp(path)  # reading has made and removed a write-ahead log there
             is_quiet = after and after[1:] == stamp[1:] and time.time_ns() - stamp[1] > _SETTLING
-            if (
-                after
-                and is_quiet
-                and not (listed.needs_a_daemon or listed.error or os.path.exists(f"{path}/journal.db-wal"))
-            ):
+            is_open = listed.run.state == "running" or os.path.exists(f"{path}/journal.db-wal")
+            if after and is_quiet and not (is_open or listed.error):
                 known[name], is_new = (after, listed), True
         if is_new or len(known) < len(before):
             with contextlib.suppress(OSError):

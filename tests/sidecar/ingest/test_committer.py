@@ -8,6 +8,7 @@ from msgspec import structs
 
 from ranklog._base.errors import RanklogError
 from ranklog._contract.protocol import Ack, Destination
+from ranklog_sidecar.ingest.committer import Conditions
 from ranklog_sidecar.store.accounts import VendorKey
 from tests.support.steps import Daemon
 from tests.support.wire import Stream
@@ -93,3 +94,12 @@ def test_a_commit_to_a_journal_that_was_replaced_meanwhile_is_not_acknowledged(d
     shutil.copytree(daemon.run.path.rename(daemon.run.path.with_name(".trash")), daemon.run.path)
     with pytest.raises(RanklogError, match="deleted just now"):
         daemon.step(rank.log(0, x=1.0).batch())
+
+
+def test_an_idle_rank_rests_longer_the_more_runs_are_open(daemon):
+    rank, intervals = Stream(0, 1).log(0, x=1.0), []
+    for runs, now in ((500, 100.0), (1, 200.0), (80, 200.0), (500, 200.0)):
+        daemon.committer.conditions = Conditions(runs)
+        (ack,) = daemon.committer.step([rank.batch()], now)
+        intervals.append(ack.interval)
+    assert intervals == [0.25, 0.25, 2.0, 5.0]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import heapq
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
@@ -88,12 +89,14 @@ class Rows(Tables):
                 return min(int(upto), label.last)
         return int(upto)
 
-    def text_sizes(self, series: Iterable[int], after: int, upto: int) -> Iterable[tuple[int, int]]:
-        """The steps that have text or media, with its size."""
-        query = f"""SELECT step, sum(length(CAST(value AS BLOB))) FROM rows
-                    WHERE series IN {EACH} AND step > ? AND step <= ? AND typeof(value) IN ('text', 'blob')
-                    GROUP BY step ORDER BY step"""
-        return self._db.execute(query, (as_json(series), after, upto))
+    def text_sizes(self, series: Iterable[int], after: int, upto: int) -> Iterator[tuple[int, int]]:
+        """The step and size of each row of text or media, by step. Only those that the caller takes are read."""
+        where = "step > ? AND step <= ? AND typeof(rows.value) IN ('text', 'blob')"
+        query = f"""SELECT wanted.value FROM json_each(?) AS wanted
+                    WHERE EXISTS (SELECT 1 FROM rows WHERE series = wanted.value AND {where})"""
+        having = self._db.execute(query, (as_json(series), after, upto)).fetchall()
+        query = f"SELECT step, length(CAST(value AS BLOB)) FROM rows WHERE series = ? AND {where} ORDER BY step"
+        return heapq.merge(*(self._db.execute(query, (number, after, upto)) for (number,) in having))
 
     def save_rows(self, columns: Iterable[tuple[int, Column]]) -> None:
         """Each column comes with its series."""
