@@ -17,7 +17,7 @@ PORTABLE := tests/sidecar/model tests/sidecar/read tests/client/contract tests/c
 	tests/client/run/test_rank_deaths.py::test_how_a_script_ends_decides_the_state tests/client/intercept/test_startup.py \
 	tests/client/intercept/test_wandb.py::test_the_dashboard_looks_as_it_did
 
-.PHONY: demo test test-all test-oldest test-newest lint lint-page bench bench-faults chaos docker-check
+.PHONY: demo test test-all test-oldest test-newest lint lint-page bench bench-faults chaos chaos-mlflow docker-check
 
 demo: .venv-demo/ready
 	.venv-demo/bin/ranklog demo
@@ -53,6 +53,9 @@ bench-faults: .venv/ready
 
 chaos: .venv/ready
 	$(BIN)/python -m tests.system.chaos --faults 1000 $(ARGS)
+
+chaos-mlflow: .venv/ready
+	$(BIN)/python -m tests.system.mlflow_chaos $(ARGS)
 
 docker-check:
 	docker/check.sh

@@ -28,7 +28,16 @@ services:
       WANDB_BASE_URL: ${WANDB_BASE_URL:-}
       COMET_API_KEY: ${COMET_API_KEY:-}
       COMET_URL_OVERRIDE: ${COMET_URL_OVERRIDE:-}
+      MLFLOW_TRACKING_URI: http://mlflow:5000
     volumes: ["state:/state", "token:/token"]
+
+  mlflow:
+    profiles: [mlflow]
+    build: {context: ., dockerfile: docker/mlflow.Dockerfile}
+    restart: unless-stopped
+    ports:
+      - 127.0.0.1:${MLFLOW_PORT:-5000}:5000
+    volumes: ["mlflow:/mlflow"]
 
   trainer-0:
     <<: *trainer
@@ -39,5 +48,6 @@ services:
     command: [--node-rank=1, digits.py, "${DEMO_EPOCHS:-15}"]
 
 volumes:
+  mlflow:
   state:
   token:

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+import ranklog
 from benchmarks.report import Line
 from benchmarks.trackers import rig
 from ranklog._contract import records
@@ -130,7 +131,21 @@ def peers() -> tuple[str, str]:
     return ", ".join(sizes), ", ".join(rates)
 
 
+def into_pandas() -> Iterator[Line]:
+    with rig() as (lab, _, _):
+        drain(lab, 1, 10**6, 10)
+        seconds = []
+        for _ in range(ROUNDS + 1):  # the first imports pandas
+            start = time.perf_counter()
+            table = ranklog.runs(address=lab.home.address)[0].history().to_pandas()
+            seconds.append(time.perf_counter() - start)
+            assert np.array_equal(table[KEYS], values_of(0, 10**6, 10))
+    took = statistics.median(seconds[1:])
+    yield Line("A million steps of ten keys, into pandas", f"{took:.2f} s", "", "", "2 s", took < 2)
+
+
 def measure() -> Iterator[Line]:
+    yield from into_pandas()
     sizes, rates = peers()
     seconds = []
     for _ in range(ROUNDS):

@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 
 from tests.standins import comet_server, wandb_server
+from tests.support import mlflow_server
 from tests.support.cluster import ADDRESSES, Cluster
+from tests.support.event_files import EventFiles
 from tests.support.lab import COMET_KEY, FOREIGN, QUIET, WANDB_KEY, Lab
 from tests.support.wire import Bench
 
@@ -13,6 +15,8 @@ from tests.support.wire import Bench
 for name in [name for name in os.environ if name.startswith(FOREIGN)]:
     del os.environ[name]
 os.environ.update(QUIET)
+
+_HEAVY_FIXTURES = {"small_disk", "browser", "cluster", "real_mlflow"}
 
 
 def pytest_addoption(parser):
@@ -22,7 +26,7 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.parent.name == "integrations" or {"small_disk", "browser", "cluster"} & set(item.fixturenames):
+        if item.path.parent.name == "integrations" or _HEAVY_FIXTURES & set(item.fixturenames):
             item.add_marker("heavy")
     items.sort(key=lambda item: item.path.parent.name != "integrations")  # slowest first, so the workers end together
 
@@ -95,6 +99,26 @@ def comet(lab):
     with comet_server.StandIn(api_key=COMET_KEY) as server:
         lab.env |= {"COMET_URL_OVERRIDE": server.url, "COMET_API_KEY": COMET_KEY}
         yield server
+
+
+@pytest.fixture(scope="session")
+def real_mlflow(tmp_path_factory):
+    with Lab(tmp_path_factory.mktemp("mlflow")) as own:
+        yield mlflow_server.Server(own).start().wait()
+
+
+@pytest.fixture
+def mlflow(lab, real_mlflow):
+    """A proxy to a real MLflow server, with its URL in the lab's environment."""
+    with mlflow_server.Proxy(real_mlflow, lab.path.name) as proxy:
+        lab.env |= {"MLFLOW_TRACKING_URI": proxy.url, "MLFLOW_EXPERIMENT_NAME": proxy.experiment}
+        yield proxy
+
+
+@pytest.fixture
+def tensorboard(lab):
+    lab.env["RANKLOG_TENSORBOARD_DIR"] = str(lab.path / "events")
+    return EventFiles(lab.path / "events")
 
 
 @pytest.fixture

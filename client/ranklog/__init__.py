@@ -23,6 +23,7 @@ from ._base import torch_compile as _torch_compile
 from ._base import wandb_compat as _wandb_compat
 from ._base.errors import RanklogError
 from ._log.media import Audio, Histogram, Html, Image, Table, Text, Video
+from ._read.stored import Runs, StoredRun, runs
 from ._run import forks as _forks
 from ._run import opening as _opening
 from ._run.handle import Run
@@ -46,6 +47,8 @@ __all__ = [
     "Image",
     "RanklogError",
     "Run",
+    "Runs",
+    "StoredRun",
     "Table",
     "Text",
     "Video",
@@ -57,6 +60,7 @@ __all__ = [
     "log",
     "log_artifact",
     "log_file",
+    "runs",
     "spawn",
     "timer",
     "why_unpicklable",

@@ -46,6 +46,7 @@ class Settings(BaseModel, frozen=True, arbitrary_types_allowed=True):
     first_user: str | None = None
     first_token_file: Path | None = None
     allowed_vendor_urls: Annotated[tuple[str, ...] | None, BeforeValidator(_split)] = None
+    allowed_notify_urls: Annotated[tuple[str, ...], BeforeValidator(_split)] = ()
 
     grace: Seconds = 10.0
     silent_after: Seconds = 60.0
@@ -88,7 +89,7 @@ LIMIT_NAMES = tuple(f"max_{field.name}" for field in msgspec.structs.fields(Limi
 NAMES = (*(name for name in Settings.model_fields if name != "limits"), *LIMIT_NAMES)
 _CLIENT_NAMES = (
     "home", "config", "address", "token", "token_file", "ca_file", "run_id", "backends", "mode", "strict", "capture",
-    "exit_wait", "supervised", "shared",
+    "exit_wait", "supervised", "shared", "notify", "tensorboard_dir",
 )  # fmt: skip
 
 

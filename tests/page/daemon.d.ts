@@ -14,10 +14,10 @@ interface RunInfo {
   attempts: number;
   user: string;
   started: number;
+  tags: string[];
 }
 
 interface RunDetail extends RunInfo {
-  tags: string[];
   notes: string | null;
   config: JsonObject;
   summary: JsonObject;

@@ -1,7 +1,12 @@
 """What journal format 2 added must open whole in every later version. Never regenerate these fixtures."""
 
+import contextlib
 import shutil
+import signal
+import sqlite3
 from pathlib import Path
+
+import pytest
 
 from ranklog_sidecar.read.curves import curve
 from ranklog_sidecar.store import Store
@@ -35,3 +40,24 @@ def test_a_journal_and_a_spool_open_whole_and_a_job_with_no_steps_goes_on_after_
         assert [step for step, _ in lab.series(id, "note")] == [0, 1, 2]
         lab.python("ranklog.init('project', id=sys.argv[1]).log({'x': 3.0})", id).wait()
         assert lab.series(id, "x") == [(step, step) for step in range(4)]
+
+
+@pytest.mark.parametrize("fixture", ["format1", "format2"])
+def test_an_upgrade_that_is_killed_before_its_commit_loses_nothing(lab, fixture):
+    shutil.copytree(SNAPSHOT.parents[1] / fixture / "home/runs", lab.home.path / "runs")
+    journal, before = only(Store(lab.home).visible_to()).journal, lab.history("stored")
+    source = """
+        import pathlib
+        from ranklog_sidecar.store.journal import Journal, schema
+        def dying(statements):
+            yield from statements
+            os.kill(os.getpid(), signal.SIGKILL)
+        schema.UPGRADES[schema.FORMAT - 1] = dying(schema.UPGRADES[schema.FORMAT - 1])
+        Journal(pathlib.Path(sys.argv[1]), writable=True)
+    """
+    lab.python(source, journal).wait(-signal.SIGKILL)
+    assert lab.history("stored") == before != []
+    with contextlib.closing(sqlite3.connect(journal)) as db:
+        assert db.execute("PRAGMA user_version").fetchone() == (int(fixture[-1]),)
+    lab.python("ranklog.init('project', id='stored', backends=[]).log({'new': 1.0}, step=10**6)").wait()
+    assert lab.history("stored")[:-1] == before

@@ -31,6 +31,7 @@ FOREIGN = (
     "RANKLOG_",
     "WANDB_",
     "COMET_",
+    "MLFLOW_",
     "SLURM",
     "OMPI_",
     "PMI",
@@ -40,6 +41,7 @@ FOREIGN = (
     "KUBERNETES_",
 )
 QUIET = {name: value for backend in AUTOMATIC.values() for name, value in backend.environment.items()}
+QUIET |= {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true", "USE_MLFLOW": "0"}  # the last is Catalyst's
 PATIENCE = float(os.environ.get("TEST_PATIENCE", 300))  # only a failing test ever waits this long
 # In a container, a job waits at its exit for its backends, unless `ranklog run` does that for it.
 NO_EXIT_WAIT = {"RANKLOG_SUPERVISED": "1"}

@@ -25,6 +25,11 @@ class Backend:
     sdk: str | None = None
     """The distribution whose version `ranklog doctor` shows."""
 
+    writes_files = False
+    """Its `url` is a directory. For an account's run, that is the one in the daemon's own `url_variable`."""
+    alerts_only = False
+    """It gets no copy of the run. Its `connection` is a function, called whenever there is something to tell."""
+
     owner_option: str | None = None
     """Its word for the account or team that a run belongs to, in `init(backends=...)`."""
     stays_disabled = False

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from .._base import RanklogError, Setting, env, unquote
 from .._contract.protocol import BackendName, Destination, RunSpec
-from . import installed, settings_files
+from . import installed, notify, settings_files
 from .backend import Backend
 
 Backends = Iterable[str] | Mapping[str, Mapping[str, Any] | None]
@@ -39,13 +39,21 @@ def find(backends: Backends | None, mode: str | None, project: str | None = None
         settings |= {k: v for k, v in arguments.items() if v} | given
         if settings["mode"] == "disabled":
             continue
-        if (url := settings.get("url")) and not url.startswith(("http://", "https://")):
-            raise RanklogError(f"the base URL for {name}, {url!r}, must start with http:// or https://")
+        if (url := settings.get("url")) and not backend.writes_files and not url.startswith(("http://", "https://")):
+            source = "" if given.get("url") else f"; it comes from {own['url'].source}"
+            raise RanklogError(f"the base URL for {name}, {url!r}, must start with http:// or https://{source}")
         offline = settings["mode"] == "offline"
         found.destinations[name] = Destination(offline, url, settings.get("owner"), settings.get("project"))
         if not offline and (key := settings.get("key")):
             found.keys[name] = key
     return found
+
+
+def with_notifications(found: Found, mode: str | None) -> Found:
+    if not env.text("RANKLOG_NOTIFY") or switched_off(notify.NAME, mode):
+        return found
+    more = find([notify.NAME], mode)
+    return Found(found.destinations | more.destinations, found.keys | more.keys)
 
 
 def keys_for(destinations: Mapping[str, Destination]) -> dict[str, str]:

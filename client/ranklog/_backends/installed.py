@@ -7,6 +7,7 @@ from typing import Any
 
 from .._base import RanklogError
 from .._contract.protocol import BACKEND_NAME
+from . import notify
 from .backend import Backend
 from .comet import Comet
 from .wandb import Wandb
@@ -14,7 +15,7 @@ from .wandb import Wandb
 AUTOMATIC: dict[str, Backend] = {"wandb": Wandb(), "comet": Comet()}
 """A job that names no backend gets those of these that it has a key for, and is spared the slow search."""
 
-loaded = dict(AUTOMATIC)
+loaded = AUTOMATIC | {notify.NAME: notify.Notify()}
 
 
 def names() -> list[str]:
@@ -41,6 +42,10 @@ def find(name: str) -> Backend | None:
     with contextlib.suppress(RanklogError):
         return get(name)
     return None
+
+
+def only_alerts(name: str) -> bool:
+    return name in loaded and loaded[name].alerts_only
 
 
 @functools.cache

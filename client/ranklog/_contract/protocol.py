@@ -23,6 +23,7 @@ RunId = Annotated[str, Meta(min_length=1, max_length=128)]
 WriterId = Annotated[str, Meta(pattern="^[0-9a-f]{16}$", max_length=16)]
 Sha256 = Annotated[str, Meta(pattern="^[0-9a-f]{64}$", max_length=64)]
 Label = Annotated[str, Meta(max_length=1024)]
+Key = Annotated[str, Meta(max_length=16_384)]
 Rank = Annotated[int, Meta(ge=0, lt=MOST_RANKS)]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 Step = Annotated[int, Meta(ge=-(2**62), le=2**62)]
@@ -185,7 +186,7 @@ class Batch(Struct, tag="batch", omit_defaults=True):
     """Nothing more was waiting."""
     status: Status = Status()
     hello: Hello | None = None
-    keys: dict[BackendName, Label] = {}
+    keys: dict[BackendName, Key] = {}
     laps: Laps = {}
     stack: Stack | None = None
 
@@ -232,6 +233,40 @@ class History(Struct, tag="history"):
     """That attempt's own rows, superseded or not."""
 
 
+class ReadColumn(Struct, tag="column"):
+    """Asks for a page of one key's values, as arrays."""
+
+    run: Label
+    key: str
+    rank: Rank | None = None
+    after: Step | None = None
+
+
+class ReadLogs(Struct, tag="logs"):
+    """Asks for a page of the ranks' console lines."""
+
+    run: Label
+    rank: Rank | None = None
+    after: Count = 0
+
+
+class FindFiles(Struct, tag="files"):
+    """Asks what a file, a directory of files or an artifact holds."""
+
+    run: Label
+    name: str
+    version: int | str | None = None
+    """A number or an alias. None is the newest."""
+
+
+class ReadFile(Struct, tag="file"):
+    """Asks for a chunk of a file."""
+
+    run: Label
+    sha256: Sha256
+    offset: Count
+
+
 class ShowOverview(Struct, tag="overview"):
     """Asks for what a run's web page shows at first, as JSON."""
 
@@ -254,13 +289,28 @@ class RequestStop(Struct, tag="stop"):
     run: Label
 
 
+class Edit(Struct, tag="edit"):
+    """Gives a run a new name, new tags or new notes."""
+
+    run: Label
+    name: Label | None = None
+    tags: Annotated[tuple[Label, ...], Meta(max_length=1024)] | None = None
+    notes: Annotated[str, Meta(max_length=16_384)] | None = None
+
+
+class Remove(Struct, tag="remove"):
+    """Deletes a run that has ended."""
+
+    run: Label
+
+
 class ReportExit(Struct, tag="exit"):
     """`ranklog run` saw the job fail. The run may be delivered and its keys gone by now, so it brings its own."""
 
     run: Label
     ending: Ending
     backends: dict[BackendName, Destination] = {}
-    keys: dict[BackendName, Label] = {}
+    keys: dict[BackendName, Key] = {}
 
 
 class Sync(Struct, tag="sync"):
@@ -268,7 +318,7 @@ class Sync(Struct, tag="sync"):
 
     run: Label
     backends: dict[BackendName, Destination] = {}
-    keys: dict[BackendName, Label] = {}
+    keys: dict[BackendName, Key] = {}
     follow: bool = False
     """Newer copies of this live run will come, so its backends keep it open."""
 
@@ -341,8 +391,8 @@ class Refusal(Struct, tag="refusal"):
     message: str
 
 
-Query = ListRuns | ShowRun | Latest | History
-Command = RequestStop | ReportExit | Sync
+Query = ListRuns | ShowRun | Latest | History | ReadColumn | ReadLogs | FindFiles | ReadFile
+Command = RequestStop | Edit | Remove | ReportExit | Sync
 PageQuery = ShowOverview | ShowCurve
 Request = Batch | Upload | About | OpenPort | SignIn | Query | PageQuery | Command
 Reply = Ack | Answer | Refusal

@@ -140,13 +140,19 @@ class RunInfo(Struct):
     user: str
     started: float
     job: str | None = None
+    tags: tuple[str, ...] = ()
+    group: str | None = None
+    step: int | None = None
+    """The last that its newest attempt logged."""
+    duration: float | None = None
+    """In seconds, without the pauses between attempts."""
+    cause: str | None = None
+    """Of its failure, in one line."""
 
 
 class RunDetail(RunInfo, kw_only=True):
     """All of a run but its history."""
 
-    tags: tuple[str, ...] = ()
-    group: str | None = None
     notes: str | None = None
     job_type: str | None = None
     config: dict[str, Any] = {}
@@ -209,3 +215,32 @@ class Page(Struct):
     rows: list[Row]
     after: int | None
     """Where the next page starts, or None on the last."""
+
+
+class ColumnPage(Struct):
+    """Some of one key's values. The arrays are little-endian, of 64-bit integers and floats."""
+
+    steps: bytes
+    values: bytes
+    are_whole: bool
+    others: dict[int, RowValue]
+    """By their place: text, media, and integers that no float holds."""
+    after: int | None
+
+
+class LogLine(Struct, array_like=True):
+    """One line of a rank's console."""
+
+    rank: int
+    time: float
+    text: str
+    stderr: bool
+
+
+class LogPage(Struct):
+    """Some console lines."""
+
+    lines: list[LogLine]
+    after: int
+    """Where the next page starts. It does not move once all is read."""
+    is_over: bool

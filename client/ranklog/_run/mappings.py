@@ -48,10 +48,10 @@ class _Logged(MutableMapping[str, Any]):
         raise RanklogError(f"{key!r} is logged already and cannot be removed; set it to None")
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._items())
+        return iter(self.as_dict())
 
     def __len__(self) -> int:
-        return len(self._items())
+        return len(self.as_dict())
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name not in self:
@@ -69,7 +69,7 @@ class _Logged(MutableMapping[str, Any]):
         return getattr, (self._member.__self__, type(self).__name__.lower())
 
     def __repr__(self) -> str:
-        return repr(self._items())
+        return repr(self.as_dict())
 
 
 class Config(_Logged):
@@ -90,6 +90,11 @@ class Summary(_Logged):
     def _items(self) -> dict[str, Any]:
         member: Member = self._member()
         return member.summary
+
+    def as_dict(self) -> dict[str, Any]:
+        """A guest sees the whole run's. A rank lists only what it has set, since that needs no daemon."""
+        member: Member = self._member()
+        return (member.detail().summary if member.ref.guest and not member.ref.disabled else {}) | member.summary
 
     def __getitem__(self, key: str) -> Any:
         """A key that was not set here reads as its last logged value. While the daemon is down, it reads as absent."""

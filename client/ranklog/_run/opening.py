@@ -99,7 +99,7 @@ def init(
     chosen_mode = _choose_mode(mode)
     disabled = chosen_mode == "disabled"
     fields = {} if config is None else fields_of(config)
-    found = choice.find(backends, chosen_mode, project, entity)
+    found = choice.with_notifications(choice.find(backends, chosen_mode, project, entity), chosen_mode)
     link = Link.find(address, token)
     keyless = choice.keyless(backends, found, chosen_mode, project, entity) if link.address else {}
     project = project or next((d.project for d in found.destinations.values() if d.project), protocol.DEFAULT_PROJECT)

@@ -41,6 +41,9 @@ class Target:
     begun: bool
     ancestors: dict[str, int] = field(default_factory=dict)
     """The journals that the run had on other machines, and how many entries this one shares with each."""
+    entries: Callable[[], Iterable[Entry]] = field(default=tuple, repr=False)
+    """Reads the whole export log. Call it in `open` or `close` only."""
+    started: float = 0.0
 
     @property
     def id(self) -> str:
@@ -78,6 +81,7 @@ class Outcome:
     state: str
     failure: Failure | None
     runtime: float
+    ended: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -128,6 +132,8 @@ class Connection:
     """How many values one `send` should carry."""
     longest_pause = 1.0
     """Between two pages of a live run."""
+    starts_over = False
+    """It writes the whole run anew each time that it is opened."""
     url: str | None = None
     confirmed = 0
     """The last entry that is proven to have arrived."""

@@ -11,7 +11,7 @@ from ranklog import __version__
 from ranklog._backends import installed
 from ranklog._base import RanklogError
 
-from . import deliver, demo, doctor, history, launch, runs, serve, show, status, sync, ui, users
+from . import deliver, demo, doctor, history, housekeeping, launch, results, runs, serve, show, status, sync, ui, users
 from .console import tell
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -22,6 +22,11 @@ app.command()(serve.stop)
 app.command()(runs.runs)
 app.command()(show.show)
 app.command()(history.history)
+app.command()(results.logs)
+app.command()(results.download)
+app.command()(results.diff)
+app.command()(housekeeping.edit)
+app.command()(housekeeping.rm)
 app.command()(status.status)
 app.command()(ui.ui)
 app.command()(deliver.wait)

@@ -13,7 +13,7 @@ from typing import Annotated
 
 import typer
 
-from ranklog._base import RanklogError, as_text
+from ranklog._base import RanklogError, as_text, optional
 from ranklog._contract.protocol import MOST_RANKS
 from ranklog._contract.views import Row
 
@@ -32,6 +32,7 @@ class Format(str, enum.Enum):
 
     jsonl = "jsonl"
     csv = "csv"
+    parquet = "parquet"
 
 
 def history(
@@ -42,6 +43,8 @@ def history(
     attempt: Annotated[int | None, typer.Option(min=1, max=2**62, help="All that this attempt logged.")] = None,
 ) -> None:
     """Print a run's rows, by step."""
+    if format is Format.parquet and sys.stdout.isatty():
+        raise RanklogError("Parquet is no text; send it to a file with `> FILE`")
     source, run = Source.holding(run)
     matches = _matches(map(as_text, key), source.keys(run)) if key else {}
     if attempt is not None and attempt > (attempts := source.detail(run).attempts):
@@ -50,7 +53,8 @@ def history(
     first = next(rows, None)  # an unknown run fails before the header
     if first is None and rank is not None and attempt is None:
         _check_rank(source, run, rank)
-    printed = _print(itertools.chain([first] if first else [], rows), format)
+    rows = itertools.chain([first] if first else [], rows)
+    printed = _write_parquet(rows) if format is Format.parquet else _print(rows, format)
     whose = "the run" if rank is None else f"rank {rank}"
     whose += "" if attempt is None else f", in attempt {attempt},"
     if missing := [pattern for pattern, keys in matches.items() if printed.isdisjoint(keys)]:
@@ -101,6 +105,27 @@ def _print(rows: Iterable[Row], format: Format) -> set[str]:
     if partial:
         tell(f"ranks are still to come in {partial} of these rows; --format jsonl marks them as partial")
     return keys
+
+
+def _write_parquet(rows: Iterator[Row]) -> set[str]:
+    """A column has one type, so `text` takes what `value` cannot hold. Return the keys."""
+    arrow, parquet = optional.load("pyarrow", "arrow"), optional.load("pyarrow.parquet", "arrow")
+    types = "string", "int64", "float64", "int32", "int32", "float64", "bool", "string"
+    schema, keys = arrow.schema(zip((*_COLUMNS, "partial", "text"), types, strict=True)), set()
+    with parquet.ParquetWriter(sys.stdout.buffer, schema) as writer:
+        while page := list(itertools.islice(rows, 2**16)):
+            columns = {name: [getattr(row, name) for row in page] for name in schema.names[:-1]}
+            values = columns["value"]
+            columns["value"] = [float(each) if isinstance(each, int | float) else None for each in values]
+            writer.write_table(arrow.table(columns | {"text": list(map(_as_text, values))}, schema))
+            keys.update(columns["key"])
+    return keys
+
+
+def _as_text(value: object) -> str | None:
+    if isinstance(value, float) or (isinstance(value, int) and abs(value) <= 2**53):
+        return None
+    return value if isinstance(value, str) else to_json(value).decode()
 
 
 def _as_csv(value: object) -> object:

@@ -9,7 +9,11 @@ from ranklog._contract.protocol import BackendName, Destination, Sync
 
 def as_online(stored: dict[BackendName, Destination]) -> dict[BackendName, Destination]:
     """For a run from a machine with no internet. The URL comes from this shell."""
-    return {name: structs.replace(old, url=None, offline=False) for name, old in stored.items()}
+    return {
+        name: structs.replace(old, url=None, offline=False)
+        for name, old in stored.items()
+        if not installed.only_alerts(name)
+    }
 
 
 def request_for(

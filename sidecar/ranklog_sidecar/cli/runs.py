@@ -1,25 +1,144 @@
-"""`runs`: the list of runs."""
+"""`runs`: the list of runs, filtered and sorted."""
 
+import operator
+import re
 import time
+from collections.abc import Callable
+from functools import cached_property
+from typing import Annotated, Any
 
+import msgspec
+import typer
+
+from ranklog._base import RanklogError, as_text
+from ranklog._base.nesting import dotted
+from ranklog._contract.views import RunInfo
+
+from ..model.detect.alerts import duration
+from ..model.jsonable import to_json
 from .console import JsonOption, print_json, print_table, state, tell
 from .source import Source, reference_of
 
+_FIELDS = "id", "name", "project", "state", "group", "step", "duration", "started"
+_TESTS: dict[str, Callable[[Any, Any], Any]] = {
+    "<=": operator.le, ">=": operator.ge, "!=": operator.ne, "=": operator.eq, "<": operator.lt, ">": operator.gt,
+}  # fmt: skip
+_MOST_COMPARED, _MOST_DIFFERENCES = 50, 3
 
-def runs(json: JsonOption = False) -> None:
-    """List the runs, oldest first."""
-    found = Source().collect_orphans().runs()
-    if json:
-        print_json(found)
-    elif not found:
-        tell("there are no runs yet; try `ranklog demo`")
-    else:
-        rows = (
-            (
-                reference_of(run),
-                *(run.name, run.project, state(run.state), run.world_size, run.attempts),
-                time.strftime("%Y-%m-%d %H:%M", time.localtime(run.started)) if run.started else None,
-            )
-            for run in found
+
+def _option(help: str, metavar: str = "TEXT") -> Any:
+    return typer.Option(help=help, metavar=metavar)
+
+
+class _Run:
+    """Its journal is opened only for a config or summary key."""
+
+    def __init__(self, source: Source, info: RunInfo) -> None:
+        self.info, self._source = info, source
+
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        if self.info.state in ("damaged", "unreadable"):
+            return {}
+        detail = self._source.detail(reference_of(self.info))
+        return dict(dotted({"config": detail.config, "summary": detail.summary}))
+
+    def __getitem__(self, key: str) -> Any:
+        if key in _FIELDS:
+            return getattr(self.info, key)
+        return next(
+            (self.values[name] for name in (key, f"summary.{key}", f"config.{key}") if name in self.values), None
         )
-        print_table(("id", "name", "project", "state", "ranks", "attempts", "started"), rows)
+
+
+def runs(
+    json: JsonOption = False,
+    project: Annotated[str | None, _option("Only this project's.")] = None,
+    state: Annotated[str | None, _option("Only those in this state, such as failed.")] = None,
+    tag: Annotated[str | None, _option("Only those with this tag.")] = None,
+    group: Annotated[str | None, _option("Only this group's.")] = None,
+    where: Annotated[list[str] | None, _option("Such as lr=0.1 or 'val/acc>0.9'. Repeatable.", "TEST")] = None,
+    column: Annotated[list[str] | None, _option("Also show this config or summary key. Repeatable.", "KEY")] = None,
+    sort: Annotated[str | None, _option("By this key or column; with a leading minus, largest first.", "KEY")] = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="Only the first so many.")] = None,
+) -> None:
+    """List the runs, oldest first."""
+    source = Source().collect_orphans()
+    every = source.runs()
+    tests = [_test(as_text(each)) for each in where or ()]
+    labels = {"project": project, "state": state, "group": group}
+    tests = [*((key, operator.eq, as_text(text)) for key, text in labels.items() if text), *tests]
+    found = [_Run(source, info) for info in every if tag is None or as_text(tag) in info.tags]
+    found = [run for run in found if all(_passes(run[key], compare, wanted) for key, compare, wanted in tests)]
+    order = sort and as_text(sort).removeprefix("-")
+    named = [*map(as_text, column or ()), *filter(None, [order])]
+    if unknown := [key for key in named if found and key not in _FIELDS and all(run[key] is None for run in found)]:
+        raise RanklogError(f"none of these runs has a config or summary key {unknown[0]!r}")
+    if order:
+        known = [run for run in found if run[order] is not None and run[order] == run[order]]
+        known.sort(key=lambda run: _sortable(run[order]), reverse=bool(sort and sort.startswith("-")))
+        found = list(dict.fromkeys([*known, *found]))
+    found = found[:limit]
+    keys = [*(_differences(found) if project or group else ()), *(key for key, _, _ in tests), *named]
+    keys = [
+        key
+        for key in dict.fromkeys(key.removeprefix("config.") if key not in named else key for key in keys)
+        if key not in _FIELDS
+    ]
+    if json:
+        print_json(
+            [
+                msgspec.structs.asdict(run.info) | {"values": {key: run[key] for key in keys}} if keys else run.info
+                for run in found
+            ]
+        )
+    elif not found:
+        tell("no run matches" if every else "there are no runs yet; try `ranklog demo`")
+    else:
+        _print(found, keys)
+
+
+def _test(text: str) -> tuple[str, Callable[[Any, Any], Any], Any]:
+    if not (parts := re.fullmatch(rf"\s*(.+?)\s*({'|'.join(_TESTS)})\s*(.*?)\s*", text)):
+        raise RanklogError(f"--where takes a key, one of {' '.join(_TESTS)} and a value, such as lr=0.1; not {text!r}")
+    return parts[1], _TESTS[parts[2]], parts[3]
+
+
+def _passes(value: Any, compare: Callable[[Any, Any], Any], wanted: str) -> bool:
+    if type(value) in (int, float):
+        try:
+            return bool(compare(value, int(wanted) if re.fullmatch(r"-?\d+", wanted) else float(wanted)))
+        except ValueError:
+            return compare is operator.ne
+    if isinstance(value, bool):
+        return bool(compare(str(value).lower(), wanted.lower()))
+    return value is not None and bool(compare(value if isinstance(value, str) else to_json(value).decode(), wanted))
+
+
+def _sortable(value: Any) -> tuple[bool, Any]:
+    return (True, value) if isinstance(value, int | float) else (False, str(value))
+
+
+def _differences(found: list[_Run]) -> list[str]:
+    """The config keys that tell a sweep's runs apart."""
+    if len(found) > _MOST_COMPARED:
+        return []
+    keys = sorted({key for run in found for key in run.values if key.startswith("config.")})
+    return [key for key in keys if len({repr(run[key]) for run in found}) > 1][:_MOST_DIFFERENCES]
+
+
+def _print(found: list[_Run], keys: list[str]) -> None:
+    has_causes = any(run.info.cause for run in found)
+    rows = (
+        (
+            *(reference_of(info), info.name, info.project, state(info.state), info.world_size, info.attempts),
+            time.strftime("%Y-%m-%d %H:%M", time.localtime(info.started)) if info.started else None,
+            *(info.duration and duration(info.duration), info.step),
+            *(run[key] for key in keys),
+            *[info.cause and info.cause[:100]] * has_causes,
+        )
+        for run in found
+        for info in [run.info]
+    )
+    headers = "id", "name", "project", "state", "ranks", "attempts", "started", "duration", "step"
+    print_table((*headers, *keys, *["cause"] * has_causes), rows)

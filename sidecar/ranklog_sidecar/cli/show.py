@@ -7,10 +7,11 @@ from typing import Any
 
 from rich.text import Text
 
+from ranklog._base.nesting import dotted
 from ranklog._contract.views import AttemptView, FileView, RunDetail
 
 from ..model.detect.alerts import duration
-from ..model.jsonable import dotted, plain
+from ..model.jsonable import plain
 from ..model.ranks import name_ranks
 from .console import JsonOption, out, print_json, safe, state, table
 from .source import RunOrFile, Source

@@ -58,10 +58,10 @@ class Source:
         return self
 
     def runs(self) -> list[RunInfo]:
-        return self._ask(ListRuns(), list[RunInfo])
+        return self.ask(ListRuns(), list[RunInfo])
 
     def detail(self, run: str) -> RunDetail:
-        detail = self._ask(ShowRun(run), RunDetail)
+        detail = self.ask(ShowRun(run), RunDetail)
         if not isinstance(self.store, SnapshotFile):
             return detail
         # A snapshot does not record what was delivered.
@@ -69,7 +69,7 @@ class Source:
         return structs.replace(detail, backends=backends, snapshot=True, copy=None)
 
     def keys(self, run: str) -> list[str]:
-        return list(self._ask(Latest(run), dict[str, RowValue]))
+        return list(self.ask(Latest(run), dict[str, RowValue]))
 
     def references(self, job: str | None = None) -> list[str]:
         """The runs to wait for, all or one job's, with those that are only in spools so far."""
@@ -83,7 +83,7 @@ class Source:
             return
         directory, query = self.store.find(LOCAL, run), History(run, key, rank, attempt=attempt)
         if isinstance(directory, Copy) and directory.is_live:
-            yield from pages(query, lambda each: self._ask(each, Page))
+            yield from pages(query, lambda each: self.ask(each, Page))
             return
         with directory.reading() as journal:
             yield from reader.Reader(journal).history(key, rank, attempt=attempt)
@@ -103,7 +103,7 @@ class Source:
         except RanklogError:
             return False
 
-    def _ask(self, query: Query, kind: type[T]) -> T:
+    def ask(self, query: Query, kind: type[T]) -> T:
         return cast(T, reader.answer(self.store, LOCAL, query)) if self.is_local else self.link.ask(query, kind)
 
 

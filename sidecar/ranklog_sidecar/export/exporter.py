@@ -7,12 +7,13 @@ from collections.abc import Callable
 import msgspec
 
 from ..backends.interface import BusyError, Connection, Direct, Outcome, RejectedError
+from ..model.roster import Roster
+from ..model.runtime import Runtime
 from ..store.journal import Journal, RunState
 from ..store.progress import Progress
 from .extras import Extras
 from .retries import back_off
 from .rows import Rows
-from .runtime import Runtime
 
 _IDLE = 0.25
 _BRISK = 0.02
@@ -129,8 +130,10 @@ class Exporter:
     def _close(self, state: RunState) -> None:
         progress = self.progress
         with self._journal.transaction():
-            runtime = Runtime(self._journal).total
-        self._connection.close(Outcome(state.state, state.failure, runtime) if state.settled else None)
+            runtime = Runtime(Roster(self._journal.writers()))
+        self._connection.close(
+            Outcome(state.state, state.failure, runtime.total, runtime.end) if state.settled else None
+        )
         self._rows.confirm(self._rows.sent)
         progress.sealed = self._rows.sent, progress.files
         progress.closed = state.revision, state.settled

@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -24,12 +24,13 @@ from ranklog._contract.protocol import Destination
 from ..backends import BackendError, RejectedError, StuckError, Target
 from ..read.reader import Reader
 from ..store import LOCAL, Accounts, RunDir, progress
-from ..store.journal import Journal
+from ..store.journal import Entry, Journal
 from . import sdk_processes
 from .child import SEARCHING, STUCK, Assignment
 from .exporter import Exporter
 from .retries import describe_error
 from .routing import Routing
+from .rows import filled_in
 
 _LAST_CALL = 3.0  # lets a request in flight end, since a backend may get it again
 
@@ -75,15 +76,22 @@ def _export(assignment: Assignment, run: RunDir, stopping: threading.Event) -> i
                 setattr(value, field, _mask(text, assignment.key)[:1000])
         progress.save(run, assignment.backend, value)
 
+    def all_entries() -> Iterator[Entry]:
+        with journal.transaction():
+            yield from filled_in(journal, journal.entries_after(0))
+
     try:
         backend = installed.get(assignment.backend)
+        if backend.alerts_only:
+            _import(backend.connection, ())(run, journal, current, save, assignment.key)
+            return 0
         os.environ.update(backend.environment)
         name = backend.offline_connection if current.destination.offline else backend.connection
         with journal.transaction():
             source = run.user, state.uid, Reader(journal).environment(), run.blobs
         terms = assignment.timeout, state.settled or not state.snapshot, assignment.key
         earlier = current.url, current.position > 0, {each.uid: each.entries for each in state.ancestors}
-        target = Target(state.spec, current.destination, *source, work, *terms, *earlier)
+        target = Target(state.spec, current.destination, *source, work, *terms, *earlier, all_entries, state.started)
         connection = _import(str(name), backend.unused_modules)(target)
         sdk_processes.remember(directory)
         os.utime(directory / "lock")  # the import is over, and the deadline on calls begins

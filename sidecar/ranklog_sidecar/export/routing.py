@@ -12,17 +12,24 @@ from ranklog._base import unquote
 from ranklog._contract.protocol import BackendName, Destination, Hello, RunSpec
 
 from ..store import LOCAL, Accounts, RunDir, VendorKey
+from . import notify_policy
 
 
 class Routing:
     """Pairs each backend of a run with a key and a URL. It decides, and sends nothing."""
 
     def __init__(
-        self, accounts: Accounts, allowed: Collection[str] | None, variables: Mapping[str, str] = os.environ
+        self,
+        accounts: Accounts,
+        allowed: Collection[str] | None,
+        variables: Mapping[str, str] = os.environ,
+        *,
+        may_notify: Collection[str] = (),
     ) -> None:
         """With `allowed` None, a backend may send to its cloud, and to the URL in the daemon's `variables`."""
         self._accounts = accounts
         self._allowed = allowed
+        self._may_notify = may_notify
         self._variables = variables
 
     def complete(self, user: str, hello: Hello, job_keys: Collection[str]) -> Hello:
@@ -35,6 +42,11 @@ class Routing:
             if destination.url is None or _same(destination.url, stored.url):
                 backends[name] = structs.replace(destination, url=stored.url)
         account = None if user == LOCAL.name else user
+        for name, to in backends.items() if account else ():
+            if (backend := installed.find(name)) and backend.writes_files:
+                backends[name] = structs.replace(to, url=self._directory(name, user))
+            elif backend and to.url is None and not (backend.cloud_urls or name in job_keys):
+                backends[name] = structs.replace(to, url=self._default_url(name))
         return structs.replace(hello, run=structs.replace(hello.run, backends=backends, account=account))
 
     def key(self, run: RunDir, backend: BackendName, url: str | None) -> str | None:
@@ -57,6 +69,15 @@ class Routing:
         if run.user == LOCAL.name:
             return None
         backend = installed.get(name)
+        if backend.alerts_only:
+            return notify_policy.objection(key or "", self._may_notify)
+        if backend.writes_files:
+            is_allowed = url is not None and url == self._directory(name, run.user)
+            return (
+                None
+                if is_allowed
+                else f"this daemon has no directory for it; ask its admin to set {backend.url_variable}"
+            )
         listed = [*backend.cloud_urls, self._default_url(name) or ""] if self._allowed is None else self._allowed
         allowed = set(map(_origin, listed)) - {None}
         urls = [each for each in (url, backend.url_in_key(key or "")) if each is not None]
@@ -65,6 +86,10 @@ class Routing:
         if not urls and backend.cloud_urls and allowed.isdisjoint(map(_origin, backend.cloud_urls)):
             return "this daemon may not send to the vendor's cloud; set the base URL of your lab's own server"
         return None
+
+    def _directory(self, name: BackendName, user: str) -> str | None:
+        """An account never chooses where the daemon writes."""
+        return (root := self._default_url(name)) and os.path.join(os.path.abspath(root), user)
 
     def _default_url(self, name: BackendName) -> str | None:
         variable = (installed.find(name) or Backend()).url_variable

@@ -5,9 +5,10 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 
 from ..backends.interface import Connection, Direct, RejectedError
+from ..model.roster import Roster
+from ..model.runtime import Runtime
 from ..store.journal import Entry, Journal
 from ..store.progress import Progress
-from .runtime import Runtime
 from .thinning import thin
 
 _MOST_UNCONFIRMED = 50_000
@@ -30,6 +31,8 @@ class Rows:
         self._pending_to = 0
         self._thinned: deque[tuple[int, int]] = deque()
         """(last entry, values left out) of each thinned page that is not confirmed yet."""
+        if connection.starts_over:
+            progress.skipped_to = 0
         self.sent = max(connection.open(progress.position), progress.skipped_to)
         self.confirm(self.sent)  # an earlier error stands until something has arrived
         progress.position = self.sent
@@ -70,9 +73,7 @@ class Rows:
         return list(self.filled_in(page)) if page else [], overdue
 
     def filled_in(self, entries: Iterable[Entry]) -> Iterator[Entry]:
-        runtime, given = Runtime(self._journal), self._journal.state().first_given
-        for entry in entries:
-            yield entry._replace(runtime=runtime.at(entry.time), counted=given is None or entry.step < given)
+        return filled_in(self._journal, entries)
 
     def send(self, page: list[Entry], *, overdue: bool) -> None:
         entries = thin(page, self._connection.window) if overdue else page
@@ -121,6 +122,13 @@ class Rows:
             return _MOST_UNCONFIRMED
         most = _MOST_UNCONFIRMED_WHILE_THROTTLED if progress.throttled_since else _MOST_UNCONFIRMED
         return (progress.window if self.searching else most) - (self.sent - progress.position)
+
+
+def filled_in(journal: Journal, entries: Iterable[Entry]) -> Iterator[Entry]:
+    runtime, given = Runtime(Roster(journal.writers())), journal.state().first_given
+    for entry in entries:
+        counted = given is None or entry.step < given
+        yield entry._replace(runtime=runtime.at(entry.time), counted=counted, attempt=runtime.attempt_at(entry.time))
 
 
 def _without_media(entry: Entry) -> Entry:

@@ -155,6 +155,8 @@ class Supervisor:
             return False
         if destination.offline and not state.is_last_word:
             return False  # offline files cannot be continued, so they are built at the end
+        if installed.only_alerts(name) and backend.seen.alerts >= state.raised and not state.is_last_word:
+            return False
         key, variable = self._key(name, destination), installed.get(name).key_variable
         if variable and key is None and not destination.offline:
             fix = (
@@ -162,7 +164,8 @@ class Supervisor:
             )
             self._report(name, backend.seen, f"there is no API key; set {variable} and {fix}", queued=True)
             return False
-        if not destination.offline and (objection := self._routing.objection(self._run, name, destination.url, key)):
+        is_local = destination.offline and not installed.get(name).writes_files
+        if not is_local and (objection := self._routing.objection(self._run, name, destination.url, key)):
             self._report(name, backend.seen, objection, queued=True)
             return False
         if (destination, key) != (backend.destination, backend.key):

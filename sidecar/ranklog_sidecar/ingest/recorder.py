@@ -11,7 +11,8 @@ from operator import attrgetter
 import msgspec
 from msgspec import structs
 
-from ranklog._contract.protocol import BackendName, Batch, Destination, Ending, Hello
+from ranklog._contract.protocol import BackendName, Batch, Destination, Edit, Ending, Hello
+from ranklog._contract.records import Labels
 
 from ..export.routing import resumed
 from ..model.detect.quota import KEPT_STEPS
@@ -106,8 +107,7 @@ class Recorder:
             if stale:
                 self._cells.replay(stale, now)
             for labels in intake.labels:
-                given = {field: getattr(labels, field) for field in ("name", "tags", "notes")}
-                state.spec = structs.replace(state.spec, **{k: v for k, v in given.items() if v is not None})
+                self._relabel(labels)
             state.defined += not intake.kinds.isdisjoint(("define", "details"))
             self._update_state(now)
             self.monitor.pass_on(intake.alerts, now)
@@ -134,6 +134,16 @@ class Recorder:
 
     def request_stop(self) -> None:
         self.state.stop_attempt = self.state.attempts
+
+    def edit(self, edit: Edit, now: float) -> None:
+        """The backends of a run that has ended are not told, since its keys have gone."""
+        self._relabel(edit)
+        self.state.edits, self.state.changed = self.state.edits + 1, now
+        self.state.revision += not self.state.is_last_word
+
+    def _relabel(self, labels: Labels | Edit) -> None:
+        given = {field: getattr(labels, field) for field in ("name", "tags", "notes")}
+        self.state.spec = structs.replace(self.state.spec, **{k: v for k, v in given.items() if v is not None})
 
     def report_exit(self, ending: Ending) -> None:
         self.state.job_exit = self.state.attempts, ending

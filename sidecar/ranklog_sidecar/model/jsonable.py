@@ -1,7 +1,6 @@
 """Strict JSON for the CLI and the HTTP API, where non-finite numbers are strings."""
 
 import math
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -21,12 +20,3 @@ def plain(value: Any) -> Any:
 
 def to_json(value: Any) -> bytes:
     return msgspec.json.encode(plain(value))
-
-
-def dotted(entries: Mapping[str, Any], prefix: str = "", dot: str = ".") -> Iterator[tuple[str, Any]]:
-    """The leaves of nested dicts, each under its whole path."""
-    for key, value in entries.items():
-        if isinstance(value, dict) and value:
-            yield from dotted(value, f"{prefix}{key}{dot}", dot)
-        else:
-            yield prefix + key, value

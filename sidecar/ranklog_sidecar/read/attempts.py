@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from ranklog._base.nesting import dotted
 from ranklog._contract.views import AttemptView
 
-from ..model.jsonable import dotted
 from ..model.reduce import same
 from ..model.roster import Roster
 from ..store.journal import RunState

@@ -7,20 +7,39 @@ from typing import Any
 
 from msgspec import structs
 
-from ranklog._contract.protocol import History, Latest, ListRuns, Query, ShowRun
-from ranklog._contract.records import IGNORED, Aggregate, RowValue
-from ranklog._contract.views import Page, Row, RunDetail
+from ranklog._contract.protocol import (
+    FindFiles,
+    History,
+    Latest,
+    ListRuns,
+    Query,
+    ReadColumn,
+    ReadFile,
+    ReadLogs,
+    ShowRun,
+)
+from ranklog._contract.records import IGNORED, Aggregate, Blob, Console, RowValue
+from ranklog._contract.views import ColumnPage, LogLine, LogPage, Page, Row, RunDetail
 
 from ..model.reduce import Contribution, Reduced, Rules, aggregate, by_rank, contributions_by_key, reduce
 from ..model.rewinds import Rewinds
 from ..model.roster import Roster
 from ..store import RunDir, Store, User, progress, publishing
-from ..store.journal import FIRST_STEP, LAST_STEP, Journal, OpenStep, Series
+from ..store.journal import FIRST_STEP, LAST_STEP, Journal, OpenStep
 from ..store.listing import info_of
 from . import attempts, configs, health, sealed_pages, versions
 
 _PAGE_ROWS, _PAGE_POINTS, _PAGE_BYTES = 20_000, 50_000, 2 * 2**20
-_ANSWERS: dict[type, Any] = {ShowRun: RunDetail, Latest: dict[str, RowValue], History: Page}
+_COLUMN_ROWS, _PAGE_NOTES = 2**17, 500
+_ANSWERS: dict[type, Any] = {
+    ShowRun: RunDetail,
+    Latest: dict[str, RowValue],
+    History: Page,
+    ReadColumn: ColumnPage,
+    ReadLogs: LogPage,
+    FindFiles: list[Blob],
+    ReadFile: bytes,
+}
 
 
 def answer(store: Store, user: User, query: Query) -> object:
@@ -29,6 +48,8 @@ def answer(store: Store, user: User, query: Query) -> object:
     run = store.find(user, query.run)
     if (live := run.ask_live(structs.replace(query, run=run.id), _ANSWERS[type(query)])) is not None:
         return live
+    if isinstance(query, ReadFile):
+        return versions.chunk(run, query.sha256, query.offset)
     with run.reading() as journal:
         reader = Reader(journal)
         match query:
@@ -36,6 +57,12 @@ def answer(store: Store, user: User, query: Query) -> object:
                 return reader.detail(run)
             case Latest():
                 return reader.last_whole if query.whole else reader.latest
+            case ReadColumn():
+                return reader.column(query.key, query.rank, query.after)
+            case ReadLogs():
+                return reader.logs(query.rank, query.after)
+            case FindFiles():
+                return versions.find(journal, reader.roster, query.name, query.version)
             case History():
                 return reader.page(query.key, query.rank, query.after, closed=query.closed, attempt=query.attempt)
 
@@ -71,9 +98,7 @@ class Reader:
         known = configs.of(self._journal, self.roster, state)
         findings = health.findings(self._journal, self.roster, state, known.conflicts)
         return RunDetail(
-            **structs.asdict(info_of(run, state)),
-            tags=state.spec.tags,
-            group=state.spec.group,
+            **structs.asdict(info_of(run, state, self.roster)),
             notes=state.spec.notes,
             job_type=state.spec.job_type,
             config=known.config,
@@ -164,8 +189,8 @@ class Reader:
         after = FIRST_STEP if after is None else after
         if key is not None and key not in self.series:
             return Page([], None)
-        if key is not None and attempt is None and (sealed := self._sealed_page(self.series[key], rank, after)):
-            return sealed
+        if key is not None and attempt is None and (sealed := self._sealed(key, rank, after, _PAGE_ROWS)):
+            return sealed_pages.as_rows(key, sealed)
         if rank is None and attempt is None:
             found, upto = self._reduced(key, after, closed=closed)
         else:
@@ -173,11 +198,28 @@ class Reader:
         rows = [Row(name, step, *row[:4], row.partial) for (step, name), row in sorted(found.items())]
         return Page(rows, None if upto == LAST_STEP else upto)
 
-    def _sealed_page(self, series: Series, rank: int | None, after: int) -> Page | None:
+    def column(self, key: str, rank: int | None, after: int | None) -> ColumnPage:
+        if key in self.series and (
+            sealed := self._sealed(key, rank, FIRST_STEP if after is None else after, _COLUMN_ROWS)
+        ):
+            return sealed_pages.as_column(sealed)
+        return sealed_pages.column_of(self.page(key, rank, after))
+
+    def logs(self, rank: int | None, after: int) -> LogPage:
+        lines, size, state = [], 0, self._journal.state()
+        for note in self._journal.notes_after(after, _PAGE_NOTES):
+            after, record = note.number, note.record
+            if isinstance(record, Console) and rank in (None, note.rank):
+                lines.append(LogLine(note.rank, record.time, record.text, record.stderr))
+                if (size := size + len(record.text)) >= _PAGE_BYTES:
+                    break
+        return LogPage(lines, after, state.state != "running" or state.snapshot)
+
+    def _sealed(self, key: str, rank: int | None, after: int, most: int) -> sealed_pages.Sealed | None:
         if rank is None:
-            return sealed_pages.reduced(self._journal, series, after, _PAGE_ROWS)
+            return sealed_pages.reduced(self._journal, self.series[key], after, most)
         writers = {number: source for number, source in self.roster.sources.items() if source.rank == rank}
-        return sealed_pages.of_rank(self._journal, series, writers, self._rewinds, after)
+        return sealed_pages.of_rank(self._journal, self.series[key], writers, self._rewinds, after, most)
 
     def _aggregate(self, key: str, how: Aggregate) -> RowValue | None:
         """SQLite takes the steps before the first open one, far faster than Python would."""

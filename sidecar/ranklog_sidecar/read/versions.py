@@ -1,13 +1,16 @@
 """A run's files and artifacts as readers see them: each with its version, step and hash."""
 
 import hashlib
+import os
 
 import msgspec
 
+from ranklog._base import RefusedError
 from ranklog._contract.records import Blob
 from ranklog._contract.views import FileView
 
 from ..model.roster import Roster
+from ..store import RunDir
 from ..store.journal import Journal, StoredFiles
 
 
@@ -26,6 +29,38 @@ def of_files(journal: Journal, roster: Roster) -> list[FileView]:
         facts = version, record.aliases, step, _sha256(record.files), record.metadata
         views.append(FileView(record.name, record.type, item.rank, size, *facts))
     return views
+
+
+def find(journal: Journal, roster: Roster, name: str, version: int | str | None) -> list[Blob]:
+    """An artifact's files, one file, or the newest of each file under a directory. Of several ranks', the first's."""
+    known = [
+        (view, item)
+        for view, item in zip(of_files(journal, roster), journal.files_after(0), strict=True)
+        if not item.contested
+    ]
+    named = [(view, item) for view, item in known if view.name == name]
+    if chosen := [
+        item for view, item in named if version in (None, "latest", view.version, f"v{view.version}", *view.aliases)
+    ]:
+        return chosen[-1].record.files
+    if named:
+        raise RefusedError(f"{name!r} has no version {version!r}; its newest is {named[-1][0].version}", "not_found")
+    inside = {
+        view.name: item.record.files[0]
+        for view, item in known
+        if view.type is None and view.name.startswith(f"{name}/")
+    }
+    if inside and version is None:
+        return list(inside.values())
+    names = ", ".join(map(repr, list(dict.fromkeys(view.name for view, _ in known))[:20]))
+    raise RefusedError(f"the run has no file {name!r}" + f"; it has {names}" * bool(names), "not_found")
+
+
+def chunk(run: RunDir, sha256: str, offset: int) -> bytes:
+    if not run.blobs.has(sha256):
+        raise RefusedError("the run does not hold that file's content", "not_found")
+    with run.blobs.path(sha256).open("rb") as file:
+        return os.pread(file.fileno(), 2**21, offset)
 
 
 def _step(journal: Journal, roster: Roster, item: StoredFiles, offsets: set[int]) -> int | None:

@@ -70,7 +70,7 @@ class Service:
         """Returns the web page's address, and listens there if need be."""
         self.replies: Counter[str] = Counter()
         self.received_bytes = 0
-        self._routing = Routing(self.accounts, settings.allowed_vendor_urls)
+        self._routing = Routing(self.accounts, settings.allowed_vendor_urls, may_notify=settings.allowed_notify_urls)
         self._in_flight: Counter[str] = Counter()
         # For reads and for uploads, and per user, so that one's long queries hold up nobody else.
         self._pools: defaultdict[tuple[str, bool], ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(4))
@@ -86,7 +86,7 @@ class Service:
             self._admit(user, len(frame), reply)
             request = protocol.decode_request(frame)
             if user.only_run and (
-                isinstance(request, Sync | OpenPort) or getattr(request, "run", None) != user.only_run
+                isinstance(request, Sync | OpenPort | protocol.Remove) or getattr(request, "run", None) != user.only_run
             ):
                 raise RefusedError("this token is for one run of one job", "unauthorized")
             if isinstance(request, Batch | Upload):

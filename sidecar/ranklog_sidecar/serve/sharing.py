@@ -1,5 +1,6 @@
 """One run's dealings with the user's other machines: which of them holds it, and which sends it."""
 
+import contextlib
 import socket
 import time
 from collections.abc import Callable
@@ -12,9 +13,9 @@ from ..export.supervisor import Supervisor
 from ..ingest.committer import Committer
 from ..ingest.inbox import Task
 from ..ingest.json_log import JsonLog
-from ..store import Copy, RunDir, publishing
+from ..store import Copy, RunDir, publishing, retention
 from ..store.copies import LEASE, Sender, is_ahead
-from ..store.journal import RunState
+from ..store.journal import JournalError, RunState
 from .publisher import Publisher
 
 _LAST_COPY = 6.0
@@ -92,6 +93,13 @@ class Sharing:
         publisher, self._publisher = self._publisher, None
         if publisher:
             publisher.stop(_LAST_COPY)
+
+    def remove_copy(self) -> None:
+        """Unless it is another run's, with the same id."""
+        self.stop()
+        with contextlib.suppress(JournalError):
+            if self._copy and self._copy.exists() and self._copy.sealed_state().is_related_to(self._run.state()):
+                retention.remove(self._copy)
 
     def _is_behind(self, copy: Copy, tasks: list[Task], now: float) -> bool:
         """The shared disk is read only for a newcomer, or where this journal is known not to be the holder's."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import threading
 import time
@@ -10,8 +11,20 @@ from typing import NamedTuple
 
 import msgspec
 
-from ranklog._base import RanklogError, RefusedError
-from ranklog._contract.protocol import Ack, Answer, Command, Grant, Refusal, Reply, ReportExit, RequestStop, Sync
+from ranklog._base import Home, RanklogError, RefusedError, claims
+from ranklog._contract.protocol import (
+    Ack,
+    Answer,
+    Command,
+    Edit,
+    Grant,
+    Refusal,
+    Remove,
+    Reply,
+    ReportExit,
+    RequestStop,
+    Sync,
+)
 
 from ..export.routing import Routing
 from ..export.slots import Slots
@@ -19,7 +32,8 @@ from ..export.supervisor import Supervisor
 from ..ingest.committer import Committer, Conditions
 from ..ingest.inbox import Inbox, Task, turn_for
 from ..settings import Settings
-from ..store import Copy, RunDir, snapshots
+from ..store import Copy, RunDir, retention, snapshots
+from ..store.journal import DamageError
 from .sharing import Sharing
 
 _TICK = 0.1
@@ -131,6 +145,8 @@ class Worker(threading.Thread):
         return active
 
     def _run_command(self, command: Command, now: float) -> Reply:
+        if isinstance(command, Remove):
+            return self._remove(now)
         if isinstance(command, Sync):
             try:
                 self._take_snapshot(now)
@@ -139,6 +155,9 @@ class Worker(threading.Thread):
         recorder = self._committer.open(now)
         if isinstance(command, RequestStop):
             recorder.request_stop()
+            return _DONE
+        if isinstance(command, Edit):
+            recorder.edit(command, now)
             return _DONE
         if isinstance(command, ReportExit):
             recorder.report_exit(command.ending)
@@ -149,6 +168,20 @@ class Worker(threading.Thread):
                 self._supervisor.retry_now()
         spec, replace = recorder.state.spec, isinstance(command, Sync)
         self._routing.keep_keys(self.directory, spec, command.backends, command.keys, replace=replace)
+        return _DONE
+
+    def _remove(self, now: float) -> Reply:
+        with contextlib.suppress(DamageError):
+            if (recorder := self._committer.open(now)).live_writers or (
+                recorder.state.state == "running" and not recorder.state.snapshot
+            ):
+                return Refusal("conflict", "the run is live; end its job first")
+        id, home = self.directory.id, Home(self.directory.path.parents[2])
+        self._sharing.remove_copy()
+        self._supervisor.stop()
+        self._committer.close()
+        retention.remove(self.directory)
+        claims.forget(home, id)
         return _DONE
 
     def _take_snapshot(self, now: float) -> None:

@@ -10,6 +10,8 @@ import msgspec
 from ranklog._base import write_private
 from ranklog._contract.views import RunInfo
 
+from ..model.roster import Roster
+from ..model.runtime import Runtime
 from . import progress, publishing
 from .journal import DamageError, JournalError, RunState
 from .runs import RunDir
@@ -33,21 +35,38 @@ class Listed(msgspec.Struct):
 _decode = msgspec.msgpack.Decoder(dict[str, tuple[Stamp, Listed]]).decode
 
 
-def info_of(run: RunDir, state: RunState) -> RunInfo:
-    spec, size = state.spec, (state.world_size, state.attempts)
-    return RunInfo(spec.id, spec.name, spec.project, state.state, *size, run.user, state.started, spec.job)
+def info_of(run: RunDir, state: RunState, roster: Roster) -> RunInfo:
+    spec = state.spec
+    steps = (writer.step for writer in (roster.current or roster.writers).values() if writer.step is not None)
+    return RunInfo(
+        id=spec.id,
+        name=spec.name,
+        project=spec.project,
+        state=state.state,
+        world_size=state.world_size,
+        attempts=state.attempts,
+        user=run.user,
+        started=state.started,
+        job=spec.job,
+        tags=spec.tags,
+        group=spec.group,
+        step=max(steps, default=None),
+        duration=Runtime(roster).total,
+        cause=state.failure.headline if state.failure else None,
+    )
 
 
 def read(run: RunDir) -> Listed:
     try:
-        state = run.state()
+        with run.reading() as journal:
+            state, roster = journal.state(), Roster(journal.writers())
     except JournalError as error:
         kind = "damaged" if isinstance(error, DamageError) else "unreadable"
         return Listed(RunInfo(run.id, run.id, "", kind, 0, 0, run.user, 0.0), error=str(error))
     labels = [label for label in (state.spec.group, state.spec.job_type, *state.spec.tags) if label]
     is_unpublished = (copy := publishing.view(run, state)) is not None and not copy.current
     is_open = bool(progress.undelivered(run, state)) or not state.is_last_word or is_unpublished or run.holds_keys()
-    return Listed(info_of(run, state), labels, state.trouble, is_open)
+    return Listed(info_of(run, state, roster), labels, state.trouble, is_open)
 
 
 class Listing:

@@ -11,6 +11,16 @@ from .journal import Ancestor, RunState
 from .runs import RunDir
 
 
+class Notified(msgspec.Struct, omit_defaults=True):
+    """What a person has been told."""
+
+    times: list[float] = []
+    held_back: int = 0
+    non_finite: int = 0
+    failure: int = 0
+    """These two are the attempts that they were told of last."""
+
+
 class Progress(msgspec.Struct):
     """The content of progress.json."""
 
@@ -50,6 +60,8 @@ class Progress(msgspec.Struct):
     unexplained: int = 0
     """How often in a row the vendor refused an upload for which no row was to blame."""
 
+    notified: Notified = msgspec.field(default_factory=Notified)
+
     @property
     def whole_to(self) -> int:
         return self.position if self.media is None else min(self.position, self.media)
@@ -69,6 +81,7 @@ class Progress(msgspec.Struct):
         else:
             name = "sending" if self.url and not self.destination.offline else "waiting"
         pending = max(0, state.entries - self.whole_to) + max(0, state.files - self.files)
+        pending = max(0, state.raised - self.alerts) if installed.only_alerts(self.backend) else pending
         changes = backend.changes(state.spec) if (backend := installed.find(self.backend)) else []
         counts = self.position, self.thinned, self.last_refusal
         error, offline = self.error or self.held_up, self.destination.offline
@@ -109,6 +122,7 @@ def _inherited(old: Progress, ancestor: Ancestor, journal: str) -> Progress:
         alerts=min(old.alerts, ancestor.raised),
         sealed=(min(old.sealed[0], position), min(old.sealed[1], files)),
         backend=old.backend,
+        notified=old.notified,
         media=None if old.media is None else min(old.media, ancestor.entries),
     )
 

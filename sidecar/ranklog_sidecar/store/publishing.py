@@ -31,7 +31,7 @@ class Record(msgspec.Struct):
 
 
 def stamp_of(state: RunState) -> Stamp:
-    return state.uid, state.revision, state.settled
+    return state.uid, state.revision + state.edits, state.settled
 
 
 def load(run: RunDir) -> Record:
@@ -73,7 +73,7 @@ def carry_progress(source: RunDir, target: RunDir, state: RunState) -> None:
     """Where the source has come further. An offline backend's files stay behind, so its progress counts for nothing."""
     for name in state.spec.backends:
         theirs, ours = progress.load(source, state, name), progress.load(target, state, name)
-        if not theirs.destination.offline and theirs.position > ours.position:
+        if not theirs.destination.offline and (theirs.position, theirs.alerts) > (ours.position, ours.alerts):
             progress.save(target, name, structs.replace(theirs, error=None, stuck=False))
 
 

@@ -6,7 +6,9 @@ import shutil
 import stat
 import time
 from collections import Counter
+from pathlib import Path
 
+from ranklog._backends import installed
 from ranklog._base import Home, SharedHome, claims
 from ranklog._link.orphans import readable_spools
 
@@ -26,7 +28,7 @@ def collect(home: Home, before: float, *, local: bool, dry_run: bool) -> tuple[l
     spooled = {header.hello.run.id for _, header in readable_spools(home)}
     store = Store(home)
     for run in (*store.own(), *store.copies()):
-        id, trash = run.id, run.path.with_name(f".{run.path.name}")
+        id, trash = run.id, _trash_of(run)
         check = functools.partial(_reason_to_keep, run, before=before, local=local, spooled=id in spooled)
         try:
             with contextlib.closing(run.open()) as journal:
@@ -53,6 +55,17 @@ def collect(home: Home, before: float, *, local: bool, dry_run: bool) -> tuple[l
     return [(id, size) for (_, id), size in freed.items()], Counter(kept.values())
 
 
+def remove(run: RunDir) -> None:
+    """Renamed first, so that nobody reads half a run."""
+    shutil.rmtree(trash := _trash_of(run), ignore_errors=True)
+    with contextlib.suppress(FileNotFoundError):
+        shutil.rmtree(run.path.rename(trash))
+
+
+def _trash_of(run: RunDir) -> Path:
+    return run.path.with_name(f".{run.path.name}")
+
+
 def _reason_to_keep(run: RunDir, journal: Journal, *, before: float, local: bool, spooled: bool) -> str | None:
     with journal.transaction():
         state, in_use = journal.state(), spooled or any(writer.ending is None for writer in journal.writers())
@@ -61,6 +74,7 @@ def _reason_to_keep(run: RunDir, journal: Journal, *, before: float, local: bool
         return "still running"
     if not all(backend.is_done(state) for backend in backends):
         return "not delivered yet"
+    backends = [backend for backend in backends if not installed.only_alerts(backend.backend)]
     whole = any(not (b.destination.offline or b.thinned or b.rejected) for b in backends)
     if not local and (not whole or any(backend.destination.offline for backend in backends)):
         return "the only whole copy, or an offline file, is here (--local deletes these too)"

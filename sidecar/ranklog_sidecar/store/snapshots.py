@@ -9,6 +9,7 @@ from pathlib import Path
 
 from msgspec import structs
 
+from ranklog._backends import installed
 from ranklog._base import RanklogError, RefusedError
 from ranklog._contract.protocol import Upload
 
@@ -76,7 +77,11 @@ def take(run: RunDir, present: RunState | None) -> None:
     with contextlib.closing(Journal(run.incoming, writable=True)) as journal, journal.transaction():
         state = journal.state()
         # The file does not choose where a key is sent: the URL comes from whoever syncs it.
-        backends = {name: structs.replace(to, url=None) for name, to in state.spec.backends.items()}
+        backends = {
+            name: structs.replace(to, url=None)
+            for name, to in state.spec.backends.items()
+            if not installed.only_alerts(name)
+        }
         state.spec = structs.replace(state.spec, backends=backends | (present.spec.backends if present else {}))
         state.spec = structs.replace(state.spec, publish=False)
         state.snapshot = True

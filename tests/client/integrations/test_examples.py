@@ -83,6 +83,12 @@ def test_the_optuna_example_gives_each_trial_its_own_run(lab, wandb, comet):
     assert len(dict(wandb.runs[shown[0]["id"]].series("train/loss"))) == 300
 
 
+def test_the_sweep_example_loads_the_best_runs_checkpoint(lab):
+    said = lab.python(EXAMPLES / "pick_best.py").wait().stdout.splitlines()[-1]
+    assert said.startswith("lr 0.1 won")
+    assert float(said.split()[-1]) < 0.01
+
+
 def test_every_example_is_run_here():
     source = Path(__file__).read_text()
     assert [name for name in os.listdir(EXAMPLES) if name.endswith(".py") and f'"{name}"' not in source] == []

@@ -4,6 +4,7 @@ A new backend needs a class in ADAPTERS, and a fixture of its own name that star
 key in the lab's environment.
 """
 
+import tempfile
 from abc import ABC, abstractmethod
 
 from tests.support.lab import only
@@ -12,6 +13,8 @@ from tests.support.lab import only
 class Adapter(ABC):
     exactly_once: bool
     """Otherwise at least once: a page that was taken but not answered arrives again."""
+    by_step = False
+    """It orders a series by step, and not by arrival."""
 
     def __init__(self, server):
         self.server = server
@@ -90,6 +93,51 @@ class Comet(Adapter):
         self.server.faults["metric"] = 429 if on else None
 
 
+class Mlflow(Adapter):
+    exactly_once = True
+
+    def stages(self, route, body):
+        return {"open": route == "runs/create", "rows": "metrics" in body, "close": "end_time" in body}
+
+    def series(self, key):
+        if numbers := self.server.series(key):
+            return numbers
+        with tempfile.TemporaryDirectory() as folder:
+            texts = {name.removeprefix(f"text/{key}/"): data for name, data in self.server.files(folder).items()}
+        return sorted((int(name.removesuffix(".txt")), data.decode()) for name, data in texts.items())
+
+    def description(self):
+        run = self.server.run
+        return run.info.run_name, run.data.params
+
+    def ending(self):
+        run = self.server.run
+        state = {"RUNNING": None, "FINISHED": "finished", "FAILED": "failed", "KILLED": "crashed"}[run.info.status]
+        return state and (state, None if state == "finished" else run.data.tags["ranklog.failure"])
+
+    def throttle(self, on):
+        self.server.fail = 429 if on else None
+
+
+class TensorBoard:
+    """It has no server, so nothing throttles it or loses a request. test_tensorboard.py has its refusals and kills."""
+
+    by_step = True
+
+    def __init__(self, files):
+        self._files = files
+
+    def series(self, key):
+        return self._files.tensors(key) or self._files.texts(f"{key}/text_summary")
+
+    def description(self):
+        return self._files.session()
+
+    def ending(self):
+        state, _, cause = only(self._files.texts("ranklog/state"))[1].partition(": ")
+        return state, cause or None
+
+
 class Tiny(Adapter):
     exactly_once = True
 
@@ -111,4 +159,4 @@ class Tiny(Adapter):
         self.server.fail["rows"] = 429 if on else None
 
 
-ADAPTERS = {"wandb": Wandb, "comet": Comet, "tiny": Tiny}
+ADAPTERS = {"wandb": Wandb, "comet": Comet, "mlflow": Mlflow, "tensorboard": TensorBoard, "tiny": Tiny}

@@ -5,6 +5,9 @@ from pathlib import Path
 import pytest
 from hatchling.builders.wheel import WheelBuilder
 
+from ranklog._backends import installed
+from tests.sidecar.backends.adapters import ADAPTERS
+from tests.sidecar.backends.delivery import Delivery
 from tests.standins import tiny_server
 
 
@@ -47,3 +50,18 @@ def install(lab, tiny):
 def without():
     """The variables for a process that lacks those plug-ins."""
     return {"PYTHONPATH": os.environ.get("PYTHONPATH")}
+
+
+@pytest.fixture
+def delivery(request, lab, tiny_site, monkeypatch):
+    vendor = ADAPTERS[request.param](request.getfixturevalue(request.param))
+    for name in ("PYTHON_TEST_LAB", "PYTHONPATH"):  # exporters inherit these from the supervisor's process
+        monkeypatch.setenv(name, lab.env.get(name, ""))
+    monkeypatch.syspath_prepend(tiny_site)
+    monkeypatch.setattr(installed, "loaded", dict(installed.loaded))
+    installed._entry_points.cache_clear()
+    made = Delivery(lab, request.param, vendor)
+    yield made
+    made.supervisor.stop()
+    made.bench.journal.close()
+    installed._entry_points.cache_clear()

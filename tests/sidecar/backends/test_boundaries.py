@@ -18,7 +18,8 @@ else:
 ROOT = Path(__file__).parents[3]
 PLUGIN = ROOT / "tests/plugin"
 FOLDERS = "store", "ingest", "export", "read", "serve", "cli", "model"
-A_NAME = re.compile("|".join([*installed.AUTOMATIC, "w&b"]), re.IGNORECASE)
+SHIPPED = {name: installed.get(name) for name in (*installed.AUTOMATIC, "mlflow", "tensorboard")}
+A_NAME = re.compile("|".join([*SHIPPED, "w&b"]), re.IGNORECASE)
 
 
 def code_of(path):
@@ -34,9 +35,9 @@ def code_of(path):
 
 
 @pytest.mark.parametrize("file", ["pyproject.toml", "client/pyproject.toml"])
-def test_each_distribution_declares_the_backends_that_are_found_with_no_search(file):
+def test_each_distribution_declares_the_backends_that_ship(file):
     declared = tomllib.loads((ROOT / file).read_text())["project"]["entry-points"]["ranklog.backends"]
-    classes = {name: type(backend) for name, backend in installed.AUTOMATIC.items()}
+    classes = {name: type(backend) for name, backend in SHIPPED.items()}
     assert declared == {name: f"{each.__module__}:{each.__name__}" for name, each in classes.items()}
 
 

@@ -1,8 +1,6 @@
 """What every backend must do. A real supervisor starts real exporters, whose SDKs talk to the stand-ins."""
 
-import os
 import threading
-import time
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -10,75 +8,8 @@ import pytest
 from msgspec import structs
 
 from ranklog._backends import installed
-from ranklog._contract.protocol import Destination
 from ranklog_sidecar import backends
-from ranklog_sidecar.export.routing import Routing
-from ranklog_sidecar.export.slots import Slots
-from ranklog_sidecar.export.supervisor import Supervisor
-from ranklog_sidecar.settings import Settings
-from ranklog_sidecar.store import Store, progress
-from ranklog_sidecar.store.accounts import LOCAL, Accounts
 from tests.sidecar.backends.adapters import ADAPTERS
-from tests.support.lab import eventually, only
-from tests.support.wire import Bench, Stream
-
-
-class Delivery:
-    """One run on its way to one backend. The test is its rank, and steps its supervisor."""
-
-    def __init__(self, lab, name, vendor):
-        self.lab, self.name, self.vendor = lab, name, vendor
-        self.rank = Stream(world_size=1, started=time.time())
-        self.run = Store(lab.home.prepare()).place(LOCAL.name, "run")
-        self.run.make("run")
-        self.bench = Bench(self.run.journal)
-        self.bench.recorder.state.started = time.time()  # an old run's pages come up to 30 s apart
-        backend = installed.get(name)
-        url = lab.env[backend.url_variable]
-        self.bench.recorder.redirect({name: Destination(url=url)})
-        self.run.save_key(name, url, lab.env[backend.key_variable])
-        self._now = 0.0
-        routing = Routing(Accounts(lab.home), None)
-        self.supervisor = Supervisor(self.run, Settings(), Slots(1), routing, clock=lambda: self._now)
-
-    @property
-    def progress(self):
-        return progress.load(self.run, self.bench.state, self.name)
-
-    @property
-    def view(self):
-        return self.progress.view(self.bench.state)
-
-    @property
-    def exporter(self):
-        return only([process for process in self.lab.processes("export.process") if process.ppid() == os.getpid()])
-
-    def log(self, steps):
-        for step in steps:
-            self.rank.log(step, x=step)
-        self.bench.send(self.rank)
-
-    def end(self, kind="finished", **fields):
-        self.bench.send(self.rank.end(kind, time.time(), **fields)).send(after=100).send(after=100)
-        assert self.bench.state.settled
-
-    def until(self, check):
-        def step():
-            self._now += 0.25
-            self.supervisor.step(self.bench.state, keep_keys=True)
-            return check()
-
-        eventually(step)
-
-    def finish(self):
-        self.until(lambda: self.view.state == "delivered")
-        assert (self.view.pending, self.view.error) == (0, None)
-
-    def kill(self):
-        """SIGKILL the exporter. The supervisor must end whatever its SDK has started."""
-        self.exporter.kill()
-        self.until(lambda: not self.supervisor.running)
-        eventually(lambda: not self.lab.processes())
 
 
 class Trap:
@@ -104,19 +35,12 @@ class Trap:
             raise ConnectionAbortedError
 
 
-@pytest.fixture(params=ADAPTERS)
-def delivery(request, lab, tiny_site, monkeypatch):
-    vendor = ADAPTERS[request.param](request.getfixturevalue(request.param))
-    for name in ("PYTHON_TEST_LAB", "PYTHONPATH"):  # exporters inherit these from the supervisor's process
-        monkeypatch.setenv(name, lab.env.get(name, ""))
-    monkeypatch.syspath_prepend(tiny_site)
-    monkeypatch.setattr(installed, "loaded", dict(installed.AUTOMATIC))
-    installed._entry_points.cache_clear()
-    made = Delivery(lab, request.param, vendor)
-    yield made
-    made.supervisor.stop()
-    made.bench.journal.close()
-    installed._entry_points.cache_clear()
+def each(names):
+    backends = [pytest.param(name, marks=[pytest.mark.heavy] * (name == "mlflow")) for name in names]
+    return pytest.mark.parametrize("delivery", backends, indirect=True)
+
+
+every_backend, every_server = each(ADAPTERS), each(name for name in ADAPTERS if name != "tensorboard")
 
 
 def points(steps):
@@ -129,6 +53,7 @@ def test_every_backend_that_ships_has_an_adapter():
     assert folders | declared | set(installed.AUTOMATIC) == set(ADAPTERS) - {"tiny"}
 
 
+@every_backend
 def test_rows_arrive_in_the_journals_order_across_pages_and_a_late_step_is_not_dropped(delivery):
     for step in range(1, 1100):  # more values than the largest page holds
         delivery.rank.log(step, x=step, **{f"other{n}": n for n in range(19)})
@@ -136,13 +61,14 @@ def test_rows_arrive_in_the_journals_order_across_pages_and_a_late_step_is_not_d
     delivery.log([0])
     delivery.end()
     delivery.finish()
-    assert delivery.vendor.series("x") == points([*range(1, 1100), 0])
+    assert delivery.vendor.series("x") == points(range(1100) if delivery.vendor.by_step else [*range(1, 1100), 0])
     assert delivery.vendor.series("other18") == [(step, 18) for step in range(1, 1100)]
 
 
 @pytest.mark.parametrize(
     "point", ["open-lost", "open-taken", "between-pages", "rows-lost", "rows-taken", "close-lost", "close-taken"]
 )
+@every_server
 def test_an_exporter_that_is_killed_at_any_point_leaves_no_gap(delivery, point):
     """A request that is lost has no effect. One that is taken has its effect, and gets no answer."""
     vendor, (stage, fate) = delivery.vendor, point.split("-")
@@ -167,6 +93,7 @@ def test_an_exporter_that_is_killed_at_any_point_leaves_no_gap(delivery, point):
     assert vendor.ending() == ("failed", delivery.bench.state.failure.headline)
 
 
+@every_server
 def test_one_row_that_is_refused_is_counted_and_blocks_no_other(delivery):
     delivery.vendor.refuse("poison")
     delivery.rank.log(0, x=0).log(1, poison=1)
@@ -178,6 +105,7 @@ def test_one_row_that_is_refused_is_counted_and_blocks_no_other(delivery):
     assert delivery.vendor.ending() == ("finished", None)
 
 
+@every_server
 def test_throttling_is_shown_and_waited_out_by_the_same_exporter(delivery):
     delivery.log(range(10))
     delivery.until(lambda: delivery.view.sent == 10)
@@ -200,6 +128,7 @@ def test_throttling_is_shown_and_waited_out_by_the_same_exporter(delivery):
     ("state", "kind", "cause"),
     [("finished", "finished", None), ("failed", "failed", "ValueError"), ("crashed", "vanished", "vanished")],
 )
+@every_backend
 def test_the_end_state_arrives_with_its_cause(delivery, kind, state, cause):
     delivery.log([0])
     delivery.end(kind, message=cause or "")
@@ -215,6 +144,7 @@ TEXTS = [
 ]  # fmt: skip
 
 
+@every_backend
 def test_a_users_text_stays_text(delivery):
     rank, name, config = delivery.rank, "<i>1e3</i> ✓ {x}", {f"key{n}": text for n, text in enumerate(TEXTS)}
     rank.hello = structs.replace(rank.hello, run=structs.replace(rank.hello.run, name=name, named=True))

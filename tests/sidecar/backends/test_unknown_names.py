@@ -29,7 +29,7 @@ TRY = """
 
 def test_init_names_the_installed_backends_and_starts_nothing(lab, tiny):
     job = lab.python(TRY, '[null, ["tyni"], {"../x": {}}, [7]]', RANKLOG_BACKENDS="tiny,nope").wait()
-    advice = "is not a backend; choose from wandb, comet, tiny, or install its package"
+    advice = "is not a backend; choose from wandb, comet, mlflow, tensorboard, tiny, or install its package"
     assert job.reports == [f"{name!r} {advice}" for name in ("nope", "tyni", "../x", 7)]
     assert not lab.home.path.exists()
 

@@ -110,7 +110,7 @@ def small_blocks(monkeypatch):
         shelves: {"LONG": 100},
         rows: {"LONG": 100},
         closing: {"_LEAST_POINTS": 4},
-        sealed_pages: {"_LEAST_ROWS": 4, "_BLOCKS": 2},
+        sealed_pages: {"_LEAST_ROWS": 4},
         reader: {"_PAGE_ROWS": 70},
     }.items():
         for name, size in sizes.items():

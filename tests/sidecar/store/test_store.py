@@ -148,7 +148,7 @@ def spoil(run, marker):
     run.journal.write_bytes(data)
 
 
-@pytest.mark.parametrize("marker", [b"\x81\xa1x\xcb\x40\x52\xc0", b"the end"], ids=["table", "end-of-a-long-record"])
+@pytest.mark.parametrize("marker", [b"\x28\xb5\x2f\xfd", b"the end"], ids=["zstd-block", "end-of-a-long-record"])
 def test_a_bad_page_in_the_middle_stops_snapshot_and_gc_and_fails_doctor(lab, marker):
     run = store_run(lab, long=[*range(5000), "the end"])
     assert "ok   journals  1 read whole" in lab.read("doctor")

@@ -8,9 +8,10 @@ from comet_ml.messages import MetricMessage, ParameterMessage, StandardOutputMes
 
 from ranklog._backends.comet import EPOCH
 from ranklog._base import shorten
+from ranklog._base.nesting import dotted
 from ranklog._contract.records import Console, System
 
-from ...model.jsonable import dotted, plain
+from ...model.jsonable import plain
 from ...store.journal import Entry, Note
 from ..interface import Description, Target
 from . import assets

@@ -81,6 +81,8 @@ class AlertLog:
 def duration(seconds: float) -> str:
     if seconds < 1:
         return f"{seconds * 1000:.3g} ms"
+    if seconds >= 3 * 3600:
+        return f"{seconds / 3600:.1f} h"
     return f"{seconds:.3g} s" if seconds < 180 else f"{seconds / 60:.0f} min"
 
 

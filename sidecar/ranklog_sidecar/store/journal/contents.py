@@ -66,6 +66,8 @@ class RunState(Struct):
     """The highest step that has closed, and the first that the script gave itself."""
     ancestors: list[Ancestor] = []
     """Oldest first. There is one for each time that the run has moved to another machine."""
+    edits: int = 0
+    """How often `ranklog edit` has changed it."""
     configured: int = 0
     """Grows with each change of any writer's config, or of the attempts."""
     thinned: tuple[int, int] | None = None
@@ -123,7 +125,8 @@ class Entry(NamedTuple):
     runtime: float = 0.0
     """How long the job had run by then. It is not stored; an exporter fills it in."""
     counted: bool = False
-    """Its step only counts a script's rows. An exporter fills this in too."""
+    """Its step only counts a script's rows. An exporter fills this in too, and the next."""
+    attempt: int = 1
 
 
 class StoredFiles(NamedTuple):

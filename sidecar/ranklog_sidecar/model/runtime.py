@@ -1,14 +1,12 @@
-"""How long the job had run at a given time, which is not how long its exporter has."""
+"""How long the job had run at a given time. No I/O."""
 
-from ..model.roster import Roster
-from ..store.journal import Journal
+from .roster import Roster
 
 
 class Runtime:
-    """The pauses between attempts do not count. Make it in a transaction."""
+    """The pauses between attempts do not count."""
 
-    def __init__(self, journal: Journal) -> None:
-        roster = Roster(journal.writers())
+    def __init__(self, roster: Roster) -> None:
         groups = [attempt.values() for attempt in roster.attempts] or [roster.writers.values()]
         self._spans = [
             (
@@ -23,5 +21,12 @@ class Runtime:
     def total(self) -> float:
         return sum(max(0.0, end - start) for start, end in self._spans)
 
+    @property
+    def end(self) -> float:
+        return max((end for _, end in self._spans), default=0.0)
+
     def at(self, time: float) -> float:
         return sum(max(0.0, min(time, end) - start) for start, end in self._spans)
+
+    def attempt_at(self, time: float) -> int:
+        return max(1, sum(start <= time for start, _ in self._spans))

@@ -1,0 +1,27 @@
+"""Notifications, which are kept and sent as a backend is. Their URLs are its key."""
+
+import re
+from collections.abc import Mapping
+
+from .._base import RanklogError
+from .._contract.protocol import RunSpec
+from .backend import Backend
+
+NAME = "notify"
+
+
+class Notify(Backend):
+    """A job gets it by setting RANKLOG_NOTIFY, beside whichever backends it has."""
+
+    connection = "ranklog_sidecar.export.notifying:tell"
+    key_variable = "RANKLOG_NOTIFY"
+    alerts_only = True
+
+    def check(self, spec: RunSpec, sources: Mapping[str, str]) -> None:
+        given = self.settings().get("key")
+        if given and not all(re.fullmatch(r"\w+://\S+", url) for url in urls_in(given.value)):
+            raise RanklogError("RANKLOG_NOTIFY must hold Apprise URLs, such as slack://... or json://HOST/PATH")
+
+
+def urls_in(key: str) -> list[str]:
+    return re.split(r"[\s,]+(?=\w+://)", key.strip(", \t\r\n"))

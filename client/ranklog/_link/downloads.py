@@ -1,0 +1,42 @@
+"""Saves a run's file or artifact."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from .._base import RanklogError
+from .._contract.protocol import FindFiles, ReadFile
+from .._contract.records import Blob
+
+Ask = Callable[[Any, Any], Any]
+
+
+def save(ask: Ask, run: str, name: str, directory: Path, version: int | str | None) -> Path:
+    blobs: list[Blob] = ask(FindFiles(run, name, version), list[Blob])
+    paths = [directory.joinpath(*_inside(blob.name)) for blob in blobs]
+    for blob, path in zip(blobs, paths, strict=True):
+        _fetch(ask, run, blob, path)
+    return paths[0] if len(paths) == 1 else directory
+
+
+def _inside(name: str) -> list[str]:
+    """Whoever logged the file chose its name, and must not choose where it lands."""
+    return [part for part in name.replace("\0", "_").split("/") if part not in ("", ".", "..")] or ["file"]
+
+
+def _fetch(ask: Ask, run: str, blob: Blob, path: Path) -> None:
+    """It takes the place of an older file only once it is whole."""
+    import hashlib
+
+    digest, draft = hashlib.sha256(), path.with_name(f".{blob.sha256[:16]}.part")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with draft.open("wb") as file:
+            while file.tell() < blob.size and (chunk := ask(ReadFile(run, blob.sha256, file.tell()), bytes)):
+                digest.update(chunk)
+                file.write(chunk)
+        if digest.hexdigest() != blob.sha256:
+            raise RanklogError(f"{blob.name} is damaged where it is stored: it does not match its hash")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Reads stored runs, for notebooks and scripts that have none open."""

@@ -1,0 +1,1 @@
+"""Sends a run to an MLflow tracking server."""

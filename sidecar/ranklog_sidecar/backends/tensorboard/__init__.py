@@ -1,0 +1,1 @@
+"""Writes a run as TensorBoard's event files."""

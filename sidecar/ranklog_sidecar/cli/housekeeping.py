@@ -1,0 +1,46 @@
+"""`edit` and `rm`."""
+
+from typing import Annotated
+
+import typer
+
+from ranklog._base import RanklogError, as_text
+from ranklog._contract.protocol import Edit, Remove
+
+from .console import safe, tell
+from .source import RunArgument, Source, reference_of
+
+
+def edit(
+    run: RunArgument,
+    name: Annotated[str | None, typer.Option(help="A new name.")] = None,
+    tag: Annotated[list[str] | None, typer.Option(help="Add this tag. Repeatable.")] = None,
+    untag: Annotated[list[str] | None, typer.Option(help="Remove this tag. Repeatable.")] = None,
+    notes: Annotated[str | None, typer.Option(help="New notes.")] = None,
+) -> None:
+    """Change a run's name, tags or notes."""
+    if (name, notes) == (None, None) and not (tag or untag):
+        raise RanklogError("say what to change, with --name, --tag, --untag or --notes")
+    name, notes = name and as_text(name), notes and as_text(notes)
+    if name is not None and not (0 < len(name) <= 256 and name.isprintable()):
+        raise RanklogError("--name must be 1 to 256 printable characters")
+    source = Source().collect_orphans()
+    found = source.detail(run)
+    removed = set(map(as_text, untag or ()))
+    if absent := removed - set(found.tags):
+        raise RanklogError(f"the run has no tag {min(absent)!r}")
+    tags = tuple(each for each in dict.fromkeys([*found.tags, *map(as_text, tag or ())]) if each not in removed)
+    source.link.ask(Edit(reference_of(found), name, tags if tag or untag else None, notes), bool)
+
+
+def rm(run: RunArgument, yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False) -> None:
+    """Delete a run that has ended, with its files. What its backends have stays there."""
+    source = Source().collect_orphans()
+    found = source.detail(run)
+    if found.state == "running" and not found.snapshot:
+        raise RanklogError(f"{found.name} is live; end its job first")
+    lacking = f" It is not delivered to {' and '.join(found.undelivered)} yet." * bool(found.undelivered)
+    if not yes and not typer.confirm(safe(f"Delete {found.name} ({found.id}) of {found.project}?{lacking}"), err=True):
+        raise typer.Exit(1)
+    source.link.ask(Remove(reference_of(found)), bool)
+    tell(f"deleted {found.id}")

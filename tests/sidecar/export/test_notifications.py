@@ -1,0 +1,153 @@
+"""Real Apprise, and a webhook on loopback."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from ranklog_sidecar.export import notify_policy
+from tests.support.lab import NO_EXIT_WAIT, eventually, only
+
+
+class Hook(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body, server = json.loads(self.rfile.read(int(self.headers["Content-Length"]))), self.server
+        status = server.status
+        (server.messages if status == 200 else server.refused).append((body["title"], body["message"]))
+        server.may_answer.wait()
+        self.send_response(status)
+        self.end_headers()
+
+    def log_message(self, *args):
+        pass
+
+
+@pytest.fixture
+def hook(lab):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hook) as server:
+        server.messages, server.refused, server.status, server.may_answer = [], [], 200, threading.Event()
+        server.may_answer.set()
+        server.place = f"json://127.0.0.1:{server.server_port}"
+        lab.env["RANKLOG_NOTIFY"] = f"{server.place}/s3cr3t"
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        yield server
+        server.may_answer.set()
+        server.shutdown()
+
+
+def test_a_failure_sends_one_message_with_the_run_the_rank_the_cause_and_the_link(lab, hook, wandb):
+    source = """
+        run = ranklog.init("digits", name="base")
+        run.log({"x": 1}, step=0)
+        wait_for("up")
+        assert not run.rank, "<b>oom</b>"
+    """
+    jobs = lab.ranks(source, 2)
+    url = eventually(lambda: lab.backend("job", "wandb").get("url"))
+    lab.touch("up")
+    for code, job in enumerate(jobs):
+        job.wait(code)
+    lab.wait()
+    title, text = only(hook.messages)
+    assert title == "base has failed"
+    assert all(part in text for part in ("rank 1", "AssertionError: <b>oom</b>", "job of digits", url)), text
+    eventually(lambda: not lab.files_holding("s3cr3t"))
+
+
+def test_a_run_that_ends_well_sends_only_its_first_nan_and_its_own_alerts(lab, hook):
+    source = """
+        run = ranklog.init(id="r", name="base")
+        for step in range(60):
+            run.log({f"key{step // 20}": float("nan")}, step=step)
+        run.alert("Plateau", "no gain for an hour")
+    """
+    lab.python(source).wait()
+    lab.wait()
+    messages = dict(hook.messages)
+    assert (len(hook.messages), set(messages)) == (2, {"base has logged NaN or an infinity", "base says: Plateau"})
+    assert "key0" in messages["base has logged NaN or an infinity"]
+    assert messages["base says: Plateau"].startswith("no gain for an hour\nRun r of ")
+    assert messages["base says: Plateau"].endswith("ranklog ui r")
+
+
+def test_a_stall_is_told_while_the_job_hangs(lab, hook):
+    source = """
+        run = ranklog.init(name="base")
+        for step in range(5):
+            run.log({"x": 1}, step=step)
+        time.sleep(1000)
+    """
+    lab.python(source, RANKLOG_STALLED_AFTER=1)
+    title, text = eventually(lambda: hook.messages)[0]
+    assert (title, "script0.py" in text) == ("base has stalled", True)
+
+
+def test_alerts_are_limited_but_the_failure_is_still_told(lab, hook):
+    source = "run = ranklog.init(name='base'); [run.alert(f'Alert {n}', 'text') for n in range(14)]; 1 / 0"
+    lab.python(source).wait(1)
+    lab.wait()
+    assert [title for title, _ in hook.messages] == [*(f"base says: Alert {n}" for n in range(10)), "base has failed"]
+    assert "4 more alerts were not sent" in hook.messages[-1][1]
+
+
+def test_a_message_outlives_the_daemon_and_a_webhook_that_hangs_holds_up_nothing(lab, hook):
+    source = """
+        run = ranklog.init(id="r", name="base")
+        run.alert("First", "text")
+        wait_for("told")
+        run.alert("Second", "text")
+        wait_for("hanging")
+        run.log({"x": 1})
+        assert run.flush(300)
+    """
+    lab.serve()
+    job = lab.python(source, **NO_EXIT_WAIT)
+    eventually(lambda: hook.messages and lab.backend("r", "notify")["pending"] == 0)
+    hook.status = 503
+    hook.may_answer.clear()
+    lab.touch("told")
+    eventually(lambda: hook.refused)
+    lab.touch("hanging")
+    job.wait()
+    lab.kill_daemon()
+    hook.status = 200
+    hook.may_answer.set()
+    lab.serve()
+    lab.wait()
+    assert [title for title, _ in hook.messages] == ["base says: First", "base says: Second"]
+
+
+@pytest.mark.parametrize("allowed", [True, False])
+def test_a_lab_daemon_calls_only_what_its_admin_allows(lab, hook, allowed):
+    job = lab.listen("tcp", RANKLOG_NOTIFY=None, RANKLOG_ALLOWED_NOTIFY_URLS=hook.place if allowed else None)
+    lab.python("ranklog.init(id='r'); 1 / 0", **job, **NO_EXIT_WAIT).wait(1)
+    if allowed:
+        assert "ZeroDivisionError" in only(eventually(lambda: hook.messages))[1]
+    else:
+        error = eventually(lambda: lab.backend("r", "notify")["error"])
+        assert ("allowed_notify_urls" in error, "s3cr3t" in error, hook.messages) == (True, False, [])
+
+
+@pytest.mark.parametrize(
+    ("url", "allowed"),
+    [
+        ("json://hooks.lab:8000/a/b", True),
+        ("JSON://ana:pass@Hooks.Lab:8000/a?format=text", True),
+        ("slack://T0/B0/abc/#alerts", True),
+        ("json://hooks.lab/a", False),
+        ("json://hooks.lab:8000@other.lab/a", False),
+        ("json://hooks.lab:8000.other.lab/a", False),
+        ("json://hooks.lab:8000/a, json://other.lab/a", False),
+        ("mailto://ana:pass@mail.lab?to=ana@mail.lab", True),
+        ("mailto://ana:pass@mail.lab?smtp=other.lab", False),
+        ("slack://T0/B0/abc?template=/some/file", False),
+    ],
+)
+def test_which_urls_a_list_allows(url, allowed):
+    assert (notify_policy.objection(url, ["json://hooks.lab:8000", "slack://", "mailto://mail.lab"]) is None) == allowed
+
+
+def test_a_value_that_is_no_url_is_an_error_that_does_not_quote_it(lab):
+    job = lab.python("ranklog.init()", RANKLOG_NOTIFY="s3cr3t").wait(1)
+    assert ("RANKLOG_NOTIFY must hold Apprise URLs" in job.stderr, "s3cr3t" in job.stderr) == (True, False)

@@ -1,0 +1,114 @@
+"""A real `mlflow server` on loopback, MLflow's own client for it, and a proxy in front that a test can make fail.
+
+The proxy has `watch`, `poison` and `fail` as the stand-ins have, and `sign_ins` holds each Authorization that it saw.
+"""
+
+import contextlib
+import json
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import httpx
+
+from tests.support.lab import eventually, free_port, only
+
+
+class Server:
+    def __init__(self, lab):
+        self._lab, self._port = lab, free_port()
+        self.url = f"http://127.0.0.1:{self._port}"
+        self.http = httpx.Client(
+            base_url=self.url, trust_env=False, timeout=300, limits=httpx.Limits(max_keepalive_connections=0)
+        )
+
+    def start(self):
+        stores = "--backend-store-uri", "sqlite:///mlflow.db", "--artifacts-destination", self._lab.work / "artifacts"
+        command = sys.executable, "-m", "mlflow", "server", "--port", self._port, "--workers", 1, *stores
+        self._job = self._lab.start(*command, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
+        return self
+
+    def is_up(self):
+        assert self._job.process.poll() is None, self._job.stderr
+        with contextlib.suppress(httpx.HTTPError):
+            return self.http.get("/health").is_success
+        return False
+
+    def wait(self):
+        eventually(self.is_up)
+        return self
+
+    def client(self):
+        from mlflow import MlflowClient
+
+        return MlflowClient(self.url)
+
+
+class Proxy(ThreadingHTTPServer):
+    """Each has an experiment of its own, since the tests of a session share the server."""
+
+    def __init__(self, server, experiment):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.real, self.client, self.experiment = server, server.client(), experiment
+        self.poison = self.fail = None
+        self.sign_ins = set()
+        self.watch = lambda route, body, taken: None
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+        return self
+
+    def __exit__(self, *exc):
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exc_info()[1], ConnectionError):  # tests kill senders
+            super().handle_error(request, client_address)
+
+    @property
+    def run(self):
+        return only(self.client.search_runs([self.client.get_experiment_by_name(self.experiment).experiment_id]))
+
+    def series(self, key):
+        return [(each.step, each.value) for each in self.client.get_metric_history(self.run.info.run_id, key)]
+
+    def files(self, into):
+        """The run's artifacts, by their paths."""
+        root = Path(self.client.download_artifacts(self.run.info.run_id, "", str(into)))
+        return {str(path.relative_to(root)): path.read_bytes() for path in root.rglob("*") if path.is_file()}
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        size, proxy = int(self.headers["Content-Length"] or 0), self.server
+        if len(raw := self.rfile.read(size)) < size:
+            return
+        route, body = self.path.removeprefix("/api/2.0/mlflow/"), json.loads(raw) if self.command == "POST" else {}
+        proxy.sign_ins.add(self.headers["Authorization"])
+        proxy.watch(route, body, False)
+        for metric in body.get("metrics", ()):
+            if metric["key"] == proxy.poison:
+                metric["value"] = "no number"  # for the server itself to refuse
+                raw = json.dumps(body).encode()
+        if proxy.fail and "metrics" in body:
+            reply = httpx.Response(proxy.fail)
+        else:
+            headers = {"Content-Type": self.headers["Content-Type"] or "application/octet-stream"}
+            reply = proxy.real.http.request(self.command, self.path, content=raw, headers=headers)
+        proxy.watch(route, body, True)
+        self.send_response(reply.status_code)
+        self.send_header("Content-Length", str(len(reply.content)))
+        self.end_headers()
+        self.wfile.write(reply.content)
+
+    def do_GET(self):
+        self.do_POST()
+
+    def do_PUT(self):
+        self.do_POST()
+
+    def log_message(self, *args):
+        pass
