@@ -37,7 +37,8 @@ def test_whatever_is_removed_under_a_live_job_later_values_arrive(lab, pattern):
     assert eventually(lambda: job.reports) == [True]
     assert lab.show("r")["state"] == "running"
     job.process.kill()  # the mended spool still tells of a death
-    eventually(lambda: lab.peek("r")["state"] == "crashed")
+    look = lab.show if pattern == "." else lab.peek  # a daemon leaves once its home has gone, and `show` starts one
+    eventually(lambda: look("r")["state"] == "crashed")
     steps = [step for step, _ in lab.series("r", "x")]
     assert steps[-300:] == list(range(100, 400))
     assert len(steps) + lab.show("r")["dropped"].get("lost_from_spool", 0) == 400
