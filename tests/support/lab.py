@@ -41,7 +41,7 @@ FOREIGN = (
     "KUBERNETES_",
 )
 QUIET = {name: value for backend in AUTOMATIC.values() for name, value in backend.environment.items()}
-QUIET |= {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true", "USE_MLFLOW": "0"}  # the last is Catalyst's
+QUIET |= {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true"}
 PATIENCE = float(os.environ.get("TEST_PATIENCE", 300))  # only a failing test ever waits this long
 # In a container, a job waits at its exit for its backends, unless `ranklog run` does that for it.
 NO_EXIT_WAIT = {"RANKLOG_SUPERVISED": "1"}
