@@ -8,8 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from ranklog._contract.protocol import ReadColumn
+from ranklog_sidecar.model.jsonable import plain
+from ranklog_sidecar.read import reader
 from ranklog_sidecar.read.curves import curve
-from ranklog_sidecar.store import Store
+from ranklog_sidecar.store import LOCAL, Store
 from ranklog_sidecar.store.journal import FIRST_STEP, LAST_STEP
 from tests.support.lab import only
 
@@ -40,6 +43,18 @@ def test_a_journal_and_a_spool_open_whole_and_a_job_with_no_steps_goes_on_after_
         assert [step for step, _ in lab.series(id, "note")] == [0, 1, 2]
         lab.python("ranklog.init('project', id=sys.argv[1]).log({'x': 3.0})", id).wait()
         assert lab.series(id, "x") == [(step, step) for step in range(4)]
+
+
+@pytest.mark.parametrize("fixture", ["format1", "format2"])
+def test_an_old_run_is_listed_and_read_as_columns_and_is_left_as_it_was(lab, fixture):
+    shutil.copytree(SNAPSHOT.parents[1] / fixture / "home/runs", lab.home.path / "runs")
+    run = only(Store(lab.home).visible_to())
+    before = run.journal.read_bytes()
+    page = reader.answer(Store(lab.home), LOCAL, ReadColumn("stored", "x"))
+    columns = memoryview(page.steps).cast("q"), memoryview(page.values).cast("d")
+    assert [tuple(plain(pair)) for pair in zip(*columns, strict=True)] == lab.series("stored", "x") != []
+    assert only(lab.runs())["step"] == columns[0][-1]
+    assert run.journal.read_bytes() == before
 
 
 @pytest.mark.parametrize("fixture", ["format1", "format2"])

@@ -69,8 +69,10 @@ def test_the_compose_file_is_valid_and_publishes_on_loopback_only():
     if not plugin and not shutil.which("docker-compose"):
         pytest.skip("Docker Compose is not installed")
     command = ["docker", "compose"] if plugin else ["docker-compose"]
-    arguments = ["--env-file", ".env.example", "--profile", "demo", "config", "--format", "json"]
+    arguments = ["--env-file", ".env.example", "--profile", "demo", "--profile", "mlflow", "config", "--format", "json"]
     services = json.loads(subprocess.check_output([*command, *arguments], cwd=ROOT))["services"]
-    assert [port["host_ip"] for service in services.values() for port in service.get("ports", ())] == ["127.0.0.1"] * 2
+    assert [port["host_ip"] for service in services.values() for port in service.get("ports", ())] == ["127.0.0.1"] * 3
     assert all((ROOT / service["build"]["dockerfile"]).is_file() for service in services.values())
-    assert [name for name, service in services.items() if "WANDB_API_KEY" in service["environment"]] == ["sidecar"]
+    assert [name for name, service in services.items() if "WANDB_API_KEY" in service.get("environment", ())] == [
+        "sidecar"
+    ]

@@ -39,7 +39,7 @@ class Capture:
         if writer.hello.rank == 0 and (facts := job.describe(parts, self._secrets)):
             self._write(Job(*output.stamp(), config.to_setting(facts, limits.Limits())))
         if "console" in parts:
-            console.listen(self._hear)
+            console.listen(self._hear, lambda: writer.work_done)
         if "system" in parts:
             with contextlib.suppress(OSError):
                 self._sampler = Sampler(home.control / "system.lock", writer.hello.run.id, self._sample)

@@ -11,7 +11,8 @@ Listener = Callable[[str, bool], None]
 
 _LONGEST_LINE = 10_000
 
-listeners: list[Listener] = []
+listeners: dict[Listener, Callable[[], bool]] = {}
+"""Each with whether its run's work is done. Such a run hears nothing while another is at work."""
 _inside = threading.local()
 
 
@@ -37,7 +38,8 @@ class _Tap:
             *lines, rest = (self._line + text).split("\n")
             self._line = _last_drawn(rest) + "\r" * rest.endswith("\r")
             for line in lines:
-                for listener in list(listeners):
+                known = list(listeners.items())
+                for listener, _ in [(each, done) for each, done in known if not done()] or known:
                     listener(_last_drawn(line), self._stderr)
         finally:
             _inside.tap = False
@@ -47,13 +49,13 @@ class _Tap:
             self.hear("\n")
 
 
-def listen(listener: Listener) -> None:
+def listen(listener: Listener, is_done: Callable[[], bool]) -> None:
     # The stream's own method is replaced, so logging handlers that hold the stream already are heard too.
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(AttributeError, TypeError):
             if not isinstance(stream.write, _Tap):
                 stream.write = _Tap(stream.write, stderr=stream is sys.stderr)  # type: ignore[method-assign]
-    listeners.append(listener)
+    listeners[listener] = is_done
 
 
 def stop(listener: Listener) -> None:
@@ -61,8 +63,7 @@ def stop(listener: Listener) -> None:
         write: Any = getattr(stream, "write", None)
         if isinstance(write, _Tap):
             write.end_line()
-    with contextlib.suppress(ValueError):
-        listeners.remove(listener)
+    listeners.pop(listener, None)
 
 
 def _last_drawn(line: str) -> str:

@@ -24,6 +24,8 @@ def edit(
     name, notes = name and as_text(name), notes and as_text(notes)
     if name is not None and not (0 < len(name) <= 256 and name.isprintable()):
         raise RanklogError("--name must be 1 to 256 printable characters")
+    if not all(0 < len(each.strip()) <= 256 for each in tag or ()):
+        raise RanklogError("--tag must be 1 to 256 characters")
     source = Source().collect_orphans()
     found = source.detail(run)
     removed = set(map(as_text, untag or ()))

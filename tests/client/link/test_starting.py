@@ -71,7 +71,7 @@ REFUSED = """
     except ranklog.RanklogError as error:
         while threading.active_count() > 1:
             time.sleep(0.01)
-        report([str(error), console.listeners, ranklog.run])
+        report([str(error), list(console.listeners), ranklog.run])
 """
 
 

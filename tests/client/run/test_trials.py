@@ -25,3 +25,9 @@ def test_a_run_that_is_used_again_or_that_holds_finished_trials_shares_the_failu
     """).wait(1)
     finished = {run["id"] for run in lab.runs() if run["state"] == "finished"}
     assert (finished, len(lab.runs())) == ({"left", "trial"}, 5)
+
+
+def test_a_run_that_the_process_had_moved_on_from_does_not_get_the_next_ones_output(lab):
+    lab.python("for id in 'ab':\n ranklog.init(id=id)\n print('in', id)\n1 / 0").wait(1)
+    first, second = (lab.read("logs", id, "--rank", 0).splitlines() for id in "ab")
+    assert (first, second[0], second[-1]) == (["in a"], "in b", "ZeroDivisionError: division by zero")

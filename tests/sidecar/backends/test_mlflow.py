@@ -6,6 +6,7 @@ import math
 
 import pytest
 
+from ranklog._backends.mlflow import Mlflow
 from ranklog_sidecar.backends.mlflow import limits
 from tests.support.lab import NO_EXIT_WAIT, eventually, only
 
@@ -102,3 +103,14 @@ def test_a_batch_keeps_within_mlflows_count_and_size():
         batches = list(limits.batches(items, most))
         assert [item for batch in batches for item in batch] == items
         assert all(0 < len(batch) <= most and len(json.dumps(batch)) < 10**6 for batch in batches)
+
+
+def test_a_sign_in_comes_from_mlflows_file_and_one_in_the_url_is_not_stored_with_it(monkeypatch, tmp_path):
+    (tmp_path / ".mlflow").mkdir()
+    saved = "[mlflow]\nmlflow_tracking_username = ana\nmlflow_tracking_password = saved\n"
+    (tmp_path / ".mlflow/credentials").write_text(saved)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for uri, key in (("http://127.0.0.1:9/m", "ana:saved"), ("http://ben:p%40ss@127.0.0.1:9/m", "ben:p@ss")):
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+        found = Mlflow().settings()
+        assert (found["url"].value, found["key"].value) == ("http://127.0.0.1:9/m", key)

@@ -72,6 +72,7 @@ def test_edit_changes_only_what_it_is_given(lab, sweep):
     shown = lab.show("a")
     assert [shown[field] for field in ("name", "tags", "notes", "state")] == ["best ✓", ["new"], "why", "finished"]
     assert "no tag 'old'" in lab.cli("edit", "a", "--untag", "old", code=1).stderr
+    assert "--tag must be" in lab.cli("edit", "a", "--tag", "", code=1).stderr
     assert "say what to change" in lab.cli("edit", "a", code=1).stderr
 
 
