@@ -4,6 +4,7 @@ import os
 import time
 
 import httpx
+import psutil
 import pytest
 
 from ranklog._base import Home
@@ -53,9 +54,16 @@ def start_live(lab, shared, **env):
 
 
 def kill_node(lab):
-    for process in lab.processes():
-        if process.environ().get("RANKLOG_HOME") == str(lab.path / "node"):
-            process.kill()
+    """The daemon is frozen first, or it might see its job die."""
+    home = Home(lab.path / "node")
+    daemon = psutil.Process(lockfile.holder(home).pid)
+    others = [
+        each for each in lab.processes() if each != daemon and each.environ().get("RANKLOG_HOME") == str(home.path)
+    ]
+    daemon.suspend()
+    eventually(lambda: daemon.status() == psutil.STATUS_STOPPED)
+    for process in (*others, daemon):
+        process.kill()
 
 
 def test_another_machine_reads_writes_to_and_stops_a_live_run_through_its_daemon(lab, shared):
