@@ -10,6 +10,8 @@ class Watcher:
             collect_less_garbage()
         elif name == "torchmetrics":
             hide_from_lightning("scipy", "transformers", "matplotlib")
+        elif name == "catalyst":  # it imports every tracker that it finds
+            sys.modules.update(mlflow=None, optuna=None)
 
 
 def collect_less_garbage():
