@@ -23,7 +23,6 @@ import gzip
 import json
 import math
 import re
-import sys
 import threading
 import time
 from collections import Counter
@@ -32,6 +31,8 @@ from email.parser import BytesParser
 from hashlib import sha256
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
+
+from tests.support.serving import InBackground
 
 BAD_KEY, NO_ACCESS, ALREADY_EXISTS = 90212, 90210, 90999  # the SDK's sdk_error_code values
 NO_WORKSPACE = 90219
@@ -57,7 +58,7 @@ class Experiment:
         return [(m["step"], m["metricValue"]) for m in list(self.metrics) if m["metricName"] == name]
 
 
-class StandIn(ThreadingHTTPServer):
+class StandIn(InBackground, ThreadingHTTPServer):
     def __init__(self, port=0, api_key="test-key", host="127.0.0.1"):
         super().__init__((host, port), _Handler)
         self.url = f"http://{host}:{self.server_port}/clientlib/"
@@ -73,18 +74,9 @@ class StandIn(ThreadingHTTPServer):
         self.watch = lambda route, args, taken: None
         self.lock = threading.Lock()
 
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
-        return self
-
-    def handle_error(self, request, client_address):
-        if not isinstance(sys.exc_info()[1], ConnectionError):  # tests kill senders
-            super().handle_error(request, client_address)
-
     def __exit__(self, *exc):
         self.faults.clear()
-        self.shutdown()
-        self.server_close()
+        super().__exit__(*exc)
 
     def answer(self, route, args, api_key):
         """Return (status, JSON body); `args` merges the query string and the body."""

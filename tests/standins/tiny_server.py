@@ -6,10 +6,11 @@ a 422. It takes the keys in `server.keys`, where None stands for no key, and quo
 """
 
 import json
-import sys
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.serving import InBackground
 
 KEY = "tinykeytinykeytinykey"
 
@@ -25,7 +26,7 @@ class Run:
         return [(step, data[key]) for _, step, data in list(self.rows) if key in data]
 
 
-class StandIn(ThreadingHTTPServer):
+class StandIn(InBackground, ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
@@ -36,18 +37,6 @@ class StandIn(ThreadingHTTPServer):
         self.poison = None
         self.watch = lambda route, body, taken: None
         self.lock = threading.Lock()
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
-        return self
-
-    def handle_error(self, request, client_address):
-        if not isinstance(sys.exc_info()[1], ConnectionError):  # tests kill senders
-            super().handle_error(request, client_address)
-
-    def __exit__(self, *exc):
-        self.shutdown()
-        self.server_close()
 
     def answer(self, route, body, key):
         if key not in self.keys:

@@ -21,12 +21,13 @@ import base64
 import gzip
 import json
 import re
-import sys
 import threading
 import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote
+
+from tests.support.serving import InBackground
 
 HISTORY, EVENTS, OUTPUT = "wandb-history.jsonl", "wandb-events.jsonl", "output.log"
 SUMMARY = "wandb-summary.json"
@@ -65,7 +66,7 @@ class Run:
         return {k: v["value"] for k, v in json.loads(self.fields.get("config", "{}")).items()}
 
 
-class StandIn(ThreadingHTTPServer):
+class StandIn(InBackground, ThreadingHTTPServer):
     def __init__(self, port: int = 0, host: str = "127.0.0.1"):
         super().__init__((host, port), _Handler)
         self.url = f"http://{host}:{self.server_port}"
@@ -82,18 +83,9 @@ class StandIn(ThreadingHTTPServer):
         self.watch = lambda op, body, taken: None
         self.lock = threading.Lock()
 
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
-        return self
-
-    def handle_error(self, request, client_address):
-        if not isinstance(sys.exc_info()[1], ConnectionError):  # tests kill senders
-            super().handle_error(request, client_address)
-
     def __exit__(self, *exc):
         self.fail.clear()
-        self.shutdown()
-        self.server_close()
+        super().__exit__(*exc)
 
     def objection(self, op: str, args: dict) -> tuple[int, str] | None:
         if op != "UpsertBucket":

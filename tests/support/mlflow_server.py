@@ -6,13 +6,13 @@ The proxy has `watch`, `poison` and `fail` as the stand-ins have, and `sign_ins`
 import contextlib
 import json
 import sys
-import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import httpx
 
 from tests.support.lab import eventually, free_port, only
+from tests.support.serving import InBackground
 
 
 class Server:
@@ -45,7 +45,7 @@ class Server:
         return MlflowClient(self.url)
 
 
-class Proxy(ThreadingHTTPServer):
+class Proxy(InBackground, ThreadingHTTPServer):
     """Each has an experiment of its own, since the tests of a session share the server."""
 
     def __init__(self, server, experiment):
@@ -55,18 +55,6 @@ class Proxy(ThreadingHTTPServer):
         self.poison = self.fail = None
         self.sign_ins = set()
         self.watch = lambda route, body, taken: None
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
-        return self
-
-    def __exit__(self, *exc):
-        self.shutdown()
-        self.server_close()
-
-    def handle_error(self, request, client_address):
-        if not isinstance(sys.exc_info()[1], ConnectionError):  # tests kill senders
-            super().handle_error(request, client_address)
 
     @property
     def run(self):

@@ -6,8 +6,10 @@ import socket
 import socketserver
 import threading
 
+from tests.support.serving import InBackground
 
-class Relay(socketserver.ThreadingTCPServer):
+
+class Relay(InBackground, socketserver.ThreadingTCPServer):
     daemon_threads = True
 
     def __init__(self, target):
@@ -21,14 +23,6 @@ class Relay(socketserver.ThreadingTCPServer):
 
     def lose_a_reply(self):
         self.to_lose.release()
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
-        return self
-
-    def __exit__(self, *exc):
-        self.shutdown()
-        self.server_close()
 
 
 class _Handler(socketserver.BaseRequestHandler):

@@ -1,6 +1,5 @@
 """MLflow: where its own client finds the server and the sign-in."""
 
-import os
 from urllib.parse import unquote, urlsplit
 
 from .._base import Setting, env
@@ -17,7 +16,7 @@ class Mlflow(Backend):
 
     def settings(self) -> Settings:
         found = super().settings()
-        saved = read_ini(os.path.expanduser("~/.mlflow/credentials")).get("mlflow", {})
+        saved = read_ini("~/.mlflow/credentials").get("mlflow", {})
         user, password = (
             env.text(name) or saved.get(name.lower(), Setting("", "")).value
             for name in ("MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD")

@@ -16,13 +16,13 @@ from tests.support.wire import Bench, Stream
 
 
 def test_links_are_followed_and_what_is_left_out_is_named_and_counted(lab):
-    for name in ("model/weights.pt", "model/shut/a", "model/secret", "shared/tokenizer/vocab.txt", "cache/0af3"):
+    for name in ("model/weights.pt", "model/shut/a", "model/secret", "common/tokenizer/vocab.txt", "cache/0af3"):
         (lab.work / name).parent.mkdir(parents=True, exist_ok=True)
         (lab.work / name).write_text(name)
-    links = {"tokenizer": "../shared/tokenizer", "config.json": "../cache/0af3", "up": "..", "gone": "no", "me": "me"}
+    links = {"tokenizer": "../common/tokenizer", "config.json": "../cache/0af3", "up": "..", "gone": "no", "me": "me"}
     for name, target in links.items():
         (lab.work / "model" / name).symlink_to(target)
-    (lab.work / "shared/tokenizer/back").symlink_to("../../model")
+    (lab.work / "common/tokenizer/back").symlink_to("../../model")
     os.mkfifo(lab.work / "model/pipe")
     for name in ("shut", "secret"):
         (lab.work / "model" / name).chmod(0)
