@@ -17,7 +17,7 @@ PORTABLE := tests/sidecar/model tests/sidecar/read tests/client/contract tests/c
 	tests/client/run/test_rank_deaths.py::test_how_a_script_ends_decides_the_state tests/client/intercept/test_startup.py \
 	tests/client/intercept/test_wandb.py::test_the_dashboard_looks_as_it_did
 
-.PHONY: demo test test-all test-oldest test-newest lint lint-page bench bench-faults chaos chaos-mlflow docker-check
+.PHONY: demo test test-all test-oldest test-newest lint lint-page bench bench-faults bench-blame chaos chaos-mlflow docker-check
 
 demo: .venv-demo/ready
 	.venv-demo/bin/ranklog demo
@@ -50,6 +50,9 @@ bench: .venv-bench/ready
 
 bench-faults: .venv/ready
 	$(BIN)/python -m benchmarks.faults
+
+bench-blame: .venv/ready
+	$(BIN)/python -m benchmarks.blame
 
 chaos: .venv/ready
 	$(BIN)/python -m tests.system.chaos --faults 1000 $(ARGS)

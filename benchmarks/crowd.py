@@ -18,7 +18,7 @@ from benchmarks.report import Line
 from benchmarks.simulated import Plan, value_of
 from benchmarks.trackers import peak_megabytes, rig
 from ranklog._base.errors import RefusedError
-from ranklog._contract.protocol import History
+from ranklog._contract.queries import History
 from ranklog._contract.views import Page
 from ranklog._link import transports
 from tests.support.lab import Lab

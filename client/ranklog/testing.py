@@ -17,7 +17,8 @@ import msgspec
 from ._base import Home, until
 from ._contract import records
 from ._contract.limits import Limits
-from ._contract.protocol import Ending, History
+from ._contract.protocol import Ending
+from ._contract.queries import History
 from ._contract.records import Attachments, Blob, Config, Files, Parts, RowValue, Summary, Values
 from ._contract.views import Row
 from ._log.encoder import Encoder

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ranklog._contract.protocol import ReadColumn
+from ranklog._contract.queries import ReadColumn
 from ranklog_sidecar.model.jsonable import plain
 from ranklog_sidecar.read import reader
 from ranklog_sidecar.read.curves import curve

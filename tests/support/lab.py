@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 
 from ranklog._backends.installed import AUTOMATIC
 from ranklog._base.home import Home
-from ranklog._contract.protocol import ShowRun
+from ranklog._contract.queries import ShowRun
 from ranklog_sidecar import cli
 from ranklog_sidecar.model.jsonable import plain
 from ranklog_sidecar.read import reader

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from msgspec import structs
 
 from .._base import RanklogError, Setting, env, unquote
-from .._contract.protocol import BackendName, Destination, RunSpec
+from .._contract.fields import BackendName
+from .._contract.protocol import Destination, RunSpec
 from . import installed, notify, settings_files
 from .backend import Backend
 

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from .._base import RanklogError
-from .._contract.protocol import BACKEND_NAME
+from .._contract.fields import BACKEND_NAME
 from . import notify
 from .backend import Backend
 from .comet import Comet

@@ -10,10 +10,11 @@ from .._log import config
 from .._log.output import Output
 from .._send.writer import Writer
 from .._spool.reading import Secrets
+from .._vitals import crashes
 from . import console, job
 from .system import Sampler
 
-PARTS = ("command", "host", "git", "packages", "console", "system")
+PARTS = ("command", "host", "git", "packages", "console", "system", "collectives", "crashes")
 
 
 def choose(capture: Iterable[str] | None) -> tuple[str, ...]:
@@ -40,6 +41,9 @@ class Capture:
             self._write(Job(*output.stamp(), config.to_setting(facts, limits.Limits())))
         if "console" in parts:
             console.listen(self._hear, lambda: writer.work_done)
+        if "crashes" in parts:
+            crashes.record_in(writer.spool.crash_path)
+        writer.vitals.wants_collectives = "collectives" in parts
         if "system" in parts:
             with contextlib.suppress(OSError):
                 self._sampler = Sampler(home.control / "system.lock", writer.hello.run.id, self._sample)

@@ -11,25 +11,15 @@ import msgspec
 from msgspec import Meta, Struct
 
 from .._base.errors import RefusedError
+from .fields import MOST_RANKS, BackendName, Count, Key, Label, Rank, RunId, Seconds, Sha256, WriterId
+from .queries import PageQuery, Query
+from .vitals import Laps, Memory, Pulse, Stack
 
 VERSION = 1
 _PREFIX = b"RL" + bytes([VERSION])
 
 DEFAULT_PROJECT = "uncategorized"
-MOST_RANKS, MOST_RANKS_SHOWN = 65_536, 16
-MOST_SECTIONS, MOST_LAPS, MOST_FRAMES = 64, 48, 48
 
-RunId = Annotated[str, Meta(min_length=1, max_length=128)]
-WriterId = Annotated[str, Meta(pattern="^[0-9a-f]{16}$", max_length=16)]
-Sha256 = Annotated[str, Meta(pattern="^[0-9a-f]{64}$", max_length=64)]
-Label = Annotated[str, Meta(max_length=1024)]
-Key = Annotated[str, Meta(max_length=16_384)]
-Rank = Annotated[int, Meta(ge=0, lt=MOST_RANKS)]
-Count = Annotated[int, Meta(ge=0, le=2**62)]
-Step = Annotated[int, Meta(ge=-(2**62), le=2**62)]
-Seconds = Annotated[float, Meta(ge=0, le=1e11)]
-BACKEND_NAME = r"\A[a-z][a-z0-9_-]{0,31}\Z"  # it becomes a file name
-BackendName = Annotated[str, Meta(pattern=BACKEND_NAME)]
 Role = Literal["rank", "helper", "guest"]
 
 
@@ -139,36 +129,7 @@ class Status(Struct, frozen=True, omit_defaults=True):
     """The rank has joined only to be watched, so no cell waits for it."""
     next_step: Count | None = None
     """In a run of whole rows, it has committed all of its rows before this one."""
-
-
-class Lap(NamedTuple):
-    """One pass through a timed section."""
-
-    number: Count
-    ended: Seconds
-    seconds: Seconds
-
-
-class Frame(NamedTuple):
-    """One line of a stack."""
-
-    file: Label
-    line: Count
-    function: Label
-
-
-class Stack(Struct, frozen=True, omit_defaults=True):
-    """The main thread of a rank that makes no progress."""
-
-    frames: Annotated[tuple[Frame, ...], Meta(max_length=MOST_FRAMES)] = ()
-    """The innermost is last."""
-    traffic: Count = 0
-    """The mebibytes that it has read and written."""
-    resting: bool = False
-    """No progress is due: its stage is over, or it waits at a prompt."""
-
-
-Laps = Annotated[dict[Label, Annotated[list[Lap], Meta(max_length=MOST_LAPS)]], Meta(max_length=MOST_SECTIONS)]
+    memory: Memory | None = None
 
 
 class Batch(Struct, tag="batch", omit_defaults=True):
@@ -189,6 +150,7 @@ class Batch(Struct, tag="batch", omit_defaults=True):
     keys: dict[BackendName, Key] = {}
     laps: Laps = {}
     stack: Stack | None = None
+    pulse: Pulse | None = None
 
 
 class Upload(Struct, tag="upload"):
@@ -200,87 +162,6 @@ class Upload(Struct, tag="upload"):
     size: Count
     offset: Count
     data: bytes
-
-
-class ListRuns(Struct, tag="runs"):
-    """Asks for the runs that the caller may see."""
-
-
-class ShowRun(Struct, tag="show"):
-    """Asks for one run's details."""
-
-    run: Label
-
-
-class Latest(Struct, tag="latest"):
-    """Asks for each key's last value."""
-
-    run: Label
-    whole: bool = False
-    """In place of a sum that still waits for ranks, give the one before."""
-
-
-class History(Struct, tag="history"):
-    """Asks for a page of rows."""
-
-    run: Label
-    key: str | None = None
-    rank: Rank | None = None
-    after: Step | None = None
-    closed: bool = False
-    """Leave out the cells that still wait for ranks."""
-    attempt: Annotated[int, Meta(ge=1, le=2**62)] | None = None
-    """That attempt's own rows, superseded or not."""
-
-
-class ReadColumn(Struct, tag="column"):
-    """Asks for a page of one key's values, as arrays."""
-
-    run: Label
-    key: str
-    rank: Rank | None = None
-    after: Step | None = None
-
-
-class ReadLogs(Struct, tag="logs"):
-    """Asks for a page of the ranks' console lines."""
-
-    run: Label
-    rank: Rank | None = None
-    after: Count = 0
-
-
-class FindFiles(Struct, tag="files"):
-    """Asks what a file, a directory of files or an artifact holds."""
-
-    run: Label
-    name: str
-    version: int | str | None = None
-    """A number or an alias. None is the newest."""
-
-
-class ReadFile(Struct, tag="file"):
-    """Asks for a chunk of a file."""
-
-    run: Label
-    sha256: Sha256
-    offset: Count
-
-
-class ShowOverview(Struct, tag="overview"):
-    """Asks for what a run's web page shows at first, as JSON."""
-
-    run: Label
-
-
-class ShowCurve(Struct, tag="curve"):
-    """Asks for one chart of the web page, as JSON."""
-
-    run: Label
-    key: str
-    first: Step
-    last: Step
-    ranks: Annotated[list[Rank], Meta(max_length=MOST_RANKS_SHOWN)]
 
 
 class RequestStop(Struct, tag="stop"):
@@ -391,9 +272,7 @@ class Refusal(Struct, tag="refusal"):
     message: str
 
 
-Query = ListRuns | ShowRun | Latest | History | ReadColumn | ReadLogs | FindFiles | ReadFile
 Command = RequestStop | Edit | Remove | ReportExit | Sync
-PageQuery = ShowOverview | ShowCurve
 Request = Batch | Upload | About | OpenPort | SignIn | Query | PageQuery | Command
 Reply = Ack | Answer | Refusal
 

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 from msgspec import Meta, Struct
 
-from .protocol import MOST_RANKS, Count, Label, Rank, Seconds, Sha256
+from .fields import MOST_RANKS, Count, Label, Rank, Seconds, Sha256
 
 LARGEST_STEP = 2**53  # the vendors' JSON holds no larger integer exactly
 MARKER = b"\xc1R"  # 0xC1 starts no MessagePack value and occurs in no UTF-8 text

@@ -4,8 +4,8 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from .protocol import Frame
 from .records import RowValue
+from .vitals import Frame
 
 NO_RANK = -1
 """Stands for None on the wire, where released clients take only a number."""
@@ -80,6 +80,37 @@ class StackView(Struct, frozen=True):
     ranks: tuple[int, ...]
     place: str
     frames: tuple[Frame, ...]
+
+
+class LogLine(Struct, array_like=True):
+    """One line of a rank's console."""
+
+    rank: int
+    time: float
+    text: str
+    stderr: bool
+
+
+class Why(Struct):
+    """What is wrong with a run, with the evidence from the rank that is to blame."""
+
+    state: str
+    cause: str | None
+    """In the words of its alert or its failure. None if nothing is wrong."""
+    is_hung: bool = False
+    """It is live, stands still, and no rank is at work."""
+    rank: int | None = None
+    host: str | None = None
+    pid: int | None = None
+    step: int | None = None
+    stack: str = ""
+    """A traceback, or where the rank stands."""
+    output: list[LogLine] = []
+    memory: str = ""
+    ending: str = ""
+    """What ended the job after that."""
+    others: list[str] = []
+    """The other active alerts."""
 
 
 class FileView(Struct):
@@ -226,15 +257,6 @@ class ColumnPage(Struct):
     others: dict[int, RowValue]
     """By their place: text, media, and integers that no float holds."""
     after: int | None
-
-
-class LogLine(Struct, array_like=True):
-    """One line of a rank's console."""
-
-    rank: int
-    time: float
-    text: str
-    stderr: bool
 
 
 class LogPage(Struct):

@@ -5,7 +5,7 @@ import json
 from typing import Any, NamedTuple
 
 from .._base import RanklogError, claims, shorten, until
-from .._contract.protocol import ShowRun
+from .._contract.queries import ShowRun
 from .._contract.views import RunDetail
 from .._launch import launchers, meetings, schedulers
 from .._link.link import Link

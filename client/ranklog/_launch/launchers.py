@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from .._base import RanklogError, processes
-from .._contract.protocol import MOST_RANKS
+from .._contract.fields import MOST_RANKS
 from . import ray_workers, schedulers, torchrun
 
 Launcher = Literal["torchrun", "mp.spawn", "srun", "mpirun", "ray", "rank variables", "script"]

@@ -10,8 +10,9 @@ from msgspec import structs
 
 from .._base import RefusedError
 from .._contract.limits import KIB, MIB
-from .._contract.protocol import Ack, Batch, Hello, Lap, Stack, Status, Upload
+from .._contract.protocol import Ack, Batch, Hello, Status, Upload
 from .._contract.records import FRAME_HEAD, MARKER
+from .._contract.vitals import Lap, Pulse, Stack
 from .._spool.reading import SEGMENT_SPAN, Secrets, Spool
 from .transports import Transport, ask, send
 
@@ -29,6 +30,7 @@ class Delivery:
         self.laps: dict[str, list[Lap]] = {}
         self.stack: Stack | None = None
         """These two go with the next batch that has room for them."""
+        self.pulse: Pulse | None = None
         self._spool = spool
         self._hello = hello
         self._keys = secrets.keys
@@ -71,7 +73,7 @@ class Delivery:
         return True
 
     def _send_batch(self, status: Status) -> bool:
-        batch = Batch(self._hello.run.id, self._hello.writer, self.position, floor=self._floor)
+        batch = Batch(self._hello.run.id, self._hello.writer, self.position, floor=self._floor, pulse=self.pulse)
         if self._room:
             batch.data, batch.sealed, batch.drained = self._spool.read(self.position, self._room)
             if self._skip_oversized(batch.data):

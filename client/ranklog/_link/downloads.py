@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from .._base import RanklogError
-from .._contract.protocol import FindFiles, ReadFile
+from .._contract.queries import FindFiles, ReadFile
 from .._contract.records import Blob
 
 Ask = Callable[[Any, Any], Any]

@@ -12,7 +12,8 @@ from typing import TypeVar
 from msgspec import structs
 
 from .._base import Home, RanklogError, RefusedError, UnreachableError, digest, env, unquote, warn_once
-from .._contract.protocol import History, Request
+from .._contract.protocol import Request
+from .._contract.queries import History
 from .._contract.views import Page, Row
 from .._spool.reading import Header, Spool
 from . import orphans, transports

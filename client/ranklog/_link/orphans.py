@@ -13,8 +13,9 @@ from pathlib import Path
 from msgspec import structs
 
 from .._base import Home, RanklogError, RefusedError, try_lock, warn_once
-from .._contract.protocol import Ending
+from .._contract.protocol import Ending, Status
 from .._spool.reading import Header, Secrets, Spool
+from .._vitals import crashes, memory
 from . import slurm
 from .delivery import Delivery
 from .rendezvous import is_rendezvous
@@ -23,6 +24,7 @@ from .transports import Transport
 Connect = Callable[[Header, Secrets], Transport]
 
 _LONGEST_PAUSE = 10.0
+_FRESH = 60.0  # after that, a kill that the kernel has counted may well be another process's
 _RECENT, _RESCAN = 0.1, 1.0
 
 
@@ -41,13 +43,24 @@ def deliver(spool: Spool, connect: Connect, died: float | None = None) -> None:
     with contextlib.suppress(FileNotFoundError):  # another adopter finished first
         header, secrets, status = spool.header(), spool.secrets(), spool.last_status()
         if status.ending is None:
-            ending = Ending("vanished", died or spool.last_sign_of_life(), estimated=died is None)
+            when = died or spool.last_sign_of_life()
+            ending = Ending("vanished", when, message=_cause_of_death(spool, header, status), estimated=died is None)
             status = structs.replace(status, ending=slurm.explain(header.hello, ending))
         with contextlib.closing(connect(header, secrets)) as transport:
             delivery = Delivery(spool, header.hello, secrets, transport)
             while not delivery.step(status):
                 pass
         spool.remove()
+
+
+def _cause_of_death(spool: Spool, header: Header, status: Status) -> str:
+    """Empty where the system does not tell."""
+    process, alive = f"the process (pid {header.hello.pid})", spool.last_sign_of_life()
+    if crash := crashes.read(spool.crash_path, alive):
+        return f"{crash[1]}{process} crashed: {crash[0]}"
+    if status.memory and time.time() - alive < _FRESH and memory.oom_kills() > status.memory.oom_kills:
+        return f"{process} vanished as the kernel's out-of-memory killer struck on its host"
+    return ""
 
 
 def ended_before(home: Home, header: Header) -> list[Spool]:

@@ -7,7 +7,7 @@ import shlex
 import sys
 
 from .._base import RanklogError, say, until
-from .._contract.protocol import ShowRun
+from .._contract.queries import ShowRun
 from .._contract.views import RunDetail
 from .link import Link
 

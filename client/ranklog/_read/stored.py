@@ -10,7 +10,7 @@ from typing import Any
 
 from .._base import RanklogError, optional
 from .._base.nesting import dotted
-from .._contract.protocol import Latest, ListRuns, ShowRun
+from .._contract.queries import Latest, ListRuns, ShowRun
 from .._contract.records import RowValue
 from .._contract.views import RunDetail, RunInfo
 from .._link import downloads

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from .._base import optional
-from .._contract.protocol import ReadColumn
+from .._contract.queries import ReadColumn
 from .._contract.views import ColumnPage
 from .._link.link import Link
 

@@ -16,7 +16,8 @@ from typing import Any
 
 from msgspec import structs
 
-from .._contract.protocol import MOST_RANKS, Ending
+from .._contract.fields import MOST_RANKS
+from .._contract.protocol import Ending
 
 _LONGEST_MESSAGE = 12_000
 _CHILD_ENTRY = "multiprocessing.process", "_bootstrap"

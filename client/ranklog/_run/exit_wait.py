@@ -4,7 +4,8 @@ import os
 import time
 
 from .._base import RanklogError, env, processes
-from .._contract.protocol import Ending, Hello, ShowRun
+from .._contract.protocol import Ending, Hello
+from .._contract.queries import ShowRun
 from .._contract.views import RunDetail
 from .._link.link import Link
 from .._link.undelivered import leave_snapshot, wait_for_delivery

@@ -4,6 +4,7 @@ from .._capture import console
 from .._launch import launchers
 from .._link import background
 from .._spool import reading
+from .._vitals import report
 from . import endings, registry, termination
 
 
@@ -13,5 +14,6 @@ def reset_in_child() -> None:
     endings.after_fork()
     termination.after_fork()
     background.after_fork()
+    report.after_fork()
     console.listeners.clear()
     reading.owned.clear()  # record locks are not inherited

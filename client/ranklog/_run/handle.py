@@ -15,7 +15,8 @@ import msgspec
 from .._base import Home, RanklogError, wandb_compat, warn_once
 from .._base.torch_compile import untraced
 from .._contract.limits import Limits
-from .._contract.protocol import Ending, History
+from .._contract.protocol import Ending
+from .._contract.queries import History
 from .._contract.records import Aggregate, Define, Reducer, RowValue
 from .._launch import launchers
 from .._log import files, wandb_objects
@@ -191,7 +192,7 @@ class Run(WandbCalls):
             raise RanklogError(f"a timer's name must be 1 to 64 printable characters, not {name!r}")
         with contextlib.suppress(RanklogError, OSError):  # log() says why this process cannot take part
             if not self._ref.disabled and (writer := self._member().output.writer):
-                return writer.timers.timing(str.__str__(name))
+                return writer.vitals.timers.timing(str.__str__(name))
         return contextlib.nullcontext()
 
     def flush(self, timeout: float = 30.0) -> bool:

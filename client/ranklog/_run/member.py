@@ -20,7 +20,8 @@ from .._base import Home, RanklogError, UnreachableError, say, warn_once
 from .._base.env import exit_wait, flag, token
 from .._capture.automatic import Capture
 from .._contract.limits import Limits
-from .._contract.protocol import Ending, Grant, Hello, History, Latest, OpenPort, RequestStop, ShowRun
+from .._contract.protocol import Ending, Grant, Hello, OpenPort, RequestStop
+from .._contract.queries import History, Latest, ShowRun
 from .._contract.records import RowValue
 from .._contract.views import Row, RunDetail
 from .._launch import launchers, meetings, schedulers

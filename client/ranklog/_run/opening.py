@@ -14,7 +14,9 @@ from .._backends.defaults import Defaults
 from .._base import SUPERVISED, RanklogError, Setting, env, is_locked, processes, redecoded, wandb_compat, warn_once
 from .._capture import automatic, tensorboard
 from .._contract import protocol
-from .._contract.protocol import MOST_RANKS, RunSpec, ShowRun
+from .._contract.fields import MOST_RANKS
+from .._contract.protocol import RunSpec
+from .._contract.queries import ShowRun
 from .._contract.views import RunDetail
 from .._launch import launchers, ray_workers, run_ids, schedulers
 from .._launch.launchers import Launch

@@ -17,9 +17,8 @@ from .._link.link import Link
 from .._link.rendezvous import is_rendezvous, is_resolved
 from .._spool.reading import FORMAT, SEGMENT_SPAN, Header, Secrets, Spool
 from .._spool.writing import OwnSpool
-from . import stacks
+from .._vitals.report import Vitals
 from .sender import Sender
-from .timers import Timers
 
 _HANDSHAKE = 0.2
 _ADOPTER_CHECK = 1.0
@@ -48,7 +47,7 @@ class Writer:
         self.stop_requested = False
         self.deferred: deque[Callable[[], bool]] = deque()
         """Values on their way from a GPU. Each returns True once it has written itself."""
-        self.timers = Timers()
+        self.vitals = Vitals(is_rank=hello.role == "rank")
         self._link = link
         self._secrets = secrets.texts
         self._world_size = world_size
@@ -194,7 +193,9 @@ class Writer:
             self._check_adopter()
         complete = self._write_deferred()
         _ = self.world_size
-        if self._is_guess and (rank := launchers.group_rank()) not in (None, self.hello.rank):
+        rank = launchers.group_rank()
+        self.vitals.refresh(in_group=rank == self.hello.rank)
+        if self._is_guess and rank not in (None, self.hello.rank):
             advice = "Call ranklog.init() after init_process_group(), or give it rank="
             warn_once("guess", f"rank {rank} was taken for rank {self.hello.rank}. {advice}.")
         torch_compile.tell_torch()  # it may be imported after init()
@@ -204,9 +205,10 @@ class Writer:
         self._polled = self._closing, self._status()
         delivery = self._delivery
         if not (delivery.is_greeting or delivery.laps):
-            delivery.laps = self.timers.news()
-        if delivery.ack and delivery.ack.wants_stack:
-            delivery.stack = stacks.of_main_thread(resting=self.work_done)
+            delivery.laps = self.vitals.timers.news()
+        if (delivery.ack and delivery.ack.wants_stack) or self.vitals.is_aborting:
+            delivery.stack = self.vitals.stack(resting=self.work_done)
+        delivery.pulse = self.vitals.pulse()
         return self._polled[1], complete
 
     def acknowledged(self, ack: Ack) -> None:
@@ -237,7 +239,7 @@ class Writer:
 
     def _status(self) -> Status:
         records = self.spool.records  # first, so that each has a serial number below the count
-        counts = self._serials(), records, self._quiet(), self.next_step
+        counts = self._serials(), records, self._quiet(), self.next_step, self.vitals.memory
         return Status(self._world_size, dict(self.dropped), self._ending, self._rank0_only, *counts)
 
     def _write_deferred(self) -> bool:

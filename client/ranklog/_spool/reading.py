@@ -3,6 +3,7 @@
     header         the writer's hello and address, so that anyone can deliver what it leaves
     status         its losses and its ending; the owner's lock on this file is its sign of life
     00000000.seg   frames, in segments that are deleted whole once acknowledged
+    crash          empty, unless a fatal signal has left its stacks there
     blobs/         the content of media and files, each deleted once the daemon has it
 
 A position is a segment's number in the high 32 bits and a byte offset in the low.
@@ -19,7 +20,8 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from .._base import Home, RanklogError, is_locked
-from .._contract.protocol import UNDECODABLE, BackendName, Hello, Status
+from .._contract.fields import BackendName
+from .._contract.protocol import UNDECODABLE, Hello, Status
 from .._contract.records import payload_at
 
 FORMAT = 1
@@ -77,6 +79,10 @@ class Spool:
     @property
     def status_path(self) -> Path:
         return self.path / "status"
+
+    @property
+    def crash_path(self) -> Path:
+        return self.path / "crash"
 
     @property
     def is_own(self) -> bool:

@@ -23,7 +23,7 @@ def set_work_done(run: Run, work_done: bool) -> None:
 
 def add_data_time(run: Run, seconds: float) -> None:
     if writer := run._member().output.writer:
-        writer.timers.add("data", seconds)
+        writer.vitals.timers.add("data", seconds)
 
 
 def stop_agreed(run: Run) -> bool:

@@ -16,7 +16,7 @@ from typing import Any
 import optuna
 
 from .._base import RanklogError, warn_once
-from .._contract.protocol import History
+from .._contract.queries import History
 from .._run.handle import Run
 from .._run.opening import init
 from ._fits import suffixed

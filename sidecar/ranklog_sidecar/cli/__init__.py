@@ -11,7 +11,23 @@ from ranklog import __version__
 from ranklog._backends import installed
 from ranklog._base import RanklogError
 
-from . import deliver, demo, doctor, history, housekeeping, launch, results, runs, serve, show, status, sync, ui, users
+from . import (
+    deliver,
+    demo,
+    doctor,
+    history,
+    housekeeping,
+    launch,
+    results,
+    runs,
+    serve,
+    show,
+    status,
+    sync,
+    ui,
+    users,
+    why,
+)
 from .console import tell
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -21,6 +37,7 @@ app.command()(serve.serve)
 app.command()(serve.stop)
 app.command()(runs.runs)
 app.command()(show.show)
+app.command()(why.why)
 app.command()(history.history)
 app.command()(results.logs)
 app.command()(results.download)

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.metadata
+import importlib.util
 import os
 import pkgutil
 import shutil
@@ -25,7 +26,7 @@ from ranklog._spool.reading import Spool
 from ..export.retries import describe_error
 from ..store import Store
 from ..store.journal import DamageError, Journal, JournalError
-from . import rank_check
+from . import rank_check, recorder_check
 from .console import out, safe
 
 _COLOURS = {"ok": "green", "note": "yellow", "FAIL": "red"}
@@ -39,7 +40,7 @@ class Finding(NamedTuple):
 
 
 def doctor() -> None:
-    """Check the address, token, versions, file systems, journals and vendor keys; under a launcher, each rank too."""
+    """Check the daemon, versions, file systems, journals, torch and vendor keys; under a launcher, each rank too."""
     launch = launchers.detect()
     checks: dict[str, Callable[[], Iterator[Finding]]] = {
         "install": _install,
@@ -48,6 +49,7 @@ def doctor() -> None:
         "shared": _shared,
         "journals": _journals,
         "daemon": _daemon,
+        "torch": _torch,
     } | {name: partial(_backend, name) for name in installed.names()}
     if launch.launcher != "script":
         checks = {"rank": partial(_rank, launch)} | (checks if launch.rank == 0 else {})
@@ -152,6 +154,14 @@ def _daemon() -> Iterator[Finding]:
     yield Finding("ok", f"{transport.address} knows you as {about.user}{keys}")
     if about.version != __version__:
         yield Finding("note", f"it is version {about.version} and this is {__version__}; upgrade and restart the older")
+
+
+def _torch() -> Iterator[Finding]:
+    if importlib.util.find_spec("torch"):
+        try:
+            yield Finding("ok", recorder_check.try_out())
+        except (RanklogError, ImportError) as error:
+            yield Finding("note", f"{error}. A hang is then told by stacks alone, and a slow rank only by timers")
 
 
 def _backend(name: str) -> Iterator[Finding]:

@@ -6,7 +6,8 @@ import time
 
 from ranklog._backends import choice
 from ranklog._base import RanklogError
-from ranklog._contract.protocol import BackendName, Sync
+from ranklog._contract.fields import BackendName
+from ranklog._contract.protocol import Sync
 from ranklog._contract.views import RunDetail
 
 from ..read import reader

@@ -14,7 +14,7 @@ from typing import Annotated
 import typer
 
 from ranklog._base import RanklogError, as_text, optional
-from ranklog._contract.protocol import MOST_RANKS
+from ranklog._contract.fields import MOST_RANKS
 from ranklog._contract.views import Row
 
 from ..model.jsonable import plain, to_json

@@ -1,10 +1,12 @@
 """`run`: a job with one run id and a daemon, watched from outside."""
 
+import enum
 import os
 import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from types import FrameType
 from typing import Annotated
 
@@ -17,6 +19,7 @@ from ranklog._launch import launchers, meetings, schedulers
 from ranklog._launch.launchers import Launch
 from ranklog._link import undelivered
 
+from . import hangs
 from .console import tell
 from .source import Source
 from .waiting import wait_for
@@ -24,11 +27,21 @@ from .waiting import wait_for
 _PASSED_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 
 
+class OnStall(str, enum.Enum):
+    """What to do with a job that hangs."""
+
+    report = "report"
+    kill = "kill"
+
+
 def run(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
     intercept: Annotated[
         bool, typer.Option("--intercept", help="Take over the calls that the job makes to its own tracker.")
     ] = False,
+    on_stall: Annotated[
+        OnStall, typer.Option(help=f"`kill` ends a job that hangs, with the exit code {hangs.EXIT_CODE}.")
+    ] = OnStall.report,
 ) -> None:
     """Run a job with one run id and a daemon, then wait for delivery. Its exit code is passed on."""
     source = Source()
@@ -40,7 +53,8 @@ def run(
     hooks = interception.variables(os.environ) if intercept or env.flag(interception.SWITCH) else {}
     if source.is_local:
         source.link.ensure_adopter()
-    code = supervise(command, os.environ | hooks | naming | {env.SUPERVISED: job})
+    guard = (lambda process: hangs.end_if_hung(process, job, source)) if on_stall is OnStall.kill else None
+    code = supervise(command, os.environ | hooks | naming | {env.SUPERVISED: job}, guard)
     try:
         _see_delivered(source, job, code, timeout)
     except RanklogError as error:  # the job's own exit code matters more
@@ -55,8 +69,10 @@ def _lasting_name(own: Launch, source: Source) -> str | None:
     return digest(meetings.of(own, source.link.home).root.encode()).hex()[:12]
 
 
-def supervise(command: list[str], environment: dict[str, str]) -> int:
-    """Return the exit code as a shell would."""
+def supervise(
+    command: list[str], environment: dict[str, str], guard: Callable[[subprocess.Popen[bytes]], bool] | None = None
+) -> int:
+    """Return the exit code as a shell would. A `guard` watches the job, and says whether it has ended it."""
     try:
         job = subprocess.Popen(command, env=environment)
     except OSError as error:
@@ -69,7 +85,7 @@ def supervise(command: list[str], environment: dict[str, str]) -> int:
             job.send_signal(number)
 
     previous = {number: signal.signal(number, pass_on) for number in _PASSED_ON}
-    code = job.wait()
+    code = hangs.EXIT_CODE if guard and guard(job) else job.wait()
     for number, handler in previous.items():
         signal.signal(number, handler)
     return code if code >= 0 else 128 - code

@@ -4,7 +4,8 @@ import contextlib
 import socket
 
 from ranklog._base import RanklogError, RefusedError, claims, until
-from ranklog._contract.protocol import About, AboutDaemon, Grant, Latest, OpenPort
+from ranklog._contract.protocol import About, AboutDaemon, Grant, OpenPort
+from ranklog._contract.queries import Latest
 from ranklog._launch import launchers, meetings
 from ranklog._launch.launchers import Launch
 from ranklog._link import transports

@@ -4,7 +4,8 @@ from msgspec import structs
 
 from ranklog._backends import choice, installed
 from ranklog._base import env
-from ranklog._contract.protocol import BackendName, Destination, Sync
+from ranklog._contract.fields import BackendName
+from ranklog._contract.protocol import Destination, Sync
 
 
 def as_online(stored: dict[BackendName, Destination]) -> dict[BackendName, Destination]:

@@ -11,7 +11,8 @@ import typer
 
 from ranklog._base import as_text
 from ranklog._base.nesting import dotted
-from ranklog._contract.protocol import MOST_RANKS, ReadLogs
+from ranklog._contract.fields import MOST_RANKS
+from ranklog._contract.queries import ReadLogs
 from ranklog._contract.views import LogPage, RunDetail
 from ranklog._link import downloads
 

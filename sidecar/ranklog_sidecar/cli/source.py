@@ -11,7 +11,7 @@ import typer
 from msgspec import structs
 
 from ranklog._base import RanklogError, as_text
-from ranklog._contract.protocol import History, Latest, ListRuns, Query, ShowRun
+from ranklog._contract.queries import History, Latest, ListRuns, Query, ShowRun
 from ranklog._contract.records import RowValue
 from ranklog._contract.views import BackendView, Page, Row, RunDetail, RunInfo
 from ranklog._link.link import Link, pages

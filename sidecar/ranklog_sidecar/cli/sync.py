@@ -10,7 +10,8 @@ from msgspec import structs
 
 from ranklog._backends import choice, installed
 from ranklog._base import RanklogError, as_text
-from ranklog._contract.protocol import BackendName, Destination, RunSpec, Sync
+from ranklog._contract.fields import BackendName
+from ranklog._contract.protocol import Destination, RunSpec, Sync
 
 from ..store import LOCAL, OwnStore, RunDir, progress, snapshots
 from ..store.journal import JournalError

@@ -9,7 +9,8 @@ from pathlib import Path
 import msgspec
 
 from ranklog._backends import installed
-from ranklog._contract.protocol import BackendName, Destination
+from ranklog._contract.fields import BackendName
+from ranklog._contract.protocol import Destination
 
 from . import environment, sdk_processes
 

@@ -9,7 +9,8 @@ from msgspec import structs
 from ranklog import Backend
 from ranklog._backends import installed
 from ranklog._base import unquote
-from ranklog._contract.protocol import BackendName, Destination, Hello, RunSpec
+from ranklog._contract.fields import BackendName
+from ranklog._contract.protocol import Destination, Hello, RunSpec
 
 from ..store import LOCAL, Accounts, RunDir, VendorKey
 from . import notify_policy

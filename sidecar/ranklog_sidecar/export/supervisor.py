@@ -10,7 +10,8 @@ from pathlib import Path
 
 from ranklog._backends import installed
 from ranklog._base import RanklogError
-from ranklog._contract.protocol import BackendName, Destination
+from ranklog._contract.fields import BackendName
+from ranklog._contract.protocol import Destination
 
 from ..backends.interface import STOP_MARK, how_to_move
 from ..settings import Settings

@@ -1,33 +1,25 @@
 """Feeds one run's heartbeats and rows to the detectors, and keeps its alerts in the journal."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from msgspec import structs
 
-from ranklog._contract.protocol import MOST_SECTIONS, Batch, Stack
+from ranklog._contract.protocol import Batch
 from ranklog._contract.records import UserAlert
 from ranklog._contract.views import Alert
 
-from ..model.detect import non_finite, presence, quota, stall, straggler
+from ..model.detect import non_finite, presence, quota
 from ..model.detect.alerts import AlertLog, Finding, RaisedAlert
-from ..model.detect.straggler import Timing
-from ..model.writer import Writer
+from ..model.writer import Hang, Writer
 from ..settings import Settings
 from ..store.journal import Journal, RunState
 from .cells import Cells
+from .stalls import Stalls
+from .stragglers import Stragglers
 
 _SECONDS_PER_RANK = 1 / 1024  # between two rounds, since a round looks at every rank
 _FEW_RANKS = 64
-
-
-class _Seen(NamedTuple):
-    """An idle rank's stack, and since when it has not moved."""
-
-    stack: Stack | None
-    since: float
 
 
 class Monitor:
@@ -40,16 +32,10 @@ class Monitor:
         self._settings = settings
         self._alerts = AlertLog(journal.alerts_after(0))
         state.alerts = [structs.replace(alert, active=False) for alert in state.alerts]  # the ledger takes over
-        self._stacks: dict[int, _Seen] = {}
-        self._resumed: dict[int, float] = {}
-        self._timings: defaultdict[str, dict[int, tuple[Writer, Timing]]] = defaultdict(dict)
-        self._timed: set[str] = set()
-        """The sections with new laps."""
+        self._stalls, self._stragglers = Stalls(), Stragglers()
         self._config_changed: float | None = None
         self._checked = -math.inf
         self.outlook: quota.Outlook | None = None
-        self._progressed = 0.0
-        """When any rank last logged, which stands for the ranks that never do."""
 
     @property
     def silent_after(self) -> float:
@@ -61,24 +47,15 @@ class Monitor:
         return [raised.finding for raised in self._alerts.active()]
 
     def wants_stack(self, writer: Writer) -> bool:
-        return writer.number in self._stacks
+        return self._stalls.wants_stack(writer)
 
     def receive(self, writer: Writer, batch: Batch, now: float) -> None:
-        for section, laps in batch.laps.items() if writer.hello.role != "guest" else ():
-            if laps and (section in self._timings or len(self._timings) < MOST_SECTIONS):
-                timing = straggler.timing(laps)
-                self._timings[section][writer.hello.rank] = writer, timing
-                self._timed.add(section)
-                writer.timers[section], writer.progressed = timing.mean, now
-        if not writer.status.quiet:
-            self._progressed = max(self._progressed, writer.progressed)
-        idle = now - max(writer.progressed, self._progressed if writer.status.quiet else 0)
-        if writer.hello.role != "rank" or writer.ending or not stall.is_worth_a_look(idle, self._stalled_after):
-            if self._stacks.pop(writer.number, None):
-                self._resumed[writer.number] = now
-        elif (seen := self._stacks.get(writer.number)) is None or batch.stack:
-            since = now if seen is None or stall.has_moved(seen.stack, batch.stack) else seen.since
-            self._stacks[writer.number] = _Seen(batch.stack, since)
+        if writer.hello.role != "guest":
+            self._stragglers.receive_laps(writer, batch.laps, now)
+        if batch.pulse and writer.hello.role == "rank" and writer.ending is None:
+            self._stragglers.receive_pulse(writer, batch.pulse, now)
+        writer.memory = batch.status.memory or writer.memory
+        self._stalls.receive(writer, batch.stack, now, self._stalled_after)
 
     def pass_on(self, alerts: Iterable[tuple[Writer, UserAlert]], now: float) -> None:
         """A script's own alerts. Every rank may raise the same one."""
@@ -88,8 +65,10 @@ class Monitor:
                 self._journal.save_alerts([raised])
                 self._state.raised = self._alerts.count
 
-    def check(self, now: float, *, regrouped: bool, reconfigured: bool) -> None:
-        state, ranks = self._state, self._cells.roster.current.values()
+    def check(self, now: float, *, regrouped: bool, reconfigured: bool) -> list[Writer]:
+        """Return the writers that should be saved."""
+        state, roster = self._state, self._cells.roster
+        ranks = roster.current.values()
         if regrouped or reconfigured:
             self._config_changed = now
         non_finite_cells, self._cells.non_finite_cells = self._cells.non_finite_cells, []
@@ -97,14 +76,16 @@ class Monitor:
         non_finite.add_to_episodes(state.episodes, current, self._cells.finite_before)
         costly = state.state == "running" and len(ranks) > _FEW_RANKS
         if costly and 0 <= now - self._checked < len(ranks) * _SECONDS_PER_RANK:
-            return
+            return []
         self._checked = now
         silent = list(presence.silent(ranks, now, self.silent_after))
+        unheard = {finding.alert.rank for finding in silent if finding.alert.rank is not None}
+        stalls = [raised for _, raised in self._active_by_rank("stalled") if state.state != "finished"]
         findings = [
             *presence.dead(ranks, state.failure),
             *silent,
-            *self._stalls(may_begin=not silent and state.failure is None),
-            *self._stragglers(),
+            *self._stalls.findings(roster, stalls, unheard, self._stalled_after, may_begin=state.failure is None),
+            *self._stragglers.findings(roster, list(self._active_by_rank("straggler")), now),
             *self._non_finite_episodes(),
             *self._conflicts(now),
             *quota.findings(self.outlook if state.state == "running" else None),
@@ -113,6 +94,7 @@ class Monitor:
             self._journal.save_alerts(changed)
             state.raised = self._alerts.count
             state.trouble = sorted({finding.alert.kind for finding in self.active if not finding.quiet})
+        return self._note_hangs(changed)
 
     @property
     def _stalled_after(self) -> float:
@@ -125,57 +107,15 @@ class Monitor:
             current = {writer.hello.writer: writer for writer in self._cells.roster.current.values()}
             yield from ((w, each) for each in active if (w := current.get(each.finding.subject.partition("/")[0])))
 
-    def _stalls(self, *, may_begin: bool) -> Iterator[Finding]:
-        """A stall stands until there is progress, also when the job is killed in it."""
-        roster = self._cells.roster
-        if not (self._stacks or self._alerts.active("stalled")):
-            return
-        progressed: dict[int, float] = {}
-        for writer in roster.writers.values():
-            if writer.hello.role != "guest":
-                progressed[writer.hello.rank] = max(progressed.get(writer.hello.rank, 0), writer.progressed)
-        for rank in (rank for rank, writer in roster.current.items() if writer.status.quiet):
-            progressed[rank] = max(progressed[rank], self._progressed)
-        stuck: set[int] = set()
-        for _, raised in self._active_by_rank("stalled") if self._state.state != "finished" else ():
-            ranks = [rank for view in raised.finding.stacks for rank in view.ranks]
-            if all(progressed.get(rank, 0) < raised.time for rank in ranks):
-                stuck.update(ranks)
-                yield raised.finding
-        live = (writer for writer in roster.current.values() if writer.ending is None and may_begin)
-        # A rank's last steps were the job's progress too, even if it has ended since.
-        ended = max((writer.progressed for writer in roster.current.values() if writer.ending), default=0)
-        activities = [self._activity(writer, max(ended, progressed[writer.hello.rank])) for writer in live]
-        for group, finding in stall.stalled(activities, self._stalled_after):
-            if stuck.isdisjoint(each.rank for each in group):
-                first, began = roster.current[group[0].rank], max(progressed[each.rank] for each in group)
-                yield structs.replace(finding, subject=f"{first.hello.writer}/{began}")
-
-    def _activity(self, writer: Writer, progressed: float) -> stall.Activity:
-        stack, since = self._stacks.get(writer.number, (None, writer.caught_up))
-        idle, still = writer.caught_up - progressed, writer.caught_up - since
-        going = writer.caught_up - self._resumed.get(writer.number, -math.inf)
-        return stall.Activity(writer.hello.rank, writer.step, writer.pace, idle, going, still, stack)
-
-    def _stragglers(self) -> Iterator[Finding]:
-        """A section is judged again only when it has new laps."""
-        roster, known = self._cells.roster, defaultdict[str, set[int]](set)
-        for writer, raised in self._active_by_rank("straggler"):
-            section = raised.finding.subject.partition("/")[2]
-            known[section].add(writer.hello.rank)
-            if section not in self._timed:
-                yield raised.finding
-        for section in sorted(self._timed):
-            timings = {
-                rank: timing
-                for rank, (writer, timing) in self._timings[section].items()
-                if rank in roster.current and roster.sources[writer.number].attempt == self._state.attempts
-            }
-            for rank, message in straggler.stragglers(section, timings, known[section]):
-                writer = roster.current[rank]
-                alert = Alert("straggler", rank, writer.step, f"{message} (host {writer.hello.host})")
-                yield Finding(f"{writer.hello.writer}/{section}", alert)
-        self._timed.clear()
+    def _note_hangs(self, changed: Iterable[RaisedAlert]) -> list[Writer]:
+        """So that the roster, which knows only writers, can give a hang as the cause of the job's end."""
+        stalls = [raised.finding for raised in changed if raised.finding.alert.kind == "stalled"]
+        current = {w.hello.writer: w for w in self._cells.roster.current.values()} if stalls else {}
+        for finding in sorted(stalls, key=lambda each: each.alert.active):
+            if writer := current.get(finding.subject.partition("/")[0]):
+                alert = finding.alert
+                writer.hang = Hang(alert.rank, alert.message) if alert.active and not finding.is_busy else None
+        return list(current.values())  # with their memory as it is now
 
     def _non_finite_episodes(self) -> list[Finding]:
         state = self._state

@@ -11,7 +11,8 @@ from operator import attrgetter
 import msgspec
 from msgspec import structs
 
-from ranklog._contract.protocol import BackendName, Batch, Destination, Edit, Ending, Hello
+from ranklog._contract.fields import BackendName
+from ranklog._contract.protocol import Batch, Destination, Edit, Ending, Hello
 from ranklog._contract.records import Labels
 
 from ..export.routing import resumed
@@ -31,6 +32,7 @@ from .whole_rows import WholeRows
 
 _SETTLE = 0.5  # for a verdict's last corrections, and for helpers' orphans
 _AFTER_THE_SCHEDULER = 8.0  # it ends all nodes at once, and soon this one
+_VITALS_EVERY = 30.0  # a rank that logs nothing has its memory and waiting time saved this often
 _SEEN_BY_BACKENDS = attrgetter("entries", "files", "state", "failure", "attempts", "spec", "raised", "trouble")
 
 
@@ -111,7 +113,8 @@ class Recorder:
             state.defined += not intake.kinds.isdisjoint(("define", "details"))
             self._update_state(now)
             self.monitor.pass_on(intake.alerts, now)
-            self.monitor.check(now, regrouped=regroup, reconfigured="config" in intake.kinds)
+            noted = self.monitor.check(now, regrouped=regroup, reconfigured="config" in intake.kinds)
+            touched |= {writer.number: writer for writer in noted}
             self._journal.add_notes(note._replace(number=n) for n, note in enumerate(intake.notes, state.notes + 1))
             state.notes += len(intake.notes)
             # The output of ranks that linger after a failure must not reopen the vendor's run again and again.
@@ -191,7 +194,7 @@ class Recorder:
 
     def _receive(self, writer: Writer, batch: Batch, intake: Intake, touched: dict[int, Writer], now: float) -> bool:
         """Return whether the roster has changed."""
-        position, status, lost = writer.position, writer.status, writer.lost
+        position, status, lost, heard = writer.position, writer.status, writer.lost, writer.heard
         taken, blocks = len(intake.points), len(intake.blocks)
         drained = intake.take(writer, batch) and batch.drained
         times = [point.time for point in intake.points[taken:]]
@@ -226,7 +229,8 @@ class Recorder:
         else:
             self._live.pop(writer.number, None)
         self.monitor.receive(writer, batch, now)
-        if (position, status, lost) != (writer.position, writer.status, False) or batch.laps:
+        has_old_vitals = batch.status.memory and now // _VITALS_EVERY != heard // _VITALS_EVERY
+        if (position, status, lost) != (writer.position, writer.status, False) or batch.laps or has_old_vitals:
             touched[writer.number] = writer
         return lost or structs.replace(status, dropped=writer.status.dropped) != writer.status
 

@@ -17,6 +17,7 @@ _LOST_PEER = re.compile(
     r"|DistNetworkError|Timed out waiting \d+ms for (recv|send)|Watchdog caught collective operation timeout"
     r"|gloo/transport/.*(Broken pipe|Socket closed|Connection refused)|monitoredBarrier"
 )
+_STOPPED = re.compile(r"^(KeyboardInterrupt|\S*(SIGTERM|Signal|ProcessExited)Exception)\b.*\Z", re.MULTILINE)
 _UNSEEN_DEATH = 1.0  # how long after its last sign of life a rank may still have lived
 _SAME_BLOW, _SAME_BLOW_UNSEEN = 5.0, 120.0  # how far apart the ranks of a job may seem to die of one cause
 _STOP_THE_REST = ("torchrun", "srun", "mpirun", "ray")
@@ -38,6 +39,20 @@ class Cause(NamedTuple):
 
 
 def first_cause(ranks: Mapping[int, Writer], parents: Sequence[Writer], world_size: int) -> Cause | None:
+    """Whatever ends a job that hangs, a kill or a collective's time-out, is only the last blow."""
+    cause = _first_ending(ranks, parents, world_size)
+    hang = next((writer.hang for writer in ranks.values() if writer.hang), None)
+    if not (hang and cause and (failure := cause.verdict.failure) and (ending := cause.witness.ending)):
+        return cause
+    is_plain_kill = ending.kind == "vanished" and (not ending.message or ending.message.endswith("crashed: Aborted"))
+    if ending.imposed or not (is_plain_kill or _lost_its_peer(ending) or _STOPPED.search(ending.message)):
+        return cause
+    step = guilty.step if hang.rank is not None and (guilty := ranks.get(hang.rank)) else None
+    hung = Failure(hang.rank, "", step, f"{hang.message}\n\n{failure.message}", failure.exit_code)
+    return cause._replace(verdict=cause.verdict._replace(failure=hung))
+
+
+def _first_ending(ranks: Mapping[int, Writer], parents: Sequence[Writer], world_size: int) -> Cause | None:
     ended = [(w, e) for w in ranks.values() if (e := w.ending) and e.kind != "finished"]
     ended.sort(key=lambda pair: (pair[1].time, pair[0].hello.rank))
     if imposed := _imposed([*ended, *((w, e) for w in parents if (e := w.ending) and e.kind != "finished")]):
@@ -93,7 +108,7 @@ def ending_message(writer: Writer) -> str:
     ending = writer.status.ending
     if ending is None:
         return f"the process (pid {writer.hello.pid}) has not been heard from, and is presumed dead"
-    if ending.kind == "vanished" and not ending.imposed:
+    if ending.kind == "vanished" and not ending.message:
         return f"the process (pid {writer.hello.pid}) vanished: a signal, the out-of-memory killer or os._exit"
     return ending.message
 

@@ -3,11 +3,32 @@
 import itertools
 from collections.abc import Iterable
 
+_MOST_PARTS = 8
+
 
 def name_ranks(ranks: Iterable[int]) -> str:
     """Such as "rank 3" or "ranks 0-2, 5"."""
-    ordered = sorted(ranks)
-    runs = [[rank for _, rank in run] for _, run in itertools.groupby(enumerate(ordered), lambda p: p[1] - p[0])]
-    parts = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
-    more = f" and {sum(map(len, runs[8:]))} more" if len(runs) > 8 else ""
-    return f"rank{'s' * (len(ordered) > 1)} {', '.join(parts[:8])}{more}"
+    runs = _runs(ranks)
+    more = f" and {sum(map(len, runs[_MOST_PARTS:]))} more" if runs[_MOST_PARTS:] else ""
+    return f"{_noun(runs)} {', '.join(map(_range, runs[:_MOST_PARTS]))}{more}"
+
+
+def spell_ranks(ranks: Iterable[int]) -> str:
+    """For the subject of a sentence, such as "ranks 0, 2 and 3"."""
+    runs = [part for run in _runs(ranks) for part in ([run] if len(run) > 2 else [[rank] for rank in run])]
+    *parts, last = map(_range, runs)
+    if runs[_MOST_PARTS:]:
+        parts, last = parts[:_MOST_PARTS], f"{sum(map(len, runs[_MOST_PARTS:]))} more"
+    return f"{_noun(runs)} {', '.join(parts)}{' and ' * bool(parts)}{last}"
+
+
+def _runs(ranks: Iterable[int]) -> list[list[int]]:
+    return [[rank for _, rank in run] for _, run in itertools.groupby(enumerate(sorted(ranks)), lambda p: p[1] - p[0])]
+
+
+def _range(run: list[int]) -> str:
+    return f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0])
+
+
+def _noun(runs: list[list[int]]) -> str:
+    return "ranks" if sum(map(len, runs)) > 1 else "rank"

@@ -3,8 +3,10 @@
 from msgspec import Struct
 
 from ranklog._contract.protocol import Ending, Hello, Status
+from ranklog._contract.vitals import Memory
 
 from .pace import Pace
+from .timeline import Timeline
 
 
 class Place(Struct):
@@ -24,6 +26,13 @@ class Place(Struct):
 
     def counted_on(self, own: int) -> int:
         return self.step + own - self.own
+
+
+class Hang(Struct, frozen=True):
+    """A stall that had not cleared, as its alert tells it."""
+
+    rank: int | None
+    message: str
 
 
 class Writer(Struct):
@@ -54,6 +63,10 @@ class Writer(Struct):
     place: Place | None = None
     next_step: int = 0
     """By its own count, the rows before this one are committed, and have arrived."""
+    memory: Memory | None = None
+    waiting: Timeline | None = None
+    hang: Hang | None = None
+    """Set on one rank of a job that stands still. If the job ends so, this is the cause."""
 
     @property
     def ending(self) -> Ending | None:

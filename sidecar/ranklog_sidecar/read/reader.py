@@ -7,7 +7,8 @@ from typing import Any
 
 from msgspec import structs
 
-from ranklog._contract.protocol import (
+from ranklog._contract.queries import (
+    Explain,
     FindFiles,
     History,
     Latest,
@@ -19,7 +20,7 @@ from ranklog._contract.protocol import (
     ShowRun,
 )
 from ranklog._contract.records import IGNORED, Aggregate, Blob, Console, RowValue
-from ranklog._contract.views import ColumnPage, LogLine, LogPage, Page, Row, RunDetail
+from ranklog._contract.views import ColumnPage, LogLine, LogPage, Page, Row, RunDetail, Why
 
 from ..model.reduce import Contribution, Reduced, Rules, aggregate, by_rank, contributions_by_key, reduce
 from ..model.rewinds import Rewinds
@@ -27,12 +28,13 @@ from ..model.roster import Roster
 from ..store import RunDir, Store, User, progress, publishing
 from ..store.journal import FIRST_STEP, LAST_STEP, Journal, OpenStep
 from ..store.listing import info_of
-from . import attempts, configs, health, sealed_pages, versions
+from . import attempts, configs, health, sealed_pages, versions, why
 
 _PAGE_ROWS, _PAGE_POINTS, _PAGE_BYTES = 20_000, 50_000, 2 * 2**20
 _COLUMN_ROWS, _PAGE_NOTES = 2**17, 500
 _ANSWERS: dict[type, Any] = {
     ShowRun: RunDetail,
+    Explain: Why,
     Latest: dict[str, RowValue],
     History: Page,
     ReadColumn: ColumnPage,
@@ -55,6 +57,8 @@ def answer(store: Store, user: User, query: Query) -> object:
         match query:
             case ShowRun():
                 return reader.detail(run)
+            case Explain():
+                return reader.why()
             case Latest():
                 return reader.last_whole if query.whole else reader.latest
             case ReadColumn():
@@ -118,6 +122,10 @@ class Reader:
             next_step=max((each.step + 1 for each in self.series.values() if each.attempt), default=0),
             copy=publishing.view(run, state),
         )
+
+    def why(self) -> Why:
+        state = self._journal.state()
+        return why.explain(self._journal, self.roster, state, health.findings(self._journal, self.roster, state, ()))
 
     def config(self) -> dict[str, Any]:
         return dict(configs.of(self._journal, self.roster, self._journal.state()).config)

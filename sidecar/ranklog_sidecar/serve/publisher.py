@@ -12,7 +12,8 @@ import msgspec
 from msgspec import structs
 
 from ranklog._base import RanklogError, write_private
-from ranklog._contract.protocol import BackendName, Grant
+from ranklog._contract.fields import BackendName
+from ranklog._contract.protocol import Grant
 from ranklog._link.rendezvous import Post
 
 from ..store import Copy, RunDir, progress, publishing

@@ -14,20 +14,8 @@ from msgspec import structs
 from ranklog import __version__
 from ranklog._base import Home, RanklogError, RefusedError
 from ranklog._contract import protocol
-from ranklog._contract.protocol import (
-    About,
-    Batch,
-    Command,
-    Grant,
-    OpenPort,
-    PageQuery,
-    Query,
-    Refusal,
-    Reply,
-    SignIn,
-    Sync,
-    Upload,
-)
+from ranklog._contract.protocol import About, Batch, Command, Grant, OpenPort, Refusal, Reply, SignIn, Sync, Upload
+from ranklog._contract.queries import PageQuery, Query
 from ranklog._contract.views import NO_RANK, RunDetail
 
 from ..export.routing import Routing

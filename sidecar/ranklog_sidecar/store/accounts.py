@@ -15,7 +15,7 @@ import zmq
 from zmq.utils import z85
 
 from ranklog._base import Home, RanklogError, RefusedError, write_private
-from ranklog._contract.protocol import BackendName
+from ranklog._contract.fields import BackendName
 
 FORMAT = 1
 

@@ -9,7 +9,8 @@ import msgspec
 
 from ranklog._base import RefusedError, UnreachableError, write_private
 from ranklog._contract import protocol
-from ranklog._contract.protocol import BackendName, Reply, Request
+from ranklog._contract.fields import BackendName
+from ranklog._contract.protocol import Reply, Request
 from ranklog._contract.views import Failure
 from ranklog._link import slurm, transports
 from ranklog._link.rendezvous import Post

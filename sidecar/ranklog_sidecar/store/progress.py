@@ -4,7 +4,8 @@ import msgspec
 
 from ranklog._backends import installed
 from ranklog._base import write_private
-from ranklog._contract.protocol import BackendName, Destination
+from ranklog._contract.fields import BackendName
+from ranklog._contract.protocol import Destination
 from ranklog._contract.views import BackendView
 
 from .journal import Ancestor, RunState

@@ -7,7 +7,8 @@ import pytest
 from ranklog._base.errors import RanklogError, RefusedError
 from ranklog._base.home import Home
 from ranklog._contract import protocol
-from ranklog._contract.protocol import Ack, Batch, History, Sync
+from ranklog._contract.protocol import Ack, Batch, Sync
+from ranklog._contract.queries import History
 from ranklog._contract.records import MARKER, Values, encode, frame, salt_of, scan
 from ranklog._link import orphans
 from ranklog._spool.reading import FORMAT, Header, Secrets, Spool

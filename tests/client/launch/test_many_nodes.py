@@ -11,7 +11,8 @@ import time
 import pytest
 
 from ranklog._base.errors import RefusedError
-from ranklog._contract.protocol import Latest, ListRuns, OpenPort, ShowRun, Sync
+from ranklog._contract.protocol import OpenPort, Sync
+from ranklog._contract.queries import Latest, ListRuns, ShowRun
 from ranklog._link import transports
 from ranklog_sidecar.store.accounts import Accounts
 from tests.standins import comet_offline

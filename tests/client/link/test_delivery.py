@@ -11,8 +11,9 @@ from ranklog._base.errors import RefusedError, UnreachableError
 from ranklog._base.home import Home
 from ranklog._contract import records
 from ranklog._contract.limits import KIB, MIB
-from ranklog._contract.protocol import Batch, Ending, Lap, Status, Upload
+from ranklog._contract.protocol import Batch, Ending, Status, Upload
 from ranklog._contract.records import Files, Values
+from ranklog._contract.vitals import Lap
 from ranklog._link import delivery
 from ranklog._spool.reading import FORMAT, SEGMENT_SPAN, Header, Secrets
 from ranklog._spool.writing import OwnSpool

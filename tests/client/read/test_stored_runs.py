@@ -5,7 +5,8 @@ import math
 import pytest
 
 import ranklog
-from ranklog._contract.protocol import Edit, FindFiles, ReadColumn, Remove
+from ranklog._contract.protocol import Edit, Remove
+from ranklog._contract.queries import FindFiles, ReadColumn
 from ranklog._link.link import Link
 from ranklog_sidecar.store.accounts import Accounts
 from tests.support.lab import only

@@ -92,8 +92,8 @@ def test_a_hang_is_named_with_its_line_while_it_lasts_and_clears_after(lab, wand
     shown = eventually(lambda: (found := lab.peek("job-1")).get("stacks") and found)
     alert = shown["alerts"][-1]
     assert (shown["state"], alert["kind"], alert["rank"], alert["step"]) == ("running", "stalled", 3, 9)
-    assert "ranks 0-2 in `all_reduce`, script0.py:" in alert["message"]
-    assert alert["message"].endswith("; rank 3 in `load_batch`, data.py:5")
+    assert alert["message"].startswith("rank 3 never entered all_reduce #22; ranks 0-2 have waited ")
+    assert alert["message"].endswith("; rank 3 is in `load_batch`, data.py:5")
     assert 'data.py", line 5, in load_batch' in lab.read("show", "planted")
     assert eventually(lambda: "job-1" in wandb.runs and wandb.runs["job-1"].alerts)[0]["text"] == alert["message"]
     (lab.work / "gate").write_text("!")
@@ -142,7 +142,7 @@ def test_uneven_pauses_and_validation_raise_nothing_in_a_job_whose_real_faults_a
     job.wait()
     shown = lab.show()
     assert (shown["state"], alerts(shown)) == ("finished", [("stalled", 0, False), ("straggler", 1, True)])
-    assert "rank 0 in `hang`" in shown["alerts"][0]["message"]
+    assert "rank 0 is in `hang`" in shown["alerts"][0]["message"]
     assert "in 'augment'" in shown["alerts"][1]["message"]
 
 

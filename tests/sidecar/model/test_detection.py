@@ -4,7 +4,7 @@ import random
 import pytest
 from msgspec import structs
 
-from ranklog._contract.protocol import Frame, Lap, Stack
+from ranklog._contract.vitals import Frame, Lap, Stack
 from ranklog_sidecar.export.alerts import alert_messages
 from ranklog_sidecar.model.detect import stacks, straggler
 from ranklog_sidecar.model.ranks import name_ranks

@@ -3,7 +3,8 @@
 import contextlib
 
 from ranklog._base.errors import RefusedError
-from ranklog._contract.protocol import Grant, OpenPort, ShowRun
+from ranklog._contract.protocol import Grant, OpenPort
+from ranklog._contract.queries import ShowRun
 from ranklog._contract.views import RunDetail
 from ranklog._link import transports
 from ranklog._link.link import Link

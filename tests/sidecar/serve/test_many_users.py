@@ -9,7 +9,7 @@ import pytest
 import trustme
 
 from ranklog._base.errors import RefusedError
-from ranklog._contract.protocol import ListRuns
+from ranklog._contract.queries import ListRuns
 from ranklog._link import transports
 from ranklog_sidecar.store.accounts import Accounts
 from tests.support.lab import COMET_KEY, RANKLOG, WANDB_KEY, Lab, eventually, only

@@ -10,7 +10,8 @@ import zmq
 
 from ranklog._base.errors import RefusedError, UnreachableError
 from ranklog._contract import protocol
-from ranklog._contract.protocol import Batch, Latest, ListRuns, Refusal, RequestStop, ShowRun, Sync
+from ranklog._contract.protocol import Batch, Refusal, RequestStop, Sync
+from ranklog._contract.queries import Latest, ListRuns, ShowRun
 from ranklog._contract.views import RunDetail, RunInfo
 from ranklog._link import transports
 from ranklog_sidecar.store.accounts import Accounts

@@ -19,7 +19,7 @@ def dead(ranks: Iterable[Writer], cause: Failure | None, *, active: bool = True)
     for writer in ranks:
         if writer.ending and writer.ending.kind == "vanished":
             rank = writer.hello.rank
-            message = f"rank {rank} on {writer.hello.host}: {ending_message(writer)}"
+            message = f"rank {rank} on {writer.hello.host}: {ending_message(writer).splitlines()[-1]}"
             alert = Alert("dead", rank, writer.step, message, active)
             yield Finding(writer.hello.writer, alert, quiet=cause is None or cause.rank != rank)
 

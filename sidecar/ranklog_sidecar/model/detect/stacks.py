@@ -4,14 +4,16 @@ import itertools
 import re
 from collections.abc import Mapping, Sequence
 
-from ranklog._contract.protocol import Frame
 from ranklog._contract.views import StackView
+from ranklog._contract.vitals import Frame
 
 _STANDARD = re.compile(r"/lib(64)?/python3[\w.]*/(?!site-packages|dist-packages)|^<frozen ")
 _PACKAGE = re.compile("/(site|dist)-packages/")
 _COLLECTIVE = re.compile(
     r"torch/(distributed/(distributed_c10d|c10d_logger)\.py|autograd/|nn/parallel/distributed\.py)"
 )
+_COMPILER = re.compile(r"torch/(_dynamo/convert_frame|_inductor/(compile_fx|async_compile)|utils/cpp_extension)\.py")
+_UNRECORDED = ("send", "recv", "monitored_barrier", "_wait_batch_p2p", "_new_process_group_helper")
 _MOST_WITH_FRAMES = 16
 
 
@@ -42,15 +44,33 @@ def waits_for_peers(frames: Sequence[Frame]) -> bool:
     return bool(frames) and _COLLECTIVE.search(frames[-1].file) is not None
 
 
+def waits_unrecorded(frames: Sequence[Frame]) -> bool:
+    """It waits for other ranks, in a call that gloo's flight recorder leaves out."""
+    return bool(frames) and "torch/distributed/" in frames[-1].file and frames[-1].function in _UNRECORDED
+
+
+def is_compiling(frames: Sequence[Frame]) -> bool:
+    """Its main thread may be asleep, while other processes do the work."""
+    return any(_COMPILER.search(frame.file) for frame in frames)
+
+
 def place(frames: Sequence[Frame]) -> str:
     """The call that a person would recognise, and the last line of the user's own code."""
-    inwards = [frame for frame in frames if not _STANDARD.search(frame.file)] or list(frames)
-    if not inwards:
+    if not frames:
         return "with no stack"
+    return f"in `{_call_and_own(frames)[0].function}`, {own_line(frames)}"
+
+
+def own_line(frames: Sequence[Frame]) -> str:
+    own = _call_and_own(frames)[1]
+    return f"{_file_name(own)}:{own.line}"
+
+
+def _call_and_own(frames: Sequence[Frame]) -> tuple[Frame, Frame]:
+    inwards = [frame for frame in frames if not _STANDARD.search(frame.file)] or list(frames)
     libraries = list(itertools.takewhile(lambda frame: _PACKAGE.search(frame.file), reversed(inwards)))
     call = next((frame for frame in libraries[:3] if frame.function[:1] not in "_<"), inwards[-1])
-    own = inwards[-1 - len(libraries)] if len(libraries) < len(inwards) else call
-    return f"in `{call.function}`, {_file_name(own)}:{own.line}"
+    return call, inwards[-1 - len(libraries)] if len(libraries) < len(inwards) else call
 
 
 def _file_name(frame: Frame) -> str:

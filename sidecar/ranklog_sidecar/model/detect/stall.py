@@ -5,21 +5,23 @@ or a thread that keeps reading and writing, and by the pauses that the job has c
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ranklog._contract.protocol import Stack
 from ranklog._contract.views import Alert
+from ranklog._contract.vitals import Stack
 
 from ..pace import Pace
 from ..ranks import name_ranks
 from . import stacks
 from .alerts import Finding, duration
+from .collectives import Diagnosis, Evidence, diagnose
 
 _USUAL_STEPS, _LONGEST_PAUSES = 10, 2
 _EXTRA_PATIENCE = 15
 """How many times the floor a job gets before its second step, and while its stacks keep changing."""
 _MOST_PLACES = 6
+_BUSY = 0.05  # of a core; a loop that sleeps and polls takes less
 
 
 class Activity(NamedTuple):
@@ -35,6 +37,13 @@ class Activity(NamedTuple):
     still: float = 0.0
     """Since its stack last moved."""
     stack: Stack | None = None
+    computed: float = 0.0
+    """The CPU time that its main thread has used since then."""
+
+    def is_busy(self, floor: float) -> bool:
+        if self.stack is None:
+            return False
+        return self.still < floor / 2 or self.computed > _BUSY * self.still or stacks.is_compiling(self.stack.frames)
 
 
 def is_worth_a_look(idle: float, floor: float) -> bool:
@@ -54,16 +63,30 @@ def patience(pace: Pace, floor: float) -> float:
     return max(floor, _USUAL_STEPS * pace.usual, _LONGEST_PAUSES * pace.longest)
 
 
-def stalled(ranks: Sequence[Activity], floor: float) -> Iterator[tuple[Sequence[Activity], Finding]]:
-    """Yield the stuck ranks with their finding, whose subject is for the caller to give."""
+def stalled(
+    ranks: Sequence[Activity], floor: float, gone: Mapping[int, Evidence]
+) -> Iterator[tuple[Sequence[Activity], Finding]]:
+    """Yield the stuck ranks with their finding, whose subject is for the caller to give.
+
+    `gone` has the ranks that have finished or fallen silent.
+    """
     if not ranks or any(rank.stack and rank.stack.resting for rank in ranks):
         return
     paced = [rank for rank in ranks if rank.pace.gaps]
     limit = max((patience(rank.pace, floor) for rank in paced), default=_EXTRA_PATIENCE * floor)
     idle = min(rank.idle for rank in ranks)
-    if idle > limit and (paced or len(ranks) > 1):  # a lone script that has not begun has no peer to wait for
-        if all(rank.still >= floor / 2 for rank in ranks) or idle > max(_EXTRA_PATIENCE * floor, 3 * limit):
-            yield ranks, _describe(ranks, "")
+    is_still = all(rank.still >= floor / 2 for rank in ranks)
+    is_overdue = idle > limit and bool(paced or len(ranks) > 1)  # a lone script that has not begun has no peer
+    is_due = is_overdue and (is_still or idle > max(_EXTRA_PATIENCE * floor, 3 * limit))
+    is_aborting = any(rank.stack and rank.stack.aborting for rank in ranks)
+    # Silence alone may be an outage, in which the job goes on. So beside it, only a flight record counts.
+    has_silent = any(evidence.state == "silent" for evidence in gone.values())
+    if is_due or (is_still and idle > floor) or (is_aborting and all(r.stack and r.stack.trace for r in ranks)):
+        heard = {rank.rank: Evidence("heard", rank.stack or Stack(), rank.is_busy(floor)) for rank in ranks}
+        diagnosis = diagnose({**gone, **heard}, idle)
+        if (diagnosis and (is_due or diagnosis.is_certain)) or (is_due and not has_silent):
+            yield ranks, _describe(ranks, floor, diagnosis)
+    if is_overdue or has_silent:
         return
     # Ranks that no collective ties together can hang one by one. After a common pause, some are just heard sooner.
     going = (rank for rank in ranks if rank.going > floor / 2 and not is_worth_a_look(rank.idle, floor))
@@ -72,15 +95,20 @@ def stalled(ranks: Sequence[Activity], floor: float) -> Iterator[tuple[Sequence[
         behind = rank.step is not None and rank.step < ahead[0]
         waits = rank.stack is not None and stacks.waits_for_peers(rank.stack.frames)
         if behind and not waits and rank.idle > patience(rank.pace, floor) and rank.still >= floor / 2:
-            yield [rank], _describe([rank], ", while the others go on")
+            yield [rank], _describe([rank], floor, aside=", while the others go on")
 
 
-def _describe(ranks: Sequence[Activity], aside: str) -> Finding:
+def _describe(ranks: Sequence[Activity], floor: float, diagnosis: Diagnosis | None = None, aside: str = "") -> Finding:
     groups = stacks.group({rank.rank: rank.stack.frames if rank.stack else () for rank in ranks})
+    step = max((rank.step for rank in ranks if rank.step is not None), default=None)
+    if diagnosis:
+        alert = Alert("stalled", diagnosis.rank, step, diagnosis.message)
+        return Finding("", alert, tuple(groups), is_busy=diagnosis.is_busy)
     places = [f"{name_ranks(group.ranks)} {group.place}" for group in groups]
     if len(places) > _MOST_PLACES:
         places[_MOST_PLACES // 2 : -_MOST_PLACES // 2] = [f"{len(places) - _MOST_PLACES} more places"]
-    step = max((rank.step for rank in ranks if rank.step is not None), default=None)
     since = "before the first step" if step is None else f"after step {step}"
     message = f"no progress for {duration(min(rank.idle for rank in ranks))} {since}{aside}: {'; '.join(places)}"
-    return Finding("", Alert("stalled", stacks.suspect(groups), step, message), tuple(groups))
+    free = (rank for rank in ranks if not (rank.stack and stacks.waits_for_peers(rank.stack.frames)))
+    is_busy = any(rank.is_busy(floor) for rank in free)
+    return Finding("", Alert("stalled", stacks.suspect(groups), step, message), tuple(groups), is_busy=is_busy)

@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ranklog._contract.protocol import Lap
+from ranklog._contract.vitals import Lap
 
 from .alerts import duration
 

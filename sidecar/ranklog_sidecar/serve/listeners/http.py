@@ -20,7 +20,9 @@ from starlette.requests import ClientDisconnect
 from ranklog import __version__
 from ranklog._base import RanklogError, RefusedError
 from ranklog._contract import protocol
-from ranklog._contract.protocol import MOST_RANKS, History, ListRuns, Refusal, Reply, ShowRun
+from ranklog._contract.fields import MOST_RANKS
+from ranklog._contract.protocol import Refusal, Reply
+from ranklog._contract.queries import History, ListRuns, ShowRun
 from ranklog._contract.records import LARGEST_STEP
 from ranklog._contract.views import Page
 

@@ -12,7 +12,8 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import FileResponse
 
 from ranklog._base import RefusedError
-from ranklog._contract.protocol import MOST_RANKS, MOST_RANKS_SHOWN, ShowCurve, ShowOverview
+from ranklog._contract.fields import MOST_RANKS
+from ranklog._contract.queries import MOST_RANKS_SHOWN, ShowCurve, ShowOverview
 
 from ...model.jsonable import to_json
 from ...store import RunDir, User

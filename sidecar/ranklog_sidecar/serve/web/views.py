@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from ranklog._contract.protocol import PageQuery, ShowOverview
+from ranklog._contract.queries import PageQuery, ShowOverview
 from ranklog._contract.records import RowValue
 from ranklog._contract.views import RunDetail
 

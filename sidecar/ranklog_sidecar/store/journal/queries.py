@@ -170,7 +170,15 @@ class Journal(Points, Rows, Entries):
         self._db.executemany("INSERT INTO notes VALUES (?, ?, ?, ?)", ((*n[:3], _encode(n.record)) for n in notes))
 
     def notes_after(self, number: int, most: int) -> list[Note]:
-        rows = self._db.execute("SELECT * FROM notes WHERE number > ? ORDER BY number LIMIT ?", (number, most))
+        return self._notes("number > ? ORDER BY number LIMIT ?", number, most)
+
+    def last_notes(self, most: int, rank: int | None = None, host: str | None = None) -> list[Note]:
+        """The newest is first."""
+        condition = "rank = coalesce(?, rank) AND host = coalesce(?, host) ORDER BY number DESC LIMIT ?"
+        return self._notes(condition, rank, host, most)
+
+    def _notes(self, condition: str, *values: object) -> list[Note]:
+        rows = self._db.execute(f"SELECT * FROM notes WHERE {condition}", values)
         return [
             Note(n, rank, host, msgspec.msgpack.decode(record, type=Console | System)) for n, rank, host, record in rows
         ]

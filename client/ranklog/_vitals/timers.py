@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from .._base import warn_once
-from .._contract.protocol import MOST_LAPS, MOST_SECTIONS, Lap
+from .._contract.vitals import MOST_LAPS, MOST_SECTIONS, Lap
 
 _MOST_PER_BEAT = 8  # so that a heartbeat fits in the smallest frame
 

@@ -1,0 +1,100 @@
+"""The requests that only read. As in all of the protocol, a field is never renamed or removed."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from .fields import Count, Label, Rank, Sha256, Step
+
+MOST_RANKS_SHOWN = 16
+
+
+class ListRuns(Struct, tag="runs"):
+    """Asks for the runs that the caller may see."""
+
+
+class ShowRun(Struct, tag="show"):
+    """Asks for one run's details."""
+
+    run: Label
+
+
+class Explain(Struct, tag="explain"):
+    """Asks what is wrong with a run, and for the evidence."""
+
+    run: Label
+
+
+class Latest(Struct, tag="latest"):
+    """Asks for each key's last value."""
+
+    run: Label
+    whole: bool = False
+    """In place of a sum that still waits for ranks, give the one before."""
+
+
+class History(Struct, tag="history"):
+    """Asks for a page of rows."""
+
+    run: Label
+    key: str | None = None
+    rank: Rank | None = None
+    after: Step | None = None
+    closed: bool = False
+    """Leave out the cells that still wait for ranks."""
+    attempt: Annotated[int, Meta(ge=1, le=2**62)] | None = None
+    """That attempt's own rows, superseded or not."""
+
+
+class ReadColumn(Struct, tag="column"):
+    """Asks for a page of one key's values, as arrays."""
+
+    run: Label
+    key: str
+    rank: Rank | None = None
+    after: Step | None = None
+
+
+class ReadLogs(Struct, tag="logs"):
+    """Asks for a page of the ranks' console lines."""
+
+    run: Label
+    rank: Rank | None = None
+    after: Count = 0
+
+
+class FindFiles(Struct, tag="files"):
+    """Asks what a file, a directory of files or an artifact holds."""
+
+    run: Label
+    name: str
+    version: int | str | None = None
+    """A number or an alias. None is the newest."""
+
+
+class ReadFile(Struct, tag="file"):
+    """Asks for a chunk of a file."""
+
+    run: Label
+    sha256: Sha256
+    offset: Count
+
+
+class ShowOverview(Struct, tag="overview"):
+    """Asks for what a run's web page shows at first, as JSON."""
+
+    run: Label
+
+
+class ShowCurve(Struct, tag="curve"):
+    """Asks for one chart of the web page, as JSON."""
+
+    run: Label
+    key: str
+    first: Step
+    last: Step
+    ranks: Annotated[list[Rank], Meta(max_length=MOST_RANKS_SHOWN)]
+
+
+Query = ListRuns | ShowRun | Explain | Latest | History | ReadColumn | ReadLogs | FindFiles | ReadFile
+PageQuery = ShowOverview | ShowCurve

@@ -1,0 +1,51 @@
+"""Gathers what one writer's heartbeats say of its process."""
+
+import math
+import time
+
+from msgspec import structs
+
+from .._contract.vitals import Memory, Pulse, Stack
+from . import crashes, memory, stacks
+from .collectives import Watcher
+from .timers import Timers
+
+_MEMORY_EVERY = 1.0
+
+_watcher: Watcher | None = None
+
+
+def after_fork() -> None:
+    global _watcher
+    _watcher = None
+    crashes.switch_off()
+
+
+class Vitals:
+    """Beside `timers`, only the sender's thread uses it."""
+
+    def __init__(self, *, is_rank: bool) -> None:
+        self.timers = Timers()
+        self.memory: Memory | None = None
+        self.wants_collectives = False
+        self._watcher: Watcher | None = None
+        self._measured = -math.inf if is_rank else math.inf
+
+    def refresh(self, *, in_group: bool) -> None:
+        """`in_group` says that the process group exists, and numbers this rank as ranklog does."""
+        global _watcher
+        if time.monotonic() - self._measured >= _MEMORY_EVERY:
+            self._measured, self.memory = time.monotonic(), memory.measure()
+        if in_group and self.wants_collectives and self._watcher is None:
+            self._watcher = _watcher = _watcher or Watcher()
+
+    @property
+    def is_aborting(self) -> bool:
+        return self._watcher is not None and self._watcher.is_aborting
+
+    def pulse(self) -> Pulse | None:
+        return self._watcher.pulse() if self._watcher else None
+
+    def stack(self, *, resting: bool) -> Stack:
+        trace = self._watcher.trace() if self._watcher else None
+        return structs.replace(stacks.of_main_thread(resting=resting), trace=trace, aborting=self.is_aborting)

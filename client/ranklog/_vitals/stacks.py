@@ -1,0 +1,64 @@
+"""Where the main thread is, as the sender reports it when the daemon sees no progress."""
+
+import contextlib
+import os
+import sys
+import threading
+import traceback
+from types import FrameType
+
+from .._contract.limits import MIB
+from .._contract.vitals import MOST_FRAMES, Frame, Stack
+
+STANDARD_LIBRARY = os.path.dirname(os.__file__)
+
+
+def of_main_thread(*, resting: bool) -> Stack:
+    main = threading.main_thread()
+    innermost = sys._current_frames().get(main.ident or 0)
+    frames = [_line(frame) for frame, _ in (traceback.walk_stack(innermost) if innermost else ())][::-1]
+    resting = resting or _is_at_a_prompt(frames)
+    if len(frames) > MOST_FRAMES:  # under a framework, the user's own code is at either end
+        del frames[MOST_FRAMES // 4 : -3 * MOST_FRAMES // 4]
+    return Stack(tuple(frames), _traffic(), resting, _cpu())
+
+
+def own_line(innermost: FrameType) -> Frame:
+    """The last line of the user's own code, or else the very last."""
+    for frame, _ in traceback.walk_stack(innermost):
+        file = frame.f_code.co_filename
+        if not (file.startswith((STANDARD_LIBRARY, "<frozen")) or "-packages/" in file):
+            return _line(frame)
+    return _line(innermost)
+
+
+def _line(frame: FrameType) -> Frame:
+    return Frame(_text(frame.f_code.co_filename), frame.f_lineno or 0, _text(frame.f_code.co_name))
+
+
+def _is_at_a_prompt(frames: list[Frame]) -> bool:
+    shell = any(part in frame.file for frame in frames for part in ("/ipykernel/", "/IPython/", "/_pyrepl/"))
+    return not frames or (shell and not any(frame.function in ("run_code", "runcode") for frame in frames))
+
+
+def _traffic() -> int:
+    """A checkpoint can hold the thread on one line for minutes, but this number grows."""
+    with contextlib.suppress(OSError, ValueError, LookupError), open(_of_main_thread("io")) as file:
+        counts = dict(line.split(": ") for line in file)
+        return (int(counts["rchar"]) + int(counts["wchar"])) // MIB
+    return 0
+
+
+def _cpu() -> float:
+    with contextlib.suppress(OSError, ValueError, LookupError), open(_of_main_thread("stat"), "rb") as file:
+        return sum(map(int, file.read().rpartition(b") ")[2].split()[11:13])) / os.sysconf("SC_CLK_TCK")
+    return 0.0
+
+
+def _of_main_thread(file: str) -> str:
+    """Its id is the process's. Older Pythons leave `native_id` stale after a fork."""
+    return f"/proc/self/task/{os.getpid()}/{file}"
+
+
+def _text(name: str) -> str:
+    return name.encode(errors="replace")[-200:].decode(errors="ignore")

@@ -1,0 +1,58 @@
+"""`run --on-stall=kill`: ends a job that hangs, so that its GPUs are free before the collective's own time-out."""
+
+import contextlib
+import subprocess
+from collections.abc import Iterator
+
+import psutil
+
+from ranklog._base import RanklogError
+from ranklog._contract.queries import Explain
+from ranklog._contract.views import Why
+from ranklog._link import orphans
+from ranklog._link.link import Link
+
+from .console import tell
+from .source import Source
+from .why import evidence
+
+EXIT_CODE = 75  # EX_TEMPFAIL: it is worth another try
+_LOOK_EVERY, _LAST_WORDS = 2.0, 5.0
+
+
+def end_if_hung(job: subprocess.Popen[bytes], name: str, source: Source) -> bool:
+    """Wait until the job ends or hangs, and return whether it was ended here."""
+    while True:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            job.wait(_LOOK_EVERY)
+            return False
+        # The daemon answers from its journal, so the evidence is on disk by now.
+        if hung := next((why for why in _answers(name, source) if why.is_hung), None):
+            tell("\n".join([f"ending the job, which hangs: {hung.cause}", *evidence(hung)]))
+            _end(job.pid)
+            return True
+
+
+def _answers(job: str, source: Source) -> Iterator[Why]:
+    """A rank's spool leads to its daemon, wherever that is. With no rank here, the job's name finds its runs."""
+    home = source.link.home
+    with contextlib.suppress(RanklogError, OSError):  # a daemon that is away says nothing about the job
+        links = {
+            header.hello.run.id: Link(home, header.address, spool.secrets().token)
+            for spool, header in orphans.readable_spools(home)
+            if header.hello.run.job == job and not spool.is_orphan()
+        }
+        for run, link in (links or dict.fromkeys(source.references(job), source.link)).items():
+            yield link.ask(Explain(run), Why)
+
+
+def _end(pid: int) -> None:
+    """A launcher gives its ranks sessions of their own, and a stopped rank takes only SIGKILL."""
+    family: list[psutil.Process] = []
+    with contextlib.suppress(psutil.NoSuchProcess):
+        leader = psutil.Process(pid)
+        family = [leader, *leader.children(recursive=True)]
+        leader.terminate()
+    for process in psutil.wait_procs(family, _LAST_WORDS)[1]:
+        with contextlib.suppress(psutil.Error):
+            process.kill()

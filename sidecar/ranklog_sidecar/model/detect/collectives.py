@@ -1,0 +1,215 @@
+"""Reads the flight records of a job that stands still, and finds the rank at the root. It compares no clocks.
+
+A rank waits in one call. That call needs its group's members, who either wait elsewhere or do not wait at all. Those
+that do not wait are the root. Where all wait, they have called different things, or they wait for each other.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from ranklog._contract.vitals import Call, Stack, Wait
+
+from ..ranks import spell_ranks
+from . import stacks
+from .alerts import duration
+
+_MOST_NAMED = 3
+
+
+class Evidence(NamedTuple):
+    """What is known of one rank."""
+
+    state: Literal["heard", "silent", "finished"]
+    stack: Stack = Stack()
+    is_busy: bool = False
+
+
+class Diagnosis(NamedTuple):
+    """Why a job stands still."""
+
+    rank: int | None
+    """None where the evidence names no single side."""
+    message: str
+    is_certain: bool = False
+    """No patience will help."""
+    is_busy: bool = False
+    """The root is at work, so it may yet come."""
+
+
+class _Meeting(NamedTuple):
+    """One call, with the ranks that wait in it and those that have not come."""
+
+    wait: Wait
+    present: list[int]
+    missing: list[int]
+
+
+def diagnose(ranks: Mapping[int, Evidence], seconds: float) -> Diagnosis | None:
+    """None if no rank is known to wait in a collective. The job has stood still for `seconds`."""
+    if not (meetings := _meetings(ranks)):
+        return None
+    if mismatch := next(filter(None, (_mismatch(meeting, ranks) for meeting in meetings)), None):
+        return mismatch
+    waiting = {rank for rank in ranks if _wait_of(ranks.get(rank))}
+    waited = f"{spell_ranks(waiting)} {_have(waiting)} waited {duration(seconds)}"
+    if roots := {rank for meeting in meetings for rank in meeting.missing} - waiting:
+        return _absence(roots, meetings, ranks, waited, outnumber=len(roots) > len(waiting))
+    if stuck := next((meeting for meeting in meetings if not meeting.missing), None):
+        message = f"every rank has entered {_name(stuck.wait)}, and it does not end; {waited}"
+        return Diagnosis(None, f"{message}. Suspect the network, or a GPU")
+    return _deadlock(meetings, ranks, seconds)
+
+
+def _wait_of(evidence: Evidence | None) -> Wait | None:
+    trace = evidence.stack.trace if evidence and evidence.state == "heard" else None
+    return trace.wait if trace else None
+
+
+def _calls_of(evidence: Evidence | None, group: str) -> Sequence[Call]:
+    if evidence is None or (trace := evidence.stack.trace) is None:
+        return ()
+    ended, wait = trace.calls.get(group, ()), trace.wait
+    return (*ended, wait.call) if wait and wait.group == group and not wait.is_pair else ended
+
+
+def _meetings(ranks: Mapping[int, Evidence]) -> list[_Meeting]:
+    """Each group's earliest call that a rank waits in. Those in its later calls wait behind that one."""
+    waits: defaultdict[object, dict[int, Wait]] = defaultdict(dict)
+    for rank, evidence in sorted(ranks.items()):
+        if wait := _wait_of(evidence):
+            waits[wait.group, wait.members, wait.is_pair][rank] = wait
+    meetings = []
+    for waiters in waits.values():
+        wait = min(waiters.values(), key=lambda each: each.call.number)
+        present = [rank for rank, each in waiters.items() if wait.is_pair or each.call.number == wait.call.number]
+        others = (rank for rank in _members(wait, ranks) if rank not in waiters)
+        meetings.append(_Meeting(wait, present, [rank for rank in others if not _has_passed(ranks.get(rank), wait)]))
+    return meetings
+
+
+def _members(wait: Wait, ranks: Mapping[int, Evidence]) -> Iterable[int]:
+    if wait.members:
+        return (rank for span in wait.members for rank in range(*span))
+    return (rank for rank, evidence in ranks.items() if _calls_of(evidence, wait.group))
+
+
+def _has_passed(evidence: Evidence | None, wait: Wait) -> bool:
+    """The root of a broadcast, say, may be done before the others are."""
+    trace = evidence and evidence.stack.trace
+    ended = trace.calls.get(wait.group, ()) if trace and not wait.is_pair else ()
+    return any(call.number == wait.call.number for call in ended)
+
+
+def _mismatch(meeting: _Meeting, ranks: Mapping[int, Evidence]) -> Diagnosis | None:
+    wait = meeting.wait
+    made: defaultdict[int, defaultdict[object, dict[int, Call]]] = defaultdict(lambda: defaultdict(dict))
+    for rank in () if wait.is_pair else _members(wait, ranks):
+        for call in _calls_of(ranks.get(rank), wait.group):
+            made[call.number][call.operation, call.elements][rank] = call
+    if (number := min((n for n, kinds in made.items() if len(kinds) > 1), default=None)) is None:
+        return None
+    # Of two equal sides, the one at a barrier has left the loop.
+    sides = sorted(made[number].values(), key=lambda side: (len(side), _call_of(side).operation != "barrier"))
+    odd, usual = _call_of(sides[0]), _call_of(sides[-1])
+    has_left = odd.operation == "barrier" != usual.operation
+    parts = [f"{spell_ranks(side)} called {_described(_call_of(side))}{_line(side, ranks, number)}" for side in sides]
+    message = f"ranks disagree on collective #{number}{_of_group(wait)}: {_listed(parts)}"
+    if has_left:
+        message += f". So {spell_ranks(sides[0])} finished while the others wait, with less data or a skipped call"
+    # A side that is small only because the rest have not come yet is not the odd one.
+    is_clear = has_left or (len(sides[0]) < len(sides[1]) and len(sides[0]) + len(meeting.missing) < len(sides[-1]))
+    return Diagnosis(min(sides[0]) if is_clear else None, message, is_certain=True)
+
+
+def _absence(
+    roots: set[int], meetings: Sequence[_Meeting], ranks: Mapping[int, Evidence], waited: str, *, outnumber: bool
+) -> Diagnosis:
+    kinds: defaultdict[str, list[int]] = defaultdict(list)
+    for rank in sorted(roots):
+        kinds[_kind_of_root(ranks.get(rank))].append(rank)
+    kind = next(each for each in ("finished", "heard", "silent", "unknown", "blocked") if each in kinds)
+    absent = kinds[kind]
+    missed = [meeting.wait for meeting in meetings if absent[0] in meeting.missing]
+    who, calls = spell_ranks(absent), " or ".join(map(_name, missed[:2]))
+    at_barrier = missed[0].call.operation == "barrier"  # which is how ranks wait for work that rank 0 does alone
+    is_busy = kind == "heard" and all(ranks[rank].is_busy or (rank == 0 and at_barrier) for rank in absent)
+    # Where most are absent, the few may have made a call that was not theirs to make.
+    blamed = None if outnumber or kind == "blocked" or (kind == "unknown" and absent[1:]) else absent[0]
+    if kind == "finished":
+        message = f"{who} finished while the others wait, and never entered {calls}; {waited}"
+        return Diagnosis(blamed, message, is_busy=at_barrier)  # it may only have stopped logging
+    if kind == "silent":
+        message = f"{who} fell silent, and only {_they(absent)} can be missing from {calls}; {waited}"
+        return Diagnosis(blamed, f"{message}. A silent rank holds the GIL, is stopped, or has lost its host")
+    if kind == "unknown":
+        return Diagnosis(blamed, f"{waited} in {calls} for {who}, of which there is no flight record")
+    places = stacks.group({rank: ranks[rank].stack.frames for rank in absent})[::-1]
+    if is_busy:
+        doing = "compiling" if stacks.is_compiling(ranks[absent[0]].stack.frames) else "busy"
+        message = _listed([f"{spell_ranks(each.ranks)} {_are(each.ranks)} {doing} {each.place}" for each in places])
+        return Diagnosis(blamed, f"{message}; {waited} in {calls}", is_busy=True)
+    verb = "waiting " * (kind == "blocked")
+    where = _listed([f"{spell_ranks(each.ranks)} {_are(each.ranks)} {verb}{each.place}" for each in places])
+    return Diagnosis(blamed, f"{who} never entered {calls}; {waited}; {where}")
+
+
+def _kind_of_root(evidence: Evidence | None) -> str:
+    if evidence is None or evidence.state != "heard":
+        return evidence.state if evidence else "unknown"
+    if stacks.waits_unrecorded(evidence.stack.frames):
+        return "blocked"
+    # Without a record, a rank that stands in a collective may well be in this one.
+    frames = evidence.stack.frames
+    return "heard" if evidence.stack.trace or (frames and not stacks.waits_for_peers(frames)) else "unknown"
+
+
+def _deadlock(meetings: Sequence[_Meeting], ranks: Mapping[int, Evidence], seconds: float) -> Diagnosis:
+    sides = sorted(meetings, key=lambda meeting: len(meeting.present))
+    parts = [f"{spell_ranks(each.present)} in {_name(each.wait)}{_line(each.present, ranks)}" for each in sides]
+    is_clear = len(sides) == 2 and len(sides[0].present) == 1 < len(sides[1].present)
+    message = f"ranks have waited for each other for {duration(seconds)}: {_listed(parts)}"
+    return Diagnosis(sides[0].present[0] if is_clear else None, message)
+
+
+def _call_of(side: Mapping[int, Call]) -> Call:
+    return next(iter(side.values()))
+
+
+def _described(call: Call) -> str:
+    return f"{call.operation} of {call.tensors}" if call.tensors else call.operation
+
+
+def _name(wait: Wait) -> str:
+    if wait.is_pair:
+        return f"the other end of a {wait.call.operation}{_of_group(wait)}"
+    return f"{wait.call.operation} #{wait.call.number}{_of_group(wait)}"
+
+
+def _of_group(wait: Wait) -> str:
+    return f" of group {wait.title}" if wait.title else ""
+
+
+def _line(side: Collection[int], ranks: Mapping[int, Evidence], number: int | None = None) -> str:
+    """Where the first of them stands, if that is still in the call."""
+    evidence = ranks[min(side)]
+    wait = _wait_of(evidence)
+    is_there = wait and number in (None, wait.call.number) and evidence.stack.frames
+    return f" at {stacks.own_line(evidence.stack.frames)}" if is_there else ""
+
+
+def _listed(parts: Sequence[str]) -> str:
+    shown = [*parts[: _MOST_NAMED - 1], parts[-1], f"and {len(parts) - _MOST_NAMED} more"]
+    return "; ".join(parts if len(parts) <= _MOST_NAMED else shown)
+
+
+def _have(ranks: Collection[int]) -> str:
+    return "have" if len(ranks) > 1 else "has"
+
+
+def _are(ranks: Collection[int]) -> str:
+    return "are" if len(ranks) > 1 else "is"
+
+
+def _they(ranks: Collection[int]) -> str:
+    return "they" if len(ranks) > 1 else "it"

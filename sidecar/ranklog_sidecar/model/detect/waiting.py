@@ -1,0 +1,85 @@
+"""`straggler` with no timers: the rank that the others wait for is the one that waits least.
+
+Each rank counts how often it is found waiting in a collective. Those shares are compared, and no clocks.
+"""
+
+import math
+import operator
+import statistics
+from collections import deque
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
+
+from ranklog._contract.vitals import Frame, Pulse
+
+from . import stacks
+
+_LEAST_LOOKS, _LEAST_CALLS = 12, 2
+_LEAST_SLICES, _MOST_SLICES, _PARTS = 4, 48, 4
+_LEAST_SHARE, _LEAST_SECONDS = 0.15, 0.01
+_SIGMAS = 6.0  # a thousand ranks are judged every second for weeks, and chance must never name one
+_LOOKS_A_STEP = 4  # more than these within one step tell nothing new, since its work may be uneven
+_MOST_NAMED = 8
+
+
+class Slice(NamedTuple):
+    """A stretch of a second or more. It spans two calls at least, so one long pause is one slice, however long."""
+
+    share: float
+    looks: int
+    seconds: float
+    calls: int
+
+
+class Shares:
+    """One rank's recent slices."""
+
+    def __init__(self, first: Pulse) -> None:
+        self.slices: deque[Slice] = deque(maxlen=_MOST_SLICES)
+        self.haunt: Frame | None = None
+        self._start = first
+
+    def add(self, pulse: Pulse, step: float) -> bool:
+        """Return whether that ended a slice. `step` is how long one takes."""
+        start, self.haunt = self._start, pulse.haunt
+        looks, seconds, calls = pulse.looks - start.looks, pulse.time - start.time, abs(pulse.calls - start.calls)
+        if looks < _LEAST_LOOKS or calls < _LEAST_CALLS or 0 <= seconds < step:
+            return False
+        self.slices.append(Slice(min(1.0, max(0, pulse.waits - start.waits) / looks), looks, max(0.0, seconds), calls))
+        self._start = pulse
+        return True
+
+
+class _Summary(NamedTuple):
+    share: float
+    parts: list[float]
+    looks: float
+    """How many independent ones the share is worth."""
+    step: float
+
+
+def stragglers(ranks: Mapping[int, Shares], step: float, known: Collection[int]) -> Iterator[tuple[int, str]]:
+    """Yield each slow rank with what to say after its name. Those that are `known` to be slow clear at half the bar."""
+    summaries = {rank: _summary(each.slices, step) for rank, each in ranks.items() if len(each.slices) >= _LEAST_SLICES}
+    if len(summaries) < max(2, len(ranks) * 3 / 4):
+        return
+    ordered = sorted(summaries.items(), key=lambda pair: pair[1].share)
+    peer = ordered[len(ordered) // 2][1]
+    for rank, own in ordered[: min(_MOST_NAMED, len(ordered) // 2)]:
+        lost, mean = peer.share - own.share, (peer.share + own.share) / 2
+        noise = math.sqrt(max(0.05, mean * (1 - mean)) * (1 / own.looks + 1 / peer.looks))
+        gaps = [theirs - ours for theirs, ours in zip(peer.parts, own.parts, strict=True)]
+        is_new = lost > max(_LEAST_SHARE, _SIGMAS * noise) and min(gaps) > _LEAST_SHARE / 2
+        if (is_new and lost * peer.step > _LEAST_SECONDS) or (rank in known and lost > _LEAST_SHARE / 2):
+            share = round(20 * statistics.fmean(gaps[_PARTS // 2 :])) * 5  # the first ones may be from before it began
+            where = f"; it is most often {stacks.place([haunt])}" if (haunt := ranks[rank].haunt) else ""
+            yield rank, f"is slow: the others lose about {share}% of each step waiting for it{where}"
+
+
+def _summary(recent: Collection[Slice], step: float) -> _Summary:
+    shares, looks, seconds, calls = zip(*recent, strict=True)
+    parts = [shares[len(shares) * n // _PARTS : len(shares) * (n + 1) // _PARTS] for n in range(_PARTS)]
+    # For a job that logs nothing, each call counts as a step.
+    step = max(step, statistics.median(map(operator.truediv, seconds, calls)), 1e-6)
+    worth = len(shares) * max(1.0, min(statistics.median(looks), _LOOKS_A_STEP * statistics.median(seconds) / step))
+    return _Summary(sum(shares) / len(shares), [sum(part) / len(part) for part in parts], worth, step)

@@ -1,0 +1,74 @@
+"""Says what is wrong with a run, and gathers the evidence: a stack, the last output, and the memory just before."""
+
+from collections.abc import Sequence
+
+from ranklog._contract.records import Console, System
+from ranklog._contract.views import LogLine, Why
+
+from ..model.detect.alerts import Finding
+from ..model.roster import Roster
+from ..model.writer import Writer
+from ..store.journal import Journal, RunState
+
+_GRAVEST_FIRST = ("stalled", "dead", "silent", "non_finite", "straggler", "quota", "config_conflict")
+_LINES, _NOTES_READ = 10, 2000
+
+
+def explain(journal: Journal, roster: Roster, state: RunState, findings: Sequence[Finding]) -> Why:
+    active = [each for each in findings if each.alert.active and not each.quiet and each.alert.kind in _GRAVEST_FIRST]
+    active.sort(key=lambda each: _GRAVEST_FIRST.index(each.alert.kind))
+    stall = next((each for each in active if each.alert.kind == "stalled"), None)
+    if failure := state.failure:
+        why = Why(state.state, failure.headline, rank=failure.rank)
+        if failure.host and "\n" in failure.message:
+            why.stack = failure.message
+        elif not failure.host and (aftermath := failure.message.splitlines()[1:]):
+            why.ending = aftermath[-1]
+        active = [each for each in active if each.alert.kind != "dead" and each.alert.message != why.cause]
+        if why.rank is None and stall:  # such as a job that hung until its time limit
+            why.rank = stall.alert.rank
+    elif active:
+        first = active.pop(0).alert
+        why = Why(state.state, first.message, rank=first.rank)
+    else:
+        return Why(state.state, None)
+    has_live_ranks = not state.snapshot and any(writer.ending is None for writer in roster.current.values())
+    why.is_hung = stall is not None and not stall.is_busy and has_live_ranks
+    why.others = [f"{each.alert.kind}: {each.alert.message}" for each in active]
+    if stall and not why.stack:
+        why.stack = _stack(stall, why.rank)
+    if why.rank is not None and (writer := roster.current.get(why.rank)):
+        why.host, why.pid, why.step = writer.hello.host, writer.hello.pid, writer.step
+        why.output, why.memory = _last_lines(journal, writer), _memory(journal, writer)
+    return why
+
+
+def _stack(stall: Finding, rank: int | None) -> str:
+    frames = next((view.frames for view in stall.stacks if rank in view.ranks), ())
+    return "\n".join(f'  File "{file}", line {line}, in {function}' for file, line, function in frames)
+
+
+def _last_lines(journal: Journal, writer: Writer) -> list[LogLine]:
+    """Of this attempt, and without the traceback that Python prints as the rank ends."""
+    hello, ending = writer.hello, writer.ending
+    until = ending.time if ending and ending.kind == "failed" else float("inf")
+    records = (note.record for note in journal.last_notes(_NOTES_READ, hello.rank))
+    said = [each for each in records if isinstance(each, Console) and hello.started <= each.time <= until]
+    return [LogLine(hello.rank, each.time, each.text, each.stderr) for each in reversed(said[:_LINES])]
+
+
+def _memory(journal: Journal, writer: Writer) -> str:
+    if (memory := writer.memory) is None:
+        return ""
+    parts = [f"{_size(memory.resident)} in the process"]
+    parts += [f"its control group's limit is {_size(memory.limit)}"] * bool(memory.limit)
+    parts += [f"{_size(memory.host_free)} of {_size(memory.host_total)} free on its host"]
+    records = (note.record for note in journal.last_notes(_NOTES_READ, host=writer.hello.host))
+    sample = next((each.data for each in records if isinstance(each, System) and each.time >= writer.hello.started), {})
+    if used := [size for name, size in sample.items() if name.startswith("gpu.") and name.endswith(".memory_bytes")]:
+        parts.append(f"{_size(max(used))} in use on its host's fullest GPU")
+    return "; ".join(parts)
+
+
+def _size(size: float) -> str:
+    return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{size / 2**20:.0f} MiB"

@@ -1,0 +1,109 @@
+"""The job of `planted`. With no launcher it forks its ranks, after one import of torch, which is most of its time."""
+
+import ctypes
+import json
+import os
+import random
+import signal
+import time
+from types import SimpleNamespace
+
+import torch
+import torch.distributed as dist
+
+plan = SimpleNamespace(**{"mesh": False, "ddp": False, "logs": False} | json.loads(os.environ["PLAN"]))
+
+
+def load_batch():
+    signal.pause()
+
+
+def slow_loader():
+    time.sleep(plan.delay)
+
+
+def compute():
+    end = time.monotonic() + plan.pause
+    while time.monotonic() < end:
+        pass
+
+
+def evaluate():
+    def layer(depth):
+        return layer(depth - 1) if depth else time.sleep(0.1)
+
+    for batch in range(int(plan.pause * 10)):
+        layer(batch % 23)
+
+
+def save():
+    with open(os.devnull, "wb") as file:
+        for _ in range(int(plan.pause * 10)):
+            file.write(bytes(2**20))
+            time.sleep(0.1)
+
+
+DETOURS = {
+    "hang": load_batch,
+    "other call": lambda: dist.broadcast(torch.ones(100), (plan.rank + 1) % plan.size),
+    "gil": lambda: ctypes.PyDLL(None).pause(),
+    "stopped": lambda: os.kill(os.getpid(), signal.SIGSTOP),
+    "evaluation": evaluate,
+    "checkpoint": save,
+    "computing": compute,
+}
+
+
+def open_run(rank):
+    if "RANKLOG_INTERCEPT" not in os.environ:
+        import ranklog
+
+        return ranklog.init(id="job")
+    import wandb
+
+    return None if rank else wandb.init(id="job")
+
+
+def train(rank):
+    dist.init_process_group("gloo")
+    groups = [None]
+    if plan.mesh:
+        mesh = dist.init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
+        groups = [mesh.get_group("tp"), mesh.get_group("dp")]
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(64, 64)) if plan.ddp else None
+    run = open_run(rank)
+    print(f"rank {rank} is ready")
+    chance = random.Random(plan.seed * 100 + rank)
+    for step in range(plan.steps):
+        time.sleep(chance.uniform(0, 0.06) if plan.fault == "uneven" else 0.02)
+        if (rank, plan.fault) == (plan.rank, "slow"):
+            slow_loader()
+        fault = plan.fault if (rank, step) == (plan.rank, plan.step) else ""
+        DETOURS.get(fault, bool)()
+        if fault == "skip":
+            continue
+        if fault.startswith("less data"):
+            break
+        if model:
+            model(torch.ones(8, 64)).sum().backward()
+        for group in [] if model else groups:
+            dist.all_reduce(torch.ones({"larger": 300, "smaller": 30}.get(fault, 100)), group=group)
+        if plan.logs and run:
+            run.log({"loss": 1 / (step + 1)}, step=step)
+    if fault == "less data, finishes":
+        run.finish()
+    if fault != "less data, exits":
+        dist.barrier()
+    return run
+
+
+if "RANK" in os.environ:
+    train(int(os.environ["RANK"]))
+else:
+    for rank in range(plan.size):
+        if not os.fork():
+            os.environ.update(RANK=str(rank), WORLD_SIZE=str(plan.size))
+            train(rank).finish()
+            os._exit(0)
+    for _ in range(plan.size):
+        os.wait()
