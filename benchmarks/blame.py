@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import random
 import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -48,6 +50,12 @@ dist.barrier()
 """
 
 
+@contextlib.contextmanager
+def new_lab() -> Iterator[Lab]:
+    with tempfile.TemporaryDirectory() as directory, contextlib.closing(Lab(Path(directory))) as lab:
+        yield lab
+
+
 def plan_of(seed: int) -> tuple[str, dict[str, Any]]:
     chance, row = random.Random(seed), list(ROWS)[seed % len(ROWS)]
     fault, is_mesh = ROWS[row][seed // len(ROWS) % len(ROWS[row])], "mesh" in row
@@ -60,7 +68,7 @@ def plan_of(seed: int) -> tuple[str, dict[str, Any]]:
 
 def trial(seed: int) -> tuple[str, str]:
     row, plan = plan_of(seed)
-    with tempfile.TemporaryDirectory() as directory, Lab(Path(directory)) as lab:
+    with new_lab() as lab:
         job, deadline = planted.start(lab, **plan), time.monotonic() + PATIENCE
         while job.process.poll() is None and time.monotonic() < deadline and ("Healthy" in row or not verdicts(lab)):
             time.sleep(0.3)
@@ -87,7 +95,7 @@ def verdicts(lab: Lab) -> list[tuple[int | None, str]]:
 
 def cost_per_step(capture: str) -> float:
     """The CPU time of all of ranklog's threads in one rank."""
-    with tempfile.TemporaryDirectory() as directory, Lab(Path(directory)) as lab:
+    with new_lab() as lab:
         return float(max(lab.torchrun(COST, 2, RANKLOG_CAPTURE=capture).wait().reports))
 
 

@@ -48,7 +48,8 @@ def first_cause(ranks: Mapping[int, Writer], parents: Sequence[Writer], world_si
     if ending.imposed or not (is_plain_kill or _lost_its_peer(ending) or _STOPPED.search(ending.message)):
         return cause
     step = guilty.step if hang.rank is not None and (guilty := ranks.get(hang.rank)) else None
-    hung = Failure(hang.rank, "", step, f"{hang.message}\n\n{failure.message}", failure.exit_code)
+    blow = failure.message if "\n" in failure.message else failure.headline
+    hung = Failure(hang.rank, "", step, f"{hang.message}\n\n{blow}", failure.exit_code)
     return cause._replace(verdict=cause.verdict._replace(failure=hung))
 
 
