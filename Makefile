@@ -2,6 +2,7 @@ PYTHON ?= python3
 # The tested torch. Published ranges stay wide, and users bring their own.
 TORCH := torch==2.13.0
 BIN := .venv/bin
+STATIC := sidecar/ranklog_sidecar/serve/web/static
 # Packages are compiled at first import, and the tests start thousands of processes.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -38,8 +39,9 @@ lint: .venv/ready lint-page
 	$(BIN)/lint-imports
 
 lint-page: tests/page/node_modules/ready
-	$(<D)/.bin/eslint --config tests/page/eslint.config.js --max-warnings 0 sidecar/ranklog_sidecar/serve/web/static
+	$(<D)/.bin/eslint --config tests/page/eslint.config.js --max-warnings 0 $(STATIC)
 	$(<D)/.bin/tsc --project tests/page
+	for file in LICENSE dist/uPlot.iife.min.js dist/uPlot.min.css; do cmp $(<D)/uplot/$$file $(STATIC)/uplot/$${file#dist/} || exit; done
 
 tests/page/node_modules/ready: tests/page/package.json tests/page/package-lock.json
 	npm ci --prefix tests/page

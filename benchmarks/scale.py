@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import shutil
 import statistics
 import time
 from collections.abc import Callable, Iterator
 
 import httpx
 import psutil
-from msgspec import structs
 
+from benchmarks.page import multiply
 from benchmarks.report import Line
 from benchmarks.trackers import peak_megabytes, rig
 from ranklog._contract.protocol import About, AboutDaemon
 from ranklog._link import transports
-from ranklog_sidecar.store import LOCAL, Accounts, Store
-from ranklog_sidecar.store.journal import Journal
+from ranklog_sidecar.store import Accounts
 from tests.support.lab import Lab, eventually
 from tests.support.wire import Stream, send_all
 
@@ -53,22 +51,14 @@ def with_stored_runs(count: int) -> tuple[float, float, float]:
     """`ranklog runs`, the CPU time of a daemon's start, and a poll of the page's list."""
     with rig() as (lab, _, _):
         lab.python("ranklog.init(id='first', backends=[]).log({'x': 1})").wait()
-        (first,) = (store := Store(lab.home)).visible_to()
-        eventually(lambda: first.state().settled)
-        lab.cli("stop")
-        for id in map(str, range(1, count)):
-            (run := store.place(LOCAL.name, id)).make(id)
-            shutil.copyfile(first.journal, run.journal)
-            with contextlib.closing(Journal(run.journal, writable=True)) as journal, journal.transaction():
-                state = journal.state()
-                journal.save_state(structs.replace(state, spec=structs.replace(state.spec, id=id)))
-        time.sleep(2.5)
+        multiply(lab, count)
         assert lab.cli("runs").stdout.count("finished") == count
         listing = timed(lambda: lab.cli("runs"))
         lab.serve()
         time.sleep(3)
         start = cpu_of(lab)
         with page_of(lab) as page:
+            eventually(lambda: not page.get("/runs").json()["unread"])
             return listing, start, timed(lambda: page.get("/runs").raise_for_status())
 
 
@@ -77,7 +67,7 @@ def poll_of(ranks: int) -> float:
         env, config = lab.listen("ipc"), {f"option_{number}": number for number in range(200)}
         send_all(env, *(Stream(rank, ranks).config(**config).log(0, x=1.0) for rank in range(ranks)))
         with page_of(lab) as page:
-            return timed(lambda: page.get("/run", params={"user": "_local", "id": "run"}).raise_for_status())
+            return timed(lambda: page.get("/run", params={"run": "_local/run"}).raise_for_status())
 
 
 def idle_share(runs: int) -> float:

@@ -15,12 +15,13 @@ interface RunInfo {
   user: string;
   started: number;
   tags: string[];
+  step: number | null;
+  duration: number | null;
 }
 
 interface RunDetail extends RunInfo {
   notes: string | null;
-  config: JsonObject;
-  summary: JsonObject;
+  snapshot: boolean;
   failure: Failure | null;
   ranks: RankView[];
   alerts: Alert[];
@@ -33,6 +34,17 @@ interface RunDetail extends RunInfo {
 
 interface Failure {
   message: string;
+}
+
+interface Why {
+  cause: string | null;
+  rank: number | null;
+  host: string | null;
+  pid: number | null;
+  stack: string;
+  output: { text: string }[];
+  memory: string;
+  ending: string;
 }
 
 interface Alert {
@@ -67,7 +79,7 @@ interface FileView {
   aliases: string[];
   step: number | null;
   sha256: string;
-  metadata: JsonObject;
+  metadata: Record<string, string>;
 }
 
 interface BackendView {
@@ -86,6 +98,7 @@ interface BackendView {
 interface StoredBlob {
   sha256: string;
   name: string;
+  size: number;
 }
 
 type Media = { files: StoredBlob[]; caption: string | null; rank: number } & (
@@ -94,56 +107,165 @@ type Media = { files: StoredBlob[]; caption: string | null; rank: number } & (
 );
 
 /** The content of a table's file. A cell that has `_image` stands for that one of the item's files. */
-type Table = { columns: Json[]; data: Cell[][] };
+type LoggedTable = { columns: Json[]; data: Cell[][] };
 type Cell = (NonNullable<Json> & { _image?: number }) | null;
 
-// sidecar/ranklog_sidecar/read/curves.py
+// sidecar/ranklog_sidecar/read/curves.py and heat.py
 
-/** NaN and the infinities come as strings. */
-type Point = [step: number, value: number | string | null];
-type ChartRow = [...Point, lowest: Point[1], highest: Point[1]];
+/** NaN and the infinities come as strings, and NaN also as null. */
+type Value = number | string | null;
+/** Only a reduced row has the lowest and the highest of the ranks' values. */
+type Point = [x: number, value: Value, lowest?: Value, highest?: Value];
 
 interface Curve {
-  rows: ChartRow[];
+  rows: Point[];
+  reduce: string;
+  steps: number[] | null;
+  means: [x: number, value: number][];
   /** Only those that were asked for. */
   ranks: Partial<Record<number, Point[]>>;
-  reduce: string;
+  tails: Point[][];
+  attempts: [number: number, x: number][];
+}
+
+/** Here null is no value. */
+type HeatRank = [rank: number, cells: Value[]];
+
+interface Heat {
+  edges: number[];
+  hosts: [name: string, ranks: HeatRank[]][];
+  is_cut: boolean;
 }
 
 // sidecar/ranklog_sidecar/serve/web/views.py
 
-interface Listed {
-  run: RunInfo;
-  labels: string[];
-  trouble: string[];
-}
-
 interface Key {
   name: string;
-  kind: "number" | "text" | "media";
+  kinds: ("number" | "text" | "media")[];
   step: number;
-  value: number | string | null;
+  value: Value;
   partial: boolean;
+  axis: string | null;
+}
+
+interface Attempt {
+  number: number;
+  state: string;
+  started: number;
+  step: number | null;
+  cause: string | null;
+  details: string;
+  changes: Entry[];
 }
 
 interface Overview {
   run: RunDetail;
-  headline: string | null;
+  config: Entry[];
+  summary: Entry[];
+  attempts: Attempt[];
+  why: Why | null;
   keys: Key[];
   revision: number;
+  lines: number;
+  has_waiting: boolean;
+  stop_requested: boolean;
 }
 
-// sidecar/ranklog_sidecar/serve/web/routes.py
-
-type Place = { user: string | null; id: string | null };
-type Steps = { first?: number; last?: number };
-
-interface Routes {
-  runs: { query: undefined; reply: Listed[] };
-  run: { query: Place; reply: Overview };
-  curve: { query: Place & Steps & { key: string; rank?: number[] }; reply: Curve };
-  media: { query: Place & { key: string; step?: number }; reply: [step: number, items: Media[]] | null };
+interface Brief {
+  name: string;
+  state: string;
+  revision: number;
+  keys: Key[];
+  config: Record<string, string>;
 }
 
+interface Gallery {
+  count: number;
+  index: number;
+  step: number | null;
+  items: Media[];
+}
+
+interface ConsolePage {
+  lines: [rank: number, text: string, stderr: boolean][];
+  before: number | null;
+}
+
+// sidecar/ranklog_sidecar/serve/web/table.py
+
+type TableQuery = Record<"search" | "state" | "project" | "owner" | "sort" | "group", string> &
+  Record<"where" | "column", string[]> & { most: number; offset: number };
+
+interface TableRow {
+  user: string;
+  id: string;
+  name: string;
+  state: string;
+  trouble: string[];
+  tags: string[];
+  cells: [shown: string, exactly: string][];
+}
+
+/** The structs are `Group` and `Table`. */
+interface TableGroup {
+  value: string | null;
+  count: number;
+  rows: TableRow[];
+}
+
+interface RunsTable {
+  total: number;
+  matched: number;
+  menus: Record<"state" | "project" | "owner", string[]>;
+  columns: string[];
+  groups: TableGroup[];
+  more: number;
+  unread: number;
+}
+
+// The routes, in sidecar/ranklog_sidecar/serve/web/
+
+/** USER/ID. */
+type Reference = string;
+type OfRun = { run: Reference };
+type Within = { first?: number; last?: number };
+/** Stands for one run's answer among several. */
+type Trouble = { error: string };
+
+interface Me {
+  user: string;
+  admin: boolean;
+  /** The home's owner: the name of its runs' user, and what to call it. */
+  local: [user: string, name: string];
+  host: string;
+  /** Null where there is nobody to share with. */
+  shares: string[] | null;
+}
+
+interface Reads {
+  me: { query: undefined; reply: Me };
+  runs: { query: TableQuery; reply: RunsTable };
+  columns: { query: TableQuery; reply: [name: string, differs: boolean][] };
+  run: { query: OfRun; reply: Overview };
+  briefs: { query: { run: Reference[] }; reply: (Brief | Trouble)[] };
+  curves: {
+    query: Within & { run: Reference[]; key: string; axis: string; rank: number[]; smooth: boolean; alone: boolean };
+    reply: (Curve | Trouble)[];
+  };
+  heat: { query: OfRun & Within & { key?: string }; reply: Heat };
+  media: { query: OfRun & { key: string; index?: number }; reply: Gallery };
+  console: { query: OfRun & { rank?: number; search: string; before?: number }; reply: ConsolePage };
+  files: { query: OfRun & { index: number }; reply: StoredBlob[] };
+}
+
+interface Changes {
+  edit: { query: OfRun; reply: object };
+  stop: { query: OfRun; reply: object };
+  remove: { query: OfRun; reply: object };
+  share: { query: { project: string; shared: boolean }; reply: string[] };
+  ticket: { query: OfRun & { sha256: string; name: string }; reply: string };
+}
+
+type Labels = { name?: string; tags?: string[]; notes?: string };
 type SignedIn = { session: string };
-type Refusal = { detail?: Json };
+type Refusal = { detail?: string };

@@ -3,4 +3,8 @@
 import js from "@eslint/js";
 import globals from "globals";
 
-export default [js.configs.recommended, { languageOptions: { globals: { ...globals.browser, Plotly: "readonly" } } }];
+export default [
+  { ignores: ["**/uplot/"] },
+  js.configs.recommended,
+  { languageOptions: { globals: { ...globals.browser, uPlot: "readonly" } } },
+];

@@ -204,6 +204,13 @@ class Sync(Struct, tag="sync"):
     """Newer copies of this live run will come, so its backends keep it open."""
 
 
+class Share(Struct, tag="share"):
+    """Lets every account of the daemon read one of the caller's projects, or not. The answer lists the shared ones."""
+
+    project: Label | None = None
+    shared: bool = True
+
+
 class About(Struct, tag="about"):
     """Asks who answers."""
 
@@ -273,7 +280,7 @@ class Refusal(Struct, tag="refusal"):
 
 
 Command = RequestStop | Edit | Remove | ReportExit | Sync
-Request = Batch | Upload | About | OpenPort | SignIn | Query | PageQuery | Command
+Request = Batch | Upload | About | OpenPort | SignIn | Share | Query | PageQuery | Command
 Reply = Ack | Answer | Refusal
 
 _requests: msgspec.msgpack.Decoder[Request] = msgspec.msgpack.Decoder(Request)

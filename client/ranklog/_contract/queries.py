@@ -86,15 +86,36 @@ class ShowOverview(Struct, tag="overview"):
     run: Label
 
 
-class ShowCurve(Struct, tag="curve"):
-    """Asks for one chart of the web page, as JSON."""
+class ShowBrief(Struct, tag="brief"):
+    """Asks for what the web page needs to set a run beside others, as JSON."""
+
+    run: Label
+
+
+class ShowCurve(Struct, tag="curve", frozen=True):
+    """Asks for one run's part of a chart of the web page, as JSON."""
 
     run: Label
     key: str
-    first: Step
-    last: Step
-    ranks: Annotated[list[Rank], Meta(max_length=MOST_RANKS_SHOWN)]
+    axis: str = "step"
+    """`step`, `time`, or `key:` and a step metric."""
+    window: tuple[float, float] | None = None
+    """On that axis."""
+    ranks: Annotated[tuple[Rank, ...], Meta(max_length=MOST_RANKS_SHOWN)] = ()
+    smooth: bool = False
+    alone: bool = True
+    """Among other runs, it needs less detail."""
+
+
+class ShowHeat(Struct, tag="heat", frozen=True):
+    """Asks for a heat map of the ranks, as JSON."""
+
+    run: Label
+    key: str | None = None
+    """None is the time that they wait."""
+    window: tuple[float, float] | None = None
+    """Of steps."""
 
 
 Query = ListRuns | ShowRun | Explain | Latest | History | ReadColumn | ReadLogs | FindFiles | ReadFile
-PageQuery = ShowOverview | ShowCurve
+PageQuery = ShowOverview | ShowBrief | ShowCurve | ShowHeat

@@ -1,5 +1,6 @@
 """The training script of `ranklog demo`. Note what it lacks: a rank guard, and an all_reduce for logging."""
 
+import itertools
 import json
 import sys
 from typing import Any
@@ -14,11 +15,23 @@ from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 import ranklog
 
 
-def main(epochs: int, backends: Any = None) -> None:
+def main(epochs: int, backends: Any = None, sweep: bool = False) -> None:
     dist.init_process_group("gloo")
-    run = ranklog.init(
-        "digits", config={"epochs": epochs, "batch_size": 32, "lr": 0.01}, tags=["demo"], backends=backends
-    )
+    usual = {"epochs": epochs, "batch_size": 32, "optimizer": "Adam", "lr": 0.01, "width": 64}
+    if sweep:
+        for optimizer, lr, width in itertools.product(("Adam", "SGD"), (0.001, 0.01, 0.1), (16, 128)):
+            config, name = (
+                usual | {"optimizer": optimizer, "lr": lr, "width": width},
+                f"{optimizer.lower()}-{lr}-{width}",
+            )
+            train(ranklog.init("digits", name=name, config=config, tags=["demo"], group="sweep", backends=backends))
+    else:
+        train(ranklog.init("digits", config=usual, tags=["demo"], backends=backends))
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+def train(run: ranklog.Run) -> None:
     run.define_metric("train/images", reduce="sum")
     run.define_metric("val/accuracy", per_rank=True)
 
@@ -26,16 +39,17 @@ def main(epochs: int, backends: Any = None) -> None:
     parts = train_test_split(images.astype("float32") / 16, labels, test_size=0.2, random_state=0, stratify=labels)
     train_x, val_x, train_y, val_y = map(torch.from_numpy, parts)
     val_x, val_y = val_x[run.rank :: run.world_size], val_y[run.rank :: run.world_size]
-    train = TensorDataset(train_x, train_y)
-    sampler: DistributedSampler[int] = DistributedSampler(train)
-    loader = DataLoader(train, batch_size=run.config["batch_size"], sampler=sampler)
+    examples = TensorDataset(train_x, train_y)
+    sampler: DistributedSampler[int] = DistributedSampler(examples)
+    loader = DataLoader(examples, batch_size=run.config["batch_size"], sampler=sampler)
 
     torch.manual_seed(0)
-    model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10)))
-    optimizer = torch.optim.Adam(model.parameters(), lr=run.config["lr"])
+    width = run.config["width"]
+    model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Linear(64, width), nn.ReLU(), nn.Linear(width, 10)))
+    optimizer = getattr(torch.optim, run.config["optimizer"])(model.parameters(), lr=run.config["lr"])
 
     step = 0
-    for epoch in range(epochs):
+    for epoch in range(run.config["epochs"]):
         sampler.set_epoch(epoch)
         batches = iter(loader)
         for _ in range(len(loader)):
@@ -48,12 +62,10 @@ def main(epochs: int, backends: Any = None) -> None:
             step += 1
             run.log({"train": {"loss": loss, "images": len(x)}}, step=step, weight=len(x))
         with torch.no_grad():
-            accuracy = (model.module(val_x).argmax(dim=1) == val_y).float().mean()
-        run.log({"val/accuracy": accuracy}, step=step, weight=len(val_y))
-
+            scores = model.module(val_x)
+        accuracy, loss = (scores.argmax(dim=1) == val_y).float().mean(), nn.functional.cross_entropy(scores, val_y)
+        run.log({"val": {"accuracy": accuracy, "loss": loss}}, step=step, weight=len(val_y))
     run.finish()
-    dist.barrier()
-    dist.destroy_process_group()
 
 
 if __name__ == "__main__":

@@ -1,11 +1,11 @@
-"""`edit` and `rm`."""
+"""`edit`, `rm` and `share`."""
 
 from typing import Annotated
 
 import typer
 
 from ranklog._base import RanklogError, as_text
-from ranklog._contract.protocol import Edit, Remove
+from ranklog._contract.protocol import Edit, Remove, Share
 
 from .console import safe, tell
 from .source import RunArgument, Source, reference_of
@@ -46,3 +46,16 @@ def rm(run: RunArgument, yes: Annotated[bool, typer.Option("--yes", "-y", help="
         raise typer.Exit(1)
     source.link.ask(Remove(reference_of(found)), bool)
     tell(f"deleted {found.id}")
+
+
+def share(
+    project: Annotated[
+        str | None, typer.Argument(help="One of your projects.", parser=as_text, metavar="PROJECT")
+    ] = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Make it private again.")] = False,
+) -> None:
+    """Let every account of the daemon read a project's runs. It prints the projects that you share."""
+    if undo and project is None:
+        raise RanklogError("say which project to make private")
+    for name in Source().collect_orphans().link.ask(Share(project, not undo), list[str]):
+        print(safe(name))

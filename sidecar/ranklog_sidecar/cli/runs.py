@@ -1,9 +1,6 @@
 """`runs`: the list of runs, filtered and sorted."""
 
-import operator
-import re
 import time
-from collections.abc import Callable
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -15,14 +12,11 @@ from ranklog._base.nesting import dotted
 from ranklog._contract.views import RunInfo
 
 from ..model.detect.alerts import duration
-from ..model.jsonable import to_json
+from ..model.selecting import Filter, sortable
 from .console import JsonOption, print_json, print_table, state, tell
 from .source import Source, reference_of
 
 _FIELDS = "id", "name", "project", "state", "group", "step", "duration", "started"
-_TESTS: dict[str, Callable[[Any, Any], Any]] = {
-    "<=": operator.le, ">=": operator.ge, "!=": operator.ne, "=": operator.eq, "<": operator.lt, ">": operator.gt,
-}  # fmt: skip
 _MOST_COMPARED, _MOST_DIFFERENCES = 50, 3
 
 
@@ -65,18 +59,18 @@ def runs(
     """List the runs, oldest first."""
     source = Source().collect_orphans()
     every = source.runs()
-    tests = [_test(as_text(each)) for each in where or ()]
+    tests = [Filter.parse(as_text(each), "--where") for each in where or ()]
     labels = {"project": project, "state": state, "group": group}
-    tests = [*((key, operator.eq, as_text(text)) for key, text in labels.items() if text), *tests]
+    tests = [*(Filter(key, "=", as_text(text)) for key, text in labels.items() if text), *tests]
     found = [_Run(source, info) for info in every if tag is None or as_text(tag) in info.tags]
-    found = [run for run in found if all(_passes(run[key], compare, wanted) for key, compare, wanted in tests)]
+    found = [run for run in found if all(test.passes(run[test.key]) for test in tests)]
     order = sort and as_text(sort).removeprefix("-")
     named = [*map(as_text, column or ()), *filter(None, [order])]
     if unknown := [key for key in named if found and key not in _FIELDS and all(run[key] is None for run in found)]:
         raise RanklogError(f"none of these runs has a config or summary key {unknown[0]!r}")
     if order:
         known = [run for run in found if run[order] is not None and run[order] == run[order]]
-        known.sort(key=lambda run: _sortable(run[order]), reverse=bool(sort and sort.startswith("-")))
+        known.sort(key=lambda run: sortable(run[order]), reverse=bool(sort and sort.startswith("-")))
         found = list(dict.fromkeys([*known, *found]))
     found = found[:limit]
     keys = [*(_differences(found) if project or group else ()), *(key for key, _, _ in tests), *named]
@@ -96,27 +90,6 @@ def runs(
         tell("no run matches" if every else "there are no runs yet; try `ranklog demo`")
     else:
         _print(found, keys)
-
-
-def _test(text: str) -> tuple[str, Callable[[Any, Any], Any], Any]:
-    if not (parts := re.fullmatch(rf"\s*(.+?)\s*({'|'.join(_TESTS)})\s*(.*?)\s*", text)):
-        raise RanklogError(f"--where takes a key, one of {' '.join(_TESTS)} and a value, such as lr=0.1; not {text!r}")
-    return parts[1], _TESTS[parts[2]], parts[3]
-
-
-def _passes(value: Any, compare: Callable[[Any, Any], Any], wanted: str) -> bool:
-    if type(value) in (int, float):
-        try:
-            return bool(compare(value, int(wanted) if re.fullmatch(r"-?\d+", wanted) else float(wanted)))
-        except ValueError:
-            return compare is operator.ne
-    if isinstance(value, bool):
-        return bool(compare(str(value).lower(), wanted.lower()))
-    return value is not None and bool(compare(value if isinstance(value, str) else to_json(value).decode(), wanted))
-
-
-def _sortable(value: Any) -> tuple[bool, Any]:
-    return (True, value) if isinstance(value, int | float) else (False, str(value))
 
 
 def _differences(found: list[_Run]) -> list[str]:

@@ -20,3 +20,8 @@ def plain(value: Any) -> Any:
 
 def to_json(value: Any) -> bytes:
     return msgspec.json.encode(plain(value))
+
+
+def exact(value: Any) -> str:
+    """With every digit, which a browser's own reading of JSON would not keep."""
+    return text if isinstance(text := plain(value), str) else msgspec.json.format(to_json(text), indent=0).decode()

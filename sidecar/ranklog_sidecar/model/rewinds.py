@@ -23,6 +23,9 @@ class Rewinds:
     def forget(self, series: int) -> None:
         self._steps.pop(series, None)
 
+    def start(self, series: int, attempt: int) -> int | None:
+        return self._steps.get(series, {}).get(attempt)
+
     def end(self, series: int, attempt: int) -> float:
         """The step from which this attempt's values are superseded."""
         return min((step for later, step in self._steps.get(series, {}).items() if later > attempt), default=math.inf)

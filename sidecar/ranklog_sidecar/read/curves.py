@@ -1,57 +1,145 @@
-"""One key's history, cut down to what a chart can show."""
+"""One key's history, cut down to what a chart can show.
 
-from collections.abc import Sequence
+The usual chart reads only the journal's outline. Another axis, smoothing and a rank's own line need every number.
+"""
+
+import math
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
 
+from ranklog._contract.queries import ShowCurve
+
 from ..model.downsample import ChartRow, downsample
-from ..model.reduce import by_rank, contributions_by_key
-from ..store.journal import Journal
+from ..model.reduce import contributions_by_key, reduce
+from ..model.runtime import Runtime
+from ..store.journal import FIRST_STEP, LAST_STEP, Journal
 from .reader import Reader
 
-_BUCKETS = 300
+_BUCKETS, _BUCKETS_AMONG_OTHERS, _BUCKETS_OF_A_TAIL = 300, 120, 60
 _LEAST_SPANS = 150  # with fewer, the outline is coarser than the chart, and the rows are few enough to read
-_MOST_OPEN_POINTS = 20_000
+_MOST_TAILS = 8
+
+Line = list[tuple[Any, Any]]
 
 
 class Curve(Struct):
-    """The rows that one chart draws."""
+    """What one chart draws of one run. Each point begins with its x."""
 
-    rows: list[ChartRow]
-    ranks: dict[int, list[tuple[int, Any]]]
-    """Some ranks' own values, at the steps of the rows."""
-    reduce: str
+    rows: list[ChartRow] = []
+    reduce: str = "mean"
+    steps: list[int] | None = None
+    """Those of the rows, on another axis."""
+    means: Line = []
+    """What is to be smoothed."""
+    ranks: dict[int, Line] = {}
+    tails: list[Line] = []
+    """What earlier attempts logged beyond the step to which a later one went back."""
+    attempts: list[tuple[int, float]] = []
+    """Where each began, after the first."""
 
 
-def curve(journal: Journal, key: str, first: int, last: int, ranks: Sequence[int] = ()) -> Curve:
-    reader = Reader(journal)
+def curve(journal: Journal, query: ShowCurve) -> Curve:
+    reader, key = Reader(journal), query.key
     if key not in reader.series:
-        return Curve([], {}, "mean")
-    found = {row[0]: row for row in _closed(journal, reader.series[key].id, first, last)}
-    # After an outage the open cells can be many, and the oldest are the ones that continue the curve.
-    waiting = journal.open_after(first - 1, _MOST_OPEN_POINTS // reader.roster.world_size + 1)
-    for (step, _), row in reader.open_cells([each for each in waiting if each.step <= last], key).items():
-        if not reader.is_fraction(key, row):
-            found[step] = step, row.value, row.low, row.high
-    rows = downsample([found[step] for step in sorted(found)], _BUCKETS)
-    own: dict[int, list[tuple[int, Any]]] = {rank: [] for rank in ranks}
-    writers = [number for number, source in reader.roster.sources.items() if source.rank in own]
-    reducer = reader.rules[key].reduce
-    for step, points in journal.points_at([row[0] for row in rows], writers, [key]) if own else ():
-        contributions = contributions_by_key(points, reader.roster.sources, [key]).get(key, [])
-        if not contributions or reader.is_superseded(key, step, contributions):
-            continue
-        for rank, row in by_rank(contributions, reducer).items():
-            if isinstance(row.value, int | float):
-                own[rank].append((step, row.value))
-    return Curve(rows, own, reducer)
+        return Curve()
+    after, upto = _steps_around(journal, reader.series[key].id, query.window if query.axis == "step" else None)
+    buckets = _BUCKETS if query.alone else _BUCKETS_AMONG_OTHERS
+    found = Curve(reduce=reader.rules[key].reduce)
+    if query.axis == "step":
+        found.rows = downsample(_outline(journal, reader, key, after, upto), buckets)
+    if query.axis != "step" or query.smooth or query.ranks:
+        _add_from_all_numbers(found, journal, reader, query, (after, upto), buckets)
+    if query.alone and query.axis in ("step", "time"):
+        found.attempts = list(_attempts(reader, key, query.axis))
+        found.tails = [
+            tail for number, _ in found.attempts[-_MOST_TAILS:] if (tail := _tail(journal, reader, query, number - 1))
+        ]
+    return found
 
 
-def _closed(journal: Journal, series: int, first: int, last: int) -> list[ChartRow]:
-    spans = journal.spans(series, first - 1, last)
-    if len(spans) < _LEAST_SPANS:
-        return journal.chart_rows(series, first - 1, last)
-    # The first span reaches back before the range, and the last stops short of its end.
-    middle = [row for _, rows in spans[1:-1] for row in rows]
-    return journal.chart_rows(series, first - 1, spans[0][0]) + middle + journal.chart_rows(series, spans[-2][0], last)
+def _steps_around(journal: Journal, series: int, window: tuple[float, float] | None) -> tuple[int, int]:
+    """With the row before the window and the row after, so that the line reaches the chart's edges."""
+    if window is None:
+        return FIRST_STEP, LAST_STEP
+    first, last = (int(min(max(edge, FIRST_STEP + 1), LAST_STEP)) for edge in window)
+    beyond = journal.chart_rows(series, last - (last == window[1]), LAST_STEP, 1)
+    return max(FIRST_STEP, journal.last_row_step(series, first) - 1), beyond[0][0] if beyond else LAST_STEP
+
+
+def _outline(journal: Journal, reader: Reader, key: str, after: int, upto: int) -> list[ChartRow]:
+    series = reader.series[key].id
+    if middle := journal.marks(series, after, upto, _LEAST_SPANS):
+        rows = journal.chart_rows(series, after, middle[0]) + middle[1] + journal.chart_rows(series, middle[2], upto)
+    else:
+        rows = journal.chart_rows(series, after, upto)
+    if not (waiting := reader.open_rows(key, after, upto)):
+        return rows
+    by_step = {row[0]: row for row in rows} | {step: (step, row.value, row.low, row.high) for step, row in waiting}
+    return [by_step[step] for step in sorted(by_step)]
+
+
+def _add_from_all_numbers(
+    found: Curve, journal: Journal, reader: Reader, query: ShowCurve, steps: tuple[int, int], buckets: int
+) -> None:
+    import numpy as np
+
+    from ..model.columns import charting, items
+    from ..model.columns.block import HEAD
+    from . import lines
+
+    if query.axis != "step" or query.smooth:
+        rows = lines.of_rows(journal, reader, query.key, *steps)
+        xs = lines.places_on(query.axis, journal, reader, query.key, rows)
+        shown = charting.within(xs, query.window)
+        found.means = charting.means(xs[shown], rows.matrix[HEAD, shown], buckets) if query.smooth else []
+    if query.axis != "step":
+        chosen = shown[charting.notable(xs[shown], rows.matrix[HEAD:, shown], buckets)]
+        found.steps = rows.take(chosen).integers(0)
+        found.rows = [
+            (x, *row[1:]) for x, row in zip(xs[chosen].tolist(), items.chart_rows(rows.take(chosen)), strict=True)
+        ]
+    for rank in query.ranks:
+        at, values = lines.of_rank(reader, query.key, rank, *steps)
+        if query.axis != "step":
+            at = np.interp(at, rows.order, xs) if len(rows) else at * np.nan
+        own = charting.within(at, query.window)
+        own = own[charting.notable(at[own], values[None, own], buckets)]
+        found.ranks[rank] = list(zip(at[own].tolist(), values[own].tolist(), strict=True))
+
+
+def _attempts(reader: Reader, key: str, axis: str) -> Iterator[tuple[int, float]]:
+    runtime = Runtime(reader.roster)
+    for number, before in enumerate(reader.roster.attempts[:-1], 2):
+        if axis == "time":
+            yield number, runtime.at(runtime.spans[number - 1][0])
+        elif (step := reader.rewinds.start(reader.series[key].id, number)) is not None:
+            yield number, step
+        elif steps := [writer.step for writer in before.values() if writer.step is not None]:
+            yield number, max(steps)  # it has not logged the key yet, or the journal is of an older format
+
+
+def _tail(journal: Journal, reader: Reader, query: ShowCurve, attempt: int) -> Line:
+    """Its rows are gone, so they are reduced again, at the steps that keep one rank's spikes."""
+    key, sources = query.key, reader.roster.sources
+    if (start := reader.rewinds.end(reader.series[key].id, attempt)) == math.inf:
+        return []
+    from ..model.columns import charting
+    from . import lines
+
+    writers = sorted((n for n, source in sources.items() if source.attempt == attempt), key=sources.__getitem__)
+    each = (lines.of_writers(journal, key, [writer], int(start) - 2, LAST_STEP).get(writer) for writer in writers)
+    if (own := next(filter(None, each), None)) is None or own.last < start:
+        return []
+    steps = own.take(charting.notable(own.order, own.matrix[-1:], _BUCKETS_OF_A_TAIL)).integers(0)
+    runtime, tail = Runtime(reader.roster), []
+    for step, points in journal.points_at(steps, writers, [key]):
+        contributions = contributions_by_key(points, sources, [key]).get(key)
+        if (
+            contributions
+            and (row := reduce(contributions, reader.rules[key].reduce))
+            and type(row.value) in (int, float)
+        ):
+            tail.append((step if query.axis == "step" else runtime.at(row.time), row.value))
+    return tail

@@ -33,7 +33,7 @@ def ranks(roster: Roster, state: RunState, found: Sequence[Finding]) -> list[Ran
         for finding in (each for each in active if each.alert.kind == kind):
             for view in finding.stacks:
                 troubled |= dict.fromkeys(view.ranks, kind if finding.alert.rank in (None, *view.ranks) else "waiting")
-            troubled[finding.alert.rank] = kind
+            troubled |= dict.fromkeys((finding.alert.rank, *finding.ranks), kind)
     views = []
     for rank, writer in sorted(roster.current.items()):
         hello, ending = writer.hello, writer.ending.kind if writer.ending else "running"

@@ -87,7 +87,7 @@ class Reader:
         return Rules(self.roster.winners(self._journal.settings("define")))
 
     @cached_property
-    def _rewinds(self) -> Rewinds:
+    def rewinds(self) -> Rewinds:
         return Rewinds(self._journal.rewinds())
 
     def detail(self, run: RunDir) -> RunDetail:
@@ -117,7 +117,7 @@ class Reader:
             backends={name: each.view(state) for name, each in backends.items()},
             snapshot=state.snapshot,
             attempt_list=attempts.views(known, self.roster, state),
-            partial=[key for key, row in self._newest.items() if row.partial],
+            partial=[key for key, row in self.newest.items() if row.partial],
             ignored={name: str(warning) for name, warning in self.details().get(IGNORED, {}).items()},
             next_step=max((each.step + 1 for each in self.series.values() if each.attempt), default=0),
             copy=publishing.view(run, state),
@@ -143,14 +143,12 @@ class Reader:
 
     @cached_property
     def latest(self) -> dict[str, RowValue]:
-        return {key: row.value for key, row in self._newest.items()}
+        return {key: row.value for key, row in self.newest.items()}
 
     @cached_property
     def last_whole(self) -> dict[str, RowValue]:
         """As `latest`, but a sum that still waits for ranks is no estimate of anything, so the one before stands."""
-        rows = {
-            key: self._whole_before(key) if self.is_fraction(key, row) else row for key, row in self._newest.items()
-        }
+        rows = {key: self._whole_before(key) if self.is_fraction(key, row) else row for key, row in self.newest.items()}
         return {key: row.value for key, row in rows.items() if row}
 
     def is_fraction(self, key: str, row: Reduced | Row) -> bool:
@@ -161,7 +159,7 @@ class Reader:
         return self._journal.last_row(series.id, series.step - 1)
 
     @cached_property
-    def _newest(self) -> dict[str, Reduced]:
+    def newest(self) -> dict[str, Reduced]:
         steps = {series.step for series in self.series.values()}
         pending = self.open_cells(self._journal.open_at(steps), None)
         found = {
@@ -227,7 +225,7 @@ class Reader:
         if rank is None:
             return sealed_pages.reduced(self._journal, self.series[key], after, most)
         writers = {number: source for number, source in self.roster.sources.items() if source.rank == rank}
-        return sealed_pages.of_rank(self._journal, self.series[key], writers, self._rewinds, after, most)
+        return sealed_pages.of_rank(self._journal, self.series[key], writers, self.rewinds, after, most)
 
     def _aggregate(self, key: str, how: Aggregate) -> RowValue | None:
         """SQLite takes the steps before the first open one, far faster than Python would."""
@@ -269,9 +267,15 @@ class Reader:
             if not self.is_superseded(name, step, contributions) and (row := self._reduce_open(name, contributions))
         }
 
+    def open_rows(self, key: str, after: int, upto: int) -> list[tuple[int, Reduced]]:
+        """For a chart. After an outage they can be many, and the oldest are the ones that continue the curve."""
+        waiting = self._journal.open_after(after, _PAGE_ROWS // self._journal.state().world_size + 1)
+        cells = self.open_cells([each for each in waiting if each.step <= upto], key) if waiting else {}
+        return [(step, row) for (step, _), row in cells.items() if not self.is_fraction(key, row)]
+
     def is_superseded(self, key: str, step: int, contributions: Sequence[Contribution]) -> bool:
         """Whether a later attempt has gone back to this step, or to one before it."""
-        return step >= self._rewinds.end(self.series[key].id, contributions[0].source.attempt)
+        return step >= self.rewinds.end(self.series[key].id, contributions[0].source.attempt)
 
     def _reduce_open(self, key: str, contributions: Sequence[Contribution]) -> Reduced | None:
         if (row := reduce(contributions, self.rules[key].reduce)) is None:

@@ -11,7 +11,7 @@ from ..model.writer import Writer
 from ..store.journal import Journal, RunState
 
 _GRAVEST_FIRST = ("stalled", "dead", "silent", "non_finite", "straggler", "quota", "config_conflict")
-_LINES, _NOTES_READ = 10, 2000
+_LINES, _NOTES_READ, _NOTES_PASSED = 10, 500, 200_000
 
 
 def explain(journal: Journal, roster: Roster, state: RunState, findings: Sequence[Finding]) -> Why:
@@ -39,7 +39,7 @@ def explain(journal: Journal, roster: Roster, state: RunState, findings: Sequenc
         why.stack = _stack(stall, why.rank)
     if why.rank is not None and (writer := roster.current.get(why.rank)):
         why.host, why.pid, why.step = writer.hello.host, writer.hello.pid, writer.step
-        why.output, why.memory = _last_lines(journal, writer), _memory(journal, writer)
+        why.output, why.memory = _last_lines(journal, state, writer), _memory(journal, state, writer)
     return why
 
 
@@ -48,22 +48,23 @@ def _stack(stall: Finding, rank: int | None) -> str:
     return "\n".join(f'  File "{file}", line {line}, in {function}' for file, line, function in frames)
 
 
-def _last_lines(journal: Journal, writer: Writer) -> list[LogLine]:
+def _last_lines(journal: Journal, state: RunState, writer: Writer) -> list[LogLine]:
     """Of this attempt, and without the traceback that Python prints as the rank ends."""
     hello, ending = writer.hello, writer.ending
     until = ending.time if ending and ending.kind == "failed" else float("inf")
-    records = (note.record for note in journal.last_notes(_NOTES_READ, hello.rank))
+    records = (note.record for note in journal.notes_before(state.notes + 1, _NOTES_PASSED, _NOTES_READ, hello.rank))
     said = [each for each in records if isinstance(each, Console) and hello.started <= each.time <= until]
     return [LogLine(hello.rank, each.time, each.text, each.stderr) for each in reversed(said[:_LINES])]
 
 
-def _memory(journal: Journal, writer: Writer) -> str:
+def _memory(journal: Journal, state: RunState, writer: Writer) -> str:
     if (memory := writer.memory) is None:
         return ""
     parts = [f"{_size(memory.resident)} in the process"]
     parts += [f"its control group's limit is {_size(memory.limit)}"] * bool(memory.limit)
     parts += [f"{_size(memory.host_free)} of {_size(memory.host_total)} free on its host"]
-    records = (note.record for note in journal.last_notes(_NOTES_READ, host=writer.hello.host))
+    notes = journal.notes_before(state.notes + 1, _NOTES_PASSED, _NOTES_READ, host=writer.hello.host)
+    records = (note.record for note in notes)
     sample = next((each.data for each in records if isinstance(each, System) and each.time >= writer.hello.started), {})
     if used := [size for name, size in sample.items() if name.startswith("gpu.") and name.endswith(".memory_bytes")]:
         parts.append(f"{_size(max(used))} in use on its host's fullest GPU")

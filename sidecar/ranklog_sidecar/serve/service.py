@@ -32,7 +32,7 @@ from .access.sessions import Sessions
 from .web import views
 from .worker import Worker
 
-_Question = Query | PageQuery | Upload | About | OpenPort | SignIn
+_Question = Query | PageQuery | Upload | About | OpenPort | SignIn | protocol.Share
 
 _STOP_TIME = 7.0
 _MOST_BYTES_IN_FLIGHT = 64 * 2**20
@@ -44,6 +44,7 @@ class Service:
     """All that the listeners share: the store, the accounts, the quotas and the runs' workers."""
 
     def __init__(self, home: Home, settings: Settings) -> None:
+        self.home = home
         self.store = Store(home)
         self.settings = settings
         self._workers: dict[RunDir, Worker] = {}
@@ -53,7 +54,7 @@ class Service:
         self.accounts = Accounts(home)
         self.quotas = Quotas(home.runs, settings)
         self.grants: Grants | None = None
-        self.sessions = Sessions(self.accounts)
+        self.sessions = Sessions(home, self.accounts)
         self.open_page: Callable[[User, int], str] | None = None
         """Returns the web page's address, and listens there if need be."""
         self.replies: Counter[str] = Counter()
@@ -91,6 +92,18 @@ class Service:
         self.quotas.count_bytes(user.name, size)
         self._assign(self.store.place(user.name, call.run), Task(call, reply := self._new_reply()))
         return reply
+
+    def command(self, user: User, run: RunDir, command: Command) -> Future[Reply]:
+        self._command(user, run, Task(command, reply := self._new_reply()))
+        return reply
+
+    def share(self, user: User, request: protocol.Share) -> list[str]:
+        if (project := request.project) is not None:
+            own = self.store.listing(User(user.name)).values()
+            if request.shared and all(each.run.project != project for each in own):
+                raise RefusedError(f"you have no run in a project {project!r}", "not_found")
+            self.store.shares.set(user.name, project, shared=request.shared)
+        return self.store.shares.all().get(user.name, [])
 
     def workers(self) -> list[Worker]:
         with self._lock:
@@ -151,13 +164,16 @@ class Service:
             if isinstance(request, Command):
                 staged = self.store.place(user.name, request.run)
                 run = staged if staged.incoming.exists() else self.store.find(user, request.run)
-                if user is not LOCAL and run.user != user.name:
-                    raise RefusedError(f"an admin can read {run.user}'s runs, but not change them", "unauthorized")
-                self._assign(self.store.place(run.user, run.id) if isinstance(run, Copy) else run, Task(request, reply))
+                self._command(user, run, Task(request, reply))
             else:
                 reply.set_result(protocol.Answer(msgspec.Raw(msgspec.msgpack.encode(self._answer(user, request)))))
         except Exception as error:  # the caller waits for a reply, whatever happened
             reply.set_result(refusal(error))
+
+    def _command(self, user: User, run: RunDir, task: Task) -> None:
+        if user is not LOCAL and run.user != user.name:
+            raise RefusedError(f"you can read {run.user}'s runs, but not change them", "unauthorized")
+        self._assign(self.store.place(run.user, run.id) if isinstance(run, Copy) else run, task)
 
     def _answer(self, user: User, request: _Question) -> object:
         if isinstance(request, Upload):
@@ -172,6 +188,8 @@ class Service:
         if isinstance(request, SignIn):
             assert self.open_page
             return protocol.SignInCode(self.open_page(user, request.port), self.sessions.invite(user))
+        if isinstance(request, protocol.Share):
+            return self.share(user, request)
         if isinstance(request, PageQuery):
             return views.answer(self.store.find(user, request.run), request)
         answer = reader.answer(self.store, user, request)

@@ -11,6 +11,7 @@ from .copies import Copy, is_ahead
 from .journal import JournalError
 from .listing import Listed, Listing
 from .runs import RunDir
+from .shares import Shares
 
 
 class Store:
@@ -18,6 +19,7 @@ class Store:
 
     def __init__(self, home: Home) -> None:
         self._root = home.runs
+        self.shares = Shares(home)
         self._shared = SharedHome.find()
         self._own = Listing(home.runs, home.control / "runs.cache", RunDir)
         self._published = self._shared and Listing(self._shared.runs, home.control / "copies.cache", Copy)
@@ -58,6 +60,26 @@ class Store:
                 found[name] = copy
         return found
 
+    def readable(self, user: User) -> dict[str, Listed]:
+        """As `listing`, with the runs that others have shared."""
+        found = self.listing(user)
+        for owner, projects in () if user.admin else self.shares.all().items():
+            theirs = {} if owner == user.name else self.listing(User(owner))
+            found |= {name: each for name, each in theirs.items() if each.run.project in projects}
+        return found
+
+    def exactly(self, user: User, owner: str, id: str) -> RunDir | None:
+        """The run with that very id, if the user may read it."""
+        if user.only_run or not re.fullmatch(r"\w[\w.@-]{0,63}", owner):
+            return None
+        is_allowed = user.admin or owner == user.name
+        projects = [] if is_allowed else self.shares.all().get(owner, [])
+        if not ((is_allowed or projects) and (run := self.freshest(self.place(owner, id))).exists()):
+            return None
+        with contextlib.suppress(JournalError):
+            is_allowed = is_allowed or run.state().spec.project in projects
+        return run if is_allowed else None
+
     def directory(self, name: str) -> RunDir:
         return self.freshest(RunDir(self._root / name))
 
@@ -77,12 +99,7 @@ class Store:
         if (own := self.freshest(self.place(user.name, reference))).exists():
             return own
         account, _, id = reference.partition("/")
-        if (
-            (user.admin or account == user.name)
-            and re.fullmatch(r"\w[\w.@-]*", account)
-            and not user.only_run
-            and (theirs := self.freshest(self.place(account, id))).exists()
-        ):
+        if theirs := self.exactly(user, account, id):
             return theirs
         runs = {} if user.only_run else {name: each.run for name, each in self.listing(user).items()}
         found = (

@@ -25,7 +25,12 @@ class Listed(msgspec.Struct):
     """One run."""
 
     run: RunInfo
-    labels: list[str] = []
+    version: str
+    """Changes with its config and summary, once it has ended."""
+    active: float = 0.0
+    """When it last logged, began or ended."""
+    resumed: float = 0.0
+    """When its newest attempt began."""
     trouble: list[str] = []
     needs_a_daemon: bool = False
     """It is unended, undelivered or unpublished."""
@@ -62,11 +67,13 @@ def read(run: RunDir) -> Listed:
             state, roster = journal.state(), Roster(journal.writers())
     except JournalError as error:
         kind = "damaged" if isinstance(error, DamageError) else "unreadable"
-        return Listed(RunInfo(run.id, run.id, "", kind, 0, 0, run.user, 0.0), error=str(error))
-    labels = [label for label in (state.spec.group, state.spec.job_type, *state.spec.tags) if label]
+        return Listed(RunInfo(run.id, run.id, "", kind, 0, 0, run.user, 0.0), kind, error=str(error))
+    spans = Runtime(roster).spans or [(state.started, state.started)]
+    active = max([*spans[-1], *(writer.last_time for writer in roster.writers.values())])
+    version = f"{state.uid}/{state.revision}/{state.configured}/{state.settled}"
     is_unpublished = (copy := publishing.view(run, state)) is not None and not copy.current
     is_open = bool(progress.undelivered(run, state)) or not state.is_last_word or is_unpublished or run.holds_keys()
-    return Listed(info_of(run, state, roster), labels, state.trouble, is_open)
+    return Listed(info_of(run, state, roster), version, active, spans[-1][0], state.trouble, is_open)
 
 
 class Listing:

@@ -22,6 +22,8 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     title: str | None = None
     level: str | None = None
     """These two are given with a script's own alert."""
+    ranks: tuple[int, ...] = ()
+    """All that it concerns, where the alert names only the first."""
     is_busy: bool = False
     """In a stall, the rank at the root is at work, so it may be no hang."""
 

@@ -66,4 +66,4 @@ def add_to_episodes(
 def finding(episode: Episode, *, active: bool) -> Finding:
     _, step, key, ranks, value = episode.first
     message = f"{key!r} is {'NaN' if value != value else value} on {name_ranks(ranks)} at step {step}"
-    return Finding(episode.subject, Alert("non_finite", ranks[0], step, message, active))
+    return Finding(episode.subject, Alert("non_finite", ranks[0], step, message, active), ranks=ranks)

@@ -1,77 +1,140 @@
-"""Who is signed in to the web page. A session only reads, lives in memory, and ends with its account."""
+"""Who is signed in to the web page. A session outlasts the daemon, and ends with its account."""
 
+import contextlib
 import math
 import secrets
 import threading
 import time
-from typing import NamedTuple
 
-from ranklog._base import RefusedError
+import msgspec
+
+from ranklog._base import Home, RefusedError, write_private
 
 from ...store.accounts import LOCAL, Accounts, User, digest_of
 
 INVITATION_SECONDS = 600
 _SESSION_SECONDS = 30 * 86400
 _MOST_PER_USER = 100
+_NEW_LINK = "run `ranklog ui` for a new link"
 
 
-class _Session(NamedTuple):
+class _Pass(msgspec.Struct):
     """Whom a code or a session stands for, and until when."""
 
-    user: User
+    user: str
     token_sha256: str | None
     expires: float
 
 
-class Sessions:
-    """The open sessions, and the sign-in codes that are not used yet."""
+class _File(msgspec.Struct):
+    """The content of page.json. If it is lost, everyone signs in again."""
 
-    def __init__(self, accounts: Accounts) -> None:
+    port: int = 0
+    sessions: dict[str, _Pass] = {}
+    """By the hash of each one's secret."""
+
+
+class Sessions:
+    """The open sessions, the sign-in codes that are not used yet, and the port that bookmarks name."""
+
+    def __init__(self, home: Home, accounts: Accounts) -> None:
         self._accounts = accounts
-        self._invitations: dict[str, _Session] = {}
-        self._sessions: dict[str, _Session] = {}
+        self._path = home.control / "page.json"
+        self._invitations: dict[str, _Pass] = {}
         self._lock = threading.Lock()
         self._used = -math.inf
+        try:
+            self._kept = msgspec.json.decode(self._path.read_bytes(), type=_File)
+        except (OSError, msgspec.DecodeError, UnicodeDecodeError):
+            self._kept = _File()
 
     @property
     def in_use(self) -> bool:
         """A private daemon stays for a link that is not used yet, and for a page that is open."""
         return time.monotonic() - self._used < INVITATION_SECONDS
 
-    def invite(self, user: User) -> str:
-        return self._issue(self._invitations, user, INVITATION_SECONDS)
+    @property
+    def port(self) -> int:
+        """Where the page alone was last served, or 0."""
+        return self._kept.port
 
-    def open(self, secret: bytes) -> str:
-        """Trade an invitation's code, or an account's token, for a session."""
-        if secret.startswith(b"rl_"):
-            return self._issue(self._sessions, self._accounts.authenticate(secret), _SESSION_SECONDS)
+    @property
+    def has_owner(self) -> bool:
+        """Whether the home's owner is signed in somewhere."""
+        return any(each.user == LOCAL.name and each.expires > time.time() for each in self._kept.sessions.values())
+
+    def keep_port(self, port: int) -> None:
         with self._lock:
-            invitation = self._invitations.pop(digest_of(secret), None)
-        user = self._check(invitation, "this link was used or has expired; run `ranklog ui` for a new one")
-        return self._issue(self._sessions, user, _SESSION_SECONDS)
+            self._save(_File(port, self._kept.sessions))
+
+    def end_the_owners(self) -> None:
+        with self._lock:
+            self._save(
+                _File(self.port, {d: each for d, each in self._kept.sessions.items() if each.user != LOCAL.name})
+            )
+
+    def invite(self, user: User) -> str:
+        with self._lock:
+            secret, self._invitations = self._issue(self._invitations, user, INVITATION_SECONDS)
+        return secret
+
+    def open(self, secret: bytes, *, is_token: bool) -> str:
+        """Trade an account's token, or an invitation's code, for a session."""
+        with self._lock:
+            if is_token:
+                user = self._holder_of(secret)
+            else:
+                refusal = (
+                    f"This link was used already, is over ten minutes old, or is from before a restart; {_NEW_LINK}."
+                )
+                user = self._check(self._invitations.pop(digest_of(secret), None), refusal)
+            session, sessions = self._issue(self._kept.sessions, user, _SESSION_SECONDS)
+            self._save(_File(self.port, sessions))
+        return session
 
     def close(self, secret: bytes) -> None:
         with self._lock:
-            self._sessions.pop(digest_of(secret), None)
+            if (digest := digest_of(secret)) in (sessions := self._kept.sessions):
+                self._save(_File(self.port, {other: each for other, each in sessions.items() if other != digest}))
 
     def authenticate(self, secret: bytes) -> User:
-        user = self._check(self._sessions.get(digest_of(secret)), "sign in with the link that `ranklog ui` prints")
+        refusal = "You were signed out: the session has expired, or its account was removed."
+        user = self._check(self._kept.sessions.get(digest_of(secret)), refusal)
         self._used = time.monotonic()
         return user
 
-    def _issue(self, passes: dict[str, _Session], user: User, lifetime: float) -> str:
-        secret, self._used = secrets.token_hex(24), time.monotonic()
-        with self._lock:
-            for old in [digest for digest, each in passes.items() if each.user.name == user.name][:-_MOST_PER_USER]:
-                del passes[old]
-            passes[digest_of(secret.encode())] = _Session(user, self._token_of(user), self._used + lifetime)
-        return secret
+    def _holder_of(self, token: bytes) -> User:
+        if not self._accounts.all():
+            raise RefusedError(f"This daemon has no accounts, and so no tokens; {_NEW_LINK}.", "unauthorized")
+        if not token.startswith(b"rl_"):
+            raise RefusedError("That is not a ranklog token, which begins with rl_.", "unauthorized")
+        try:
+            return self._accounts.authenticate(token)
+        except RefusedError:
+            raise RefusedError(
+                "No account here has that token. Ask the daemon's admin for one.", "unauthorized"
+            ) from None
 
-    def _check(self, given: _Session | None, hint: str) -> User:
-        if given is None or time.monotonic() > given.expires or given.token_sha256 != self._token_of(given.user):
-            raise RefusedError(hint, "unauthorized")
-        return given.user
+    def _issue(self, passes: dict[str, _Pass], user: User, lifetime: float) -> tuple[str, dict[str, _Pass]]:
+        """The passes are replaced and never changed, since readers take no lock."""
+        secret, now, self._used = secrets.token_hex(24), time.time(), time.monotonic()
+        account = self._accounts.all().get(user.name)
+        old = [digest for digest, each in passes.items() if each.user == user.name][:-_MOST_PER_USER]
+        kept = {digest: each for digest, each in passes.items() if each.expires > now and digest not in old}
+        return secret, kept | {
+            digest_of(secret.encode()): _Pass(user.name, account.token_sha256 if account else None, now + lifetime)
+        }
 
-    def _token_of(self, user: User) -> str | None:
-        account = None if user is LOCAL else self._accounts.all().get(user.name)
-        return account.token_sha256 if account else None
+    def _check(self, given: _Pass | None, refusal: str) -> User:
+        if given and time.time() < given.expires:
+            if given.user == LOCAL.name:
+                return LOCAL
+            if (account := self._accounts.all().get(given.user)) and account.token_sha256 == given.token_sha256:
+                return User(given.user, account.admin)
+        raise RefusedError(refusal, "unauthorized")
+
+    def _save(self, kept: _File) -> None:
+        """On a full disk the change holds until the daemon stops, so that the page can still be used to make room."""
+        self._kept = kept
+        with contextlib.suppress(OSError):
+            write_private(self._path, msgspec.json.encode(kept))

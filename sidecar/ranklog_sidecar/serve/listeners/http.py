@@ -4,17 +4,19 @@ import asyncio
 import json
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from os import PathLike
 from typing import Annotated, Any
 
 import uvicorn
 from fastapi import Depends, FastAPI, Path, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, StreamingResponse
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel, Field, ValidationError
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from ranklog import __version__
@@ -33,7 +35,8 @@ from ...read import reader
 from ...store import User
 from .. import metrics
 from ..service import Service, refusal
-from ..web.routes import bearer, make_router
+from ..web.routes import add_page, without_paths
+from ..web.viewers import bearer
 
 _STATUS = {
     "unauthorized": 401,
@@ -62,14 +65,31 @@ def make_page_app(service: Service) -> FastAPI:
 
 
 def _add_page(app: FastAPI, service: Service) -> FastAPI:
+    def answer(status: int, code: str, detail: str) -> Response:
+        headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+        return JSONResponse({"code": code, "detail": detail}, status, headers)
+
     @app.exception_handler(RanklogError)
     def refuse(_: Request, error: RanklogError) -> Response:
         reply = refusal(error)
-        headers = {"WWW-Authenticate": "Bearer"} if reply.code == "unauthorized" else None
-        return JSONResponse({"code": reply.code, "detail": reply.message}, _STATUS.get(reply.code, 400), headers)
+        return answer(_STATUS.get(reply.code, 400), reply.code, without_paths(reply.message, service))
 
-    app.include_router(make_router(service))
+    @app.exception_handler(RequestValidationError)
+    def refuse_arguments(_: Request, error: RequestValidationError) -> Response:
+        return answer(422, "malformed", _faults(error.errors(), skip=1))
+
+    @app.exception_handler(HTTPException)
+    def refuse_route(_: Request, error: HTTPException) -> Response:
+        reply = answer(error.status_code, "not_found" if error.status_code == 404 else "malformed", error.detail)
+        reply.headers.update(error.headers or {})
+        return reply
+
+    add_page(app, service)
     return app
+
+
+def _faults(errors: Iterable[Any], skip: int = 0) -> str:
+    return "; ".join(f"{'.'.join(map(str, each['loc'][skip:]))}: {each['msg']}" for each in errors)
 
 
 def make_app(service: Service) -> FastAPI:
@@ -121,9 +141,7 @@ def make_app(service: Service) -> FastAPI:
         try:
             body = LogBody.model_validate(json.loads(raw))
         except ValidationError as error:
-            raise RefusedError(
-                "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
-            ) from None
+            raise RefusedError(_faults(error.errors())) from None
         except (ValueError, RecursionError) as error:
             raise RefusedError(f"the body is not JSON: {error}") from None
         data = json_log.checked(body.data, service.settings.limits)

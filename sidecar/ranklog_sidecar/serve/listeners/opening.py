@@ -63,6 +63,8 @@ def open_all(stack: contextlib.ExitStack, home: Home, service: Service, *, priva
         page.address = http.address
         stack.callback(http.stop)
         addresses.append(http.address)
+    if service.sessions.port and service.sessions.has_owner:  # on a thread, since ranks must not wait for its imports
+        threading.Thread(target=page.reopen, daemon=True).start()
     if addresses and not accounts.all():
         log.warning("there is no account yet, so TCP clients will be refused; run `ranklog user add NAME`")
     stack.callback(home.socket.unlink, missing_ok=True)
@@ -86,14 +88,32 @@ class _Page:
         if user is not LOCAL:
             cause = "only its owner can choose a port" if self.address else "ask its admin to start it with --http"
             raise RefusedError(f"it serves no page there; {cause}", "unauthorized")
+        with self._lock:
+            return self._opened.get(port) or (self._listen(port) if port else self._listen_again() or self._listen(0))
+
+    def reopen(self) -> None:
+        with self._lock:
+            if not self._opened:
+                self._listen_again()
+
+    def _listen_again(self) -> str | None:
+        """Where it did last time, so that bookmarks and open pages go on working."""
+        sessions = self._service.sessions
+        try:
+            return self._listen(sessions.port) if sessions.port else None
+        except RanklogError as error:
+            log.warning("the page must move: %s", error)
+            sessions.end_the_owners()  # an open page may have shown its session to whoever has the port now
+            return None
+
+    def _listen(self, port: int) -> str:
         from .http import HttpServer, make_page_app
 
-        with self._lock:
-            if port not in self._opened:
-                server = HttpServer(make_page_app(self._service), "127.0.0.1", port)
-                self._stack.callback(server.stop)
-                self._opened |= dict.fromkeys((0, int(server.address.rpartition(":")[2])), server.address)
-            return self._opened[port]
+        server = HttpServer(make_page_app(self._service), "127.0.0.1", port)
+        self._stack.callback(server.stop)
+        self._service.sessions.keep_port(port := int(server.address.rpartition(":")[2]))
+        self._opened |= dict.fromkeys((0, port), server.address)
+        return server.address
 
 
 def _parse(flag: str, text: str) -> tuple[str, int]:

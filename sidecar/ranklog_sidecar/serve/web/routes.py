@@ -1,134 +1,145 @@
-"""Serves the page, and answers its questions for whoever has signed in.
+"""Puts the page into an app, with the routes by which it reads runs."""
 
-A session travels in a header and never in a cookie, which every other port on a shared host would receive.
-"""
-
-import importlib.util
 import re
-from pathlib import Path
-from typing import Annotated, Any
+from collections.abc import Callable
+from typing import Annotated
 
-from fastapi import APIRouter, Depends, Query, Request, Response
-from fastapi.responses import FileResponse
+from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
 
-from ranklog._base import RefusedError
+from ranklog._base import RanklogError, SharedHome
 from ranklog._contract.fields import MOST_RANKS
-from ranklog._contract.queries import MOST_RANKS_SHOWN, ShowCurve, ShowOverview
+from ranklog._contract.queries import MOST_RANKS_SHOWN, PageQuery, ShowBrief, ShowCurve, ShowHeat, ShowOverview
 
 from ...model.jsonable import to_json
-from ...store import RunDir, User
-from ...store.journal import FIRST_STEP, LAST_STEP
+from ...store import User
 from ..service import Service
-from . import views
+from . import changes, files, replies, table, viewers, views
+from .replies import as_json
+from .table import TableQuery
+from .values import KnownValues
+from .viewers import Daemon, Run, Viewer
 
-_STATIC = Path(__file__).with_name("static")
-_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
-_HEADERS = {
-    # Logged HTML inherits this, so it can reach no address either. The charts set styles inline.
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; "
-    "img-src 'self' blob: data:; media-src blob:; connect-src 'self'; base-uri 'none'; form-action 'none'; "
-    "frame-ancestors 'none'",
-    "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "no-referrer",
-    "Cache-Control": "no-store",
-}
+MOST_COMPARED = 50
 
-Step = Annotated[int, Query(ge=FIRST_STEP, le=LAST_STEP)]
+_reading = APIRouter()
+
+_Runs = Annotated[tuple[str, ...], Query(max_length=MOST_COMPARED)]
+_Texts = Annotated[tuple[str, ...], Query(max_length=200)]
+_Edge = Annotated[float | None, Query(allow_inf_nan=False)]
 
 
-def bearer(request: Request) -> bytes:
-    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-    return token.strip().encode() if scheme.lower() == "bearer" else b""
+def add_page(app: FastAPI, service: Service) -> None:
+    app.state.service = service
+    app.state.values = KnownValues(service.store, service.home.control / "table.cache")
+    replies.add_files(own := APIRouter())
+    app.include_router(own, include_in_schema=False)
+    for router in (viewers.router, _reading, changes.router, files.router):
+        app.include_router(router, prefix="/ui", include_in_schema=False)
 
 
-def make_router(service: Service) -> APIRouter:
-    router = APIRouter(include_in_schema=False)
-    files = {path.name: path for path in _STATIC.iterdir()}
-
-    def admit(request: Request) -> User:
-        user = service.sessions.authenticate(bearer(request))
-        service.quotas.count_request(user.name)
-        return user
-
-    Viewer = Annotated[User, Depends(admit)]  # noqa: N806
-
-    def find(viewer: Viewer, user: str, id: str) -> RunDir:
-        allowed = user == viewer.name or (viewer.admin and re.fullmatch(r"\w[\w.@-]{0,63}", user))
-        if not (allowed and (run := service.store.freshest(service.store.place(user, id))).exists()):
-            raise RefusedError(f"there is no run {id!r}", "not_found")
-        return run
-
-    Run = Annotated[RunDir, Depends(find)]  # noqa: N806
-
-    @router.get("/")
-    def page() -> Response:
-        return static("index.html")
-
-    @router.get("/ui/static/{name}")
-    def static(name: str) -> Response:
-        if name not in files:
-            raise RefusedError(f"there is no file {name!r}", "not_found")
-        return FileResponse(files[name], media_type=_TYPES[files[name].suffix], headers=_HEADERS)
-
-    @router.get("/ui/plotly.js")
-    def charts() -> Response:
-        """From the installed package, which is found and not imported."""
-        spec = importlib.util.find_spec("plotly")
-        if spec is None or spec.origin is None:
-            raise RefusedError("plotly is not installed beside the daemon", "not_found")
-        headers = _HEADERS | {"Cache-Control": "max-age=86400"}
-        file = Path(spec.origin).with_name("package_data") / "plotly.min.js"
-        return FileResponse(file, media_type=_TYPES[".js"], headers=headers)
-
-    @router.post("/ui/session")
-    def sign_in(request: Request) -> Response:
-        return _json({"session": service.sessions.open(bearer(request))})
-
-    @router.delete("/ui/session")
-    def sign_out(request: Request) -> Response:
-        service.sessions.close(bearer(request))
-        return _json({})
-
-    @router.get("/ui/runs")
-    def runs(viewer: Viewer) -> Response:
-        return _json(
-            [
-                {"run": each.run, "labels": each.labels, "trouble": each.trouble}
-                for each in service.store.listing(viewer).values()
-            ]
-        )
-
-    @router.get("/ui/run")
-    def run(run: Run) -> Response:
-        return _encoded(views.answer(run, ShowOverview(run.id)))
-
-    @router.get("/ui/curve")
-    def curve(
-        run: Run,
-        key: str,
-        first: Step = FIRST_STEP,
-        last: Step = LAST_STEP,
-        rank: Annotated[tuple[int, ...], Query(max_length=MOST_RANKS_SHOWN)] = (),
-    ) -> Response:
-        ranks = [each for each in rank if 0 <= each < MOST_RANKS]
-        return _encoded(views.answer(run, ShowCurve(run.id, key, first, last, ranks)))
-
-    @router.get("/ui/media")
-    def media(run: Run, key: str, step: Step = LAST_STEP) -> Response:
-        return _json(views.media(run, key, step))
-
-    @router.get("/ui/blob")
-    def blob(run: Run, sha256: Annotated[str, Query(pattern="^[0-9a-f]{64}$", max_length=64)]) -> Response:
-        if not run.blobs.has(sha256):
-            raise RefusedError("the run holds no such file", "not_found")
-        return FileResponse(run.blobs.path(sha256), media_type="application/octet-stream", headers=_HEADERS)
-
-    return router
+def without_paths(message: str, service: Service) -> str:
+    """Where the daemon keeps a run is of no use to a browser, and is not every account's business."""
+    roots = "|".join(re.escape(str(home.runs)) for home in (service.home, SharedHome.find()) if home)
+    return re.sub(rf"({roots})/[^\s:]*", "the run's journal", message)
 
 
-def _json(value: Any) -> Response:
-    return _encoded(to_json(value))
+async def _table_query(
+    search: str = "",
+    state: str = "",
+    project: str = "",
+    owner: str = "",
+    where: _Texts = (),
+    sort: str = "",
+    group: str = "",
+    column: _Texts = (),
+    most: Annotated[int, Query(ge=1, le=10**6)] = 100,
+    offset: Annotated[int, Query(ge=-1440, le=1440)] = 0,
+) -> TableQuery:
+    return TableQuery(search, (state, project, owner), where, sort, group, column, most, offset)
 
 
-def _encoded(json: bytes) -> Response:
-    return Response(json, media_type="application/json", headers=_HEADERS)
+async def _window(first: _Edge = None, last: _Edge = None) -> tuple[float, float] | None:
+    return None if first is None or last is None else (min(first, last), max(first, last))
+
+
+_Table = Annotated[TableQuery, Depends(_table_query)]
+_Window = Annotated[tuple[float, float] | None, Depends(_window)]
+
+
+def _runs_of(request: Request, service: Service, viewer: User) -> tuple[list[table.Run], int]:
+    listed = service.store.readable(viewer)
+    values, unread = request.app.state.values.of(listed, are_all=viewer.admin)
+    return [table.Run(each, values.get(name, {})) for name, each in listed.items()], unread
+
+
+@_reading.get("/runs")
+def runs(request: Request, service: Daemon, viewer: Viewer, query: _Table) -> Response:
+    found, unread = _runs_of(request, service, viewer)
+    answer = table.table(found, query)
+    answer.unread = unread
+    return as_json(answer)
+
+
+@_reading.get("/columns")
+def columns(request: Request, service: Daemon, viewer: Viewer, query: _Table) -> Response:
+    return as_json(table.offered(_runs_of(request, service, viewer)[0], query))
+
+
+@_reading.get("/run")
+def overview(run: Run) -> Response:
+    return as_json(views.answer(run, ShowOverview(run.id)))
+
+
+@_reading.get("/briefs")
+def briefs(service: Daemon, viewer: Viewer, run: _Runs) -> Response:
+    return _of_each(service, viewer, run, ShowBrief)
+
+
+@_reading.get("/curves")
+def curves(
+    service: Daemon,
+    viewer: Viewer,
+    run: _Runs,
+    key: str,
+    window: _Window,
+    axis: Annotated[str, Query(pattern="^(step$|time$|key:)")] = "step",
+    rank: Annotated[tuple[int, ...], Query(max_length=MOST_RANKS_SHOWN)] = (),
+    smooth: bool = False,
+    alone: bool = True,
+) -> Response:
+    ranks = tuple(each for each in rank if 0 <= each < MOST_RANKS)
+    return _of_each(service, viewer, run, lambda id: ShowCurve(id, key, axis, window, ranks, smooth, alone))
+
+
+@_reading.get("/heat")
+def heat(run: Run, window: _Window, key: str | None = None) -> Response:
+    return as_json(views.answer(run, ShowHeat(run.id, key, window)))
+
+
+@_reading.get("/media")
+def media(run: Run, key: str, index: Annotated[int | None, Query(ge=0)] = None) -> Response:
+    return as_json(views.gallery(run, key, index))
+
+
+@_reading.get("/console")
+def console(
+    run: Run,
+    rank: Annotated[int | None, Query(ge=0, lt=MOST_RANKS)] = None,
+    search: str = "",
+    before: Annotated[int | None, Query(ge=1, le=2**62)] = None,
+) -> Response:
+    return as_json(views.console(run, rank, search, before))
+
+
+def _of_each(
+    service: Service, viewer: User, references: tuple[str, ...], query: Callable[[str], PageQuery]
+) -> Response:
+    """One run's trouble must not hide the others."""
+    answers = []
+    for reference in references:
+        try:
+            run = viewers.find(service, viewer, reference)
+            answers.append(views.answer(run, query(run.id)))
+        except RanklogError as error:
+            answers.append(to_json({"error": without_paths(str(error), service)}))
+    return as_json(b"[" + b",".join(answers) + b"]")

@@ -1,69 +1,208 @@
-"""What the page is told about runs, beyond what the CLI is."""
+"""What the page is told about one run, beyond what the CLI is."""
 
+import threading
+from collections import OrderedDict
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from ranklog._contract.queries import PageQuery, ShowOverview
-from ranklog._contract.records import RowValue
-from ranklog._contract.views import RunDetail
+from ranklog._base.nesting import dotted
+from ranklog._contract.queries import PageQuery, ShowBrief, ShowCurve, ShowHeat, ShowOverview
+from ranklog._contract.records import Console, Media
+from ranklog._contract.views import AttemptView, RunDetail, Why
 
-from ...model.jsonable import to_json
+from ...model.jsonable import exact, to_json
 from ...read import curves, reader
 from ...store import RunDir
+from ...store.journal import Journal
+from . import values
+
+_MOST_KEPT_BYTES = 32 * 2**20
+_MOST_FACTS, _LONGEST_FACT = 5000, 10_000
+_LINES, _NOTES_SEARCHED, _NOTES_AT_ONCE = 200, 100_000, 2000
+
+Facts = list[tuple[str, str]]
+
+_kept: OrderedDict[object, bytes] = OrderedDict()
+_lock = threading.Lock()
 
 
 class Key(Struct):
-    """One logged key, with its last value."""
+    """One logged key, with its last number."""
 
     name: str
-    kind: str
-    """number, text or media."""
+    kinds: list[str]
+    """What it has held, of number, text and media."""
     step: int
-    value: Any
+    value: int | float | None
     partial: bool
+    axis: str | None
+    """Its step metric."""
+
+
+class Attempt(Struct):
+    """One start of the job."""
+
+    number: int
+    state: str
+    started: float
+    step: int | None
+    cause: str | None
+    details: str
+    changes: Facts
 
 
 class Overview(Struct):
-    """What a run's page shows at first."""
+    """What a run's page shows at first. Users' values are text, so that no digit is lost."""
 
     run: RunDetail
-    headline: str | None
+    config: Facts
+    summary: Facts
+    attempts: list[Attempt]
+    why: Why | None
     keys: list[Key]
     revision: int
+    lines: int
+    """Grows with the console."""
+    has_waiting: bool
+    stop_requested: bool
+
+
+class Brief(Struct):
+    """A run among others."""
+
+    name: str
+    state: str
+    revision: int
+    keys: list[Key]
+    config: dict[str, str]
+
+
+class Gallery(Struct):
+    """A key's media at one of the steps that have any."""
+
+    count: int
+    index: int = 0
+    step: int | None = None
+    items: list[Media] = []
+
+
+class ConsolePage(Struct):
+    """Some console lines, oldest first, each with its rank and whether it went to stderr."""
+
+    lines: list[tuple[int, str, bool]]
+    before: int | None
+    """Where to look for earlier ones."""
 
 
 def answer(run: RunDir, query: PageQuery) -> bytes:
     """As JSON. The machine that holds a live run knows more than its copy."""
     if (live := run.ask_live(query, bytes)) is not None:
         return live
-    if isinstance(query, ShowOverview):
-        return to_json(overview(run))
     with run.reading() as journal:
-        return to_json(curves.curve(journal, query.key, query.first, query.last, query.ranks))
+        if isinstance(query, ShowOverview):
+            return to_json(_overview(run, journal))
+        return to_json(_brief(journal)) if isinstance(query, ShowBrief) else _drawing(journal, query)
 
 
-def overview(run: RunDir) -> Overview:
-    with run.reading() as journal:
-        facts = reader.Reader(journal)
-        detail = facts.detail(run)
-        keys = []
-        for name, value in facts.latest.items():
-            shown = None if isinstance(value, list) else facts.last_whole.get(name)
-            keys.append(Key(name, _kind(value), facts.series[name].step, shown, name in detail.partial))
-        return Overview(detail, detail.failure.headline if detail.failure else None, keys, journal.state().revision)
-
-
-def media(run: RunDir, key: str, upto: int) -> tuple[int, RowValue] | None:
-    """The key's newest media at or before a step."""
+def gallery(run: RunDir, key: str, index: int | None) -> Gallery:
+    """With no index, the newest."""
     with run.reading() as journal:
         facts = reader.Reader(journal)
         if (series := facts.series.get(key)) is None:
-            return None
-        step = min(upto, series.step)
-        row = facts.open_cells(journal.open_at([step]), key).get((step, key))
-        return (step, row.value) if row and isinstance(row.value, list) else journal.last_media(series.id, step)
+            return Gallery(0)
+        newest = facts.open_cells(journal.open_at([series.step]), key).get((series.step, key))
+        waiting = {series.step: newest} if newest and isinstance(newest.value, list) else {}
+        if not (steps := sorted({*journal.media_steps(series.id), *waiting})):
+            return Gallery(0)
+        index = len(steps) - 1 if index is None else min(index, len(steps) - 1)
+        row = waiting.get(steps[index]) or journal.row(series.id, steps[index])
+        return Gallery(len(steps), index, steps[index], row.value if row and isinstance(row.value, list) else [])
 
 
-def _kind(value: RowValue) -> str:
-    return "media" if isinstance(value, list) else "text" if isinstance(value, str) else "number"
+def console(run: RunDir, rank: int | None, text: str, before: int | None) -> ConsolePage:
+    with run.reading() as journal:
+        position = before or journal.state().notes + 1
+        lines, end, wanted = list[tuple[int, str, bool]](), max(1, position - _NOTES_SEARCHED), text.casefold()
+        while position > end and len(lines) < _LINES:
+            notes = journal.notes_before(position, _NOTES_AT_ONCE, -1, rank)
+            position -= _NOTES_AT_ONCE
+            for note in notes:
+                if isinstance(note.record, Console) and wanted in note.record.text.casefold():
+                    lines.append((note.rank, note.record.text, note.record.stderr))
+                    if len(lines) == _LINES:
+                        position = note.number
+                        break
+        return ConsolePage(lines[::-1], position if position > 1 else None)
+
+
+def _overview(run: RunDir, journal: Journal) -> Overview:
+    facts, state = reader.Reader(journal), journal.state()
+    detail = facts.detail(run)
+    is_hung = any(alert.active and alert.kind == "stalled" for alert in detail.alerts)
+    files = [structs.replace(file, metadata=dict(_facts(file.metadata))) for file in detail.files]
+    return Overview(
+        structs.replace(detail, config={}, summary={}, environment={}, attempt_list=[], files=files),
+        _facts(detail.config),
+        _facts(values.without_media(detail.summary)),
+        [_attempt(each) for each in detail.attempt_list] if detail.attempts > 1 else [],
+        facts.why() if detail.failure or is_hung else None,
+        _keys(journal, facts),
+        state.revision,
+        state.notes,
+        any(writer.waiting for writer in facts.roster.current.values()),
+        state.stop_attempt >= state.attempts,
+    )
+
+
+def _brief(journal: Journal) -> Brief:
+    facts, state = reader.Reader(journal), journal.state()
+    keys = [key for key in _keys(journal, facts) if "number" in key.kinds]
+    config = {key: exact(value) for key, value in values.flat(facts.config()).items()}
+    return Brief(state.spec.name, state.state, state.revision, keys, config)
+
+
+def _keys(journal: Journal, facts: reader.Reader) -> list[Key]:
+    keys = []
+    for name, row in facts.newest.items():
+        series, last = facts.series[name], facts.last_whole.get(name)
+        kinds = {"number"}
+        if not isinstance(row.value, int | float):
+            kinds = {"media" if isinstance(row.value, list) else "text", *journal.kinds_of_rows(series.id)}
+        number = last if isinstance(last, int | float) else None
+        keys.append(Key(name, sorted(kinds), series.step, number, row.partial, facts.rules.axes[name]))
+    return keys
+
+
+def _attempt(view: AttemptView) -> Attempt:
+    changes = [(name, f"{exact(old)} \u2192 {exact(new)}"[:_LONGEST_FACT]) for name, (old, new) in view.changes.items()]
+    cause, message = (view.failure.headline, view.failure.message) if view.failure else (None, "")
+    return Attempt(view.number, view.state, view.started, view.step, cause, message * ("\n" in message), changes)
+
+
+def _facts(nested: dict[str, Any]) -> Facts:
+    facts = [(key, exact(value)) for key, value in dotted(nested)]
+    cut = [(key, text[:_LONGEST_FACT] + "\u2026" * (len(text) > _LONGEST_FACT)) for key, text in facts[:_MOST_FACTS]]
+    return cut + [("\u2026", f"{len(facts) - len(cut)} more are in `ranklog show`")] * (len(facts) > len(cut))
+
+
+def _drawing(journal: Journal, query: ShowCurve | ShowHeat) -> bytes:
+    """Those of a run that has ended are kept, since several people and reloads ask for the same."""
+    state = journal.state()
+    name = journal.path, state.uid, state.revision, state.changed, query
+    with _lock:
+        if state.settled and (known := _kept.get(name)):
+            _kept.move_to_end(name)
+            return known
+    if isinstance(query, ShowCurve):
+        drawn = to_json(curves.curve(journal, query))
+    else:
+        from ...read import heat  # it needs NumPy, which a daemon loads only once it must
+
+        drawn = to_json(heat.heat(journal, query))
+    with _lock:
+        if state.settled:
+            _kept[name] = drawn
+            while sum(map(len, _kept.values())) > _MOST_KEPT_BYTES or len(_kept) > 1024:
+                _kept.popitem(last=False)
+    return drawn

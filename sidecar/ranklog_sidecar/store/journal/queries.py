@@ -1,6 +1,7 @@
 """Reads and writes a journal's tables."""
 
 import contextlib
+import itertools
 from collections.abc import Generator, Iterable
 
 import msgspec
@@ -28,6 +29,7 @@ _decode_cells = msgspec.msgpack.Decoder(list[tuple[tuple[str, ...], str]]).decod
 _decode_stepped = msgspec.msgpack.Decoder(Stepped).decode
 _decode_writer = msgspec.msgpack.Decoder(Writer).decode
 _decode_chart_rows = msgspec.msgpack.Decoder(list[ChartRow]).decode
+_decode_spans = msgspec.msgpack.Decoder(list[list[ChartRow]]).decode
 _decode_raised = msgspec.msgpack.Decoder(RaisedAlert).decode
 
 
@@ -120,6 +122,15 @@ class Journal(Points, Rows, Entries):
         query = "SELECT last, marks FROM outline WHERE series = ? AND last > ? AND last <= ? ORDER BY last"
         return [(last, _decode_chart_rows(marks)) for last, marks in self._db.execute(query, (series, after, upto))]
 
+    def marks(self, series: int, after: int, upto: int, least: int) -> tuple[int, list[ChartRow], int] | None:
+        """The rows of the whole spans in a range, between where those begin and end. None if they are few."""
+        query = "SELECT last, marks FROM outline WHERE series = ? AND last > ? AND last <= ? ORDER BY last"
+        if len(spans := self._db.execute(query, (series, after, upto)).fetchall()) < least:
+            return None
+        # The first span reaches back before the range. The others are decoded as one list, which is much quicker.
+        packed = b"\xdd" + (len(spans) - 1).to_bytes(4, "big") + b"".join([marks for _, marks in spans[1:]])
+        return spans[0][0], list(itertools.chain.from_iterable(_decode_spans(packed))), spans[-1][0]
+
     def span_before(self, series: int, step: int) -> int:
         query = "SELECT coalesce(max(last), ?) FROM outline WHERE series = ? AND last < ?"
         return int(self._db.execute(query, (FIRST_STEP, series, step)).fetchone()[0])
@@ -172,10 +183,13 @@ class Journal(Points, Rows, Entries):
     def notes_after(self, number: int, most: int) -> list[Note]:
         return self._notes("number > ? ORDER BY number LIMIT ?", number, most)
 
-    def last_notes(self, most: int, rank: int | None = None, host: str | None = None) -> list[Note]:
-        """The newest is first."""
-        condition = "rank = coalesce(?, rank) AND host = coalesce(?, host) ORDER BY number DESC LIMIT ?"
-        return self._notes(condition, rank, host, most)
+    def notes_before(
+        self, number: int, span: int, most: int, rank: int | None = None, host: str | None = None
+    ) -> list[Note]:
+        """The newest is first. No index has a rank or a host, so only `span` notes are looked at."""
+        whose = "rank = coalesce(?, rank) AND host = coalesce(?, host)"
+        condition = f"number < ? AND number >= ? AND {whose} ORDER BY number DESC LIMIT ?"
+        return self._notes(condition, number, number - span, rank, host, most)
 
     def _notes(self, condition: str, *values: object) -> list[Note]:
         rows = self._db.execute(f"SELECT * FROM notes WHERE {condition}", values)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 from msgspec import structs
 
-from ranklog._contract.records import Aggregate, Media, RowValue, Value
+from ranklog._contract.records import Aggregate, Media, Value
 
 from ...model.downsample import ChartRow
 from ...model.reduce import Column, Reduced, aggregate
@@ -158,10 +158,16 @@ class Rows(Tables):
     def delete_rewinds(self, series: int) -> None:
         self._db.execute("DELETE FROM rewinds WHERE series = ?", (series,))
 
-    def last_media(self, series: int, upto: int) -> tuple[int, RowValue] | None:
-        query = """SELECT step, value FROM rows WHERE series = ? AND step <= ? AND typeof(value) = 'blob'
-                   ORDER BY step DESC LIMIT 1"""
-        return next(((step, _row_value(value)) for step, value in self._db.execute(query, (series, upto))), None)
+    def media_steps(self, series: int) -> list[int]:
+        query = "SELECT step FROM rows WHERE series = ? AND typeof(value) = 'blob' ORDER BY step"
+        return [step for (step,) in self._db.execute(query, (series,))]
+
+    def kinds_of_rows(self, series: int) -> set[str]:
+        """Of `number`, `text` and `media`. Text stays loose, so only the loose rows near the ends are looked at."""
+        ends = "SELECT * FROM (SELECT typeof(value) FROM rows WHERE series = ?1 ORDER BY step {} LIMIT 2000)"
+        types = self._db.execute(f"{ends.format('ASC')} UNION {ends.format('DESC')}", (series,))
+        kinds = {{"blob": "media", "text": "text"}.get(kind, "number") for (kind,) in types}
+        return kinds | {"number" for _ in self.row_blocks.labels(owners=[series], most=1)}
 
     def tally(self, series: int, upto: int, how: Aggregate) -> tuple[Value | None, int]:
         """The least, the greatest or the sum of a series' numbers, and their count. NaN wins only a sum."""

@@ -38,6 +38,10 @@ class Label(NamedTuple):
         return _names(self.names)[0]
 
     @property
+    def axes(self) -> tuple[str, ...]:
+        return _names(self.names)[1]
+
+    @property
     def full_length(self) -> int:
         return full_length(len(self.keys))
 

@@ -6,62 +6,77 @@ export function h(spec, ...children) {
   const element = /** @type {Built<S>} */ (document.createElement(tag));
   element.classList.add(...classes);
   if (children[0]?.constructor === Object) Object.assign(element, children.shift());
-  element.append(...present(children));
+  for (const child of present(children)) element.append(child);
   return element;
 }
 
 const present = (/** @type {unknown[]} */ children) => /** @type {(Node | string)[]} */ (children.flat(Infinity).filter((child) => child || child === 0));
 
-/** An element that is built again only when its facts change, so that selections and open details survive polling.
+/** An element that follows its facts. What has not changed stays, so focus, scrolling and a click half made survive a poll.
  * @type {<Facts extends unknown[]>(spec: Spec, build: (...facts: Facts) => Child) => Region<Facts>} */
 export function region(spec, build) {
-  const element = /** @type {Region<Parameters<typeof build>>} */ (h(spec));
+  const element = /** @type {Region<Parameters<typeof build>>} */ (h(spec, { hidden: true }));
   let /** @type {string} */ shown;
   element.show = (...facts) => {
     if (shown === (shown = JSON.stringify(facts))) return;
-    element.replaceChildren(...present([build(...facts)]));
+    updateChildren(element, h("div", [build(...facts)]));
     element.hidden = !element.hasChildNodes();
   };
   return element;
 }
 
-export const badge = (/** @type {string} */ name) => h(`span.badge.is-${name}`, name.replace("_", " "));
+const LIVE_PROPERTIES = ["onclick", "onchange", "checked", "indeterminate"];
 
-/** @param {number} number @param {string} noun */
-export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
-
-export function text(/** @type {Json} */ value) {
-  if (typeof value === "number") return String(Number.isInteger(value) ? value : Number(value.toPrecision(5)));
-  return typeof value === "string" ? value : JSON.stringify(value);
+/** @param {Node} old @param {Node} wanted */
+function updateChildren(old, wanted) {
+  const children = [...wanted.childNodes];
+  const selected = children.map((child) => /** @type {HTMLOptionElement} */ (child).selected);
+  while (old.childNodes.length > children.length) old.lastChild?.remove();
+  children.forEach((child, n) => {
+    const had = old.childNodes[n];
+    if (!had) old.appendChild(child);
+    else if (had.nodeName !== child.nodeName) had.replaceWith(child);
+    else if (had instanceof Element) updateElement(had, /** @type {Element} */ (child));
+    else if (had.nodeValue !== child.nodeValue) had.nodeValue = child.nodeValue;
+  });
+  if (old instanceof HTMLSelectElement) old.selectedIndex = selected.indexOf(true);
 }
 
-export const duration = (/** @type {number} */ seconds) => (seconds < 1 ? `${+(seconds * 1000).toPrecision(3)} ms` : `${+seconds.toPrecision(3)} s`);
-
-export const date = (/** @type {number} */ seconds) => new Date(seconds * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
-
-/** Such as "ranks 0-2, 5". They come sorted. @param {number[]} ranks */
-export function nameRanks(ranks) {
-  const /** @type {[number, number][]} */ runs = [];
-  for (const rank of ranks) runs.at(-1)?.[1] === rank - 1 ? runs[runs.length - 1][1]++ : runs.push([rank, rank]);
-  const parts = runs.slice(0, 8).map(([first, last]) => (first === last ? first : `${first}-${last}`));
-  return `rank${ranks.length > 1 ? "s" : ""} ${parts.join(", ")}${runs.length > 8 ? ", …" : ""}`;
+/** @param {Element} old @param {Element} wanted */
+function updateElement(old, wanted) {
+  for (const name of old.getAttributeNames()) if (!wanted.hasAttribute(name) && name !== "open") old.removeAttribute(name);
+  for (const { name, value } of wanted.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  for (const name of LIVE_PROPERTIES) if (name in old) Reflect.set(old, name, Reflect.get(wanted, name));
+  updateChildren(old, wanted);
 }
 
-export function facts(/** @type {Entry[]} */ entries) {
-  return h("table.facts", h("tbody", entries.map(([key, value]) => h("tr", h("th", key), h("td", value)))));
+/** Shows one element for each name, keeping those that are there already.
+ * @template {Disposing} E @param {HTMLElement} container @param {(name: string) => E} make */
+export function keyed(container, make) {
+  let /** @type {Map<string, E>} */ elements = new Map();
+  return (/** @type {string[]} */ names) => {
+    const next = new Map(names.map((name) => [name, elements.get(name) ?? make(name)]));
+    for (const [name, element] of elements) if (!next.has(name)) (element.dispose?.(), element.remove());
+    const order = [...next.values()];
+    // Moving an element would stop its clip, so only the new ones are put in.
+    order.forEach((element, n) => container.children[n] !== element && container.insertBefore(element, container.children[n] ?? null));
+    elements = next;
+    return order;
+  };
 }
 
-/** Calls `update` while the element is on screen, one call at a time, whenever `element.want` has named a new version.
- * @param {Lazy} element @param {() => Promise<void>} update */
+/** Calls `update` while the element is on screen, one call at a time, whenever `element.want` has news.
+ * A new choice of the viewer's is shown at once. New data waits its turn, so that a large live run cannot keep the daemon busy.
+ * @template {HTMLElement} E @param {E} element @param {() => Promise<void>} update */
 export function lazily(element, update) {
-  let visible = false, wanted = "", shown = "", busy = false;
+  let visible = false, busy = false, restsUntil = 0, wanted = ["", ""], shown = wanted;
   async function catchUp() {
-    while (visible && !busy && shown !== wanted) {
-      const version = wanted;
+    while (visible && !busy && (shown[0] !== wanted[0] || (shown[1] !== wanted[1] && performance.now() >= restsUntil))) {
+      const [asked, start] = [wanted, performance.now()];
       busy = true;
       try {
         await update();
-        shown = version;
+        [shown, restsUntil] = [asked, performance.now() + 3 * (performance.now() - start)];
       } catch (error) {
         if (!/** @type {Fault} */ (error).fromDaemon) throw error;
         return; // the page's own polling reports it, and asks again
@@ -70,30 +85,14 @@ export function lazily(element, update) {
       }
     }
   }
-  const observer = new IntersectionObserver((entries) => {
+  new IntersectionObserver((entries) => {
     visible = entries[entries.length - 1].isIntersecting;
     catchUp();
-  }, { rootMargin: "100px" });
-  observer.observe(element);
-  element.want = (...version) => {
-    wanted = JSON.stringify(version);
+  }, { rootMargin: "100px" }).observe(element);
+  /** @type {Lazy["want"]} */
+  const want = (choice, version) => {
+    wanted = [JSON.stringify([choice]), JSON.stringify([version])];
     catchUp();
   };
-  return element;
-}
-
-/** Shows one element for each item, keeping those that are there already.
- * @template {Disposing} E @param {HTMLElement} container @param {(item: Key) => E} make */
-export function keyed(container, make) {
-  let /** @type {Map<string, E>} */ elements = new Map();
-  return (/** @type {Key[]} */ items) => {
-    const next = new Map(items.map((item) => [item.name, elements.get(item.name) ?? make(item)]));
-    for (const [name, element] of elements) if (!next.has(name)) element.dispose?.();
-    const order = [...next.values()];
-    if (order.length !== elements.size || order.some((element, n) => container.children[n] !== element)) {
-      container.replaceChildren(...order);
-    }
-    elements = next;
-    return order;
-  };
+  return Object.assign(element, { want });
 }

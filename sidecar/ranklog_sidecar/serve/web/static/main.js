@@ -1,73 +1,82 @@
 // Signs in, chooses the view that the address names, and keeps it current.
 
-import { isSignedIn, signIn, signOut } from "./api.js";
-import { loadCharts } from "./chart.js";
+import { link, read } from "./address.js";
+import { get, isSignedIn, signIn, signOut } from "./api.js";
+import { comparePage } from "./compare-page.js";
 import { h } from "./dom.js";
-import { runList } from "./run-list.js";
+import { withCode } from "./parts.js";
 import { runPage } from "./run-page.js";
+import { signInForm } from "./sign-in.js";
+import { tablePage } from "./table-page.js";
+import { ownerName } from "./words.js";
 
-const main = /** @type {HTMLElement} */ (document.querySelector("main"));
-const outage = /** @type {HTMLElement} */ (document.querySelector("#outage"));
-const signOutButton = /** @type {HTMLElement} */ (document.querySelector("#sign-out"));
-const sleep = (/** @type {number} */ milliseconds) => new Promise((wake) => setTimeout(wake, milliseconds));
-let /** @type {Disposing | undefined} */ view;
+const SLOW = 4000;
 
-function show(/** @type {Disposing} */ next) {
+const [main, outage, who, signOutButton] = ["main", "#outage", "#who", "#sign-out"].map((name) => /** @type {HTMLElement} */ (document.querySelector(name)));
+let /** @type {View | undefined} */ view, /** @type {string | undefined} */ viewName, /** @type {Me | undefined} */ me;
+let wake = () => {}, isStale = false, notice = "";
+
+const warn = (/** @type {string} */ message) => outage.replaceChildren(...(message ? withCode(message) : []));
+
+/** @param {HTMLElement} content @param {View} [next] @param {string} [name] */
+function show(content, next, name) {
   view?.dispose?.();
-  main.replaceChildren((view = next));
+  document.querySelectorAll("dialog").forEach((box) => box.close());
+  [view, viewName, document.title] = [next, name, "ranklog"];
+  main.replaceChildren(content);
   signOutButton.hidden = !isSignedIn();
-  outage.textContent = "";
-  document.title = "ranklog";
+  who.textContent = me ? `${ownerName(me, me.user)}${me.admin && me.user !== me.local[0] ? " (admin)" : ""} on ${me.host}` : "";
+  warn(notice);
+  wake();
+}
+
+function askToSignIn(message = "") {
+  if (isSignedIn()) signOut();
+  [me, notice] = [undefined, ""];
+  show(signInForm(message, route));
+}
+
+/** Return what is wrong with the link, if anything. */
+async function useCode() {
+  const code = read("code");
+  history.replaceState(null, "", link({ code: "" }));
+  me = viewName = undefined;
+  return signIn(code, false).then(() => "", (/** @type {Fault} */ error) => error.message);
 }
 
 async function route() {
-  const place = new URLSearchParams(location.hash.slice(1));
-  const code = place.get("code");
-  if (place.has("id")) loadCharts();
-  if (code) {
-    place.delete("code");
-    history.replaceState(null, "", `#${place}`);
-    const refusal = await signIn(code).catch((/** @type {Fault} */ error) => error);
-    if (refusal && !isSignedIn()) return show(signInForm(refusal.message));
-  }
-  if (!isSignedIn()) return show(signInForm());
-  const next = place.has("id") ? runPage({ user: place.get("user"), id: place.get("id") }) : runList();
-  show(next);
-  poll(next);
+  const refusal = read("code") && (await useCode());
+  if (!isSignedIn()) return askToSignIn(refusal);
+  if (refusal || viewName) notice = refusal && `${refusal} You are still signed in as before.`;
+  if (!me) return start(Object.assign(h("div"), { refresh: async () => void ((me = await get("me")), route()) }), "");
+  const [user, id] = [read("user") || me.user, read("id")];
+  const name = id ? `${user}/${id}` : read("view") === "compare" ? "compare" : "table";
+  if (name !== viewName) return start(id ? runPage(name, me) : name === "compare" ? comparePage() : tablePage(me), name);
+  view?.render?.();
+  isStale = true;
+  wake();
 }
 
-async function poll(/** @type {View} */ polled) {
-  while (polled === view) {
-    const start = performance.now();
-    const error = await polled.refresh().then(() => null, (/** @type {Fault} */ error) => error);
-    if (polled !== view) return;
-    if (error?.status === 401) return signOut().then(() => show(signInForm("The session has ended.")));
-    if (error?.status === 404) return show(h("div.empty", h("h1", "No such run"), h("a", { href: "#" }, "All runs")));
-    outage.textContent = error?.message ?? "";
+/** @param {View} next @param {string} name */
+async function start(next, name) {
+  show(next, next, name);
+  while (next === view) {
+    const [began, warning] = [performance.now(), setTimeout(() => next === view && warn("The daemon is slow to answer. What you see may be out of date."), SLOW)];
+    isStale = false;
+    const hurry = await next.refresh().catch((/** @type {Fault} */ error) => error);
+    clearTimeout(warning);
+    if (next !== view) return;
+    const error = hurry instanceof Error ? hurry : undefined;
+    if (error?.status === 401) return askToSignIn(error.message);
+    warn(error?.message ?? notice);
     if (error && !error.fromDaemon) reportError(error);
-    loadCharts(); // after the list is on screen, and before a chart needs it
     // A large run must not keep the daemon busy with its own page.
-    await sleep(Math.max(document.hidden ? 10_000 : 1000, Math.min(10_000, 3 * (performance.now() - start))));
+    const pause = Math.max(document.hidden ? 10_000 : 1000, Math.min(10_000, 3 * (performance.now() - began)));
+    if (!isStale && hurry !== true) await new Promise((done) => setTimeout((wake = () => done(null)), pause));
   }
 }
 
-function signInForm(message = "") {
-  const token = h("input", { type: "password", autocomplete: "current-password", placeholder: "rl_…", ariaLabel: "Token", required: true });
-  const refusal = h("p.refusal", { role: "alert" }, message);
-  function onsubmit(/** @type {Event} */ event) {
-    event.preventDefault();
-    signIn(token.value).then(route, (/** @type {Fault} */ error) => (refusal.textContent = error.message));
-  }
-  return h(
-    "form.empty",
-    { onsubmit },
-    h("h1", "Sign in"),
-    h("p", "Run ", h("code", "ranklog ui"), " and open the link that it prints, or paste your account's token."),
-    h("div.row", token, h("button", "Sign in")),
-    refusal,
-  );
-}
-
-signOutButton.onclick = () => signOut().then(route);
+signOutButton.onclick = () => askToSignIn();
 addEventListener("hashchange", route);
+document.addEventListener("visibilitychange", () => wake());
 route();

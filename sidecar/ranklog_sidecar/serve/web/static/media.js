@@ -1,84 +1,116 @@
-// One key's media at one step, with a way back through the steps.
+// One key's media at one step, with a way back through the steps that have any.
 
 import { get, getBlob } from "./api.js";
-import { drawBars } from "./chart.js";
-import { count, h, lazily, text } from "./dom.js";
+import { addresses, framed } from "./content.js";
+import { h, lazily } from "./dom.js";
+import { dialog, grid, moreButton } from "./parts.js";
+import { plot } from "./plot.js";
+import { exact } from "./words.js";
 
-const MOST_ITEMS = 32;
-const MOST_ROWS = 100;
-// Content gets a type from this list or none, so that no file can pass for a page.
-const /** @type {Record<string, string | undefined>} */ TYPES = {
-  png: "image/png", jpg: "image/jpeg", jpeg: "image/jpeg", gif: "image/gif", webp: "image/webp", bmp: "image/bmp",
-  wav: "audio/wav", mp3: "audio/mpeg", flac: "audio/flac", ogg: "video/ogg", mp4: "video/mp4", webm: "video/webm",
-};
+const ITEMS = 32;
+const ROWS = 100;
+// Python writes NaN and Infinity bare, which JSON does not allow, and a browser would round a long integer.
+const AS_TEXT = /"(?:[^"\\]|\\.)*"|(NaN|-?Infinity|(?<![\d.])-?\d{16,}(?![\d.eE]))/g;
 
-/** @param {Place} run @param {string} key */
+/** @param {Reference} run @param {string} key */
 export function gallery(run, key) {
-  let /** @type {unknown} */ version, /** @type {string} */ shown, /** @type {string[]} */ urls = [];
-  let /** @type {number | undefined} */ upto; // the viewer's choice of step; until then, the newest
-  const slider = h("input", { type: "range", min: "0", ariaLabel: `Step of ${key}`, oninput: slide });
+  let /** @type {unknown} */ version, /** @type {Gallery | undefined} */ shown, urls = addresses(run);
+  let /** @type {number | undefined} */ pinned; // the viewer's choice; until then, the newest
+  const slider = h("input", { type: "range", min: "0", hidden: true, ariaLabel: `Item of ${key}`, oninput: slide });
   const [label, items] = [h("span.latest"), h("div.items")];
-  const card = /** @type {Gallery} */ (h("section.card.gallery", h("div.row", h("h3", { title: key }, key), slider, label), items));
 
   function slide() {
-    upto = slider.value === slider.max ? undefined : Number(slider.value);
-    card.want(version, upto);
+    pinned = slider.value === slider.max ? undefined : Number(slider.value);
+    card.want(pinned, version);
   }
 
-  async function link(/** @type {StoredBlob} */ file) {
-    const type = TYPES[file.name.split(".").at(-1) ?? ""] ?? "application/octet-stream";
-    urls.push(URL.createObjectURL(new Blob([await getBlob(run, file)], { type })));
-    return urls[urls.length - 1];
-  }
-
-  lazily(card, async () => {
-    const [step, media] = (await get("media", { ...run, key, step: upto })) ?? [null, []];
-    const now = JSON.stringify([step, media]);
-    if (now === shown) return;
-    const old = urls.splice(0);
-    const figures = await Promise.all(media.slice(0, MOST_ITEMS).map((item) => figure(run, item, link, media.some((other) => other.rank))));
-    label.textContent = step === null ? "none by this step" : `step ${step}`;
-    items.replaceChildren(...figures, media.length > MOST_ITEMS ? h("p.quiet", `and ${media.length - MOST_ITEMS} more`) : "");
-    figures.forEach((each) => /** @type {Drawable} */ (each.firstChild).draw?.());
-    old.forEach(URL.revokeObjectURL);
-    shown = now;
+  const card = lazily(h("section.card.gallery", h("div.row", h("h3", { title: key }, key), slider, label), items), async () => {
+    const index = pinned, found = await get("media", { run, key, index });
+    if (JSON.stringify([found.step, found.items]) !== JSON.stringify([shown?.step, shown?.items])) {
+      const fresh = addresses(run), byRank = found.items.some((item) => item.rank);
+      const figures = await paged(found.items, ITEMS, "item", (item) => figure(run, item, fresh, byRank));
+      if (index === undefined && pinned !== undefined) return fresh.free(); // a clip has begun meanwhile
+      clear();
+      items.replaceChildren(...figures.elements, figures.more);
+      card.classList.toggle("wide", found.items.some((item) => item.kind === "table"));
+      [shown, urls] = [found, fresh];
+    }
+    label.textContent = found.step === null ? "" : `step ${exact(found.step)}${found.count > 1 ? ` (${found.index + 1} of ${found.count})` : ""}`;
+    Object.assign(slider, { max: found.count - 1, hidden: found.count < 2 }).value = String(pinned ?? found.index);
   });
 
-  card.show = (last, revision) => {
-    Object.assign(slider, { max: last.step, hidden: last.step <= 0 }).value = String(upto ?? last.step);
-    card.want((version = [last, revision]), upto);
-  };
-  card.dispose = () => urls.forEach(URL.revokeObjectURL);
-  return card;
+  function clear() {
+    items.querySelectorAll(".plot").forEach((each) => /** @type {Plot} */ (each).dispose());
+    urls.free();
+  }
+
+  // A new step must not cut a clip off. The slider's end follows the run again.
+  items.addEventListener("play", () => card.want((pinned ??= shown?.index), version), { capture: true });
+  return Object.assign(card, { show: (/** @type {unknown} */ given) => card.want(pinned, (version = given)), dispose: clear });
 }
 
-/** @param {Place} run @param {Media} item @param {Link} link @param {boolean} byRank */
-async function figure(run, item, link, byRank) {
+/** The first page, and a button that puts the next one after it.
+ * @template T @param {T[]} all @param {number} page @param {string} noun @param {(item: T) => Promise<HTMLElement>} make */
+async function paged(all, page, noun, make) {
+  const [elements, more] = [await Promise.all(all.slice(0, page).map(make)), h("div.rest")];
+  const offer = () => more.replaceChildren(moreButton(all.length - elements.length, page, noun, add) || "");
+  async function add() {
+    more.replaceChildren(h("span.quiet", "Loading…"));
+    const next = await Promise.all(all.slice(elements.length, elements.length + page).map(make)).catch(() => []);
+    elements[elements.length - 1].after(...next);
+    elements.push(...next);
+    offer();
+    more.querySelector("button")?.focus({ preventScroll: true });
+  }
+  offer();
+  return { elements, more };
+}
+
+/** @param {Reference} run @param {Media} item @param {Addresses} urls @param {boolean} byRank */
+async function figure(run, item, urls, byRank) {
   const caption = [byRank && `rank ${item.rank}`, item.caption].filter(Boolean).join(": ");
-  const element = await content(run, item, link).catch((/** @type {Fault} */ error) => {
+  const element = await content(run, item, urls).catch((/** @type {Fault} */ error) => {
     if (error.fromDaemon && error.status !== 404) throw error;
     return h("p.refusal", `This ${item.kind} cannot be shown.`);
   });
-  return h(element.tagName === "IMG" ? "figure" : "figure.wide", element, caption && h("figcaption", caption));
+  return h(element.matches(".picture") ? "figure" : "figure.wide", element, caption && h("figcaption", caption));
 }
 
-/** @param {Place} run @param {Media} item @param {Link} link @returns {Promise<Drawable>} */
-async function content(run, { kind, files: [file, ...images], text: written, caption }, link) {
-  if (kind === "text") return h("pre", written);
-  if (kind === "histogram") {
-    const [counts, edges] = /** @type {[number[], number[]]} */ (JSON.parse(written));
-    const plot = h("div.plot");
-    return Object.assign(plot, { draw: () => drawBars(plot, counts, edges) });
-  }
-  if (kind === "image" || file.name.endsWith(".gif")) return h("img", { src: await link(file), alt: caption ?? "" });
-  if (kind === "audio" || kind === "video") return h(kind, { src: await link(file), controls: true });
+/** @param {Reference} run @param {Media} item @param {Addresses} urls @returns {Promise<HTMLElement>} */
+async function content(run, { kind, files: [file, ...images], text, caption }, urls) {
+  if (kind === "text") return h("pre", { tabIndex: 0 }, text);
+  if (kind === "histogram") return histogram(.../** @type {[number[], number[]]} */ (JSON.parse(text)));
+  if (kind === "image" || file.name.endsWith(".gif")) return picture(run, file, await urls.of(file), caption ?? "");
+  if (kind === "audio" || kind === "video") return h(kind, { src: await urls.of(file), controls: true });
   const source = await (await getBlob(run, file)).text();
-  // An empty sandbox: no scripts, no forms, and an origin of its own.
-  if (kind === "html") return h("iframe", { sandbox: "", title: "Logged HTML", srcdoc: source });
-  // Python writes NaN and Infinity bare, which JSON does not allow.
-  const { columns, data } = /** @type {Table} */ (JSON.parse(source.replace(/"(?:[^"\\]|\\.)*"|(NaN|-?Infinity)/g, (all, bare) => (bare ? `"${bare}"` : all))));
-  const cell = async (/** @type {Cell} */ value) => h("td", value?._image ? h("img", { src: await link(images[value._image - 1]), alt: "" }) : text(value));
-  const rows = await Promise.all(data.slice(0, MOST_ROWS).map(async (row) => h("tr", await Promise.all(row.map(cell)))));
-  const table = h("table", h("thead", h("tr", columns.map((name) => h("th", text(name))))), h("tbody", rows));
-  return h("div.scroll", table, data.length > MOST_ROWS && h("p.quiet", count(data.length - MOST_ROWS, "more row")));
+  if (kind === "html") return framed(source);
+  const { columns, data } = /** @type {LoggedTable} */ (JSON.parse(source.replace(AS_TEXT, (all, bare) => (bare ? `"${bare}"` : all))));
+  const words = (/** @type {Json} */ value) => (typeof value === "string" ? value : JSON.stringify(value));
+  const cell = async (/** @type {Cell} */ value) => {
+    const image = value?._image && images[value._image - 1];
+    return h("td", image ? picture(run, image, await urls.of(image), "") : words(value));
+  };
+  const rows = await paged(data, ROWS, "row", async (row) => h("tr", await Promise.all(row.map(cell))));
+  const table = grid(columns.map(words), []);
+  table.querySelector("tbody")?.append(...rows.elements);
+  return h("div", table, rows.more);
+}
+
+/** @param {Reference} run @param {StoredBlob} file @param {string} src @param {string} caption */
+function picture(run, file, src, caption) {
+  async function enlarge() {
+    const own = addresses(run); // the gallery may move on, and free its address
+    const box = dialog(caption || "Image", h("img", { src: await own.of(file).catch(() => src), alt: caption }));
+    box.classList.add("wide");
+    box.addEventListener("close", own.free);
+  }
+  return h("button.picture", { ariaLabel: `Enlarge ${caption || "the image"}`, onclick: enlarge }, h("img", { src, alt: caption }));
+}
+
+/** @param {number[]} counts @param {number[]} edges */
+function histogram(counts, edges) {
+  const element = plot("a histogram");
+  const bars = counts.map((height, n) => /** @type {[number, number, number]} */ ([edges[n], edges[n + 1], Number(height)]));
+  element.draw({ axis: "key:value", window: undefined, log: false, lines: [], band: [], faults: [], dividers: [], bars });
+  return element;
 }

@@ -1,155 +1,100 @@
-// One run: what is wrong first, then its ranks, curves and media, then its settings.
+// One run: what is wrong first, then its ranks, curves and media, then its settings, files and console.
 
+import { go, partsOf, picked, read } from "./address.js";
 import { get } from "./api.js";
-import { chart } from "./chart.js";
-import { badge, count, date, facts, h, keyed, nameRanks, region, text } from "./dom.js";
+import { charts, wanted } from "./charts.js";
+import { penOf, swatch } from "./chosen.js";
+import { consoleCard } from "./console.js";
+import { h, keyed, region } from "./dom.js";
+import { filesCard } from "./files.js";
+import { heatCard } from "./heat.js";
 import { gallery } from "./media.js";
+import { facts, moreButton, withCode } from "./parts.js";
 import { rankGrid } from "./rank-grid.js";
+import { describeBackends, describeHeading } from "./run-facts.js";
+import { describeAlerts, describeAttempts, describeWhy } from "./trouble.js";
+import { byName } from "./words.js";
 
 const PAGE = 24;
-const MOST_ALERTS = 5;
-const MOST_FACTS = 500;
+const MOST_FACTS = 200;
 
-export function runPage(/** @type {Place} */ place) {
-  let /** @type {Overview} */ overview;
-  let most = PAGE;
+/** @param {Reference} reference @param {Me} me */
+export function runPage(reference, me) {
+  let /** @type {Overview | undefined} */ overview;
+  let mostGalleries = PAGE;
 
-  const top = region("div", heading);
-  const failure = region("section.card.failure", describeFailure);
+  const obstacle = region("div.empty", (/** @type {string} */ title, /** @type {string} */ reason) =>
+    title && [h("h1", title), h("p", withCode(reason)), h("a", { href: "#" }, "All runs")]);
+  const heading = region("div.heading", describeHeading);
+  const why = region("section.card.failure", describeWhy);
   const alerts = region("section.card.alerts", describeAlerts);
+  const attempts = region("section.card", describeAttempts);
   const backends = region("section.card", describeBackends);
-  const files = region("section.card.files", describeFiles);
-  const [config, summary] = ["Config", "Summary"].map((title) =>
-    region("section.card", (/** @type {Entry[]} */ entries) => entries.length > 0 && [
-      h("h2", title),
-      facts(entries.slice(0, MOST_FACTS)),
-      entries.length > MOST_FACTS && h("p.quiet", `${entries.length - MOST_FACTS} more are in `, h("code", "ranklog show")),
-    ]),
-  );
-
-  const perRank = h("input", { type: "checkbox", onchange: render });
-  const logScale = h("input", { type: "checkbox", onchange: render });
-  const search = h("input", { type: "search", placeholder: "Filter keys", ariaLabel: "Filter keys", oninput: render });
-  const grid = rankGrid((any) => ((perRank.checked = any), render()));
-  const legend = region("div.legend", (/** @type {number[]} */ ranks) => ranks.map((rank, n) => h(`span.line-${n % 8}`, `rank ${rank}`)));
-  const controls = h("div.row", h("h2", "Curves"), legend, h("label", perRank, "Per rank"), h("label", logScale, "Log scale"), search);
-  const [charts, galleries] = [h("div.tiles"), h("div.tiles")];
-  const showCharts = keyed(charts, ({ name }) => chart(place, name));
-  const showGalleries = keyed(galleries, ({ name }) => gallery(place, name));
-  const rest = region("div", (/** @type {number} */ left, /** @type {boolean} */ any, /** @type {boolean} */ running) => {
-    if (!any) return h("p.card.empty", running ? "Nothing is logged yet. Curves appear here as values arrive." : "This run logged no values.");
-    return left > 0 && h("button", { onclick: () => ((most += PAGE), render()) }, count(left, "more key"));
-  });
+  const [config, summary] = ["Config", "Summary"].map(factsCard);
+  const [grid, heat, files, output] = [rankGrid(), heatCard(reference), filesCard(reference), consoleCard(reference)];
+  const perRank = h("input", { type: "checkbox", onchange: (event) => (perRank.checked ? picked("each")(event) : go({ each: "", rank: "" })) });
+  const legend = region("div.legend", (/** @type {number[]} */ ranks) => ranks.map((rank, n) => h("span", swatch(penOf(n)), `rank ${rank}`)));
+  const curves = charts({ alone: true, extras: [legend, h("label", perRank, "Per rank")] });
+  const galleries = h("div.tiles");
+  const showGalleries = keyed(galleries, (key) => gallery(reference, key));
+  const rest = region("div", (/** @type {number} */ left) => moreButton(left, PAGE, "media key", () => ((mostGalleries += PAGE), render())));
+  const content = h("div.stack", { hidden: true }, heading, why, alerts, attempts, h("div.pair", grid, backends), curves, galleries, rest, heat,
+    h("div.tiles.halves", config, summary), files, output);
 
   function render() {
-    const { run, keys, headline, revision } = overview;
-    const step = keys.length ? keys.reduce((last, key) => Math.max(last, key.step), -Infinity) : null;
+    content.hidden = !overview;
+    if (!overview) return;
+    const { run, keys, revision } = overview;
     document.title = `${run.name} · ${run.state} · ranklog`;
-    top.show(pick(run, ["name", "id", "project", "state", "world_size", "attempts", "started", "tags", "notes", "dropped"]), step);
-    failure.show(run.failure, headline);
+    heading.show({ ...run, ranks: [], files: [], stacks: [] }, overview.stop_requested, me);
+    why.show(overview.why);
     // Beside a failure, the deaths are its cause or the launcher's doing.
-    alerts.show(run.alerts.filter((alert) => !(alert.kind === "dead" && alert.active && run.failure)), run.stacks);
+    alerts.show(run.alerts.filter((alert) => !(alert.active && ((alert.kind === "dead" && run.failure) || alert.message === overview?.why?.cause))), run.stacks);
+    attempts.show(overview.attempts);
     grid.show(run.ranks, run.world_size);
     backends.show(run.backends);
 
+    perRank.checked = !!(read("each") || read("rank"));
     const ranks = perRank.checked ? grid.chosen() : [];
+    const media = new Map(keys.filter((key) => key.kinds.includes("media")).map((key) => [key.name, key]));
+    const names = wanted([...media.keys()]);
     legend.show(ranks);
-    const wanted = keys.filter((key) => key.name.toLowerCase().includes(search.value.trim().toLowerCase()));
-    const [numbers, media] = ["number", "media"].map((kind) => wanted.filter((key) => key.kind === kind));
-    showCharts(numbers.slice(0, most)).forEach((each, n) => each.show(numbers[n], revision, ranks, logScale.checked));
-    showGalleries(media.slice(0, most)).forEach((each, n) => each.show(media[n], revision));
-    rest.show(Math.max(0, numbers.length - most) + Math.max(0, media.length - most), keys.length > 0, run.state === "running");
-    controls.hidden = !keys.length;
-
-    const isMedia = new Set(keys.filter((key) => key.kind === "media").map((key) => key.name));
-    config.show(flatten(run.config));
-    summary.show(Object.entries(run.summary).filter(([key]) => !isMedia.has(key))
-      .map(([key, value]) => [key, text(value) + (run.partial.includes(key) ? " (ranks to come)" : "")]));
+    curves.show([{ run: reference, name: run.name, pen: penOf(0), keys, revision }], ranks, names.length > 0);
+    showGalleries(names.slice(0, mostGalleries)).forEach((card, n) => card.show([revision, media.get(names[n])]));
+    rest.show(names.length - mostGalleries);
+    heat.show(overview);
+    config.show(overview.config);
+    summary.show(overview.summary.map(([key, value]) => [key, value + (run.partial.includes(key) ? " (ranks to come)" : "")]));
     files.show(run.files);
+    output.show(overview.lines, run.world_size);
   }
 
-  const body = /** @type {View} */ (h("div.stack", { hidden: true }, top, failure, alerts, h("div.pair", grid, backends), controls, charts, galleries, rest, h("div.tiles", config, summary), files));
-  body.refresh = async () => {
-    overview = await get("run", place);
-    if (!body.isConnected) return;
-    body.hidden = false;
-    render();
-  };
-  body.dispose = () => [showCharts([]), showGalleries([])];
-  return body;
+  /** Polling goes on behind a run that is missing, so that it shows as soon as it is there. */
+  async function refresh() {
+    try {
+      overview = await get("run", { run: reference });
+      obstacle.show("", "");
+    } catch (error) {
+      const { status, message } = /** @type {Fault} */ (error);
+      if (!(status === 404 || (status === 503 && !overview))) throw error;
+      overview = undefined;
+      if (status === 404) obstacle.show("No such run", `${message}. If it is about to start, it will appear here.`);
+      else obstacle.show(`The run ${partsOf(reference)[1]} cannot be read`, `${message}. \`ranklog doctor\` on the daemon's host says more.`);
+    }
+    if (body.isConnected) render();
+  }
+
+  const body = h("div", obstacle, content);
+  return Object.assign(body, { refresh, render, dispose: () => void [curves.dispose(), heat.dispose(), showGalleries([])] });
 }
 
-/** @template T @template {keyof T} K @param {T} object @param {K[]} names */
-const pick = (object, names) => /** @type {Pick<T, K>} */ (Object.fromEntries(names.map((name) => [name, object[name]])));
-
-/** @param {JsonObject} config @returns {Entry[]} */
-function flatten(config, prefix = "") {
-  return Object.entries(config).flatMap(([key, value]) =>
-    value?.constructor === Object && Object.keys(value).length
-      ? flatten(/** @type {JsonObject} */ (value), `${prefix}${key}.`)
-      : [[prefix + key, typeof value === "string" ? value : JSON.stringify(value)]],
-  );
-}
-
-/** @param {Heading} run @param {number | null} step */
-function heading(run, step) {
-  const parts = [run.project, run.id, count(run.world_size, "rank"), run.attempts > 1 && `attempt ${run.attempts}`,
-    step !== null && `step ${step.toLocaleString("en")}`, `started ${date(run.started)}`];
-  const dropped = Object.entries(run.dropped).map(([reason, number]) => `${number} (${reason})`);
-  return [
-    h("h1", run.name, badge(run.state), run.tags.map((tag) => h("span.tag", tag))),
-    h("p.quiet", parts.filter(Boolean).join(" · ")),
-    run.notes && h("p", run.notes),
-    dropped.length > 0 && h("p.refusal", `Dropped values: ${dropped.join(", ")}`),
-  ];
-}
-
-function describeFiles(/** @type {FileView[]} */ files) {
-  const rows = files.slice(-MOST_FACTS).map((file) =>
-    h("tr", [file.name, file.type, `v${file.version}`, file.aliases.join(", "), file.step, file.rank, file.size.toLocaleString("en"),
-      h("code", { title: file.sha256 }, file.sha256.slice(0, 12)),
-      flatten(file.metadata).map(([key, value]) => `${key}=${value}`).join(", ")].map((cell) => h("td", cell))),
-  );
-  const columns = ["Name", "Type", "Version", "Aliases", "Step", "Rank", "Bytes", "SHA-256", "Metadata"];
-  return files.length > 0 && [
-    h("h2", "Files"),
-    h("div.scroll", h("table", h("thead", h("tr", columns.map((name) => h("th", name)))), h("tbody", rows))),
-    files.length > MOST_FACTS && h("p.quiet", `${files.length - MOST_FACTS} earlier ones are in `, h("code", "ranklog show")),
-  ];
-}
-
-/** @param {Failure | null} failure @param {string | null} headline */
-function describeFailure(failure, headline) {
-  return failure && [h("h2", headline), failure.message.includes("\n") && h("pre", failure.message)];
-}
-
-/** @param {Alert[]} alerts @param {StackView[]} stacks */
-function describeAlerts(alerts, stacks) {
-  const places = stacks.filter((stack) => stack.frames.length).map((stack) =>
-    h("details", h("summary", withCode(`${nameRanks(stack.ranks)} ${stack.place}`)),
-      h("pre", stack.frames.map(([file, line, name]) => `File "${file}", line ${line}, in ${name}`).join("\n"))),
-  );
-  const lines = alerts.toReversed().sort((a, b) => Number(b.active) - Number(a.active)).map((alert) =>
-    h(alert.active ? "div.alert" : "div.alert.cleared", badge(alert.kind),
-      h("div", withCode(alert.message), alert.active ? alert.kind === "stalled" && places.splice(0) : " (cleared)")),
-  );
-  const more = lines.slice(MOST_ALERTS);
-  return [lines.slice(0, MOST_ALERTS), more.length > 0 && h("details", h("summary", count(more.length, "more alert")), more)];
-}
-
-const withCode = (/** @type {string} */ message) => message.split("`").map((part, n) => (n % 2 ? h("code", part) : part));
-
-function describeBackends(/** @type {RunDetail["backends"]} */ backends) {
-  const lines = Object.entries(backends).map(([name, backend]) => {
-    const link = backend.url && /^https?:\/\//.test(backend.url) && h("a", { href: backend.url, target: "_blank", rel: "noreferrer" }, "Open ↗");
-    const thinned = backend.thinned ? `, ${backend.thinned.toLocaleString("en")} thinned` : "";
-    return h(
-      "div.backend",
-      h("div.row", h("strong", name), badge(backend.state), h("span.quiet", `${backend.pending.toLocaleString("en")} pending${thinned}`), link),
-      backend.offline && h("div.quiet", backend.url ?? "Offline: its files are built when the run ends."),
-      backend.error && h("div.refusal", withCode(backend.error)),
-      backend.last_refusal && h("div.refusal", `Left out: ${backend.last_refusal}`),
-    );
-  });
-  return [h("h2", "Backends"), lines.length ? lines : h("p.quiet", "None. The run is in the local journal only.")];
+function factsCard(/** @type {string} */ title) {
+  let most = MOST_FACTS, /** @type {Entry[]} */ all = [];
+  const card = region("section.card", (/** @type {Entry[]} */ entries, /** @type {number} */ shown) => entries.length > 0 && [
+    h("h2", title),
+    facts(entries.toSorted(([a], [b]) => byName(a, b)).slice(0, shown)),
+    moreButton(entries.length - shown, MOST_FACTS, "key", () => show(all, (most += MOST_FACTS))),
+  ]);
+  const { show } = card;
+  return Object.assign(/** @type {HTMLElement} */ (card), { show: (/** @type {Entry[]} */ entries) => show((all = entries), most) });
 }

@@ -1,0 +1,99 @@
+"""One key's numbers as arrays, for the charts that need every one of them."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+
+import numpy as np
+
+from ..model.columns import items
+from ..model.columns.block import HEAD, Block, Floats, merged, of_items
+from ..model.columns.reducing import ROW_KEYS
+from ..model.reduce import Reduced
+from ..model.runtime import Runtime
+from ..store.journal import FIRST_STEP, LAST_STEP, Journal
+from .reader import Reader
+
+
+def of_rows(journal: Journal, reader: Reader, key: str, after: int = FIRST_STEP, upto: int = LAST_STEP) -> Block:
+    """The reduced rows, with the open cells."""
+    series = reader.series[key].id
+    loose = [*journal.loose_rows(series, after, upto, numbers=True), *reader.open_rows(key, after, upto)]
+    rest = items.of_rows(series, _as_floats(loose))
+    blocks = [*journal.sealed_rows(series, after, upto), *([merged([rest])] if rest else [])]
+    return merged(blocks) if blocks else Block(series, ROW_KEYS, np.empty((HEAD + len(ROW_KEYS), 0)))
+
+
+def of_rank(reader: Reader, key: str, rank: int, after: int, upto: int) -> tuple[Floats, Floats]:
+    """Its steps and its own values."""
+    steps, values = [np.empty(0)], [np.empty(0)]
+    position: int | None = after
+    while position is not None and position < upto:
+        page = reader.column(key, rank, position)
+        own = np.frombuffer(page.values, "<f8").copy()
+        is_number = np.ones(len(own), np.bool_)
+        for place, other in page.others.items():
+            is_number[place], own[place] = type(other) is int, other if type(other) is int else 0
+        steps.append(np.frombuffer(page.steps, "<i8").astype(np.float64)[is_number])
+        values.append(own[is_number])
+        position = page.after
+    return np.concatenate(steps), np.concatenate(values)
+
+
+def of_writers(journal: Journal, key: str, writers: Collection[int] | None, after: int, upto: int) -> dict[int, Block]:
+    """Each one's own points, superseded or not."""
+    blocks: defaultdict[int, list[Block]] = defaultdict(list)
+    for block in journal.point_blocks.within(after, upto, writers, only=[key]):
+        blocks[block.owner].append(block.between(after, upto))
+    loose = defaultdict(list)
+    for point in journal.loose_after(after, writers, upto):
+        if isinstance(value := point.data.get(key), int | float):
+            loose[point.writer].append((point.step, point.serial, point.time, point.weight, float(value)))
+    for writer, points in loose.items():
+        blocks[writer].append(of_items(writer, (key,), points))
+    return {writer: whole for writer, own in blocks.items() if len(whole := merged(own, by_serial=True))}
+
+
+def places_on(axis: str, journal: Journal, reader: Reader, key: str, rows: Block) -> Floats:
+    """Each row's x. It is NaN where the step metric had no value yet."""
+    if axis == "step":
+        return rows.order
+    if axis == "time":
+        return running_time(reader, rows.matrix[2])
+    metric = axis.removeprefix("key:")
+    if metric not in reader.series or not len(values := of_rows(journal, reader, metric)):
+        return np.full(len(rows), np.nan)
+    steps = rows.order.copy()
+    for own, anchors in (
+        _anchors(journal, reader, key, metric) if len(rows) and reader.rules.axes[key] == metric else ()
+    ):
+        places = np.minimum(np.searchsorted(rows.order, own), len(rows) - 1)
+        is_row = rows.order[places] == own
+        steps[places[is_row]] = anchors[is_row]
+    before = np.searchsorted(values.order, steps, "right") - 1
+    return np.where(before >= 0, values.matrix[HEAD, before], np.nan)
+
+
+def running_time(reader: Reader, times: Floats) -> Floats:
+    spans = Runtime(reader.roster).spans
+    return sum((np.clip(times - start, 0, max(0.0, end - start)) for start, end in spans), np.zeros(len(times)))
+
+
+def _anchors(journal: Journal, reader: Reader, key: str, metric: str) -> Iterator[tuple[Floats, Floats]]:
+    """Where keys count their own steps, rank 0's points say at which step the metric stood when each was logged."""
+    for writer in (number for number, source in reader.roster.sources.items() if source.rank == 0):
+        for label in journal.point_blocks.labels(owners=[writer]):
+            if key in label.keys and metric in label.axes and metric not in label.keys:
+                block = journal.point_blocks.load(label)
+                yield block.order, block.matrix[HEAD + len(block.keys) + block.axes.index(metric)]
+        points = (point for point in journal.loose_after(FIRST_STEP, [writer]) if key in point.data)
+        if pairs := [(point.step, at) for point in points if (at := point.step_of(metric)) is not None]:
+            own, anchors = np.array(pairs, np.float64).T
+            yield own, anchors
+
+
+def _as_floats(rows: Iterable[tuple[int, Reduced]]) -> Iterator[tuple[int, Reduced]]:
+    """A block takes no integer that a float would round."""
+    for step, row in rows:
+        if isinstance(row.value, int | float):
+            low, high = (None if edge is None else float(edge) for edge in (row.low, row.high))
+            yield step, row._replace(value=float(row.value), low=low, high=high)

@@ -1,0 +1,72 @@
+"""The routes that give the page a run's files. Whatever one holds, it goes out as bytes and never as a page."""
+
+import secrets
+import time
+from pathlib import Path, PurePosixPath
+from typing import Annotated, NamedTuple
+
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import FileResponse
+
+from ranklog._base import RefusedError
+
+from ...store import RunDir
+from .replies import HEADERS, as_json
+from .viewers import Run
+
+router = APIRouter()
+
+_TICKET_SECONDS = 60
+_AS_BYTES = HEADERS | {"Content-Security-Policy": "default-src 'none'; sandbox"}
+
+Sha256 = Annotated[str, Query(pattern="^[0-9a-f]{64}$", max_length=64)]
+
+
+class _Ticket(NamedTuple):
+    """A browser's download carries no session, and a checkpoint is too large for the page to hold."""
+
+    path: Path
+    name: str
+    expires: float
+
+
+_tickets: dict[str, _Ticket] = {}
+
+
+@router.get("/files")
+def files(run: Run, index: Annotated[int, Query(ge=0, le=2**62)]) -> Response:
+    """What one of the run's files or artifacts consists of."""
+    with run.reading() as journal:
+        return as_json([blob for stored in journal.files_after(index, 1) for blob in stored.record.files])
+
+
+@router.get("/blob")
+def blob(run: Run, sha256: Sha256, most: Annotated[int, Query(ge=0, le=2**24)] = 0) -> Response:
+    if not most:
+        return FileResponse(_path(run, sha256), media_type="application/octet-stream", headers=_AS_BYTES)
+    with _path(run, sha256).open("rb") as file:
+        return Response(file.read(most), media_type="application/octet-stream", headers=_AS_BYTES)
+
+
+@router.post("/ticket")
+async def ticket(run: Run, sha256: Sha256, name: Annotated[str, Query(max_length=4096)]) -> Response:
+    for expired in [secret for secret, each in _tickets.items() if each.expires < time.monotonic()]:
+        _tickets.pop(expired, None)
+    secret = secrets.token_hex(24)
+    _tickets[secret] = _Ticket(
+        _path(run, sha256), PurePosixPath(name).name or sha256, time.monotonic() + _TICKET_SECONDS
+    )
+    return as_json(secret)
+
+
+@router.get("/download/{secret}")
+async def download(secret: str) -> Response:
+    if (found := _tickets.pop(secret, None)) is None or found.expires < time.monotonic() or not found.path.exists():
+        raise RefusedError("this download's link has expired; start it again from the run's page", "not_found")
+    return FileResponse(found.path, media_type="application/octet-stream", filename=found.name, headers=_AS_BYTES)
+
+
+def _path(run: RunDir, sha256: str) -> Path:
+    if not run.blobs.has(sha256):
+        raise RefusedError("the run does not hold that file's content", "not_found")
+    return run.blobs.path(sha256)

@@ -1,0 +1,30 @@
+// A stored file on the screen or on the viewer's disk. It gets a type from the list below or none, so it never passes for a page.
+
+import { getBlob, post } from "./api.js";
+import { h } from "./dom.js";
+
+const TYPES = new Map(Object.entries({
+  png: "image/png", jpg: "image/jpeg", jpeg: "image/jpeg", gif: "image/gif", webp: "image/webp", bmp: "image/bmp",
+  wav: "audio/wav", mp3: "audio/mpeg", flac: "audio/flac", ogg: "video/ogg", mp4: "video/mp4", webm: "video/webm",
+}));
+
+export const typeOf = (/** @type {StoredBlob} */ file) => TYPES.get(file.name.split(".").at(-1)?.toLowerCase() ?? "") ?? "application/octet-stream";
+
+/** Gives files addresses, and frees them together. @param {Reference} run */
+export function addresses(run) {
+  const /** @type {string[]} */ urls = [];
+  return {
+    async of(/** @type {StoredBlob} */ file) {
+      return urls[urls.push(URL.createObjectURL(new Blob([await getBlob(run, file)], { type: typeOf(file) }))) - 1];
+    },
+    free: () => urls.splice(0).forEach((url) => URL.revokeObjectURL(url)),
+  };
+}
+
+/** An empty sandbox: no scripts, no forms, and an origin of its own. @param {string} source */
+export const framed = (source) => h("iframe", { sandbox: "", title: "Logged HTML", srcdoc: source });
+
+/** @param {Reference} run @param {StoredBlob} file */
+export async function download(run, { sha256, name }) {
+  h("a", { href: `ui/download/${await post("ticket", { run, sha256, name })}`, download: "" }).click();
+}

@@ -1,0 +1,66 @@
+// The windows that change a run: its labels, a request to stop, its deletion, and who may read its project.
+
+import { go, partsOf } from "./address.js";
+import { post } from "./api.js";
+import { h } from "./dom.js";
+import { dialog, withCode } from "./parts.js";
+import { count } from "./words.js";
+
+/** @param {Me} me @param {Reference} run */
+export const mayChange = (me, run) => [partsOf(run)[0], me.local[0]].includes(me.user);
+
+/** It stays open, with the daemon's reason, if the change is refused.
+ * @param {string} title @param {Child} content @param {HTMLButtonElement} button @param {() => Promise<unknown>} act */
+function ask(title, content, button, act) {
+  const refusal = h("p.refusal", { role: "alert" });
+  async function onsubmit(/** @type {Event} */ event) {
+    event.preventDefault();
+    button.disabled = true;
+    await act().then(() => (box.close(), go({})), (/** @type {Fault} */ error) => refusal.replaceChildren(...withCode(error.message)));
+    button.disabled = false;
+  }
+  const cancel = h("button", { type: "button", onclick: () => box.close() }, "Cancel");
+  const box = dialog(title, h("form.stack", { onsubmit }, content, refusal, h("div.row.end", cancel, button)));
+  (box.querySelector("input") ?? cancel).focus();
+}
+
+/** Only what the viewer has changed is sent, so a tag with a comma in it survives a new name. @param {Reference} run @param {RunDetail} detail */
+export function editRun(run, detail) {
+  const name = h("input", { defaultValue: detail.name, required: true, maxLength: 256 });
+  const tags = h("input", { defaultValue: detail.tags.join(", ") });
+  const notes = h("textarea", { defaultValue: detail.notes ?? "", rows: 5, maxLength: 16_384 });
+  const changed = (/** @type {HTMLInputElement | HTMLTextAreaElement} */ field) => (field.value === field.defaultValue ? undefined : field.value);
+  const fields = [h("label.field", "Name", name), h("label.field", "Tags, with commas between them", tags), h("label.field", "Notes", notes)];
+  ask("Edit the run", fields, h("button.main", "Save"), () =>
+    post("edit", { run }, { name: changed(name), notes: changed(notes), tags: changed(tags)?.split(",").filter((each) => each.trim()) }));
+}
+
+/** @param {Reference} run @param {string} name */
+export function stopRun(run, name) {
+  const effect = withCode("This sets `run.should_stop` in every rank. The job stops only if its script, or its adapter, reads that.");
+  ask(`Ask ${name} to stop?`, h("p", effect), h("button.main", "Ask it to stop"), () => post("stop", { run }));
+}
+
+/** @param {Reference[]} runs @param {(run: Reference) => string | undefined} nameOf @param {(gone: Reference[]) => void} onRemoval */
+export function removeRuns(runs, nameOf, onRemoval) {
+  const words = (/** @type {Reference} */ run) => nameOf(run) ?? partsOf(run)[1];
+  const content = [h("ul", runs.map((run) => h("li", words(run)))), h("p", "The values and files are deleted for good, whether or not they are delivered. What the backends have stays there.")];
+  ask(`Delete ${count(runs.length, "run")}?`, content, h("button.danger", "Delete"), async () => {
+    const /** @type {Reference[]} */ gone = [], /** @type {string[]} */ refusals = [];
+    for (const run of runs) {
+      await post("remove", { run }).then(() => gone.push(run), (/** @type {Fault} */ error) => (error.status === 404 ? gone.push(run) : refusals.push(`${words(run)}: ${error.message}.`)));
+    }
+    if (gone.length) onRemoval(gone);
+    if (refusals.length) throw new Error(refusals.join(" "));
+  });
+}
+
+/** @param {Me} me @param {string} project */
+export function shareProject(me, project) {
+  const shared = !me.shares?.includes(project);
+  const effect = shared
+    ? "Every account of this daemon will be able to read all your runs in it, now and later, with their config, console and files. Only you can change them."
+    : "Only you and the admins will be able to read your runs in it.";
+  ask(shared ? `Share the project ${project}?` : `Make the project ${project} private?`, h("p", effect), h("button.main", shared ? "Share" : "Make it private"),
+    async () => (me.shares = await post("share", { project, shared })));
+}

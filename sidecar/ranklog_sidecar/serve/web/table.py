@@ -1,0 +1,226 @@
+"""The page's table of runs. The daemon filters, sorts and groups, so a browser gets only the rows that it shows."""
+
+import functools
+import itertools
+import os
+import pwd
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from ...model.detect.alerts import duration
+from ...model.jsonable import exact
+from ...model.selecting import Filter, sortable
+from ...store import LOCAL
+from ...store.listing import Listed
+from .values import Values
+
+_FIELDS: dict[str, Callable[[Listed], Any]] = {
+    "name": lambda each: each.run.name,
+    "state": lambda each: each.run.state,
+    "step": lambda each: each.run.step,
+    "duration": lambda each: each.run.duration,
+    "active": lambda each: each.active or None,
+    "owner": lambda each: owner_name(each.run.user),
+    "project": lambda each: each.run.project or None,
+    "cause": lambda each: each.run.cause,
+    "started": lambda each: each.run.started or None,
+    "ranks": lambda each: each.run.world_size or None,
+    "attempts": lambda each: each.run.attempts or None,
+    "group": lambda each: each.run.group,
+    "id": lambda each: each.run.id,
+}
+_ALWAYS, _USUAL = ("name", "state"), ("step", "duration", "active", "owner")
+_MENUS = "state", "project", "owner"
+_MOST_COMPARED, _MOST_DIFFERENCES, _MOST_OFFERED, _ROWS_A_GROUP = 500, 4, 200, 10
+
+
+class TableQuery(NamedTuple):
+    """What the page's address says of the table."""
+
+    search: str = ""
+    menus: tuple[str, ...] = ("", "", "")
+    where: Sequence[str] = ()
+    sort: str = ""
+    group: str = ""
+    columns: Sequence[str] = ()
+    most: int = 100
+    offset: int = 0
+    """Of the viewer's clock from UTC, in minutes."""
+
+
+class TableRow(Struct):
+    """One run."""
+
+    user: str
+    id: str
+    name: str
+    state: str
+    trouble: list[str]
+    tags: tuple[str, ...]
+    cells: list[tuple[str, str]]
+    """Each as it is shown, and exactly."""
+
+
+class Group(Struct):
+    """The rows that share a value. With no grouping, there is one."""
+
+    value: str | None
+    count: int
+    rows: list[TableRow]
+
+
+class Table(Struct):
+    """The rows that are shown, and what the controls offer."""
+
+    total: int
+    matched: int
+    menus: dict[str, list[str]]
+    columns: list[str]
+    groups: list[Group]
+    more: int
+    """How many runs follow the last one, or the last group."""
+    unread: int = 0
+
+
+def owner_name(user: str) -> str:
+    return _home_owner() if user == LOCAL.name else user
+
+
+@functools.cache
+def _home_owner() -> str:
+    """Marked, since an account may have the same name."""
+    try:
+        return f"{pwd.getpwuid(os.geteuid()).pw_name} (local)"
+    except KeyError:  # a container's user may have no name
+        return "(local)"
+
+
+class Run(NamedTuple):
+    """A run with its values."""
+
+    listed: Listed
+    values: Values
+
+    def get(self, column: str) -> Any:
+        """A key needs no `config.` or `summary.` before it."""
+        if field := _FIELDS.get(column):
+            return field(self.listed)
+        values = self.values
+        return values.get(column, values.get(f"summary.{column}", values.get(f"config.{column}")))
+
+    def cell(self, column: str, offset: int) -> tuple[str, str]:
+        if (value := self.get(column)) is None:
+            return "", ""
+        if column in ("active", "started"):
+            moment = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(value + 60 * offset))
+            return moment[:-3], moment
+        if column == "duration":
+            return duration(value), f"{value:.3f} s"
+        text = exact(value)
+        is_measured = type(value) is float and text[-1].isdigit() and not column.startswith("config.")
+        return f"{value:.5g}" if is_measured else text, text
+
+
+def table(runs: Sequence[Run], query: TableQuery) -> Table:
+    menus = {name: sorted({value for run in runs if (value := run.get(name))}, key=sortable) for name in _MENUS}
+    found = _filtered(runs, query)
+    columns = [name for name in dict.fromkeys(query.columns or _usual_columns(found, query)) if name not in _ALWAYS]
+    if words := query.search.casefold().split():
+        found = _searched(found, words, columns, query.offset)
+    found = _sorted(found, query.sort)
+    groups: list[Group] = []
+    room = query.most
+    for members in _grouped(found, query.group) if found else ():
+        if room > 0:
+            shown = members[: _ROWS_A_GROUP if query.group else room]
+            value = members[0].cell(query.group, query.offset)[1] or None if query.group else None
+            groups.append(Group(value, len(members), [_row(run, columns, query.offset) for run in shown]))
+            room -= len(shown)
+    more = len(found) - sum(group.count if query.group else len(group.rows) for group in groups)
+    return Table(len(runs), len(found), menus, columns, groups, more)
+
+
+def offered(runs: Sequence[Run], query: TableQuery) -> list[tuple[str, bool]]:
+    """The columns whose names hold the search, each with whether the runs differ in it. Those come first."""
+    found, wanted = _filtered(runs, query), query.search.casefold()
+    differing = _differing(found)
+    keys = sorted(set().union(*(run.values for run in found)).difference(differing), key=sortable)
+    names = (name for name in (*differing, *_FIELDS, *keys) if wanted in name.casefold() and name not in _ALWAYS)
+    return [(name, name in differing) for name in itertools.islice(names, _MOST_OFFERED)]
+
+
+def _filtered(runs: Iterable[Run], query: TableQuery) -> list[Run]:
+    """The newest first. Live runs go by their start, or they would change places with every value."""
+    filters = [Filter(name, "=", value) for name, value in zip(_MENUS, query.menus, strict=True) if value]
+    for test in (*filters, *(Filter.parse(text, "A filter") for text in query.where)):
+        runs = [run for run in runs if test.passes(run.get(test.key))]
+    return sorted(runs, key=_recency, reverse=True)
+
+
+def _recency(run: Run) -> tuple[bool, float]:
+    is_live = run.listed.run.state == "running"
+    return is_live, run.listed.resumed if is_live else run.listed.active
+
+
+def _differing(runs: Sequence[Run]) -> dict[str, None]:
+    """Among the newest. First come the keys that most runs have, and last the texts that all have their own of."""
+    compared = runs[:_MOST_COMPARED]
+    seen: defaultdict[str, set[Any]] = defaultdict(set)
+    for key, value in set().union(*(run.values.items() for run in compared)):
+        seen[key].add(value if value == value else "NaN")
+    counts = Counter(itertools.chain.from_iterable(run.values for run in compared))
+
+    def place(key: str) -> tuple[Any, ...]:
+        is_label = len(seen[key]) == counts[key] > 2 and all(isinstance(value, str) for value in seen[key])
+        return not key.startswith("config."), len(seen[key]) < 2, is_label, -counts[key], sortable(key)
+
+    return dict.fromkeys(sorted((key for key in seen if len(seen[key]) > 1 or counts[key] < len(compared)), key=place))
+
+
+def _usual_columns(runs: Sequence[Run], query: TableQuery) -> list[str]:
+    keys = list(_differing(runs) if runs[1:] else (key for run in runs for key in run.values if key[0] == "s"))
+    config, summary = (
+        [key for key in keys if key.startswith(kind)][:_MOST_DIFFERENCES] for kind in ("config.", "summary.")
+    )
+    columns = [*config, *summary, *_USUAL, "project"] + ["cause"] * any(run.listed.run.cause for run in runs)
+    return columns + [name for name in [query.sort.removeprefix("-")] if name]
+
+
+def _searched(runs: list[Run], words: Sequence[str], columns: Sequence[str], offset: int) -> list[Run]:
+    def holds(run: Run, word: str) -> bool:
+        info = run.listed.run
+        labels = " ".join((info.name, info.id, info.state, *info.tags, *run.listed.trouble))
+        return word in labels.casefold() or any(
+            word in "\n".join(run.cell(name, offset)).casefold() for name in columns
+        )
+
+    return [run for run in runs if all(holds(run, word) for word in words)]
+
+
+def _sorted(runs: list[Run], sort: str) -> list[Run]:
+    """Runs with no value come last, in either direction."""
+    if not sort:
+        return runs
+    pairs = [(run.get(sort.removeprefix("-")), run) for run in runs]
+    known = [(sortable(value), run) for value, run in pairs if value is not None and value == value]
+    known.sort(key=lambda pair: pair[0], reverse=sort.startswith("-"))
+    return [run for _, run in known] + [run for value, run in pairs if value is None or value != value]
+
+
+def _grouped(runs: list[Run], column: str) -> Iterable[list[Run]]:
+    """In the order of their first runs, so that sorting puts the best group first."""
+    if not column:
+        return [runs]
+    groups: defaultdict[str, list[Run]] = defaultdict(list)
+    for run in runs:
+        groups[repr(run.get(column))].append(run)
+    return groups.values()
+
+
+def _row(run: Run, columns: Sequence[str], offset: int) -> TableRow:
+    info, cells = run.listed.run, [run.cell(name, offset) for name in columns]
+    return TableRow(info.user, info.id, info.name, info.state, run.listed.trouble, info.tags, cells)

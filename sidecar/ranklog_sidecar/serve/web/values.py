@@ -1,0 +1,96 @@
+"""Every run's config and summary, flat, for the page's table. They are kept in a file, which is rebuilt if lost."""
+
+import contextlib
+import itertools
+import threading
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ranklog._base import digest, write_private
+from ranklog._base.nesting import dotted
+from ranklog._contract.records import Media
+
+from ...model.jsonable import exact
+from ...read.reader import Reader
+from ...store import Store
+from ...store.journal import JournalError
+from ...store.listing import Listed
+
+Values = dict[str, Any]
+"""Numbers, texts, booleans and None."""
+
+_MOST_KEYS, _LONGEST_TEXT = 1000, 200
+_READING_TIME = 0.5
+
+_decode = msgspec.msgpack.Decoder(dict[str, tuple[str, Values]]).decode
+
+
+def without_media(summary: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in summary.items() if not (isinstance(value, list) and Media in map(type, value))}
+
+
+def flat(nested: Mapping[str, Any], prefix: str = "") -> Values:
+    return {key: _short(value) for key, value in itertools.islice(dotted(nested, prefix), _MOST_KEYS)}
+
+
+def _short(value: Any) -> Any:
+    """Texts that differ only after the cut must still differ."""
+    if value is None or isinstance(value, int | float):
+        return value
+    text = exact(value)
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}\u2026 ({digest(text.encode()).hex()[:6]})"
+
+
+class KnownValues:
+    """Opens only the journals that have changed."""
+
+    def __init__(self, store: Store, file: Path) -> None:
+        self._store, self._file = store, file
+        self._known: dict[str, tuple[str, Values]] | None = None
+        self._live: dict[str, tuple[float, Values]] = {}
+        """Each with the time at which it was read."""
+        self._is_saved = True
+        self._lock = threading.Lock()
+
+    def of(self, runs: Mapping[str, Listed], *, are_all: bool) -> tuple[dict[str, Values], int]:
+        """Also return how many there was no time to read. The next call goes on with them."""
+        with self._lock:
+            known = self._known = self._load() if self._known is None else self._known
+            due = [name for name, each in runs.items() if name not in known or known[name][0] != each.version]
+            due.sort(key=lambda name: (self._live.get(name, (0.0,))[0], -runs[name].active))
+            deadline = time.monotonic() + _READING_TIME
+            for name in itertools.takewhile(lambda _: time.monotonic() < deadline, due):
+                values = self._read(name)
+                if runs[name].run.state == "running":
+                    known.pop(name, None)
+                    self._live[name] = time.monotonic(), values
+                else:
+                    self._live.pop(name, None)
+                    known[name], self._is_saved = (runs[name].version, values), False
+            found = {name: each[1] for name in runs if (each := known.get(name) or self._live.get(name))}
+            if len(found) == len(runs) and not self._is_saved:
+                self._save({name: each for name, each in known.items() if name in runs or not are_all})
+            return found, len(runs) - len(found)
+
+    def _read(self, name: str) -> Values:
+        try:
+            with self._store.directory(name).reading() as journal:
+                reader = Reader(journal)
+                return flat(reader.config(), "config.") | flat(without_media(reader.summary()), "summary.")
+        except JournalError:  # the list says so
+            return {}
+
+    def _load(self) -> dict[str, tuple[str, Values]]:
+        try:
+            return _decode(self._file.read_bytes())
+        except (OSError, msgspec.DecodeError, UnicodeDecodeError):
+            return {}
+
+    def _save(self, known: dict[str, tuple[str, Values]]) -> None:
+        self._known, self._is_saved = known, True
+        with contextlib.suppress(OSError):
+            write_private(self._file, msgspec.msgpack.encode(known))

@@ -1,0 +1,80 @@
+"""Who asks, and for which run.
+
+A session travels in a header and never in a cookie, which every other port on a shared host would receive.
+"""
+
+import socket
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Request, Response
+
+from ranklog._base import RefusedError
+
+from ...store import LOCAL, RunDir, User
+from ..service import Service
+from .replies import as_json
+from .table import owner_name
+
+router = APIRouter()
+
+
+def bearer(request: Request) -> bytes:
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    return token.strip().encode() if scheme.lower() == "bearer" else b""
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+Daemon = Annotated[Service, Depends(_service)]
+
+
+async def _viewer(request: Request, service: Daemon) -> User:
+    user = service.sessions.authenticate(bearer(request))
+    service.quotas.count_request(user.name)
+    return user
+
+
+Viewer = Annotated[User, Depends(_viewer)]
+
+
+def find(service: Service, viewer: User, reference: str) -> RunDir:
+    """By USER/ID, and never by a name or the start of an id: a link must show no other run than its own."""
+    user, _, id = reference.partition("/")
+    if (run := service.store.exactly(viewer, user, id)) is None:
+        raise RefusedError(f"{owner_name(user)} has no run {id!r} that you may see", "not_found")
+    return run
+
+
+def _run(service: Daemon, viewer: Viewer, run: str) -> RunDir:
+    return find(service, viewer, run)
+
+
+Run = Annotated[RunDir, Depends(_run)]
+
+
+@router.post("/session")
+def sign_in(request: Request, service: Daemon, token: bool = False) -> Response:
+    secret = bearer(request)
+    return as_json({"session": service.sessions.open(secret, is_token=token or secret.startswith(b"rl_"))})
+
+
+@router.delete("/session")
+def sign_out(request: Request, service: Daemon) -> Response:
+    service.sessions.close(bearer(request))
+    return as_json({})
+
+
+@router.get("/me")
+def me(service: Daemon, viewer: Viewer) -> Response:
+    return as_json(
+        {
+            "user": viewer.name,
+            "admin": viewer.admin,
+            "local": [LOCAL.name, owner_name(LOCAL.name)],
+            "host": socket.gethostname(),
+            "shares": service.store.shares.all().get(viewer.name, []) if service.accounts.all() else None,
+        }
+    )
