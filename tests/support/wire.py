@@ -21,11 +21,13 @@ _numbers = itertools.count(1)
 class Stream:
     """One writer's records, and batches of them."""
 
-    def __init__(self, rank=0, world_size=None, *, run="run", role="rank", started=1.0, **hello):
-        spec = RunSpec(run, "name", "project")
-        self.hello = Hello(f"{next(_numbers):016x}", spec, role, rank, "host", 100 + rank, started, **hello)
+    def __init__(
+        self, rank=0, world_size=None, *, run="run", role="rank", started=1.0, host="host", spec=None, **hello
+    ):
+        spec = RunSpec(**{"id": run, "name": "name", "project": "project"} | (spec or {}))
+        self.hello = Hello(f"{next(_numbers):016x}", spec, role, rank, host, 100 + rank, started, **hello)
         self.status = Status(world_size)
-        self.stack = None
+        self.stack = self.pulse = None
         self.data = bytearray()
         self.position = 0
         self._serials = itertools.count()
@@ -63,6 +65,7 @@ class Stream:
             status=self.status,
             hello=self.hello,
             stack=self.stack,
+            pulse=self.pulse,
         )
 
     def is_asked_for_its_stack(self, bench):

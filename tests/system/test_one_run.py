@@ -1,5 +1,7 @@
 """The main job: every rank logs with no guard, and exactly one run arrives through the real SDKs."""
 
+import json
+
 import pytest
 
 from tests.standins import comet_offline, wandb_offline
@@ -146,3 +148,14 @@ def test_the_demo_trains_and_goes_online_where_a_key_is_set_and_offline_elsewher
     assert {"val/accuracy", "val/accuracy/rank0", "val/accuracy/rank1"} <= set(only(wandb.runs).summary)
     points = comet_offline.read_metrics(shown["backends"]["comet"]["url"])
     assert sum(point["value"] for point in points if point["name"] == "train/images") == 15 * 1438
+
+
+@pytest.mark.heavy
+def test_the_demos_sweep_makes_a_dozen_runs(lab):
+    output = lab.cli("demo", "--sweep", "--epochs", 1).stdout
+    runs = json.loads(lab.read("runs", "--json", "--sort", "-val/accuracy"))
+    assert f"{runs[0]['values']['val/accuracy']:.6g}" in output.strip().splitlines()[1]
+    assert ({(run["state"], run["world_size"]) for run in runs}, len({run["name"] for run in runs})) == (
+        {("finished", 2)},
+        12,
+    )

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from ..model.columns.block import Block
 
 _LEAST_FOR_A_BLOCK = 12
+_FILES = msgspec.msgpack.encode(Files.__struct_config__.tag)  # it follows the byte that opens the record
 _UINT64 = 0xCF  # MessagePack's mark, without which there can be no such integer
 
 
@@ -131,7 +132,8 @@ class Intake:
         from ..model.columns.parsing import parse
 
         parsed, rest = parse(writer.number, payloads, _LEAST_FOR_A_BLOCK)
-        if not all(self._admits(block.keys) for block, _ in parsed):
+        # A file takes the step that was logged just before it, so it needs the records in their order.
+        if any(payload[1:2] == _FILES for payload in rest) or not all(self._admits(block.keys) for block, _ in parsed):
             return payloads
         for block, counted in parsed:
             self.blocks.append((block, counted))
@@ -175,7 +177,8 @@ class Intake:
 
     def _take_parts(self, writer: Writer, record: Parts) -> None:
         if data := self._filter(writer, record.data):
-            writer.step = record.step
+            if record.serial > self._stepped.get(writer.number, -1):
+                writer.step = record.step
             place = record.step, writer.number, record.serial, record.time
             self.points.append(Point(*place, 1.0, data, tuple(data), counted=record.counted, axes=record.axes))
 

@@ -14,11 +14,10 @@ from ranklog._contract.queries import ShowCurve
 from ..model.downsample import ChartRow, downsample
 from ..model.reduce import contributions_by_key, reduce
 from ..model.runtime import Runtime
-from ..store.journal import FIRST_STEP, LAST_STEP, Journal
+from ..store.journal import FIRST_STEP, LAST_STEP, Journal, wide
 from .reader import Reader
 
 _BUCKETS, _BUCKETS_AMONG_OTHERS, _BUCKETS_OF_A_TAIL = 300, 120, 60
-_LEAST_SPANS = 150  # with fewer, the outline is coarser than the chart, and the rows are few enough to read
 _MOST_TAILS = 8
 
 Line = list[tuple[Any, Any]]
@@ -48,7 +47,7 @@ def curve(journal: Journal, query: ShowCurve) -> Curve:
     buckets = _BUCKETS if query.alone else _BUCKETS_AMONG_OTHERS
     found = Curve(reduce=reader.rules[key].reduce)
     if query.axis == "step":
-        found.rows = downsample(_outline(journal, reader, key, after, upto), buckets)
+        found.rows = downsample(_outline(journal, reader, key, after, upto, buckets), buckets)
     if query.axis != "step" or query.smooth or query.ranks:
         _add_from_all_numbers(found, journal, reader, query, (after, upto), buckets)
     if query.alone and query.axis in ("step", "time"):
@@ -68,16 +67,26 @@ def _steps_around(journal: Journal, series: int, window: tuple[float, float] | N
     return max(FIRST_STEP, journal.last_row_step(series, first) - 1), beyond[0][0] if beyond else LAST_STEP
 
 
-def _outline(journal: Journal, reader: Reader, key: str, after: int, upto: int) -> list[ChartRow]:
+def _outline(journal: Journal, reader: Reader, key: str, after: int, upto: int, buckets: int) -> list[ChartRow]:
     series = reader.series[key].id
-    if middle := journal.marks(series, after, upto, _LEAST_SPANS):
-        rows = journal.chart_rows(series, after, middle[0]) + middle[1] + journal.chart_rows(series, middle[2], upto)
-    else:
-        rows = journal.chart_rows(series, after, upto)
+    rows = _closed(journal, series, [wide(series), series], after, upto, buckets // 2)
     if not (waiting := reader.open_rows(key, after, upto)):
         return rows
     by_step = {row[0]: row for row in rows} | {step: (step, row.value, row.low, row.high) for step, row in waiting}
     return [by_step[step] for step in sorted(by_step)]
+
+
+def _closed(journal: Journal, series: int, levels: list[int], after: int, upto: int, least: int) -> list[ChartRow]:
+    """From the widest spans of which there are at least so many. With fewer, they would be coarser than the chart."""
+    if not levels:
+        return journal.chart_rows(series, after, upto)
+    if len(spans := journal.spans(levels[0], after, upto)) < least:
+        return _closed(journal, series, levels[1:], after, upto, least)
+    # The first span may reach back before the range, and the last stops short of its end.
+    start, end = (
+        _closed(journal, series, levels[1:], *each, 2) for each in ((after, spans[0][0]), (spans[-1][0], upto))
+    )
+    return start + [row for _, rows in spans[1:] for row in rows] + end
 
 
 def _add_from_all_numbers(
@@ -89,12 +98,14 @@ def _add_from_all_numbers(
     from ..model.columns.block import HEAD
     from . import lines
 
-    if query.axis != "step" or query.smooth:
-        rows = lines.of_rows(journal, reader, query.key, *steps)
+    if query.axis == "step" and query.smooth:
+        at, values = lines.of_values(journal, reader, query.key, *steps)
+        found.means = charting.means(at, values, buckets)
+    if query.axis != "step":
+        rows = lines.of_rows(journal, reader, query.key)
         xs = lines.places_on(query.axis, journal, reader, query.key, rows)
         shown = charting.within(xs, query.window)
         found.means = charting.means(xs[shown], rows.matrix[HEAD, shown], buckets) if query.smooth else []
-    if query.axis != "step":
         chosen = shown[charting.notable(xs[shown], rows.matrix[HEAD:, shown], buckets)]
         found.steps = rows.take(chosen).integers(0)
         found.rows = [

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
 from ..model.columns import items
-from ..model.columns.block import HEAD, Block, Floats, merged, of_items
+from ..model.columns.block import EXACT, HEAD, Block, Floats, merged, of_items
 from ..model.columns.reducing import ROW_KEYS
 from ..model.reduce import Reduced
 from ..model.runtime import Runtime
@@ -14,13 +15,26 @@ from ..store.journal import FIRST_STEP, LAST_STEP, Journal
 from .reader import Reader
 
 
-def of_rows(journal: Journal, reader: Reader, key: str, after: int = FIRST_STEP, upto: int = LAST_STEP) -> Block:
+def of_rows(journal: Journal, reader: Reader, key: str) -> Block:
     """The reduced rows, with the open cells."""
+    sealed = journal.sealed_rows(reader.series[key].id, FIRST_STEP, LAST_STEP)
+    return merged([*sealed, _unsealed(journal, reader, key, FIRST_STEP, LAST_STEP)])
+
+
+def of_values(journal: Journal, reader: Reader, key: str, after: int = FIRST_STEP, upto: int = LAST_STEP) -> Floats:
+    """Only their steps and their values, which takes a third of the time."""
+    sealed = journal.row_blocks.pairs(reader.series[key].id, "value", after, upto)
+    pairs = np.concatenate([*sealed, _unsealed(journal, reader, key, after, upto).matrix[[0, HEAD]]], axis=1)
+    if not (pairs[0, 1:] > pairs[0, :-1]).all():
+        pairs = merged([Block(0, (), pairs)]).matrix
+    start, end = np.searchsorted(pairs[0], (after, upto), "right")
+    return pairs[:, start:end]
+
+
+def _unsealed(journal: Journal, reader: Reader, key: str, after: int, upto: int) -> Block:
     series = reader.series[key].id
-    loose = [*journal.loose_rows(series, after, upto, numbers=True), *reader.open_rows(key, after, upto)]
-    rest = items.of_rows(series, _as_floats(loose))
-    blocks = [*journal.sealed_rows(series, after, upto), *([merged([rest])] if rest else [])]
-    return merged(blocks) if blocks else Block(series, ROW_KEYS, np.empty((HEAD + len(ROW_KEYS), 0)))
+    rows = [*journal.loose_rows(series, after, upto, numbers=True), *reader.open_rows(key, after, upto)]
+    return items.of_rows(series, _as_floats(rows)) or Block(series, ROW_KEYS, np.empty((HEAD + len(ROW_KEYS), 0)))
 
 
 def of_rank(reader: Reader, key: str, rank: int, after: int, upto: int) -> tuple[Floats, Floats]:
@@ -54,13 +68,11 @@ def of_writers(journal: Journal, key: str, writers: Collection[int] | None, afte
 
 
 def places_on(axis: str, journal: Journal, reader: Reader, key: str, rows: Block) -> Floats:
-    """Each row's x. It is NaN where the step metric had no value yet."""
-    if axis == "step":
-        return rows.order
+    """Each row's x, by time or by a step metric. It is NaN where the step metric had no value yet."""
     if axis == "time":
         return running_time(reader, rows.matrix[2])
     metric = axis.removeprefix("key:")
-    if metric not in reader.series or not len(values := of_rows(journal, reader, metric)):
+    if metric not in reader.series or not (values := of_values(journal, reader, metric)).size:
         return np.full(len(rows), np.nan)
     steps = rows.order.copy()
     for own, anchors in (
@@ -69,8 +81,8 @@ def places_on(axis: str, journal: Journal, reader: Reader, key: str, rows: Block
         places = np.minimum(np.searchsorted(rows.order, own), len(rows) - 1)
         is_row = rows.order[places] == own
         steps[places[is_row]] = anchors[is_row]
-    before = np.searchsorted(values.order, steps, "right") - 1
-    return np.where(before >= 0, values.matrix[HEAD, before], np.nan)
+    before = np.searchsorted(values[0], steps, "right") - 1
+    return np.where(before >= 0, values[1, before], np.nan)
 
 
 def running_time(reader: Reader, times: Floats) -> Floats:
@@ -94,6 +106,7 @@ def _anchors(journal: Journal, reader: Reader, key: str, metric: str) -> Iterato
 def _as_floats(rows: Iterable[tuple[int, Reduced]]) -> Iterator[tuple[int, Reduced]]:
     """A block takes no integer that a float would round."""
     for step, row in rows:
+        numbers: tuple[Any, ...] = row.value, row.low, row.high
         if isinstance(row.value, int | float):
-            low, high = (None if edge is None else float(edge) for edge in (row.low, row.high))
-            yield step, row._replace(value=float(row.value), low=low, high=high)
+            value, low, high = (float(each) if type(each) is int and abs(each) >= EXACT else each for each in numbers)
+            yield step, Reduced(value, row.n, row.attempt, row.time, low, high)

@@ -7,7 +7,8 @@ import struct
 import numpy as np
 import pytest
 
-from ranklog._contract.records import Values
+from ranklog._contract.queries import ShowCurve
+from ranklog._contract.records import Blob, Files, Values
 from ranklog_sidecar.ingest import closing, intake, sealing
 from ranklog_sidecar.model.columns.reducing import exact_sums
 from ranklog_sidecar.model.reduce import Contribution, Origin, reduce, same
@@ -157,7 +158,11 @@ def test_the_export_log_and_the_charts_are_the_same_with_no_blocks_at_all(seed, 
                     rank.add(Values, step, 1.0, {"x": rng.gauss(0, 1), "n": rng.randint(0, 2)}, seed % 2 == 0)
             bench.send(*ranks)
         bench.send(*(rank.end() for rank in ranks)).send(after=1)
-        charts = [curve(bench.journal, key, FIRST_STEP, LAST_STEP, [1]) for key in "xn"]
+        charts = [
+            repr(curve(bench.journal, ShowCurve("run", key, axis, ranks=(1,), smooth=True)))
+            for key in "xn"
+            for axis in ("step", "time")
+        ]
         spans = bench.journal.spans(1, FIRST_STEP, LAST_STEP)
         blocks = bench.journal.point_blocks.labels()
         return bool(blocks), repr((list(bench.journal.entries_after(0)), charts, spans))
@@ -202,3 +207,12 @@ def test_one_changed_byte_in_a_block_is_found(bench):
     bench.journal._db.execute("UPDATE point_blocks SET data = ? WHERE id = 1", (damaged,))
     with pytest.raises(DamageError, match="a block cannot be read"):
         Journal(bench.path).verify()
+
+
+def test_a_file_among_many_values_gets_the_step_that_was_logged_just_before_it(bench):
+    rank = Stream(0, 1)
+    for step in range(100):
+        rank.log(step, x=1.0)
+        if step == 40:
+            rank.add(Files, "net", [Blob("0" * 64, 1, "net.pt")], "model")
+    assert [record.step for _, record in bench.send(rank).journal.waiting()] == [40]

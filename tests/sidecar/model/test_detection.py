@@ -285,3 +285,8 @@ def test_a_place_is_the_call_that_people_know():
     assert stacks.place([MAIN, *backward]) == "in `backward`, train.py:20"
     assert name_ranks([5, 0, 2, 1]) == "ranks 0-2, 5"
     assert name_ranks(range(0, 40, 2)) == "ranks 0, 2, 4, 6, 8, 10, 12, 14 and 12 more"
+
+
+def test_a_nan_on_several_ranks_marks_them_all(bench):
+    bench.send(*(rank.log(0, x=1.0 if rank.hello.rank == 1 else math.nan) for rank in job(3)))
+    assert healths(bench) == ["non_finite", "ok", "non_finite"]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from ranklog._contract.queries import ShowCurve
 from ranklog._contract.records import Job
 from ranklog_sidecar.read import attempts, configs
 from ranklog_sidecar.read.curves import curve
@@ -41,7 +42,7 @@ def test_a_long_curve_loses_its_dead_tail_and_goes_on_in_the_outline(bench):
     spans = bench.journal.spans(1, FIRST_STEP, LAST_STEP)
     assert [last for last, _ in spans] == [255, 511, 767, 1023]
     assert {mark[1] for _, marks in spans for mark in marks} == {1, 2}
-    assert {mark[1] for mark in curve(bench.journal, "x", 0, 2000).rows} == {1, 2}
+    assert {mark[1] for mark in curve(bench.journal, ShowCurve("run", "x")).rows} == {1, 2}
 
 
 def test_the_open_cells_of_a_dead_attempt_are_superseded_too(bench):

@@ -4,17 +4,21 @@ import random
 
 import pytest
 
+from ranklog._contract.queries import ShowCurve, ShowHeat
+from ranklog._contract.records import Define, Values
+from ranklog._contract.vitals import Pulse
 from ranklog_sidecar.model.downsample import extremes
 from ranklog_sidecar.model.reduce import Origin, Point, Rules, contributions_by_key, reduce, reduce_steps
+from ranklog_sidecar.read import heat
 from ranklog_sidecar.read.curves import curve
-from ranklog_sidecar.store.journal import FIRST_STEP, LAST_STEP
+from ranklog_sidecar.store.journal import FIRST_STEP, LAST_STEP, wide
 from tests.support.wire import Stream
 
 STEPS = 45_000
 
 
-def whole(bench, *ranks):
-    return curve(bench.journal, "x", FIRST_STEP, LAST_STEP, ranks)
+def whole(bench, *ranks, key="x", **options):
+    return curve(bench.journal, ShowCurve("run", key, ranks=ranks, **options))
 
 
 def test_a_long_curve_is_short_and_keeps_every_spike_through_revisions(bench):
@@ -37,7 +41,8 @@ def test_a_long_curve_is_short_and_keeps_every_spike_through_revisions(bench):
 
     bench.send(first.log(12_345_000, x=1.0).log(500, x=7.0), second.log(500, x=7.0))
     assert [mark[:2] for mark in whole(bench).rows if mark[1] not in (1, None)] == [(500, 7), (20_001_000, -49)]
-    assert [mark[0] for mark in curve(bench.journal, "x", 400, 2000).rows] == [500, 1000, 2000]
+    assert [mark[0] for mark in whole(bench, window=(600, 2000)).rows] == [500, 1000, 2000]
+    assert [mark[0] for mark in whole(bench, window=(1200, 1800)).rows] == [1000, 2000]
 
 
 def test_the_outline_is_the_same_whatever_the_size_of_the_commits(bench):
@@ -50,6 +55,99 @@ def test_the_outline_is_the_same_whatever_the_size_of_the_commits(bench):
     rows = bench.journal.chart_rows(1, FIRST_STEP, LAST_STEP)
     expected = [(first + 255, extremes(rows[first : first + 256])) for first in range(0, len(rows) - 255, 256)]
     assert (len(expected), bench.journal.spans(1, FIRST_STEP, LAST_STEP)) == (23, expected)
+    assert bench.journal.spans(wide(1), FIRST_STEP, LAST_STEP) == [(4095, extremes(rows[:4096]))]
+
+
+def test_wide_spans_follow_a_revision_and_a_resume(bench, monkeypatch):
+    monkeypatch.setattr("ranklog_sidecar.read.curves._BUCKETS", 6)
+    spikes = lambda: [row[:2] for row in whole(bench).rows if row[1] != 1]  # noqa: E731
+    rank = Stream(0, 1)
+    for step in range(20_000):
+        rank.log(step, x=9.0 if step in (5000, 15_000) else 1.0)
+    bench.send(rank)
+    assert (len(bench.journal.spans(wide(1), FIRST_STEP, LAST_STEP)), spikes()) == (4, [(5000, 9), (15_000, 9)])
+    bench.send(rank.log(5000, x=1.0).log(9000, x=7.0).end())
+    assert spikes() == [(9000, 7), (15_000, 9)]
+    bench.send(Stream(0, 1, started=99.0).log(14_000, x=1.0))
+    assert (spikes(), whole(bench).rows[-1][0]) == ([(9000, 7)], 14_000)
+
+
+def test_a_ranks_own_spikes_stay_though_the_reduced_curve_has_none_there(bench):
+    ranks, spikes = [Stream(rank, 3) for rank in range(3)], (101, 1203, 2305, 2907)
+    for step in range(3000):
+        for rank, value in zip(ranks, (-9.0, 5.0 * (step in spikes), 9.0 + 50 * (step % 7 == 0)), strict=True):
+            rank.log(step, x=value)
+    own = whole(bench.send(*ranks), 1).ranks[1]
+    assert ([step for step, value in own if value], len(own) < 1000) == (list(spikes), True)
+
+
+def test_with_infinity_at_every_other_step_both_kinds_of_value_are_sent(bench):
+    rank = Stream(0, 1)
+    for step in range(4000):
+        rank.log(step, x=math.inf if step % 2 else float(step))
+    for axis in ("step", "time"):
+        values = [row[1] for row in whole(bench.send(rank), axis=axis).rows]
+        assert (values.count(math.inf) >= 300, sum(map(math.isfinite, values)) >= 300) == (True, True)
+
+
+def test_what_is_smoothed_is_the_mean_of_all_values_and_not_of_the_extremes(bench):
+    rank = Stream(0, 1)
+    for step in range(60_000):
+        rank.log(step, x=100.0 * (step % 100 == 50))
+    means = whole(bench.send(rank).send(rank.log(50, x=100.0)), smooth=True).means
+    assert (len(means), [value for _, value in means]) == (600, pytest.approx([1] * 600, abs=0.02))
+
+
+def test_a_resume_is_marked_and_its_superseded_tail_is_sent_apart(bench):
+    first = [Stream(rank, 2) for rank in range(2)]
+    for step in range(6):
+        for rank in first:
+            rank.log(step, time=1.0 + step, x=10.0 * step + 2 * rank.hello.rank)
+    second = [Stream(rank, 2, started=100.0).log(3, time=101.0, x=0.0).log(4, time=102.0, x=0.0) for rank in range(2)]
+    bench.send(*(rank.end("failed", 7.0) for rank in first)).send(*second)
+    found = whole(bench)
+    assert [row[:2] for row in found.rows] == [(0, 1), (1, 11), (2, 21), (3, 0), (4, 0)]
+    assert (found.attempts, found.tails) == ([(2, 3)], [[(2, 21), (3, 31), (4, 41), (5, 51)]])
+    timed = whole(bench, axis="time")  # the pause between the attempts does not count
+    assert ([row[0] for row in timed.rows], timed.steps, timed.attempts) == ([0, 1, 2, 7, 8], [0, 1, 2, 3, 4], [(2, 6)])
+
+
+def test_any_key_can_be_the_axis_and_a_step_metric_is_taken_from_the_moment_of_the_call(bench):
+    rank = Stream(0, 1).add(Define, "val", None, None, None, "epoch")
+    for step in range(40):
+        rank.log(step, epoch=step // 10, x=float(step))
+    for number, at in enumerate((19, 39)):  # with no step given, `val` counts by itself
+        rank.add(Values, number, 1.0, {"val": 0.5 + number}, False, {"epoch": (at, False)})
+    bench.send(rank)
+    assert [row[:2] for row in whole(bench, key="val", axis="key:epoch").rows] == [(1, 0.5), (3, 1.5)]
+    assert whole(bench, axis="key:epoch", window=(0.5, 1.5)).steps == list(range(9, 21))
+    assert whole(bench, axis="key:absent").rows == []
+
+
+def test_a_heat_map_has_each_ranks_means_by_host_and_reads_only_the_end_of_a_long_run(bench, monkeypatch):
+    ranks = [Stream(rank, 4, host=f"node{rank % 2}") for rank in range(4)]
+    for step in range(12_800):
+        for rank in ranks:
+            rank.log(step, x=step % 2 + 10.0 * rank.hello.rank)
+    bench.send(*ranks)
+    found = heat.heat(bench.journal, ShowHeat("run", "x"))
+    means = [(host, [(rank, set(cells)) for rank, cells in own]) for host, own in found.hosts]
+    assert means == [("node0", [(0, {0.5}), (2, {20.5})]), ("node1", [(1, {10.5}), (3, {30.5})])]
+    assert (found.edges[:2], found.is_cut) == ([0, 100], False)
+    assert heat.heat(bench.journal, ShowHeat("run", "x", (5, 7))).edges == [5, 6, 7]
+    monkeypatch.setattr(heat, "_MOST_BLOCKS", 8)
+    cut = heat.heat(bench.journal, ShowHeat("run", "x"))
+    assert (cut.is_cut, cut.edges[0] > 0, cut.edges[-1] > 12_700) == (True, True, True)
+
+
+def test_waiting_time_is_kept_for_the_heat_map_even_if_nothing_is_logged(bench):
+    ranks = [Stream(rank, 2) for rank in range(2)]
+    for beat in range(100):
+        for rank in ranks:
+            rank.pulse = Pulse(bench.now, 5 * beat, 10 * beat, 8 * beat * rank.hello.rank)
+        bench.send(*ranks, after=1)
+    ((_, own),) = heat.heat(bench.send(*(rank.end() for rank in ranks)).journal, ShowHeat("run")).hosts
+    assert [(rank, set(cells)) for rank, cells in own] == [(0, {0}), (1, {0.8})]
 
 
 def test_a_curve_has_its_open_cells_and_leaves_out_text(bench):

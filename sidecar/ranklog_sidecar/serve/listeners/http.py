@@ -59,9 +59,22 @@ class LogBody(BaseModel, extra="forbid"):
     finish: bool = Field(False, description="End a run that has no ranks of its own.")
 
 
+class Fault(BaseModel):
+    """Every error has this form."""
+
+    code: str
+    detail: str
+
+
 def make_page_app(service: Service) -> FastAPI:
     """For a daemon with no HTTP listener of its own."""
-    return _add_page(FastAPI(openapi_url=None), service)
+    app = _add_page(FastAPI(openapi_url=None), service)
+
+    @app.get("/docs")
+    def docs() -> None:
+        raise RefusedError("this port has only the web page; `ranklog serve --http` has the API too", "not_found")
+
+    return app
 
 
 def _add_page(app: FastAPI, service: Service) -> FastAPI:
@@ -95,7 +108,12 @@ def _faults(errors: Iterable[Any], skip: int = 0) -> str:
 def make_app(service: Service) -> FastAPI:
     # The stock documentation page loads its scripts from a CDN.
     app: FastAPI = FastAPIOffline(
-        title="ranklog", version=__version__, redoc_url=None, swagger_ui_parameters={"validatorUrl": None}
+        title="ranklog",
+        version=__version__,
+        description="Press **Authorize**, and paste a token from `ranklog user add`.",
+        responses={"4XX": {"model": Fault, "description": "A refusal"}},
+        redoc_url=None,
+        swagger_ui_parameters={"validatorUrl": None},
     )
     _add_page(app, service)
     accounts, figures = service.accounts, metrics.registry(service)
@@ -128,9 +146,9 @@ def make_app(service: Service) -> FastAPI:
     def prometheus() -> Response:
         return Response(generate_latest(figures), media_type=CONTENT_TYPE_LATEST)
 
-    schema = {
-        "requestBody": {"required": True, "content": {"application/json": {"schema": LogBody.model_json_schema()}}}
-    }
+    # With no example, the documentation page makes one up from the bounds, and "Try it out" logs at step -2**53.
+    body = {"schema": LogBody.model_json_schema(), "example": {"data": {"loss": 0.5}, "step": 1}}
+    schema = {"requestBody": {"required": True, "content": {"application/json": body}}}
 
     @app.post("/v1/runs/{id:path}/log", openapi_extra=schema)
     async def log(
@@ -163,6 +181,7 @@ def make_app(service: Service) -> FastAPI:
 
     @app.get("/v1/runs")
     def runs(user: Caller) -> Response:
+        """The same as `ranklog runs --json`."""
         return Response(to_json(reader.answer(service.store, user, ListRuns())), media_type="application/json")
 
     @app.get("/v1/runs/{id:path}/history")
@@ -173,6 +192,7 @@ def make_app(service: Service) -> FastAPI:
         rank: Annotated[int | None, Query(ge=0, lt=MOST_RANKS)] = None,
         attempt: Annotated[int | None, Query(ge=1, le=2**62)] = None,
     ) -> Response:
+        """The run's rows, by step."""
         run = service.store.find(user, id)
 
         def page(after: int | None) -> Page:
@@ -197,6 +217,7 @@ def make_app(service: Service) -> FastAPI:
 
     @app.get("/v1/runs/{id:path}")
     def show(id: str, user: Caller) -> Response:
+        """The same as `ranklog show --json`. The id may also be a name, or the start of an id."""
         return Response(to_json(reader.answer(service.store, user, ShowRun(id))), media_type="application/json")
 
     return app

@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from fastapi import APIRouter, Response
+from starlette.middleware.gzip import GZipMiddleware
+from starlette.types import Receive, Scope, Send
 
 from ranklog._base import RefusedError
 
@@ -24,9 +26,16 @@ _STATIC = Path(__file__).with_name("static")
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 
 
+class _Compressed(Response):
+    """For text alone. As a middleware of the app, it would also compress checkpoints and the ranks' batches."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await GZipMiddleware(super().__call__, compresslevel=2)(scope, receive, send)
+
+
 def as_json(value: Any) -> Response:
     """Bytes are JSON already."""
-    return Response(
+    return _Compressed(
         value if isinstance(value, bytes) else to_json(value), media_type="application/json", headers=HEADERS
     )
 
@@ -48,11 +57,11 @@ def add_files(router: APIRouter) -> None:
 
     @router.get("/")
     async def index() -> Response:
-        return Response(page, media_type="text/html", headers=HEADERS)
+        return _Compressed(page, media_type="text/html", headers=HEADERS)
 
     @router.get(f"/ui/static/{version}/{{name:path}}")
     async def static(name: str) -> Response:
         if name not in files:
             raise RefusedError(f"there is no file {name!r}", "not_found")
         headers = HEADERS | {"Cache-Control": "max-age=31536000, immutable"}
-        return Response(files[name], media_type=_TYPES[Path(name).suffix], headers=headers)
+        return _Compressed(files[name], media_type=_TYPES[Path(name).suffix], headers=headers)

@@ -1,6 +1,8 @@
 """Puts the page into an app, with the routes by which it reads runs."""
 
 import re
+import threading
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Annotated
 
@@ -22,6 +24,8 @@ from .viewers import Daemon, Run, Viewer
 MOST_COMPARED = 50
 
 _reading = APIRouter()
+_turns = defaultdict[str, threading.Lock](threading.Lock)
+"""A viewer's charts are drawn one by one. Side by side they would fight for the GIL, and all come last."""
 
 _Runs = Annotated[tuple[str, ...], Query(max_length=MOST_COMPARED)]
 _Texts = Annotated[tuple[str, ...], Query(max_length=200)]
@@ -108,7 +112,8 @@ def curves(
     alone: bool = True,
 ) -> Response:
     ranks = tuple(each for each in rank if 0 <= each < MOST_RANKS)
-    return _of_each(service, viewer, run, lambda id: ShowCurve(id, key, axis, window, ranks, smooth, alone))
+    with _turns[viewer.name]:
+        return _of_each(service, viewer, run, lambda id: ShowCurve(id, key, axis, window, ranks, smooth, alone))
 
 
 @_reading.get("/heat")

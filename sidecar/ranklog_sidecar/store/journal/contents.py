@@ -102,6 +102,11 @@ class Series(Struct):
     """The highest step in the newest attempt that logged the key."""
 
 
+def wide(series: int) -> int:
+    """The number under which the outline keeps a series' wide spans."""
+    return -series
+
+
 class OpenStep(Struct):
     """A step whose cells still wait for ranks."""
 

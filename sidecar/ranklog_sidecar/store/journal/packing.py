@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 import zstandard
 
-from ...model.columns.block import HEAD, Block
+from ...model.columns.block import HEAD, Block, Floats
 
 _LEAST_TO_COMPRESS = 64
 """A shorter block soon becomes part of a longer one."""
@@ -35,15 +35,7 @@ def unpack(
     picked = None if only is None else [keys.index(key) for key in only if key in keys]
     wanted = range(HEAD + height) if picked is None else [*range(HEAD), *(HEAD + index for index in picked)]
     try:
-        if isinstance(lines, bytes):
-            matrix = np.frombuffer(lines, "<f8").reshape(HEAD + height, count)
-            matrix = matrix if picked is None else matrix[wanted]
-        else:
-            expand = zstandard.ZstdDecompressor().decompress
-            planes = np.frombuffer(b"".join([_checked(expand, lines[line], 8 * count) for line in wanted]), np.uint8)
-            matrix = (
-                np.ascontiguousarray(planes.reshape(-1, 8, count).transpose(0, 2, 1)).view("<f8").reshape(-1, count)
-            )
+        matrix = _matrix(lines, HEAD + height, count, wanted)
         whole = None
         if flags is not None:
             bits = np.frombuffer(_checked(zstandard.decompress, flags, height * -(-count // 8)), np.uint8)
@@ -53,6 +45,23 @@ def unpack(
     if picked is None:
         return Block(owner, keys, matrix, whole, axes)
     return Block(owner, tuple(keys[index] for index in picked), matrix, None if whole is None else whole[picked])
+
+
+def unpack_pair(keys: tuple[str, ...], axes: tuple[str, ...], count: int, data: bytes, key: str) -> Floats:
+    """The first line, and one key's."""
+    try:
+        return _matrix(_decode(data)[0], HEAD + len(keys) + len(axes), count, [0, HEAD + keys.index(key)])
+    except (zstandard.ZstdError, IndexError) as error:
+        raise ValueError(str(error)) from error
+
+
+def _matrix(lines: bytes | list[bytes], height: int, count: int, wanted: Sequence[int]) -> Floats:
+    if isinstance(lines, bytes):
+        matrix = np.frombuffer(lines, "<f8").reshape(height, count)
+        return matrix if isinstance(wanted, range) else matrix[list(wanted)]
+    expand = zstandard.ZstdDecompressor().decompress
+    planes = np.frombuffer(b"".join([_checked(expand, lines[line], 8 * count) for line in wanted]), np.uint8)
+    return np.ascontiguousarray(planes.reshape(-1, 8, count).transpose(0, 2, 1)).view("<f8").reshape(-1, count)
 
 
 def _checked(expand: Callable[[Any], bytes], frame: bytes, size: int) -> bytes:

@@ -1,7 +1,6 @@
 """Reads and writes a journal's tables."""
 
 import contextlib
-import itertools
 from collections.abc import Generator, Iterable
 
 import msgspec
@@ -29,7 +28,6 @@ _decode_cells = msgspec.msgpack.Decoder(list[tuple[tuple[str, ...], str]]).decod
 _decode_stepped = msgspec.msgpack.Decoder(Stepped).decode
 _decode_writer = msgspec.msgpack.Decoder(Writer).decode
 _decode_chart_rows = msgspec.msgpack.Decoder(list[ChartRow]).decode
-_decode_spans = msgspec.msgpack.Decoder(list[list[ChartRow]]).decode
 _decode_raised = msgspec.msgpack.Decoder(RaisedAlert).decode
 
 
@@ -121,15 +119,6 @@ class Journal(Points, Rows, Entries):
     def spans(self, series: int, after: int, upto: int) -> list[tuple[int, list[ChartRow]]]:
         query = "SELECT last, marks FROM outline WHERE series = ? AND last > ? AND last <= ? ORDER BY last"
         return [(last, _decode_chart_rows(marks)) for last, marks in self._db.execute(query, (series, after, upto))]
-
-    def marks(self, series: int, after: int, upto: int, least: int) -> tuple[int, list[ChartRow], int] | None:
-        """The rows of the whole spans in a range, between where those begin and end. None if they are few."""
-        query = "SELECT last, marks FROM outline WHERE series = ? AND last > ? AND last <= ? ORDER BY last"
-        if len(spans := self._db.execute(query, (series, after, upto)).fetchall()) < least:
-            return None
-        # The first span reaches back before the range. The others are decoded as one list, which is much quicker.
-        packed = b"\xdd" + (len(spans) - 1).to_bytes(4, "big") + b"".join([marks for _, marks in spans[1:]])
-        return spans[0][0], list(itertools.chain.from_iterable(_decode_spans(packed))), spans[-1][0]
 
     def span_before(self, series: int, step: int) -> int:
         query = "SELECT coalesce(max(last), ?) FROM outline WHERE series = ? AND last < ?"

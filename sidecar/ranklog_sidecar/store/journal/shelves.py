@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import sqlite3
@@ -13,7 +14,7 @@ import msgspec
 from .contents import FIRST_STEP, LAST_STEP
 
 if TYPE_CHECKING:
-    from ...model.columns.block import Block
+    from ...model.columns.block import Block, Floats
 
 LONG = 2048
 """The length that blocks are merged up to. Longer ones compress little better, and cost more to read one step of."""
@@ -105,6 +106,12 @@ class Shelf:
             if only is None or not set(only).isdisjoint(_names(names)[0]):
                 yield _unpacked(owner, names, length, data, only)
 
+    def pairs(self, owner: int, key: str, after: int, upto: int) -> list[Floats]:
+        """Of the owner's blocks that reach into the range, only the first line and one key's."""
+        blocks = self._select("names, length, data", after, upto, [owner])
+        with _as_damage():
+            return [_packing().unpack_pair(*_names(names), length, data, key) for names, length, data in blocks]
+
     def last(self, owner: int | None = None) -> int:
         whose, values = ("", ()) if owner is None else ("WHERE owner = ?", (owner,))
         (last,) = self._db.execute(f"SELECT max(last) FROM {self._table} {whose}", values).fetchone()
@@ -150,8 +157,14 @@ def _packing() -> Any:
 
 
 def _unpacked(owner: int, names: bytes, length: int, data: bytes, only: Sequence[str] | None) -> Block:
-    try:
+    with _as_damage():
         block: Block = _packing().unpack(owner, *_names(names), length, data, only)
+    return block
+
+
+@contextlib.contextmanager
+def _as_damage() -> Iterator[None]:
+    try:
+        yield
     except ValueError as error:
         raise sqlite3.DatabaseError(f"a block cannot be read: {error}") from error
-    return block

@@ -5,7 +5,7 @@ from tests.support.browser import chromium, find_chromium
 from tests.support.lab import PATIENCE
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def browser():
     if find_chromium() is None:
         pytest.skip("Chromium is not on PATH")

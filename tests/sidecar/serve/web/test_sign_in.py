@@ -1,33 +1,49 @@
-import httpx
+import socket
 
+from ranklog_sidecar.store import Store
 from ranklog_sidecar.store.accounts import Accounts
-from tests.support.lab import free_port
+from tests.support.lab import eventually, free_port
+from tests.support.page import call, link, named, sign_in
 from tests.support.wire import Stream, send_all
 
-ROUTES = ("runs", "run", "curve", "media", "blob")
-
-
-def call(address, route, secret="", method="GET", **query):
-    headers = {"Authorization": f"Bearer {secret}"} if secret else {}
-    return httpx.request(method, f"{address}/{route}", params=query, headers=headers, trust_env=False)
-
-
-def sign_in(address, secret):
-    return call(address, "ui/session", secret, "POST").json()["session"]
+ROUTES = ("me", "runs", "columns", "run", "briefs", "curves", "heat", "media", "console", "files", "blob")
 
 
 def test_a_private_daemon_serves_only_the_page_and_a_link_works_once(lab):
     port = free_port()
-    address, _, code = lab.cli("ui", "--port", port).stdout.strip().partition("/#code=")
+    address, _, code = link(lab, "--port", port).partition("/#code=")
     assert address == f"http://127.0.0.1:{port}"
     assert {call(address, f"ui/{route}", secret).status_code for route in ROUTES for secret in ("", code)} == {401}
+    changes = ("edit", "stop", "remove", "share", "ticket")
+    assert {call(address, f"ui/{route}", code, "POST", {}).status_code for route in changes} == {401}
     session = sign_in(address, code)
-    assert call(address, "ui/runs", session).json() == []
+    assert call(address, "ui/runs", session).json()["total"] == 0
     assert "was used" in call(address, "ui/session", code, "POST").json()["detail"]
+    assert "has no accounts" in call(address, "ui/session", "rl_x", "POST").json()["detail"]
     assert {call(address, route, session).status_code for route in ("v1/runs", "metrics", "docs")} == {404}
     assert lab.files_holding(session) == []
     call(address, "ui/session", session, "DELETE")
     assert call(address, "ui/runs", session).status_code == 401
+
+
+def test_a_bookmark_and_its_session_outlast_a_restart_unless_somebody_has_taken_the_port(lab):
+    address, _, code = link(lab).partition("/#code=")
+    session, place = sign_in(address, code), ("127.0.0.1", int(address.rpartition(":")[2]))
+    lab.cli("stop")
+    lab.python("ranklog.init(id='r').flush(60)\nsignal.pause()")  # any job starts the daemon again
+
+    def is_listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(place) == 0
+
+    eventually(is_listening)
+    assert call(address, "ui/me", session).json()["user"] == "_local"
+    assert link(lab).startswith(f"{address}/#")
+
+    lab.close()
+    with socket.create_server(place):
+        moved = link(lab).partition("/#")[0]
+    assert (moved != address, call(moved, "ui/me", session).status_code) == (True, 401)
 
 
 def test_a_session_reads_its_own_accounts_runs_and_ends_with_the_account(lab):
@@ -35,20 +51,72 @@ def test_a_session_reads_its_own_accounts_runs_and_ends_with_the_account(lab):
     address, accounts = ana["RANKLOG_ADDRESS"], Accounts(lab.home)
     bo, admin = ana | {"RANKLOG_TOKEN": accounts.add("bo")}, accounts.add("root", admin=True)
     send_all(ana, Stream(0, 1).log(0, x=1.0))
-    anas, bos = (sign_in(address, lab.cli("ui", **env).stdout.strip().partition("code=")[2]) for env in (ana, bo))
+    anas, bos = (sign_in(address, link(lab, **env).partition("code=")[2]) for env in (ana, bo))
     admins = sign_in(address, admin)
 
-    def statuses(session, user="ana"):
-        query = {"user": user, "id": "run", "key": "x"}
-        return {call(address, f"ui/{route}", session, **query).status_code for route in ("run", "curve", "media")}
+    def statuses(session, run="ana/run"):
+        routes = ("run", "heat", "media", "console", "files")
+        return {call(address, f"ui/{route}", session, run=run, key="x", index=0).status_code for route in routes}
 
     assert (statuses(anas), statuses(admins), statuses(bos)) == ({200}, {200}, {404})
-    assert statuses(admins, "../runs/ana") == {404}
-    assert call(address, "ui/runs", bos).json() == []
+    assert (statuses(admins, "../runs/ana/run"), statuses(anas, "ana/ru"), statuses(anas, "ana/name")) == ({404},) * 3
+    assert call(address, "v1/runs/ru", ana["RANKLOG_TOKEN"]).json()["id"] == "run"
+    assert [
+        list(call(address, f"ui/{route}", bos, run="ana/run", key="x").json()[0]) for route in ("curves", "briefs")
+    ] == [["error"]] * 2
+    assert call(address, "ui/runs", bos).json()["total"] == 0
+    assert call(address, "ui/edit", admins, "POST", {"name": "x"}, run="ana/run").status_code == 409
     assert call(address, "v1/runs/run/log", anas, "POST").status_code == 401
     accounts.remove("ana")
     accounts.add("ana")
     assert statuses(anas) == {401}
+
+
+def test_a_shared_project_is_read_by_all_and_changed_by_its_owner_alone(lab):
+    ana = lab.listen("http")
+    address, bo = ana["RANKLOG_ADDRESS"], ana | {"RANKLOG_TOKEN": Accounts(lab.home).add("bo")}
+    send_all(ana, named("open", project="paper").log(0, x=1.0).end(), named("closed", project="secret").end())
+    send_all(bo, named("own", project="paper").end())
+    bos = sign_in(address, bo["RANKLOG_TOKEN"])
+
+    def seen():
+        listed = sorted(row["id"] for group in call(address, "ui/runs", bos).json()["groups"] for row in group["rows"])
+        return listed, [call(address, "ui/run", bos, run=f"ana/{id}").status_code for id in ("open", "closed")]
+
+    assert (lab.read("share", "paper", **bo), seen()) == ("paper\n", (["own"], [404, 404]))
+    assert "no run in a project 'secret'" in lab.cli("share", "secret", code=1, **bo).stderr
+    assert (lab.read("share", "paper", **ana), seen()) == ("paper\n", (["open", "own"], [200, 404]))
+    assert (lab.series("ana/open", "x", **bo), [run["id"] for run in lab.runs(**bo)]) == ([(0, 1)], ["own"])
+    assert {
+        call(address, f"ui/{act}", bos, "POST", {}, run="ana/open").status_code for act in ("edit", "stop", "remove")
+    } == {409}
+    assert "not change them" in lab.cli("rm", "ana/open", "--yes", code=1, **bo).stderr
+    assert (lab.read("share", "paper", "--undo", **ana), seen()) == ("", (["own"], [404, 404]))
+
+
+def test_every_error_has_a_code_and_a_detail_and_no_path_of_the_server(lab):
+    address, token = (env := lab.listen("http")).values()
+    (broken := Store(lab.home).place("ana", "broken")).make("broken")
+    broken.journal.write_bytes(b"no database" * 100)
+    send_all(env, Stream(0, 1))
+    replies = [
+        call(address, "v1/runs/run/history", token, rank="first"),
+        call(address, "v1/nothing", token),
+        call(address, "v1/runs", token, "PUT"),
+        call(address, "v1/runs/broken", token),
+        call(address, "ui/run", sign_in(address, token), run="ana/broken"),
+        call(address, "ui/runs", sign_in(address, token), where="lr"),
+    ]
+    codes = [(reply.status_code, reply.json()["code"]) for reply in replies]
+    assert codes == [
+        (422, "malformed"),
+        (404, "not_found"),
+        (405, "malformed"),
+        *[(503, "unavailable")] * 2,
+        (400, "malformed"),
+    ]
+    assert replies[0].json()["detail"].startswith("rank: ")
+    assert {(type(reply.json()["detail"]), str(lab.path) in reply.text) for reply in replies} == {(str, False)}
 
 
 def test_a_daemon_with_no_http_listener_tells_a_lab_user_whom_to_ask(lab):

@@ -23,7 +23,7 @@ export function charts({ alone, extras }) {
   const logScale = h("input", { type: "checkbox", onchange: picked("log") });
   const axes = region("span", (/** @type {Entry[]} */ options, /** @type {string} */ axis) => menu("X axis", options, axis, picked("axis")));
   const zoomOut = h("button", { onclick: () => zoomTo("", undefined) }, "Zoom out");
-  const tiles = h("div.tiles");
+  const tiles = h("div.tiles.filled");
   const showCards = keyed(tiles, (key) => chart(key, alone));
   const rest = region("div", (/** @type {number} */ left, /** @type {string} */ absence) =>
     absence ? h("p.card.empty", absence) : moreButton(left, PAGE, "chart", () => ((most += PAGE), again())));

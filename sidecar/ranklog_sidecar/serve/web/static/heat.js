@@ -38,7 +38,7 @@ export function heatCard(/** @type {Reference} */ run) {
       const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
       own.forEach(([, cells], y) => cells.forEach((value, x) => {
         const strength = typeof value === "number" ? scale.strength(value, x) : 1;
-        [context.fillStyle, context.globalAlpha] = [typeof value === "string" ? odd : strength > 0 ? above : below, Math.min(1, Math.abs(strength))];
+        [context.fillStyle, context.globalAlpha] = [typeof value === "string" ? odd : strength > 0 ? above : below, Math.min(1, plain.checked ? strength : strength ** 2)];
         if (value !== null) context.fillRect(x, y, 1, 1);
       }));
       const cellAt = (/** @type {MouseEvent} */ { offsetX, offsetY }) => /** @type {const} */ (
@@ -56,7 +56,7 @@ export function heatCard(/** @type {Reference} */ run) {
     const odds = plain.checked || ranks.length < 3 ? [] : standingOut(ranks, scale);
     legend.replaceChildren(h("span", `${words.x(edges[0])} to ${words.x(edges[edges.length - 1])}${is_cut ? "; zoom a curve to see earlier steps" : ""}`),
       scale.ends[0] < scale.ends[1] ? h("span", ends[0], h(plain.checked ? "span.ramp.plain" : "span.ramp"), ends[1]) : h("span", "The ranks do not differ."),
-      ...odds.map((rank) => h("button.chip", { onclick: () => chooseRank(rank) }, `rank ${rank} stands out`)));
+      h("span.row", odds.length > 0 && "Far from the rest:", odds.map((rank) => h("button.chip", { onclick: () => chooseRank(rank) }, `rank ${rank}`))));
   }
 
   function show(/** @type {Overview} */ { run: detail, keys, has_waiting, revision }) {

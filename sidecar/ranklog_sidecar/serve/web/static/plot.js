@@ -91,6 +91,8 @@ export function plot(name, { onZoom, onPoint } = {}) {
     chart.setCursor({ left: left > chart.over.clientWidth + 1 ? -10 : left, top: 0 }, false);
     readout.show(isOwn ? found : [], drawing().axis);
     readout.classList.toggle("left", left > chart.over.clientWidth / 2);
+    const { top, bottom } = element.getBoundingClientRect();
+    readout.classList.toggle("above", bottom + readout.offsetHeight > innerHeight && top > innerHeight - bottom);
     onPoint?.(found.find(({ role }) => role === "main" || role === "faint")?.value);
   };
   element.draw = (given) => {

@@ -39,7 +39,7 @@ export function runPage(reference, me) {
   const showGalleries = keyed(galleries, (key) => gallery(reference, key));
   const rest = region("div", (/** @type {number} */ left) => moreButton(left, PAGE, "media key", () => ((mostGalleries += PAGE), render())));
   const content = h("div.stack", { hidden: true }, heading, why, alerts, attempts, h("div.pair", grid, backends), curves, galleries, rest, heat,
-    h("div.tiles.halves", config, summary), files, output);
+    h("div.tiles.filled", config, summary), files, output);
 
   function render() {
     content.hidden = !overview;
