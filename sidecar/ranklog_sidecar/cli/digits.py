@@ -24,14 +24,17 @@ def main(epochs: int, backends: Any = None, sweep: bool = False) -> None:
                 usual | {"optimizer": optimizer, "lr": lr, "width": width},
                 f"{optimizer.lower()}-{lr}-{width}",
             )
-            train(ranklog.init("digits", name=name, config=config, tags=["demo"], group="sweep", backends=backends))
+            train(
+                ranklog.init("digits", name=name, config=config, tags=["demo"], group="sweep", backends=backends),
+                is_trial=True,
+            )
     else:
-        train(ranklog.init("digits", config=usual, tags=["demo"], backends=backends))
+        train(ranklog.init("digits", config=usual, tags=["demo"], backends=backends), is_trial=False)
     dist.barrier()
     dist.destroy_process_group()
 
 
-def train(run: ranklog.Run) -> None:
+def train(run: ranklog.Run, *, is_trial: bool) -> None:
     run.define_metric("train/images", reduce="sum")
     run.define_metric("val/accuracy", per_rank=True)
 
@@ -55,17 +58,22 @@ def train(run: ranklog.Run) -> None:
         for _ in range(len(loader)):
             with run.timer("data"):
                 x, y = next(batches)
-            loss = nn.functional.cross_entropy(model(x), y)
+            loss = nn.functional.cross_entropy(scores := model(x), y)
             optimizer.zero_grad()
             loss.backward()  # type: ignore[no-untyped-call]
             optimizer.step()
             step += 1
-            run.log({"train": {"loss": loss, "images": len(x)}}, step=step, weight=len(x))
+            extra = {"accuracy": _accuracy(scores, y)} if is_trial else {"images": len(x)}
+            run.log({"train": {"loss": loss, **extra}}, step=step, weight=len(x))
         with torch.no_grad():
             scores = model.module(val_x)
-        accuracy, loss = (scores.argmax(dim=1) == val_y).float().mean(), nn.functional.cross_entropy(scores, val_y)
+        accuracy, loss = _accuracy(scores, val_y), nn.functional.cross_entropy(scores, val_y)
         run.log({"val": {"accuracy": accuracy, "loss": loss}}, step=step, weight=len(val_y))
     run.finish()
+
+
+def _accuracy(scores: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    return (scores.argmax(dim=1) == labels).float().mean()
 
 
 if __name__ == "__main__":

@@ -72,7 +72,7 @@ _Window = Annotated[tuple[float, float] | None, Depends(_window)]
 
 def _runs_of(request: Request, service: Service, viewer: User) -> tuple[list[table.Run], int]:
     listed = service.store.readable(viewer)
-    values, unread = request.app.state.values.of(listed, are_all=viewer.admin)
+    values, unread = request.app.state.values.of(listed)
     return [table.Run(each, values.get(name, {})) for name, each in listed.items()], unread
 
 

@@ -176,13 +176,13 @@ def _differing(runs: Sequence[Run]) -> dict[str, None]:
 
     def place(key: str) -> tuple[Any, ...]:
         is_label = len(seen[key]) == counts[key] > 2 and all(isinstance(value, str) for value in seen[key])
-        return not key.startswith("config."), len(seen[key]) < 2, is_label, -counts[key], sortable(key)
+        return not key.startswith("config."), is_label, -counts[key], sortable(key)
 
-    return dict.fromkeys(sorted((key for key in seen if len(seen[key]) > 1 or counts[key] < len(compared)), key=place))
+    return dict.fromkeys(sorted((key for key in seen if len(seen[key]) > 1), key=place))
 
 
 def _usual_columns(runs: Sequence[Run], query: TableQuery) -> list[str]:
-    keys = list(_differing(runs) if runs[1:] else (key for run in runs for key in run.values if key[0] == "s"))
+    keys = list(_differing(runs)) or [key for run in runs[:1] for key in run.values if key.startswith("summary.")]
     config, summary = (
         [key for key in keys if key.startswith(kind)][:_MOST_DIFFERENCES] for kind in ("config.", "summary.")
     )

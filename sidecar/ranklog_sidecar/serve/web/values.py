@@ -56,7 +56,7 @@ class KnownValues:
         self._is_saved = True
         self._lock = threading.Lock()
 
-    def of(self, runs: Mapping[str, Listed], *, are_all: bool) -> tuple[dict[str, Values], int]:
+    def of(self, runs: Mapping[str, Listed]) -> tuple[dict[str, Values], int]:
         """Also return how many there was no time to read. The next call goes on with them."""
         with self._lock:
             known = self._known = self._load() if self._known is None else self._known
@@ -73,7 +73,7 @@ class KnownValues:
                     known[name], self._is_saved = (runs[name].version, values), False
             found = {name: each[1] for name in runs if (each := known.get(name) or self._live.get(name))}
             if len(found) == len(runs) and not self._is_saved:
-                self._save({name: each for name, each in known.items() if name in runs or not are_all})
+                self._save({name: each for name, each in known.items() if name in runs or self._exists(name)})
             return found, len(runs) - len(found)
 
     def _read(self, name: str) -> Values:
@@ -83,6 +83,9 @@ class KnownValues:
                 return flat(reader.config(), "config.") | flat(without_media(reader.summary()), "summary.")
         except JournalError:  # the list says so
             return {}
+
+    def _exists(self, name: str) -> bool:
+        return self._store.directory(name).exists()
 
     def _load(self) -> dict[str, tuple[str, Values]]:
         try:

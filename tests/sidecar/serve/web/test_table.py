@@ -74,7 +74,7 @@ def test_values_are_read_in_turns_kept_in_a_file_and_read_again_after_a_change(t
     bench, rank = Bench(directory.journal), Stream(0, 1).config(net={"depth": [1, 2]}).log(0, acc=0.5)
 
     def read():
-        found, unread = values.KnownValues(store, cache).of(store.listing(), are_all=True)
+        found, unread = values.KnownValues(store, cache).of(store.listing())
         return list(found.values()), unread
 
     bench.send(rank.end()).send(after=10)

@@ -46,7 +46,9 @@ export function comparePage() {
 function describeDifferences(/** @type {Compared[]} */ runs) {
   const configs = runs.flatMap(({ brief }) => ("config" in brief ? [new Map(Object.entries(brief.config))] : []));
   const keys = [...new Set(configs.flatMap((config) => [...config.keys()]))];
-  const differing = keys.filter((key) => configs.some((config) => config.get(key) !== configs[0].get(key))).sort(byName);
+  const isOnlyUnset = (/** @type {string} */ key) => Number(new Set(configs.flatMap((config) => config.get(key) ?? [])).size < 2);
+  const differing = keys.filter((key) => configs.some((config) => config.get(key) !== configs[0].get(key)))
+    .sort((a, b) => isOnlyUnset(a) - isOnlyUnset(b) || byName(a, b));
   const shown = differing.slice(0, MOST_DIFFERENCES);
   const rows = runs.map(({ run, place, brief }) => {
     const name = "name" in brief ? brief.name : partsOf(run)[1];
@@ -58,7 +60,7 @@ function describeDifferences(/** @type {Compared[]} */ runs) {
       ...shown.map((key) => config.get(key) ?? h("span.quiet", "unset")),
     ];
   });
-  const hidden = differing.length - shown.length;
-  const note = configs.length > 1 && (differing.length ? `${count(keys.length - differing.length, "other key")} alike${hidden ? `, and ${hidden} more that differ` : ""}.` : "Their configs are equal.");
+  const [hidden, alike] = [differing.length - shown.length, keys.length - differing.length];
+  const note = configs.length > 1 && [hidden && `${count(hidden, "more difference")}.`, alike && `${count(alike, "key")} alike in all.`].filter(Boolean).join(" ");
   return runs.length > 0 && [h("h2", "Config differences"), grid(["Run", ...shown], rows), note && h("p.quiet", note)];
 }

@@ -73,7 +73,7 @@ export function lazily(element, update) {
   async function catchUp() {
     while (visible && !busy && (shown[0] !== wanted[0] || (shown[1] !== wanted[1] && performance.now() >= restsUntil))) {
       const [asked, start] = [wanted, performance.now()];
-      busy = true;
+      [busy, element.ariaBusy] = [true, String(shown[0] !== wanted[0])];
       try {
         await update();
         [shown, restsUntil] = [asked, performance.now() + 3 * (performance.now() - start)];
@@ -81,7 +81,7 @@ export function lazily(element, update) {
         if (!/** @type {Fault} */ (error).fromDaemon) throw error;
         return; // the page's own polling reports it, and asks again
       } finally {
-        busy = false;
+        [busy, element.ariaBusy] = [false, "false"];
       }
     }
   }

@@ -66,7 +66,8 @@ export function heatCard(/** @type {Reference} */ run) {
     const chosen = read("heat") || (options.find(([value]) => value === WAITING || /loss/i.test(value)) ?? options[0])[0];
     [key, span, plain.checked] = [chosen === WAITING ? undefined : chosen.slice(4), zoomOn("step"), !!read("plain")];
     choice.show(options, chosen);
-    card.want([key, span, plain.checked], [revision, keys.find((each) => each.name === key), detail.state === "running" && Math.floor(Date.now() / 10_000)]);
+    const beat = Math.floor(Date.now() / (detail.world_size > MANY ? 15_000 : 2000)); // it reads every rank's values
+    card.want([key, span, plain.checked], detail.state === "running" ? [beat] : revision);
   }
 
   const scheme = matchMedia("(prefers-color-scheme: dark)");

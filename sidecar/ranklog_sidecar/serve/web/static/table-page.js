@@ -3,7 +3,7 @@
 import { go, link, picked, read, readAll, typed } from "./address.js";
 import { get } from "./api.js";
 import { choose, chosen, MOST_CHOSEN } from "./chosen.js";
-import { columnName, pickColumns } from "./columns.js";
+import { pickColumns } from "./columns.js";
 import { h, region } from "./dom.js";
 import { mayChange, removeRuns } from "./housekeeping.js";
 import { menu, moreButton, withCode } from "./parts.js";
@@ -72,7 +72,7 @@ function describeMenus(values, columns, asked) {
     // A menu that is in force is never hidden.
     MENUS.map((name) => h("span", { hidden: !(values[name].length > 1 || asked[name]) },
       menu(name, [["", `Any ${name}`], ...values[name].map((value) => /** @type {Entry} */ ([value, value]))], asked[name], picked(name)))),
-    menu("Group by", [["", "No groups"], ...groups.map((name) => /** @type {Entry} */ ([name, `By ${columnName(name).toLowerCase()}`]))], asked.group, picked("group")),
+    menu("Group by", [["", "No groups"], ...groups.map((name) => /** @type {Entry} */ ([name, `By ${name.replace("config.", "")}`]))], asked.group, picked("group")),
   ];
 }
 
