@@ -1,14 +1,19 @@
 """Gathers what one writer's heartbeats say of its process."""
 
+from __future__ import annotations
+
 import math
 import time
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
 from .._contract.vitals import Memory, Pulse, Stack
 from . import crashes, memory, stacks
-from .collectives import Watcher
 from .timers import Timers
+
+if TYPE_CHECKING:
+    from .collectives import Watcher
 
 _MEMORY_EVERY = 1.0
 
@@ -37,6 +42,8 @@ class Vitals:
         if time.monotonic() - self._measured >= _MEMORY_EVERY:
             self._measured, self.memory = time.monotonic(), memory.measure()
         if in_group and self.wants_collectives and self._watcher is None:
+            from .collectives import Watcher  # so that it adds nothing to the time of init()
+
             self._watcher = _watcher = _watcher or Watcher()
 
     @property

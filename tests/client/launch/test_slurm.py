@@ -146,6 +146,7 @@ def test_a_requeue_a_preemption_and_a_time_limit_are_named_and_lose_nothing(lab,
         ("crashed", f"Slurm ended job {job}: {why}")
         for why in ("it was requeued", "it was preempted, and requeued", "it reached its time limit")
     ]
+    assert f"Slurm ended job {job}: it reached its time limit" in slurm.ranklog("why", id).stdout
     rows = [(step, step * bool(step % 10) + 0.5, 2) for step in range(30)]
     assert slurm.history(id) == rows
     slurm.ranklog("sync")  # on a slow machine, the vendor may not have had the last of it in time
