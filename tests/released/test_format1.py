@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from ranklog._contract.queries import ShowCurve
 from ranklog_sidecar.read.curves import curve
 from ranklog_sidecar.store.accounts import Accounts
 from ranklog_sidecar.store.runs import RunDir
@@ -83,7 +84,7 @@ def test_a_journal_is_read_as_it_is_and_upgraded_by_its_next_writer(stored):
 
     def marks():
         with RunDir(journal.parent).reading() as opened:
-            return curve(opened, "x", 0, 9).rows
+            return curve(opened, ShowCurve("run", "x")).rows
 
     assert marks() == [(0, 9, None, None), (1, 3, None, None), (2, None, None, None)]
     assert journal.read_bytes() == before

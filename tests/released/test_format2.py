@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ranklog._contract.queries import ReadColumn
+from ranklog._contract.queries import ReadColumn, ShowCurve
 from ranklog_sidecar.model.jsonable import plain
 from ranklog_sidecar.read import reader
 from ranklog_sidecar.read.curves import curve
@@ -31,7 +31,7 @@ def test_a_snapshot_keeps_its_alerts_stacks_timers_bands_and_outline(lab, comet)
     assert shown["ranks"][1]["timers"] == {"data": 0.25}
     assert only(comet.experiments).tags == {"straggler", "non_finite", "stalled"}
     with only(Store(lab.home).visible_to()).reading() as journal:
-        assert curve(journal, "x", 5, 5).rows == [(5, 6, 5, 7)]
+        assert curve(journal, ShowCurve("run", "x", window=(5, 5))).rows == [(5, 6, 5, 7)]
         assert journal.spans(1, FIRST_STEP, LAST_STEP) == [(255, [(0, 1, 0, 2), (255, 256, 255, 257)])]
 
 

@@ -3,6 +3,7 @@ import math
 import pytest
 
 from ranklog._contract.limits import Limits
+from ranklog._contract.queries import ShowCurve
 from ranklog_sidecar.model.reduce import aggregate
 from ranklog_sidecar.read.curves import curve
 from tests.support.wire import Bench, Stream
@@ -177,7 +178,7 @@ def test_a_row_that_waits_for_ranks_says_so_and_a_fraction_of_a_sum_is_not_passe
     bench.send(ranks[0].log(1, tokens=11, least=11, loss=2.0))
     assert [(row.value, row.partial) for row in bench.reader.history("tokens")] == [(40, False), (11, True)]
     assert bench.reader.summary() == {"tokens": 40, "least": 40, "loss": 2}
-    assert [mark[:2] for mark in curve(bench.journal, "tokens", 0, 9).rows] == [(0, 40)]
+    assert [mark[:2] for mark in curve(bench.journal, ShowCurve("run", "tokens")).rows] == [(0, 40)]
     bench.send(*(rank.log(1, tokens=11, least=11, loss=2.0) for rank in ranks[1:]))
     assert [(row.value, row.partial) for row in bench.reader.history("tokens")] == [(40, False), (44, False)]
     assert bench.reader.summary()["tokens"] == 44

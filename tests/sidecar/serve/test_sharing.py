@@ -73,9 +73,9 @@ def test_another_machine_reads_writes_to_and_stops_a_live_run_through_its_daemon
     address, _, code = lab.cli("ui").stdout.strip().partition("/#code=")
     with httpx.Client(base_url=f"{address}/ui", trust_env=False, timeout=100) as page:
         session = page.post("/session", headers={"Authorization": f"Bearer {code}"}).json()["session"]
-        page.headers["Authorization"], page.params = f"Bearer {session}", {"user": "_local", "id": "r"}
+        page.headers["Authorization"], page.params = f"Bearer {session}", {"run": "_local/r"}
         assert [key["name"] for key in page.get("/run").json()["keys"]] == ["x"]
-        assert [row[:2] for row in page.get("/curve", params={"key": "x"}).json()["rows"]] == [[0, 1]]
+        assert [row[:2] for row in page.get("/curves", params={"key": "x"}).json()[0]["rows"]] == [[0, 1]]
 
     lab.python(
         "run = ranklog.attach('r')\nrun.log({'y': 2}, step=0)\nrun.log_file(__file__)\nrun.request_stop()"

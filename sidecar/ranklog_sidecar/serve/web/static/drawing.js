@@ -25,7 +25,7 @@ export function drawingOf(curves, { axis, window, ranks, smooth, log }, alone) {
   return drawing;
 }
 
-/** An exponential moving average, corrected as TensorBoard's is so that it does not begin at zero.
+/** An exponential moving average, corrected so that it does not begin at zero.
  * @param {[number, number][]} points @param {number} weight @returns {Point[]} */
 function smoothed(points, weight) {
   let sum = 0;
