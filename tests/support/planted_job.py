@@ -43,7 +43,24 @@ def save():
             time.sleep(0.1)
 
 
+class SlowImages(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        while True:
+            yield time.sleep(0.2) or 0
+
+
+def validate():
+    for _ in torch.utils.data.DataLoader(SlowImages(), num_workers=1):
+        pass
+
+
+def wait_for_a_child():
+    os.wait() if os.fork() else compute()
+
+
 DETOURS = {
+    "loader": validate,
+    "child": wait_for_a_child,
     "hang": load_batch,
     "other call": lambda: dist.broadcast(torch.ones(100), (plan.rank + 1) % plan.size),
     "gil": lambda: ctypes.PyDLL(None).pause(),

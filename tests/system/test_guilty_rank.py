@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 
 import psutil
 import pytest
@@ -80,13 +81,29 @@ def test_a_slow_rank_is_named_with_its_host_its_line_and_what_it_costs(lab):
     assert re.fullmatch(rf"rank 1 on {host} is slow: {cost}; it is most often in `slow_loader`, .*", alert["message"])
 
 
-def test_long_work_on_rank_0_is_called_busy_and_is_not_killed(lab):
-    wrapper = [*RANKLOG, "run", "--on-stall=kill", "--"]
-    job = planted.start(lab, "computing", wrapper=wrapper, rank=0, size=2, pause=10**6)
-    assert re.match(
-        r"rank 0 is busy in `compute`, \S+; rank 1 has waited .* in all_reduce #41", alert_of(lab)["message"]
+@pytest.mark.parametrize("work", ["loader", "child"])
+def test_rank_0_is_busy_and_not_hung_while_others_work_for_it(lab, work):
+    planted.start(lab, work, rank=0, size=2, pause=10**6)
+    assert re.match(r"rank 0 is busy in .*; rank 1 has waited .* in all_reduce #41", alert_of(lab)["message"])
+    assert json.loads(lab.read("why", "job", "--json"))["is_hung"] is False
+
+
+def test_the_hang_stays_the_cause_though_the_killed_job_leaves_cleanly(lab):
+    source = """
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        run = ranklog.init(id="job")
+        for step in range(3):
+            run.log({"x": 1.0})
+        def hang(): signal.pause()
+        hang()
+    """
+    lab.start(*RANKLOG, "run", "--on-stall=kill", "--", sys.executable, lab.script(source), **planted.SOON).wait(75)
+    why = json.loads(lab.read("why", "job", "--json"))
+    assert (why["state"], "rank 0 in `hang`" in why["cause"], why["stack"].endswith("in hang")) == (
+        "crashed",
+        True,
+        True,
     )
-    assert (json.loads(lab.read("why", "job", "--json"))["is_hung"], job.process.poll()) == (False, None)
 
 
 def test_a_job_with_a_stopped_rank_is_killed_whole_after_the_evidence_is_saved(lab):

@@ -107,11 +107,11 @@ class Ending(Struct, frozen=True, omit_defaults=True):
     at_exit: bool = False
     """The process's exit ended the run, with no call of finish()."""
     blames: Rank | None = None
-    """The child whose failure a spawning parent passes on."""
+    """The child whose failure a spawning parent passes on, or the rank for whose hang the job was ended."""
     estimated: bool = False
     """Nobody saw it die: `time` is its last sign of life."""
     imposed: bool = False
-    """The scheduler ended the whole job, and `message` says why."""
+    """The scheduler, or `ranklog run`, ended the whole job, and `message` says why."""
 
 
 class Status(Struct, frozen=True, omit_defaults=True):

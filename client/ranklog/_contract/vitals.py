@@ -82,7 +82,9 @@ class Stack(Struct, frozen=True, omit_defaults=True):
     resting: bool = False
     """No progress is due: its stage is over, or it waits at a prompt."""
     cpu: Seconds = 0.0
-    """How long it has computed."""
+    """How long its process, and those that work for it, have computed."""
+    traffic_bytes: Count = 0
+    """The traffic, exactly. A loop that only takes batches from a loader moves a few at each turn."""
     trace: Trace | None = None
     aborting: bool = False
     """The process has been aborted inside a collective, and has a few seconds left."""

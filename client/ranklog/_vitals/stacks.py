@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 import traceback
+from pathlib import Path
 from types import FrameType
 
 from .._contract.limits import MIB
@@ -20,7 +21,8 @@ def of_main_thread(*, resting: bool) -> Stack:
     resting = resting or _is_at_a_prompt(frames)
     if len(frames) > MOST_FRAMES:  # under a framework, the user's own code is at either end
         del frames[MOST_FRAMES // 4 : -3 * MOST_FRAMES // 4]
-    return Stack(tuple(frames), _traffic(), resting, _cpu())
+    moved = _traffic()
+    return Stack(tuple(frames), moved // MIB, resting, _cpu(Path("/proc/self")), moved)
 
 
 def own_line(innermost: FrameType) -> Frame:
@@ -43,21 +45,27 @@ def _is_at_a_prompt(frames: list[Frame]) -> bool:
 
 def _traffic() -> int:
     """A checkpoint can hold the thread on one line for minutes, but this number grows."""
-    with contextlib.suppress(OSError, ValueError, LookupError), open(_of_main_thread("io")) as file:
+    # The main thread's id is the process's. Older Pythons leave `native_id` stale after a fork.
+    with contextlib.suppress(OSError, ValueError, LookupError), open(f"/proc/self/task/{os.getpid()}/io") as file:
         counts = dict(line.split(": ") for line in file)
-        return (int(counts["rchar"]) + int(counts["wchar"])) // MIB
+        return int(counts["rchar"]) + int(counts["wchar"])
     return 0
 
 
-def _cpu() -> float:
-    with contextlib.suppress(OSError, ValueError, LookupError), open(_of_main_thread("stat"), "rb") as file:
-        return sum(map(int, file.read().rpartition(b") ")[2].split()[11:13])) / os.sysconf("SC_CLK_TCK")
-    return 0.0
-
-
-def _of_main_thread(file: str) -> str:
-    """Its id is the process's. Older Pythons leave `native_id` stale after a fork."""
-    return f"/proc/self/task/{os.getpid()}/{file}"
+def _cpu(process: Path) -> float:
+    """With its descendants, such as a loader's workers, but not the ranks that Lightning's rank 0 starts."""
+    seconds, own = 0.0, f"LOCAL_RANK={os.environ.get('LOCAL_RANK', 0)}".encode()
+    with contextlib.suppress(OSError, ValueError):
+        seconds = sum(map(int, (process / "stat").read_bytes().rpartition(b") ")[2].split()[11:15])) / os.sysconf(
+            "SC_CLK_TCK"
+        )
+        for child in (
+            Path("/proc", pid) for file in process.glob("task/*/children") for pid in file.read_text().split()
+        ):
+            variables = (child / "environ").read_bytes().split(b"\0")
+            if all(each == own for each in variables if each.startswith(b"LOCAL_RANK=")):
+                seconds += _cpu(child)
+    return seconds
 
 
 def _text(name: str) -> str:

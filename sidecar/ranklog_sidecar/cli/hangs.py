@@ -2,11 +2,12 @@
 
 import contextlib
 import subprocess
-from collections.abc import Iterator
+import time
 
 import psutil
 
 from ranklog._base import RanklogError
+from ranklog._contract.protocol import Ending, ReportExit
 from ranklog._contract.queries import Explain
 from ranklog._contract.views import Why
 from ranklog._link import orphans
@@ -27,13 +28,13 @@ def end_if_hung(job: subprocess.Popen[bytes], name: str, source: Source) -> bool
             job.wait(_LOOK_EVERY)
             return False
         # The daemon answers from its journal, so the evidence is on disk by now.
-        if hung := next((why for why in _answers(name, source) if why.is_hung), None):
+        if hung := _find_and_report(name, source):
             tell("\n".join([f"ending the job, which hangs: {hung.cause}", *evidence(hung)]))
             _end(job.pid)
             return True
 
 
-def _answers(job: str, source: Source) -> Iterator[Why]:
+def _find_and_report(job: str, source: Source) -> Why | None:
     """A rank's spool leads to its daemon, wherever that is. With no rank here, the job's name finds its runs."""
     home = source.link.home
     with contextlib.suppress(RanklogError, OSError):  # a daemon that is away says nothing about the job
@@ -43,7 +44,14 @@ def _answers(job: str, source: Source) -> Iterator[Why]:
             if header.hello.run.job == job and not spool.is_orphan()
         }
         for run, link in (links or dict.fromkeys(source.references(job), source.link)).items():
-            yield link.ask(Explain(run), Why)
+            if (why := link.ask(Explain(run), Why)).is_hung:
+                message = f"{why.cause}\n\n`ranklog run --on-stall=kill` ended the job"
+                link.ask(
+                    ReportExit(run, Ending("failed", time.time(), EXIT_CODE, message, blames=why.rank, imposed=True)),
+                    bool,
+                )
+                return why
+    return None
 
 
 def _end(pid: int) -> None:

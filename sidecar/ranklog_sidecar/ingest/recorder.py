@@ -149,7 +149,9 @@ class Recorder:
         self.state.spec = structs.replace(self.state.spec, **{k: v for k, v in given.items() if v is not None})
 
     def report_exit(self, ending: Ending) -> None:
-        self.state.job_exit = self.state.attempts, ending
+        known = self.state.job_exit
+        if not (known and known[0] == self.state.attempts and known[1].imposed):
+            self.state.job_exit = self.state.attempts, ending
 
     def redirect(self, backends: Mapping[BackendName, Destination]) -> None:
         self.state.spec = structs.replace(self.state.spec, backends={**self.state.spec.backends, **backends})

@@ -21,6 +21,8 @@ class _Seen(NamedTuple):
     stack: Stack | None
     since: float
     cpu: float = 0.0
+    stirred: float = -math.inf
+    """When it last read or wrote anything."""
 
 
 class Stalls:
@@ -49,7 +51,8 @@ class Stalls:
         elif (seen := self._stacks.get(writer.number)) is None or (stack and stall.has_moved(seen.stack, stack)):
             self._stacks[writer.number] = _Seen(stack, now, stack.cpu if stack else 0.0)
         elif stack:
-            self._stacks[writer.number] = seen._replace(stack=stack)
+            has_stirred = seen.stack is not None and stack.traffic_bytes != seen.stack.traffic_bytes
+            self._stacks[writer.number] = seen._replace(stack=stack, stirred=now if has_stirred else seen.stirred)
 
     def findings(
         self, roster: Roster, active: Sequence[RaisedAlert], silent: set[int], floor: float, *, may_begin: bool
@@ -87,8 +90,10 @@ class Stalls:
         return progressed
 
     def _activity(self, writer: Writer, progressed: float) -> stall.Activity:
-        stack, since, cpu = self._stacks.get(writer.number, _Seen(None, writer.caught_up))
+        stack, since, cpu, stirred = self._stacks.get(writer.number, _Seen(None, writer.caught_up))
         idle, still = writer.caught_up - progressed, writer.caught_up - since
         going = writer.caught_up - self._resumed.get(writer.number, -math.inf)
         computed = stack.cpu - cpu if stack else 0.0
-        return stall.Activity(writer.hello.rank, writer.step, writer.pace, idle, going, still, stack, computed)
+        return stall.Activity(
+            writer.hello.rank, writer.step, writer.pace, idle, going, still, stack, computed, writer.caught_up - stirred
+        )

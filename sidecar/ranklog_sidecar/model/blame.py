@@ -17,7 +17,9 @@ _LOST_PEER = re.compile(
     r"|DistNetworkError|Timed out waiting \d+ms for (recv|send)|Watchdog caught collective operation timeout"
     r"|gloo/transport/.*(Broken pipe|Socket closed|Connection refused)|monitoredBarrier"
 )
-_STOPPED = re.compile(r"^(KeyboardInterrupt|\S*(SIGTERM|Signal|ProcessExited)Exception)\b.*\Z", re.MULTILINE)
+_STOPPED = re.compile(
+    r"^(interrupted|KeyboardInterrupt|\S*(SIGTERM|Signal|ProcessExited)Exception)\b.*\Z", re.MULTILINE
+)
 _UNSEEN_DEATH = 1.0  # how long after its last sign of life a rank may still have lived
 _SAME_BLOW, _SAME_BLOW_UNSEEN = 5.0, 120.0  # how far apart the ranks of a job may seem to die of one cause
 _STOP_THE_REST = ("torchrun", "srun", "mpirun", "ray")

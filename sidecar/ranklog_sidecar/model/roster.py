@@ -100,7 +100,7 @@ class Roster:
 
     def verdict(self, now: float, grace: float, job_exit: Ending | None = None) -> Verdict:
         over = self.is_over(now, grace)
-        if (cause := self._cause or self._unseen_cause(job_exit)) is None:
+        if (cause := self._killed_as_hung(job_exit) or self._cause or self._unseen_cause(job_exit)) is None:
             return Verdict("finished" if over else "running", None)
         writer, verdict = cause
         # Peers can hang in a collective for half an hour, and the run should not look healthy meanwhile.
@@ -151,6 +151,14 @@ class Roster:
 
     def _attempt_at(self, time: float) -> int:
         return max(1, bisect.bisect_right(self._starts, time))
+
+    def _killed_as_hung(self, job_exit: Ending | None) -> Cause | None:
+        """`ranklog run` says so before it kills. How the ranks then take the signal changes nothing."""
+        if not (job_exit and job_exit.imposed and self.current):
+            return None
+        step = guilty.step if job_exit.blames is not None and (guilty := self.current.get(job_exit.blames)) else None
+        failure = Failure(job_exit.blames, "", step, job_exit.message, job_exit.exit_code)
+        return Cause(self.current[min(self.current)], Verdict("crashed", failure))
 
     def _unseen_cause(self, job_exit: Ending | None) -> Cause | None:
         """No rank saw a failure, but the job's exit code tells of one. Runs that were finished by a call stay so."""

@@ -10,7 +10,8 @@ from ranklog._base.errors import RefusedError
 from .jsonable import to_json
 
 _SIGNS: dict[str, Callable[[Any, Any], Any]] = {
-    "<=": operator.le, ">=": operator.ge, "!=": operator.ne, "=": operator.eq, "<": operator.lt, ">": operator.gt,
+    "<=": operator.le, ">=": operator.ge, "!=": operator.ne, "==": operator.eq,
+    "=": operator.eq, "<": operator.lt, ">": operator.gt,
 }  # fmt: skip
 _DIGITS = re.compile("[0-9]{1,20}")
 

@@ -290,3 +290,19 @@ def test_a_place_is_the_call_that_people_know():
 def test_a_nan_on_several_ranks_marks_them_all(bench):
     bench.send(*(rank.log(0, x=1.0 if rank.hello.rank == 1 else math.nan) for rank in job(3)))
     assert healths(bench) == ["non_finite", "ok", "non_finite"]
+
+
+@pytest.mark.parametrize(
+    ("blow", "is_the_hang"),
+    [
+        ({"kind": "vanished"}, True),
+        ({"kind": "failed", "message": "interrupted: the process's function did not return"}, True),
+        ({"kind": "failed", "message": "RuntimeError: Timed out waiting 1800000ms for recv operation"}, True),
+        ({"kind": "failed", "message": "OSError: the disk is gone"}, False),
+    ],
+)
+def test_a_hang_is_the_cause_of_a_kill_or_a_time_out_but_not_of_an_error(bench, blow, is_the_hang):
+    ranks = train(bench, job(2))
+    pause(bench, ranks, 200, lambda rank, _: Stack(LOADING if rank else REDUCING))
+    failure = bench.send(ranks[0].end(**blow)).state.failure
+    assert (failure.headline == messages(bench)[0], failure.rank) == (is_the_hang, int(is_the_hang))

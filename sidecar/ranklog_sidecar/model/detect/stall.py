@@ -38,12 +38,18 @@ class Activity(NamedTuple):
     """Since its stack last moved."""
     stack: Stack | None = None
     computed: float = 0.0
-    """The CPU time that its main thread has used since then."""
+    """The CPU time that it has used since then."""
+    unstirred: float = math.inf
+    """Since its main thread last read or wrote anything."""
 
     def is_busy(self, floor: float) -> bool:
         if self.stack is None:
             return False
-        return self.still < floor / 2 or self.computed > _BUSY * self.still or stacks.is_compiling(self.stack.frames)
+        return (
+            min(self.still, self.unstirred) < floor / 2
+            or self.computed > _BUSY * self.still
+            or stacks.is_compiling(self.stack.frames)
+        )
 
 
 def is_worth_a_look(idle: float, floor: float) -> bool:

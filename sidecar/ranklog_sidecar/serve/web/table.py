@@ -137,7 +137,7 @@ def table(runs: Sequence[Run], query: TableQuery) -> Table:
     for members in _grouped(found, query.group) if found else ():
         if room > 0:
             shown = members[: _ROWS_A_GROUP if query.group else room]
-            value = members[0].cell(query.group, query.offset)[1] or None if query.group else None
+            value = None if members[0].get(query.group) is None else members[0].cell(query.group, query.offset)[1]
             groups.append(Group(value, len(members), [_row(run, columns, query.offset) for run in shown]))
             room -= len(shown)
     more = len(found) - sum(group.count if query.group else len(group.rows) for group in groups)

@@ -42,7 +42,7 @@ Viewer = Annotated[User, Depends(_viewer)]
 
 def find(service: Service, viewer: User, reference: str) -> RunDir:
     """By USER/ID, and never by a name or the start of an id: a link must show no other run than its own."""
-    user, _, id = reference.partition("/")
+    user, id = reference.split("/", 1) if "/" in reference else (viewer.name, reference)
     if (run := service.store.exactly(viewer, user, id)) is None:
         raise RefusedError(f"{owner_name(user)} has no run {id!r} that you may see", "not_found")
     return run

@@ -48,8 +48,10 @@ def test_runs_are_sorted_chosen_and_overlaid_and_the_link_gives_a_colleague_the_
 
     expect(page.locator(".differences tr")).to_contain_text(["Runlr", "4.0", "2.0", "1.0"])
     eventually(lambda: [values[-1] for values in traces(page, "loss").values()] == [44, 22, 11])
+    over = plot_of(page, "loss").locator(".u-over")
+    over.hover(position={"x": over.bounding_box()["width"] - 2, "y": 50})
     send_all(env, live.log(11, time=36.0, loss=48.0, epoch=1.1))
-    eventually(lambda: traces(page, "loss")["trial3"][-1] == 48)
+    expect(plot_of(page, "loss").locator(".readout")).to_contain_text("trial348")  # under a mouse that rests
     eventually(lambda: all(pixels(page, "loss", f"line-{n}") > 50 for n in range(3)))
     page.get_by_label("Leave out trial1").click()
     eventually(lambda: [pixels(page, "loss", f"line-{n}") > 50 for n in range(3)] == [True, False, True])
@@ -119,11 +121,13 @@ def test_a_run_is_renamed_tagged_stopped_shared_and_deleted(lab, page):
 def test_the_list_keeps_its_filters_in_sight_pages_truly_and_puts_a_resumed_run_first(lab, page):
     env, long = lab.listen("http"), "x" * 128
     send_all(env, *(named(f"run{n}", started=n + 1.0).end(time=n + 1.5) for n in range(4)), named(long).end(time=1.2))
-    send_all(env, named("run0", started=50.0).end(time=51.0))
     visit(page, env, "rows=2&project=gone")
     expect(page.get_by_text("No run matches")).to_be_visible()
     page.get_by_label("project").select_option("")
+    page.get_by_label("Choose run3").focus()
+    send_all(env, named("run0", started=50.0).end(time=51.0))
     expect(names(page)).to_have_text(["run0", "run3"])
+    expect(page.get_by_label("Choose run3")).to_be_focused()
     page.get_by_role("button", name="Show 3 more runs").click()
     expect(names(page)).to_have_text(["run0", "run3", "run2", "run1", long])
     fits_a_phone(page)

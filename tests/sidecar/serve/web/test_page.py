@@ -102,7 +102,7 @@ def test_a_failed_run_shows_its_traceback_media_and_files_and_what_users_wrote_s
 
     digest = hashlib.sha256(b"1").hexdigest()[:12]
     cells = ["net", "model", "v0", MARKUP, "1", "0", "1 byte", digest, "epoch=1", "OpenDownload"]
-    expect(page.locator(".files tbody tr").last.locator("td")).to_have_text(cells)
+    expect(page.locator(".files tr", has=page.get_by_label("Open net v0")).locator("td")).to_have_text(cells)
     with page.expect_download() as started:
         page.get_by_label("Download net v0").click()
     assert (started.value.suggested_filename, started.value.path().read_text()) == ("last.pt", "1")

@@ -58,7 +58,7 @@ def test_the_search_covers_what_is_shown_and_filters_take_any_key():
         ["run2"],
     ]
     assert (names(search="32"), len(names(search="32", columns=["config.batch"]))) == ([], 4)
-    assert (names(where=["lr=0.1", "acc > 0.5"]), names(menus=("running", "", ""))) == (["run2"], ["live"])
+    assert (names(where=["lr==0.1", "acc > 0.5"]), names(menus=("running", "", ""))) == (["run2"], ["live"])
 
 
 def test_groups_follow_their_best_run_and_a_page_says_how_many_runs_are_left():

@@ -5,7 +5,7 @@ import { get } from "./api.js";
 import { h, lazily } from "./dom.js";
 import { drawingOf } from "./drawing.js";
 import { plot } from "./plot.js";
-import { brief, exact } from "./words.js";
+import { brief, count, exact } from "./words.js";
 
 /** @param {string} key @param {boolean} alone @returns {Chart} */
 export function chart(key, alone) {
@@ -33,7 +33,10 @@ export function chart(key, alone) {
     const curves = found.flatMap(({ source, curve }) => ("rows" in curve ? [{ source, curve }] : []));
     const [trouble] = found.flatMap(({ source, curve }) => ("error" in curve ? [`${source.name}: ${curve.error}`] : []));
     const reduce = curves.find(({ curve }) => curve.reduce !== "mean")?.curve.reduce;
-    note.textContent = note.title = [trouble, reduce, axis.startsWith("key:") && `by ${axis.slice(4)}`].filter(Boolean).join(" · ");
+    const metric = axis.startsWith("key:") && axis.slice(4), lacking = curves.filter(({ curve }) => !curve.rows.length).length;
+    const isCut = drawn.log && curves.some(({ curve }) => curve.rows.some(([, value]) => typeof value === "number" && value <= 0));
+    const notes = [trouble, reduce, metric && `by ${metric}`, metric && lacking && `no ${metric} in ${count(lacking, "run")}`, isCut && "values ≤ 0 left out"];
+    note.textContent = note.title = notes.filter(Boolean).join(" · ");
     canvas.draw(drawingOf(curves, drawn, alone));
   });
 

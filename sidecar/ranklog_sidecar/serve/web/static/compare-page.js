@@ -53,7 +53,7 @@ function describeDifferences(/** @type {Compared[]} */ runs) {
   const rows = runs.map(({ run, place, brief }) => {
     const name = "name" in brief ? brief.name : partsOf(run)[1];
     const leave = h("button.plain", { ariaLabel: `Leave out ${name}`, title: "Leave it out", onclick: () => choose([run], false) }, "✕");
-    if ("error" in brief) return [h("div.run", leave, h("span", name)), h("span.refusal", brief.error)];
+    if ("error" in brief) return [[h("div.run", leave, h("span", name)), h("p.refusal", brief.error)]];
     const config = new Map(Object.entries(brief.config));
     return [
       h("div.run", leave, swatch(penOf(place)), h("a", { href: linkToRun(run), title: name }, name), brief.state !== "finished" && badge(brief.state)),

@@ -19,11 +19,18 @@ export function region(spec, build) {
   let /** @type {string} */ shown;
   element.show = (...facts) => {
     if (shown === (shown = JSON.stringify(facts))) return;
+    const focused = document.activeElement;
     updateChildren(element, h("div", [build(...facts)]));
+    if (focused instanceof HTMLElement && focused !== document.activeElement) focused.focus({ preventScroll: true });
     element.hidden = !element.hasChildNodes();
   };
   return element;
 }
+
+/** In a region it moves with what it stands for, and is never reused for another. @param {string} identity @param {HTMLElement} element */
+export const identified = (identity, element) => ((element.dataset.identity = identity), element);
+
+const identityOf = (/** @type {Node | null} */ node) => (node instanceof HTMLElement ? node.dataset.identity : undefined);
 
 const LIVE_PROPERTIES = ["onclick", "onchange", "checked", "indeterminate"];
 
@@ -31,14 +38,17 @@ const LIVE_PROPERTIES = ["onclick", "onchange", "checked", "indeterminate"];
 function updateChildren(old, wanted) {
   const children = [...wanted.childNodes];
   const selected = children.map((child) => /** @type {HTMLOptionElement} */ (child).selected);
-  while (old.childNodes.length > children.length) old.lastChild?.remove();
+  const known = new Map([...old.childNodes].map((child) => [identityOf(child), child]));
   children.forEach((child, n) => {
-    const had = old.childNodes[n];
-    if (!had) old.appendChild(child);
+    const there = old.childNodes[n] ?? null, identity = identityOf(child);
+    const had = identity === undefined ? identityOf(there) === undefined && there : known.get(identity);
+    if (had && had !== there) old.insertBefore(had, there);
+    if (!had) old.insertBefore(child, there);
     else if (had.nodeName !== child.nodeName) had.replaceWith(child);
     else if (had instanceof Element) updateElement(had, /** @type {Element} */ (child));
     else if (had.nodeValue !== child.nodeValue) had.nodeValue = child.nodeValue;
   });
+  while (old.childNodes.length > children.length) old.lastChild?.remove();
   if (old instanceof HTMLSelectElement) old.selectedIndex = selected.indexOf(true);
 }
 

@@ -54,8 +54,8 @@ export function heatCard(/** @type {Reference} */ run) {
     if (!edges.length) return legend.replaceChildren("There is nothing to show here.");
     const ends = plain.checked ? scale.ends.map(words.value) : [`${words.value(scale.ends[1])} below`, `${words.value(scale.ends[1])} above the median rank`];
     const odds = plain.checked || ranks.length < 3 ? [] : standingOut(ranks, scale);
-    legend.replaceChildren(h("span", `${words.x(edges[0])} to ${words.x(edges[edges.length - 1])}${is_cut ? "; zoom a curve to see earlier steps" : ""}`),
-      scale.ends[0] < scale.ends[1] ? h("span", ends[0], h(plain.checked ? "span.ramp.plain" : "span.ramp"), ends[1]) : h("span", "The ranks do not differ."),
+    legend.replaceChildren(h("span", `The first column is from ${words.x(edges[0])}, and the last from ${words.x(edges[edges.length - 1])}${is_cut ? "; zoom a curve to see earlier steps" : ""}`),
+      scale.ends[0] < scale.ends[1] ? h("span", ends[0], h(plain.checked ? "span.ramp.plain" : "span.ramp"), ends[1]) : h("span", ranks.filter(([, cells]) => cells.some((value) => value !== null)).length > 1 ? "The ranks do not differ." : "Only one rank has values."),
       h("span.row", odds.length > 0 && "Far from the rest:", odds.map((rank) => h("button.chip", { onclick: () => chooseRank(rank) }, `rank ${rank}`))));
   }
 

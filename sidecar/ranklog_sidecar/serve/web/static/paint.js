@@ -37,7 +37,7 @@ export function paint(plot, { lines, band, faults, dividers, bars, log }, xs, ys
     ctx.fillRect(x(at) - pixel, bbox.top, 2 * pixel, 8 * pixel);
   }
   [ctx.font, ctx.textAlign, ctx.textBaseline] = [`${10 * pixel}px system-ui, sans-serif`, "right", "top"];
-  dividers.forEach(([at, label], n) => {
+  dividers.filter(([at]) => x(at) >= bbox.left - 1 && x(at) <= bbox.left + bbox.width + 1).forEach(([at, label], n) => {
     pen({ colour: "quiet", dashed: true }, 1);
     ctx.moveTo(x(at), bbox.top);
     ctx.lineTo(x(at), bbox.top + bbox.height);

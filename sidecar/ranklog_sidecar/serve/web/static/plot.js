@@ -15,6 +15,7 @@ matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => plot
 /** @param {string} name @param {{ onZoom?: (span: Span | undefined) => void, onPoint?: (value: Value | undefined) => void }} listeners */
 export function plot(name, { onZoom, onPoint } = {}) {
   let /** @type {uPlot | undefined} */ chart, /** @type {Scale} */ xs, /** @type {Scale} */ ys, /** @type {number | undefined} */ cursor;
+  let /** @type {number | undefined} */ mouse, isPointedAt = false;
   const readout = region("div.readout", describePoints);
   const element = /** @type {Plot} */ (h("div.plot", { tabIndex: 0, role: "group", ariaLabel: `Chart of ${name}. ${KEYS}`, onkeydown, onblur: () => pointAll(undefined) }, readout));
   const drawing = () => /** @type {Drawing} */ (element.drawing);
@@ -41,8 +42,8 @@ export function plot(name, { onZoom, onPoint } = {}) {
       cursor: { y: false, points: { show: false }, drag: { x: !!onZoom, setScale: false, dist: 5 }, bind: { dblclick: () => () => (onZoom?.(undefined), null) } },
       hooks: { draw: [(own) => paint(own, drawing(), xs, ys)], setSelect: [zoomToSelection] },
     }, [[0, 1], [0, 1]], element);
-    made.over.onpointermove = made.over.onpointerdown = (event) => pointAll(valueAt(event.clientX - made.over.getBoundingClientRect().left));
-    made.over.onpointerleave = (event) => event.pointerType === "mouse" && pointAll(undefined);
+    made.over.onpointermove = made.over.onpointerdown = (event) => pointAll(valueAt((mouse = event.clientX - made.over.getBoundingClientRect().left)));
+    made.over.onpointerleave = (event) => event.pointerType === "mouse" && pointAll((mouse = undefined));
     resizing.observe(element);
     plots.add(element);
     return made;
@@ -61,14 +62,23 @@ export function plot(name, { onZoom, onPoint } = {}) {
     if (from < to) onZoom?.([from, to]);
   }
 
+  /** A line has one point beyond each edge, unless it ends inside. @param {number} first @param {number} last */
+  function zoomOut(first, last) {
+    const { window, lines } = drawing();
+    const goesOn = window && lines.some(({ points }) => points.length && (points[0][0] <= window[0] || points[points.length - 1][0] >= window[1]));
+    if (goesOn) zoom(first, last);
+    else onZoom?.(undefined);
+  }
+
   function onkeydown(/** @type {KeyboardEvent} */ event) {
     if (!chart || event.ctrlKey || event.metaKey || event.altKey) return;
     const [first, last] = xs.range.map(xs.value), middle = cursor ?? (first + last) / 2;
     const /** @type {Record<string, (() => void) | undefined>} */ actions = {
       ArrowLeft: () => step(event.shiftKey ? -20 : -1), ArrowRight: () => step(event.shiftKey ? 20 : 1), Home: () => step(-Infinity), End: () => step(Infinity),
-      "+": () => zoom((first + middle) / 2, (last + middle) / 2), "-": () => zoom(2 * first - middle, 2 * last - middle), 0: () => onZoom?.(undefined),
+      "+": () => zoom((first + middle) / 2, (last + middle) / 2), "-": () => zoomOut(2 * first - middle, 2 * last - middle), 0: () => onZoom?.(undefined),
       Escape: () => pointAll(undefined),
     };
+    mouse = undefined;
     if (actions[event.key]) (event.preventDefault(), actions[event.key]?.());
   }
 
@@ -86,6 +96,7 @@ export function plot(name, { onZoom, onPoint } = {}) {
 
   element.point = (x, isOwn) => {
     if (!chart) return;
+    isPointedAt = isOwn;
     const left = (cursor = x) === undefined ? -10 : chart.valToPos(xs.place(x ?? 0), "x");
     const found = x === undefined ? [] : pointsAt(drawing(), x, (xs.value(xs.range[1]) - xs.value(xs.range[0])) / 20);
     chart.setCursor({ left: left > chart.over.clientWidth + 1 ? -10 : left, top: 0 }, false);
@@ -100,6 +111,8 @@ export function plot(name, { onZoom, onPoint } = {}) {
     if (chart) chart.setData([[0, 1], [0, 1]]);
     else chart = create();
     chart.redraw(false, true);
+    // Once uPlot has drawn, since the values may have moved under a mouse that rests.
+    if (cursor !== undefined) requestAnimationFrame(() => (mouse === undefined ? element.point(cursor, isPointedAt) : pointAll(valueAt(mouse))));
   };
   element.dispose = () => (plots.delete(element), resizing.disconnect(), chart?.destroy());
   return element;

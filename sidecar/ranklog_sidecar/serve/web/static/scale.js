@@ -19,11 +19,13 @@ export function xScale({ axis, window, lines, bars }) {
   };
 }
 
-/** A superseded tail has often blown up, so it does not set the scale. @param {Drawing} drawing @returns {Scale} */
+/** A superseded tail has often blown up, so it sets the scale only where nothing else is. @param {Drawing} drawing @returns {Scale} */
 export function yScale({ window, log, lines, band, bars }) {
-  const rows = [...lines.flatMap((line) => (line.role === "tail" ? [] : line.points.map(([x, y]) => [x, y]))), ...band, ...bars.map(([x, , y]) => [x, 0, y])];
-  const inside = rows.filter(([x]) => !window || (Number(x) >= window[0] && Number(x) <= window[1]));
-  const values = /** @type {number[]} */ ((inside.length > 1 ? inside : rows).flatMap((row) => row.slice(1)).filter((y) => typeof y === "number" && (!log || y > 0)));
+  const pointsOf = (/** @type {boolean} */ tails) => lines.flatMap(({ role, points }) => ((role === "tail") === tails ? points.map(([x, y]) => [x, y]) : []));
+  const inside = (/** @type {Value[][]} */ all) => all.filter(([x]) => !window || (Number(x) >= window[0] && Number(x) <= window[1]));
+  const rows = [...pointsOf(false), ...band, ...bars.map(([x, , y]) => [x, 0, y])];
+  const shown = [inside(rows), inside(pointsOf(true))].find((some) => new Set(some.map(([x]) => x)).size > 1) ?? rows;
+  const values = /** @type {number[]} */ (shown.flatMap((row) => row.slice(1)).filter((y) => typeof y === "number" && (!log || y > 0)));
   if (log) {
     const [low, high] = spanOf(values.map(Math.log10), 0.05);
     return { range: [low, high], place: Math.log10, value: (place) => 10 ** place, ticks: (most) => logTicks(low, high, most), label: tick };

@@ -3,7 +3,7 @@
 import { go, link, linkToRun } from "./address.js";
 import { choose, penOf, swatch } from "./chosen.js";
 import { columnName } from "./columns.js";
-import { h } from "./dom.js";
+import { h, identified } from "./dom.js";
 import { badge, tag } from "./parts.js";
 import { count } from "./words.js";
 
@@ -19,20 +19,21 @@ export function runsTable({ columns, groups }, asked, places) {
   };
   const line = (/** @type {TableRow} */ row) => {
     const place = places.get(referenceOf(row));
-    return h("tr",
+    return identified(referenceOf(row), h("tr",
       h("td.pick", h("label", box(`Choose ${row.name}`, [row]), place !== undefined && swatch(penOf(place)))),
       h("td.name", h("a", { href: linkToRun(referenceOf(row)), title: row.name }, row.name),
         h("div.quiet", { title: row.id }, row.id !== row.name && row.id, row.tags.slice(0, MOST_TAGS).map(tag))),
       h("td", badge(row.state), row.trouble.map(badge)),
-      row.cells.map(([text, exactly], n) => h(columns[n] === "cause" ? "td.cause" : "td", { title: exactly }, text)));
+      row.cells.map(([text, exactly], n) => h(columns[n] === "cause" ? "td.cause" : "td", { title: exactly }, text))));
   };
   const heading = (/** @type {TableGroup} */ { value, count: size, rows }) => h("tr.group",
     h("td.pick", h("label", box(`Choose the group ${value ?? "with no value"}`, rows))),
-    h("th", { colSpan: columns.length + 2, scope: "rowgroup" }, `${columnName(asked.group)}: ${value ?? "none"} `, h("span.quiet", count(size, "run"), " "),
+    h("th", { colSpan: columns.length + 2, scope: "rowgroup" }, `${columnName(asked.group)}: ${value === "" ? '""' : (value ?? "none")} `, h("span.quiet", count(size, "run"), " "),
       size > rows.length && value !== null && h("a", { href: link({ group: "", where: [...asked.where, `${asked.group}=${value}`] }) }, "Show all")));
   const head = h("tr", h("th.pick", h("label", box("Choose all that are shown", groups.flatMap((group) => group.rows)))),
     ["name", "state", ...columns].map((name) => header(name, asked.sort)));
-  return h("div.card.scroll", h("table.runs", h("thead", head), groups.map((group) => h("tbody", asked.group && heading(group), group.rows.map(line)))));
+  return h("div.card.scroll", h("table.runs", h("thead", head),
+    groups.map((group) => identified(String(group.value), h("tbody", asked.group && heading(group), group.rows.map(line))))));
 }
 
 /** A click goes from largest first to smallest first, and then back to the latest activity. @param {string} name @param {string} sort */
