@@ -134,3 +134,11 @@ def test_without_a_flight_recorder_stacks_tell_the_hang_and_doctor_says_so(lab):
     assert alert_of(lab)["message"].endswith(f"rank 0 in `all_reduce`, {REDUCING}; rank 1 in `load_batch`, {HANGING}")
     report = lab.cli("doctor", TORCH_FR_BUFFER_SIZE=0, code=None).stdout
     assert re.search("note +torch +the flight recorder of torch .* is off.* told by stacks alone", report)
+
+
+def test_under_srun_every_nodes_wrapper_ends_its_part_of_a_hung_job(slurm):
+    env = planted.variables("hang", size=2) | {"MASTER_ADDR": "n1", "MASTER_PORT": 29555}
+    task = "sh", "-c", 'RANK=$SLURM_PROCID WORLD_SIZE=2 exec "$@"', "sh", *RANKLOG, "run", "--on-stall=kill", "--"
+    job = slurm.start("login", "srun", "-N2", *task, sys.executable, planted.SCRIPT, **env).wait(75)
+    assert job.stderr.count("ending the job, which hangs") == 2
+    assert "\nRank 1 on n2 (pid " in slurm.ranklog("why", "job").stdout

@@ -19,6 +19,7 @@ from .why import evidence
 
 EXIT_CODE = 75  # EX_TEMPFAIL: it is worth another try
 _LOOK_EVERY, _LAST_WORDS = 2.0, 5.0
+_FOR_OTHER_NODES = 2 * _LOOK_EVERY  # each has a wrapper of its own, which must ask before the daemon goes with this one
 
 
 def end_if_hung(job: subprocess.Popen[bytes], name: str, source: Source) -> bool:
@@ -28,20 +29,21 @@ def end_if_hung(job: subprocess.Popen[bytes], name: str, source: Source) -> bool
             job.wait(_LOOK_EVERY)
             return False
         # The daemon answers from its journal, so the evidence is on disk by now.
-        if hung := _find_and_report(name, source):
+        if hung := _find_and_report(name, {each.pid for each in _family(job.pid)}, source):
             tell("\n".join([f"ending the job, which hangs: {hung.cause}", *evidence(hung)]))
+            time.sleep(_FOR_OTHER_NODES)
             _end(job.pid)
             return True
 
 
-def _find_and_report(job: str, source: Source) -> Why | None:
+def _find_and_report(job: str, pids: set[int], source: Source) -> Why | None:
     """A rank's spool leads to its daemon, wherever that is. With no rank here, the job's name finds its runs."""
     home = source.link.home
     with contextlib.suppress(RanklogError, OSError):  # a daemon that is away says nothing about the job
         links = {
             header.hello.run.id: Link(home, header.address, spool.secrets().token)
             for spool, header in orphans.readable_spools(home)
-            if header.hello.run.job == job and not spool.is_orphan()
+            if header.hello.pid in pids and not spool.is_orphan()
         }
         for run, link in (links or dict.fromkeys(source.references(job), source.link)).items():
             if (why := link.ask(Explain(run), Why)).is_hung:
@@ -54,13 +56,19 @@ def _find_and_report(job: str, source: Source) -> Why | None:
     return None
 
 
-def _end(pid: int) -> None:
-    """A launcher gives its ranks sessions of their own, and a stopped rank takes only SIGKILL."""
-    family: list[psutil.Process] = []
+def _family(pid: int) -> list[psutil.Process]:
+    """The job first, and then all that it has started."""
     with contextlib.suppress(psutil.NoSuchProcess):
         leader = psutil.Process(pid)
-        family = [leader, *leader.children(recursive=True)]
-        leader.terminate()
+        return [leader, *leader.children(recursive=True)]
+    return []
+
+
+def _end(pid: int) -> None:
+    """A launcher gives its ranks sessions of their own, and a stopped rank takes only SIGKILL."""
+    family = _family(pid)
+    with contextlib.suppress(psutil.NoSuchProcess, IndexError):
+        family[0].terminate()
     for process in psutil.wait_procs(family, _LAST_WORDS)[1]:
         with contextlib.suppress(psutil.Error):
             process.kill()
