@@ -49,10 +49,15 @@ def first_cause(ranks: Mapping[int, Writer], parents: Sequence[Writer], world_si
     is_plain_kill = ending.kind == "vanished" and (not ending.message or ending.message.endswith("crashed: Aborted"))
     if ending.imposed or not (is_plain_kill or _lost_its_peer(ending) or _STOPPED.search(ending.message)):
         return cause
-    step = guilty.step if hang.rank is not None and (guilty := ranks.get(hang.rank)) else None
     blow = failure.message if "\n" in failure.message else failure.headline
-    hung = Failure(hang.rank, "", step, f"{hang.message}\n\n{blow}", failure.exit_code)
+    hung = hang_failure(ranks, hang.rank, f"{hang.message}\n\n{blow}", failure.exit_code)
     return cause._replace(verdict=cause.verdict._replace(failure=hung))
+
+
+def hang_failure(ranks: Mapping[int, Writer], rank: int | None, message: str, exit_code: int) -> Failure:
+    """At the last step of the rank that held the others up, if one is known."""
+    step = guilty.step if rank is not None and (guilty := ranks.get(rank)) else None
+    return Failure(rank, "", step, message, exit_code)
 
 
 def _first_ending(ranks: Mapping[int, Writer], parents: Sequence[Writer], world_size: int) -> Cause | None:

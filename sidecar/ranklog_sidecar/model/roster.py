@@ -11,7 +11,7 @@ import msgspec
 from ranklog._contract.protocol import Ending, Hello
 from ranklog._contract.views import Failure
 
-from .blame import Cause, Verdict, first_cause
+from .blame import Cause, Verdict, first_cause, hang_failure
 from .reduce import Origin
 from .writer import Writer
 
@@ -156,8 +156,7 @@ class Roster:
         """`ranklog run` says so before it kills. How the ranks then take the signal changes nothing."""
         if not (job_exit and job_exit.imposed and self.current):
             return None
-        step = guilty.step if job_exit.blames is not None and (guilty := self.current.get(job_exit.blames)) else None
-        failure = Failure(job_exit.blames, "", step, job_exit.message, job_exit.exit_code)
+        failure = hang_failure(self.current, job_exit.blames, job_exit.message, job_exit.exit_code)
         return Cause(self.current[min(self.current)], Verdict("crashed", failure))
 
     def _unseen_cause(self, job_exit: Ending | None) -> Cause | None:

@@ -107,10 +107,9 @@ def _add_from_all_numbers(
         shown = charting.within(xs, query.window)
         found.means = charting.means(xs[shown], rows.matrix[HEAD, shown], buckets) if query.smooth else []
         chosen = shown[charting.notable(xs[shown], rows.matrix[HEAD:, shown], buckets)]
-        found.steps = rows.take(chosen).integers(0)
-        found.rows = [
-            (x, *row[1:]) for x, row in zip(xs[chosen].tolist(), items.chart_rows(rows.take(chosen)), strict=True)
-        ]
+        drawn = rows.take(chosen)
+        found.steps = drawn.integers(0)
+        found.rows = [(x, *row[1:]) for x, row in zip(xs[chosen].tolist(), items.chart_rows(drawn), strict=True)]
     for rank in query.ranks:
         at, values = lines.of_rank(reader, query.key, rank, *steps)
         if query.axis != "step":

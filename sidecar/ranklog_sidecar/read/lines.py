@@ -25,8 +25,7 @@ def of_values(journal: Journal, reader: Reader, key: str, after: int = FIRST_STE
     """Only their steps and their values, which takes a third of the time."""
     sealed = journal.row_blocks.pairs(reader.series[key].id, "value", after, upto)
     pairs = np.concatenate([*sealed, _unsealed(journal, reader, key, after, upto).matrix[[0, HEAD]]], axis=1)
-    if not (pairs[0, 1:] > pairs[0, :-1]).all():
-        pairs = merged([Block(0, (), pairs)]).matrix
+    pairs = merged([Block(0, (), pairs)]).matrix
     start, end = np.searchsorted(pairs[0], (after, upto), "right")
     return pairs[:, start:end]
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from pathlib import Path
 
 import msgspec
 
@@ -56,10 +57,14 @@ def find(journal: Journal, roster: Roster, name: str, version: int | str | None)
     raise RefusedError(f"the run has no file {name!r}" + f"; it has {names}" * bool(names), "not_found")
 
 
-def chunk(run: RunDir, sha256: str, offset: int) -> bytes:
+def content_path(run: RunDir, sha256: str) -> Path:
     if not run.blobs.has(sha256):
         raise RefusedError("the run does not hold that file's content", "not_found")
-    with run.blobs.path(sha256).open("rb") as file:
+    return run.blobs.path(sha256)
+
+
+def chunk(run: RunDir, sha256: str, offset: int) -> bytes:
+    with content_path(run, sha256).open("rb") as file:
         return os.pread(file.fileno(), 2**21, offset)
 
 

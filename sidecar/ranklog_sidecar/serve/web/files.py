@@ -10,7 +10,7 @@ from fastapi.responses import FileResponse
 
 from ranklog._base import RefusedError
 
-from ...store import RunDir
+from ...read.versions import content_path
 from .replies import HEADERS, as_json
 from .viewers import Run
 
@@ -43,8 +43,8 @@ def files(run: Run, index: Annotated[int, Query(ge=0, le=2**62)]) -> Response:
 @router.get("/blob")
 def blob(run: Run, sha256: Sha256, most: Annotated[int, Query(ge=0, le=2**24)] = 0) -> Response:
     if not most:
-        return FileResponse(_path(run, sha256), media_type="application/octet-stream", headers=_AS_BYTES)
-    with _path(run, sha256).open("rb") as file:
+        return FileResponse(content_path(run, sha256), media_type="application/octet-stream", headers=_AS_BYTES)
+    with content_path(run, sha256).open("rb") as file:
         return Response(file.read(most), media_type="application/octet-stream", headers=_AS_BYTES)
 
 
@@ -54,7 +54,7 @@ async def ticket(run: Run, sha256: Sha256, name: Annotated[str, Query(max_length
         _tickets.pop(expired, None)
     secret = secrets.token_hex(24)
     _tickets[secret] = _Ticket(
-        _path(run, sha256), PurePosixPath(name).name or sha256, time.monotonic() + _TICKET_SECONDS
+        content_path(run, sha256), PurePosixPath(name).name or sha256, time.monotonic() + _TICKET_SECONDS
     )
     return as_json(secret)
 
@@ -64,9 +64,3 @@ async def download(secret: str) -> Response:
     if (found := _tickets.pop(secret, None)) is None or found.expires < time.monotonic() or not found.path.exists():
         raise RefusedError("this download's link has expired; start it again from the run's page", "not_found")
     return FileResponse(found.path, media_type="application/octet-stream", filename=found.name, headers=_AS_BYTES)
-
-
-def _path(run: RunDir, sha256: str) -> Path:
-    if not run.blobs.has(sha256):
-        raise RefusedError("the run does not hold that file's content", "not_found")
-    return run.blobs.path(sha256)

@@ -23,6 +23,8 @@ export function linkToRun(run) {
   return link({ user, id }, new URLSearchParams());
 }
 
+export const referenceOf = (/** @type {{ user: string, id: string }} */ { user, id }) => `${user}/${id}`;
+
 /** @param {Reference} run @returns {[user: string, id: string]} */
 export const partsOf = (run) => [run.slice(0, Math.max(0, run.indexOf("/"))), run.slice(run.indexOf("/") + 1)];
 

@@ -1,6 +1,6 @@
 // Signs in, chooses the view that the address names, and keeps it current.
 
-import { link, read } from "./address.js";
+import { link, read, referenceOf } from "./address.js";
 import { get, isSignedIn, signIn, signOut } from "./api.js";
 import { comparePage } from "./compare-page.js";
 import { h } from "./dom.js";
@@ -50,7 +50,7 @@ async function route() {
   if (refusal || viewName) notice = refusal && `${refusal} You are still signed in as before.`;
   if (!me) return start(Object.assign(h("div"), { refresh: async () => void ((me = await get("me")), route()) }), "");
   const [user, id] = [read("user") || me.user, read("id")];
-  const name = id ? `${user}/${id}` : read("view") === "compare" ? "compare" : "table";
+  const name = id ? referenceOf({ user, id }) : read("view") === "compare" ? "compare" : "table";
   if (name !== viewName) return start(id ? runPage(name, me) : name === "compare" ? comparePage() : tablePage(me), name);
   view?.render?.();
   isStale = true;

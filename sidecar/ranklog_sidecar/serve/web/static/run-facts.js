@@ -1,5 +1,6 @@
 // A run's heading, with what its owner can do to it, and how it stands at its backends.
 
+import { referenceOf } from "./address.js";
 import { h } from "./dom.js";
 import { editRun, mayChange, removeRuns, shareProject, stopRun } from "./housekeeping.js";
 import { badge, tag, withCode } from "./parts.js";
@@ -7,7 +8,7 @@ import { count, date, duration, exact, ownerName } from "./words.js";
 
 /** @param {RunDetail} run @param {boolean} isStopping @param {Me} me */
 export function describeHeading(run, isStopping, me) {
-  const reference = `${run.user}/${run.id}`;
+  const reference = referenceOf(run);
   const isLive = run.state === "running" && !run.snapshot, isShared = run.user === me.user && me.shares?.includes(run.project);
   const parts = [`by ${ownerName(me, run.user)}`, run.id, count(run.world_size, "rank"), run.attempts > 1 && `attempt ${run.attempts}`,
     run.step !== null && `step ${exact(run.step)}`, `started ${date(run.started)}`, run.duration && `ran ${duration(run.duration)}`];

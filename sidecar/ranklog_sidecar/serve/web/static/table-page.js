@@ -1,6 +1,6 @@
 // Every run that the viewer may see, with the controls that filter, group and choose them.
 
-import { go, link, picked, read, readAll, typed } from "./address.js";
+import { go, link, picked, read, readAll, referenceOf, typed } from "./address.js";
 import { get } from "./api.js";
 import { choose, chosen, MOST_CHOSEN } from "./chosen.js";
 import { pickColumns } from "./columns.js";
@@ -41,7 +41,7 @@ export function tablePage(/** @type {Me} */ me) {
     h("button", { onclick: () => choose(runs, false) }, "Clear"),
     runs.every((run) => mayChange(me, run)) && h("button", { onclick: () => removeRuns(runs, nameOf, (gone) => choose(gone, false)) }, "Delete…"),
   ]);
-  const nameOf = (/** @type {Reference} */ run) => table?.groups.flatMap((group) => group.rows).find((row) => `${row.user}/${row.id}` === run)?.name;
+  const nameOf = (/** @type {Reference} */ run) => table?.groups.flatMap((group) => group.rows).find((row) => referenceOf(row) === run)?.name;
 
   function render() {
     const asked = query();

@@ -1,6 +1,6 @@
 // The rows of the table of runs. The daemon has sorted them, and written every cell.
 
-import { go, link, linkToRun } from "./address.js";
+import { go, link, linkToRun, referenceOf } from "./address.js";
 import { choose, penOf, swatch } from "./chosen.js";
 import { columnName } from "./columns.js";
 import { h, identified } from "./dom.js";
@@ -8,8 +8,6 @@ import { badge, tag } from "./parts.js";
 import { count } from "./words.js";
 
 const MOST_TAGS = 6;
-
-const referenceOf = (/** @type {TableRow} */ row) => `${row.user}/${row.id}`;
 
 /** @param {RunsTable} table @param {TableQuery} asked @param {Map<Reference, number>} places */
 export function runsTable({ columns, groups }, asked, places) {
