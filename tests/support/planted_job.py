@@ -58,7 +58,13 @@ def wait_for_a_child():
     os.wait() if os.fork() else compute()
 
 
+def compile_slowly():
+    """The main thread sleeps, as it does while a compiler's processes work."""
+    torch.compile(lambda x: x * 2, backend=lambda graph, inputs: load_batch())(torch.ones(1))
+
+
 DETOURS = {
+    "compile": compile_slowly,
     "loader": validate,
     "child": wait_for_a_child,
     "hang": load_batch,
@@ -114,6 +120,8 @@ def train(rank):
     return run
 
 
+if plan.fault == "compile":
+    torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1))  # the first one is mostly imports
 if "RANK" in os.environ:
     train(int(os.environ["RANK"]))
 else:

@@ -11,6 +11,7 @@ from tests.support import planted
 from tests.support.lab import RANKLOG, eventually, is_alive
 from tests.support.planted import line_of
 
+KILLING = *RANKLOG, "run", "--on-stall=kill", "--"
 WAITED = r"have waited [\d.]+ s"
 REDUCING, BROADCASTING, HANGING = map(line_of, ("dist.all_reduce", "dist.broadcast", "signal.pause"))
 
@@ -34,6 +35,11 @@ def alert_of(lab, kind="stalled"):
             "hang",
             {"rank": 3, "mesh": True},
             rf"rank 3 never entered all_reduce #41 of group mesh_.*; ranks 0-2 {WAITED}; rank 3 is in `load_batch`, .*",
+        ),
+        (
+            "skip",
+            {"rank": 1, "size": 3},
+            r"ranks disagree on collective #50: rank 1 called barrier at .* So rank 1 finished .* or a skipped call",
         ),
         (
             "less data",
@@ -81,11 +87,19 @@ def test_a_slow_rank_is_named_with_its_host_its_line_and_what_it_costs(lab):
     assert re.fullmatch(rf"rank 1 on {host} is slow: {cost}; it is most often in `slow_loader`, .*", alert["message"])
 
 
-@pytest.mark.parametrize("work", ["loader", "child"])
-def test_rank_0_is_busy_and_not_hung_while_others_work_for_it(lab, work):
+@pytest.mark.parametrize(("work", "doing"), [("loader", "busy"), ("child", "busy"), ("compile", "compiling")])
+def test_rank_0_is_busy_and_not_hung_while_others_work_for_it(lab, work, doing):
     planted.start(lab, work, rank=0, size=2, pause=10**6)
-    assert re.match(r"rank 0 is busy in .*; rank 1 has waited .* in all_reduce #41", alert_of(lab)["message"])
+    assert re.match(rf"rank 0 is {doing} in .*; rank 1 has waited .* in all_reduce #41", alert_of(lab)["message"])
     assert json.loads(lab.read("why", "job", "--json"))["is_hung"] is False
+
+
+@pytest.mark.parametrize(("work", "steps"), [("evaluation", 50), ("checkpoint", 50), ("uneven", 200)])
+def test_a_healthy_job_is_not_blamed_and_not_killed(lab, work, steps):
+    planted.start(lab, work, wrapper=KILLING, rank=0, size=2, pause=6, steps=steps).wait()
+    shown = lab.show()
+    alarms = [alert["message"] for alert in shown["alerts"] if not alert["message"].startswith("rank 0 is busy in")]
+    assert (shown["state"], alarms) == ("finished", [])
 
 
 def test_the_hang_stays_the_cause_though_the_killed_job_leaves_cleanly(lab):
@@ -97,7 +111,7 @@ def test_the_hang_stays_the_cause_though_the_killed_job_leaves_cleanly(lab):
         def hang(): signal.pause()
         hang()
     """
-    lab.start(*RANKLOG, "run", "--on-stall=kill", "--", sys.executable, lab.script(source), **planted.SOON).wait(75)
+    lab.start(*KILLING, sys.executable, lab.script(source), **planted.SOON).wait(75)
     why = json.loads(lab.read("why", "job", "--json"))
     assert (why["state"], "rank 0 in `hang`" in why["cause"], why["stack"].endswith("in hang")) == (
         "crashed",
@@ -107,13 +121,21 @@ def test_the_hang_stays_the_cause_though_the_killed_job_leaves_cleanly(lab):
 
 
 def test_a_job_with_a_stopped_rank_is_killed_whole_after_the_evidence_is_saved(lab):
-    job = planted.start(lab, "stopped", wrapper=[*RANKLOG, "run", "--on-stall=kill", "--"], size=2)
+    job = planted.start(lab, "stopped", wrapper=KILLING, size=2)
     ranks = eventually(lambda: len(found := lab.peek("job").get("ranks", ())) == 2 and found)
     processes = [psutil.Process(rank["pid"]) for rank in ranks]
     assert "ranklog: ending the job, which hangs: rank 1 fell silent" in job.wait(75).stderr
     shown = lab.show()
     assert (shown["state"], shown["failure"]["rank"], any(map(is_alive, processes))) == ("crashed", 1, False)
     assert shown["cause"].startswith("rank 1 fell silent, and only it can be missing from all_reduce #41")
+
+
+def test_the_vendor_hears_of_the_hang_and_of_no_death_by_the_kill(lab, wandb):
+    planted.start(lab, "hang", wrapper=KILLING, size=2, logs=True).wait(75)
+    lab.wait()
+    shown = lab.show()
+    assert {(alert["kind"], alert["rank"]) for alert in shown["alerts"]} >= {("stalled", 1), ("dead", 1)}
+    assert [alert["text"] for alert in wandb.runs["job"].alerts] == [shown["cause"]]
 
 
 @pytest.mark.heavy
@@ -138,7 +160,7 @@ def test_without_a_flight_recorder_stacks_tell_the_hang_and_doctor_says_so(lab):
 
 def test_under_srun_every_nodes_wrapper_ends_its_part_of_a_hung_job(slurm):
     env = planted.variables("hang", size=2) | {"MASTER_ADDR": "n1", "MASTER_PORT": 29555}
-    task = "sh", "-c", 'RANK=$SLURM_PROCID WORLD_SIZE=2 exec "$@"', "sh", *RANKLOG, "run", "--on-stall=kill", "--"
+    task = "sh", "-c", 'RANK=$SLURM_PROCID WORLD_SIZE=2 exec "$@"', "sh", *KILLING
     job = slurm.start("login", "srun", "-N2", *task, sys.executable, planted.SCRIPT, **env).wait(75)
     assert job.stderr.count("ending the job, which hangs") == 2
     assert "\nRank 1 on n2 (pid " in slurm.ranklog("why", "job").stdout

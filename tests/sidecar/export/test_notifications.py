@@ -80,7 +80,8 @@ def test_a_stall_is_told_while_the_job_hangs(lab, hook):
     """
     lab.python(source, RANKLOG_STALLED_AFTER=1)
     title, text = eventually(lambda: hook.messages)[0]
-    assert (title, "script0.py" in text) == ("base has stalled", True)
+    cause = json.loads(lab.read("why", only(lab.runs())["id"], "--json"))["cause"]
+    assert (title, "script0.py" in cause, text.splitlines()[0]) == ("base has stalled", True, cause)
 
 
 def test_alerts_are_limited_but_the_failure_is_still_told(lab, hook):

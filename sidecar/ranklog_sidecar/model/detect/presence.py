@@ -15,13 +15,14 @@ _MEANT_TO_DIFFER = re.compile("rank|device|gpu|seed|host|node|pid", re.IGNORECAS
 
 
 def dead(ranks: Iterable[Writer], cause: Failure | None, *, active: bool = True) -> Iterator[Finding]:
-    """A launcher stops the other ranks after a failure, so only its cause is news."""
+    """Only a death that caused the failure is news. A launcher stops the other ranks, and a hang was told before."""
     for writer in ranks:
         if writer.ending and writer.ending.kind == "vanished":
             rank = writer.hello.rank
             message = f"rank {rank} on {writer.hello.host}: {ending_message(writer).splitlines()[-1]}"
             alert = Alert("dead", rank, writer.step, message, active)
-            yield Finding(writer.hello.writer, alert, quiet=cause is None or cause.rank != rank)
+            is_news = cause is not None and (cause.rank, cause.host) == (rank, writer.hello.host)
+            yield Finding(writer.hello.writer, alert, quiet=not is_news)
 
 
 def silent(ranks: Iterable[Writer], now: float, patience: float) -> Iterator[Finding]:
