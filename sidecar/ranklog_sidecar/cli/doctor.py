@@ -15,6 +15,7 @@ from rich.text import Text
 
 from ranklog import __version__
 from ranklog._backends import choice, installed
+from ranklog._backends.backend import Backend
 from ranklog._base import Home, RanklogError, RefusedError, SharedHome, is_locked, masking, on_network
 from ranklog._contract.protocol import About, AboutDaemon
 from ranklog._launch import launchers
@@ -169,6 +170,8 @@ def _backend(name: str) -> Iterator[Finding]:
     destinations, keys = choice.find([name], None)
     if switch := choice.switched_off(name):
         yield Finding("note", f"{switch} keeps jobs here from uploading, so no key is tried")
+    elif backend.key_variable is None and _lacks_a_server(backend, destinations[name].url):
+        yield Finding("note", f"no server here; to use it, set {backend.url_variable}, or have a daemon that does")
     elif backend.key_variable is None:
         yield Finding("ok", "it is installed, and needs no key")
     elif not keys:
@@ -184,3 +187,7 @@ def _backend(name: str) -> Iterator[Finding]:
             raise RanklogError(masking.mask_known(describe_error(error), [key])) from None
         accepted = Finding("ok", f"the key is accepted by {destination.url or 'the vendor'}")
         yield accepted if tried else Finding("note", "a key is set, and this backend cannot try it")
+
+
+def _lacks_a_server(backend: Backend, url: str | None) -> bool:
+    return bool(backend.url_variable) and not (url or backend.cloud_urls or backend.writes_files)

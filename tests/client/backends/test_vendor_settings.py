@@ -227,3 +227,8 @@ def test_a_vendors_id_resumes_its_run_under_a_new_name_and_yields_to_ranklogs(la
     job = lab.python(script, WANDB_RUN_ID="abc", RANKLOG_RUN_ID="mine").wait()
     assert "WANDB_RUN_ID is ignored, since RANKLOG_RUN_ID names the run" in job.stderr
     assert [run["id"] for run in lab.runs()] == [KEY, "mine"]
+
+
+def test_doctor_does_not_call_mlflow_ready_without_a_server(lab):
+    assert "note mlflow    no server here; to use it, set MLFLOW_TRACKING_URI" in lab.read("doctor")
+    assert "ok   mlflow " in lab.read("doctor", MLFLOW_TRACKING_URI="http://127.0.0.1:9")
