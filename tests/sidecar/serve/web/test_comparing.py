@@ -83,6 +83,22 @@ def test_runs_are_sorted_chosen_and_overlaid_and_the_link_gives_a_colleague_the_
     eventually(lambda: drawing(page, "loss").get("window") is None)
 
 
+def test_a_group_of_runs_is_chosen_whole_and_its_curves_follow_the_colour_scheme(lab, page):
+    env = lab.listen("http")
+    send_all(env, *(trial(number, lr).end(time=50.0) for number, lr in enumerate([2.0, 1.0, 2.0], 1)))
+    visit(page, env, "sort=config.lr")
+    page.get_by_label("Group by").select_option("By lr")
+    expect(page.locator("tr.group")).to_contain_text(["lr: 1.0 1 run", "lr: 2.0 2 runs"])
+    page.get_by_label("Choose the group 2.0").check()
+    page.get_by_role("link", name="Compare 2 runs").click()
+    eventually(lambda: set(traces(page, "loss")) == {"trial1", "trial3"})
+
+    light = page.evaluate("getComputedStyle(document.body).getPropertyValue('--line-0')")
+    page.emulate_media(color_scheme="dark")
+    expect(page.locator("body")).not_to_have_css("--line-0", light)
+    eventually(lambda: pixels(page, "loss", "line-0") + pixels(page, "loss", "line-1") > 50)
+
+
 def test_a_run_is_renamed_tagged_stopped_shared_and_deleted(lab, page):
     env = lab.listen("http")
     job = lab.python("run = ranklog.init('p', id='r')\nwhile not run.should_stop: time.sleep(0.05)", **env)

@@ -1,11 +1,13 @@
 """One run's page in headless Chromium."""
 
 import hashlib
+import json
 import math
 
 from playwright.sync_api import expect
 
 from ranklog._contract.records import Console
+from tests.support import planted
 from tests.support.lab import eventually
 from tests.support.page import MARKUP, drag, drawing, fits_a_phone, link, pixels, plot_of, traces, visit
 from tests.support.wire import Stream, send_all
@@ -195,6 +197,25 @@ def test_one_rank_in_1024_is_found_in_the_grid_the_heat_map_and_the_console(lab,
     expect(page.locator(".pointed")).to_have_text("Rank 333 on node41, from step 0: 5")
     page.get_by_label("Console of rank").fill("12")
     expect(page.locator(".console")).to_have_text("[rank 12] I am 12")
+
+
+def test_a_hang_is_told_as_why_tells_it_and_the_heat_map_shows_who_does_not_wait(lab, page):
+    planted.start(lab, "hang", size=2, logs=True)
+    eventually(lambda: "stalled" in {alert["kind"] for alert in lab.peek("job").get("alerts", ())})
+    why = json.loads(lab.read("why", "job", "--json"))
+    page.goto(link(lab, "job"))
+    expect(page.locator(".failure h2")).to_have_text(why["cause"].replace("`", ""))
+    expect(page.locator(".failure .stack-trace")).to_have_text(why["stack"])
+
+    page.get_by_label("Heat map of").select_option("Time spent waiting")
+    heat = page.locator(".heat canvas")
+
+    def last_cell(rank):
+        box = heat.bounding_box()
+        heat.hover(position={"x": box["width"] - 2, "y": box["height"] * (rank + 0.5) / 2})
+        return page.locator(".pointed").inner_text().rpartition(": ")[2]
+
+    eventually(lambda: [last_cell(0), last_cell(1)] == ["100%", "0%"])
 
 
 def test_a_step_that_waits_for_ranks_is_not_passed_off_as_final(lab, page):
