@@ -12,8 +12,9 @@ from .interface import (
     StuckError,
     Target,
 )
+from .reading import MEDIA, ReadBack, Value
 
 __all__ = [
-    "AlertMessage", "BackendError", "BusyError", "Connection", "Description", "Entry", "Outcome", "RejectedError",
-    "StuckError", "Target",
+    "MEDIA", "AlertMessage", "BackendError", "BusyError", "Connection", "Description", "Entry", "Outcome", "ReadBack",
+    "RejectedError", "StuckError", "Target", "Value",
 ]  # fmt: skip

@@ -2,7 +2,7 @@
 
 import shlex
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -12,6 +12,7 @@ from ranklog._contract.views import Failure
 
 from ..store import LOCAL, Blobs
 from ..store.journal import Entry, Note, StoredFiles
+from .reading import ReadBack
 
 STOP_MARK = "stop"
 """Beside the progress file, it asks the job to stop."""
@@ -96,6 +97,16 @@ class AlertMessage:
     """A script's own alert has these two. The level is INFO, WARN or ERROR."""
 
 
+@dataclass(frozen=True)
+class Omission:
+    """Something that a backend will never get, as `Connection.leave_out` was told."""
+
+    what: Entry | StoredFiles | str
+    reason: str
+    keys: Collection[str] | None = None
+    detail: str = ""
+
+
 class BackendError(Exception):
     """The backend did not take something. The exporter ends, and a new one asks where it stands."""
 
@@ -139,11 +150,25 @@ class Connection:
     """The last entry that is proven to have arrived."""
     held_up: str | None = None
     """What has failed beside the metrics, and is tried again once they are through."""
+    read_back: type[ReadBack] | None = None
+    """The class with which `ranklog verify` reads a run back."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
         self.refusals: deque[str] = deque()
-        """Why, for each thing beside the metrics that the backend will never take. The exporter empties it."""
+        """Why, for each thing that is left out and that `leave_out` was not told of."""
+        self.omissions: deque[Omission] = deque()
+        """The exporter empties both."""
+
+    def leave_out(
+        self, what: Entry | StoredFiles | str, reason: str, *, keys: Collection[str] | None = None, detail: str = ""
+    ) -> None:
+        """Say that something stays only in the journal. Saying it again, in any exporter, counts nothing twice.
+
+        `what` is an entry (its `keys`, or all of it), a file, or the name of anything else, such as "console lines".
+        Omissions are counted by `reason`, so what differs from one to the next belongs in `detail`.
+        """
+        self.omissions.append(Omission(what, reason, keys, detail))
 
     @staticmethod
     def check_key(url: str | None, key: str) -> bool:
@@ -153,6 +178,9 @@ class Connection:
     def open(self, known: int) -> int:
         """Return the last entry that the backend holds; `known` is the last that was confirmed here."""
         return known
+
+    def screen(self, entries: Sequence[Entry]) -> None:
+        """Comes before each `send`. What is left out here is on disk before any of these entries can arrive."""
 
     def send(self, entries: Sequence[Entry]) -> None:
         """Send them in order, and move `confirmed` on once they have arrived."""
@@ -174,7 +202,7 @@ class Connection:
     def send_alert(self, news: AlertMessage) -> None: ...
 
     def upload(self, item: StoredFiles) -> None:
-        self.refusals.append(f"{item.record.name}: this backend takes no files")  # so `gc` keeps the only copy
+        self.leave_out(item, "this backend takes no files", detail=item.record.name)
 
 
 @runtime_checkable

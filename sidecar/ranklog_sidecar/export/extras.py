@@ -51,6 +51,9 @@ class Extras:
             task.collect(max(0, deadline - time.monotonic()))
         while self._connection.refusals:
             progress.refuse(self._connection.refusals.popleft())
+        while self._connection.omissions:
+            omission = self._connection.omissions.popleft()
+            progress.refuse(": ".join(filter(None, (omission.detail, omission.reason))))
         progress.held_up = next((task.trouble for task in self.tasks if task.error), self._connection.held_up)
         if self._summary_after is not None and progress.position > self._summary_after:
             progress.unexplained, self._summary_after = 0, None  # a row behind the summary has arrived
