@@ -39,13 +39,21 @@ class Delivery:
         self._blobs: deque[Path] = deque()
         self._uploaded = 0
         self._room = 0  # unknown until the daemon has answered the hello
+        self._greeted_with = hello
 
     @property
     def is_greeting(self) -> bool:
         return not self._room
 
+    def readdress(self, hello: Hello, secrets: Secrets, transport: Transport) -> None:
+        """The next step greets the daemon anew. Another run or transport is only for a spool that is unsent so far."""
+        self._transport, self._keys = transport, secrets.keys
+        self._hello = hello
+
     def step(self, status: Status) -> bool:
         """Send one batch. True means that the daemon has committed all that was waiting, and the status."""
+        if (hello := self._hello) is not self._greeted_with:
+            self._greeted_with, self._room = hello, 0
         self._blobs = self._blobs or deque(self._spool.blobs())
         if not self._blobs:
             return self._send_batch(status)

@@ -139,6 +139,14 @@ class OwnSpool(Spool):
         with contextlib.suppress(OSError):  # the sender still carries it
             os.pwrite(self._status, frame(msgspec.msgpack.encode(status)), 0)
 
+    def readdress(self, header: Header, secrets: Secrets) -> None:
+        """Say anew whose records these are and where they go, for whoever adopts them."""
+        self._header, self._secrets = header, secrets
+        with contextlib.suppress(OSError):  # a full disk; the sender knows all the same
+            if secrets.token or secrets.keys:
+                write_private(self._secrets_path, msgspec.json.encode(secrets))
+            write_private(self.path / "header", frame(msgspec.msgpack.encode(header)))
+
     def write_postponed(self) -> int:
         """Return how many records there was no room for."""
         failed = 0
