@@ -27,6 +27,8 @@ class Backend:
 
     writes_files = False
     """Its `url` is a directory. For an account's run, that is the one in the daemon's own `url_variable`."""
+    takes_any_url = False
+    """Its `url` need not be http:// or https://."""
     alerts_only = False
     """It gets no copy of the run. Its `connection` is a function, called whenever there is something to tell."""
 
@@ -44,6 +46,21 @@ class Backend:
         """This job's `key`, `url`, `owner`, `project` and `mode`, and defaults for the arguments of `init()`."""
         variables = {"key": self.key_variable, "url": self.url_variable}
         return {field: Setting(value, name) for field, name in variables.items() if name and (value := env.text(name))}
+
+    def resolved(self, settings: dict[str, str]) -> dict[str, str]:
+        """The last word on the settings, once the arguments of `init()` are among them."""
+        return settings
+
+    def note_opened(self) -> None:
+        """This process has opened a run with it."""
+
+    def key_for_account(self, key: str) -> str | None:
+        """As much of a key as may go to a lab's daemon, which is not the user's own."""
+        return key
+
+    def renewed_key(self, stored: str, given: str) -> str:
+        """The key to keep when another comes for the same run and URL."""
+        return given
 
     def login_key(self, url: str | None) -> str | None:
         """The key that a login has saved for this server."""
