@@ -89,7 +89,7 @@ LIMIT_NAMES = tuple(f"max_{field.name}" for field in msgspec.structs.fields(Limi
 NAMES = (*(name for name in Settings.model_fields if name != "limits"), *LIMIT_NAMES)
 _CLIENT_NAMES = (
     "home", "config", "address", "token", "token_file", "ca_file", "run_id", "backends", "mode", "strict", "capture",
-    "exit_wait", "supervised", "shared", "notify", "tensorboard_dir",
+    "exit_wait", "supervised", "shared", "notify", "tensorboard_dir", "not_secret", "intercept", "watched", "reduce",
 )  # fmt: skip
 
 

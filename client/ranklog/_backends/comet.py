@@ -6,8 +6,12 @@ import json
 import os
 import re
 from collections import ChainMap
+from collections.abc import Mapping
+from typing import Any
 
 from .._base import RanklogError, Setting, env
+from .._contract.privacy import Privacy
+from . import comet_privacy
 from .backend import Backend
 from .settings_files import NO, YES, Settings, as_mode, is_set, read_ini, variables
 
@@ -43,10 +47,7 @@ class Comet(Backend):
     stays_disabled = True  # as in its SDK, where online=True does not undo COMET_AUTO_LOG_DISABLE
 
     def settings(self) -> Settings:
-        paths = [".comet.config", "/content/drive/MyDrive/.comet.config", "~/.comet.config"]
-        if chosen := env.text("COMET_INI") or env.text("COMET_CONFIG"):
-            paths[:0] = chosen, os.path.join(chosen, ".comet.config")
-        values = ChainMap(variables("COMET_"), _dotenv(), *map(_config_file, paths))
+        values = _all_settings()
         found = {field: values[name] for name, field in _FIELDS.items() if name in values}
         older = values.get("mode", Setting("", ""))  # the Transformers integration's switch
         if is_set(values, "auto_log_disable"):
@@ -56,6 +57,10 @@ class Comet(Backend):
         elif "start_online" in values:
             found["mode"] = as_mode(values["start_online"], dict.fromkeys(YES, "online") | dict.fromkeys(NO, "offline"))
         return found
+
+    def privacy(self, given: Mapping[str, Any]) -> Privacy:
+        """`given` holds an experiment's switches, by their names in Comet's config."""
+        return comet_privacy.privacy({name: setting.value for name, setting in _all_settings().items()} | dict(given))
 
     def url_in_key(self, key: str) -> str | None:
         if not (attributes := key.partition("*")[2]):
@@ -68,6 +73,13 @@ class Comet(Backend):
     def check_id(self, id: Setting) -> None:
         if not EXPERIMENT_KEY.fullmatch(id.value):
             raise RanklogError(f"{id.source} is {id.value!r}; Comet takes 32 to 50 letters and digits")
+
+
+def _all_settings() -> Mapping[str, Setting]:
+    paths = [".comet.config", "/content/drive/MyDrive/.comet.config", "~/.comet.config"]
+    if chosen := env.text("COMET_INI") or env.text("COMET_CONFIG"):
+        paths[:0] = chosen, os.path.join(chosen, ".comet.config")
+    return ChainMap(variables("COMET_"), _dotenv(), *map(_config_file, paths))
 
 
 def _dotenv() -> Settings:

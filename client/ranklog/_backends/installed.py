@@ -3,16 +3,19 @@
 import contextlib
 import functools
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from .._base import RanklogError
 from .._contract.fields import BACKEND_NAME
+from .._contract.privacy import Privacy
 from . import notify
 from .backend import Backend
 from .comet import Comet
 from .wandb import Wandb
 
-AUTOMATIC: dict[str, Backend] = {"wandb": Wandb(), "comet": Comet()}
+_VENDORS: dict[str, Wandb | Comet] = {"wandb": Wandb(), "comet": Comet()}
+AUTOMATIC: dict[str, Backend] = dict(_VENDORS)
 """A job that names no backend gets those of these that it has a key for, and is spared the slow search."""
 
 loaded = AUTOMATIC | {notify.NAME: notify.Notify()}
@@ -46,6 +49,12 @@ def find(name: str) -> Backend | None:
 
 def only_alerts(name: str) -> bool:
     return name in loaded and loaded[name].alerts_only
+
+
+def privacy(given: Mapping[str, Mapping[str, Any]] | None = None) -> dict[str, Privacy]:
+    """Of both vendors, since `ranklog sync` may send the run to either. `given` holds the script's own switches."""
+    found = {name: vendor.privacy((given or {}).get(name, {})) for name, vendor in _VENDORS.items()}
+    return {name: switches for name, switches in found.items() if switches != Privacy()}
 
 
 @functools.cache

@@ -4,12 +4,15 @@ import netrc
 import os
 from collections import ChainMap
 from collections.abc import Mapping
+from typing import Any
 from urllib.parse import urlsplit
 
 from msgspec import structs
 
-from .._base import RanklogError, env, shorten, warn_once
+from .._base import RanklogError, Setting, env, shorten, warn_once
+from .._contract.privacy import Privacy
 from .._contract.protocol import RunSpec
+from . import wandb_privacy
 from .backend import Backend
 from .settings_files import MODES, Settings, as_mode, is_set, read_ini, variables
 
@@ -35,19 +38,17 @@ class Wandb(Backend):
     sdk, owner_option = "wandb", "entity"
 
     def settings(self) -> Settings:
-        given = {_SHORT_NAMES.get(name, name): setting for name, setting in variables("WANDB_").items()}
-        files = ChainMap(_file_in(_directory("")), _file_in(env.text("WANDB_CONFIG_DIR") or "~/.config/wandb"))
-        # `wandb offline` writes in WANDB_DIR, though the SDK still reads the working directory's file. Either counts.
-        moved = _file_in(_directory(root)) if (root := env.text("WANDB_DIR")) else {}
-        if "mode" in files and _MODES.get(files["mode"].value.lower()) != "online":
-            moved.pop("mode", None)
-        values = ChainMap(given, moved, files)
+        values = _all_settings()
         found = {field: values[name] for name, field in _FIELDS.items() if name in values}
         if is_set(values, "disabled"):
             found["mode"] = values["disabled"]._replace(value="disabled")
         elif "mode" in values:
             found["mode"] = as_mode(values["mode"], _MODES)
         return found
+
+    def privacy(self, given: Mapping[str, Any]) -> Privacy:
+        """`given` holds the fields that the script has set in a `wandb.Settings`."""
+        return wandb_privacy.privacy({name: setting.value for name, setting in _all_settings().items()} | dict(given))
 
     def login_key(self, url: str | None) -> str | None:
         path = os.path.expanduser(env.text("NETRC") or "~/.netrc")
@@ -97,6 +98,21 @@ def fit(spec: RunSpec) -> RunSpec:
     """With its labels cut to the lengths that W&B takes."""
     group, job_type = spec.group and shorten(spec.group, 128), spec.job_type and shorten(spec.job_type, 64)
     return structs.replace(spec, group=group, job_type=job_type, tags=tuple(shorten(t, 64) for t in spec.tags if t))
+
+
+def _all_settings() -> Mapping[str, Setting]:
+    given = {_field_of(name): setting for name, setting in variables("WANDB_").items()}
+    files = ChainMap(_file_in(_directory("")), _file_in(env.text("WANDB_CONFIG_DIR") or "~/.config/wandb"))
+    # `wandb offline` writes in WANDB_DIR, though the SDK still reads the working directory's file. Either counts.
+    moved = _file_in(_directory(root)) if (root := env.text("WANDB_DIR")) else {}
+    if "mode" in files and _MODES.get(files["mode"].value.lower()) != "online":
+        moved.pop("mode", None)
+    return ChainMap(given, moved, files)
+
+
+def _field_of(variable: str) -> str:
+    """WANDB__DISABLE_STATS is WANDB_X_DISABLE_STATS."""
+    return f"x{variable}" if variable.startswith("_") else _SHORT_NAMES.get(variable, variable)
 
 
 def _directory(root: str) -> str:

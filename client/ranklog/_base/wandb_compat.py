@@ -34,7 +34,7 @@ def ignore(call: str, arguments: Mapping[str, Any]) -> None:
     for name, value in arguments.items():
         if name not in _IGNORED[call]:
             raise RanklogError(f"{call}() has no argument {name!r}")
-        if value is not None and value is not False:
+        if value is not None and value is not False and name not in ("config_exclude_keys", "config_include_keys"):
             warn_once((call, name), f"{call}({name}=...) is not supported, and is ignored")
 
 
@@ -68,6 +68,12 @@ def arguments_in(settings: Any) -> dict[str, Any]:
     given = given_settings(settings)
     login(given.get("api_key"), host=given.get("base_url"))
     return {argument: given[name] for name, argument in _SETTINGS.items() if given.get(name) is not None}
+
+
+def chosen_fields(fields: Mapping[Any, Any], arguments: Mapping[str, Any]) -> Mapping[Any, Any]:
+    """Those of a config that `config_include_keys` and `config_exclude_keys` leave."""
+    included, excluded = arguments.get("config_include_keys"), arguments.get("config_exclude_keys") or ()
+    return {key: value for key, value in fields.items() if (not included or key in included) and key not in excluded}
 
 
 def login(key: str | None = None, *_: Any, host: str | None = None, **__: Any) -> bool:

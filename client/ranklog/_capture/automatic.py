@@ -1,11 +1,13 @@
 """Chooses what a rank records unasked, and writes those records."""
 
 import contextlib
+import re
 from collections.abc import Collection, Iterable
 
 from .._base import Home, RanklogError, env, masking
+from .._base.secret_shapes import KEY_BEGINS
 from .._contract import limits
-from .._contract.records import Console, Job, Record, System, encode
+from .._contract.records import Console, Job, Record, System
 from .._log import config
 from .._log.output import Output
 from .._send.writer import Writer
@@ -15,6 +17,7 @@ from . import console, job
 from .system import Sampler
 
 PARTS = ("command", "host", "git", "packages", "console", "system", "collectives", "crashes")
+_LINE_OF_KEY = re.compile(r"\s*[A-Za-z0-9+/=]+\s*")
 
 
 def choose(capture: Iterable[str] | None) -> tuple[str, ...]:
@@ -34,10 +37,11 @@ class Capture:
     def __init__(self, output: Output, writer: Writer, home: Home, parts: Collection[str], secrets: Secrets) -> None:
         self._output = output
         self._writer = writer
-        self._secrets = secrets.texts
+        self._in_private_key = False
+        masking.remember(secrets.texts)
         self._sampler = None
         # A spawned child's command line is multiprocessing's, but it restores sys.argv.
-        if writer.hello.rank == 0 and (facts := job.describe(parts, self._secrets)):
+        if writer.hello.rank == 0 and (facts := job.describe(parts)):
             self._write(Job(*output.stamp(), config.to_setting(facts, limits.Limits())))
         if "console" in parts:
             console.listen(self._hear, lambda: writer.work_done)
@@ -54,7 +58,9 @@ class Capture:
             self._sampler.stop()
 
     def _hear(self, line: str, stderr: bool) -> None:
-        text = masking.mask_text(line, self._secrets).encode(errors="replace").decode()
+        is_key = self._in_private_key and _LINE_OF_KEY.fullmatch(line) is not None
+        self._in_private_key = is_key or KEY_BEGINS.search(line) is not None
+        text = masking.MASK if is_key else line.encode(errors="replace").decode()
         if not self._write(Console(*self._output.stamp(), text, stderr)):
             self._output.count("console_lines", 1)
 
@@ -63,9 +69,4 @@ class Capture:
             self._writer.save_status()  # the serial number that went unused is no loss
 
     def _write(self, record: Record) -> bool:
-        """The second half of a spool is kept for what the user logs."""
-        if not self._writer.spool.is_half_full:
-            with contextlib.suppress(OSError):
-                self._writer.spool.append(encode(record))
-                return True
-        return False
+        return self._output.write_unasked(record, self._writer)

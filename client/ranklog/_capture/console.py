@@ -9,7 +9,7 @@ from typing import Any
 Listener = Callable[[str, bool], None]
 """Gets whole lines, and whether they went to stderr."""
 
-_LONGEST_LINE = 10_000
+_LONGEST_LINE = 12_000  # more than is kept, so that a secret across that cut is masked whole
 
 listeners: dict[Listener, Callable[[], bool]] = {}
 """Each with whether its run's work is done. Such a run hears nothing while another is at work."""

@@ -10,13 +10,13 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from .._base.masking import MASK, URL_LOGIN, mask_arguments
+from .._base.masking import mask_arguments
 
 
-def describe(parts: Collection[str], secrets: Collection[str]) -> dict[str, Any]:
+def describe(parts: Collection[str]) -> dict[str, Any]:
     facts: dict[str, Any] = {}
     if "command" in parts:
-        facts |= {"command": mask_arguments(sys.argv, secrets), "executable": sys.executable}
+        facts |= {"command": mask_arguments(sys.argv), "executable": sys.executable}
     if "host" in parts:
         facts |= {"host": socket.gethostname(), "os": f"{os.uname().sysname}-{os.uname().release}"}
         with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
@@ -47,7 +47,7 @@ def _git(start: Path) -> dict[str, str]:
         if (common / reference).is_file():
             commit = _read(common / reference).strip(" \r\n")
     if remote := re.search(r'\[remote "origin"\][^\[]*?\burl\s*=\s*(\S+)', _read(common / "config")):
-        facts["git_remote"] = URL_LOGIN.sub(MASK, remote[1])
+        facts["git_remote"] = remote[1]
     facts = {name: os.fsencode(fact).decode(errors="replace") for name, fact in facts.items()}  # git's text is UTF-8
     return facts | {"git_commit": commit} if commit else {}
 

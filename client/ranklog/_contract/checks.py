@@ -60,19 +60,16 @@ def checked_value(value: object, limits: Limits) -> Value:
     return text
 
 
-def checked_setting(
-    value: Any, limits: Limits, mask: Callable[[str], str] = str, simplify: Callable[[Any], Any] = lambda same: same
-) -> Any:
+def checked_setting(value: Any, limits: Limits, simplify: Callable[[Any], Any] = lambda same: same) -> Any:
     """A JSON-like copy for config and summary. What `simplify` finds no such form for becomes text."""
-    return _Copier(limits, mask, simplify).copy(value, 1)
+    return _Copier(limits, simplify).copy(value, 1)
 
 
 class _Copier:
     """Copies what is shared once, and counts it each time: ten lines of YAML aliases can stand for a billion items."""
 
-    def __init__(self, limits: Limits, mask: Callable[[str], str], simplify: Callable[[Any], Any]) -> None:
+    def __init__(self, limits: Limits, simplify: Callable[[Any], Any]) -> None:
         self._limits = limits
-        self._mask = mask
         self._simplify = simplify
         self._size = 0
         """Roughly, in bytes."""
@@ -85,7 +82,7 @@ class _Copier:
         if value is None or type(value) in (bool, float):
             return self._count(value, 1)
         if isinstance(value, str):
-            return self._count(text := self._mask(as_text(value)), 1 + len(text))
+            return self._count(text := as_text(value), 1 + len(text))
         if isinstance(value, int):
             return self._count(int(value) if abs(value) <= LARGEST_INTEGER else str(value), 1)
         if depth > self._limits.nesting:

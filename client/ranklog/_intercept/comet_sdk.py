@@ -18,6 +18,7 @@ from comet_ml.logging_messages import EXPERIMENT_LIVE
 
 from .._base import Home, claims, digest
 from .._launch.run_ids import Identity
+from .._run import carried_config
 from .._run.handle import Run
 from .._run.opening import Origin
 from . import runs
@@ -167,7 +168,8 @@ def _not_carried(name: str) -> Callable[..., None]:
 
 def _reduce(self: Any) -> tuple[Any, ...]:
     state = {name: getattr(self, name) for name in ("id", "project_name", "workspace", "name", "context", "tags")}
-    state |= {name: getattr(self, name) for name in ("curr_step", "curr_epoch", "metrics", "others")}
+    state |= {name: getattr(self, name) for name in ("curr_step", "curr_epoch", "metrics")}
+    state["others"] = carried_config.for_pickle(self.others)
     return _arrive, (type(self), self._carrier.run if self.alive else None, state)
 
 

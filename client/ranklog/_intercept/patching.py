@@ -14,7 +14,7 @@ from . import ignored
 
 _VERSIONS = {"wandb": ((0, 18), (1,)), "comet_ml": ((3, 47), (4,))}
 """From the oldest that has been tried, to the next major one."""
-_CHANGES_THE_RUN = "WANDB_SILENT", "COMET_DISABLE_AUTO_LOGGING"
+_CHANGES_THE_RUN = "WANDB_SILENT", "COMET_DISABLE_AUTO_LOGGING", "COMET_AUTO_LOG_ENV_DETAILS"
 
 
 def silence_telemetry() -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import wandb
 from wandb.sdk.wandb_config import Config
+from wandb.sdk.wandb_helper import parse_config
 from wandb.sdk.wandb_metric import Metric
 from wandb.sdk.wandb_run import Run as SdkRun
 
@@ -18,6 +19,7 @@ from .._contract.records import Define
 from .._contract.step_metrics import Axes
 from .._launch import launchers
 from .._log import wandb_objects
+from .._run import carried_config
 from .._run.handle import Run
 from .._run.member import Member
 from .._run.registry import members
@@ -58,6 +60,19 @@ def _called_on(name: str) -> Any:
     return functools.wraps(getattr(Run, name))(call)
 
 
+class _Config(Config):
+    """A resumed run's secrets are masked, so to give one again is no change of the config."""
+
+    def _sanitize(self, key: str, val: Any, allow_val_change: bool | None = None) -> Any:
+        is_masked = carried_config.holds_mask(self._items.get(key.strip("-")))
+        return super()._sanitize(key, val, allow_val_change or is_masked)
+
+    def setdefaults(self, d: Any) -> None:
+        given = parse_config(d)
+        self.update({key: value for key, value in given.items() if carried_config.holds_mask(self._items.get(key))})
+        super().setdefaults(given)
+
+
 class WandbRun(SdkRun):
     """Every public name of the SDK's class that is not defined here warns once, and does nothing."""
 
@@ -73,9 +88,9 @@ class WandbRun(SdkRun):
         self._starting_step = step
         self._used: Member | None = None
         self._tensorboard_step: int | None = None
-        self._config = Config()
+        self._config = _Config()
         self._config._set_artifact_callback(lambda _, artifact: str(getattr(artifact, "name", artifact)))
-        self._config._update(dict(config), allow_val_change=True)
+        self._config._update(carried_config.restored(config), allow_val_change=True)
         self._config._set_callback(self._config_callback)
         self.summary = Summary(self)
         _open[self._key] = self
@@ -264,7 +279,8 @@ class WandbRun(SdkRun):
         runs.close(self._run)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _arrive, (self._run, self.step, self.resumed, dict(self._config), dict(self._rows.axes.patterns))
+        config = carried_config.for_pickle(dict(self._config))
+        return _arrive, (self._run, self.step, self.resumed, config, dict(self._rows.axes.patterns))
 
     def __repr__(self) -> str:
         return f"<wandb.Run {self.project}/{self.id}, through ranklog>"

@@ -8,7 +8,7 @@ import os
 import re
 import sys
 import types
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Mapping, Set
 from typing import Any
 
 from .._contract.checks import checked_setting
@@ -54,8 +54,8 @@ def _resolved(node: Any, above: tuple[int, ...] = ()) -> Any:
     return entries
 
 
-def to_setting(value: Any, limits: Limits, mask: Callable[[str], str] = str) -> Any:
-    return checked_setting(value, limits, mask, _simplify)
+def to_setting(value: Any, limits: Limits) -> Any:
+    return checked_setting(value, limits, _simplify)
 
 
 def _simplify(value: Any) -> Any:

@@ -10,7 +10,8 @@ from typing import Any
 
 from msgspec import structs
 
-from .._base import UnloggableError, masking, warn_once
+from .._base import UnloggableError, masking, say, warn_once
+from .._base.nesting import dotted
 from .._contract import checks, records
 from .._contract.records import LARGEST_STEP, AxisSteps, Config, Media, Part, Parts, Summary, Value, Values, encode
 from .._contract.step_metrics import Axes
@@ -22,6 +23,8 @@ from .steps import KeySet, KeyStep, Steps
 _MOST_DEFERRED = 100_000
 _WEIGHT = object()
 _are_floats = frozenset([float]).issuperset
+
+_told_masked: set[str] = set()
 
 
 class _Call:
@@ -124,7 +127,7 @@ class Encoder:
             callback()
 
     def to_setting(self, value: Any) -> Any:
-        return config.to_setting(value, self._limits, lambda text: masking.mask_known(text, self.secrets))
+        return config.to_setting(value, self._limits)
 
     def write_settings(self, kind: type[Config] | type[Summary], data: Mapping[Any, Any]) -> None:
         """Record config or summary entries."""
@@ -146,6 +149,17 @@ class Encoder:
                 kept[key], sizes[key] = setting, size
         if kept:
             self.output.write(kind(*self.output.stamp(), kept), len(kept))
+            self._tell_of_masking(kind.__name__.lower(), kept)
+
+    def _tell_of_masking(self, place: str, settings: dict[str, Any]) -> None:
+        """Rank 0 speaks for the job, and names each key once."""
+        if (writer := self.output.writer) is None or writer.hello.rank != 0:
+            return
+        masked = dict(dotted(masking.mask_settings(settings)))
+        changed = [name for name, value in dotted(settings) if name in masked and encode(masked[name]) != encode(value)]
+        if names := ", ".join(name for name in changed if name not in _told_masked):
+            _told_masked.update(changed)
+            say(f"secrets are masked in the {place}: {names}. RANKLOG_NOT_SECRET names keys that are none.")
 
     def _log_anything(self, data: Any, step: Any, weight: Any, commit: bool, taken: KeyStep | None = None) -> None:
         """`taken` is the place that the quick path has given all keys."""
@@ -219,7 +233,8 @@ class Encoder:
             return "device", value, part
         if items := media.items_of(wandb_objects.to_media(value, self.ignore)):
             return "media", [item._store(self.output.store, self._limits) for item in items], None
-        return "host", values.to_value(value, self._limits), part
+        converted = values.to_value(value, self._limits)
+        return "host", masking.mask_data(converted) if type(converted) is str else converted, part
 
     def _write_call(self, place: KeyStep, call: _Call, weight: Any) -> None:
         output = self.output

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .._base import UnloggableError, wandb_compat
+from .._base.masking import mask_data, mask_data_in
 from .._contract.limits import MIB, Limits
 from .._contract.records import Blob, Media, MediaKind
 from . import codecs, config, pixels, values
@@ -47,7 +48,9 @@ class _Item:
         if self._error:
             raise UnloggableError(f"the {type(self).__name__}: {self._error}", self._error.reason)
         files, text = self._parts(store, limits)
-        caption = None if self.caption is None else str(self.caption)[:1000].encode(errors="replace").decode()
+        caption = (
+            None if self.caption is None else mask_data(str(self.caption))[:1000].encode(errors="replace").decode()
+        )
         return Media(self._kind, tuple(files), text, caption)
 
     def _parts(self, store: Store, limits: Limits) -> tuple[list[Blob], str | None]:
@@ -126,7 +129,7 @@ class Html(_Item):
         wandb_compat.ignore("Html", unsupported)
         with self._taking():
             content = data.read_bytes() if isinstance(data, Path) else data.read() if hasattr(data, "read") else data
-            self._content = content if isinstance(content, bytes) else str.encode(content, errors="replace")
+            self._content = content if isinstance(content, bytes) else mask_data(content).encode(errors="replace")
 
 
 class Text(_Item):
@@ -138,7 +141,7 @@ class Text(_Item):
         self._text = str(text)
 
     def _parts(self, store: Store, limits: Limits) -> tuple[list[Blob], str | None]:
-        return [], str(values.to_value(self._text, limits))
+        return [], mask_data(str(values.to_value(self._text, limits)))
 
 
 class Histogram(_Item):
@@ -203,7 +206,7 @@ class Table(_Item):
             if isinstance(cell, Image):
                 images.extend(cell._store(store, limits).files)
                 return {"_image": len(images)}
-            return config.to_setting(cell, limits)
+            return mask_data_in(config.to_setting(cell, limits))
 
         if bad := [number for number, row in enumerate(self.data) if len(row) != len(self.columns)]:
             raise UnloggableError(f"row {bad[0]} of the Table does not have {len(self.columns)} cells")

@@ -15,6 +15,7 @@ from .._contract.limits import KIB, Limits
 from .._contract.records import Blob, Record, encode
 from .._send.writer import Writer
 from .._spool.writing import SpoolClosedError, SpoolFullError
+from .masked_records import MASKERS
 
 
 def warn_unwritable(error: Exception) -> None:
@@ -46,6 +47,8 @@ class Output:
 
     def write(self, record: Record, count: int = 1, writer: Writer | None = None) -> None:
         """`count` is how many values are lost with it."""
+        if type(record) in MASKERS:
+            record = MASKERS[type(record)](record)
         try:
             if len(payload := encode(record)) > self.largest_record:
                 self._write_halves(record, writer)
@@ -66,6 +69,18 @@ class Output:
                 raise
             self.count("disk_error", count)
             warn_unwritable(error)
+
+    def write_unasked(self, record: Record, writer: Writer) -> bool:
+        """Return whether there was room. The second half of a spool is kept for what the user logs."""
+        if writer.spool.is_half_full:
+            return False
+        if type(record) in MASKERS:
+            record = MASKERS[type(record)](record)
+        try:
+            writer.spool.append(encode(record))
+        except OSError:
+            return False
+        return True
 
     def write_early(self) -> None:
         """Write what came while the writer was being opened."""

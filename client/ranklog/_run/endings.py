@@ -16,6 +16,7 @@ from typing import Any
 
 from msgspec import structs
 
+from .._base.masking import mask_text
 from .._contract.fields import MOST_RANKS
 from .._contract.protocol import Ending
 
@@ -78,7 +79,7 @@ def ending_of(error: BaseException | None) -> Ending:
 
 
 def _format(error: BaseException) -> str:
-    text = "".join(traceback.format_exception(error)).rstrip().encode(errors="backslashreplace")
+    text = mask_text("".join(traceback.format_exception(error)).rstrip()).encode(errors="backslashreplace")
     if len(text) > _LONGEST_MESSAGE:
         text = text[: _LONGEST_MESSAGE // 3] + b"\n[...]\n" + text[-2 * _LONGEST_MESSAGE // 3 :]
     return text.decode(errors="ignore")
@@ -131,7 +132,7 @@ def _with_stack(ending: Ending, error: SystemExit) -> Ending:
     if ending.kind == "finished" or error.__context__ is not None:
         return ending
     stack = "".join(traceback.format_stack(sys._getframe(2), limit=20))
-    message = f"Traceback (most recent call last):\n{stack}SystemExit: {str(error.code)[:2000]}"
+    message = f"Traceback (most recent call last):\n{mask_text(stack)}SystemExit: {mask_text(str(error.code))[:2000]}"
     end = message.encode(errors="replace")[-_LONGEST_MESSAGE:]
     return structs.replace(ending, message=end.decode(errors="ignore"))
 

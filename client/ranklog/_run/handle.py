@@ -20,8 +20,7 @@ from .._contract.queries import History
 from .._contract.records import Aggregate, Define, Reducer, RowValue
 from .._launch import launchers
 from .._log import files, wandb_objects
-from .._log.config import to_setting
-from . import endings
+from . import carried_config, endings
 from .mappings import Config, Summary
 from .member import Member
 from .registry import member_of, members
@@ -246,10 +245,9 @@ class Run(WandbCalls):
 
     def __getstate__(self) -> bytes:
         member = members.get(self._key)
-        config = {}
-        for key, value in (member.config if member else self._ref.config).items():
-            with contextlib.suppress(Exception):  # counted when it was set
-                config[key] = member.encoder.to_setting(value) if member else to_setting(value, Limits())
+        limits = member.output.limits if member else Limits()
+        config = carried_config.plain_entries(member.config if member else self._ref.config, limits)
+        config = carried_config.for_pickle(config)
         rank = member.rank if member else launchers.current_rank()
         definitions = (member or self._ref).definitions
         ref = msgspec.structs.replace(self._ref, config=config, definitions=definitions, rank=rank, home="")
@@ -263,6 +261,7 @@ class Run(WandbCalls):
     def _member(self) -> Member:
         member = members.get(self._key)
         if member is None:
+            self._ref.config = carried_config.restored(self._ref.config)
             member = member_of(self._ref)
             member.try_open()
         return member

@@ -75,9 +75,8 @@ class WandbCalls:
         if (level := getattr(level, "value", level) or "INFO") not in get_args(Level):
             raise RanklogError(f"the level is {level!r}; use INFO, WARN or ERROR")
         if not self._ref.disabled:
-            encoder = self._member().encoder
-            title, text = encoder.to_setting(str(title))[:1024], encoder.to_setting(str(text))[:16_384]
-            encoder.output.write(UserAlert(*encoder.output.stamp(), title, text, level))
+            output = self._member().output
+            output.write(UserAlert(*output.stamp(), as_text(str(title)), as_text(str(text)), level))
 
     def mark_preempting(self) -> None:
         """Tell W&B that the job is about to be stopped, so that a sweep starts it again."""

@@ -8,7 +8,6 @@ import subprocess
 
 import pytest
 
-from ranklog._base import masking
 from ranklog_sidecar.store import Store
 from tests.support.lab import WANDB_KEY, eventually, only
 
@@ -101,16 +100,3 @@ def test_all_of_it_can_be_switched_off(lab, wandb, comet, commit):
 def test_console_output_has_a_limit(lab):
     lab.python("ranklog.init(id='r')\nfor n in range(100): print('x' * 1000)", RANKLOG_MAX_CONSOLE_BYTES=10_500).wait()
     assert lab.show("r")["dropped"] == {"console_lines": 90}
-
-
-@pytest.mark.parametrize(
-    ("given", "expected"),
-    [
-        ("--api-key abc --tokenizer bpe --max-tokens 5", "--api-key *** --tokenizer bpe --max-tokens 5"),
-        ("--wandb_api_key=abc db.password=abc +hub_token=abc", "--wandb_api_key=*** db.password=*** +hub_token=***"),
-        ("--auth --verbose --sort-key loss", "--auth --verbose --sort-key loss"),
-        ("postgres://ana:abc@db/x hf_" + "a" * 30 + " known-secret", "postgres://***@db/x *** ***"),
-    ],
-)
-def test_arguments_that_look_secret_are_masked(given, expected):
-    assert masking.mask_arguments(given.split(), ["known-secret"]) == expected.split()

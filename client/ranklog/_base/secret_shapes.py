@@ -1,0 +1,101 @@
+"""Finds the secrets in a text, by their own shape or by the name in front of them.
+
+Every search takes linear time: a repetition either is bounded, or ends where the next match could begin.
+"""
+
+import re
+from collections.abc import Iterator
+
+from .secret_names import Secrecy, is_secret, secrecy_of
+
+Span = tuple[int, int]
+
+KEY_BEGINS = re.compile(r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY")
+_TOKENS = (
+    r"(?:hf|api_org)_[A-Za-z0-9]{20,}",  # Hugging Face
+    r"sk-(?=[\w-]{0,40}[A-Za-z0-9]{16})[\w-]{20,}",  # OpenAI and Anthropic
+    r"(?:gh[pousr]|github_pat)_\w{20,}",
+    r"glpat-[\w-]{20,}",  # GitLab
+    r"rl_[0-9a-f_]{48,}",  # ranklog
+    r"wandb_v1_\w{20,}",
+    r"(?:AKIA|ASIA)[A-Z0-9]{16}\b",  # AWS
+    r"AIza[\w-]{35}",  # Google
+    r"ya29\.[\w-]{20,}",
+    r"(?:xox[abeprs]|xapp)-[\w-]{20,}",  # Slack
+    r"(?:gsk|r8|npm|[sr]k_live)_[A-Za-z0-9]{24,}",  # Groq, Replicate, npm and Stripe
+    r"(?:nvapi|pypi|xai)-(?=[\w-]{0,40}[A-Za-z0-9]{20})[\w-]{40,}",
+    r"dapi[0-9a-f]{32}",  # Databricks
+    r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*",  # a JSON Web Token
+)
+_SHAPES = [
+    re.compile(pattern, re.ASCII)
+    for pattern in (
+        rf"(?:(?<![\w-])|(?<=\\[nt]))({'|'.join(_TOKENS)})",
+        r"://([^/\s:\"'@]*:[^/\s\"']*)@(?!sha256:)",  # a login, whose password may hold an @
+        r"://([^/\s:\"'@]+:(?!\d+/)[^\s\"'@/]{0,100}/[^\s\"'@]{0,100})@",  # or a slash
+        r"https?://([^/\s:\"'@]+)@",  # a token in place of a login
+        r"(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/([\w/-]{20,})",
+        r"api\.telegram\.org/bot([\w:-]{20,})",
+        r"Bearer ((?=[A-Za-z._~+/-]{0,40}\d)[\w.~+/-]{16,}=*)",
+        rf"{KEY_BEGINS.pattern}[A-Z ]{{0,6}}-----((?:[^-]|-(?!----))+)",
+    )
+]
+
+_NAME_END = re.compile(
+    r"(?i:token|keys?|secrets?|pass(?:words?|wd|phrase)?|pwd|credentials?|auth(?:orization)?|cookie|sig(?:nature)?"
+    r"|pat|webhook(?:[_-]?url)?)\d?"
+    r"(?P<gap>\\{0,3}[\"']?\]? {0,40}(?::|=(?!=)) {0,40}|[\"'], (?=[\"'])| +)"
+)
+_NAME = re.compile(r"[\w.-]*")
+_VALUE = re.compile(
+    r"""b?"((?:[^"\\\n]|\\.)*)|b?'((?:[^'\\\n]|\\.)*)"""
+    r"""|\\{1,3}"([^"\\\n]*)"""  # JSON inside a JSON string
+    r"""|(?:(?:Bearer|Basic|Token) )?(?![{\[(])((?:(?![,;&][\w-]{1,40}=)[^\s"'])+)"""
+)
+_CODE_OR_WORD = re.compile(r"[A-Za-z_.]{1,19}|[A-Za-z_]\w*\.[A-Za-z_.]+|[\w.]+[(\[].*")
+_LONGEST_NAME = 100
+_ENOUGH_TO_JUDGE = 200
+
+
+def by_shape(text: str) -> Iterator[Span]:
+    """Tokens of well-known services, logins in URLs, and private keys."""
+    for shape in _SHAPES:
+        for found in shape.finditer(text):
+            yield found.span(1)
+
+
+def by_name(text: str) -> Iterator[Span]:
+    """As in `token=X`, `"password": "X"`, `Authorization: Bearer X` and `--api-key X`."""
+    position = 0
+    while found := _NAME_END.search(text, position):
+        position = found.end()
+        name = _name_before(text, found.start("gap"))
+        is_assignment = ":" in found["gap"] or "=" in found["gap"]
+        if not is_assignment and (not name.startswith("--") or text.startswith(("--", "'--", '"--'), position)):
+            continue
+        if _starts_secret(text, position, secrecy_of(name), is_flag=name.startswith("--")):
+            start, position = _value_at(text, position, len(text))
+            yield start, position
+
+
+def _name_before(text: str, end: int) -> str:
+    backwards = _NAME.match(text[max(0, end - _LONGEST_NAME) : end][::-1])
+    return backwards[0][::-1] if backwards else ""
+
+
+def _starts_secret(text: str, position: int, secrecy: Secrecy, *, is_flag: bool) -> bool:
+    start, end = _value_at(text, position, position + _ENOUGH_TO_JUDGE)
+    value = text[start:end]
+    is_bare = start == position and not is_flag
+    if is_bare and secrecy is Secrecy.LIKELY and _CODE_OR_WORD.fullmatch(value):  # as a traceback's `token=args.token`
+        return False
+    return is_secret(value, secrecy)
+
+
+def _value_at(text: str, position: int, limit: int) -> Span:
+    """Without its quotes, or the punctuation that follows a value with none."""
+    if (found := _VALUE.match(text, position, limit)) is None:
+        return position, position
+    start, end = found.span(found.lastindex or 0)
+    is_quoted = found[4] is None
+    return start, end if is_quoted else start + len(found[4].rstrip(",;)}]"))

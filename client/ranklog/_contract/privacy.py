@@ -1,0 +1,28 @@
+"""What a job keeps from a vendor by that vendor's own switches. The journal still gets all of it."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from .fields import Count, Label
+
+CONSOLE = "console"
+ARGUMENTS = "arguments"
+"""The command without its first word."""
+GIT = "git_commit", "git_branch", "git_remote"
+MACHINE = "command", "executable", "host", "os", "python", "user"
+CPU_FIGURES = "cpu_percent", "memory_percent", "memory_bytes"
+GPU_FIGURES = "gpu.percent", "gpu.memory_bytes", "gpu.watts", "gpu.celsius"
+
+
+class Privacy(Struct, frozen=True, omit_defaults=True):
+    """One process's switches for one vendor."""
+
+    withheld: Annotated[tuple[Label, ...], Meta(max_length=64)] = ()
+    """The console, facts of the job's description, and system figures."""
+    replaced: Annotated[dict[Label, Label], Meta(max_length=64)] = {}
+    """Facts for which the job gave other text. `program` is the first word of the command."""
+    ignored_files: Annotated[tuple[Label, ...], Meta(max_length=1024)] = ()
+    """Globs, in which no wildcard matches a slash."""
+    gpus: Annotated[tuple[Count, ...], Meta(max_length=1024)] = ()
+    """The only ones whose figures are sent, if any are named."""

@@ -1,0 +1,146 @@
+"""What is masked, and what is not."""
+
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from ranklog._base import masking
+
+HF = "hf_" + "aB3" * 11
+RANDOM = "0f" * 20
+JWT = "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxMjM0In0.c2lnbmF0dXJl"
+
+
+@pytest.fixture(autouse=True)
+def nothing_known(monkeypatch):
+    monkeypatch.setattr(masking, "_known", set())
+    monkeypatch.setattr(masking, "_surroundings_seen", None)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "hub_token", "accessToken", "HF_TOKEN", "token", "push_to_hub_token", "use_auth_token", "slack_bot_token",
+        "hftoken", "db-pass", "db.password", "PGPASSWORD", "password2", "db_pwd", "apiKey", "APIKey", "x-api-key",
+        "openai_key", "aws_secret_access_key", "client_secret", "credentials", "Authorization", "webhook_url",
+    ],
+)  # fmt: skip
+def test_a_secret_name_masks_its_value_in_a_config_a_command_and_a_text(name):
+    assert (
+        masking.mask_text(f'got {{"{name}": "a b"}} and {name}=x1, too')
+        == f'got {{"{name}": "***"}} and {name}=***, too'
+    )
+    assert masking.mask_arguments([f"--{name}", "abc", f"+{name}=abc"]) == [f"--{name}", "***", f"+{name}=***"]
+    assert masking.mask_settings({"a": [{name: "abc", "b": "c"}]}) == {"a": [{name: "***", "b": "c"}]}
+
+
+def test_a_training_config_stays_as_it_is():
+    config = {
+        "max_tokens": 512, "maxTokens": "512", "tokenizer": "gpt2", "pad_token": "PAD", "eos_token": "</s>",
+        "pad_token_id": 0, "additional_special_tokens": ["a"], "initializer_token": "toy", "my_token": "<|my|>",
+        "hub_token": None, "use_auth_token": False, "api_key": "", "time_per_token": "3ms", "token": {"type": "bpe"},
+        "sort_key": "loss", "key": "image", "keys": ["image", "label"], "cache_key": RANDOM, "commit": RANDOM,
+        "forward_pass": "fused", "pass@1": 0.5, "pass": 3, "bypass": "all", "password_file": "/run/pw", "author": "ana",
+        "pwd": "/home/ana", "name": "sk-learn-baseline-with-a-long-name", "script": "hf_finetune_with_lora_adapters_v2",
+        "data": "abfss://box@account.example/a@b", "repo": "ssh://git@example.invalid/r", "monkey": "howler",
+        "image": "docker://ubuntu:22.04@sha256:abc", "api": "http://host:80/@ana", "prompt": "the next token: cat",
+    }  # fmt: skip
+    assert masking.mask_settings(config) == config
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ("--auth --verbose --sort-key loss --max-tokens 5 --pad_token '[PAD]' --use_auth_token True", None),
+        ("--key abc --password 1234 --token a=b --secret -x", "--key *** --password *** --token *** --secret ***"),
+        ("""--opts '{"lr": 1, "api_key": "a b"}'""", """--opts '{"lr": 1, "api_key": "***"}'"""),
+        ("--model_args=name=m,token=abc1,lr=3", "--model_args=name=m,token=***,lr=3"),
+        (f"postgres://ana:abc@db/x {HF}", "postgres://***@db/x ***"),
+    ],
+)
+def test_arguments(given, expected):
+    assert masking.mask_arguments(shlex.split(given)) == shlex.split(expected or given)
+
+
+@pytest.mark.parametrize(
+    ("text", "secret"),
+    [
+        ("401 for {}.", HF),
+        ("'line\\n{}'", HF),
+        ("bad key {}", "sk-proj-" + "aB3" * 16),
+        ("id {} refused", "AKIA" + "A2" * 8),
+        ("jwt {}", JWT),
+        ("redis://{}@cache:6379/0", ":p@ss"),
+        ("s3://{}@bucket/x", "id:se/cret"),
+        ("https://{}@example.invalid/r.git", "tok"),
+        ("https://example.invalid/a?x=1&sig={}&y=2", RANDOM),
+        ("https://hooks.slack.com/services/{}", "T000/B000/" + "x" * 24),
+        ("{{'Authorization': '{}'}}", "Bearer abc"),
+        ("Authorization: Basic {}", "YW5h"),
+        ("sent Bearer {}", RANDOM),
+        ("Namespace(lr=0.1, hub_token='{}', seed=1)", "abc"),
+        ("login(key={})", RANDOM),
+        ('"{{\\"password\\": \\"{}\\"}}"', "abc"),
+        ('os.environ["MY_TOKEN"] = "{}"', "abc"),
+        ("Command '['get', '--token', '{}']' failed", "abc"),
+        ("ran get --db-pass {} --fast", "abc"),
+        ("-----BEGIN RSA PRIVATE KEY-----{}-----END RSA PRIVATE KEY-----", "\nabc\ndef\n"),
+    ],
+)
+def test_only_the_secret_leaves_a_text(text, secret):
+    assert masking.mask_text(text.format(secret)) == text.format("***")
+    assert masking.mask_text(text.format("***")) == text.format("***")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "KeyError: 'token'",
+        "    login(token=args.token)",
+        "    if password == given:",
+        "step 3 tokens: 4096 loss/token: 0.3 pass: 2 key=image",
+        '{"hub_token":null,"pad_token":"x"}',
+    ],
+)
+def test_ordinary_output_stays(text):
+    assert masking.mask_text(text) == text
+
+
+def test_a_secret_that_was_seen_once_is_masked_wherever_it_turns_up(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["train.py", "--opts", '{"token": "from-the-command"}'])
+    config = {"note": "see p@ss w0rd", "password": "p@ss w0rd", "url": "db://ana:in-a-url@db", "db_pass": "postgres"}
+    assert masking.mask_settings(config)["note"] == "see ***"
+    monkeypatch.setenv("LATE_API_KEY", "from-a-dotenv")
+    text = "p%40ss%20w0rd in-a-url from-the-command from-a-dotenv postgres"
+    assert masking.mask_data(text) == "*** *** *** *** postgres"
+
+
+def test_all_that_lies_under_a_secret_name_is_masked():
+    config = {"credentials": {"s3": ["a", "b"], "port": 9000}, "password": 1234}
+    assert masking.mask_settings(config) == {"credentials": {"s3": ["***", "***"], "port": 9000}, "password": "***"}
+
+
+def test_a_name_can_be_declared_no_secret(monkeypatch):
+    monkeypatch.setenv("RANKLOG_NOT_SECRET", "magic_token, other")
+    assert masking.mask_settings({"a": {"magic_token": "abc"}}) == {"a": {"magic_token": "abc"}}
+    assert masking.mask_arguments(["--magic_token", "abc"]) == ["--magic_token", "abc"]
+
+
+def test_no_text_takes_quadratic_time():
+    """Each would take minutes if it did, so the limit on CPU time is no race."""
+    pieces = [
+        "a", " ", "://", "://a:", "a:/", "key=", "key='", "token=a", "token ", "--token ", "\\", "sk-", "eyJ", "@",
+        "Bearer ", "Bearer a", "password", "1", "eyJaaaaaaaaa.", "-----BEGIN PRIVATE KEY", ",a", "pypi-", "-", "A",
+    ]  # fmt: skip
+    source = f"""if True:
+        import resource
+        resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+        from ranklog._base import masking
+        for start in ("key=", "https://a:"):
+            for piece in {pieces!r}:
+                text = start + piece * (60_000 // len(piece))
+                masking.mask_settings({{"key": text, text: ["--a", text]}})
+    """
+    subprocess.run([sys.executable, "-c", source], check=True)
