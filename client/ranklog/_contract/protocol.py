@@ -95,6 +95,8 @@ class Hello(Struct, frozen=True, omit_defaults=True):
     """Ranks of one node that differ in this were not started together."""
     may_restart: bool = False
     slurm: SlurmJob | None = None
+    by_token: bool = False
+    """Set by the daemon: it came with a job's token, so it has no say in where the run goes."""
 
 
 class Ending(Struct, frozen=True, omit_defaults=True):

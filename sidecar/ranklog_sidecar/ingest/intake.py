@@ -60,7 +60,7 @@ class Intake:
         """Not numbered yet."""
         self.kinds: set[str] = set()
         """The kinds of settings that changed."""
-        self.labels: list[Labels] = []
+        self.labels: list[tuple[Writer, Labels]] = []
         self.alerts: list[tuple[Writer, UserAlert]] = []
         self._place = place
         self._journal = journal
@@ -108,7 +108,7 @@ class Intake:
             elif isinstance(record, Console | System):
                 self._take_note(writer, record, len(payload))
             elif isinstance(record, Labels):
-                self.labels.append(record)
+                self.labels.append((writer, record))
             elif isinstance(record, UserAlert):
                 self.alerts.append((writer, record))
             else:

@@ -13,12 +13,11 @@ from msgspec import structs
 
 from ranklog._contract.fields import BackendName
 from ranklog._contract.protocol import Batch, Destination, Edit, Ending, Hello
-from ranklog._contract.records import Labels
 
-from ..export.routing import resumed
 from ..model.detect.quota import KEPT_STEPS
 from ..model.reduce import Rules
-from ..model.roster import Roster
+from ..model.roster import LOWER_RANK_WAIT, Roster
+from ..model.spec import awaits_lower_rank
 from ..model.writer import Writer
 from ..settings import Settings
 from ..store import Blobs
@@ -27,6 +26,7 @@ from .attachments import PendingFiles
 from .cells import Cells
 from .intake import Intake, count_missing
 from .monitor import Monitor
+from .naming import Naming
 from .step_offsets import StepOffsets
 from .whole_rows import WholeRows
 
@@ -46,11 +46,16 @@ class Recorder:
         self._settings = settings
         self._opened = now
         self._thinned_to: int | None = None
+        self._first_heard: dict[int, float] = {}
+        """By attempt."""
+        self.is_undecided = False
+        """A lower rank may yet say where the run goes, so nothing should be sent."""
         with journal.transaction():
             self.state = journal.state()
             self.writers = {writer.hello.writer: writer for writer in journal.writers()}
             roster = Roster(self.writers.values())
             self._cells = Cells(journal, self.state, roster, Rules(roster.winners(journal.settings("define"))))
+            self._naming = Naming(journal, self.state, roster)
             self._waiting = PendingFiles(journal, self.state, blobs)
             self._offsets = StepOffsets(journal, self._cells)
             self._rows = WholeRows(journal, self.state, self._waiting)
@@ -95,6 +100,10 @@ class Recorder:
                     writer = self._add_writer(batch.hello, now)
                     touched[writer.number] = writer
                     regroup = True
+                elif writer is not None and batch.hello is not None and _has_new_choices(writer, batch.hello):
+                    writer.hello = structs.replace(writer.hello, run=batch.hello.run)
+                    touched[writer.number] = writer
+                    regroup = True
                 if writer is not None and writer.lost and batch.hello is None:
                     writer = None  # its keys went when it was given up, and its hello brings them back
                 if writer is not None:
@@ -108,8 +117,10 @@ class Recorder:
             self._join_rows(intake, touched, now)
             if stale:
                 self._cells.replay(stale, now)
-            for labels in intake.labels:
-                self._relabel(labels)
+            for writer, labels in intake.labels:
+                self._naming.assign(writer, labels)
+            if regroup or intake.labels:
+                self._naming.refresh(self._cells.roster)
             state.defined += not intake.kinds.isdisjoint(("define", "details"))
             self._update_state(now)
             self.monitor.pass_on(intake.alerts, now)
@@ -140,13 +151,9 @@ class Recorder:
 
     def edit(self, edit: Edit, now: float) -> None:
         """The backends of a run that has ended are not told, since its keys have gone."""
-        self._relabel(edit)
+        self._naming.edit(edit, now)
         self.state.edits, self.state.changed = self.state.edits + 1, now
         self.state.revision += not self.state.is_last_word
-
-    def _relabel(self, labels: Labels | Edit) -> None:
-        given = {field: getattr(labels, field) for field in ("name", "tags", "notes")}
-        self.state.spec = structs.replace(self.state.spec, **{k: v for k, v in given.items() if v is not None})
 
     def report_exit(self, ending: Ending) -> None:
         known = self.state.job_exit
@@ -154,45 +161,17 @@ class Recorder:
             self.state.job_exit = self.state.attempts, ending
 
     def redirect(self, backends: Mapping[BackendName, Destination]) -> None:
-        self.state.spec = structs.replace(self.state.spec, backends={**self.state.spec.backends, **backends})
+        self._naming.redirect(backends)
 
     @property
     def _grace(self) -> float:
         return self._settings.grace if self.state.spec.grace is None else self.state.spec.grace
 
     def _add_writer(self, hello: Hello, now: float) -> Writer:
-        ranks = (w.hello.started for w in self.writers.values() if w.hello.role == "rank")
-        if hello.role == "rank" and hello.started >= max(ranks, default=0):
-            old, new = self.state.spec, hello.run
-            off = old.backends if new.offline else new.off
-            self.state.spec = structs.replace(
-                new,
-                project=old.project,
-                name=new.name if new.named else old.name,
-                tags=tuple(dict.fromkeys(old.tags + new.tags))[:1024],
-                group=new.group or old.group,
-                notes=new.notes or old.notes,
-                job_type=new.job_type or old.job_type,
-                job=new.job or old.job,
-                publish=new.publish or old.publish,
-                written_for=old.written_for,
-                whole_rows=old.whole_rows,
-                backends=old.backends
-                | {name: structs.replace(to, offline=True) for name, to in old.backends.items() if name in off}
-                | {name: resumed(old.backends.get(name), to) for name, to in new.backends.items()},
-            )
-        elif hello.role == "rank":  # an earlier starter may name a backend that the others do not
-            self.redirect(hello.run.backends | self.state.spec.backends)
-            if hello.run.job and hello.rank == 0 and (hello.started, hello.writer) > self._newest_rank_0():
-                self.state.spec = structs.replace(self.state.spec, job=hello.run.job)
         self.state.started = min(self.state.started, hello.started)
         number = 1 + max((writer.number for writer in self.writers.values()), default=0)  # a journal may have gaps
         writer = self.writers[hello.writer] = Writer(number, hello, progressed=now, records=0)
         return writer
-
-    def _newest_rank_0(self) -> tuple[float, str]:
-        hellos = (writer.hello for writer in self.writers.values())
-        return max(((h.started, h.writer) for h in hellos if (h.role, h.rank) == ("rank", 0)), default=(0.0, ""))
 
     def _receive(self, writer: Writer, batch: Batch, intake: Intake, touched: dict[int, Writer], now: float) -> bool:
         """Return whether the roster has changed."""
@@ -295,6 +274,8 @@ class Recorder:
         else:
             self.behind = self._cells.sweep(now, horizon)
         state.attempts, state.world_size = max(1, len(roster.attempts)), roster.world_size
+        is_early = now < self._first_heard.setdefault(state.attempts, now) + LOWER_RANK_WAIT
+        self.is_undecided = is_early and awaits_lower_rank(roster)
         job_exit = state.job_exit[1] if state.job_exit and state.job_exit[0] == state.attempts else None
         state.state, state.failure = roster.verdict(now, self._grace, job_exit)
 
@@ -332,3 +313,8 @@ class Recorder:
         if (encoded := msgspec.msgpack.encode(self.state)) != self._saved:
             self._journal.save_state(self.state)
             self._saved = encoded
+
+
+def _has_new_choices(writer: Writer, hello: Hello) -> bool:
+    """A rank that was only watched says hello again when it calls the tracker itself."""
+    return writer.status.quiet and hello.run != writer.hello.run and hello.by_token == writer.hello.by_token

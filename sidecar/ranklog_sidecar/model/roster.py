@@ -15,6 +15,9 @@ from .blame import Cause, Verdict, first_cause, hang_failure
 from .reduce import Origin
 from .writer import Writer
 
+LOWER_RANK_WAIT = 30.0
+"""How long an attempt's backends wait for a rank under the lowest that has called the tracker."""
+
 
 class Setting(NamedTuple):
     """One writer's last word on one config, summary or definition key."""

@@ -9,6 +9,8 @@ from ranklog._contract.records import Console, Files, RowValue, System
 from ranklog._contract.views import Alert, Failure
 
 from ...model.detect.non_finite import Episode
+from ...model.labels import Edited
+from ...model.spec import Redirect
 
 FIRST_STEP, LAST_STEP = -(2**62), 2**62
 
@@ -77,6 +79,9 @@ class RunState(Struct):
     """The values that came for such a step afterwards, and so could not revise its row."""
     followed_until: float = 0.0
     """Set in a snapshot while `ranklog sync --follow` brings newer ones."""
+    edited: dict[str, Edited] = {}
+    redirects: dict[str, Redirect] = {}
+    """What people have changed in the spec: its labels by field, and its destinations by backend."""
 
     @property
     def is_last_word(self) -> bool:

@@ -1,0 +1,76 @@
+"""Keeps a run's spec in step with its hellos, its scripts' labels, and what people have changed."""
+
+from collections.abc import Mapping
+
+import msgspec
+from msgspec import structs
+
+from ranklog._contract.fields import BackendName
+from ranklog._contract.protocol import Destination, Edit, RunSpec
+from ranklog._contract.records import Labels
+
+from ..model import labels, spec
+from ..model.labels import Edited
+from ..model.roster import Roster, Setting
+from ..model.spec import Redirect
+from ..model.writer import Writer
+from ..store.journal import Journal, RunState
+
+_KIND = "labels"
+_MOMENT = 0.001
+
+
+class Naming:
+    """Every method but `edit` and `redirect` runs inside the caller's transaction."""
+
+    def __init__(self, journal: Journal, state: RunState, roster: Roster) -> None:
+        self._journal = journal
+        self._state = state
+        self._roster = roster
+        self._starts = spec.starts_of(roster)
+        self._assigned = journal.settings(_KIND)
+        self._keep_what_is_stored()
+
+    def assign(self, writer: Writer, record: Labels) -> None:
+        """A script has set a label. `refresh` shows it."""
+        settings = [
+            Setting(field, writer.number, record.time, msgspec.msgpack.encode(value))
+            for field in labels.FIELDS
+            if (value := getattr(record, field)) is not None
+        ]
+        self._journal.save_settings(_KIND, settings)
+        self._assigned = self._journal.settings(_KIND)
+
+    def refresh(self, roster: Roster) -> None:
+        self._roster, self._starts = roster, spec.starts_of(roster)
+        self._state.spec = self._derived()
+
+    def edit(self, edit: Edit, now: float) -> None:
+        given = {field: value for field in labels.FIELDS if (value := getattr(edit, field)) is not None}
+        self._note_edits(given, now)
+        self._state.spec = structs.replace(self._state.spec, **given)
+
+    def redirect(self, backends: Mapping[BackendName, Destination]) -> None:
+        after = self._starts[-1][0].number if self._starts else 0
+        self._state.redirects |= {name: Redirect(destination, after) for name, destination in backends.items()}
+        self._state.spec = structs.replace(self._state.spec, backends={**self._state.spec.backends, **backends})
+
+    def _note_edits(self, values: Mapping[str, object], now: float) -> None:
+        """An edit comes after all that the job has said so far, whatever the clocks of its hosts show."""
+        said = [*map(spec.began, self._starts), *(setting.time for setting in self._assigned)]
+        time = max(now, max(said, default=now) + _MOMENT)
+        self._state.edited |= {field: Edited(time, value) for field, value in values.items()}
+
+    def _keep_what_is_stored(self) -> None:
+        """Up to format 3, a journal held the outcome of edits and syncs, and not that they were made."""
+        stored, derived = self._state.spec, self._derived()
+        changed = [field for field in labels.FIELDS if getattr(stored, field) != getattr(derived, field)]
+        self._note_edits({field: getattr(stored, field) for field in changed}, self._state.changed)
+        self.redirect({name: to for name, to in stored.backends.items() if derived.backends.get(name) != to})
+
+    def _derived(self) -> RunSpec:
+        state = self._state
+        merged = spec.merged(state.spec, self._starts, state.redirects)
+        if not self._starts:
+            return merged
+        return structs.replace(merged, **labels.current(self._roster, self._starts, self._assigned, state.edited))

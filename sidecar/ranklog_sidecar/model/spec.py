@@ -1,0 +1,122 @@
+"""A run's spec, from what its ranks chose in `init()`. No I/O, and no dependence on the order of their hellos."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct, structs
+
+from ranklog._contract.fields import BackendName
+from ranklog._contract.protocol import Destination, RunSpec
+
+from .roster import Roster
+from .writer import Writer
+
+Backends = dict[BackendName, Destination]
+Start = Sequence[Writer]
+"""Processes that began together, such as the ranks of one attempt. The one whose choices count most is first."""
+
+
+class Redirect(Struct, frozen=True):
+    """Where `ranklog sync` has sent the run. It stands until a later start of the job chooses otherwise."""
+
+    destination: Destination
+    after: int
+    """The number of a writer of the newest start at that time."""
+
+
+def starts_of(roster: Roster) -> list[Start]:
+    """Oldest first. A parent that spawns the ranks is a start of its own, and so is a guest that has made the run."""
+    starts = [sorted(attempt.values(), key=_say) for attempt in roster.attempts]
+    parents = [w for w in roster.writers.values() if w.hello.role == "rank" and w.number not in roster.bits]
+    alone = [[parent] for parent in parents]
+    if roster.writers:
+        founder = roster.writers[min(roster.writers)]
+        if founder.hello.role == "guest" or not starts:
+            alone.insert(0, [founder])
+    return sorted([*alone, *starts], key=began)
+
+
+def began(start: Start) -> float:
+    return min(writer.hello.started for writer in start)
+
+
+def merged(stored: RunSpec, starts: Sequence[Start], redirects: Mapping[BackendName, Redirect]) -> RunSpec:
+    """All but the name, the tags and the notes, which stay as they are in `stored`."""
+    if not starts:
+        return structs.replace(stored, backends=stored.backends | {k: to.destination for k, to in redirects.items()})
+    newest_first = [writer.hello.run for start in reversed(starts) for writer in start]
+    trusted_starts = [trusted for start in starts if (trusted := _trusted(start))]
+    trusted = [writer.hello.run for start in trusted_starts for writer in start]
+    newest = newest_first[0]
+    owner = trusted_starts[-1][0].hello.run if trusted_starts else stored
+    return structs.replace(
+        stored,
+        project=trusted[0].project if trusted else stored.project,
+        named=newest.named,
+        group=next((run.group for run in newest_first if run.group), None),
+        job_type=next((run.job_type for run in newest_first if run.job_type), None),
+        job=next((run.job for run in newest_first if run.job), None),
+        grace=newest.grace,
+        silent_after=newest.silent_after,
+        stalled_after=newest.stalled_after,
+        account=newest.account,
+        backends=_backends(starts, redirects),
+        keyless=owner.keyless,
+        off=owner.off,
+        offline=owner.offline,
+        sweep=owner.sweep,
+        publish=stored.publish or any(run.publish for run in trusted),
+    )
+
+
+def awaits_lower_rank(roster: Roster) -> bool:
+    """Whether a rank that is still to call its tracker could overrule those that have."""
+    speaking = [rank for rank, writer in roster.current.items() if not writer.status.quiet]
+    lower = (roster.current.get(rank) for rank in range(min(speaking, default=0)))
+    return not roster.has_ended and any(writer is None or writer.ending is None for writer in lower)
+
+
+def resumed(old: Destination | None, new: Destination) -> Destination:
+    """A resume that leaves out the entity or the project still means the same vendor run."""
+    if old is None or old.url != new.url:
+        return new
+    if old.id:  # `ranklog sync` moved it, because the place that the job names is no good
+        return structs.replace(old, offline=new.offline)
+    return structs.replace(new, owner=new.owner or old.owner, project=new.project or old.project)
+
+
+def _say(writer: Writer) -> tuple[bool, int]:
+    """The lowest rank that calls the tracker decides. One that is only watched has copied another's choices."""
+    return writer.status.quiet, writer.hello.rank
+
+
+def _trusted(start: Start) -> Start:
+    """A job's token lets a rank add to the run, but not say where the run goes."""
+    return [writer for writer in start if not writer.hello.by_token]
+
+
+def _backends(starts: Sequence[Start], redirects: Mapping[BackendName, Redirect]) -> Backends:
+    backends: Backends = {}
+    waiting = dict(redirects)
+    for start in starts:
+        if trusted := _trusted(start):
+            backends = _after_start(backends, [writer.hello.run for writer in trusted])
+        numbers = {writer.number for writer in start}
+        for name in [name for name, redirect in waiting.items() if redirect.after in numbers]:
+            backends[name] = waiting.pop(name).destination
+    # What is left came before there were ranks.
+    return {name: redirect.destination for name, redirect in waiting.items()} | backends
+
+
+def _after_start(before: Backends, choices: Sequence[RunSpec]) -> Backends:
+    """The first of the choices decides. The others only add backends that it neither names nor has switched off."""
+    decisive, *others = choices
+    chosen = dict(decisive.backends)
+    for other in others:
+        for name, destination in other.backends.items():
+            if name not in decisive.off and not decisive.offline:
+                chosen.setdefault(name, destination)
+    backends = dict(before)
+    for name, destination in before.items():
+        if decisive.offline or name in decisive.off:
+            backends[name] = structs.replace(destination, offline=True)
+    return backends | {name: resumed(before.get(name), destination) for name, destination in chosen.items()}
