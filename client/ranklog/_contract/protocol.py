@@ -12,6 +12,7 @@ from msgspec import Meta, Struct
 
 from .._base.errors import RefusedError
 from .fields import MOST_RANKS, BackendName, Count, Key, Label, Rank, RunId, Seconds, Sha256, WriterId
+from .privacy import Privacy
 from .queries import PageQuery, Query
 from .vitals import Laps, Memory, Pulse, Stack
 
@@ -33,6 +34,12 @@ class Destination(Struct, frozen=True, omit_defaults=True):
     project: Label | None = None
     id: RunId | None = None
     """The run's id there. `ranklog sync` sets it when it chooses the place, which a resume then leaves alone."""
+    project_id: Label | None = None
+    """The backend's own id for a project that exists there. `project` beats it."""
+    continues: Label | None = None
+    """The backend's own id for a run that exists there, and that this one goes into."""
+    directory: Label | None = None
+    """The job's working directory, where the `url` is relative or has a default there. Never used for an account."""
 
 
 class RunSpec(Struct, frozen=True, omit_defaults=True):
@@ -68,6 +75,8 @@ class RunSpec(Struct, frozen=True, omit_defaults=True):
     sweep: Label | None = None
     publish: bool = False
     """The daemon keeps a sealed copy in its own shared home, for the user's other machines."""
+    privacy: dict[BackendName, Privacy] = {}
+    """What this process keeps from each vendor. Exporters read it from every writer's hello."""
 
 
 class SlurmJob(NamedTuple):

@@ -13,10 +13,14 @@ from .._link.delivery import Delivery
 
 _PATIENCE = 10.0  # a private daemon needs a moment to start, and that is worth no warning
 _LONGEST_PAUSE = 2.0
+_HELD_PAUSE = 0.25
 
 
 class Source(Protocol):
     """The sender's view of its writer."""
+
+    def is_held(self) -> bool:
+        """Whether nothing may be sent yet."""
 
     def poll(self) -> tuple[Status, bool]:
         """The status to send, and whether every accepted value is in the spool by now."""
@@ -107,6 +111,9 @@ class Sender:
 
     def _step(self) -> float:
         """Return how long to rest."""
+        if self._source.is_held():
+            self._asking_since = None
+            return _HELD_PAUSE
         wanted = self._wanted
         status, complete = self._source.poll()
         before = self._delivery.ack, self._delivery.position

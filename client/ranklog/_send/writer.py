@@ -8,13 +8,13 @@ from collections.abc import Callable
 from msgspec import structs
 
 from .._base import RanklogError, UnreachableError, is_locked, processes, torch_compile, until, warn_once
-from .._base.masking import mask_known
 from .._contract.protocol import Ack, Ending, Hello, Status
 from .._launch import launchers
 from .._link import orphans, parts
 from .._link.delivery import Delivery
 from .._link.link import Link
 from .._link.rendezvous import is_rendezvous, is_resolved
+from .._link.transports import Transport
 from .._spool.reading import FORMAT, SEGMENT_SPAN, Header, Secrets, Spool
 from .._spool.writing import OwnSpool
 from .._vitals.report import Vitals
@@ -41,18 +41,22 @@ class Writer:
         greeting: bool = False,
         quiet: Callable[[], bool] = bool,
         is_guess: bool = False,
+        held: Callable[[], bool] = bool,
     ) -> None:
-        """With `greeting`, the caller goes on to `handshake`, and no refusal is printed before that is over."""
+        """With `greeting`, the caller goes on to `handshake`, and no refusal is printed before that is over.
+
+        Nothing is sent while it is `held`, since its run is not certain yet.
+        """
         self.hello = hello
         self.stop_requested = False
         self.deferred: deque[Callable[[], bool]] = deque()
         """Values on their way from a GPU. Each returns True once it has written itself."""
         self.vitals = Vitals(is_rank=hello.role == "rank")
         self._link = link
-        self._secrets = secrets.texts
         self._world_size = world_size
         self._rank0_only = False
         self._quiet = quiet
+        self._held = held
         self._is_guess = is_guess
         self.next_step: int | None = None
         self.work_done = False
@@ -62,8 +66,7 @@ class Writer:
         self._closing = False
         self._polled = False, Status()
         self._adopter_checked = 0.0
-        # While its daemon is away nobody sees this process die, so the sender must often leave a sign of life.
-        self._transport = link.connect() if link.address else link.connect(timeout=0.02)
+        self._transport = _connect(link)
         self._earlier: list[Spool] | None = None
         self._header = header = Header(FORMAT, hello, link.address, processes.current().key)
         self.spool = OwnSpool(link.home.prepare(), header, secrets, cap, first_segment)
@@ -71,7 +74,7 @@ class Writer:
         self._sender = Sender(self._delivery, self, private=link.starts_with_the_job)
         self._draining = threading.RLock()
         self._sender.quiet = greeting
-        self._sender.is_mute = is_rendezvous(link.address) and not parts.is_first_to_speak(link.home, header, "warns")
+        self._sender.is_mute = _is_mute(link, header)
         self.save_status()
         self._sender.start()
 
@@ -102,6 +105,22 @@ class Writer:
         self._sender.quiet = False
         self._sender.wake()
         return None
+
+    def readdress(self, hello: Hello, link: Link, secrets: Secrets) -> None:
+        """Say hello anew. Only a writer that has been held so far may change its run, rank or daemon."""
+        self._header = header = structs.replace(self._header, hello=hello, address=link.address)
+        self.spool.readdress(header, secrets)
+        if link != self._link:
+            self._transport.close()
+            self._transport = _connect(link)
+            self._sender.is_mute = _is_mute(link, header)
+        self.hello, self._link = hello, link
+        self._delivery.readdress(hello, secrets, self._transport)
+        self._sender.wake()
+
+    def set_world_size(self, world_size: int | None) -> None:
+        self._world_size = world_size
+        self.save_status()
 
     def discard(self) -> None:
         self._sender.stop()
@@ -136,7 +155,7 @@ class Writer:
     def note_ending(self, ending: Ending) -> None:
         """The first failure stands."""
         if self._ending is None or (self._ending.kind == "finished" and not self._closing):
-            self._ending = self._masked(ending)
+            self._ending = ending
             self.save_status()
             self._sender.wake()
 
@@ -157,7 +176,7 @@ class Writer:
 
     def amend(self, ending: Ending) -> None:
         """Replace the ending of a closed writer that is not delivered yet."""
-        self._ending = self._masked(ending)
+        self._ending = ending
         self.save_status()
 
     def wait_closed(self, deadline: float) -> bool:
@@ -187,6 +206,14 @@ class Writer:
         return self._sender.done
 
     # The sender's side.
+
+    def is_held(self) -> bool:
+        if not self._held():
+            return False
+        self._write_deferred()
+        self.spool.repair()
+        self.save_status()
+        return True
 
     def poll(self) -> tuple[Status, bool]:
         if self._link.address is not None:
@@ -234,9 +261,6 @@ class Writer:
             orphans.unless_refused(self._link.deliver, self._earlier[0])
             del self._earlier[0]
 
-    def _masked(self, ending: Ending) -> Ending:
-        return structs.replace(ending, message=mask_known(ending.message, self._secrets))
-
     def _status(self) -> Status:
         records = self.spool.records  # first, so that each has a serial number below the count
         counts = self._serials(), records, self._quiet(), self.next_step, self.vitals.memory
@@ -254,3 +278,12 @@ class Writer:
         if time.monotonic() - self._adopter_checked > _ADOPTER_CHECK:
             self._adopter_checked = time.monotonic()
             self._link.ensure_adopter()
+
+
+def _connect(link: Link) -> Transport:
+    # While its daemon is away nobody sees this process die, so the sender must often leave a sign of life.
+    return link.connect() if link.address else link.connect(timeout=0.02)
+
+
+def _is_mute(link: Link, header: Header) -> bool:
+    return is_rendezvous(link.address) and not parts.is_first_to_speak(link.home, header, "warns")
