@@ -59,7 +59,7 @@ class Committer:
             return replies
         recorder = self.open(now)
         recorder.monitor.outlook = self.conditions.outlook
-        fresh = {b.writer for b in batches.values() if b.writer not in recorder.writers}
+        fresh = {b.writer for b in batches.values() if b.hello and recorder.is_news(b.hello)}
         positions = recorder.commit(list(batches.values()), now)
         if batches and self.was_removed:
             raise RanklogError("the run was deleted just now")

@@ -12,7 +12,7 @@ from ranklog._contract.records import Labels
 from ..model import labels, spec
 from ..model.labels import Edited
 from ..model.roster import Roster, Setting
-from ..model.spec import Redirect
+from ..model.spec import Settled
 from ..model.writer import Writer
 from ..store.journal import Journal, RunState
 
@@ -51,9 +51,13 @@ class Naming:
         self._state.spec = structs.replace(self._state.spec, **given)
 
     def redirect(self, backends: Mapping[BackendName, Destination]) -> None:
-        after = self._starts[-1][0].number if self._starts else 0
-        self._state.redirects |= {name: Redirect(destination, after) for name, destination in backends.items()}
-        self._state.spec = structs.replace(self._state.spec, backends={**self._state.spec.backends, **backends})
+        state = self._state
+        state.spec = structs.replace(state.spec, backends={**state.spec.backends, **backends})
+        if backends:
+            self._settle()
+
+    def _settle(self) -> None:
+        self._state.synced = Settled(self._state.spec.backends, max(self._roster.writers, default=0))
 
     def _note_edits(self, values: Mapping[str, object], now: float) -> None:
         """An edit comes after all that the job has said so far, whatever the clocks of its hosts show."""
@@ -66,11 +70,13 @@ class Naming:
         stored, derived = self._state.spec, self._derived()
         changed = [field for field in labels.FIELDS if getattr(stored, field) != getattr(derived, field)]
         self._note_edits({field: getattr(stored, field) for field in changed}, self._state.changed)
-        self.redirect({name: to for name, to in stored.backends.items() if derived.backends.get(name) != to})
+        # The hellos inside a snapshot have no say in where it is sent from here.
+        if self._state.snapshot or (stored.backends, stored.publish) != (derived.backends, derived.publish):
+            self._settle()
 
     def _derived(self) -> RunSpec:
         state = self._state
-        merged = spec.merged(state.spec, self._starts, state.redirects)
+        merged = spec.merged(state.spec, self._starts, state.synced)
         if not self._starts:
             return merged
         return structs.replace(merged, **labels.current(self._roster, self._starts, self._assigned, state.edited))

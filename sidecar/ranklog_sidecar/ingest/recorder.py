@@ -100,7 +100,7 @@ class Recorder:
                     writer = self._add_writer(batch.hello, now)
                     touched[writer.number] = writer
                     regroup = True
-                elif writer is not None and batch.hello is not None and _has_new_choices(writer, batch.hello):
+                elif writer is not None and batch.hello is not None and self.is_news(batch.hello):
                     writer.hello = structs.replace(writer.hello, run=batch.hello.run)
                     touched[writer.number] = writer
                     regroup = True
@@ -138,6 +138,12 @@ class Recorder:
             self._journal.save_writers(touched.values())
             self._save_state()
         return positions
+
+    def is_news(self, hello: Hello) -> bool:
+        """A rank that was only watched says hello again, with its own choices, when it calls the tracker itself."""
+        if (known := self.writers.get(hello.writer)) is None:
+            return True
+        return known.status.quiet and hello.run != known.hello.run and hello.by_token == known.hello.by_token
 
     def should_stop(self, writer: str) -> bool:
         return self._cells.roster.sources[self.writers[writer].number].attempt <= self.state.stop_attempt
@@ -313,8 +319,3 @@ class Recorder:
         if (encoded := msgspec.msgpack.encode(self.state)) != self._saved:
             self._journal.save_state(self.state)
             self._saved = encoded
-
-
-def _has_new_choices(writer: Writer, hello: Hello) -> bool:
-    """A rank that was only watched says hello again when it calls the tracker itself."""
-    return writer.status.quiet and hello.run != writer.hello.run and hello.by_token == writer.hello.by_token

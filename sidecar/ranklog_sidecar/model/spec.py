@@ -1,6 +1,6 @@
 """A run's spec, from what its ranks chose in `init()`. No I/O, and no dependence on the order of their hellos."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from msgspec import Struct, structs
 
@@ -15,12 +15,12 @@ Start = Sequence[Writer]
 """Processes that began together, such as the ranks of one attempt. The one whose choices count most is first."""
 
 
-class Redirect(Struct, frozen=True):
-    """Where `ranklog sync` has sent the run. It stands until a later start of the job chooses otherwise."""
+class Settled(Struct, frozen=True):
+    """The backends as `ranklog sync` left them. They stand until a later start of the job chooses otherwise."""
 
-    destination: Destination
-    after: int
-    """The number of a writer of the newest start at that time."""
+    backends: Backends = {}
+    writers: int = 0
+    """The highest number that a writer had by then."""
 
 
 def starts_of(roster: Roster) -> list[Start]:
@@ -39,18 +39,22 @@ def began(start: Start) -> float:
     return min(writer.hello.started for writer in start)
 
 
-def merged(stored: RunSpec, starts: Sequence[Start], redirects: Mapping[BackendName, Redirect]) -> RunSpec:
+def merged(stored: RunSpec, starts: Sequence[Start], settled: Settled) -> RunSpec:
     """All but the name, the tags and the notes, which stay as they are in `stored`."""
     if not starts:
-        return structs.replace(stored, backends=stored.backends | {k: to.destination for k, to in redirects.items()})
+        return stored
     newest_first = [writer.hello.run for start in reversed(starts) for writer in start]
     trusted_starts = [trusted for start in starts if (trusted := _trusted(start))]
-    trusted = [writer.hello.run for start in trusted_starts for writer in start]
     newest = newest_first[0]
     owner = trusted_starts[-1][0].hello.run if trusted_starts else stored
+    backends, publish = settled.backends, stored.publish
+    for start in _since(settled, starts):
+        if choices := [writer.hello.run for writer in _trusted(start)]:
+            backends = _after_start(backends, choices)
+            publish |= any(choice.publish for choice in choices)
     return structs.replace(
         stored,
-        project=trusted[0].project if trusted else stored.project,
+        project=trusted_starts[0][0].hello.run.project if trusted_starts else stored.project,
         named=newest.named,
         group=next((run.group for run in newest_first if run.group), None),
         job_type=next((run.job_type for run in newest_first if run.job_type), None),
@@ -59,12 +63,12 @@ def merged(stored: RunSpec, starts: Sequence[Start], redirects: Mapping[BackendN
         silent_after=newest.silent_after,
         stalled_after=newest.stalled_after,
         account=newest.account,
-        backends=_backends(starts, redirects),
+        backends=backends,
         keyless=owner.keyless,
         off=owner.off,
         offline=owner.offline,
         sweep=owner.sweep,
-        publish=stored.publish or any(run.publish for run in trusted),
+        publish=publish,
     )
 
 
@@ -94,17 +98,13 @@ def _trusted(start: Start) -> Start:
     return [writer for writer in start if not writer.hello.by_token]
 
 
-def _backends(starts: Sequence[Start], redirects: Mapping[BackendName, Redirect]) -> Backends:
-    backends: Backends = {}
-    waiting = dict(redirects)
-    for start in starts:
-        if trusted := _trusted(start):
-            backends = _after_start(backends, [writer.hello.run for writer in trusted])
-        numbers = {writer.number for writer in start}
-        for name in [name for name, redirect in waiting.items() if redirect.after in numbers]:
-            backends[name] = waiting.pop(name).destination
-    # What is left came before there were ranks.
-    return {name: redirect.destination for name, redirect in waiting.items()} | backends
+def _since(settled: Settled, starts: Sequence[Start]) -> list[Start]:
+    later: list[Start] = []
+    for start in reversed(starts):
+        if any(writer.number <= settled.writers for writer in start):
+            break
+        later.insert(0, start)
+    return later
 
 
 def _after_start(before: Backends, choices: Sequence[RunSpec]) -> Backends:

@@ -118,3 +118,14 @@ def test_a_journal_that_holds_only_the_outcome_of_its_edits_keeps_them(tmp_path)
     bench.send(rank(1, 2.0, spec=CHOSEN | to(OFFLINE)))
     assert (labels(bench), bench.state.spec.backends) == (("renamed", ("c",), "from init"), {"wandb": ONLINE})
     bench.journal.close()
+
+
+def test_the_hellos_inside_a_snapshot_never_choose_where_it_goes(bench):
+    bench.send(rank(1, spec={"backends": {"tensorboard": Destination(url="/theirs")}, "publish": True}))
+    state = bench.state
+    state.spec, state.snapshot = structs.replace(state.spec, backends={}, publish=False), True
+    with bench.journal.transaction():
+        bench.journal.save_state(state)
+    bench.restart()
+    spec = bench.send(Stream(role="guest", started=5.0), rank(0, 2.0)).state.spec
+    assert (spec.backends, spec.publish) == ({}, False)

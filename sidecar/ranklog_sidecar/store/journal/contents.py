@@ -10,7 +10,7 @@ from ranklog._contract.views import Alert, Failure
 
 from ...model.detect.non_finite import Episode
 from ...model.labels import Edited
-from ...model.spec import Redirect
+from ...model.spec import Settled
 
 FIRST_STEP, LAST_STEP = -(2**62), 2**62
 
@@ -80,8 +80,8 @@ class RunState(Struct):
     followed_until: float = 0.0
     """Set in a snapshot while `ranklog sync --follow` brings newer ones."""
     edited: dict[str, Edited] = {}
-    redirects: dict[str, Redirect] = {}
-    """What people have changed in the spec: its labels by field, and its destinations by backend."""
+    synced: Settled = Settled()
+    """What people have changed in the spec: its labels by field, and its backends."""
 
     @property
     def is_last_word(self) -> bool:
