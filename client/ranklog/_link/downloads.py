@@ -1,10 +1,13 @@
 """Saves a run's file or artifact."""
 
+import contextlib
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .._base import RanklogError
+from .._base import RanklogError, RefusedError
+from .._base.backups import set_aside
 from .._contract.queries import FindFiles, ReadFile
 from .._contract.records import Blob
 
@@ -28,15 +31,34 @@ def _fetch(ask: Ask, run: str, blob: Blob, path: Path) -> None:
     """It takes the place of an older file only once it is whole."""
     import hashlib
 
-    digest, draft = hashlib.sha256(), path.with_name(f".{blob.sha256[:16]}.part")
+    digest, draft = hashlib.sha256(), path.with_name(f".{os.urandom(8).hex()}.part")
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with draft.open("wb") as file:
+        with draft.open("xb") as file:
             while file.tell() < blob.size and (chunk := ask(ReadFile(run, blob.sha256, file.tell()), bytes)):
                 digest.update(chunk)
                 file.write(chunk)
         if digest.hexdigest() != blob.sha256:
             raise RanklogError(f"{blob.name} is damaged where it is stored: it does not match its hash")
+        with contextlib.suppress(FileNotFoundError):
+            _keep_only_copy(ask, run, path)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _keep_only_copy(ask: Ask, run: str, path: Path) -> None:
+    """A file whose content the run holds can be downloaded again. Any other is set aside."""
+    import hashlib
+
+    status, digest = path.stat(), hashlib.sha256()
+    if not path.is_file():
+        raise RanklogError(f"{path} is in the way, and is not a file; move it, or download to another directory")
+    with path.open("rb") as file:
+        while chunk := file.read(2**20):
+            digest.update(chunk)
+    try:
+        ask(ReadFile(run, digest.hexdigest(), status.st_size), bytes)
+    except RefusedError:
+        if os.path.samestat(status, path.stat()):  # else another rank has downloaded it meanwhile
+            set_aside(path)

@@ -1,7 +1,7 @@
 """Turns the objects of W&B's own SDK into ours. They are known by their classes' names, so it is never imported."""
 
 import contextlib
-import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -62,10 +62,17 @@ def mark_logged(artifact: Any) -> None:
     """The SDK has copied the files to a staging folder, which its service would now empty."""
     artifact.finalize()
     artifact.wait = lambda timeout=None: artifact  # its content is on disk, and the rest is the sidecar's work
-    for entry in artifact.manifest.entries.values():
-        if entry.local_path and Path(entry.local_path).parts[-3:-1] == ("artifacts", "staging"):
-            with contextlib.suppress(OSError):
-                os.unlink(entry.local_path)
+    for copy in _staged_copies(artifact):
+        with contextlib.suppress(OSError):
+            copy.unlink()
+
+
+def _staged_copies(artifact: Any) -> list[Path]:
+    """With the policy "immutable" the SDK makes no copy, and the entry names the user's own file."""
+    staging = Path(sys.modules["wandb.env"].get_data_dir(), "artifacts", "staging").expanduser().resolve()
+    originals = {Path(path) for path in artifact._added_local_paths}
+    paths = (Path(entry.local_path) for entry in artifact.manifest.entries.values() if entry.local_path)
+    return [path for path in paths if path not in originals and path.parent.resolve() == staging]
 
 
 def _cell(cell: Any, ignore: Ignore) -> Any:

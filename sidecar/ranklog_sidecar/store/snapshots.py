@@ -11,6 +11,7 @@ from msgspec import structs
 
 from ranklog._backends import installed
 from ranklog._base import RanklogError, RefusedError
+from ranklog._base.backups import set_aside
 from ranklog._contract.protocol import Upload
 
 from . import progress
@@ -19,10 +20,16 @@ from .finding import Store
 from .journal import DamageError, Journal, JournalError, RunState
 from .runs import RunDir
 
+_NO_WAL = 1
+"""SQLite's "file format write version" of a database with no write-ahead log."""
+
 
 def save(run: RunDir, file: Path) -> None:
+    """It replaces an earlier snapshot of the run. One that holds anything more is set aside."""
     if file.exists() and not _is_snapshot(file):
         raise RanklogError(f"{file} exists and is not a ranklog snapshot; choose another name")
+    if file.exists() and file.stat().st_size and not _is_outdated(file, run.state()):
+        set_aside(file)
     with contextlib.closing(run.open()) as journal:
         journal.copy_to(file, run.blobs.all)
 
@@ -86,6 +93,9 @@ def take(run: RunDir, present: RunState | None) -> None:
         state.spec = structs.replace(state.spec, publish=False)
         state.snapshot = True
         journal.save_state(state)
+    if present and not _goes_on_from(present, state):
+        with contextlib.closing(run.open()) as journal:
+            journal.seal_to(run.path / f"left-behind-{present.uid}.ranklog")
     run.take_incoming()
 
 
@@ -103,7 +113,23 @@ def _age(state: RunState) -> tuple[int, bool]:
     return state.revision, state.settled
 
 
+def _goes_on_from(old: RunState, new: RunState) -> bool:
+    """Whether the new journal holds all that the old one does."""
+    if ancestor := new.ancestor(old.uid):
+        return old.entries <= ancestor.entries
+    return old.uid == new.uid and old.entries <= new.entries and old.files <= new.files
+
+
+def _is_outdated(snapshot: Path, state: RunState) -> bool:
+    try:
+        with contextlib.closing(Journal(snapshot, sealed=True)) as journal, journal.transaction():
+            return _goes_on_from(journal.state(), state)
+    except JournalError:
+        return False
+
+
 def _is_snapshot(file: Path) -> bool:
+    """A run's own journal is none: it has a write-ahead log."""
     with file.open("rb") as opened:
         head = opened.read(72)
-    return not head or (head.startswith(b"SQLite format 3") and head[68:] == b"RLOG")
+    return not head or (head.startswith(b"SQLite format 3") and head[68:] == b"RLOG" and head[18] == _NO_WAL)
