@@ -7,6 +7,7 @@ from msgspec import structs
 
 from ranklog._contract.records import Attachments, Files, RowValue
 
+from ..model import saves
 from ..model.reduce import Point
 from ..model.writer import Writer
 from ..store import Blobs
@@ -23,12 +24,18 @@ class PendingFiles:
         self._state = state
         self._blobs = blobs
         self._records: defaultdict[int, list[Attachments | Files]] = defaultdict(list)
+        self._last_save: dict[int, float] = {}
+        """The time of each writer's last file."""
+        self._lost: set[tuple[int, int]] = set()
+        """The writer and serial number of each record whose content is not in its spool."""
         for writer, record in journal.waiting():
             self._records[writer].append(record)
 
     def add(self, writer: Writer, record: Attachments | Files) -> None:
         if isinstance(record, Files):
             record.step = writer.step
+            # Saves are ordered by their times, and a clock may be set back.
+            record.time = self._last_save[writer.number] = max(record.time, self._last_save.get(writer.number, 0.0))
         self._journal.add_waiting(writer.number, record)
         self._records[writer.number].append(record)
 
@@ -37,49 +44,70 @@ class PendingFiles:
         live = (records for number, records in self._records.items() if writers[number].ending is None)
         return [record.step for records in live for record in records if isinstance(record, Attachments)]
 
-    def release(self, writer: Writer) -> list[Point]:
-        """Put complete files into the journal's list, and return complete media as points."""
-        points, rank = [], writer.hello.rank
+    def release(self, writer: Writer, *, sent_all: bool = False) -> list[Point]:
+        """Put complete files into the journal's list, and return complete media as points.
+
+        A file waits for the writer's earlier ones, unless it has `sent_all` the content that it ever will for them.
+        """
+        points: list[Point] = []
         waiting: list[Attachments | Files] = []
-        records = self._records.pop(writer.number, [])
-        for index, record in enumerate(records):
-            if not all(self._blobs.has(blob.sha256) for blob in record.files):
-                if writer.status.ending is None and len(waiting) >= _LOOK_AHEAD:
-                    waiting += records[index:]
-                    break
+        incomplete, is_file_due = 0, False
+        for record in self._records.pop(writer.number, []):
+            if incomplete >= _LOOK_AHEAD or (is_file_due and isinstance(record, Files)):
                 waiting.append(record)
-                continue
-            self._journal.delete_waiting(writer.number, record.serial)
-            if isinstance(record, Files):
-                self._list(record, rank)
+            elif all(self._blobs.has(blob.sha256) for blob in record.files):
+                self._journal.delete_waiting(writer.number, record.serial)
+                if isinstance(record, Files):
+                    self._list(record, writer.hello.rank)
+                else:
+                    points.append(_point_of(record, writer))
             else:
-                data: dict[str, RowValue] = {
-                    key: [structs.replace(item, rank=rank) for item in items] for key, items in record.data.items()
-                }
-                place = record.step, writer.number, record.serial, record.time
-                points.append(Point(*place, 1.0, data, tuple(data), counted=record.counted, axes=record.axes))
+                waiting.append(record)
+                if sent_all:
+                    self._lost.add((writer.number, record.serial))
+                elif (writer.number, record.serial) not in self._lost:
+                    incomplete += 1
+                    is_file_due |= isinstance(record, Files)
         if waiting:
             self._records[writer.number] = waiting
         return points
 
     def _list(self, record: Files, rank: int) -> None:
-        """Every rank may log the same file: equal content counts once, and other content is kept apart."""
-        earlier = self._journal.files_named(record.name)
-        if _is_repeat(record, rank, earlier):
+        """Every rank may log the same file: equal content counts once, and a higher rank's other file is kept apart."""
+        is_plain = record.type is None
+        named = saves.in_call_order(self._journal.files_named(record.name))
+        earlier = [save for save in named if (save.record.type is None) == is_plain]
+        holder = min((save.rank for save in earlier if not save.contested), default=rank)
+        new = StoredFiles(0, rank, is_plain and rank > holder, record)
+        takes_the_name = is_plain and rank < holder
+        if repeated := saves.repeated_by(new, earlier):
+            if takes_the_name:
+                self._journal.add_file(repeated._replace(rank=rank))
             return
+        if takes_the_name:
+            for displaced in (save for save in earlier if not save.contested):
+                self._append(displaced._replace(contested=True))
+            earlier = []
+        for save in (new, *saves.overtaken_by(new, earlier)):
+            self._append(save)
+
+    def _append(self, save: StoredFiles) -> None:
         self._state.files += 1
-        contested = record.type is None and bool(earlier) and rank != earlier[0].rank
-        self._journal.add_file(StoredFiles(self._state.files, rank, contested, record))
+        self._journal.add_file(save._replace(number=self._state.files))
 
 
-def _is_repeat(record: Files, rank: int, earlier: list[StoredFiles]) -> bool:
-    equal = [item for item in earlier if (item.record.files, item.record.type) == (record.files, record.type)]
-    if record.type is None:
-        return any(item in equal for item in {item.rank: item for item in earlier}.values())
-    for item in (item for item in equal if set(record.aliases) <= set(item.record.aliases)):
-        if item.rank == rank:
-            if item is earlier[-1] and record.metadata in ({}, item.record.metadata):
-                return True
-        elif item is earlier[-1] or item.record.step == record.step:  # this rank may be several versions behind
-            return True
-    return False
+def _point_of(record: Attachments, writer: Writer) -> Point:
+    data: dict[str, RowValue] = {
+        key: [structs.replace(item, rank=writer.hello.rank) for item in items] for key, items in record.data.items()
+    }
+    return Point(
+        step=record.step,
+        writer=writer.number,
+        serial=record.serial,
+        time=record.time,
+        weight=1.0,
+        data=data,
+        keys=tuple(data),
+        counted=record.counted,
+        axes=record.axes,
+    )

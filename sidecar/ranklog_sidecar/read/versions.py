@@ -10,6 +10,7 @@ from ranklog._base import RefusedError
 from ranklog._contract.records import Blob
 from ranklog._contract.views import FileView
 
+from ..model import saves
 from ..model.roster import Roster
 from ..store import RunDir
 from ..store.journal import Journal, StoredFiles
@@ -18,7 +19,7 @@ from ..store.journal import Journal, StoredFiles
 def of_files(journal: Journal, roster: Roster) -> list[FileView]:
     views = []
     newest: dict[tuple[str, bool, int | None], tuple[int, list[Blob]]] = {}
-    items = journal.files_after(0)
+    items = saves.in_call_order(journal.files_after(0))
     offsets = {msgspec.msgpack.decode(each.value) for each in journal.settings("offset")} if items else set()
     for item in items:
         record = item.record
@@ -36,7 +37,7 @@ def find(journal: Journal, roster: Roster, name: str, version: int | str | None)
     """An artifact's files, one file, or the newest of each file under a directory. Of several ranks', the first's."""
     known = [
         (view, item)
-        for view, item in zip(of_files(journal, roster), journal.files_after(0), strict=True)
+        for view, item in zip(of_files(journal, roster), saves.in_call_order(journal.files_after(0)), strict=True)
         if not item.contested
     ]
     named = [(view, item) for view, item in known if view.name == name]

@@ -158,7 +158,7 @@ class Journal(Points, Rows, Entries):
 
     def add_file(self, item: StoredFiles) -> None:
         row = item.number, item.record.name, item.rank, item.contested, _encode(item.record)
-        self._db.execute("INSERT INTO files VALUES (?, ?, ?, ?, ?)", row)
+        self._db.execute("REPLACE INTO files VALUES (?, ?, ?, ?, ?)", row)
 
     def files_after(self, number: int, most: int = -1) -> list[StoredFiles]:
         return self._files("number > ? ORDER BY number LIMIT ?", number, most)
