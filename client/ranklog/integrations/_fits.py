@@ -11,6 +11,7 @@ from typing import Any
 from msgspec import structs
 
 from .._base import Home, RanklogError, say, warn_once
+from .._contract.records import Define
 from .._run import endings, opening, registry
 from .._run.handle import Run
 from .._run.member import Member
@@ -83,9 +84,17 @@ def _join(ref: RunRef, model: Member, config: dict[str, Any]) -> Run:
     member_of(ref, JoinArgs(model._launch, model._secrets, rank, model._given_world_size)).try_open()
     run = Run(ref)
     run.config.update(config)
-    for pattern, options in {} if ref.guest else model.definitions.items():
-        run.define_metric(pattern, **options)
+    if not ref.guest:
+        _define_alike(model, run._member())
     return run
+
+
+def _define_alike(model: Member, member: Member) -> None:
+    """The definitions are a record's fields, which are not all arguments of `define_metric`."""
+    member.definitions |= model.definitions
+    member.encoder.set_axes(member.definitions)
+    for pattern, fields in model.definitions.items():
+        member.output.write(Define(*member.output.stamp(), pattern, **fields))
 
 
 class Fits:
