@@ -11,6 +11,7 @@ from ranklog._contract.views import Alert
 
 from ..model.detect import non_finite, presence, quota
 from ..model.detect.alerts import AlertLog, Finding, RaisedAlert
+from ..model.detect.non_finite import NonFiniteCell
 from ..model.writer import Hang, Writer
 from ..settings import Settings
 from ..store.journal import Journal, RunState
@@ -20,6 +21,35 @@ from .stragglers import Stragglers
 
 _SECONDS_PER_RANK = 1 / 1024  # between two rounds, since a round looks at every rank
 _FEW_RANKS = 64
+
+
+class _History:
+    """The rows and points around the cells of one commit that are not finite."""
+
+    def __init__(self, journal: Journal, cells: Cells) -> None:
+        self._journal = journal
+        self._cells = cells
+        self._roster = cells.roster
+        self._ranks_by_key: dict[int, dict[str, set[int]]] = {}
+
+    def finite_before(self, cell: NonFiniteCell) -> float:
+        return self._cells.finite_before(cell)
+
+    def finite_ranks(self, cell: NonFiniteCell) -> set[int]:
+        if len(cell.ranks) >= self._roster.world_size:
+            return set()
+        if cell.step not in self._ranks_by_key:
+            self._ranks_by_key[cell.step] = self._logged_at(cell.step)
+        return self._ranks_by_key[cell.step].get(cell.key, set()) - set(cell.ranks)
+
+    def _logged_at(self, step: int) -> dict[str, set[int]]:
+        rank_of = {writer.number: rank for rank, writer in self._roster.current.items()}
+        ranks: dict[str, set[int]] = {}
+        for _, points in self._journal.points_at([step], rank_of):
+            for point in points:
+                for key in point.data:
+                    ranks.setdefault(key, set()).add(rank_of[point.writer])
+        return ranks
 
 
 class Monitor:
@@ -73,7 +103,7 @@ class Monitor:
             self._config_changed = now
         non_finite_cells, self._cells.non_finite_cells = self._cells.non_finite_cells, []
         current = (seen for seen in non_finite_cells if seen.attempt == state.attempts)
-        non_finite.add_to_episodes(state.episodes, current, self._cells.finite_before)
+        non_finite.add_to_episodes(state.episodes, current, _History(self._journal, self._cells))
         costly = state.state == "running" and len(ranks) > _FEW_RANKS
         if costly and 0 <= now - self._checked < len(ranks) * _SECONDS_PER_RANK:
             return []

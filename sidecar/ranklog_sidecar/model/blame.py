@@ -11,16 +11,22 @@ from ranklog._contract.views import Failure
 from .ranks import name_ranks
 from .writer import Writer
 
-# What gloo, NCCL and the store raise in a healthy rank once another has gone.
+# What gloo, NCCL and the store raise in a healthy rank once another has gone, in words that only they use.
 _LOST_PEER = re.compile(
-    r"Connection (closed|reset) by peer|remote process exited|ncclRemoteError|NCCL communicator was aborted"
-    r"|DistNetworkError|Timed out waiting \d+ms for (recv|send)|Watchdog caught collective operation timeout"
-    r"|gloo/transport/.*(Broken pipe|Socket closed|Connection refused)|monitoredBarrier"
+    r"remote process exited|ncclRemoteError|NCCL communicator was aborted|is setting up NCCL communicator"
+    r"|Timed out waiting \d+ms for (recv|send)|Watchdog caught collective operation timeout|monitoredBarrier"
+    r"|^torch\.distributed\.Dist(Network|Store)Error: (?!.*failed to (listen|bind))",
+    re.MULTILINE,
 )
+# Any socket may say these: a data loader's, or a download's.
+_BROKEN_CONNECTION = re.compile("Connection (closed by peer|reset by peer|refused)|Broken pipe|Socket (closed|Timeout)")
+_FROM_DISTRIBUTED = re.compile(r"torch\.distributed\.\w+: |RuntimeError: .*[Gg]loo[/ ]")
+_FRAME_FILE = re.compile(r'^  File "(.*)", line', re.MULTILINE)
 _STOPPED = re.compile(
     r"^(interrupted|KeyboardInterrupt|\S*(SIGTERM|Signal|ProcessExited)Exception)\b.*\Z", re.MULTILINE
 )
 _UNSEEN_DEATH = 1.0  # how long after its last sign of life a rank may still have lived
+_SAME_MOMENT = 0.005  # deaths this close may be seen in either order
 _SAME_BLOW, _SAME_BLOW_UNSEEN = 5.0, 120.0  # how far apart the ranks of a job may seem to die of one cause
 _STOP_THE_REST = ("torchrun", "srun", "mpirun", "ray")
 _ADVICE = "To see why next time, call ranklog.init() on every rank, with no guard, as early as you can."
@@ -46,8 +52,7 @@ def first_cause(ranks: Mapping[int, Writer], parents: Sequence[Writer], world_si
     hang = next((writer.hang for writer in ranks.values() if writer.hang), None)
     if not (hang and cause and (failure := cause.verdict.failure) and (ending := cause.witness.ending)):
         return cause
-    is_plain_kill = ending.kind == "vanished" and (not ending.message or ending.message.endswith("crashed: Aborted"))
-    if ending.imposed or not (is_plain_kill or _lost_its_peer(ending) or _STOPPED.search(ending.message)):
+    if ending.imposed or not (_is_plain_kill(ending) or _lost_its_peer(ending) or _STOPPED.search(ending.message)):
         return cause
     blow = failure.message if "\n" in failure.message else failure.headline
     hung = hang_failure(ranks, hang.rank, f"{hang.message}\n\n{blow}", failure.exit_code)
@@ -96,8 +101,35 @@ def _first_ending(ranks: Mapping[int, Writer], parents: Sequence[Writer], world_
             f"another died first: {name_ranks(absent)} never called init().\n{_ADVICE}"
         )
         return Cause(writer, Verdict("crashed", Failure(None, "", None, message)))
+    return _first_to_vanish(ended) if first is vanished else _own_doing(writer, ending)
+
+
+def _own_doing(writer: Writer, ending: Ending) -> Cause:
     failure = Failure(writer.hello.rank, writer.hello.host, writer.step, ending_message(writer), ending.exit_code or 1)
     return Cause(writer, Verdict("crashed" if ending.kind == "vanished" else "failed", failure))
+
+
+def _first_to_vanish(ended: Sequence[tuple[Writer, Ending]]) -> Cause:
+    """Where the times cannot tell, a rank is named only if it alone has left a cause of its own."""
+    vanished = [(writer, ending) for writer, ending in ended if ending.kind == "vanished"]
+    surely_dead = min(ending.time + (_UNSEEN_DEATH if ending.estimated else _SAME_MOMENT) for _, ending in vanished)
+    suspects = [(writer, ending) for writer, ending in vanished if ending.time <= surely_dead]
+    explained = [(writer, ending) for writer, ending in suspects if not _is_plain_kill(ending)]
+    for group in (suspects, explained):
+        if len(group) == 1:
+            return _own_doing(*group[0])
+    witness = (explained or suspects)[0][0]
+    who = name_ranks(sorted(writer.hello.rank for writer, _ in suspects))
+    hosts = {writer.hello.host for writer, _ in suspects}
+    where = f" on {witness.hello.host}" if len(hosts) == 1 else ""
+    story = f"{who}{where} vanished together, so none can be named as the first."
+    message = f"{story}\n\nRank {witness.hello.rank}: {ending_message(witness)}"
+    return Cause(witness, Verdict("crashed", Failure(None, "", None, message)))
+
+
+def _is_plain_kill(ending: Ending) -> bool:
+    """An abort is also how NCCL ends a rank that has only waited."""
+    return ending.kind == "vanished" and (not ending.message or ending.message.endswith("crashed: Aborted"))
 
 
 def _imposed(ended: Sequence[tuple[Writer, Ending]]) -> Cause | None:
@@ -142,5 +174,13 @@ def _after_lost_peer(witness: Writer, ending: Ending, ranks: Mapping[int, Writer
 def _lost_its_peer(ending: Ending) -> bool:
     # Only the first exception counts: cleanup after a real error often trips over a peer that has left.
     first = re.split("\nDuring handling of the above exception|\nThe above exception was the direct", ending.message)[0]
-    said = "\n".join(line for line in first.splitlines() if not line.startswith(" "))
-    return _LOST_PEER.search(said) is not None
+    said = [line for line in first.splitlines() if not line.startswith(" ")]
+    if _LOST_PEER.search("\n".join(said)):
+        return True
+    files = _FRAME_FILE.findall(first)
+    is_raised_inside = bool(files) and "/torch/distributed/" in files[-1]  # an older store raises a bare RuntimeError
+    return any(
+        _FROM_DISTRIBUTED.match(line) or (is_raised_inside and line.startswith("RuntimeError: "))
+        for line in said
+        if _BROKEN_CONNECTION.search(line)
+    )

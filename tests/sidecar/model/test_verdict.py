@@ -8,6 +8,10 @@ from tests.support.wire import Bench, Stream
 PEER = "Traceback (most recent call last):\n  File x\nRuntimeError: [gloo/pair.cc] Connection closed by peer [::1]:9"
 REAL = "Traceback (most recent call last):\n  File x\nValueError: bad batch"
 CHAINED = f"{REAL}\n\nDuring handling of the above exception, another exception occurred:\n\n{PEER}"
+IN_TORCH = 'Traceback (most recent call last):\n  File "/env/torch/distributed/rendezvous.py", line 1, in f\n'
+IN_A_LOADER = 'Traceback (most recent call last):\n  File "/lib/multiprocessing/connection.py", line 1, in _recv\n'
+RESET = "Connection reset by peer"
+SEGFAULT = {"message": "the process (pid 101) crashed: Segmentation fault"}
 SLURM = {"message": "Slurm ended job 7: it reached its time limit", "imposed": True}
 
 
@@ -28,6 +32,10 @@ def verdict(bench):
         ([("vanished", 4.8, {"estimated": True}), ("failed", 5, {"message": REAL})], ("failed", 1)),
         ([("failed", 9, {"message": REAL}), ("vanished", 5, {"estimated": True})], ("crashed", 1)),
         ([("vanished", 5.1, {}), ("vanished", 5, {})], ("crashed", 1)),
+        ([("vanished", 5.001, {}), ("vanished", 5, {})], ("crashed", None)),
+        ([("vanished", 5.2, {"estimated": True}), ("vanished", 5, {"estimated": True})], ("crashed", None)),
+        ([("vanished", 9, {"estimated": True}), ("vanished", 5, {"estimated": True})], ("crashed", 1)),
+        ([("vanished", 5, {"estimated": True}), ("vanished", 5.2, SEGFAULT)], ("crashed", 1)),
         ([("finished", 1, {}), ("vanished", 5, {})], ("crashed", 1)),
         ([("finished", 1, {}), ("failed", 5, {"message": PEER})], ("failed", 0)),
         ([("failed", 5, {"message": PEER}), ("failed", 6, {"message": PEER})], ("failed", None)),
@@ -44,6 +52,29 @@ def test_the_first_cause_is_named_whatever_arrives_first(tmp_path, endings, expe
             kind, time, fields = endings[rank]
             bench.send(Stream(rank, 2).end(kind, time, **fields))
         assert verdict(bench) == expected
+
+
+@pytest.mark.parametrize(
+    ("error", "is_a_lost_peer"),
+    [
+        (f"{IN_A_LOADER}ConnectionResetError: [Errno 104] {RESET}", False),
+        (f"{IN_A_LOADER}RuntimeError: cannot fetch shard 7: {RESET}", False),
+        (f"{IN_TORCH}ConnectionResetError: [Errno 104] {RESET}", False),
+        (f"{IN_TORCH}torch.distributed.DistNetworkError: The server socket has failed to listen on any", False),
+        (f"{IN_TORCH}RuntimeError: {RESET}", True),
+        (f"{IN_A_LOADER}RuntimeError: [gloo/transport/tcp/pair.cc:537] Read error [::1]:9: {RESET}", True),
+        (f"{IN_TORCH}torch.distributed.DistNetworkError: failed to recv, got 0 bytes", True),
+        (f"{IN_TORCH}torch.distributed.DistStoreError: Timed out after 601 seconds waiting for clients", True),
+    ],
+)
+def test_only_an_error_of_torch_distributed_is_a_lost_peer(bench, error, is_a_lost_peer):
+    bench.send(Stream(0, 2).end("vanished", 6), Stream(1, 2).end("failed", 5, message=error))
+    assert verdict(bench) == (("crashed", 0) if is_a_lost_peer else ("failed", 1))
+
+
+def test_ranks_that_vanish_together_are_named_together(bench):
+    bench.send(Stream(0, 3).end("vanished", 9), *(Stream(rank, 3).end("vanished", 5) for rank in (1, 2)))
+    assert bench.state.failure.headline == "ranks 1-2 on host vanished together, so none can be named as the first."
 
 
 def test_a_failure_shows_after_the_grace_while_peers_hang(bench):

@@ -1,10 +1,11 @@
 """`non_finite`: the first rank, key and step of a NaN or an infinity.
 
-One bad batch soon spoils every key on every rank, so what follows it closely is the same episode.
+One bad batch soon spoils every key on every rank, so what follows it closely is the same episode. It spoils its own
+rank too, so a cell in which that rank is finite has another cause.
 """
 
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
@@ -37,30 +38,56 @@ class Episode(Struct):
     """Those that have not been seen to recover."""
 
 
-def add_to_episodes(
-    episodes: list[Episode], non_finite_cells: Iterable[NonFiniteCell], finite_at: Callable[[NonFiniteCell], float]
-) -> None:
-    """`finite_at` gives the step of the key's row before a sighting if that row is finite, and else minus infinity.
+class History(Protocol):
+    """What the run holds around a cell."""
 
-    Within a step, the key that the fewest ranks share is nearest to the cause: gradients are averaged.
-    """
-    for seen in sorted(non_finite_cells, key=lambda s: (s.step, len(s.ranks), s.key)):
-        known = next((each for each in episodes if seen.key in each.keys), None)
-        if known and finite_at(seen) > known.first.step:  # it had recovered, though both came in one commit
-            known.keys.remove(seen.key)
-            known = None
-        going = [each for each in episodes if each.keys]
-        known = known or next((each for each in going if abs(seen.step - each.first.step) <= _NEAR_STEPS), None)
+    def finite_before(self, cell: NonFiniteCell) -> float:
+        """The step of the key's row before the cell if that row is finite, and else minus infinity."""
+
+    def finite_ranks(self, cell: NonFiniteCell) -> set[int]:
+        """Those that gave the cell a finite value."""
+
+
+def add_to_episodes(episodes: list[Episode], cells: Iterable[NonFiniteCell], history: History) -> None:
+    """Within a step, the key on which the ranks differ most is nearest to the cause: gradients are averaged."""
+    for seen in sorted(cells, key=lambda cell: (cell.step, not history.finite_ranks(cell), len(cell.ranks), cell.key)):
+        current = next((each for each in episodes if seen.key in each.keys), None)
+        is_past = current is not None and seen.step < current.first.step
+        if current and history.finite_before(seen) <= current.first.step and _share_a_cause(current, seen, history):
+            known: Episode | None = current
+        else:
+            if current and not is_past:  # the key has recovered within this commit, or another rank has it now
+                current.keys.remove(seen.key)
+            known = next((each for each in episodes if _spreads_to(each, seen, history)), None)
         if known is None:
-            if len(going) < _MOST_EPISODES:
-                subject = f"{seen.attempt}/{seen.key}/{seen.ranks[0]}"
-                episodes[:] = [each for each in episodes if each.keys or each.subject != subject]
-                episodes.append(Episode(subject, seen, [seen.key]))
+            _begin(episodes, seen, keys=[] if is_past else [seen.key])
             continue
         if seen.step < known.first.step:
             known.first = seen
-        if seen.key not in known.keys and len(known.keys) < _MOST_KEYS:
+        if seen.key not in known.keys and not is_past and len(known.keys) < _MOST_KEYS:
             known.keys.append(seen.key)
+
+
+def _begin(episodes: list[Episode], first: NonFiniteCell, keys: list[str]) -> None:
+    subject = f"{first.attempt}/{first.key}/{first.ranks[0]}"
+    going = [each for each in episodes if each.keys]
+    if len(going) < _MOST_EPISODES and all(each.subject != subject or keys for each in going):
+        episodes[:] = [each for each in episodes if each.keys or each.subject != subject]
+        episodes.append(Episode(subject, first, keys))
+
+
+def _spreads_to(episode: Episode, seen: NonFiniteCell, history: History) -> bool:
+    first = episode.first
+    if not episode.keys or abs(seen.step - first.step) > _NEAR_STEPS:
+        return False
+    has_recovered = history.finite_before(first._replace(step=seen.step)) > first.step
+    return not has_recovered and _share_a_cause(episode, seen, history)
+
+
+def _share_a_cause(episode: Episode, seen: NonFiniteCell, history: History) -> bool:
+    earlier, later = (seen, episode.first) if seen.step < episode.first.step else (episode.first, seen)
+    origin = set(earlier.ranks)
+    return not origin.isdisjoint(later.ranks) or not origin <= history.finite_ranks(later)
 
 
 def finding(episode: Episode, *, active: bool) -> Finding:

@@ -34,9 +34,12 @@ def suspect(groups: Sequence[StackView]) -> int | None:
     """The lowest rank of the odd group out, if there is one."""
     if len(groups) == 1:
         return groups[0].ranks[0] if len(groups[0].ranks) == 1 else None
-    # Where all are in collectives, the few are in the wrong one.
-    candidates = [view for view in groups if view.frames and not waits_for_peers(view.frames)] or groups
-    return min(candidates, key=lambda view: len(view.ranks)).ranks[0]
+    outside = [view for view in groups if view.frames and not waits_for_peers(view.frames)]
+    if outside and any(waits_for_peers(view.frames) for view in groups):
+        return min(outside, key=lambda view: len(view.ranks)).ranks[0]
+    # With nobody seen to wait for another, only being fewer than the rest speaks against a group.
+    smallest, *rest = sorted(outside or groups, key=lambda view: len(view.ranks))
+    return None if rest and len(rest[0].ranks) == len(smallest.ranks) else smallest.ranks[0]
 
 
 def waits_for_peers(frames: Sequence[Frame]) -> bool:
