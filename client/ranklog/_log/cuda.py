@@ -1,4 +1,4 @@
-"""Brings GPU scalars to the host without ever waiting for the device."""
+"""Brings CUDA scalars to the host without ever waiting for the device."""
 
 import contextlib
 import sys
@@ -16,8 +16,6 @@ _thread = threading.local()
 def check(tensor: Any) -> None:
     if tensor.ndim:
         check_one_element(tensor)
-    if not tensor.is_cuda:
-        raise UnloggableError(f"a tensor on {tensor.device} cannot be read without waiting; log its .item()")
     # What cannot be stacked would take the call's other tensors with it.
     if tensor.is_complex() or tensor.is_quantized or str(tensor.layout) != "torch.strided":
         raise UnloggableError("it is complex, quantized or sparse")

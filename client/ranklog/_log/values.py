@@ -34,8 +34,9 @@ def as_numbers(data: dict[Any, Any], limits: Limits) -> dict[str, Any] | None:
 
 
 def is_on_device(value: Any) -> bool:
+    """Whether it is a CUDA tensor, which is read with no waiting. One on any other device is read at once."""
     torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor) and not value.is_cpu
+    return torch is not None and isinstance(value, torch.Tensor) and value.is_cuda
 
 
 def to_value(value: Any, limits: Limits) -> Value:
@@ -43,6 +44,8 @@ def to_value(value: Any, limits: Limits) -> Value:
         return checked_value(value, limits)
     if hasattr(value, "item") and hasattr(value, "shape"):
         check_one_element(value)
+        if getattr(value, "is_meta", False):
+            raise UnloggableError("it is a tensor on meta, which has a shape but no value")
         item = dtensor.whole(value).item()
         # A long double's item() is itself.
         return float(item) if type(item) is type(value) else to_value(item, limits)

@@ -27,7 +27,23 @@ def test_a_tensor_that_cannot_be_read_costs_its_key(lab):
         "import torch\nranklog.init().log(dict(a=torch.ones((), device='meta'), b=1))\nreport(ranklog.run.latest())"
     )
     job = lab.python(source).wait()
-    assert (job.reports, "a tensor on meta" in job.stderr) == ([{"b": 1}], True)
+    assert (job.reports, "a tensor on meta, which has a shape but no value" in job.stderr) == ([{"b": 1}], True)
+
+
+def test_a_tensor_on_another_kind_of_device_is_read_at_once(lab):
+    """torch's lazy device is the one that XLA is built on, and needs no hardware."""
+    job = lab.python("""
+        import torch, torch._lazy.ts_backend
+        torch._lazy.ts_backend.init()
+        two = torch.ones((), device="lazy") * 2
+        run = ranklog.init(id="r", config={"lr": two / 4})
+        run.log({"loss": two * 4, "nested": {"n": two.long().reshape(1)}}, step=two.long(), weight=two)
+        run.summary["best"] = two
+        report([two.device.type, run.history("loss"), run.latest()["nested/n"]])
+    """).wait()
+    shown = lab.show("r")
+    assert job.reports == [["lazy", [[2, 8]], 2]]
+    assert (shown["dropped"], shown["config"], shown["summary"]["best"]) == ({}, {"lr": 0.5}, 2)
 
 
 def test_a_transfer_gathers_once_for_each_dtype_and_reads_no_value_until_its_event_is_done(lab):
