@@ -2,23 +2,12 @@
 
 import contextlib
 import sys
-import time
-from collections import defaultdict
+from collections import Counter
 
-_MOST_OF_A_KIND = 100
-_PAUSE = 60.0
-
-
-class _Kind:
-    """The warnings of one kind so far."""
-
-    shown = 0
-    held_back = 0
-    next_at = 0.0
-
-
+_MOST_OF_A_KIND = 128
 _warned: set[object] = set()
-_kinds: defaultdict[object, _Kind] = defaultdict(_Kind)
+_counts: Counter[object] = Counter()
+"""By kind, the warnings that were new."""
 
 
 class RanklogError(Exception):
@@ -58,19 +47,15 @@ def say(message: str) -> None:
 
 
 def warn_once(topic: object, message: str, *, kind: str = "") -> None:
-    """A flood of one kind is slowed to a warning a minute, and hides no other. Each calling line has its own kinds."""
+    """A flood of one kind is thinned out, and hides no other. Each calling line has its own kinds."""
     if topic in _warned:
         return
     caller = sys._getframe(1)
-    alike = _kinds[caller.f_code.co_filename, caller.f_lineno, kind]
-    now = time.monotonic()
-    if now < alike.next_at:
-        alike.held_back += 1
-        return
+    alike = caller.f_code.co_filename, caller.f_lineno, kind
+    _counts[alike] = count = _counts[alike] + 1
+    if count >= _MOST_OF_A_KIND:
+        if count.bit_count() > 1:
+            return
+        message = f"{message} (warning {count} of this kind; the next that is shown is {2 * count})"
     _warned.add(topic)
-    alike.shown += 1
-    if alike.shown >= _MOST_OF_A_KIND:
-        note = f"{alike.held_back} like it were not shown" if alike.held_back else "more like it come once a minute"
-        message = f"{message} ({note})"
-        alike.held_back, alike.next_at = 0, now + _PAUSE
     say(message)

@@ -1,6 +1,6 @@
 """A flood of warnings hides no other."""
 
-from collections import defaultdict
+from collections import Counter
 
 from ranklog._base import errors
 
@@ -16,20 +16,17 @@ def test_the_full_spool_is_reported_after_thousands_of_other_warnings(lab):
     away = {"RANKLOG_ADDRESS": "http://127.0.0.1:9", "RANKLOG_TOKEN": "t", "RANKLOG_EXIT_WAIT": 0}
     job = lab.python(source, RANKLOG_MAX_SPOOL_BYTES=2**20, RANKLOG_CAPTURE="none", **away).wait()
     assert "the spool is full" in job.stderr
-    assert 100 <= job.stderr.count("dropped 'bad") < 110
+    assert job.stderr.count("dropped 'bad") == 131
 
 
-def test_a_flood_goes_on_at_one_warning_a_minute_and_says_what_it_held_back(monkeypatch, capsys):
+def test_a_flood_is_thinned_out_and_says_so(monkeypatch, capsys):
     monkeypatch.setattr(errors, "_warned", set())
-    monkeypatch.setattr(errors, "_kinds", defaultdict(errors._Kind))
-    calls = [(0, number, "") for number in range(150)] + [(1, "full", "disk"), (61, 120, ""), (62, 121, "")]
-    for now, topic, kind in calls:
-        monkeypatch.setattr(errors.time, "monotonic", lambda now=now: now)
-        errors.warn_once(topic, str(topic), kind=kind)
-    monkeypatch.undo()
-    assert capsys.readouterr().err.splitlines()[98:] == [
-        "ranklog: 98",
-        "ranklog: 99 (more like it come once a minute)",
+    monkeypatch.setattr(errors, "_counts", Counter())
+    for topic in [*range(300), "full", "full"]:
+        errors.warn_once(topic, str(topic), kind="disk" if topic == "full" else "")
+    assert capsys.readouterr().err.splitlines()[126:] == [
+        "ranklog: 126",
+        "ranklog: 127 (warning 128 of this kind; the next that is shown is 256)",
+        "ranklog: 255 (warning 256 of this kind; the next that is shown is 512)",
         "ranklog: full",
-        "ranklog: 120 (50 like it were not shown)",
     ]
