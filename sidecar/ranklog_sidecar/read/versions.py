@@ -16,10 +16,15 @@ from ..store import RunDir
 from ..store.journal import Journal, StoredFiles
 
 
+def listed(journal: Journal) -> list[StoredFiles]:
+    """In the order in which readers see them."""
+    return saves.in_call_order(journal.files_after(0))
+
+
 def of_files(journal: Journal, roster: Roster) -> list[FileView]:
     views = []
     newest: dict[tuple[str, bool, int | None], tuple[int, list[Blob]]] = {}
-    items = saves.in_call_order(journal.files_after(0))
+    items = listed(journal)
     offsets = {msgspec.msgpack.decode(each.value) for each in journal.settings("offset")} if items else set()
     for item in items:
         record = item.record
@@ -37,7 +42,7 @@ def find(journal: Journal, roster: Roster, name: str, version: int | str | None)
     """An artifact's files, one file, or the newest of each file under a directory. Of several ranks', the first's."""
     known = [
         (view, item)
-        for view, item in zip(of_files(journal, roster), saves.in_call_order(journal.files_after(0)), strict=True)
+        for view, item in zip(of_files(journal, roster), listed(journal), strict=True)
         if not item.contested
     ]
     named = [(view, item) for view, item in known if view.name == name]
@@ -59,14 +64,20 @@ def find(journal: Journal, roster: Roster, name: str, version: int | str | None)
 
 
 def content_path(run: RunDir, sha256: str) -> Path:
-    if not run.blobs.has(sha256):
-        raise RefusedError("the run does not hold that file's content", "not_found")
-    return run.blobs.path(sha256)
+    _require_content(run, sha256)
+    return run.blobs.checked(sha256)
 
 
 def chunk(run: RunDir, sha256: str, offset: int) -> bytes:
-    with content_path(run, sha256).open("rb") as file:
+    """Whoever puts the chunks together checks the hash."""
+    _require_content(run, sha256)
+    with run.blobs.path(sha256).open("rb") as file:
         return os.pread(file.fileno(), 2**21, offset)
+
+
+def _require_content(run: RunDir, sha256: str) -> None:
+    if not run.blobs.has(sha256):
+        raise RefusedError("the run does not hold that file's content", "not_found")
 
 
 def _step(journal: Journal, roster: Roster, item: StoredFiles, offsets: set[int]) -> int | None:

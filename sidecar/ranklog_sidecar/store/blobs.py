@@ -1,6 +1,7 @@
 """The content of one run's media and files, stored by hash."""
 
 import fcntl
+import functools
 import hashlib
 import os
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 from ranklog._base import RefusedError
 from ranklog._contract.protocol import Upload
 
-from .journal import sync_to_disk
+from .journal import DamageError, sync_to_disk
 
 _hashing: dict[Path, tuple[int, Any]] = {}
 """Each upload's hash so far, so that the last chunk of a large file need not read it all again."""
@@ -23,6 +24,14 @@ class Blobs:
 
     def path(self, sha256: str) -> Path:
         return self.directory / sha256
+
+    def checked(self, sha256: str) -> Path:
+        """The path to read the content from. It raises DamageError if the content does not match its hash."""
+        path = self.path(sha256)
+        status = path.stat()
+        if _hash_of(path, (status.st_ino, status.st_size, status.st_mtime_ns)) != sha256:
+            raise DamageError(f"{path} is damaged: it does not match its hash")
+        return path
 
     def has(self, sha256: str) -> bool:
         return self.path(sha256).exists()
@@ -61,3 +70,13 @@ class Blobs:
             part.replace(self.path(upload.sha256))
         sync_to_disk(self.directory)
         return held
+
+
+@functools.lru_cache(maxsize=256)
+def _hash_of(path: Path, stamp: tuple[int, ...]) -> str:
+    """`stamp` tells a changed file from the one that was hashed. A page asks for the same media again and again."""
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(2**20):
+            digest.update(chunk)
+    return digest.hexdigest()
