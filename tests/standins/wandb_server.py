@@ -14,11 +14,12 @@ raising a ConnectionError.
 It models what the client expects, not the real backend: runs are keyed by id alone, and any key but
 those in `server.bad_keys` is accepted.
 In `history` a line sent to a used offset overwrites it; count duplicates in `received`.
-Artifacts are modelled as far as uploading goes, and `wandb.Api` is not: an unknown mutation gets a 400.
+Artifacts and `wandb.Api` are modelled as far as uploading and reading a run back go. An unknown mutation gets a 400.
 """
 
 import base64
 import gzip
+import hashlib
 import json
 import re
 import threading
@@ -99,7 +100,7 @@ class StandIn(InBackground, ThreadingHTTPServer):
 
     def graphql(self, op: str, args: dict, key: str) -> dict:
         match op:
-            case "Viewer" | "GetViewer":
+            case "Viewer" | "GetViewer" | "GetDefaultEntity":
                 return {"viewer": {"id": "u", "entity": "lab", "username": "tester", "flags": "{}"}}
             case "ServerFeaturesQuery":
                 return {"serverInfo": {"features": []}}
@@ -148,7 +149,31 @@ class StandIn(InBackground, ThreadingHTTPServer):
             case "CommitArtifact":
                 self.artifacts[int(args["artifactID"])]["committed"] = True
                 return {"commitArtifact": {"artifact": {"id": args["artifactID"], "digest": "d"}}}
+            case "Run" | "RunHistoryKeys" | "RunParquetHistory" | "HistoryPage" | "RunFiles" | "RunOutputArtifacts":
+                name = args.get("name") or args.get("runName") or args["run"]
+                return {"project": {"run": self._read(op, name, args) if name in self.runs else None}}
         return {}
+
+    def _read(self, op: str, name: str, args: dict) -> dict:
+        """Nothing is ever exported to Parquet, so the SDK reads all rows as live ones."""
+        run = self.runs[name]
+        match op:
+            case "RunParquetHistory":
+                return {"parquetHistory": {"parquetUrls": [], "liveData": []}}
+            case "HistoryPage":
+                steps = range(args["minStep"], args["maxStep"])
+                return {"history": [line for line in run.lines(HISTORY) if json.loads(line)["_step"] in steps]}
+            case "RunFiles":
+                nodes = (
+                    {"name": file, "sizeBytes": len(data), "md5": base64.b64encode(hashlib.md5(data).digest()).decode()}
+                    for file, data in run.files.items()
+                )
+                return {"fileCount": len(run.files), "files": _page_of(nodes)}
+            case "RunOutputArtifacts":
+                own = [(id, each) for id, each in enumerate(self.artifacts) if each["runName"] == name]
+                return {"artifacts": _page_of(_artifact_node(id, each) for id, each in own)}
+        keys = {"lastStep": run.history[-1]["_step"]} if run.history else None
+        return self._bucket(name) | {"state": "finished", "projectId": "1", "historyKeys": keys}
 
     def _slot(self, artifact: str, name: str) -> dict:
         return {"uploadUrl": f"{self.url}/artifact/{artifact}/{quote(name)}", "uploadHeaders": []}
@@ -184,6 +209,31 @@ class StandIn(InBackground, ThreadingHTTPServer):
         if body.get("complete"):
             run.exit_code = body.get("exitcode", 0)
         return {"exitcode": None, "limits": {}, "stopped": run.stopped}
+
+
+def _page_of(nodes) -> dict:
+    edges = [{"node": node, "cursor": str(number)} for number, node in enumerate(nodes)]
+    return {"totalCount": len(edges), "edges": edges, "pageInfo": {"endCursor": None, "hasNextPage": False}}
+
+
+def _artifact_node(id: int, artifact: dict) -> dict:
+    project = {"id": "p", "internalId": "p", "name": artifact["projectName"], "entity": {"name": "lab"}}
+    unset = ("description", "metadata", "historyStep", "commitHash", "updatedAt")
+    return dict.fromkeys(unset) | {
+        "id": str(id),
+        "artifactSequence": {"name": artifact["artifactCollectionName"], "project": project},
+        "versionIndex": id,
+        "artifactType": {"name": artifact["artifactTypeName"]},
+        "ttlDurationSeconds": -2,
+        "ttlIsInherited": False,
+        "tags": [],
+        "aliases": [],
+        "state": "COMMITTED" if artifact["committed"] else "PENDING",
+        "size": sum(map(len, artifact["files"].values())),
+        "fileCount": len(artifact["files"]),
+        "digest": artifact["digest"],
+        "createdAt": "2026-01-01T00:00:00",
+    }
 
 
 class _Handler(BaseHTTPRequestHandler):

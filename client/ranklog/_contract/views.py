@@ -9,6 +9,8 @@ from .vitals import Frame
 
 NO_RANK = -1
 """Stands for None on the wire, where released clients take only a number."""
+SHORTFALL_TOPIC = " lacks"
+"""Ends the topic of the notice that says what is only in the journal. The job prints it again at its end."""
 
 
 class Failure(Struct, frozen=True):
@@ -129,11 +131,27 @@ class FileView(Struct):
     metadata: dict[str, Any] = {}
 
 
+class LeftOut(Struct):
+    """What a backend will never get for one reason, and so is only in the journal."""
+
+    reason: str
+    values: int = 0
+    files: int = 0
+    others: int = 0
+    """Such as a batch of console lines, or the summary."""
+    example: str = ""
+
+    @property
+    def amount(self) -> str:
+        counts = {"value": self.values, "file": self.files, "other item": self.others}
+        return " and ".join(f"1 {noun}" if n == 1 else f"{n:,} {noun}s" for noun, n in counts.items() if n)
+
+
 class BackendView(Struct):
     """How far the run has reached one backend."""
 
     state: str
-    """waiting, sending, retrying or delivered."""
+    """waiting, sending, retrying or delivered. The last means that nothing is pending, whatever is left out."""
     pending: int
     error: str | None
     url: str | None
@@ -146,6 +164,19 @@ class BackendView(Struct):
     """Names that were cut to fit the vendor."""
     stuck: bool = False
     """Nothing more is tried until a person acts on the error."""
+    only_in_journal: list[LeftOut] = []
+
+    @property
+    def shown_state(self) -> str:
+        """For people, to whom "delivered" means all of it."""
+        return "incomplete" if self.state == "delivered" and self.only_in_journal else self.state
+
+    def shortfall(self, backend: str) -> str | None:
+        """One sentence on all that is only in the journal."""
+        if not self.only_in_journal:
+            return None
+        parts = "; ".join(f"{each.amount} ({each.reason})" for each in self.only_in_journal)
+        return f"only in the journal, and not on {backend}: {parts}"
 
 
 class CopyView(Struct):
@@ -216,6 +247,11 @@ class RunDetail(RunInfo, kw_only=True):
     @property
     def undelivered(self) -> dict[str, BackendView]:
         return {name: view for name, view in self.backends.items() if view.state != "delivered"}
+
+    @property
+    def shortfalls(self) -> list[str]:
+        """A sentence for each backend that will never get all of the run."""
+        return [text for name, view in self.backends.items() if (text := view.shortfall(name))]
 
     @property
     def awaits_copy(self) -> bool:

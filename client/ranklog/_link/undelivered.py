@@ -6,7 +6,7 @@ import re
 import shlex
 import sys
 
-from .._base import RanklogError, say, until
+from .._base import RanklogError, say, until, warn_once
 from .._contract.queries import ShowRun
 from .._contract.views import RunDetail
 from .link import Link
@@ -18,6 +18,7 @@ _CLI = "import sys; sys.path = [p for p in sys.path if p]; from ranklog_sidecar.
 def wait_for_delivery(link: Link, run: str, timeout: float) -> bool:
     """Say why, if it did not work."""
     trouble: list[str] = []
+    shortfalls: list[str] = []
 
     def is_over() -> bool:
         try:
@@ -27,15 +28,23 @@ def wait_for_delivery(link: Link, run: str, timeout: float) -> bool:
             trouble[:] = [str(error)]
             return False
         trouble[:] = [f"{name}: {view.error or view.state}" for name, view in detail.undelivered.items()]
+        shortfalls[:] = detail.shortfalls
         if detail.copy and not detail.copy.current:
             trouble.append(detail.copy.error or "its copy in the shared home is behind")
         # For one that is stuck, waiting will not help.
         return not detail.awaits_copy and all(view.stuck for view in detail.undelivered.values())
 
     until(is_over, timeout, pause=0.2)
+    for shortfall in shortfalls:
+        report_shortfall(run, shortfall)
     if trouble:
         say(f"the run {run} is not delivered yet ({'; '.join(trouble)})")
     return not trouble
+
+
+def report_shortfall(run: str, shortfall: str) -> None:
+    """At the job's end, say what a backend will never get."""
+    warn_once((run, "at the end", shortfall), f"{run}: {shortfall}")
 
 
 def leave_snapshot(link: Link, run: str) -> None:

@@ -2,7 +2,7 @@
 
 import shlex
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -18,6 +18,10 @@ STOP_MARK = "stop"
 """Beside the progress file, it asks the job to stop."""
 REFUSALS = 400, 413, 422
 """The statuses that blame what was sent."""
+
+
+def _no_entries(after: int = 0) -> Generator[Entry]:
+    yield from ()
 
 
 @dataclass(frozen=True)
@@ -42,9 +46,11 @@ class Target:
     begun: bool
     ancestors: dict[str, int] = field(default_factory=dict)
     """The journals that the run had on other machines, and how many entries this one shares with each."""
-    entries: Callable[[], Iterable[Entry]] = field(default=tuple, repr=False)
-    """Reads the whole export log. Call it in `open` or `close` only."""
+    entries: Callable[..., Generator[Entry]] = field(default=_no_entries, repr=False)
+    """Reads the export log, whole or after a given entry. Call it in `open` or `close` only."""
     started: float = 0.0
+    saves: Callable[[str], list[StoredFiles]] = field(default=lambda _: [], repr=False)
+    """Reads every save of a file or an artifact with that name, oldest first. Any thread may call it."""
 
     @property
     def id(self) -> str:

@@ -54,7 +54,7 @@ class ReadBack:
                 yield Value(key, entry.step, MEDIA if isinstance(value, list) else value, entry.number)
 
     def files(self) -> Iterable[File]:
-        """The files that the backend holds. Those that are not expected are passed over."""
+        """The files that the backend holds. It comes after `values` and `expected_files`; others are passed over."""
         return ()
 
     def expected_files(self, stored: Iterable[StoredFiles]) -> Iterator[File]:

@@ -15,6 +15,7 @@ from . import (
     deliver,
     demo,
     doctor,
+    gc,
     history,
     housekeeping,
     launch,
@@ -26,6 +27,7 @@ from . import (
     sync,
     ui,
     users,
+    verify,
     why,
 )
 from .console import tell
@@ -51,7 +53,8 @@ app.command()(deliver.wait)
 app.command()(deliver.snapshot)
 app.command("export", hidden=True)(deliver.snapshot)  # its earlier name
 app.command()(sync.sync)
-app.command()(deliver.gc)
+app.command()(verify.verify)
+app.command()(gc.gc)
 app.command()(doctor.doctor)
 app.command(context_settings={"allow_interspersed_args": False})(launch.run)
 app.add_typer(users.app, name="user")

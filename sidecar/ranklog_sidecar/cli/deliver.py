@@ -1,7 +1,6 @@
-"""`wait`, `snapshot` and `gc`: what is done with a run once its job has ended."""
+"""`wait` and `snapshot`: what is done with a run once its job has ended."""
 
 import contextlib
-import time
 from pathlib import Path
 from typing import Annotated
 
@@ -10,9 +9,9 @@ import typer
 from ranklog._base import RanklogError, as_text, until
 from ranklog._link.background import ensure_daemon
 
-from ..store import LOCAL, Copy, retention, snapshots
+from ..store import LOCAL, Copy, snapshots
 from ..store.journal import DamageError
-from .console import safe, tell
+from .console import tell
 from .source import RunArgument, Source
 from .waiting import send_foreign_orphans, wait_for
 
@@ -48,21 +47,3 @@ def snapshot(run: RunArgument, file: Path) -> None:
     except DamageError as error:
         raise RanklogError(f"{error}. Nothing was saved; `ranklog history` prints what can still be read.") from None
     tell(f"saved {directory.id} as {file}")
-
-
-def gc(
-    older_than: Annotated[float, typer.Option(min=0, metavar="DAYS", help="Keep runs that changed since.")] = 0,
-    local: Annotated[bool, typer.Option("--local", help="Also delete ended runs whose only copy is here.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would go.")] = False,
-) -> None:
-    """Delete the runs that every backend has whole. Undelivered runs always stay."""
-    source = Source()
-    source.require_local("gc")
-    source.collect_orphans()
-    freed, kept = retention.collect(source.link.home, time.time() - older_than * 86400, local=local, dry_run=dry_run)
-    for id, _ in freed:
-        print(safe(id))
-    size = sum(size for _, size in freed) / 2**20
-    tell(f"{'would free' if dry_run else 'freed'} {len(freed)} runs ({size:.1f} MiB)")
-    for reason, count in kept.items():
-        tell(f"kept {count}: {reason}")

@@ -116,7 +116,8 @@ class _Followed:
 
     def _report(self, detail: RunDetail) -> None:
         for name, view in detail.backends.items():
-            for line in filter(None, (view.url, view.error, "delivered" * (view.state == "delivered"))):
+            ending = (view.shortfall(name) or "delivered") if view.state == "delivered" else None
+            for line in filter(None, (view.url, view.error, ending)):
                 self._say(f"{name}: {line}")
 
     def _say(self, text: str) -> None:

@@ -60,10 +60,10 @@ def heading(run: RunDetail) -> Text:
 def backend_lines(run: RunDetail) -> Iterator[Text]:
     for name, view in run.backends.items():
         notes = ", offline" * view.offline + f", {view.pending} pending" * bool(view.pending)
-        notes += f", {view.thinned} values thinned" * bool(view.thinned)
-        yield Text.assemble("\n", (f"{name}: ", "bold"), state(view.state), notes)
-        refusal = view.last_refusal and f"left out: {view.last_refusal}"
-        for line in filter(None, (view.error, refusal, *view.changes, view.url)):
+        yield Text.assemble("\n", (f"{name}: ", "bold"), state(view.shown_state), notes)
+        lacking = [f"only in the journal: {each.amount} ({each.reason})" for each in view.only_in_journal]
+        refusal = view.last_refusal and f"last left out: {view.last_refusal}"
+        for line in filter(None, (view.error, *lacking, refusal, *view.changes, view.url)):
             yield Text(f"  {safe(line)}")
 
 

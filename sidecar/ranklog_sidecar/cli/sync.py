@@ -79,7 +79,7 @@ def sync(
         raise RanklogError(f"{switch} keeps runs from {disabled[0]}; change that, or leave out --to {disabled[0]}")
     if follow:
         raise typer.Exit(not keep_up(source, file and as_text(file), list(named), timeout))
-    requests, waiting = [], []
+    requests, waiting, all_whole = [], [], True
     if file and (os.path.isfile(file) or file.endswith(".ranklog")):
         home = source.link.home.prepare()
         run, state = snapshots.stage(source.store, Path(file), home.control / f"incoming-{os.getpid()}")
@@ -109,9 +109,11 @@ def sync(
                 waiting.append(left.run)
             elif left:
                 requests.append(left)
+            elif _report_shortfalls(directory):
+                all_whole = False
     if not requests:
         if not waiting and has_all_parts:
-            _explain_nothing_to_send(source, file and as_text(file))
+            _explain_nothing_to_send(source, file and as_text(file), all_whole=all_whole)
         raise typer.Exit(not has_all_parts)
     for name in dict.fromkeys(name for request in requests for name in request.backends):
         if switch := choice.switched_off(name):
@@ -129,12 +131,25 @@ def sync(
         raise typer.Exit(1)
     for reference in references:
         for name, view in source.detail(reference).backends.items():
-            for line in (*view.changes, view.url or view.state):
+            for line in (*view.changes, view.url or view.shown_state):
                 tell(f"{reference} -> {name}: {line}")
     raise typer.Exit(not has_all_parts)
 
 
-def _explain_nothing_to_send(source: Source, reference: str | None) -> None:
+def _report_shortfalls(directory: RunDir) -> bool:
+    """Say what is only in the journal of a run that has nothing left to send, and return whether there is any."""
+    try:
+        state = directory.state()
+    except JournalError:  # reported already
+        return False
+    views = {name: progress.load(directory, state, name).view(state) for name in state.spec.backends}
+    shortfalls = [text for name, view in views.items() if (text := view.shortfall(name))]
+    for shortfall in shortfalls:
+        tell(f"{directory.id}: {shortfall}")
+    return bool(shortfalls)
+
+
+def _explain_nothing_to_send(source: Source, reference: str | None, *, all_whole: bool) -> None:
     """A run is not delivered just because it has nowhere to go."""
     places, unread, options = [], False, " or ".join(f"--to {name}" for name in installed.names())
     for directory in [source.store.find(LOCAL, reference)] if reference else source.store.visible_to():
@@ -150,7 +165,7 @@ def _explain_nothing_to_send(source: Source, reference: str | None) -> None:
         "no backend": sum(not each for each in places),
         "only offline backends": sum(bool(each) and all(to.offline for to in each) for each in places),
     }
-    if not (unread or any(counts.values())):
+    if all_whole and not (unread or any(counts.values())):
         tell("everything is delivered" if places else "there are no runs here")
         return
     tell("nothing waits to be sent")

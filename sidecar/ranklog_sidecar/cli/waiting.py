@@ -28,7 +28,8 @@ def wait_for(
 ) -> bool:
     """Without `ended`, a live run only has to catch up. Give up on a backend that fails for `patience` seconds.
 
-    Give up at once when nothing is left but ended runs that wait for a person.
+    Give up at once when nothing is left but ended runs that wait for a person. Either way, say what is only in
+    the journal.
     """
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
     done: set[str] = set()
@@ -43,15 +44,18 @@ def wait_for(
                 else:
                     done.add(reference)
             if not pending:
-                return True
+                break
             if time.monotonic() >= deadline or display.stuck_for() > patience or pending.keys() <= display.hopeless:
                 break
             if source.is_local:
                 ensure_daemon(source.link.home)
             time.sleep(0.1)
+    for reference, shortfalls in display.shortfalls.items():
+        for shortfall in shortfalls:
+            tell(f"{reference}: {shortfall}")
     for reference, reasons in pending.items():
         tell(f"{reference} is not done: {'; '.join(reasons)}")
-    return False
+    return not pending
 
 
 def send_foreign_orphans(source: Source) -> None:
@@ -70,6 +74,7 @@ def _pending(source: Source, reference: str, display: _Display, *, ended: bool) 
             return ["its first data is still in a spool"]
         raise
     display.show(run)
+    display.shortfalls[reference] = run.shortfalls
     live = run.state == "running" and not run.snapshot
     is_going_on = ended if live else run.awaits_copy
     display.hopeless.discard(reference)
@@ -96,6 +101,7 @@ class _Display(Progress):
         columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
         super().__init__(*columns, console=err, disable=not err.is_terminal)
         self.hopeless: set[str] = set()
+        self.shortfalls: dict[str, list[str]] = {}
         self._bars: dict[tuple[str, str, str], TaskID] = {}
         self._goals: dict[tuple[str, str, str], int] = {}
         self._errors: set[str] = set()

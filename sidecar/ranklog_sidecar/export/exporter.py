@@ -1,5 +1,6 @@
 """Follows a journal into one connection, one synchronous step at a time."""
 
+import copy
 import itertools
 import time
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from ..model.roster import Roster
 from ..model.runtime import Runtime
 from ..store.journal import Journal, RunState
 from ..store.progress import Progress
+from .accounting import Accountant
 from .extras import Extras
 from .retries import back_off
 from .rows import Rows
@@ -30,6 +32,7 @@ class Exporter:
         save: Callable[[Progress], None],
         thin_after: float,
         clock: Callable[[], float] = time.monotonic,
+        mask: Callable[[str], str] = str,
     ) -> None:
         self._clock = clock
         self.progress = progress
@@ -43,12 +46,13 @@ class Exporter:
         if progress.destination.offline:
             progress.position = progress.files = progress.notes = progress.alerts = 0
         known = progress.position
-        self._rows = Rows(journal, connection, progress, thin_after)
+        self._accountant = Accountant(connection, progress, mask)
+        self._rows = Rows(journal, connection, progress, self._accountant, thin_after)
         if isinstance(connection, Direct) and (progress.media is None or known == 0):
             # The vendor's own mark counts media too, and so did the position before media had one.
             progress.media = max(progress.media or 0, progress.position)
         self._opened_at = self._rows.sent
-        self._extras = Extras(journal, connection, progress, self._rows, clock)
+        self._extras = Extras(journal, connection, progress, self._rows, self._accountant, clock)
         with journal.transaction():
             media = journal.entries_after(progress.sealed[0], with_media=True)
             files = journal.files_after(progress.sealed[1], max(0, progress.files - progress.sealed[1]))
@@ -112,7 +116,7 @@ class Exporter:
         if ending:
             extras.give_up(rows_are_safe=progress.position >= rows.sent)
         if page:
-            rows.send(page, overdue=overdue)
+            rows.send(page, overdue=overdue, save=self._store)
         elif progress.position >= state.entries:
             progress.error, self._failures = None, 0
         if due and ((page and (rows.sent < state.entries or not live)) or extras.has_more_notes(state)):
@@ -140,8 +144,13 @@ class Exporter:
         progress.error, progress.url, progress.unexplained = None, self._connection.url, 0
 
     def _store(self) -> None:
-        if (encoded := msgspec.json.encode(self.progress)) != self._saved:
-            self._save(self.progress)
+        # A side task reports an omission and then moves its mark. So the marks are read first, or one might be stored
+        # without its omission.
+        marks = copy.copy(self.progress)
+        self._accountant.settle(rows=marks.position, media=marks.media or 0)
+        marks.last_refusal = self.progress.last_refusal
+        if (encoded := msgspec.json.encode(marks)) != self._saved:
+            self._save(marks)
             self._saved = encoded
 
 

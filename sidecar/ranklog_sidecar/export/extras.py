@@ -10,6 +10,7 @@ from ..model.detect.alerts import RaisedAlert
 from ..read.reader import Reader
 from ..store.journal import Entry, Journal, Note, RunState, StoredFiles
 from ..store.progress import Progress
+from .accounting import Accountant
 from .alerts import GATHERING, alert_messages
 from .rows import Rows
 from .side_task import SideTask
@@ -17,21 +18,27 @@ from .side_task import SideTask
 _DESCRIBE_EVERY = 10.0
 _PAGE_NOTES = 1000
 _PAGE_MEDIA = 32
-_LOST_NOTES = "any console lines and system figures that went with an upload which it refused"
-_LOST_SUMMARY = "the summary, since it refuses every upload that has it"
+_LOST_NOTES = "any console lines and system figures that went with it"
 
 
 class Extras:
     """The config, summary, console, alerts, media and files of one run."""
 
     def __init__(
-        self, journal: Journal, connection: Connection, progress: Progress, rows: Rows, clock: Callable[[], float]
+        self,
+        journal: Journal,
+        connection: Connection,
+        progress: Progress,
+        rows: Rows,
+        accountant: Accountant,
+        clock: Callable[[], float],
     ) -> None:
         self._clock = clock
         self._journal = journal
         self._connection = connection
         self._progress = progress
         self._rows = rows
+        self._accountant = accountant
         self._direct = connection if isinstance(connection, Direct) else None
         self._description = SideTask("the config and summary", clock, aside=bool(self._direct))
         self._notes = SideTask("the console and system figures", clock, aside=bool(self._direct))
@@ -49,11 +56,6 @@ class Extras:
         progress, deadline = self._progress, time.monotonic() + timeout
         for task in self.tasks:
             task.collect(max(0, deadline - time.monotonic()))
-        while self._connection.refusals:
-            progress.refuse(self._connection.refusals.popleft())
-        while self._connection.omissions:
-            omission = self._connection.omissions.popleft()
-            progress.refuse(": ".join(filter(None, (omission.detail, omission.reason))))
         progress.held_up = next((task.trouble for task in self.tasks if task.error), self._connection.held_up)
         if self._summary_after is not None and progress.position > self._summary_after:
             progress.unexplained, self._summary_after = 0, None  # a row behind the summary has arrived
@@ -142,7 +144,7 @@ class Extras:
             summary["ranklog/attempts"] = state.attempts
         if any(not (raised.finding.quiet or raised.finding.level) for raised in self._journal.alerts_after(0)):
             summary["ranklog/alerts"] = ", ".join(state.trouble) or "none"
-        if thinned := self._rows.thinned:
+        if thinned := self._accountant.thinned:
             summary["ranklog/thinned_values"] = thinned
         latest = {
             key: value
@@ -175,9 +177,9 @@ class Extras:
         """A refusal that no row explains was for the notes, which go only once. A second is for the summary."""
         progress = self._progress
         if progress.unexplained > 1:
-            progress.refuse(_LOST_SUMMARY, int(progress.last_refusal != _LOST_SUMMARY))
+            self._connection.leave_out("the summary", "the backend refuses every upload that has it")
             return False
         if progress.unexplained:
-            progress.refuse(_LOST_NOTES, 0)
+            self._connection.leave_out(_LOST_NOTES, "the backend refused an upload for which no row was to blame")
             self._summary_after = self._rows.sent
         return True

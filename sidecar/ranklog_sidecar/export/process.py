@@ -1,18 +1,15 @@
 """An exporter's process. It ends when its run is delivered, on an error, or when its standard input closes."""
 
-import contextlib
 import fcntl
-import gc
+import functools
 import os
-import pkgutil
 import shutil
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import msgspec
 import psutil
@@ -21,16 +18,16 @@ from ranklog._backends import installed
 from ranklog._base import Home
 from ranklog._contract.protocol import Destination
 
-from ..backends import BackendError, RejectedError, StuckError, Target
-from ..read.reader import Reader
+from ..backends import BackendError, RejectedError, StuckError
 from ..store import LOCAL, Accounts, RunDir, progress
-from ..store.journal import Entry, Journal
+from ..store.journal import Journal
 from . import sdk_processes
 from .child import SEARCHING, STUCK, Assignment
 from .exporter import Exporter
+from .isolation import import_backend, leave, mask_key
 from .retries import describe_error
 from .routing import Routing
-from .rows import filled_in
+from .targets import target_of
 
 _LAST_CALL = 3.0  # lets a request in flight end, since a backend may get it again
 
@@ -48,8 +45,8 @@ def main() -> NoReturn:
         try:
             code = _export(assignment, run, stopping)
         except BaseException:  # the supervisor reports the exit
-            print(_mask(traceback.format_exc(), assignment.key), file=sys.stderr)
-        _leave(code)
+            print(mask_key(traceback.format_exc(), assignment.key), file=sys.stderr)
+        leave(code)
 
 
 def _export(assignment: Assignment, run: RunDir, stopping: threading.Event) -> int:
@@ -70,32 +67,29 @@ def _export(assignment: Assignment, run: RunDir, stopping: threading.Event) -> i
     work.mkdir()
     os.chdir(work)
 
+    saved = current
+
     def save(value: progress.Progress) -> None:
+        nonlocal saved
+        saved = value
         for field in ("error", "held_up", "last_refusal"):
             if text := getattr(value, field):
-                setattr(value, field, _mask(text, assignment.key)[:1000])
+                setattr(value, field, mask_key(text, assignment.key)[:1000])
         progress.save(run, assignment.backend, value)
-
-    def all_entries() -> Iterator[Entry]:
-        with journal.transaction():
-            yield from filled_in(journal, journal.entries_after(0))
 
     try:
         backend = installed.get(assignment.backend)
         if backend.alerts_only:
-            _import(backend.connection, ())(run, journal, current, save, assignment.key)
+            import_backend(backend.connection, ())(run, journal, current, save, assignment.key)
             return 0
         os.environ.update(backend.environment)
         name = backend.offline_connection if current.destination.offline else backend.connection
-        with journal.transaction():
-            source = run.user, state.uid, Reader(journal).environment(), run.blobs
-        terms = assignment.timeout, state.settled or not state.snapshot, assignment.key
-        earlier = current.url, current.position > 0, {each.uid: each.entries for each in state.ancestors}
-        target = Target(state.spec, current.destination, *source, work, *terms, *earlier, all_entries, state.started)
-        connection = _import(str(name), backend.unused_modules)(target)
+        target = target_of(run, journal, current, work, key=assignment.key, timeout=assignment.timeout)
+        connection = import_backend(str(name), backend.unused_modules)(target)
         sdk_processes.remember(directory)
         os.utime(directory / "lock")  # the import is over, and the deadline on calls begins
-        exporter = Exporter(journal, connection, current, save, assignment.thin_after)
+        mask = functools.partial(mask_key, key=assignment.key)
+        exporter = Exporter(journal, connection, current, save, assignment.thin_after, mask=mask)
         sdk_processes.remember(directory)
         try:
             while not stopping.is_set() and (pause := exporter.step()) is not None:
@@ -105,23 +99,12 @@ def _export(assignment: Assignment, run: RunDir, stopping: threading.Event) -> i
         return 0
     except Exception as error:  # whatever an SDK raises is shown to the user, and tried again
         if not isinstance(error, BackendError):
-            print(_mask(traceback.format_exc(), assignment.key), file=sys.stderr)
-        current.error = describe_error(error)
-        save(current)
+            print(mask_key(traceback.format_exc(), assignment.key), file=sys.stderr)
+        saved.error = describe_error(error)  # `current` may have moved on, ahead of its ledger
+        save(saved)
         # With no row left to blame, another try at once would only be refused at once.
         searching = isinstance(error, RejectedError) and current.unexplained <= 2
         return SEARCHING if searching else STUCK if isinstance(error, StuckError) else 1
-
-
-def _import(name: str, unused: Iterable[str]) -> Any:
-    """An SDK's import is most of what a short run costs, and makes next to no garbage."""
-    sys.modules.update(dict.fromkeys(unused))  # type: ignore[arg-type]
-    gc.disable()
-    try:
-        return pkgutil.resolve_name(name)
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def _key_belongs(assignment: Assignment, run: RunDir, destination: Destination) -> bool:
@@ -146,24 +129,7 @@ def _follow_daemon(stopping: threading.Event) -> None:
         pass
     stopping.set()
     time.sleep(_LAST_CALL)
-    _leave(1)
-
-
-def _leave(code: int) -> NoReturn:
-    """Skip the SDKs' exit hooks, which would mark the run finished or wait for hours."""
-    with contextlib.suppress(Exception):
-        for child in psutil.Process().children(recursive=True):
-            with contextlib.suppress(psutil.Error):
-                child.kill()
-        sys.stderr.flush()
-    os._exit(code)
-
-
-def _mask(text: str, key: str | None) -> str:
-    """An SDK's exceptions may quote the key, or its part before a star."""
-    for secret in filter(None, (key, key and key.partition("*")[0])):
-        text = text.replace(secret, "[key]")
-    return text
+    leave(1)
 
 
 if __name__ == "__main__":

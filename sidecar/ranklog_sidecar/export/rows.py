@@ -1,14 +1,15 @@
 """Sends the export log's rows a page at a time, and keeps count of what has arrived."""
 
 import time
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
-from ..backends.interface import Connection, Direct, RejectedError
+from ..backends.interface import BusyError, Connection, Direct, RejectedError
 from ..model.roster import Roster
 from ..model.runtime import Runtime
 from ..store.journal import Entry, Journal
+from ..store.ledger import THINNED
 from ..store.progress import Progress
+from .accounting import Accountant
 from .thinning import thin
 
 _MOST_UNCONFIRMED = 50_000
@@ -17,34 +18,34 @@ _LARGEST_THINNED_PAGE = 200_000
 _THROTTLE_MEMORY = 400.0  # longer than any pause between two tries
 _PAGE_MEDIA = 32
 _PAGE_BYTES = 4 * 2**20
+_REFUSED_ROW = "the backend refused their row"
+_REFUSED_MEDIA = "the backend took their row only without its media"
 
 
 class Rows:
     """The metrics of one run, on their way to one backend."""
 
-    def __init__(self, journal: Journal, connection: Connection, progress: Progress, thin_after: float) -> None:
+    def __init__(
+        self, journal: Journal, connection: Connection, progress: Progress, accountant: Accountant, thin_after: float
+    ) -> None:
+        self._accountant = accountant
         self._journal = journal
         self._connection = connection
         self._progress = progress
         self._thin_after = thin_after
         self._carry_media = not isinstance(connection, Direct)
         self._pending_to = 0
-        self._thinned: deque[tuple[int, int]] = deque()
-        """(last entry, values left out) of each thinned page that is not confirmed yet."""
         if connection.starts_over:
             progress.skipped_to = 0
         self.sent = max(connection.open(progress.position), progress.skipped_to)
         self.confirm(self.sent)  # an earlier error stands until something has arrived
         progress.position = self.sent
+        accountant.resume_at(self.sent)
 
     @property
     def searching(self) -> bool:
         """The vendor has refused something, and the rows in doubt go in small groups."""
         return self._progress.position < self._progress.suspect
-
-    @property
-    def thinned(self) -> int:
-        return self._progress.thinned + sum(count for _, count in self._thinned)
 
     def next_page(self) -> tuple[list[Entry], bool]:
         """Also return whether it is overdue. Such a page takes in all that is, and is thinned."""
@@ -61,7 +62,7 @@ class Rows:
             most = _LARGEST_THINNED_PAGE if late else self._connection.window
             if page and (values + len(entry.data) > most or size > _PAGE_BYTES or (len(page) >= room and not late)):
                 break
-            page.append(entry := self._as_sent(entry))
+            page.append(entry := self._with_or_without_media(entry))
             values += len(entry.data) or 1
             size += sum(len(value) for value in entry.data.values() if isinstance(value, str))
             size += sum(
@@ -75,35 +76,43 @@ class Rows:
     def filled_in(self, entries: Iterable[Entry]) -> Iterator[Entry]:
         return filled_in(self._journal, entries)
 
-    def send(self, page: list[Entry], *, overdue: bool) -> None:
-        entries = thin(page, self._connection.window) if overdue else page
+    def send(self, page: list[Entry], *, overdue: bool, save: Callable[[], None]) -> None:
+        """What the page lacks is saved first, since a kill may come between its arrival and its confirmation."""
         self._pending_to = page[-1].number
-        self._connection.send(entries)
+        try:
+            entries = self._thin(page) if overdue else page
+            entries = [self._strip(entry) if entry.number == self._progress.bare else entry for entry in entries]
+            self._connection.screen(entries)
+            save()
+            self._connection.send(entries)
+        except Exception as error:
+            self._connection.refusals.clear()  # they come again with the page
+            if isinstance(error, BusyError):
+                self._accountant.forget_after(self.sent)
+            raise
         self.sent = page[-1].number
-        if left_out := sum(len(entry.data) for entry in page) - sum(len(entry.data) for entry in entries):
-            self._thinned.append((self.sent, left_out))
+        self._accountant.collect_refusals(page[-1])
 
     def confirm(self, position: int) -> None:
         progress = self._progress
         if position > progress.position:
             progress.position, progress.error = position, None
-        while self._thinned and self._thinned[0][0] <= position:
-            progress.thinned += self._thinned.popleft()[1]
 
     def narrow_down(self, error: RejectedError) -> None:
         """Halve the entries in doubt. One that is refused even alone loses its media, or else is passed over."""
         progress = self._progress
         last, self._pending_to = max(self.sent, self._pending_to), 0
         doubted = last - progress.position
+        self._accountant.forget_after(progress.position)
         if doubted == 1 and self.searching:
             with self._journal.transaction():
-                entry = self._as_sent(next(self._journal.entries_after(progress.position)))
-            rest = _without_media(entry).data
-            if 0 < len(rest) < len(entry.data):
-                progress.refuse(f"the media at step {entry.step}: {error}", len(entry.data) - len(rest))
+                entry = self._with_or_without_media(next(self._journal.entries_after(progress.position)))
+            if progress.bare != last and 0 < len(_without_media(entry).data) < len(entry.data):
+                progress.last_refusal = f"the media at step {entry.step}: {error}"
                 progress.bare = last
             else:
-                progress.refuse(f"one row: {error}", len(entry.data))
+                self._accountant.leave_out(entry, entry.data, _REFUSED_ROW, f"step {entry.step}: {error}")
+                progress.last_refusal = f"one row: {error}"
                 progress.position = progress.skipped_to = last
                 progress.suspect = 0
             progress.unexplained = 0
@@ -112,8 +121,20 @@ class Rows:
             progress.suspect, progress.window = last, max(1, doubted // 2)
         self.sent = progress.position
 
-    def _as_sent(self, entry: Entry) -> Entry:
-        return entry if self._carry_media and entry.number != self._progress.bare else _without_media(entry)
+    def _thin(self, page: list[Entry]) -> list[Entry]:
+        entries = thin(page, self._connection.window)
+        kept = {entry.number: entry.data for entry in entries}
+        for entry in page:
+            self._accountant.leave_out(entry, entry.data.keys() - kept.get(entry.number, {}).keys(), THINNED)
+        return entries
+
+    def _strip(self, entry: Entry) -> Entry:
+        bare = _without_media(entry)
+        self._accountant.leave_out(entry, entry.data.keys() - bare.data.keys(), _REFUSED_MEDIA)
+        return bare
+
+    def _with_or_without_media(self, entry: Entry) -> Entry:
+        return entry if self._carry_media else _without_media(entry)
 
     def _room(self) -> int:
         """How many more entries may be on their way."""

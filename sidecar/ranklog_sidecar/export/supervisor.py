@@ -12,6 +12,7 @@ from ranklog._backends import installed
 from ranklog._base import RanklogError
 from ranklog._contract.fields import BackendName
 from ranklog._contract.protocol import Destination
+from ranklog._contract.views import SHORTFALL_TOPIC, BackendView
 
 from ..backends.interface import STOP_MARK, how_to_move
 from ..settings import Settings
@@ -48,7 +49,7 @@ class _BackendState:
     failures: int = 0
     retry_at: float = 0.0
     seen: Progress | None = None
-    changes: list[str] = field(default_factory=list)
+    view: BackendView | None = None
     served: bool | None = None
     """Whether the run had ended when it last got an exporter. Its start and its end are urgent."""
 
@@ -92,17 +93,12 @@ class Supervisor:
     def notices(self) -> dict[str, str]:
         found: dict[str, str] = {}
         for name, backend in self._backends.items():
-            found |= {f"{name} {change}": f"{name}: {change}." for change in backend.changes}
+            changes = backend.view.changes if backend.view else []
+            found |= {f"{name} {change}": f"{name}: {change}." for change in changes}
             for error in filter(None, (backend.seen.error, backend.seen.held_up) if backend.seen else ()):
                 found[f"{name} {error[:60]}"] = f"{name}: {error}. Nothing is lost; the journal has it all."
-            if backend.seen and backend.seen.last_refusal:
-                found[f"{name} refused"] = (
-                    f"{name} did not get everything: {backend.seen.last_refusal}. The journal has it."
-                )
-            if backend.seen and backend.seen.thinned:
-                found[f"{name} thinned"] = (
-                    f"{name} cannot keep up, so it gets dense series thinned. The journal has them whole."
-                )
+            if backend.view and (shortfall := backend.view.shortfall(name)):
+                found[f"{name}{SHORTFALL_TOPIC}"] = shortfall
         return found
 
     def pending(self, state: RunState) -> dict[str, int]:
@@ -131,7 +127,7 @@ class Supervisor:
         destination = state.spec.backends[name]
         code = backend.child.exit_code() if backend.child else None
         previous, backend.seen = backend.seen, progress.load(self._run, state, name)
-        backend.changes = backend.seen.view(state).changes
+        backend.view = backend.seen.view(state)
         if previous and backend.seen.position > previous.position:
             backend.failures = 0
         if backend.child:

@@ -6,9 +6,10 @@ from ranklog._backends import installed
 from ranklog._base import write_private
 from ranklog._contract.fields import BackendName
 from ranklog._contract.protocol import Destination
-from ranklog._contract.views import BackendView
+from ranklog._contract.views import BackendView, LeftOut
 
 from .journal import Ancestor, RunState
+from .ledger import THINNED, Ledger
 from .runs import RunDir
 
 
@@ -35,8 +36,7 @@ class Progress(msgspec.Struct):
     queued: bool = False
     """It waits for one of the daemon's exporters, or for a person."""
     url: str | None = None
-    thinned: int = 0
-    rejected: int = 0
+    ledger: Ledger = msgspec.field(default_factory=Ledger)
     last_refusal: str | None = None
     throttled_since: float | None = None
     throttled_last: float = 0.0
@@ -62,14 +62,41 @@ class Progress(msgspec.Struct):
     """How often in a row the vendor refused an upload for which no row was to blame."""
 
     notified: Notified = msgspec.field(default_factory=Notified)
+    earlier_thinned: int = msgspec.field(default=0, name="thinned")
+    earlier_rejected: int = msgspec.field(default=0, name="rejected")
+    """The two counts of a release that had no ledger. They move into it when the file is read."""
+
+    def __post_init__(self) -> None:
+        for reason, count in ((THINNED, self.earlier_thinned), ("the backend refused them", self.earlier_rejected)):
+            if count:
+                self.ledger.tally(reason).add_values(count, first=1, last=self.position)
+        self.earlier_thinned = self.earlier_rejected = 0
 
     @property
     def whole_to(self) -> int:
         return self.position if self.media is None else min(self.position, self.media)
 
-    def refuse(self, why: str, values: int = 1) -> None:
-        self.rejected += values
+    @property
+    def thinned(self) -> int:
+        return tally.values if (tally := self.ledger.tallies.get(THINNED)) else 0
+
+    @property
+    def rejected(self) -> int:
+        """All else that is left out."""
+        return sum(tally.total for tally in self.ledger.tallies.values()) - self.thinned
+
+    def refuse(self, why: str) -> None:
+        """For a backend with no `Connection`, which saves this together with the mark that it moves."""
+        tally = self.ledger.tally(why)
+        tally.others.add(str(len(tally.others)))
         self.last_refusal = why
+
+    def only_in_journal(self, state: RunState) -> list[LeftOut]:
+        found = self.ledger.views()
+        if state.incomplete and state.settled and not installed.only_alerts(self.backend):
+            reason = "some ranks never logged their parts, so there is no row"
+            found.append(LeftOut(reason, values=state.incomplete, example=state.incomplete_key))
+        return found
 
     def is_done(self, state: RunState) -> bool:
         return self.closed == (state.revision, state.settled) and (state.settled or state.snapshot)
@@ -84,9 +111,19 @@ class Progress(msgspec.Struct):
         pending = max(0, state.entries - self.whole_to) + max(0, state.files - self.files)
         pending = max(0, state.raised - self.alerts) if installed.only_alerts(self.backend) else pending
         changes = backend.changes(state.spec) if (backend := installed.find(self.backend)) else []
-        counts = self.position, self.thinned, self.last_refusal
-        error, offline = self.error or self.held_up, self.destination.offline
-        return BackendView(name, pending, error, self.url, offline, *counts, changes, self.stuck)
+        return BackendView(
+            state=name,
+            pending=pending,
+            error=self.error or self.held_up,
+            url=self.url,
+            offline=self.destination.offline,
+            sent=self.position,
+            thinned=self.thinned,
+            last_refusal=self.last_refusal,
+            changes=changes,
+            stuck=self.stuck,
+            only_in_journal=self.only_in_journal(state),
+        )
 
 
 def load(run: RunDir, state: RunState, backend: BackendName) -> Progress:
@@ -114,8 +151,7 @@ def _inherited(old: Progress, ancestor: Ancestor, journal: str) -> Progress:
         old.destination,
         position,
         url=old.url,
-        thinned=old.thinned,
-        rejected=old.rejected,
+        ledger=old.ledger.up_to(entries=ancestor.entries, files=ancestor.files),
         last_refusal=old.last_refusal,
         skipped_to=position,
         files=files,

@@ -1,42 +1,55 @@
 """The W&B run, online and offline.
 
-W&B drops a step below the current one, so its step is the export log's entry number and the training
-step is the column `global_step`. That also makes delivery exact: the server's last step says which
+W&B drops a step below the current one, so its step follows the export log's entry number and the training
+step is the column `global_step`. That also makes delivery exact: the server's last row says which
 entry comes next. A script that was written for W&B keeps its own steps, since its rows come in order.
 """
 
 import contextlib
 import errno
 import glob
+import itertools
 import json
 import re
 import shutil
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import wandb
 
 from ranklog._backends.wandb import fit
 from ranklog._base import until
+from ranklog._contract.records import Media
 from ranklog._contract.step_metrics import Axes
 
 from ...store.journal import Entry, Note, StoredFiles
 from .. import content, interface
 from ..interface import BackendError, BusyError, Description, Outcome, RejectedError, StuckError, Target, how_to_move
-from . import details, job, media, server
-from .history import History
+from . import details, job, media, names, resuming, server
+from .arrivals import Arrivals
+from .history import History, as_texts, too_long
+from .mark import MARK, Mark
+from .names import STEP
+from .reading import WandbRun
 from .sdk_log import SdkLog, tells_of_deletion
-from .server import MARK, Server
-from .steps import Steps
+from .server import RemoteRun, Server
+from .steps import FROM_THE_START, Steps
 
-_STEP = "global_step"
-_RESERVED = {"_step", "_timestamp", "_runtime", "_wandb"}
-_RESERVED_FILES = re.compile(r"config\.yaml|output\.log|requirements\.txt|wandb-.*|media(/.*)?")
+_UNREADABLE = "W&B's SDK could not read it"
 _UPLOAD_EVERY = 2  # while rows keep coming. Whole seconds only: the SDK reads 0.2 as its default of 15
 _ASK_AFTER = 120.0
+
+
+class _Row(NamedTuple):
+    """An entry, ready for the SDK."""
+
+    number: int
+    step: int
+    texts: dict[str, str] | None
+    """None if W&B would drop it."""
 
 
 class _Base(interface.Connection):
@@ -48,7 +61,8 @@ class _Base(interface.Connection):
     def __init__(self, target: Target, **settings: Any) -> None:
         super().__init__(target)
         self._steps = Steps(own=target.spec.whole_rows)
-        self._reserved = _RESERVED if self._steps.own else _RESERVED | {_STEP}
+        self._arrivals = Arrivals()
+        self._page: list[_Row] = []
         self._described: Description | None = None
         self._axes = Axes({})
         self._last_axes: dict[str, Any] = {}
@@ -88,34 +102,56 @@ class _Base(interface.Connection):
             **arguments,
         )
         if not self._steps.own:
-            self._run.define_metric(_STEP, hidden=True)
-            self._run.define_metric("*", step_metric=_STEP)  # a resume forgets it
+            self._run.define_metric(STEP, hidden=True)
+            self._run.define_metric("*", step_metric=STEP)  # a resume forgets it
         self._history = History(self._run)
 
+    def screen(self, entries: Sequence[Entry]) -> None:
+        self._page = [self._prepare(entry) for entry in entries]
+
     def send(self, entries: Sequence[Entry]) -> None:
-        for entry in entries:
-            step, row = self._steps.of(entry), self._renamed(self._with_axes(entry))
-            if step < self._steps.next:  # an earlier exporter has sent it, or the script has gone back
-                self._bind_media(entry)
-                self._steps.passed_over(entry)
-                continue
-            for key in [key for key, value in row.items() if type(value) is list]:
-                items = row.pop(key)
-                try:
-                    row |= self._history.media(media.columns(self.target, key, items), step)
-                except Exception as error:  # content that the SDK cannot read must not block the rows behind it
-                    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EPIPE, errno.ECONNRESET):
-                        raise
-                    self.refusals.append(f"{key} at step {entry.step}: {error}")
-            row |= {} if self._steps.own else {_STEP: entry.step}
-            self._history.add(row | {"_timestamp": entry.time, "_runtime": entry.runtime}, step)
-            self._steps.sent(entry)
+        for number, step, texts in self._page:
+            if texts is None:
+                self._arrivals.passed_over(number)
+            else:
+                self._history.add(texts, step)
+                self._arrivals.sent(number, step)
+        self._page = []
         self._history.summarise(self._described.keeps_last if self._described else bool)
 
+    def _prepare(self, entry: Entry) -> _Row:
+        step, values = self._steps.of(entry), self._with_axes(entry)
+        if reason := self._steps.place(entry):
+            self.leave_out(entry, reason)
+            return _Row(entry.number, step, texts=None)
+        row = self._renamed({key: value for key, value in values.items() if type(value) is not list})
+        for key, items in entry.data.items():
+            if type(items) is list:
+                row |= self._media_columns(entry, key, items)
+        row |= {} if self._steps.own else {STEP: entry.step}
+        texts = as_texts(row | {"_timestamp": entry.time, "_runtime": entry.runtime, "_step": step})
+        for key in too_long(texts):
+            del texts[key]
+            self.leave_out(entry, "W&B takes no row of over 10 MB", keys=[key])
+        return _Row(entry.number, step, texts)
+
+    def _media_columns(self, entry: Entry, key: str, items: list[Media]) -> dict[str, Any]:
+        place = f"{key} at step {entry.step}"
+        try:
+            columns = media.columns(self.target, names.key_name(key, own_steps=self._steps.own), items)
+            cut = media.what_is_cut(columns)
+            columns = self._history.media(columns, self._steps.of(entry))
+        except Exception as error:  # content that the SDK cannot read must not block the rows behind it
+            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EPIPE, errno.ECONNRESET):
+                raise
+            self.leave_out(entry, _UNREADABLE, keys=[key], detail=f"{place}: {error}")
+            return {}
+        if cut:
+            self.leave_out(entry, cut, keys=[key], detail=place)
+        return columns
+
     def _renamed(self, values: dict[str, Any]) -> dict[str, Any]:
-        if self._reserved.isdisjoint(values):
-            return dict(values)
-        return {f"logged/{key}" if key in self._reserved else key: value for key, value in values.items()}
+        return names.renamed(values, own_steps=self._steps.own)
 
     def _with_axes(self, entry: Entry) -> dict[str, Any]:
         """W&B plots a value against the step metric in its own row. Where the journal has none, the last serves."""
@@ -143,9 +179,7 @@ class _Base(interface.Connection):
         record = item.record
         try:
             if record.type is None:
-                name = content.file_name(item)
-                name = f"logged/{name}" if _RESERVED_FILES.fullmatch(name) else name
-                path = content.link(self.target, record.files[0], Path(self._run.dir) / name)
+                path = content.link(self.target, record.files[0], Path(self._run.dir) / names.file_name(item))
                 self._run.save(glob.escape(str(path)), base_path=self._run.dir, policy="now")
                 return
             metadata = record.metadata if self._steps.own else {"rank": item.rank} | record.metadata
@@ -155,9 +189,9 @@ class _Base(interface.Connection):
                 artifact.add_file(source, content.safe_path(blob.name), skip_cache=True, policy="immutable")
             self._run.log_artifact(artifact, aliases=list(record.aliases))
         except (ValueError, FileNotFoundError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
-            self.refusals.append(f"{record.name}: {error}")
+            self.leave_out(item, _UNREADABLE, detail=f"{record.name}: {error}")
         else:
-            self._await(artifact)
+            self._await(item, artifact)
 
     def repair(self, entries: Iterable[Entry], files: Iterable[StoredFiles]) -> None:
         """Media travels apart from its row. Its file names follow from key, step and hash, so this is no repeat."""
@@ -166,7 +200,6 @@ class _Base(interface.Connection):
         for stored in files:
             if stored.record.type is None:
                 self.upload(stored)
-        self.refusals.clear()  # counted the first time
 
     def _bind_media(self, entry: Entry) -> None:
         for key, items in self._renamed(entry.data).items():
@@ -174,7 +207,7 @@ class _Base(interface.Connection):
                 if type(items) is list:
                     media.bind(self._run, media.columns(self.target, key, items), self._steps.of(entry))
 
-    def _await(self, artifact: Any) -> None:
+    def _await(self, item: StoredFiles, artifact: Any) -> None:
         """Offline, there is nothing to wait for."""
 
     def describe(self, description: Description) -> None:
@@ -188,7 +221,7 @@ class _Base(interface.Connection):
             if "*" not in pattern[:-1]:  # W&B takes a star at the end only
                 self._run.define_metric(pattern, step_metric=next(iter(self._renamed({axis: None}))))
         self._axes = Axes(description.axes)
-        details.send_changes(self._run, before.details if before else {}, description.details, self.refusals.append)
+        details.send_changes(self._run, before.details if before else {}, description.details, self.leave_out)
         if spec != (before.spec if before else self.target.spec):
             self._run.name, self._run.tags = spec.name, fit(spec).tags
             self._run.notes = spec.notes
@@ -215,8 +248,8 @@ class Offline(_Base):
         return 0
 
     def check(self) -> None:
-        while self._steps.one_arrived():
-            pass
+        while self._arrivals.one_arrived():
+            self.confirmed = self._arrivals.confirmed
 
     def close(self, outcome: Outcome | None) -> None:
         built = Path(self._run.dir).parent
@@ -230,6 +263,8 @@ class Offline(_Base):
 
 class Online(_Base):
     """Resumes the run on a W&B server, from the step at which the server stands."""
+
+    read_back = WandbRun
 
     def __init__(self, target: Target) -> None:
         url = {"base_url": target.destination.url.rstrip("/")} if target.destination.url else {}
@@ -248,6 +283,8 @@ class Online(_Base):
         self._aside = ThreadPoolExecutor(1)
         self._finishing: Future[None] | None = None
         self._counted = 0
+        self._opened_at: int | None = None
+        """The server's next step then. None once the first entry is placed."""
         self._heard = time.monotonic()
 
     @staticmethod
@@ -256,38 +293,79 @@ class Online(_Base):
         return True
 
     def open(self, known: int) -> int:
-        told, rows, stored = self._server.remote_run()
-        next_step = told or 0
-        if told is None and isinstance(stored, dict):  # the run is there, but the server does not say how far
-            ours = stored["journal"] == self.target.journal and not self._steps.own
-            next_step = stored["base"] + known if ours and known else max(rows, stored["base"])
-        elif told is None:
-            next_step = rows
-        mark = _claim(stored, self.target, next_step)
+        remote = self._server.remote_run()
+        self._mark = Mark(remote.mark, remote.next_step)
+        stretches = self._mark.stretches(self.target)
+        if stretches is None:  # whatever was confirmed here went to a run that is gone
+            stretches, known = list(FROM_THE_START), 0
+        if remote.is_exact:
+            stretches = [each for each in stretches if each.floor <= remote.next_step] or list(FROM_THE_START)
+        self._steps = Steps(stretches, own=self._steps.own)
+        mark = self._mark.text_with(self.target.journal, stretches)
         self._resume(mark)
         # Only after a log() is run.step the first that the server lacks. The SDK drops this one; step 0 would be a row.
         self._run.log({}, step=-1, commit=False)
-        if told is not None and self._run.step != told:
+        if remote.is_exact and self._run.step != remote.next_step:
             raise BackendError(
-                f"W&B's last step moved from {told} to {self._run.step}; is something else logging to this id?"
+                f"W&B's last step moved from {remote.next_step} to {self._run.step}; "
+                "is something else logging to this id?"
             )
-        if self._run.step > next_step:  # the SDK found a step in the summary, and would drop the rows before it
-            next_step = self._run.step
-            mark = _claim(stored, self.target, next_step)
-            self._run.config.update({MARK: json.dumps(mark)}, allow_val_change=True)
-        self._steps.base, self._steps.next = mark["base"], next_step
-        self._log = SdkLog(Path(self._run.settings.log_internal), self.refusals.append)
+        # The SDK may have found a step in the summary, and would drop the rows before it.
+        self._opened_at = max(remote.next_step, self._run.step)
+        self._log = SdkLog(Path(self._run.settings.log_internal), self.leave_out)
         self._server.entity, self._server.project, self.url = self._run.entity, self._run.project, self._run.url
-        # No row may go before the base is stored with the run, or a crash would lose which rows are ours.
-        patience = self.target.timeout / 4
-        if mark != stored and not until(lambda: self._server.remote_run().mark == mark, patience, pause=2):
-            raise BackendError("W&B has not stored the run's config")
-        self.confirmed = self._steps.confirmed = known if self._steps.own else max(0, next_step - mark["base"])
+        if mark != remote.mark:
+            self._await_mark(mark)
+        self.confirmed = self._arrivals.confirmed = self._catch_up(known, remote._replace(next_step=self._opened_at))
         return self.confirmed
 
-    def _resume(self, mark: dict[str, Any]) -> None:
+    def _catch_up(self, known: int, remote: RemoteRun) -> int:
+        """Return the last entry that the server holds, and report what those up to it lack."""
+
+        def row_times(steps: Sequence[int]) -> Mapping[int, float | None]:
+            times = self._server.row_times(steps)
+            # A server that tells neither its last row nor any other leaves only its count to go by.
+            return times if times or remote.is_exact or remote.mark is None else dict.fromkeys(steps)
+
+        held, replay_after = resuming.find(self._steps, self.target.entries, known, remote, row_times)
+        with contextlib.closing(self.target.entries(replay_after)) as entries:
+            for entry in itertools.takewhile(lambda each: each.number <= held, entries):
+                if (reason := self._steps.place(entry)) and entry.number > known:
+                    self.leave_out(entry, reason)
+        return held
+
+    def screen(self, entries: Sequence[Entry]) -> None:
+        if self._opened_at is not None:
+            self._make_way(entries[0], self._opened_at)
+            self._opened_at = None
+        super().screen(entries)
+
+    def _make_way(self, first: Entry, next_step: int) -> None:
+        """Not in `open`: to a snapshot with nothing more to send, a newer one's rows would look like another job's."""
+        step = self._steps.of(first)
+        if not self.target.ends and step < next_step:
+            times = self._server.row_times([step])
+            if step in times and resuming.is_same_time(times[step], first.time):
+                raise BackendError("another machine has sent more of this run, so it is opened again")
+        if self._steps.make_way(held=self.confirmed, next_step=next_step):
+            mark = self._mark.text_with(self.target.journal, self._steps.stretches)
+            self._run.config.update({MARK: mark}, allow_val_change=True)
+            self._await_mark(mark)
+
+    def _await_mark(self, mark: str) -> None:
+        """No row may go before the mark is stored with the run, or a crash would lose at which steps they are."""
+
+        def is_stored() -> bool:
+            with contextlib.suppress(BusyError):
+                return self._server.remote_run().mark == mark
+            return False
+
+        if not until(is_stored, self.target.timeout / 4, pause=2):
+            raise BackendError("W&B has not stored the run's config")
+
+    def _resume(self, mark: str) -> None:
         target = self.target
-        starting = self._aside.submit(self._start, resume="allow", config={MARK: json.dumps(mark)})
+        starting = self._aside.submit(self._start, resume="allow", config={MARK: mark})
         while not (wait([starting], 0.1).done or tells_of_deletion(target.directory)):
             pass
         if tells_of_deletion(target.directory):
@@ -317,15 +395,15 @@ class Online(_Base):
     def _count_arrivals(self) -> None:
         """The log costs no query. The server is asked only if the log stays silent, as another SDK's might."""
         self.held_up = self._log.file_trouble
-        while self._counted < self._log.rows and self._steps.one_arrived():
+        while self._counted < self._log.rows and self._arrivals.one_arrived():
             self._counted, self._heard = self._counted + 1, time.monotonic()
-        if not self._steps.awaits_rows:
+        if not self._arrivals.awaits_rows:
             self._heard = time.monotonic()
         elif time.monotonic() - self._heard > _ASK_AFTER:
             self._heard = time.monotonic()
             with contextlib.suppress(BackendError):  # the upload itself reports any trouble
-                self._steps.arrived_before(self._server.remote_run().next_step or 0)
-        self.confirmed = self._steps.confirmed
+                self._arrivals.arrived_before(self._server.remote_run().next_step)
+        self.confirmed = self._arrivals.confirmed
 
     def close(self, outcome: Outcome | None) -> None:
         """finish() retries for days, so it runs aside while its trouble is reported."""
@@ -356,29 +434,12 @@ class Online(_Base):
         except BackendError:  # not every server has alerts, and the console gets the text
             pass
 
-    def _await(self, artifact: Any) -> None:
+    def _await(self, item: StoredFiles, artifact: Any) -> None:
         if message := artifact._save_handle.wait_or(timeout=None).response.log_artifact_response.error_message:
             why = f"W&B did not take an artifact: {message[:300]}"
             if not re.search(r"\b(400|409|413|422)\b", message):
                 raise BackendError(why)
-            self.refusals.append(why)
-
-
-def _claim(mark: Any, target: Target, next_step: int) -> dict[str, Any]:
-    """Which W&B step holds this journal's first entry. The run may have history from elsewhere."""
-    journal = target.journal
-    if not isinstance(mark, dict):
-        return {"journal": journal, "base": next_step, "others": {}}
-    if mark["journal"] == journal:
-        return mark
-    others = {**mark.get("others", {}), mark["journal"]: next_step - mark["base"]}
-    # What a lost machine sent after its last copy stays on W&B, and is none of this journal's entries.
-    inherited = (
-        others.get(uid, 0) if target.spec.whole_rows else min(others.get(uid, 0), shared)
-        for uid, shared in target.ancestors.items()
-    )
-    held = others.pop(journal) if journal in others else max(inherited, default=0)
-    return {"journal": journal, "base": next_step - held, "others": others}
+            self.leave_out(item, "W&B refused the artifact", detail=f"{item.record.name}: {message}")
 
 
 def _as_plain_text(value: Any) -> Any:

@@ -8,7 +8,7 @@ _METRIC_OPTIONS = "step_metric", "step_sync", "hidden", "summary", "overwrite"
 Details = Mapping[str, Mapping[str, Any]]
 
 
-def send_changes(run: Any, before: Details, now: Details, refuse: Callable[[str], None]) -> None:
+def send_changes(run: Any, before: Details, now: Details, leave_out: Callable[..., None]) -> None:
     for kind, send in (("metric", _metric), ("chart", _chart), ("preempting", _preempting)):
         for name, value in now.get(kind, {}).items():
             try:
@@ -17,7 +17,7 @@ def send_changes(run: Any, before: Details, now: Details, refuse: Callable[[str]
             except OSError:  # the SDK's service has gone
                 raise
             except Exception as error:  # a client may have sent anything
-                refuse(f"the {kind} {name}: {error}")
+                leave_out(f"the {kind} {name}", "W&B's SDK did not accept it", detail=f"the {kind} {name}: {error}")
 
 
 def _metric(run: Any, name: str, options: Any) -> None:

@@ -8,6 +8,26 @@ from wandb.util import json_dumps_safer_history
 
 from .job import proto
 
+_LONGEST_ROW = (10 << 20) - (100 << 10)  # the SDK skips a longer one, and says so only in its log
+
+
+def as_texts(values: dict[str, Any]) -> dict[str, str]:
+    return {key: json_dumps_safer_history(value) for key, value in values.items()}
+
+
+def too_long(texts: dict[str, str]) -> list[str]:
+    """The keys without which the row fits, the longest first."""
+    if 6 * sum(map(len, texts)) + sum(map(len, texts.values())) + 4 * len(texts) < _LONGEST_ROW:
+        return []
+    sizes = {key: len(json_dumps_safer_history(key)) + len(text) + 2 for key, text in texts.items()}
+    excess, found = sum(sizes.values()) - _LONGEST_ROW, []
+    for key in sorted(sizes, key=sizes.__getitem__, reverse=True):
+        if excess < 0:
+            break
+        found.append(key)
+        excess -= sizes[key]
+    return found
+
 
 class History:
     """Adds rows to one W&B run."""
@@ -20,12 +40,12 @@ class History:
         """Start their uploads, and return what stands for them in the row."""
         return dict(history_dict_to_json(self._run, values, step=step, ignore_copy_err=True))
 
-    def add(self, row: dict[str, Any], step: int) -> None:
+    def add(self, texts: dict[str, str], step: int) -> None:
         record = proto.HistoryRecord()
         record.step.num = step
-        for key, value in (row | {"_step": step}).items():
-            self._last[key] = text = json_dumps_safer_history(value)
+        for key, text in texts.items():
             record.item.add(key=key, value_json=text)
+        self._last |= texts
         self._run._interface._publish_history(record)
 
     def summarise(self, keeps_last: Callable[[str], bool]) -> None:
@@ -35,7 +55,7 @@ class History:
 
     def set_summary(self, values: dict[str, Any]) -> None:
         """Not through `Run.summary`, which takes a NaN for no value."""
-        self._publish({key: json_dumps_safer_history(value) for key, value in values.items()})
+        self._publish(as_texts(values))
 
     def _publish(self, texts: dict[str, str]) -> None:
         record = proto.SummaryRecord()

@@ -15,17 +15,32 @@ from ..interface import Target
 _LISTED = ("image", "audio", "video", "html")
 
 
+def column_names(key: str, items: Sequence[Media]) -> list[str]:
+    """Texts, and kinds that W&B shows in a list, share the key. Several tables or histograms get KEY/rankN."""
+    kinds = {item.kind for item in items}
+    if len(items) <= 1 or (len(kinds) == 1 and items[0].kind in (*_LISTED, "text")):
+        return [key]
+    if len({item.rank for item in items}) == len(items):
+        return [f"{key}/rank{item.rank}" for item in items]
+    return [f"{key}/rank{item.rank}/{number}" for number, item in enumerate(items)]
+
+
 def columns(target: Target, key: str, items: Sequence[Media]) -> dict[str, Any]:
-    """Kinds that W&B shows in a list share the key. Several tables or histograms get KEY/rankN."""
     if all(item.kind == "text" for item in items):
         return {key: wandb.Table(columns=["rank", "text"], data=[[item.rank, item.text] for item in items])}
     values = [_native(target, item, content.label(item, items)) for item in items]
-    if len(items) == 1:
-        return {key: values[0]}
-    if len({item.kind for item in items}) == 1 and items[0].kind in _LISTED:
-        return {key: values}
-    apart = len({item.rank for item in items}) == len(items)
-    return {f"{key}/rank{item.rank}" + f"/{n}" * (not apart): values[n] for n, item in enumerate(items)}
+    names = column_names(key, items)
+    return dict(zip(names, values, strict=True)) if len(names) == len(values) else {key: values}
+
+
+def what_is_cut(values: dict[str, Any]) -> str | None:
+    """Why the SDK will send only a part of these columns."""
+    for value in values.values():
+        if isinstance(value, list) and isinstance(value[0], wandb.Image) and len(value) > wandb.Image.MAX_ITEMS:
+            return f"W&B takes only the first {wandb.Image.MAX_ITEMS} images of a key at a step"
+        if isinstance(value, wandb.Table) and len(value.data) > wandb.Table.MAX_ARTIFACT_ROWS:
+            return f"W&B takes only the first {wandb.Table.MAX_ARTIFACT_ROWS:,} rows of a table"
+    return None
 
 
 def bind(run: Any, values: dict[str, Any], step: int) -> None:

@@ -10,13 +10,13 @@ from ..interface import REFUSALS, BackendError, BusyError, RejectedError, explai
 class SdkLog:
     """Reads on from where it last stopped."""
 
-    def __init__(self, path: Path, refuse: Callable[[str], None]) -> None:
+    def __init__(self, path: Path, leave_out: Callable[[str, str], None]) -> None:
         self.rows = 0
         """How many rows the server has answered with a 200."""
         self.file_trouble: str | None = None
         """Why an upload failed that is worth another try."""
         self._path = path
-        self._refuse = refuse
+        self._leave_out = leave_out
         self._offset = self._in_flight = 0
 
     def read(self) -> BusyError | None:
@@ -40,7 +40,7 @@ class SdkLog:
                 message = explain_status("W&B", status) if status else f"W&B refused a file: {line[:300]}"
                 if status in REFUSALS:
                     name = re.search(r"Name: (.*?), Url", line)
-                    self._refuse(f"{name[1] if name else 'a file'}: {message}")
+                    self._leave_out(name[1] if name else "a file", message)
                 else:
                     self.file_trouble = f"files must wait: {message}"
             elif "retrying" in line and "file_stream" in line:

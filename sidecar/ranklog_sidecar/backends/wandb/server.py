@@ -2,18 +2,24 @@
 
 import contextlib
 import json
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import httpx
 
 from ..interface import BackendError, BusyError, Target, explain_status
+from .mark import MARK
 
-MARK = "_ranklog"
-
-# The query by which the SDK itself resumes a run, and the mutation by which it alerts.
+# The queries by which the SDK itself resumes a run and reads its rows, and the mutation by which it alerts.
 _RESUME_STATUS = """query RunResumeStatus($project: String, $entity: String, $name: String!) {
     model(name: $project, entityName: $entity) {
         bucket(name: $name, missingOk: true) { config historyTail historyLineCount }
+    }
+}"""
+_HISTORY = """query HistoryPage($entity: String!, $project: String!, $run: String!,
+        $minStep: Int64!, $maxStep: Int64!, $pageSize: Int!) {
+    project(name: $project, entityName: $entity) {
+        run(name: $run) { history(minStep: $minStep, maxStep: $maxStep, samples: $pageSize) }
     }
 }"""
 _ALERT = """mutation NotifyScriptableRunAlert($entityName: String!, $projectName: String!, $runName: String!,
@@ -22,14 +28,21 @@ _ALERT = """mutation NotifyScriptableRunAlert($entityName: String!, $projectName
         title: $title, text: $text, severity: $severity, waitDuration: $waitDuration}) { success }
 }"""
 
+_MOST_ROWS = 100_000
+
+RowTimes = Callable[[Sequence[int]], Mapping[int, float | None]]
+"""For some ascending steps, the times of the rows that the server has there."""
+
 
 class RemoteRun(NamedTuple):
     """How far the server has the run."""
 
-    next_step: int | None
-    """The first step that the server lacks, or None if it names no last one."""
-    rows: int
-    mark: Any
+    next_step: int
+    """The first step that the server lacks."""
+    is_exact: bool
+    """False if it has the run but names no last step. Then `next_step` is only the least that it can be."""
+    last_time: float | None
+    mark: str | None
     """Ours, from the run's config."""
 
 
@@ -45,13 +58,20 @@ class Server:
         reply = self._ask(_RESUME_STATUS, project=self.project, entity=self.entity, name=self._id)
         bucket = (reply.get("model") or {}).get("bucket") or {}
         tail = json.loads(bucket.get("historyTail") or "[]")
-        step = json.loads(tail[-1]).get("_step") if tail else None
+        last = json.loads(tail[-1]) if tail else {}
         mark = json.loads(bucket.get("config") or "{}").get(MARK, {}).get("value")
         return RemoteRun(
-            None if step is None else step + 1,
-            bucket.get("historyLineCount") or 0,
-            json.loads(mark) if isinstance(mark, str) else None,
+            next_step=last["_step"] + 1 if "_step" in last else bucket.get("historyLineCount") or 0,
+            is_exact="_step" in last or not bucket,
+            last_time=last.get("_timestamp") if "_step" in last else None,
+            mark=mark if isinstance(mark, str) else None,
         )
+
+    def row_times(self, steps: Sequence[int]) -> dict[int, float | None]:
+        span = {"minStep": steps[0], "maxStep": steps[-1] + 1, "pageSize": min(steps[-1] + 1 - steps[0], _MOST_ROWS)}
+        reply = self._ask(_HISTORY, project=self.project, entity=self.entity, run=self._id, **span)
+        lines = ((reply.get("project") or {}).get("run") or {}).get("history") or []
+        return {row["_step"]: row.get("_timestamp") for row in map(json.loads, lines)}
 
     def alert(self, title: str, text: str, level: str) -> None:
         place = {"entityName": self.entity, "projectName": self.project, "runName": self._id}

@@ -1,45 +1,71 @@
-"""Which W&B step each entry takes, and so which entries the server holds. W&B drops a step below its current one."""
+"""Which W&B step each entry takes. W&B drops a step below its current one, and other jobs may log to the run too."""
 
-from collections import deque
+import bisect
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from ...store.journal import Entry
 
+REPEATED = "the job repeated steps that were already sent, and W&B takes no step twice"
+LATE = "they came after their step was sent, and W&B takes no step twice"
+TAKEN = "another job had already logged these steps on W&B"
+
+
+class Stretch(NamedTuple):
+    """Entries that went to W&B with no other job's rows between them."""
+
+    first: int
+    """The number of its first entry."""
+    base: int
+    """What is added to their steps."""
+    floor: int
+    """The first step that W&B still took when it began."""
+
+
+FROM_THE_START = (Stretch(first=1, base=0, floor=0),)
+
 
 class Steps:
-    """An entry's number is its step, unless the script has `own` steps. The `base` is where this journal begins."""
+    """An entry's step follows from its number, unless the script has `own` steps. Those that it gave never move.
 
-    def __init__(self, *, own: bool) -> None:
+    The same entries always fare the same, so a new exporter can work out what an earlier one did.
+    """
+
+    def __init__(self, stretches: Sequence[Stretch] = FROM_THE_START, *, own: bool) -> None:
         self.own = own
-        self.base = 0
-        self.next = 0
-        """The first step that W&B still takes."""
-        self.confirmed = 0
-        self._on_their_way: deque[tuple[int, int]] = deque()
-        """Each row's step, and the last entry that its arrival confirms."""
+        self.stretches = list(stretches)
+        self._next = 0
+        """The step after the last row that was sent."""
+        self._attempt = 0
+        """The one which that row came from."""
+        self._highest = -1
+        """The highest step in the journal so far."""
 
     def of(self, entry: Entry) -> int:
-        return entry.step + self.base * entry.counted if self.own else self.base + entry.number - 1
+        base = self._stretch_of(entry.number).base
+        if not self.own:
+            return base + entry.number - 1
+        return base + entry.step if entry.counted else entry.step
 
-    def sent(self, entry: Entry) -> None:
-        self.next = self.of(entry) + 1
-        self._on_their_way.append((self.next - 1, entry.number))
+    def place(self, entry: Entry) -> str | None:
+        """Give the next entry its step, or return why W&B would drop it."""
+        step = self.of(entry)
+        self._highest = max(self._highest, entry.step)
+        if step < self._next:
+            return REPEATED if entry.attempt > self._attempt else LATE
+        if step < self._stretch_of(entry.number).floor:
+            return TAKEN
+        self._next, self._attempt = step + 1, entry.attempt
+        return None
 
-    def passed_over(self, entry: Entry) -> None:
-        if self._on_their_way:
-            self._on_their_way[-1] = self._on_their_way[-1][0], entry.number
-        else:
-            self.confirmed = entry.number
+    def make_way(self, *, held: int, next_step: int) -> bool:
+        """If W&B has rows beyond the `held` entries, let the rest follow those. Return whether it has any."""
+        if next_step <= max(self._next, self._stretch_of(held + 1).floor):
+            return False
+        base = next_step - (self._highest + 1 if self.own else held)
+        earlier = [stretch for stretch in self.stretches if stretch.first <= held]
+        self.stretches = [*earlier, Stretch(first=held + 1, base=base, floor=next_step)]
+        return True
 
-    @property
-    def awaits_rows(self) -> bool:
-        return bool(self._on_their_way) and self._on_their_way[-1][1] > self.confirmed
-
-    def one_arrived(self) -> bool:
-        """Return False if no row was on its way."""
-        if self._on_their_way:
-            self.confirmed = max(self.confirmed, self._on_their_way.popleft()[1])
-            return True
-        return False
-
-    def arrived_before(self, next_step: int) -> None:
-        self.confirmed = max([self.confirmed, *(number for step, number in self._on_their_way if step < next_step)])
+    def _stretch_of(self, number: int) -> Stretch:
+        return self.stretches[bisect.bisect_right(self.stretches, number, key=lambda stretch: stretch.first) - 1]

@@ -1,0 +1,79 @@
+"""Finds out how many of a journal's entries a W&B run holds. A row is an entry's if it has its step and its time."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Generator, Iterator
+from typing import NamedTuple
+
+from ...store.journal import Entry
+from .server import RemoteRun, RowTimes
+from .steps import Steps
+
+_PAGE = 1000
+
+Entries = Callable[[int], Generator[Entry]]
+"""Reads the export log after that entry."""
+
+
+class _Row(NamedTuple):
+    number: int
+    step: int
+    time: float
+
+
+class Resumption(NamedTuple):
+    """Where an exporter takes the run up."""
+
+    held: int
+    replay_after: int
+    """Placing the entries from here to `held` gives the steps the state that they had then."""
+
+
+def find(steps: Steps, entries: Entries, known: int, remote: RemoteRun, row_times: RowTimes) -> Resumption:
+    """`known` is the last entry that was confirmed here. Usually the run ends with that, or with one soon after."""
+    start = max(0, known - 1)
+    if (held := _entry_of_last_row(steps, entries(start), remote)) is not None:
+        return Resumption(held, replay_after=start)
+
+    held = max(known, steps.stretches[-1].first - 1)
+    with contextlib.closing(entries(0)) as log:
+        rows = _rows(Steps(steps.stretches, own=steps.own), log)
+        for row in rows:
+            if row.number > held:
+                rest = itertools.takewhile(lambda each: each.step < remote.next_step, itertools.chain([row], rows))
+                return Resumption(_last_of_ours(rest, row_times) or held, replay_after=0)
+            if remote.is_exact and row.step >= remote.next_step:  # the server has lost rows
+                return Resumption(row.number - 1, replay_after=0)
+    return Resumption(held, replay_after=0)
+
+
+def is_same_time(theirs: float | None, ours: float) -> bool:
+    """None is a time that the server does not tell. Then the step alone decides."""
+    return theirs is None or abs(theirs - ours) < 1e-3
+
+
+def _entry_of_last_row(steps: Steps, entries: Generator[Entry], remote: RemoteRun) -> int | None:
+    if remote.last_time is None:
+        return None
+    with contextlib.closing(entries):
+        for entry in itertools.takewhile(lambda each: steps.of(each) < remote.next_step, entries):
+            if steps.of(entry) == remote.next_step - 1 and is_same_time(remote.last_time, entry.time):
+                return entry.number
+    return None
+
+
+def _rows(steps: Steps, entries: Iterator[Entry]) -> Iterator[_Row]:
+    return (_Row(entry.number, steps.of(entry), entry.time) for entry in entries if steps.place(entry) is None)
+
+
+def _last_of_ours(rows: Iterator[_Row], row_times: RowTimes) -> int | None:
+    """Before the first row of another job's. A row may be absent in between, since it was thinned or refused."""
+    found = None
+    while page := list(itertools.islice(rows, _PAGE)):
+        times = row_times([row.step for row in page])
+        for row in page:
+            if row.step in times and not is_same_time(times[row.step], row.time):
+                return found
+            if row.step in times:
+                found = row.number
+    return found

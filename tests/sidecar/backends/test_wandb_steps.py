@@ -1,0 +1,131 @@
+"""W&B takes each step once. Other jobs may log to the run, a job may go back, and a rank may be late."""
+
+import json
+import sys
+
+import pytest
+
+from ranklog_sidecar.backends.wandb import steps
+from tests.standins.wandb_server import HISTORY
+from tests.support.lab import PATIENCE, eventually, only
+
+PLAIN = """
+    import wandb
+    wandb.init(project="p", id="r", resume="allow", settings=wandb.Settings(x_disable_stats=True))
+    for n in range(int(sys.argv[2])):
+        wandb.log({"x": int(sys.argv[1]) + n})
+    wandb.finish()
+"""
+NATIVE = """
+    run = ranklog.init(project="p", id="r")
+    for n in range(int(sys.argv[2])):
+        run.log({"x": int(sys.argv[1]) + n})
+    run.finish(wait=True)
+"""
+GIVEN_STEPS = """
+    import wandb
+    wandb.init(project="p", id="r", resume="allow")
+    for step in range(int(sys.argv[1]), int(sys.argv[2])):
+        wandb.log({"x": step, "y": -step}, step=step)
+"""
+
+
+def plain(lab, first, count):
+    lab.start(sys.executable, lab.unchanged(PLAIN), first, count).wait()
+
+
+def ours(lab, kind, first, count):
+    if kind == "native":
+        return lab.python(NATIVE, first, count, RANKLOG_EXIT_WAIT=PATIENCE)
+    return lab.intercepted(PLAIN, first, count)
+
+
+def left_out(lab):
+    return {each["reason"]: each["values"] for each in lab.show("r")["backends"]["wandb"]["only_in_journal"]}
+
+
+def verified(lab):
+    verdict = json.loads(lab.read("verify", "r", "--json"))["wandb"]
+    return verdict["result"], {kind: count for kind, count in verdict["values"].items() if count}
+
+
+def kill_the_exporter_once_rows_are_taken(lab, wandb, then=lambda: None):
+    def watch(op, body, taken):
+        if taken and HISTORY in body.get("files", {}):
+            wandb.watch = lambda *_: None
+            then()
+            only(lab.processes("export.process")).kill()
+            raise ConnectionAbortedError
+
+    wandb.watch = watch
+
+
+@pytest.mark.parametrize("kind", ["native", "intercepted"])
+def test_every_row_arrives_once_after_plain_jobs_in_between_though_the_exporter_is_killed(lab, wandb, kind):
+    ours(lab, kind, 0, 5).wait()
+    plain(lab, 5, 8)
+    ours(lab, kind, 13, 10).wait()
+    plain(lab, 23, 2)
+    kill_the_exporter_once_rows_are_taken(lab, wandb)
+    ours(lab, kind, 25, 5).wait()
+    assert [(row["_step"], row["x"]) for row in wandb.runs["r"].received] == [(n, n) for n in range(30)]
+    assert (left_out(lab), verified(lab)) == ({}, ("whole", {"arrived": 20, "from_elsewhere": 10}))
+
+
+@pytest.mark.parametrize("kind", ["native", "intercepted"])
+def test_a_plain_job_that_comes_between_a_killed_exporter_and_the_next_costs_no_row_and_doubles_none(lab, wandb, kind):
+    kill_the_exporter_once_rows_are_taken(lab, wandb, then=lambda: wandb.bad_keys.add(lab.env["WANDB_API_KEY"]))
+    job = ours(lab, kind, 0, 5)
+    eventually(lambda: wandb.bad_keys)
+    taken = len(wandb.runs["r"].received)
+    lab.start(sys.executable, lab.unchanged(PLAIN), 100, 8, WANDB_API_KEY="0" * 40).wait()
+    wandb.bad_keys.clear()
+    job.wait()
+    assert [row["x"] for row in wandb.runs["r"].received] == [*range(taken), *range(100, 108), *range(taken, 5)]
+    assert verified(lab) == ("whole", {"arrived": 5, "from_elsewhere": 8})
+
+
+def test_repeated_steps_are_counted_once_through_a_kill_and_every_command_says_so(lab, wandb):
+    lab.intercepted(GIVEN_STEPS, 0, 10).wait()
+    kill_the_exporter_once_rows_are_taken(lab, wandb)
+    job = lab.intercepted(GIVEN_STEPS, 6, 14).wait()
+    assert wandb.runs["r"].series("x") == [(n, n) for n in range(14)]
+    assert (left_out(lab), verified(lab)) == (
+        {steps.REPEATED: 8},
+        ("accounted for", {"arrived": 28, "only_in_journal": 8}),
+    )
+
+    said = f"ranklog: r: only in the journal, and not on wandb: 8 values ({steps.REPEATED})\n"
+    waited, synced = lab.cli("wait").stderr, lab.cli("sync").stderr
+    assert (job.stderr.count(said), waited, synced) == (1, said, f"{said}ranklog: nothing waits to be sent\n")
+    shown = lab.read("show", "r")
+    assert (
+        f"wandb: incomplete\n  only in the journal: 8 values ({steps.REPEATED})" in shown,
+        "delivered" in shown,
+    ) == (True, False)
+    assert (lab.read("gc"), lab.read("gc", "--local", "--dry-run")) == ("", "r\n")
+
+    lab.read("snapshot", "r", file := lab.work / "r.ranklog")
+    assert said in lab.cli("sync", file, RANKLOG_HOME=lab.path / "laptop").stderr
+    assert len(wandb.runs["r"].received) == 14
+
+
+def test_given_steps_that_a_plain_job_has_taken_are_counted_as_that(lab, wandb):
+    lab.intercepted(GIVEN_STEPS, 0, 3).wait()
+    plain(lab, 100, 4)
+    lab.intercepted(GIVEN_STEPS, 2, 9).wait()
+    assert wandb.runs["r"].series("y") == [(n, -n) for n in (0, 1, 2, 7, 8)]
+    assert left_out(lab) == {steps.REPEATED: 2, steps.TAKEN: 8}
+    assert verified(lab) == ("accounted for", {"arrived": 10, "only_in_journal": 10, "from_elsewhere": 4})
+
+
+def test_a_run_that_an_earlier_release_marked_goes_on_from_its_base(lab, wandb):
+    plain(lab, 0, 2)
+    ours(lab, "intercepted", 2, 3).wait()
+    run = wandb.runs["r"]
+    journal = only(list(json.loads(run.config["_ranklog"])["journals"]))
+    mark = {"value": json.dumps({"journal": journal, "base": 2, "others": {}})}
+    run.fields["config"] = json.dumps(json.loads(run.fields["config"]) | {"_ranklog": mark})
+    assert verified(lab) == ("whole", {"arrived": 3, "from_elsewhere": 2})
+    ours(lab, "intercepted", 5, 2).wait()
+    assert run.series("x") == [(n, n) for n in range(7)]
