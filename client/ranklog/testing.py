@@ -161,7 +161,7 @@ def capture() -> Iterator[list[CapturedRun]]:
     kind = type("Member", (_CapturingMember,), {"runs": runs})
     no_daemon: dict[str, Any] = {
         "current": None,
-        "_identity": lambda id, name, project, *_: opening.unrecorded_identity(id, name, project),
+        "_identity": lambda _link, _launch, asked: opening.unrecorded_identity(asked.id, asked.name, asked.project),
     }
     try:
         with mock.patch.object(registry, "Member", kind), mock.patch.multiple(opening, **no_daemon):

@@ -34,10 +34,10 @@ class Defaults:
         return tags
 
     def launch_name(self) -> Setting | None:
-        """RANKLOG_RUN_ID, or else a vendor's id. One that `ranklog run` made up comes last."""
+        """RANKLOG_RUN_ID, or else a vendor's id. One that `ranklog run` made up names no launch."""
         offers = self._offers("id")
         own = env.text("RANKLOG_RUN_ID")
-        if own and not (offers and own == env.text(SUPERVISED)):
+        if own and own != env.text(SUPERVISED):
             chosen = Setting(own, "RANKLOG_RUN_ID")
         elif self.text("id"):
             chosen = offers[0]

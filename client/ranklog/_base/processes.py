@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 _PROC = Path("/proc")
+CLOCK_TICK = 1 / os.sysconf("SC_CLK_TCK")
 
 
 class Process(NamedTuple):
-    """One live process of this host."""
+    """One process, as it was found while it lived."""
 
     pid: int
     parent: int
@@ -29,9 +30,19 @@ class Process(NamedTuple):
         return _read(f"{self.pid}/cmdline").replace("\0", " ")
 
     def started(self) -> float:
-        """By the wall clock."""
+        """By the wall clock, and up to a tick too early. Now, on a system that does not tell."""
+        if not _PROC.exists():
+            return time.time()
         ticks = int(self.key.rpartition("/")[2])
-        return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + ticks / os.sysconf("SC_CLK_TCK")
+        return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + ticks * CLOCK_TICK
+
+    def is_alive(self) -> bool:
+        """False for one of another host, too."""
+        found = find(self.pid)
+        return found is not None and found.key == self.key
+
+    def is_on_this_host(self) -> bool:
+        return self.key.rsplit("/", 2)[0] == current().key.rsplit("/", 2)[0]
 
     def children(self) -> list["Process"]:
         pids = (int(name) for name in os.listdir(_PROC) if name.isdecimal())

@@ -15,6 +15,7 @@ from . import ray_workers, schedulers, torchrun
 Launcher = Literal["torchrun", "mp.spawn", "srun", "mpirun", "ray", "rank variables", "script"]
 
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "TORCHELASTIC_RUN_ID")
+_BY_HAND = "no launcher started these ranks"
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,11 @@ class Launch:
     """What its nodes have in common where nothing names the launch. A later launch may have the same."""
     is_guess: bool = False
     """The rank is reckoned from the usual formula, since the script had not set it yet."""
+
+    @property
+    def is_by_hand(self) -> bool:
+        """One of several ranks that a shell has started."""
+        return self.doubt == _BY_HAND
 
     @property
     def is_on_cluster(self) -> bool:
@@ -104,6 +110,11 @@ def detect(given_rank: int | None = None) -> Launch:
     if own_rank is None and task.rank > 0:
         launch = replace(launch, rank=task.rank * _spawned(parent, task) + index, is_guess=True)
     return _under(task, launch, local_rank=index if _spawn_index(process) is not None else None)
+
+
+def as_one_launch(launch: Launch, root: str) -> Launch:
+    """For ranks that were started by hand under one `root`. Those that form a group have its master in common."""
+    return replace(launch, root=root, group=_master(processes.current().first_environment()), doubt=None)
 
 
 def current_rank() -> int:
@@ -183,7 +194,7 @@ def _from_variables(process: processes.Process) -> Launch:
         launch = _of_node_launcher(root, rank, variables)
         return _under(task, launch, _number(variables, "LOCAL_RANK")) if task else launch
     # A shell starts one job after another, and nothing tells them apart.
-    doubt = "no launcher started these ranks" if (_number(variables, "WORLD_SIZE") or 1) > 1 else None
+    doubt = _BY_HAND if (_number(variables, "WORLD_SIZE") or 1) > 1 else None
     return Launch("rank variables", process.key, rank=rank, doubt=doubt)
 
 

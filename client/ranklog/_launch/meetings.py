@@ -63,6 +63,10 @@ class Meeting:
         return replace(self._launch, root=self.root, group=self.group, restart=restart)
 
     @property
+    def is_renamed(self) -> bool:
+        return self.root != self._launch.root
+
+    @property
     def agree(self) -> Agree:
         return partial(agree_in, self.store) if self.store else self._locally
 

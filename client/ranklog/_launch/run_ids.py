@@ -2,17 +2,21 @@
 
 import functools
 import itertools
+import os
+import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from .._base import SUPERVISED, RanklogError, Setting, claims, digest, env, processes, warn_once
+from .._base import SUPERVISED, RanklogError, Setting, claims, digest, processes, warn_once
 from .._contract.protocol import DEFAULT_PROJECT
 from .._link.link import Link
 from .._link.stores import FileStore
-from . import meetings, schedulers
+from . import launchers, meetings, schedulers, wrapper
 from .launchers import Launch
-from .meetings import Agree
+from .meetings import Meeting
+from .wrapper import Wrapper
 
 _ADJECTIVES = (
     "amber", "bold", "brisk", "calm", "clear", "crisp", "deep", "eager", "early", "fair", "fresh", "gentle", "golden",
@@ -32,7 +36,7 @@ _opened: Counter[tuple[str, str]] = Counter()
 
 
 class Identity(NamedTuple):
-    """The id, name and project on which a launch's ranks have agreed."""
+    """The id of a launch's run, and the name and project that this rank brings to it."""
 
     id: str
     name: str
@@ -42,69 +46,170 @@ class Identity(NamedTuple):
     """How it was found, for the line that rank 0 prints."""
 
 
-def find(
-    link: Link,
-    launch: Launch,
-    rank: int,
-    id: str | None,
-    name: str | None,
-    project: str,
-    launch_name: Setting | None,
-    tracker: str | None = None,
-) -> Identity:
-    meeting = meetings.of(launch, link.home)
-    agree, is_renamed, launch = meeting.agree, meeting.root != launch.root, meeting.launch
-    if tracker:  # one rank may use a tracker that the others do not, so each tracker's runs are counted apart
-        launch = replace(launch, group=f"{launch.group}/{tracker}")
-    # An id means one run only within one account of one daemon.
-    scope = (link.account,) if link.account else ()
-    if id is not None:
-        return _by_id(agree, launch, scope, Setting(id, "its id"), name, project)
+class Request(NamedTuple):
+    """What one call of `init()` says of its run."""
 
-    _opened[launch.root, launch.group] += 1
-    k = _opened[launch.root, launch.group]
-    if launch_name and launch_name.value == env.text(SUPERVISED):  # each node's `ranklog run` has made one up
-        launch_name = launch_name._replace(value=agree(("wrapper", launch.root), [launch_name.value])[0])
-    if launch_name:
-        n = _ordinal(agree, launch, k)
-        if n == 1 and launch_name.source != "RANKLOG_RUN_ID":  # a vendor's id means that very run, whatever its name
-            return _by_id(agree, launch, scope, launch_name, name, project)
-        base, source = launch_name.value if n == 1 else f"{launch_name.value}-{n}", launch_name.source
-    else:
-        base, source = claims.name_of(launch.root, launch.group, k)[:12], launch.launcher
-        if launch.mark:
-            meeting.tickets[base] = f"{launch.group}#{k}"
-        if is_renamed and not (meeting.store or launch.task) and schedulers.slurm_job():
+    rank: int
+    id: str | None
+    name: str | None
+    project: str
+    launch_name: Setting | None
+    """An id from the environment, which all the launch's runs go by."""
+    tracker: str | None
+    describe: Callable[[], str]
+    """Gives a digest of the name, the project and the config."""
+
+
+def find(link: Link, launch: Launch, request: Request) -> Identity:
+    if wrapper.has_made_up_id() and launch.is_by_hand:
+        launch = launchers.as_one_launch(launch, root=os.environ[SUPERVISED])
+    meeting = meetings.of(launch, link.home)
+    if around := Wrapper.find(link.home):
+        around.note_launch(meeting.launch)
+    search = _Search(link, meeting, request)
+    if request.id is not None:
+        return search.by_id(Setting(request.id, "its id"))
+    if request.launch_name:
+        return search.in_named_launch(request.launch_name)
+    return search.in_unnamed_launch(around)
+
+
+class _Search:
+    """One rank's way to the run that its launch opens next."""
+
+    def __init__(self, link: Link, meeting: Meeting, request: Request) -> None:
+        self._meeting = meeting
+        self._request = request
+        self._agree = meeting.agree
+        self._launch = launch = meeting.launch
+        # One rank may use a tracker that the others do not, so each tracker's runs are counted apart.
+        if request.tracker:
+            self._launch = replace(launch, group=f"{launch.group}/{request.tracker}")
+        # An id means one run only within one account of one daemon.
+        self._scope = (link.account,) if link.account else ()
+
+    def by_id(self, given: Setting) -> Identity:
+        launch, request, id = self._launch, self._request, given.value
+        key = "name", id, launch.root, launch.group, launch.restart, *self._scope
+        name, project = self._agree(key, [request.name, request.project])
+        first_name, first_project = self._agree(("run", id, *self._scope), [name or name_for(id), project])
+        if project not in (first_project, DEFAULT_PROJECT):
+            origin = "" if given.source == "its id" else f" from {given.source}"
+            raise RanklogError(
+                f"the run {id!r}{origin} belongs to the project {first_project!r}; choose another id for {project!r}"
+            )
+        name = self._own_name(id, name)
+        return Identity(id, name or first_name, first_project, name is not None, given.source)
+
+    def in_named_launch(self, given: Setting) -> Identity:
+        count = self._count_opening()
+        ordinal = self._ordinal(count)
+        if ordinal == 1 and given.source != "RANKLOG_RUN_ID":  # a vendor's id means that very run, whatever its name
+            return self.by_id(given)
+        base = given.value if ordinal == 1 else f"{given.value}-{ordinal}"
+        id, name, project = self._enter(base, count, is_restartable=True)
+        if id != base and not self._launch.worker:
+            advice = "To continue it, pass id=."
+            warn_once(id, f"the run {base!r} had another name or project, so this is a new run, {id!r}. {advice}")
+        return Identity(id, name or name_for(id), project, name is not None, given.source)
+
+    def in_unnamed_launch(self, around: Wrapper | None) -> Identity:
+        meeting, launch, count = self._meeting, self._launch, self._count_opening()
+        if meeting.is_renamed and not (meeting.store or launch.task) and schedulers.slurm_job():
             # A requeue may land on another node, and a name that has changed by then means other work.
-            agree = functools.partial(meetings.agree_in, FileStore(launch.root))
-            launch = replace(launch, restart=schedulers.requeues() * _MOST_RESTARTS + launch.restart)
+            self._agree = functools.partial(meetings.agree_in, FileStore(launch.root))
+            self._launch = replace(launch, restart=schedulers.requeues() * _MOST_RESTARTS + launch.restart)
         if launch.doubt:
             warn_once(
                 "doubt",
                 f"{launch.doubt}, so they cannot find each other and will open separate runs. "
                 "Give them one RANKLOG_RUN_ID and, across nodes, one RANKLOG_ADDRESS.",
             )
+        base = claims.name_of(launch.root, launch.group, count)[:12]
+        opening, name, project = self._enter(base, count, is_restartable=launch.launcher in ("torchrun", "ray"))
+        id = self._under_wrapper(around, opening, count)
+        if launch.mark or around:
+            meeting.tickets[id] = f"{launch.group}#{count}"
+        return Identity(id, name or name_for(id), project, name is not None, launch.launcher)
 
-    # A rank that has been in this run before may come back only as a restart of the same work.
-    restartable = bool(launch_name) or launch.launcher in ("torchrun", "ray")
-    holder = [name, project, None if restartable else processes.current().key]
-    # srun's nodes may have no claims in common, and could not agree that a name has changed.
-    epoch, continues = schedulers.requeues(), launch.launcher == "srun"
-    id = base
-    for variant in itertools.count(1):
-        id = base if variant == 1 else f"{base}-r{variant}"
-        first_name, first_project, restart = agree(("launch", id, *scope), [name, project, launch.restart])
-        stale = not continues and restart < launch.restart and (first_name, first_project) != (name, project)
-        if launch.worker or (not stale and agree(("seat", id, rank, epoch, *scope), holder) == holder):
-            break
-    chosen = agree(("chosen", launch.root, launch.group, launch.restart, k), [id, first_name, first_project])
-    if launch.worker:  # it follows its rank
-        id, first_name, first_project = chosen
-    elif id != base and launch_name:
-        warn_once(
-            id, f"the run {base!r} had another name or project, so this is a new run, {id!r}. To continue it, pass id=."
-        )
-    return Identity(id, first_name or _name_for(id), first_project, first_name is not None, source)
+    def _count_opening(self) -> int:
+        key = self._launch.root, self._launch.group
+        _opened[key] += 1
+        return _opened[key]
+
+    def _ordinal(self, count: int) -> int:
+        """Number the runs of a named launch, across all the spawns of its root."""
+        root, mine = self._launch.root, [self._launch.group, count]
+        return next(n for n in itertools.count(count) if self._agree(("ordinal", root, n), mine) == mine)
+
+    def _enter(self, base: str, count: int, *, is_restartable: bool) -> tuple[str, str | None, str]:
+        """Return the id, name and project of the first among BASE, BASE-r2, ... that has room for this rank."""
+        launch, request = self._launch, self._request
+        for variant in itertools.count(1):
+            id = base if variant == 1 else f"{base}-r{variant}"
+            first = self._agree(("launch", id, *self._scope), [request.name, request.project, launch.restart])
+            if launch.worker or self._has_room(id, first, is_restartable=is_restartable):
+                break
+        name = self._own_name(id, first[0])
+        project = first[1] if request.project == DEFAULT_PROJECT else request.project
+        chosen = self._agree(("chosen", launch.root, launch.group, launch.restart, count), [id, name, project])
+        if launch.worker:  # it follows its rank
+            id, name, project = chosen
+        return id, name, project
+
+    def _has_room(self, id: str, first: list[Any], *, is_restartable: bool) -> bool:
+        """A rank that has been in this run before may come back only as a restart of the same work."""
+        if self._is_other_work(id, first) or (not is_restartable and self._has_missed(id)):
+            return False
+        request = self._request
+        holder = [request.name, request.project, None if is_restartable else processes.current().key]
+        return self._agree(("seat", id, request.rank, schedulers.requeues(), *self._scope), holder) == holder
+
+    def _is_other_work(self, id: str, first: list[Any]) -> bool:
+        """After a restart, whether the name or project has changed. Ranks may differ, so one decides for all."""
+        launch, request = self._launch, self._request
+        if launch.launcher == "srun":  # its nodes may have no claims in common, and could not agree
+            return False
+        mine = [request.name, request.project, launch.restart]
+        before = self._agree(("called", id, request.rank, *self._scope), mine)
+        if first[2] >= launch.restart:
+            return False
+        if before[2] == launch.restart:  # this rank had not come that far
+            before = first
+        return bool(self._agree(("changed", id, launch.restart, *self._scope), [before[:2] != mine[:2]])[0])
+
+    def _has_missed(self, id: str) -> bool:
+        """Whether it is a past trial's run, in which this rank's place stayed empty since that trial crashed early."""
+        if self._launch.launcher != "rank variables" or self._launch.several_nodes:
+            return False
+        own = processes.current()
+        command = claims.name_of(own.command())
+        opener, opened, its_command = self._agree(("opener", id, *self._scope), [list(own), time.time(), command])
+        return its_command != command and opened < own.started() and not processes.Process(*opener).is_alive()
+
+    def _own_name(self, id: str, first: str | None) -> str | None:
+        """Native ranks share the first name that was given, since they may make a path of it.
+
+        An intercepted rank keeps its own, as it would without us, and the daemon takes the lowest rank's.
+        """
+        launch, given = self._launch, self._request.name
+        if given is None:
+            return first
+        if self._request.tracker:
+            return given
+        return first or self._agree(("given name", id, launch.root, launch.group, launch.restart), [given])[0]
+
+    def _under_wrapper(self, around: Wrapper | None, opening: str, count: int) -> str:
+        """Each node may have a `ranklog run` of its own, or none, so the first proposal stands."""
+        launch, key = self._launch, ("id", opening, *self._scope)
+        if around is None:
+            return str(self._agree(key, [opening])[0]) if launch.several_nodes else opening
+        work = wrapper.work_of(launch, self._request.describe(), count)
+        id = str(self._agree(key, [around.propose_id(opening, work)])[0])
+        if not launch.worker:
+            around.take_seat(id, launch.launcher, self._request.rank)
+            around.note_id(opening, work, id)
+        return id
 
 
 def start_over() -> None:
@@ -112,26 +217,6 @@ def start_over() -> None:
     _opened.clear()
 
 
-def _by_id(
-    agree: Agree, launch: Launch, scope: tuple[str, ...], given: Setting, name: str | None, project: str
-) -> Identity:
-    id, source = given
-    name, project = agree(("name", id, launch.root, launch.group, launch.restart, *scope), [name, project])
-    first_name, first_project = agree(("run", id, *scope), [name or _name_for(id), project])
-    if project not in (first_project, DEFAULT_PROJECT):
-        origin = "" if source == "its id" else f" from {source}"
-        raise RanklogError(
-            f"the run {id!r}{origin} belongs to the project {first_project!r}; choose another id for {project!r}"
-        )
-    return Identity(id, name or first_name, first_project, name is not None, source)
-
-
-def _ordinal(agree: Agree, launch: Launch, k: int) -> int:
-    """Number the runs of a named launch, across all the spawns of its root."""
-    mine = [launch.group, k]
-    return next(n for n in itertools.count(k) if agree(("ordinal", launch.root, n), mine) == mine)
-
-
-def _name_for(id: str) -> str:
+def name_for(id: str) -> str:
     first, second, third = digest(id.encode())[:3]
     return f"{_ADJECTIVES[first % len(_ADJECTIVES)]}-{_NOUNS[second % len(_NOUNS)]}-{third % 100}"

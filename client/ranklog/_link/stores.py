@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
-from .._base import RanklogError, SharedHome, claims
+from .._base import Home, RanklogError, SharedHome, claims
 
 
 class Store(Protocol):
@@ -79,8 +79,9 @@ class RayStore:
 class FileStore:
     """Owner-only files in the shared home. Nothing tells whether the other nodes really see them."""
 
-    def __init__(self, scope: str) -> None:
-        self._home = SharedHome.find()
+    def __init__(self, scope: str, home: Home | None = None) -> None:
+        """Given a `home`, it is for the processes of one host."""
+        self._home = home or SharedHome.find()
         self._scope = claims.name_of(scope)
         self.name = f"the files in {self._home.path}" if self._home else "no shared directory"
 

@@ -25,6 +25,7 @@ from .._contract.queries import History, Latest, ShowRun
 from .._contract.records import RowValue
 from .._contract.views import Row, RunDetail
 from .._launch import launchers, meetings, schedulers
+from .._launch.wrapper import Wrapper
 from .._link import undelivered
 from .._link.link import Link
 from .._link.rendezvous import is_rendezvous
@@ -87,6 +88,7 @@ class Member:
         self._secrets = joining.secrets if joining else _find_secrets(ref, inherited, ancestor[0] if ancestor else None)
         self.encoder.secrets = self._secrets.texts
         self.link = Link(home, address, self._secrets.token)
+        self._wrapper = Wrapper.find(home) if self.role == "rank" and not ref.disabled else None
 
     def _meet(self, home: Home) -> meetings.Meeting | None:
         return meetings.of(self._launch, home) if self._launch.several_nodes else None
@@ -156,6 +158,7 @@ class Member:
                 run, lambda on: self.link.ask(OpenPort(run, on), Grant), lambda: writer.done
             )
         if hello.role == "rank":
+            self._note_seat(None)
             self._capture = Capture(self.output, writer, self.link.home, self.ref.capture, self._secrets)
         return writer
 
@@ -277,8 +280,19 @@ class Member:
                 self.output.dropped = dropped
                 self.closed.append(writer)
         if writer:
+            if writer.hello.role == "rank":
+                self._note_seat(ending)
             writer.close(ending, deadline)
         return deadline
+
+    def _note_seat(self, ending: Ending | None) -> None:
+        """So that a later launch under the same `ranklog run` knows whether this run has failed."""
+        if self._wrapper is None:
+            return
+        if ending and ending.kind == "finished":
+            self._wrapper.give_up_seat(self.ref.spec.id, self._launch.launcher, self.rank)
+        else:
+            self._wrapper.take_seat(self.ref.spec.id, self._launch.launcher, self.rank, has_failed=bool(ending))
 
     def wait_closed(self, deadline: float) -> None:
         if self._posted:
@@ -290,6 +304,7 @@ class Member:
         """The exception that was in flight at `finish()` has ended the process after all."""
         writer = self.closed[0]
         writer.amend(ending)
+        self._note_seat(ending)
         if writer.flush(COMMIT_WAIT) and writer.done:
             self.closed[0] = writer = self._make_writer(writer.hello, writer.dropped, writer.next_segment)
             writer.close(ending, time.monotonic())

@@ -1,7 +1,9 @@
 """`init()` and `attach()`: from arguments and the environment to a handle."""
 
 import errno
+import functools
 import itertools
+import json
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -11,18 +13,20 @@ import msgspec
 
 from .._backends import choice, installed
 from .._backends.defaults import Defaults
-from .._base import SUPERVISED, RanklogError, Setting, env, is_locked, processes, redecoded, wandb_compat, warn_once
+from .._base import SUPERVISED, RanklogError, claims, env, is_locked, processes, redecoded, wandb_compat, warn_once
 from .._capture import automatic, tensorboard
 from .._contract import protocol
 from .._contract.fields import MOST_RANKS
+from .._contract.limits import Limits
 from .._contract.protocol import RunSpec
 from .._contract.queries import ShowRun
 from .._contract.views import RunDetail
-from .._launch import launchers, ray_workers, run_ids, schedulers
+from .._launch import launchers, ray_workers, run_ids, schedulers, wrapper
 from .._launch.launchers import Launch
-from .._launch.run_ids import Identity
+from .._launch.run_ids import Identity, Request
 from .._link.background import check_installed
 from .._link.link import Link
+from .._log.config import to_setting
 from .._spool.reading import Secrets
 from . import registry
 from .handle import Run
@@ -47,6 +51,8 @@ class Origin(NamedTuple):
     sweep: str | None = None
     vendor_id: Callable[[Identity], str | None] = lambda _: None
     """The run's id at that tracker, where it differs from ours."""
+    config: Any = None
+    """What the script gave the tracker, whose adapter records it. Here it only tells one training from another."""
 
 
 def init(
@@ -96,7 +102,7 @@ def init(
     defaults = Defaults()
     launch_name = defaults.launch_name() if id is None else None
     name = name or defaults.text("name")
-    wandb_compat.check_resume(resume, named=bool(id or launch_name))
+    wandb_compat.check_resume(resume, named=bool(id or launch_name or wrapper.has_made_up_id()))
     captured = automatic.choose(capture)
     chosen_mode = _choose_mode(mode)
     disabled = chosen_mode == "disabled"
@@ -116,8 +122,16 @@ def init(
     if disabled:
         identity = unrecorded_identity(id, name, project)
     else:
-        own_rank = launch.rank if rank is None else rank
-        identity = _identity(id, name, project, link, launch, own_rank, launch_name, _origin and _origin.tracker)
+        request = Request(
+            rank=launch.rank if rank is None else rank,
+            id=id,
+            name=name,
+            project=project,
+            launch_name=launch_name,
+            tracker=_origin and _origin.tracker,
+            describe=functools.partial(_describe, name, project, _origin.config if _origin else fields),
+        )
+        identity = _identity(link, launch, request)
     if _origin and (to := found.destinations.get(_origin.tracker)):
         found.destinations[_origin.tracker] = msgspec.structs.replace(to, id=_origin.vendor_id(identity))
     spec = _checked(
@@ -208,20 +222,19 @@ def _own_launch(rank: int | None) -> Launch:
     return launch
 
 
-def _identity(
-    id: str | None,
-    name: str | None,
-    project: str,
-    link: Link,
-    launch: Launch,
-    rank: int,
-    launch_name: Setting | None,
-    tracker: str | None,
-) -> Identity:
+def _identity(link: Link, launch: Launch, request: Request) -> Identity:
     if link.address is not None:
         link.connect().close()  # a malformed token raises here, and not as a warning
     _prepare(link, start=not launch.several_nodes)
-    return run_ids.find(link, launch, rank, id, name, project, launch_name, tracker)
+    return run_ids.find(link, launch, request)
+
+
+def _describe(name: str | None, project: str, config: Any) -> str:
+    try:
+        settings = to_setting(config or {}, Limits.from_environment())
+    except Exception:  # a user's object may raise anything, and that is counted when the config is recorded
+        settings = None
+    return claims.name_of(name, project, json.dumps(settings, sort_keys=True))
 
 
 def _engines_group() -> str | None:

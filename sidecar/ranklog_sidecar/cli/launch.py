@@ -1,4 +1,4 @@
-"""`run`: a job with one run id and a daemon, watched from outside."""
+"""`run`: a job with a daemon, watched from outside."""
 
 import enum
 import os
@@ -17,6 +17,7 @@ from ranklog._base import RanklogError, digest, env, interception
 from ranklog._contract.protocol import Ending, ReportExit
 from ranklog._launch import launchers, meetings, schedulers
 from ranklog._launch.launchers import Launch
+from ranklog._launch.wrapper import Wrapper, has_made_up_id
 from ranklog._link import undelivered
 
 from . import hangs
@@ -43,23 +44,33 @@ def run(
         OnStall, typer.Option(help=f"`kill` ends a job that hangs, with the exit code {hangs.EXIT_CODE}.")
     ] = OnStall.report,
 ) -> None:
-    """Run a job with one run id and a daemon, then wait for delivery. Its exit code is passed on."""
+    """Run a job with a daemon, then wait for delivery. Its exit code is passed on."""
     source = Source()
     own = launchers.detect()
     job = _lasting_name(own, source) or os.urandom(6).hex()
-    # Each task of srun has a wrapper of its own, and the ranks have the step's name in common.
-    naming = {} if own.task else {"RANKLOG_RUN_ID": env.text("RANKLOG_RUN_ID") or job}
+    environment = _naming(job, own)
     timeout = env.exit_wait()
     hooks = interception.variables(os.environ) if intercept or env.flag(interception.SWITCH) else {}
     if source.is_local:
         source.link.ensure_adopter()
     guard = (lambda process: hangs.end_if_hung(process, job, source)) if on_stall is OnStall.kill else None
-    code = supervise(command, os.environ | hooks | naming | {env.SUPERVISED: job}, guard)
+    launches = Wrapper.open(job, source.link.home, on_any_node="SLURM_JOB_ID" in os.environ and not own.task)
+    code = supervise(command, environment | hooks, guard)
     try:
-        _see_delivered(source, job, code, timeout)
+        _see_delivered(source, job, code, timeout, launches)
     except RanklogError as error:  # the job's own exit code matters more
         tell(str(error))
     raise typer.Exit(code)
+
+
+def _naming(job: str, own: Launch) -> dict[str, str]:
+    """This process's variables, with the job's name and the id of its first run."""
+    environment = os.environ | {env.SUPERVISED: job}
+    if has_made_up_id() or env.text("RANKLOG_RUN_ID") is None:  # an outer wrapper's id is not for this job
+        environment.pop("RANKLOG_RUN_ID", None)
+        if not own.task:  # each task of srun has a wrapper of its own, and the ranks have the step's name in common
+            environment["RANKLOG_RUN_ID"] = job
+    return environment
 
 
 def _lasting_name(own: Launch, source: Source) -> str | None:
@@ -91,11 +102,12 @@ def supervise(
     return code if code >= 0 else 128 - code
 
 
-def _see_delivered(source: Source, job: str, code: int, timeout: float) -> None:
+def _see_delivered(source: Source, job: str, code: int, timeout: float, launches: Wrapper) -> None:
     references = source.collect_orphans().references(job)
     if not references:
         return
-    if code:
+    # The exit code of a sweep does not tell which of its launches has failed.
+    if code and (len(references) == 1 or not launches.has_several_launches):
         # Some exits cannot be seen from inside a process, such as a crash while Python shuts down.
         ending = Ending("failed", time.time(), code, f"the job exited with code {code}")
         for reference in references:
