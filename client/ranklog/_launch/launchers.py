@@ -74,23 +74,34 @@ class _Fork(NamedTuple):
     had_group: bool
     rank: int | None
     variables: tuple[str | None, ...]
+    pid: int
+    had_run: bool
 
 
 _fork: _Fork | None = None
 
 
-def after_fork() -> None:
+def after_fork(*, had_run: bool) -> None:
     global _fork
     process = _multiprocessing_child()
     inherited = _fork.rank if _fork and (process is None or process is _fork.process) else None
-    rank = next((r for r in (_group_fact("get_rank"), inherited, _spawn_index(process)) if r is not None), None)
-    _fork = _Fork(process, _group_fact("get_rank") is not None, rank, _signature(os.environ))
+    given = os.environ.get("RANK", "")
+    chosen = int(given) if _fork and given.isdecimal() and given != _fork.variables[0] else None
+    ranks = _group_fact("get_rank"), chosen, inherited, _spawn_index(process)
+    _fork = _Fork(
+        process=process,
+        had_group=_group_fact("get_rank") is not None,
+        rank=next((rank for rank in ranks if rank is not None), None),
+        variables=_signature(os.environ),
+        pid=os.getppid(),
+        had_run=had_run,
+    )
 
 
 def detect(given_rank: int | None = None) -> Launch:
     process = _multiprocessing_child()
     if _fork and (process is None or process is _fork.process):  # a bare os.fork()
-        return _as_worker()
+        return _of_bare_fork(_fork, given_rank)
     if process is None:
         return _as_worker() if is_importing_main() else _from_variables(processes.current())
 
@@ -154,6 +165,33 @@ def is_data_worker() -> bool:
     return bool(module and module.get_worker_info())
 
 
+def _of_bare_fork(fork: _Fork, given_rank: int | None) -> Launch:
+    """A child that has a rank of its own is one of its parent's launch, as the parent itself may be."""
+    rank = given_rank if given_rank is not None else _rank_of_own_making()
+    if rank is None and not (fork.had_run or fork.had_group or fork.rank is not None):
+        rank = _rank_set_by_script()  # before it forked
+    parent = processes.find(fork.pid)
+    if rank is None or parent is None or "TORCHELASTIC_RUN_ID" in os.environ:
+        return _as_worker()
+    launch = _of_node_launcher(parent, rank, {**os.environ, "RANK": str(rank)})
+    if task := schedulers.find(parent):
+        return _under(task, launch, _number(os.environ, "LOCAL_RANK"))
+    return launch if launch.several_nodes else replace(launch, group="")
+
+
+def _rank_set_by_script() -> int | None:
+    given = os.environ.get("RANK", "")
+    return int(given) if given.isdecimal() and given != processes.current().first_environment().get("RANK") else None
+
+
+def _rank_of_script(process: processes.Process) -> int:
+    """A script that has forked the other ranks need not be rank 0 itself."""
+    if (rank := _group_fact("get_rank")) is not None:
+        return rank
+    rank = _rank_set_by_script() if process.pid == os.getpid() else None
+    return rank if rank and any(child.command() == process.command() for child in process.children()) else 0
+
+
 def _as_worker() -> Launch:
     """The launch of the nearest ancestor that multiprocessing did not start."""
     family = [processes.current(), *processes.ancestors()]
@@ -182,7 +220,7 @@ def _from_variables(process: processes.Process) -> Launch:
     if task and not (root and (is_torchrun or _has_own_launcher(task, root, variables))):
         return _as_task(task)
     if not any(signature):
-        return Launch("script", process.key, rank=_group_fact("get_rank") or 0)
+        return Launch("script", process.key, rank=_rank_of_script(process))
 
     rank = _number(variables, "RANK")
     if rank is None:  # Lightning sets no RANK
@@ -267,7 +305,7 @@ def _spawned(parent: processes.Process, task: schedulers.Task) -> int:
 
 
 def _rank_of_own_making() -> int | None:
-    """The rank that a multiprocessing child gave itself, as opposed to one that it inherited."""
+    """The rank that a forked or multiprocessing child gave itself, as opposed to one that it inherited."""
     if not (_fork and _fork.had_group) and (rank := _group_fact("get_rank")) is not None:
         return rank
     inherited = _fork.variables if _fork else _signature(processes.current().first_environment())

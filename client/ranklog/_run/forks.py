@@ -9,7 +9,7 @@ from . import endings, registry, termination
 
 
 def reset_in_child() -> None:
-    launchers.after_fork()
+    launchers.after_fork(had_run=any(not member.finished for member in registry.members.values()))
     registry.after_fork()
     endings.after_fork()
     termination.after_fork()
