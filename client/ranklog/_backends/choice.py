@@ -40,11 +40,21 @@ def find(backends: Backends | None, mode: str | None, project: str | None = None
         settings |= {k: v for k, v in arguments.items() if v} | given
         if settings["mode"] == "disabled":
             continue
-        if (url := settings.get("url")) and not backend.writes_files and not url.startswith(("http://", "https://")):
+        settings = backend.resolved(settings)
+        needs_http = not (backend.writes_files or backend.takes_any_url)
+        if (url := settings.get("url")) and needs_http and not url.startswith(("http://", "https://")):
             source = "" if given.get("url") else f"; it comes from {own['url'].source}"
             raise RanklogError(f"the base URL for {name}, {url!r}, must start with http:// or https://{source}")
         offline = settings["mode"] == "offline"
-        found.destinations[name] = Destination(offline, url, settings.get("owner"), settings.get("project"))
+        found.destinations[name] = Destination(
+            offline=offline,
+            url=url,
+            owner=settings.get("owner"),
+            project=settings.get("project"),
+            project_id=settings.get("project_id"),
+            continues=settings.get("continues"),
+            directory=settings.get("directory"),
+        )
         if not offline and (key := settings.get("key")):
             found.keys[name] = key
     return found
@@ -61,6 +71,12 @@ def keys_for(destinations: Mapping[str, Destination]) -> dict[str, str]:
     """This process's keys for places that were chosen elsewhere, where other backends may be installed."""
     online = {name: to for name, to in destinations.items() if not to.offline and installed.find(name)}
     return find({name: {"base_url": to.url} for name, to in online.items()}, None).keys
+
+
+def keys_for_account(keys: Mapping[str, str]) -> dict[str, str]:
+    """As much of each key as may go to a lab's daemon."""
+    shared = {name: (installed.find(name) or Backend()).key_for_account(key) for name, key in keys.items()}
+    return {name: key for name, key in shared.items() if key}
 
 
 def keyless(
@@ -90,7 +106,10 @@ def as_allowed_here(spec: RunSpec) -> RunSpec:
     backends = {name: structs.replace(to, offline=to.offline or name in off) for name, to in spec.backends.items()}
     keyless = {name: to for name, to in spec.keyless.items() if name not in off}
     offline = spec.offline or _mode(Backend(), None, None).value == "offline"
-    return structs.replace(spec, backends=backends, keyless=keyless, off=(*spec.off, *off), offline=offline)
+    privacy = spec.privacy | installed.privacy()
+    return structs.replace(
+        spec, backends=backends, keyless=keyless, off=(*spec.off, *off), offline=offline, privacy=privacy
+    )
 
 
 def _mode(backend: Backend, own: Setting | None, given: str | None) -> Setting:

@@ -7,7 +7,7 @@ import threading
 import time
 import traceback
 
-from .._base import RanklogError, warn_once
+from .._base import RanklogError, env, warn_once
 from .._capture import automatic
 from .._contract.protocol import Ending
 from .._launch import launchers, torchrun
@@ -27,6 +27,8 @@ _started_in: int | None = None
 def start() -> None:
     """In a process that is known to be a rank."""
     global _started_in
+    if (env.text("RANKLOG_MODE") or "").lower() == "disabled":
+        return
     if _is_in_the_script():
         registry.watch_exit()
     if _started_in != os.getpid():

@@ -16,7 +16,7 @@ from typing import Any
 from msgspec import structs
 
 from .._backends import choice
-from .._base import Home, RanklogError, UnreachableError, say, warn_once
+from .._base import Home, RanklogError, UnreachableError, masking, say, warn_once
 from .._base.env import exit_wait, flag, token
 from .._capture.automatic import Capture
 from .._contract.limits import Limits
@@ -86,9 +86,11 @@ class Member:
         self.rank: int = inherited.rank if inherited and self.role == "helper" else rank
         self._spec = ref.spec if joining or inherited or ancestor else choice.as_allowed_here(ref.spec)
         self._secrets = joining.secrets if joining else _find_secrets(ref, inherited, ancestor[0] if ancestor else None)
-        self.encoder.secrets = self._secrets.texts
+        masking.remember(self._secrets.texts)
         self.link = Link(home, address, self._secrets.token)
         self._wrapper = Wrapper.find(home) if self.role == "rank" and not ref.disabled else None
+        if self.link.account and not self.link.starts_with_the_job:
+            self._secrets = Secrets(self._secrets.token, choice.keys_for_account(self._secrets.keys))
 
     def _meet(self, home: Home) -> meetings.Meeting | None:
         return meetings.of(self._launch, home) if self._launch.several_nodes else None

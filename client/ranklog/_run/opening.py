@@ -5,7 +5,7 @@ import functools
 import itertools
 import json
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
@@ -15,7 +15,7 @@ from .._backends import choice, installed
 from .._backends.defaults import Defaults
 from .._base import SUPERVISED, RanklogError, claims, env, is_locked, processes, redecoded, wandb_compat, warn_once
 from .._capture import automatic, tensorboard
-from .._contract import protocol
+from .._contract import protocol, reduce_rules
 from .._contract.fields import MOST_RANKS
 from .._contract.limits import Limits
 from .._contract.protocol import RunSpec
@@ -28,7 +28,7 @@ from .._link.background import check_installed
 from .._link.link import Link
 from .._log.config import to_setting
 from .._spool.reading import Secrets
-from . import registry
+from . import carried_config, registry
 from .handle import Run
 from .mappings import fields_of
 from .member import Member
@@ -79,6 +79,7 @@ def init(
     sync_tensorboard: bool | None = None,
     settings: Any = None,
     _origin: Origin | None = None,
+    _switches: Mapping[str, Mapping[str, Any]] | None = None,
     **unsupported: Any,
 ) -> Run:
     """Join this launch's run. Call it in every rank, with no guard; it returns at once.
@@ -106,7 +107,8 @@ def init(
     captured = automatic.choose(capture)
     chosen_mode = _choose_mode(mode)
     disabled = chosen_mode == "disabled"
-    fields = {} if config is None else fields_of(config)
+    fields = wandb_compat.chosen_fields({} if config is None else fields_of(config), unsupported)
+    reductions = reduce_rules.from_environment()
     found = choice.with_notifications(choice.find(backends, chosen_mode, project, entity), chosen_mode)
     link = Link.find(address, token)
     keyless = choice.keyless(backends, found, chosen_mode, project, entity) if link.address else {}
@@ -156,10 +158,13 @@ def init(
             whole_rows=bool(_origin and _origin.whole_rows),
             sweep=_origin and _origin.sweep,
             publish=link.address is None and link.home.needs_copies(on_cluster=launch.is_on_cluster),
+            privacy=installed.privacy(_switches),
         )
     )
+    spec = carried_config.masked_labels(spec, fields, Secrets(link.token, found.keys).texts)
     for backend in spec.backends:
         installed.get(backend).check(spec, defaults.sources)
+        installed.get(backend).note_opened()
     ref = RunRef(spec, link.address, str(link.home.path), disabled, capture=captured, folder=os.fsdecode(dir or ""))
     if launchers.is_importing_main():  # it joins at first use, once it knows whether it is a rank
         ref.config = {str(key): value for key, value in fields.items()}
@@ -170,6 +175,8 @@ def init(
         members.pop(ref.key, None)
     run = _join(ref, link, JoinArgs(launch, Secrets(link.token, found.keys), rank, world_size))
     run.config.update(fields)
+    for pattern, reducer in reductions.items():
+        run.define_metric(pattern, reduce=reducer)
     _announce(members[ref.key], found, identity.source)
     if sync_tensorboard:
         tensorboard.listen(run._log_tensorboard)
@@ -195,7 +202,7 @@ def attach(id: str, *, address: str | None = None, token: str | None = None) -> 
     link.collect_orphans(id)
     detail = link.ask(ShowRun(id), RunDetail)
     found = choice.find(_uploading(detail), None)
-    spec = RunSpec(detail.id, detail.name, detail.project, backends=found.destinations)
+    spec = RunSpec(detail.id, detail.name, detail.project, backends=found.destinations, privacy=installed.privacy())
     ref = RunRef(spec, link.address, str(link.home.path), guest=True, config=detail.config)
     return _join(ref, link, JoinArgs(launchers.detect(), Secrets(link.token, found.keys), None, detail.world_size))
 

@@ -36,7 +36,8 @@ def member_of(ref: RunRef, joining: JoinArgs | None = None) -> Member:
         member = members.setdefault(ref.key, new_member(ref, joining))
     elif joining and member.finished:
         members[ref.key] = member = new_member(ref, joining)
-    watch_exit()
+    if not ref.disabled:
+        watch_exit()
     torch_compile.tell_torch()
     return member
 

@@ -16,8 +16,19 @@ from rich.text import Text
 from ranklog import __version__
 from ranklog._backends import choice, installed
 from ranklog._backends.backend import Backend
-from ranklog._base import Home, RanklogError, RefusedError, SharedHome, is_locked, masking, on_network
-from ranklog._contract.protocol import About, AboutDaemon
+from ranklog._base import (
+    Home,
+    RanklogError,
+    RefusedError,
+    SharedHome,
+    env,
+    interception,
+    is_locked,
+    masking,
+    on_network,
+)
+from ranklog._contract import reduce_rules
+from ranklog._contract.protocol import About, AboutDaemon, Destination
 from ranklog._launch import launchers
 from ranklog._launch.launchers import Launch
 from ranklog._link import parts, transports
@@ -98,6 +109,8 @@ def _settings() -> Iterator[Finding]:
     from .. import settings
 
     settings.load(Home.find())
+    reduce_rules.from_environment()
+    env.flag(interception.SWITCH)
     yield from _verdict(settings.unknown_variables(os.environ), "all are known and valid")
 
 
@@ -170,7 +183,9 @@ def _backend(name: str) -> Iterator[Finding]:
     destinations, keys = choice.find([name], None)
     if switch := choice.switched_off(name):
         yield Finding("note", f"{switch} keeps jobs here from uploading, so no key is tried")
-    elif backend.key_variable is None and _lacks_a_server(backend, destinations[name].url):
+    elif backend.sdk and not _is_installed(backend.sdk):
+        yield Finding("note", f"to send to it from here, run: pip install {backend.sdk}")
+    elif backend.key_variable is None and _lacks_a_server(backend, destinations[name]):
         yield Finding("note", f"no server here; to use it, set {backend.url_variable}, or have a daemon that does")
     elif backend.key_variable is None:
         yield Finding("ok", "it is installed, and needs no key")
@@ -189,5 +204,10 @@ def _backend(name: str) -> Iterator[Finding]:
         yield accepted if tried else Finding("note", "a key is set, and this backend cannot try it")
 
 
-def _lacks_a_server(backend: Backend, url: str | None) -> bool:
-    return bool(backend.url_variable) and not (url or backend.cloud_urls or backend.writes_files)
+def _is_installed(distribution: str) -> bool:
+    return any(importlib.metadata.distributions(name=distribution))
+
+
+def _lacks_a_server(backend: Backend, destination: Destination) -> bool:
+    has_a_place = destination.url or destination.directory or backend.cloud_urls or backend.writes_files
+    return bool(backend.url_variable) and not has_a_place

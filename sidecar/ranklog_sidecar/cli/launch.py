@@ -14,6 +14,7 @@ import typer
 
 from ranklog._backends import choice, installed
 from ranklog._base import RanklogError, digest, env, interception
+from ranklog._contract import reduce_rules
 from ranklog._contract.protocol import Ending, ReportExit
 from ranklog._launch import launchers, meetings, schedulers
 from ranklog._launch.launchers import Launch
@@ -43,12 +44,22 @@ def run(
     on_stall: Annotated[
         OnStall, typer.Option(help=f"`kill` ends a job that hangs, with the exit code {hangs.EXIT_CODE}.")
     ] = OnStall.report,
+    reduce: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PATTERN=REDUCTION",
+            help="Combine the ranks' values of these keys by sum, min, max or first, as in 'memory/*=max'. Repeatable.",
+        ),
+    ] = None,
 ) -> None:
     """Run a job with a daemon, then wait for delivery. Its exit code is passed on."""
+    rules = reduce_rules.from_environment() | reduce_rules.parse(",".join(reduce or ()), "--reduce")
     source = Source()
     own = launchers.detect()
     job = _lasting_name(own, source) or os.urandom(6).hex()
     environment = _naming(job, own)
+    if rules:
+        environment[reduce_rules.VARIABLE] = reduce_rules.as_text(rules)
     timeout = env.exit_wait()
     hooks = interception.variables(os.environ) if intercept or env.flag(interception.SWITCH) else {}
     if source.is_local:
@@ -112,7 +123,8 @@ def _see_delivered(source: Source, job: str, code: int, timeout: float, launches
         ending = Ending("failed", time.time(), code, f"the job exited with code {code}")
         for reference in references:
             found = choice.find(filter(installed.find, source.detail(reference).backends), None)
-            source.link.ask(ReportExit(reference, ending, *found), bool)
+            keys = choice.keys_for_account(found.keys) if source.link.account else found.keys
+            source.link.ask(ReportExit(reference, ending, found.destinations, keys), bool)
     if wait_for(source, lambda: references, timeout) or not source.is_local:
         return
     for reference in references:
