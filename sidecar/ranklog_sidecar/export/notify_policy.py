@@ -7,7 +7,21 @@ from ranklog._backends.notify import urls_in
 
 _URL = re.compile(r"(?P<scheme>\w+://)(?P<rest>[^?\s]*)(\?(?P<query>\S*))?")
 _PLACE = re.compile(r"([\w.%:+~!*=-]*@)?(?P<host>[\w.-]+(:\d+)?)(/[\w./%~:+=-]*)?")
-_HARMLESS = {"to", "from", "name", "cc", "bcc", "user", "pass", "format", "channel", "mode", "method", "token"}
+_HARMLESS = {
+    "to",
+    "from",
+    "name",
+    "cc",
+    "bcc",
+    "user",
+    "pass",
+    "format",
+    "channel",
+    "mode",
+    "method",
+    "token",
+    "overflow",
+}
 """Apprise's other options can name a second host, or a file to read."""
 
 

@@ -4,16 +4,17 @@ import shlex
 import time
 from collections.abc import Callable, Iterator
 
-from ranklog._backends.notify import urls_in
-
-from ..backends import BackendError, StuckError
+from ..backends import BackendError
 from ..model.detect.alerts import RaisedAlert
 from ..store import RunDir, progress
 from ..store.journal import Journal, RunState
 from ..store.progress import Progress
 from .alerts import GATHERING, alert_messages
+from .apprising import Message, Services
 
 _MOST_AN_HOUR = 10
+_MOST_REFUSALS = 3
+"""In a row. After those, only the newest alert and the failure are tried."""
 _TITLES = {"stalled": "has stalled", "non_finite": "has logged NaN or an infinity"}
 
 
@@ -24,27 +25,64 @@ def tell(run: RunDir, journal: Journal, current: Progress, save: Callable[[Progr
     time.sleep(min(GATHERING, max([0.0, *(each.time + GATHERING - time.time() for each in first)])))
     with journal.transaction():
         state, raised = journal.state(), journal.alerts_after(current.alerts)
-    told = current.notified
-
-    def send(title: str, text: str) -> None:
-        more = f"\n{told.held_back} more alerts were not sent; `ranklog show` lists them." * bool(told.held_back)
-        _send(key, f"{state.spec.name} {title}", f"{text}{more}\n{_link(run, state)}", current)
-        told.times, told.held_back = [*told.times, time.time()][-_MOST_AN_HOUR:], 0
-
+    teller = _Teller(key, state, _link(run, state), current, save)
     for number, title, text in _worth_telling(raised, state, current):
-        if len(told.times) == _MOST_AN_HOUR and time.time() - told.times[0] < 3600:
-            told.held_back += 1
-        else:
-            send(title, text)
-        current.alerts = number
-        told.non_finite = state.attempts if title == _TITLES["non_finite"] else told.non_finite
-        save(current)
-    if state.settled and state.failure and told.failure != state.attempts:
-        send(f"has {state.state}", state.failure.headline)
-        told.failure = state.attempts
+        teller.tell_alert(number, title, text)
+    if state.settled and state.failure and current.notified.failure != state.attempts:
+        teller.tell_failure(state.failure.headline)
+    if teller.error:
+        raise BackendError(teller.error)
     current.alerts, current.error = state.raised, None
     current.closed = (state.revision, state.settled) if state.is_last_word else None
     save(current)
+
+
+class _Teller:
+    """A message that is refused holds up no other. It is given up once a later one has gone, and else tried again."""
+
+    def __init__(
+        self, key: str, state: RunState, link: str, current: Progress, save: Callable[[Progress], None]
+    ) -> None:
+        self.error: str | None = None
+        """Why the latest message did not go."""
+        self._key, self._state, self._link = key, state, link
+        self._current, self._told, self._save = current, current.notified, save
+        self._refused = 0
+        """The alerts since the last message that went."""
+
+    def tell_alert(self, number: int, title: str, text: str) -> None:
+        told = self._told
+        if len(told.times) == _MOST_AN_HOUR and time.time() - told.times[0] < 3600:
+            told.held_back += 1
+        else:
+            seems_down = self._refused >= _MOST_REFUSALS and number < self._state.raised
+            if seems_down or not self._send(title, text):
+                self._refused += 1
+                return
+        self._current.alerts = number
+        if title == _TITLES["non_finite"]:
+            told.non_finite = self._state.attempts
+        self._save(self._current)
+
+    def tell_failure(self, cause: str) -> None:
+        if self._send(f"has {self._state.state}", cause):
+            self._told.failure = self._state.attempts
+
+    def _send(self, title: str, text: str) -> bool:
+        """It counts as sent if any URL took it, so that one broken URL does not flood the others."""
+        told, footer = self._told, self._link
+        if unsent := told.held_back + self._refused:
+            footer = f"{unsent} more alerts were not sent; `ranklog show` lists them.\n{footer}"
+        services = Services(self._key)
+        failed = services.send(Message(title=f"{self._state.spec.name} {title}", text=text, footer=footer))
+        if len(failed) == len(services):
+            self.error = f"{' and '.join(failed)} did not take the message"
+            return False
+        if failed:
+            self._current.refuse(f"{' and '.join(failed)} did not take a message")
+        told.times, told.held_back = [*told.times, time.time()][-_MOST_AN_HOUR:], 0
+        self.error, self._refused = None, 0
+        return True
 
 
 def _worth_telling(raised: list[RaisedAlert], state: RunState, current: Progress) -> Iterator[tuple[int, str, str]]:
@@ -61,25 +99,3 @@ def _link(run: RunDir, state: RunState) -> str:
     pages = (progress.load(run, state, name).url or "" for name in state.spec.backends)
     page = next((url for url in pages if url.startswith("http")), f"ranklog ui {shlex.quote(state.spec.id)}")
     return f"Run {state.spec.id} of {state.spec.project}: {page}"
-
-
-def _send(key: str, title: str, body: str, current: Progress) -> None:
-    """It is tried again only if no URL took it, so that one broken URL does not flood the others."""
-    try:
-        import apprise
-    except ImportError:
-        raise StuckError("the daemon's Python lacks Apprise; install ranklog[notify], and run `ranklog sync`") from None
-    asset = apprise.AppriseAsset(async_mode=False)
-    asset.http_redirects = False
-    services = [apprise.Apprise.instantiate(url, asset) for url in urls_in(key)]
-    if None in services:
-        raise StuckError(f"Apprise does not understand URL number {services.index(None) + 1} of RANKLOG_NOTIFY")
-    failed = [
-        str(service.service_name)
-        for service in services
-        if not apprise.Apprise([service]).notify(body, title, "warning", body_format="text")
-    ]
-    if len(failed) == len(services):
-        raise BackendError(f"{' and '.join(failed)} did not take the message")
-    if failed:
-        current.refuse(f"{' and '.join(failed)} did not take a message")

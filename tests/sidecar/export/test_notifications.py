@@ -7,13 +7,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from ranklog_sidecar.export import notify_policy
+from ranklog_sidecar.export.apprising import Message, Services
 from tests.support.lab import NO_EXIT_WAIT, eventually, only
 
 
 class Hook(BaseHTTPRequestHandler):
     def do_POST(self):
         body, server = json.loads(self.rfile.read(int(self.headers["Content-Length"]))), self.server
-        status = server.status
+        status = 400 if server.refuses(body) else server.status
         (server.messages if status == 200 else server.refused).append((body["title"], body["message"]))
         server.may_answer.wait()
         self.send_response(status)
@@ -28,6 +29,7 @@ def hook(lab):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hook) as server:
         server.messages, server.refused, server.status, server.may_answer = [], [], 200, threading.Event()
         server.may_answer.set()
+        server.refuses = lambda body: False
         server.place = f"json://127.0.0.1:{server.server_port}"
         lab.env["RANKLOG_NOTIFY"] = f"{server.place}/s3cr3t"
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
@@ -90,6 +92,58 @@ def test_alerts_are_limited_but_the_failure_is_still_told(lab, hook):
     lab.wait()
     assert [title for title, _ in hook.messages] == [*(f"base says: Alert {n}" for n in range(10)), "base has failed"]
     assert "4 more alerts were not sent" in hook.messages[-1][1]
+
+
+def test_a_message_that_is_too_long_for_a_webhook_goes_again_brief(lab, hook):
+    hook.refuses = lambda body: len(body["message"]) > 2000
+    source = "ranklog.init(id='r', name='base').alert('Long', 'a' * 2500); raise ValueError('b' * 5000 + ' is bad')"
+    lab.python(source).wait(1)
+    lab.wait()
+    assert [title for title, _ in hook.messages] == ["base says: Long", "base has failed"]
+    assert all(text.endswith("ranklog ui r") for _, text in hook.messages)
+    assert all(part in hook.messages[1][1] for part in ("rank 0", "ValueError: bbb", "bbb is bad"))
+
+
+def test_alerts_that_are_refused_stand_in_the_way_of_nothing(lab, hook):
+    hook.refuses = lambda body: "Bad" in body["title"]
+    source = """
+        run = ranklog.init(id="r", name="base")
+        run.alert("Bad", "text")
+        wait_for("refused")
+        run.alert("Good", "text")
+        wait_for("told")
+        for number in range(5):
+            run.alert(f"Bad {number}", "text")
+        1 / 0
+    """
+    job = lab.python(source, RANKLOG_NOTIFY=f"nosuchservice://x {lab.env['RANKLOG_NOTIFY']}")
+    eventually(lambda: hook.refused)
+    lab.touch("refused")
+    eventually(lambda: hook.messages)
+    lab.touch("told")
+    job.wait(1)
+    lab.wait()
+    assert [title for title, _ in hook.messages] == ["base says: Good", "base has failed"]
+    assert ["1 more alerts" in hook.messages[0][1], "5 more alerts" in hook.messages[1][1]] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("limits", "keeps_link"),
+    [
+        ({"body_maxlen": 2000, "overflow_amalgamate_title": True}, True),  # as Discord's
+        ({"body_maxlen": 4096, "title_maxlen": 0}, True),  # as Telegram's
+        ({"body_maxlen": 160, "title_maxlen": 0}, False),  # as an SMS's
+    ],
+)
+def test_a_message_fits_the_limits_that_apprise_knows_of_a_service(hook, monkeypatch, limits, keeps_link):
+    from apprise.plugins.custom_json import NotifyJSON
+
+    for name, limit in limits.items():
+        monkeypatch.setattr(NotifyJSON, name, limit, raising=False)
+    assert Services(hook.place).send(Message("base has failed", "cause " * 2000, "the link")) == []
+    whole = "".join(only(hook.messages))
+    assert limits["body_maxlen"] - 50 < len(whole) <= limits["body_maxlen"]
+    assert (whole.startswith("base has failed"), whole.endswith("the link")) == (True, keeps_link)
 
 
 def test_a_message_outlives_the_daemon_and_a_webhook_that_hangs_holds_up_nothing(lab, hook):
