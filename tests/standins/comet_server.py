@@ -20,11 +20,13 @@ says nothing of how the real service de-duplicates, samples or derives state.
 """
 
 import gzip
+import itertools
 import json
 import math
 import re
 import threading
 import time
+import uuid
 from collections import Counter
 from dataclasses import dataclass, field
 from email.parser import BytesParser
@@ -35,7 +37,7 @@ from urllib.parse import parse_qsl, urlsplit
 from tests.support.serving import InBackground
 
 BAD_KEY, NO_ACCESS, ALREADY_EXISTS = 90212, 90210, 90999  # the SDK's sdk_error_code values
-NO_WORKSPACE = 90219
+NO_WORKSPACE, NO_ARTIFACT = 90219, 624523
 LIMIT_REACHED = {"image": 7000001, "text-sample": 7000012, "histogram3d": 7000013, "video": 7000018}
 
 
@@ -66,6 +68,7 @@ class StandIn(InBackground, ThreadingHTTPServer):
         self.closed_workspaces = set()
         self.most_assets = {"text-sample": 500}
         self.experiments = {}
+        self.artifacts = {}
         self.faults = {}
         self.hits = Counter()
         self.poison = None
@@ -90,6 +93,8 @@ class StandIn(InBackground, ThreadingHTTPServer):
         if route == "account-details":
             return 200, {"userName": user, "defaultWorkspaceName": user}
         key = args.get("experimentKey") or args.get("experimentId") or args.get("previousExperiment")
+        if route in ("artifacts/get", "artifacts/version/files"):
+            return self._artifact(route, args)
         if route == "logger/add/run":
             if key in self.experiments and not args.get("getOrCreateEnabled"):
                 return 400, {"sdk_error_code": ALREADY_EXISTS, "msg": "exists"}
@@ -111,10 +116,27 @@ class StandIn(InBackground, ThreadingHTTPServer):
         if route == "experiment/tags":
             return 200, {"tags": []}
         if route == "experiment/metrics/get-metric":
-            return 200, {"metrics": [m for m in exp.metrics if m["metricName"] == args["metricName"]]}
+            points = [m for m in exp.metrics if m["metricName"] == args["metricName"]]
+            return 200, {"metrics": [point | {"metricValue": str(point["metricValue"])} for point in points]}
+        if route == "experiment/metrics/summary":
+            latest = {m["metricName"]: m for m in exp.metrics}
+            return 200, {"values": [_summary(point) for point in latest.values()]}
+        if route == "experiment/asset/list":
+            return 200, {"assets": [_listed(upload) for upload in exp.uploads if "artifactVersionId" not in upload]}
+        if route == "experiment/html":
+            return 200, {"html": "".join(body["html"] for route, body in exp.writes if route.endswith("html"))}
         if route == "write/artifacts/upsert":
             exp.writes.append((route, args))
-            return 200, {"artifactId": args["artifactName"], "artifactVersionId": f"version-{len(exp.writes)}"}
+            versions = self.artifacts.setdefault(args["artifactName"], [])
+            number, id = f"{len(versions) + 1}.0.0", uuid.uuid4().hex
+            versions.append(
+                {"artifactVersionId": id, "version": number, "metadata": args["versionMetadata"], "state": None}
+            )
+            return 200, {"artifactId": args["artifactName"], "artifactVersionId": id}
+        if route == "write/artifacts/state":
+            for version in itertools.chain(*self.artifacts.values()):
+                if version["artifactVersionId"] == args["artifactVersionId"]:
+                    version["state"] = args["state"]
         if route == "experiment/log-other":
             return 200, {"values": [{"name": name, "valueCurrent": str(value)} for name, value in exp.others.items()]}
 
@@ -144,6 +166,29 @@ class StandIn(InBackground, ThreadingHTTPServer):
         else:
             return 404, {"msg": "not in the stand-in"}
         return 200, {}
+
+    def _artifact(self, route, args):
+        if (versions := self.artifacts.get(args["artifactName"])) is None:
+            return 400, {"sdk_error_code": NO_ARTIFACT, "msg": "no such artifact"}
+        if route == "artifacts/get":
+            return 200, {"versions": versions}
+        id = next(version["artifactVersionId"] for version in versions if version["version"] == args["version"])
+        uploads = [upload for experiment in self.experiments.values() for upload in experiment.uploads]
+        return 200, {"files": [_listed(upload) for upload in uploads if upload.get("artifactVersionId") == id]}
+
+
+def _summary(point):
+    return {"name": point["metricName"], "stepCurrent": point.get("step"), "timestampCurrent": point.get("timestamp")}
+
+
+def _listed(upload):
+    return {
+        "assetId": upload.get("assetId"),
+        "fileName": upload.get("fileName"),
+        "fileSize": upload["size"],
+        "step": int(upload["step"]) if "step" in upload else None,
+        "metadata": upload["metadata"] and json.dumps(upload["metadata"]),
+    }
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -196,6 +241,7 @@ class _Handler(BaseHTTPRequestHandler):
         }
         return {
             "sha256": sha256(parts.get("file", b"")).hexdigest(),
+            "size": len(parts.get("file", b"")),
             "metadata": json.loads(parts.get("metadata", "null")),
         }
 

@@ -96,7 +96,7 @@ class Chaos:
         self._outage(self.wandb.fail, ["*", "file_stream"], [401, 429, 503, "hang", "lost_ack"])
 
     def _comet(self):
-        self._outage(self.comet.faults, ["", "metric"], [401, 429, 503, "hang", "drop", "lost_ack"])
+        self._outage(self.comet.faults, ["", "metric", "batch/"], [401, 429, 503, "hang", "drop", "lost_ack"])
 
     def _outage(self, faults, routes, kinds):
         faults[self.rng.choice(routes)] = self.rng.choice(kinds)
@@ -152,7 +152,8 @@ def run(lab, wandb, comet, faults, seed):
 
 
 def is_clean(report):
-    musts = ("journal lost", "journal doubled", "export log stale", "wandb lost", "wandb doubled", "comet lost")
+    musts = [f"{copy} {fault}" for copy in ("journal", "wandb", "comet") for fault in ("lost", "doubled")]
+    musts.append("export log stale")
     return report["accepted"] > 0 and not any(report[name] for name in musts)
 
 

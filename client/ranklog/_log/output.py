@@ -109,7 +109,7 @@ class Output:
             raise UnloggableError(f"cannot log {subject}: {error}", reason) from error
         # Keys past a limit are often all different, so they share one warning.
         topic = reason if key is None or reason in ("too_many_keys", "bad_key", "too_deep") else key
-        warn_once(("dropped", topic), f"dropped {subject}: {error}")
+        warn_once(("dropped", topic), f"dropped {subject}: {error}", kind=reason)
 
     def count(self, reason: str, count: int) -> None:
         self.dropped.update({reason: count})

@@ -56,7 +56,7 @@ def test_vendors_that_stall_at_the_end_let_the_ranks_exit_and_meet_the_deadline(
     lab.touch("end")
     job.wait()
     assert [view["pending"] for view in lab.show("r")["backends"].values()] == [200, 200]
-    eventually(lambda: "did not return within 12 s" in error_of(lab, "comet") and error_of(lab, "wandb"))
+    eventually(lambda: "Timeout" in error_of(lab, "comet") and error_of(lab, "wandb"))
     assert_all_arrives(lab, wandb, comet)
 
 

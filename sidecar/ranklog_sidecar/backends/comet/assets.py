@@ -1,5 +1,6 @@
 """Media and files as Comet's own kinds of asset."""
 
+import contextlib
 import csv
 import html
 import itertools
@@ -17,6 +18,8 @@ from ...store.journal import StoredFiles
 from .. import content
 from ..interface import AlertMessage, Target
 
+UNREADABLE = "unreadable"
+"""In place of a type, for content that is gone or that ranklog's client never makes."""
 _TYPES = {"histogram": "histogram3d", "text": "text-sample", "table": "dataframe"}
 _scratch = itertools.count()
 
@@ -31,14 +34,19 @@ class Asset(NamedTuple):
     metadata: dict[str, Any] | None = None
     fields: Mapping[str, Any] = {}
     """More of the upload's own."""
+    origin: str = ""
+    """Tells it from all else in the run, and is the same at every try."""
 
 
 def of_media(target: Target, key: str, step: int, items: Sequence[Media]) -> Iterator[Asset]:
     """An asset of type `html` belongs in the experiment's HTML tab."""
     for number, item in enumerate(items):
         siblings = [n for n, other in enumerate(items) if other.rank == item.rank]
-        name = key[:80] + f"/rank{item.rank}" * any(other.rank for other in items)
-        name += f"/{siblings.index(number)}" * (len(siblings) > 1)
+        name = content.safe_path(key[:80])
+        if any(other.rank for other in items):
+            name += f"/rank{item.rank}"
+        if len(siblings) > 1:
+            name += f"/{siblings.index(number)}"
         facts = {"key": key, "rank": item.rank} | ({"caption": item.caption} if item.caption else {})
         kind = _TYPES.get(item.kind, item.kind)
         if item.kind in ("image", "audio", "video"):
@@ -48,7 +56,8 @@ def of_media(target: Target, key: str, step: int, items: Sequence[Media]) -> Ite
         path = target.directory / f"asset-{next(_scratch)}"
         try:
             images = _write(target, item, path, f"{name}, step {step}")
-        except (ValueError, TypeError, LookupError, OSError):  # content that ranklog's client never makes
+        except (ValueError, TypeError, LookupError, FileNotFoundError):
+            yield Asset(path, name, UNREADABLE, step)
             continue
         yield Asset(path, f"{name}.csv" if item.kind == "table" else name, kind, step, facts)
         for blob in images:
@@ -63,15 +72,38 @@ def of_files(target: Target, item: StoredFiles, folder: str = "") -> Iterator[As
             fields = {
                 field: given[field] for field in ("epoch", "context", "groupingName", "overwrite") if field in given
             }
-            yield Asset(path, blob.name, str(given.get("type", "asset")), given.get("step"), metadata or None, fields)
+            if fields.get("groupingName"):  # a model's folder
+                fields["groupingName"] = content.safe_path(str(fields["groupingName"]))
+            yield Asset(
+                path=path,
+                name=content.safe_path(blob.name),
+                type=str(given.get("type", "asset")),
+                step=given.get("step"),
+                metadata=metadata or None,
+                fields=fields,
+                origin=origin_of(item),
+            )
         else:
-            yield Asset(path, name, metadata={"rank": item.rank})
+            yield Asset(path, name, metadata={"rank": item.rank}, origin=origin_of(item))
+
+
+def origin_of(item: StoredFiles) -> str:
+    return f"{item.number}/{item.record.time}"
+
+
+def key_in(metadata: str | None) -> str | None:
+    """The key under which an asset was logged as media, from the metadata that Comet gives back."""
+    with contextlib.suppress(ValueError, TypeError, KeyError):  # a file, with any metadata or none
+        facts = json.loads(metadata or "")
+        return str(facts["key"]) if "rank" in facts else None
+    return None
 
 
 def of_alert(target: Target, news: AlertMessage) -> Asset:
     path = target.directory / f"asset-{next(_scratch)}"
     path.write_text(f"{news.kind}: {news.text}", encoding="utf-8")
-    return Asset(path, f"ranklog/{news.kind}", _TYPES["text"], news.step, {"alert": news.kind})
+    origin = f"{news.step}/{news.title}/{news.text}"
+    return Asset(path, f"ranklog/{news.kind}", _TYPES["text"], news.step, {"alert": news.kind}, origin=origin)
 
 
 def _write(target: Target, item: Media, path: Path, title: str) -> Sequence[Blob]:
@@ -82,7 +114,7 @@ def _write(target: Target, item: Media, path: Path, title: str) -> Sequence[Blob
             csv.writer(file).writerows([names, *map(_with_names, rows)])
         return item.files[1:]
     if item.kind == "html":
-        markup = target.blobs.path(item.files[0].sha256).read_text(errors="replace")
+        markup = target.blobs.checked(item.files[0].sha256).read_text(errors="replace")
         text = f"<h3>{html.escape(title)}</h3>{markup}"
     elif item.kind == "histogram":
         counts, edges = json.loads(item.text or "")

@@ -6,34 +6,52 @@ bounded in pyproject.toml, and the contract tests cover each one.
 """
 
 import contextlib
-import itertools
 import os
 import threading
 import time
-import uuid
 import zipfile
 from collections.abc import Iterator, Sequence
-from pathlib import PurePath
 from typing import Any
 
 import comet_ml
-import requests
 from comet_ml.batch_utils import MessageBatchItem
-from comet_ml.connection.connection_upload import send_file
 from comet_ml.messages import InstalledPackagesMessage
 
 from ...store.journal import Entry, Note, StoredFiles
-from .. import content, interface
+from .. import interface
 from ..interface import BackendError, BusyError, Connection, Description, Outcome, RejectedError, StuckError, Target
 from . import assets, messages
+from .arrivals import PointSender
 from .assets import Asset
-from .errors import FullError, explaining
-from .keys import experiment_key
+from .errors import FullError, asking, explaining
+from .reading import CometReadBack
+from .starting import start
+from .uploads import Uploader
 
 _MARK_EVERY = 30.0
 
 
-class Offline(Connection):
+class _Base(Connection):
+    """What Comet cannot hold, online or offline."""
+
+    def screen(self, entries: Sequence[Entry]) -> None:
+        for entry in entries:
+            if keys := [key for key, value in entry.data.items() if messages.is_cut(value)]:
+                self.leave_out(entry, f"Comet cuts a text at {messages.LONGEST_TEXT:,} characters", keys=keys)
+
+    def _check_content(self, item: StoredFiles) -> None:
+        for blob in item.record.files:
+            self.target.blobs.checked(blob.sha256)
+
+    def _media(self, entry: Entry) -> Iterator[tuple[str, Asset]]:
+        for key, asset in messages.media(self.target, entry):
+            if asset.type == assets.UNREADABLE:
+                self.leave_out(entry, "its content cannot be read", keys=[key])
+            else:
+                yield key, asset
+
+
+class Offline(_Base):
     """Uploading an archive twice sends it twice, so each build starts over and replaces the last."""
 
     window = 20_000
@@ -44,14 +62,15 @@ class Offline(Connection):
         self._adding = threading.Lock()
 
     def open(self, known: int) -> int:
-        self._experiment = _start(self.target)
+        self._experiment = start(self.target)
         return 0
 
     def send(self, entries: Sequence[Entry]) -> None:
         for message in messages.metrics(self.target, entries):
             self._experiment._enqueue_message(message)
-        for asset in messages.media(self.target, entries):
-            self._add(asset)
+        for entry in entries:
+            for _, asset in self._media(entry):
+                self._add(asset)
 
     def send_notes(self, notes: Sequence[Note]) -> None:
         for message in (*messages.lines(notes), *messages.samples(notes)):
@@ -63,6 +82,7 @@ class Offline(Connection):
 
     def upload(self, item: StoredFiles) -> None:
         """An archive cannot hold artifacts, so each version becomes a folder of assets."""
+        self._check_content(item)
         for asset in assets.of_files(self.target, item, f"{item.record.name}/{item.number}"):
             self._add(asset)
 
@@ -104,18 +124,18 @@ class Offline(Connection):
         self.url = str(archives[0].replace(self.target.directory.parent / f"{experiment.get_key()}.zip"))
 
 
-class Online(Connection):
+class Online(_Base):
     """Sends each batch and each asset to a Comet server, and waits for the answer."""
+
+    read_back = CometReadBack
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self._mark = f"ranklog/position/{target.journal}"
         self._marked = time.monotonic()
         self._said: dict[tuple[str, str], Any] = {}
-        self._attached = self._printed = 0
-        """What a retry must not repeat: this many assets of the entry at hand, and the lines up to this note."""
-        self._full: dict[str, str] = {}
-        """Why, for each type of asset that the experiment takes no more of."""
+        self._printed = 0
+        """A retry must not repeat the lines up to this note."""
         self._ended = False
 
     @staticmethod
@@ -130,7 +150,7 @@ class Online(Connection):
         target = self.target
         try:
             with explaining():
-                self._experiment = _start(target)
+                self._experiment = start(target)
         except StuckError as error:
             raise StuckError(f"{error}. {interface.how_to_move(target.user, target.spec.id, 'comet')}") from None
         except RejectedError as error:  # no row is to blame
@@ -139,53 +159,42 @@ class Online(Connection):
             raise BackendError("Comet's SDK could not start the experiment")
         self._key, self.url = self._experiment.get_key(), self._experiment.url
         self._connection, self._rest = self._experiment.connection, self._experiment.rest_api_client
+        self._metrics = PointSender(self._connection.log_metrics_batch, self._rest, self._key)
+        self._samples = PointSender(self._connection.log_metrics_batch, self._rest, self._key)
+        self._uploader = Uploader(target, self._experiment)
         self.confirmed = known or self._marked_position()
         return self.confirmed
 
     def send(self, entries: Sequence[Entry]) -> None:
-        if points := [MessageBatchItem(message) for message in messages.metrics(self.target, entries)]:
-            with self._blaming():
-                self._connection.log_metrics_batch(points)
+        with self._blaming():
+            self._metrics.send(list(messages.metrics(self.target, entries)))
         self.confirmed = entries[-1].number
 
     def attach(self, entry: Entry) -> None:
-        for asset in itertools.islice(messages.media(self.target, [entry]), self._attached, None):
-            with self._refusable(f"{asset.name} at step {asset.step}"):
-                self._add(asset)
-            self._attached += 1
-        self._attached = 0
+        for key, asset in self._media(entry):
+            with self._refusable(entry, f"{asset.name} at step {asset.step}", key):
+                self._uploader.add(asset)
 
     def send_notes(self, notes: Sequence[Note]) -> None:
         if lines := list(map(MessageBatchItem, messages.lines([n for n in notes if n.number > self._printed]))):
             with self._refusable("console lines"):
                 self._rest.send_stdout_batch(lines, self._key)
         self._printed = notes[-1].number
-        if samples := list(map(MessageBatchItem, messages.samples(notes))):
-            with self._refusable("system figures"):
-                self._connection.log_metrics_batch(samples)
+        with self._refusable("system figures"):
+            self._samples.send(list(messages.samples(notes)))
 
     def send_alert(self, news: interface.AlertMessage) -> None:
         with self._refusable(f"the alert {news.kind}"):
             self._connection.add_tags([news.kind])
-            self._add(assets.of_alert(self.target, news))
+            self._uploader.add(assets.of_alert(self.target, news))
 
     def upload(self, item: StoredFiles) -> None:
-        record = item.record
-        with self._refusable(record.name):
-            if record.type is None:
-                self._add(next(assets.of_files(self.target, item)), overwrite=True)
-                return
-            version = self._rest.upsert_artifact(
-                content.artifact_name(record.name),
-                record.type,
-                experiment_key=self._key,
-                metadata={"rank": item.rank} | record.metadata,
-                aliases=list(record.aliases),
-            ).json()["artifactVersionId"]
-            for asset in assets.of_files(self.target, item):
-                self._add(asset, artifactVersionId=version)
-            state = {"artifactVersionId": version, "experimentKey": self._key, "state": "CLOSED"}
-            self._rest.post_from_endpoint("write/artifacts/state", state)
+        self._check_content(item)
+        with self._refusable(item, item.record.name):
+            if item.record.type is None:
+                self._uploader.add(next(assets.of_files(self.target, item)), overwrite=True)
+            else:
+                self._uploader.add_artifact(item)
 
     @contextlib.contextmanager
     def _blaming(self) -> Iterator[None]:
@@ -204,38 +213,13 @@ class Online(Connection):
             raise
 
     @contextlib.contextmanager
-    def _refusable(self, what: str) -> Iterator[None]:
+    def _refusable(self, what: Entry | StoredFiles | str, name: str = "", key: str | None = None) -> Iterator[None]:
+        keys = None if key is None else [key]
         try:
             with self._blaming():
                 yield
         except RejectedError as error:
-            self.refusals.append(f"{what}: {error}")
-
-    def _add(self, asset: Asset, **more: Any) -> None:
-        """The request that the SDK's queue would make, made at once."""
-        if asset.type in self._full:
-            raise FullError(self._full[asset.type])
-        if asset.type == "html":
-            self._rest.log_experiment_html(self._key, asset.path.read_text(encoding="utf-8"), timestamp=time.time())
-            return
-        fields = {"fileName": asset.name, "step": asset.step, "type": None if asset.type == "asset" else asset.type}
-        fields |= {"assetId": uuid.uuid4().hex, "runId": self._experiment.run_id, "experimentId": self._key}
-        fields |= {"extension": PurePath(asset.name).suffix[1:], "projectId": self._experiment.project_id}
-        fields |= {**more, **asset.fields}
-        try:
-            with explaining(), requests.Session() as session:
-                send_file(
-                    self._connection.get_upload_url("asset"),
-                    str(asset.path),
-                    params={name: value for name, value in fields.items() if value not in (None, "")},
-                    headers={"Authorization": self._experiment.api_key},
-                    timeout=10 * self.target.timeout,
-                    session=session,
-                    metadata=asset.metadata,
-                ).raise_for_status()
-        except FullError as error:
-            self._full[asset.type] = str(error)
-            raise
+            self.leave_out(what, str(error), keys=keys, detail=name)
 
     def _describe_job(self, facts: dict[str, Any]) -> None:
         if not facts or not self._is_news("job", "", facts):
@@ -256,10 +240,10 @@ class Online(Connection):
             for m in messages.parameters(description.config)
             if self._is_news("parameter", m.get_param_name(), m.param)
         ]
-        for start in range(0, len(parameters), self.window):
+        for first in range(0, len(parameters), self.window):
             with self._refusable("parameters"):
                 self._connection.log_parameters_batch(
-                    list(map(MessageBatchItem, parameters[start : start + self.window]))
+                    list(map(MessageBatchItem, parameters[first : first + self.window]))
                 )
         self._said |= {("parameter", message.get_param_name()): message.param for message in parameters}
         if description.spec.tags and self._is_news("tags", "", description.spec.tags):
@@ -294,13 +278,7 @@ class Online(Connection):
 
     def _marked_position(self) -> int:
         """Where another machine's `ranklog sync` of this journal stopped."""
-        try:
-            with explaining():
-                others = self._rest.get_experiment_others_summaries(self._key) or {}
-        except BusyError:
-            raise
-        except BackendError:  # unknown, so everything is sent: at least once
-            return 0
+        others = asking(lambda: self._rest.get_experiment_others_summaries(self._key))
         return next((int(float(o["valueCurrent"])) for o in others.get("values", []) if o["name"] == self._mark), 0)
 
     def _is_news(self, kind: str, name: str, value: Any) -> bool:
@@ -311,32 +289,3 @@ class Online(Connection):
             with self._refusable(name):
                 self._rest.log_experiment_other(self._key, name, value)
             self._said["other", name] = value
-
-
-def _start(target: Target) -> Any:
-    if target.destination.url:
-        os.environ["COMET_URL_OVERRIDE"] = target.destination.url
-    # All of these would describe the exporter, and not the job.
-    config = comet_ml.ExperimentConfig(
-        log_code=False,
-        log_graph=False,
-        parse_args=False,
-        log_git_metadata=False,
-        log_git_patch=False,
-        log_env_details=False,
-        auto_output_logging=False,
-        auto_log_co2=False,
-        display_summary_level=0,
-        offline_directory=str(target.directory),
-    )
-    experiment = comet_ml.start(
-        api_key=target.key,
-        workspace=target.destination.owner,
-        project=target.project,
-        experiment_key=experiment_key(target),
-        mode="get_or_create",
-        online=not target.destination.offline,
-        experiment_config=config,
-    )
-    experiment._log_metric = lambda *_, **__: None  # end() would log this process's duration as the run's
-    return experiment

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import requests
@@ -11,6 +11,7 @@ from comet_ml import exceptions
 from ..interface import REFUSALS, BackendError, BusyError, RejectedError, StuckError, explain_status
 
 _NO_ACCESS = exceptions.API_KEY_NOT_REGISTERED, exceptions.NO_WRITE_ACCESS_TO_EXPERIMENT
+_NO_SUCH_THING = 400, 404
 _FULL = {
     exceptions.IMAGE_UPLOAD_LIMIT_REACHED: "images",
     exceptions.TEXT_SAMPLES_LIMIT_REACHED: "texts",
@@ -38,6 +39,17 @@ def explaining() -> Iterator[None]:
         raise BackendError(explain_status("Comet", 401)) from None
     except (exceptions.CometException, requests.RequestException, ValueError) as error:
         raise _explain(error) from None
+
+
+def asking(question: Callable[[], Any]) -> Any:
+    """Comet's answer, or an empty one if it has none. While it is away or refuses the key, nothing is decided."""
+    with explaining():
+        try:
+            return question() or {}
+        except exceptions.CometRestApiException as error:
+            if error.response.status_code not in _NO_SUCH_THING:
+                raise
+            return {}
 
 
 def _explain(error: Exception) -> BackendError:

@@ -43,11 +43,16 @@ def _metric(key: str, value: Any, time: float, step: int | None = None, epoch: A
     return message
 
 
-def media(target: Target, entries: Sequence[Entry]) -> Iterator[Asset]:
-    for entry in entries:
-        for key, value in entry.data.items():
-            if isinstance(value, list):
-                yield from assets.of_media(target, key, entry.step, value)
+def media(target: Target, entry: Entry) -> Iterator[tuple[str, Asset]]:
+    """Each with its key."""
+    for key, value in entry.data.items():
+        if isinstance(value, list):
+            for number, asset in enumerate(assets.of_media(target, key, entry.step, value)):
+                yield key, asset._replace(origin=f"{entry.number}/{entry.time}/{key}/{number}")
+
+
+def is_cut(value: Any) -> bool:
+    return isinstance(value, str) and len(value) > LONGEST_TEXT
 
 
 def lines(notes: Sequence[Note]) -> Iterator[Any]:

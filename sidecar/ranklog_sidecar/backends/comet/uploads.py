@@ -1,0 +1,150 @@
+"""Sends each asset and each version of an artifact once. After a lost reply or a kill, Comet is asked what it has."""
+
+import contextlib
+import json
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from pathlib import PurePath
+from typing import Any
+
+import requests
+from comet_ml.connection.connection_upload import send_file
+
+from ...store.journal import StoredFiles
+from .. import content
+from ..interface import Target
+from . import assets
+from .assets import Asset
+from .errors import FullError, asking, explaining
+
+MARK = "ranklog/save"
+"""In the metadata of an artifact's version: which save of which experiment it is."""
+
+
+class Uploader:
+    """Makes the requests that the SDK's queue would make, at once. Media, files and alerts come on three threads."""
+
+    def __init__(self, target: Target, experiment: Any) -> None:
+        self._target = target
+        self._experiment = experiment
+        self._rest, self._key = experiment.rest_api_client, experiment.get_key()
+        self._full: dict[str, str] = {}
+        """Why, for each type of asset that the experiment takes no more of."""
+        self._asking = threading.Lock()
+        self._arrived: set[str] | None = None
+        self._html: str | None = None
+        """What Comet had when it was last asked. None while that is in doubt."""
+
+    def add(self, asset: Asset, **more: Any) -> None:
+        if asset.type == "html":
+            self._add_html(asset.path.read_text(encoding="utf-8"))
+        elif self._id_of(asset) not in (there := self._assets_there()):
+            self._post(asset, more)
+            there.add(self._id_of(asset))
+
+    def add_artifact(self, item: StoredFiles) -> None:
+        """A version that an earlier try began is completed."""
+        name, mark = content.artifact_name(item.record.name), mark_of(self._key, item)
+        with explaining():
+            workspace = self._rest.get_experiment_metadata(self._key)["workspaceName"]
+        if begun := versions_of(self._rest, workspace, name).get(mark):
+            if begun.get("state") == "CLOSED":
+                return
+            version, there = begun["artifactVersionId"], files_of(self._rest, workspace, name, begun["version"])
+        else:
+            version, there = self._begin_version(item, name, mark), {}
+        for asset in assets.of_files(self._target, item):
+            if asset.name not in there:
+                self._post(asset, {"artifactVersionId": version})
+        state = {"artifactVersionId": version, "experimentKey": self._key, "state": "CLOSED"}
+        with explaining():
+            self._rest.post_from_endpoint("write/artifacts/state", state)
+
+    def _begin_version(self, item: StoredFiles, name: str, mark: str) -> str:
+        record = item.record
+        metadata = {"rank": item.rank} | record.metadata | {MARK: mark}
+        with explaining():
+            reply = self._rest.upsert_artifact(
+                name, record.type, experiment_key=self._key, metadata=metadata, aliases=list(record.aliases)
+            )
+            return str(reply.json()["artifactVersionId"])
+
+    def _id_of(self, asset: Asset) -> str:
+        return uuid.uuid5(uuid.NAMESPACE_URL, f"{self._key}/{asset.origin}/{asset.name}").hex
+
+    def _assets_there(self) -> set[str]:
+        with self._asking:
+            if self._arrived is None:
+                listed = asking(lambda: self._rest.get_experiment_asset_list(self._key, "all"))
+                self._arrived = {asset["assetId"] for asset in listed}
+            return self._arrived
+
+    def _add_html(self, markup: str) -> None:
+        """Its heading names its key and its step."""
+        with self._asking:
+            if self._html is None:
+                self._html = asking(lambda: self._rest.get_experiment_html(self._key)).get("html") or ""
+            has_arrived = markup in self._html
+        if not has_arrived:
+            with self._posting():
+                self._rest.log_experiment_html(self._key, markup, timestamp=time.time())
+
+    def _post(self, asset: Asset, more: dict[str, Any]) -> None:
+        if asset.type in self._full:
+            raise FullError(self._full[asset.type])
+        fields = {
+            "fileName": asset.name,
+            "step": asset.step,
+            "type": None if asset.type == "asset" else asset.type,
+            "assetId": self._id_of(asset),
+            "runId": self._experiment.run_id,
+            "experimentId": self._key,
+            "extension": PurePath(asset.name).suffix[1:],
+            "projectId": self._experiment.project_id,
+        }
+        fields |= {**more, **asset.fields}
+        try:
+            with self._posting(), requests.Session() as session:
+                send_file(
+                    self._experiment.connection.get_upload_url("asset"),
+                    str(asset.path),
+                    params={name: value for name, value in fields.items() if value not in (None, "")},
+                    headers={"Authorization": self._experiment.api_key},
+                    timeout=10 * self._target.timeout,
+                    session=session,
+                    metadata=asset.metadata,
+                ).raise_for_status()
+        except FullError as error:
+            self._full[asset.type] = str(error)
+            raise
+
+    @contextlib.contextmanager
+    def _posting(self) -> Iterator[None]:
+        try:
+            with explaining():
+                yield
+        except Exception:
+            with self._asking:
+                self._arrived = self._html = None
+            raise
+
+
+def mark_of(experiment: str, item: StoredFiles) -> str:
+    return f"{experiment}/{assets.origin_of(item)}"
+
+
+def versions_of(rest: Any, workspace: str, artifact: str) -> dict[str, dict[str, Any]]:
+    """Those that ranklog has made, by their marks."""
+    found = {}
+    for version in asking(lambda: rest.get_artifact_details(workspace=workspace, name=artifact)).get("versions", ()):
+        with contextlib.suppress(ValueError, TypeError, KeyError):  # somebody else's, with any metadata or none
+            found[json.loads(version["metadata"])[MARK]] = version
+    return found
+
+
+def files_of(rest: Any, workspace: str, artifact: str, version: str) -> dict[str, int]:
+    """The sizes of one version's files, by name."""
+    listed = asking(lambda: rest.get_artifact_files(workspace=workspace, name=artifact, version=version))
+    return {file["fileName"]: file["fileSize"] for file in listed.get("files", ())}
