@@ -18,8 +18,11 @@ _LARGEST_LOG = 8 * 2**20
 # Descriptors are closed because a leaked gloo socket would hide a rank's death from its peers. They are listed, since
 # a container's limit is a billion.
 # The fork leaves the job no child to reap, and sys.path[0] would be the job's directory.
+# Slurm may warn all of a job's processes with SIGUSR1 or SIGUSR2, which are meant for the training.
 _DETACH = """
-import os, runpy, sys
+import os, runpy, signal, sys
+signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+signal.signal(signal.SIGUSR2, signal.SIG_IGN)
 os.setsid()
 os.closerange(3, 1 + max(map(int, os.listdir("/dev/fd"))))
 if os.fork():

@@ -1,13 +1,11 @@
 """`run`: a job with a daemon, watched from outside."""
 
+import contextlib
 import enum
 import os
-import signal
 import subprocess
-import sys
 import time
 from collections.abc import Callable
-from types import FrameType
 from typing import Annotated
 
 import typer
@@ -23,10 +21,9 @@ from ranklog._link import undelivered
 
 from . import hangs
 from .console import tell
+from .signals import Relay
 from .source import Source
 from .waiting import wait_for
-
-_PASSED_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 
 
 class OnStall(str, enum.Enum):
@@ -95,21 +92,14 @@ def supervise(
     command: list[str], environment: dict[str, str], guard: Callable[[subprocess.Popen[bytes]], bool] | None = None
 ) -> int:
     """Return the exit code as a shell would. A `guard` watches the job, and says whether it has ended it."""
-    try:
-        job = subprocess.Popen(command, env=environment)
-    except OSError as error:
-        tell(f"cannot run {command[0]}: {error.strerror}")
-        raise typer.Exit(127 if isinstance(error, FileNotFoundError) else 126) from None
-
-    def pass_on(number: int, _: FrameType | None) -> None:
-        # A terminal sends Ctrl-C to the job as well, and a second one would cut its clean-up short.
-        if number not in (signal.SIGINT, signal.SIGQUIT) or not _in_foreground():
-            job.send_signal(number)
-
-    previous = {number: signal.signal(number, pass_on) for number in _PASSED_ON}
-    code = hangs.EXIT_CODE if guard and guard(job) else job.wait()
-    for number, handler in previous.items():
-        signal.signal(number, handler)
+    with contextlib.closing(Relay(command)) as relay:
+        try:
+            job = subprocess.Popen(command, env=environment, close_fds=False)  # mpirun hands its ranks a descriptor
+        except OSError as error:
+            tell(f"cannot run {command[0]}: {error.strerror}")
+            raise typer.Exit(127 if isinstance(error, FileNotFoundError) else 126) from None
+        with relay.passing_on_to(job):
+            code = hangs.EXIT_CODE if guard and guard(job) else job.wait()
     return code if code >= 0 else 128 - code
 
 
@@ -130,10 +120,3 @@ def _see_delivered(source: Source, job: str, code: int, timeout: float, launches
     for reference in references:
         if source.detail(reference).undelivered:
             undelivered.leave_snapshot(source.link, reference)
-
-
-def _in_foreground() -> bool:
-    try:
-        return os.tcgetpgrp(sys.stderr.fileno()) == os.getpgrp()
-    except OSError:
-        return False
