@@ -64,10 +64,11 @@ def given_settings(settings: Any) -> dict[str, Any]:
 
 
 def arguments_in(settings: Any) -> dict[str, Any]:
-    """Those settings that are arguments of `init()` too. Most others tune a service that does not run here."""
+    """Those settings that are arguments of `init()` too, and all of them for their privacy switches."""
     given = given_settings(settings)
     login(given.get("api_key"), host=given.get("base_url"))
-    return {argument: given[name] for name, argument in _SETTINGS.items() if given.get(name) is not None}
+    arguments = {argument: given[name] for name, argument in _SETTINGS.items() if given.get(name) is not None}
+    return arguments | {"_switches": {"wandb": given}}
 
 
 def chosen_fields(fields: Mapping[Any, Any], arguments: Mapping[str, Any]) -> Mapping[Any, Any]:

@@ -38,7 +38,6 @@ class Capture:
         self._output = output
         self._writer = writer
         self._in_private_key = False
-        masking.remember(secrets.texts)
         self._sampler = None
         # A spawned child's command line is multiprocessing's, but it restores sys.argv.
         if writer.hello.rank == 0 and (facts := job.describe(parts)):

@@ -39,6 +39,16 @@ _ASKING_THE_SERVER = (
     "_log_parameter",
 )
 """An ExistingExperiment does so for these, or prepares to."""
+_SWITCHES = {
+    "auto_log_cli_arguments": "parse_args",
+    "auto_log_env_cpu": "log_env_cpu",
+    "auto_log_env_details": "log_env_details",
+    "auto_log_env_gpu": "log_env_gpu",
+    "auto_log_env_host": "log_env_host",
+    "auto_log_git_metadata": "log_git_metadata",
+    "auto_log_output_logger": "auto_output_logging",
+}
+"""Where an experiment keeps each, once it has weighed its arguments, variables and files."""
 
 _real_get_artifact = Experiment.get_artifact
 _real_add_tags = CometExperiment.add_tags
@@ -95,7 +105,8 @@ def _start(self: Any, *_: Any, **__: Any) -> None:
     options = {"workspace": self.workspace, "api_key": getattr(self, "api_key", None)}
     options["mode"] = "offline" if isinstance(self, OfflineExperiment) else None
     origin = Origin(_NAME, vendor_id=lambda identity: key or _key_for(identity))
-    run = runs.open_run(origin, options, project or (None if key else "general"), id=id)
+    switches = {_NAME: {name: getattr(self, attribute) for name, attribute in _SWITCHES.items()}}
+    run = runs.open_run(origin, options, project or (None if key else "general"), id=id, _switches=switches)
     self.id = key or _key_for(Identity(run.id, run.name, run.project, False, ""))
     claims.agree(home, (_NAME, self.id), [run.id, run.project])
     _connect(self, run)

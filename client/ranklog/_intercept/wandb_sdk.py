@@ -12,9 +12,9 @@ import wandb
 from wandb.sdk.lib import config_util
 from wandb.sdk.wandb_helper import parse_config
 
-from .._backends import installed
+from .._backends import installed, settings_files
 from .._base import import_hook, wandb_compat
-from .._run import opening
+from .._run import carried_config, opening
 from .._run.opening import Origin
 from . import runs, wandb_ids, wandb_run
 from .wandb_run import AttachId, WandbRun
@@ -59,11 +59,21 @@ def init(*args: Any, **kwargs: Any) -> Any:
     if given.get("dir") and not run.disabled:
         with contextlib.suppress(OSError):  # Ultralytics finds the id to resume by the name of W&B's own file
             Path(run.dir).with_name(f"run-{run.id}.wandb").touch()
-    if code := settings.get("code_dir"):
-        run.log_code(code)
-    elif given.get("save_code", settings.get("save_code")) and os.path.isfile(sys.argv[0]):
-        run._run.log_file(sys.argv[0], f"code/{os.path.basename(sys.argv[0])}")
+    _save_code(run, given.get("save_code", settings.get("save_code")), settings)
     return run
+
+
+def _save_code(run: WandbRun, asked: bool | None, settings: dict[str, Any]) -> None:
+    """As in the SDK, the script's own word beats WANDB_DISABLE_CODE."""
+    is_disabled = settings.get("disable_code") or settings_files.is_set(
+        settings_files.variables("WANDB_"), "disable_code"
+    )
+    if asked is False or (is_disabled and not asked):
+        return
+    if folder := settings.get("code_dir"):
+        run.log_code(folder)
+    elif asked and os.path.isfile(sys.argv[0]):
+        run._run.log_file(sys.argv[0], f"code/{os.path.basename(sys.argv[0])}")
 
 
 def _open(given: dict[str, Any], settings: dict[str, Any]) -> WandbRun:
@@ -76,10 +86,11 @@ def _open(given: dict[str, Any], settings: dict[str, Any]) -> WandbRun:
     is_off = (mode or variables.get("mode")) == "disabled"
     resume = given.get("resume") or os.environ.get("WANDB_RESUME")
     earlier = wandb_ids.look_up(place["id"], project) if place["id"] and not is_off else wandb_ids.Earlier(place["id"])
+    config = _config_of(given)
+    carried_config.learn_secrets(config)
+    vendor_id = place["id"] if earlier.id != place["id"] else None
     handle = runs.open_run(
-        Origin(
-            _NAME, whole_rows=True, sweep=sweep, vendor_id=lambda _: place["id"] if earlier.id != place["id"] else None
-        ),
+        Origin(_NAME, whole_rows=True, sweep=sweep, vendor_id=lambda _: vendor_id, config=config),
         {"entity": place["entity"], "mode": mode},
         project,
         id=earlier.id,
@@ -87,12 +98,13 @@ def _open(given: dict[str, Any], settings: dict[str, Any]) -> WandbRun:
         tags=given.get("tags") and list(map(str, given["tags"])),
         resume=resume if resume in (True, "auto", "must") else None,
         dir=given.get("dir"),
+        _switches=given["_switches"],
         **{name: str(given[name]) for name in ("name", "group", "notes", "job_type") if given.get(name)},
     )
     resumed = bool(resume) and resume != "never" and (earlier.exists or resume == "must")
     run = WandbRun(handle, step=earlier.next_step, resumed=resumed, config=earlier.config if resumed else {})
     files = [path for path in os.environ.get("WANDB_CONFIG_PATHS", "").split(",") if path]
-    for fields in (*map(config_util.dict_from_config_file, files), _config_of(given)):
+    for fields in (*map(config_util.dict_from_config_file, files), config):
         run.config._update(fields or {}, allow_val_change=True)
     if parameters := os.environ.get("WANDB_SWEEP_PARAM_PATH"):
         run.config.merge_locked(config_util.dict_from_config_file(parameters) or {}, "sweep", _allow_val_change=True)

@@ -47,7 +47,6 @@ class Encoder:
     """Turns one process's calls on one run into records."""
 
     def __init__(self, output: Output) -> None:
-        self.secrets: list[str] = []
         self.axes = Axes({})
         self._on_use: Callable[[], None] | None = None
         self.output = output

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import structs
 
 from .._base.masking import mask_settings, mask_text
-from .._contract.records import Config, Console, Details, Files, Job, Labels, Summary, UserAlert
+from .._contract.records import Config, Console, Details, Files, Job, Summary, UserAlert
 
 _LONGEST_LABEL, _LONGEST_TEXT, _LONGEST_LINE = 1024, 16_384, 10_000
 
@@ -24,15 +24,6 @@ def _files(record: Files) -> Files:
     return structs.replace(record, metadata=mask_settings(record.metadata), description=description)
 
 
-def _labels(record: Labels) -> Labels:
-    return structs.replace(
-        record,
-        name=record.name and mask_text(record.name)[:_LONGEST_LABEL],
-        tags=record.tags and tuple(mask_text(tag)[:_LONGEST_LABEL] for tag in record.tags),
-        notes=record.notes and mask_text(record.notes)[:_LONGEST_TEXT],
-    )
-
-
 def _alert(record: UserAlert) -> UserAlert:
     title, text = mask_text(record.title), mask_text(record.text)
     return structs.replace(record, title=title[:_LONGEST_LABEL], text=text[:_LONGEST_TEXT])
@@ -45,7 +36,6 @@ MASKERS: dict[type, Callable[[Any], Any]] = {
     Job: _settings,
     Console: _console,
     Files: _files,
-    Labels: _labels,
     UserAlert: _alert,
 }
-"""Logged strings and media are masked as they are converted, so that numbers pay nothing."""
+"""Logged strings and media are masked as they are converted, so that numbers pay nothing, and labels in the handle."""

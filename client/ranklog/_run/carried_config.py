@@ -38,10 +38,14 @@ def plain_entries(config: Mapping[str, Any], limits: Limits) -> dict[str, Any]:
     return entries
 
 
+def learn_secrets(config: Mapping[Any, Any]) -> None:
+    masking.learn(plain_entries(config, Limits.from_environment()))
+
+
 def masked_labels(spec: RunSpec, config: Mapping[Any, Any], keys: Iterable[str]) -> RunSpec:
     """A script may build its run's name or notes from its config."""
     masking.remember(keys)
-    masking.learn(plain_entries(config, Limits.from_environment()))
+    learn_secrets(config)
     return structs.replace(
         spec,
         name=masking.mask_label(spec.name, 256),

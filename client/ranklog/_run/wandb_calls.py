@@ -11,6 +11,7 @@ from typing import Any, get_args
 from msgspec import structs
 
 from .._base import RanklogError, as_text, env, wandb_compat, warn_once
+from .._base.masking import mask_text
 from .._capture.tensorboard import Written
 from .._contract.records import Labels, Level, UserAlert
 from .._log import files, run_folder, wandb_objects, watching
@@ -149,12 +150,12 @@ class WandbCalls:
         wandb_objects.mark_logged(artifact)
 
     def _relabel(self, field: str, value: Any) -> None:
+        """The handle keeps the label too, and may be pickled."""
         if field == "tags":
-            value = tuple(as_text(str(tag))[:1024] for tag in ([value] if isinstance(value, str) else value or ()))[
-                :1024
-            ]
+            tags = [value] if isinstance(value, str) else value or ()
+            value = tuple(mask_text(as_text(str(tag)))[:1024] for tag in tags)[:1024]
         else:
-            value = as_text(str(value or ""))[: 16_384 if field == "notes" else 256]
+            value = mask_text(as_text(str(value or "")))[: 16_384 if field == "notes" else 256]
         if field == "name" and not value:
             return
         self._ref.spec = structs.replace(self._ref.spec, **{field: value})

@@ -40,6 +40,7 @@ def test_command_code_console_and_load_arrive_labelled_and_masked(lab, wandb, co
     script, host = lab.script(TALK), socket.gethostname()
     arguments = ["--lr", "0.1", "--hf-token", "hunter2"]
     env = {"WORLD_SIZE": 2, "RANKLOG_RUN_ID": "job", "RANKLOG_CAPTURE": None, "LEAK": 40}
+    env["COMET_AUTO_LOG_ENV_DETAILS"] = None  # Comet's SDK runs only in the exporter, which sets it for itself
     ranks = [lab.python(script, *arguments, RANK=rank, **env) for rank in range(2)]
     eventually(lambda: comet.experiments and only(comet.experiments).series(f"{host}.sys.ram.used"))
     lab.touch("end")
