@@ -73,6 +73,23 @@ class Stream:
         return writer is not None and bench.recorder.monitor.wants_stack(writer)
 
 
+class Script(Stream):
+    """Counts its rows as an intercepted `wandb.log` does."""
+
+    def __init__(self, *args, quiet=False, spec=None, **kwargs):
+        super().__init__(*args, spec={"whole_rows": True} | (spec or {}), **kwargs)
+        self.status = structs.replace(self.status, quiet=quiet)
+        self.step, self.counted = 0, True
+
+    def log(self, step=None, commit=None, time=None, **data):
+        if step is not None:
+            self.step, self.counted = step, False
+        self.add(Values, self.step, 1.0, data, self.counted, time=time)
+        self.step += bool(commit or (commit is None and step is None))
+        self.status = structs.replace(self.status, next_step=self.step)
+        return self
+
+
 def send_all(env, *streams):
     """To the real daemon that these variables lead to."""
     with contextlib.closing(transports.connect(env["RANKLOG_ADDRESS"], env["RANKLOG_TOKEN"])) as transport:

@@ -10,12 +10,13 @@ import itertools
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import structs
 
 from ..model.detect.non_finite import NonFiniteCell
+from ..model.exported import ExportedRows
 from ..model.reduce import Point, Reduced, Rules
 from ..model.rewinds import Rewinds
 from ..model.roster import Roster
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from ..model.columns.block import Block
 
 _PAGE_STEPS, _PAGE_POINTS, _PAGE_NUMBERS = 2000, 8000, 2**20
+_EVERY_ATTEMPT = 2**31
 
 
 class _Arrival(NamedTuple):
@@ -87,12 +89,25 @@ class Cells:
             self.series[key].attempt = 0
             self.rewinds.forget(self.series[key].id)
             self._journal.delete_rewinds(self.series[key].id)
-        after = FIRST_STEP
-        while page := list(itertools.islice(self._journal.points_after(after, only=list(keys)), self.page_of_points)):
-            after = page[-1][0]
-            parts = ((point, {k: v for k, v in point.data.items() if k in keys}) for _, at in page for point in at)
-            chosen = [structs.replace(point, data=data, keys=tuple(data)) for point, data in parts if data]
-            self._track(list(self._arrivals(chosen)), now)
+        for points in self._pages(dict.fromkeys(keys, FIRST_STEP)):
+            self._track(list(self._arrivals(points)), now)
+
+    def redo(self, first_changed: Mapping[str, int], now: float) -> None:
+        """Make each key's rows again from that step on, since its points have moved. No cell may be open."""
+        self._recent.forget_all()
+        exported = ExportedRows()
+        for key, first in first_changed.items():
+            exported.add(key, self._rows_from(self.series[key], first))
+            self._forget_from(self.series[key], first)
+        non_finite = list(self.non_finite_cells)
+        self._closer.exported = exported
+        for points in self._pages(first_changed):
+            self._track(list(self._arrivals(points)), now)
+            while due := self._journal.open_after(FIRST_STEP, self._page):
+                self._close(due, now, everything=True)
+        self._closer.exported = None
+        self.non_finite_cells[:] = non_finite  # they were seen at their old steps
+        self._save_series()
 
     def recheck(self) -> None:
         """Look at every open cell again, because fewer ranks are awaited."""
@@ -144,6 +159,39 @@ class Cells:
         """The same for blocks, once the run has brought some."""
         in_blocks = _PAGE_NUMBERS // (self.roster.world_size * (self._width + 4)) if self._width else 0
         return max(self.page_of_points, min(2 * _PAGE_STEPS, in_blocks))
+
+    def _pages(self, first: Mapping[str, int]) -> Iterator[list[Point]]:
+        """The stored points of each key from that step on, with no other key."""
+        after, keys = min(first.values()) - 1, list(first)
+        while page := list(itertools.islice(self._journal.points_after(after, only=keys), self.page_of_points)):
+            after = page[-1][0]
+            chosen = []
+            for step, points in page:
+                for point in points:
+                    if data := {key: value for key, value in point.data.items() if step >= first.get(key, LAST_STEP)}:
+                        chosen.append(structs.replace(point, data=data, keys=tuple(data)))
+            yield chosen
+
+    def _rows_from(self, series: Series, first: int) -> Iterator[Reduced]:
+        after = first - 1
+        while page := self._journal.rows(series.id, after, LAST_STEP, _PAGE_STEPS):
+            after = page[-1][0]
+            yield from (row for _, row in page)
+
+    def _forget_from(self, series: Series, first: int) -> None:
+        """As if nobody had logged the key at this step or beyond."""
+        earlier = [(attempt, step) for attempt, step in self.rewinds.of(series.id) if step < first]
+        self._journal.rewind(series.id, _EVERY_ATTEMPT, first)
+        self._journal.delete_rewinds(series.id)
+        self.rewinds.forget(series.id)
+        for attempt, step in earlier:
+            self._rewind(series, attempt, step)
+        series.closed_to = self._journal.last_row_step(series.id, LAST_STEP)
+        if series.step >= first:
+            last = self._journal.row(series.id, series.closed_to)
+            series.attempt, series.step = (last.attempt, series.closed_to) if last else (0, FIRST_STEP)
+        self.changed.add(series.key)
+        self._closer.outliner.redo(series.id, first)
 
     def _save_series(self) -> None:
         self._journal.save_series(self.series[key] for key in self.changed)

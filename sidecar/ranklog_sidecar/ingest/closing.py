@@ -12,6 +12,7 @@ from ranklog._contract.records import RowValue
 
 from ..model import entries
 from ..model.detect.non_finite import NonFiniteCell
+from ..model.exported import ExportedRows
 from ..model.reduce import Column, Point, by_rank, contributions_by_key, reduce_steps, same
 from ..store.journal import Entry, Journal, RunState
 from .outline import Outliner
@@ -35,6 +36,8 @@ class Closer:
 
     def __init__(self, journal: Journal, state: RunState, cells: Cells, recent: RecentSteps) -> None:
         self.outliner = Outliner(journal)
+        self.exported: ExportedRows | None = None
+        """While rows are made again at other steps: those that the export log has already."""
         self._journal = journal
         self._state = state
         self._cells = cells
@@ -68,7 +71,7 @@ class Closer:
         from ..model.columns.reducing import reduce_blocks
 
         cells = self._cells
-        if cells.rules.axes.patterns or self._state.incomplete:
+        if cells.rules.axes.patterns or self._state.incomplete or self.exported:
             return
         loose = self._journal.loose_steps(steps[0], steps[-1]).intersection(steps)
         if 0 < len(loose) <= 16 * cells.page_of_points:  # a rank's short batch must not slow down all the others' too
@@ -133,6 +136,10 @@ class Closer:
                 news[step][key] = value
             for step in self._unchanged(column, old) if old else ():
                 del news[step][key]
+            if self.exported:
+                for step, time, value in zip(column.steps, column.times, column.values, strict=True):
+                    if self.exported.has(key, time, value):
+                        news[step].pop(key, None)
             if column.non_finite:
                 ranks = tuple(sorted({contribution.source.rank for contribution in column.non_finite}))
                 self._cells.non_finite_cells.append(
@@ -264,14 +271,16 @@ def _latest_times(columns: Sequence[Column]) -> dict[int, float]:
 
 
 def _replaced(points: list[Point]) -> list[Point]:
-    """Points whose every value the same writer logged again. Logging at a fixed step must not pile up."""
+    """Points whose every value the same writer logged before and again. Logging at a fixed step must not pile up.
+
+    The first stays, since it may have been counted and be moved to another step yet. So may a row of another count.
+    """
     if len({point.writer for point in points}) == len(points):
         return []
-    later: dict[int, set[str]] = {}
-    found = []
-    for point in sorted(points, key=lambda p: -p.serial):
-        keys = later.setdefault(point.writer, set())
-        if keys.issuperset(point.data):
-            found.append(point)
-        keys.update(point.data)
-    return found
+    ends: dict[tuple[int, int | None, str], tuple[int, int]] = {}
+    for point in sorted(points, key=lambda each: each.serial):
+        for key in point.data:
+            first, _ = ends.get((point.writer, point.own_count, key), (point.serial, 0))
+            ends[point.writer, point.own_count, key] = first, point.serial
+    kept = {(writer, serial) for (writer, _, _), serials in ends.items() for serial in serials}
+    return [point for point in points if (point.writer, point.serial) not in kept]

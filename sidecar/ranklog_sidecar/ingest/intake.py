@@ -125,7 +125,8 @@ class Intake:
         else:
             writer.step = record.step
             place = record.step, writer.number, record.serial, record.time
-            self.points.append(Point(*place, 1.0, record.data, tuple(record.data)))
+            weight = record.weight if isinstance(record, Values) else 1.0
+            self.points.append(Point(*place, weight, record.data, tuple(record.data), axes=record.axes))
 
     def _take_blocks(self, writer: Writer, payloads: list[bytes]) -> list[bytes]:
         """Return the records that are left. If any key is refused, all go one by one, so that each loss is counted."""

@@ -28,6 +28,11 @@ class RecentSteps:
         self._open: dict[int, OpenStep] = {}
         self._sizes: dict[int, int] = {}
 
+    def forget_all(self) -> None:
+        """Points have been moved behind its back."""
+        self._forget(list(self._points))
+        self._last_step = self._journal.last_step()
+
     def add_points(self, points: Sequence[Point]) -> None:
         self._journal.add_points(points)
         held, sizes, last = self._points, self._sizes, self._last_step

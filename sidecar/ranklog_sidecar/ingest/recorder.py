@@ -26,6 +26,7 @@ from .attachments import PendingFiles
 from .cells import Cells
 from .intake import Intake, count_missing
 from .monitor import Monitor
+from .moves import Mover
 from .naming import Naming
 from .step_offsets import StepOffsets
 from .whole_rows import WholeRows
@@ -57,8 +58,8 @@ class Recorder:
             self._cells = Cells(journal, self.state, roster, Rules(roster.winners(journal.settings("define"))))
             self._naming = Naming(journal, self.state, roster)
             self._waiting = PendingFiles(journal, self.state, blobs)
-            self._offsets = StepOffsets(journal, self._cells)
-            self._rows = WholeRows(journal, self.state, self._waiting)
+            self._offsets = StepOffsets(journal, self.state, self._cells)
+            self._rows = WholeRows(journal, self.state, roster, self._waiting)
             self.monitor = Monitor(journal, self.state, self._cells, settings)
         self._saved = msgspec.msgpack.encode(self.state)
         self._live = {writer.number: writer for writer in self.writers.values() if writer.ending is None}
@@ -93,17 +94,12 @@ class Recorder:
             place = functools.partial(self._rows.take, now=now) if state.spec.whole_rows else None
             intake = Intake(self._journal, self._cells, self._waiting, self._settings.limits, place)
             touched: dict[int, Writer] = {}
-            regroup = False
+            regroup = self._take_hellos(batches, touched, now)
+            # The rule for whole rows must know each writer's attempt before it sees a record.
+            stale = self._revise(regroup=regroup and state.spec.whole_rows, redefine=False)
             positions: list[int | None] = []
             for batch in batches:
-                if (writer := self.writers.get(batch.writer)) is None and batch.hello is not None:
-                    writer = self._add_writer(batch.hello, now)
-                    touched[writer.number] = writer
-                    regroup = True
-                elif writer is not None and batch.hello is not None and self.is_news(batch.hello):
-                    writer.hello = structs.replace(writer.hello, run=batch.hello.run)
-                    touched[writer.number] = writer
-                    regroup = True
+                writer = self.writers.get(batch.writer)
                 if writer is not None and writer.lost and batch.hello is None:
                     writer = None  # its keys went when it was given up, and its hello brings them back
                 if writer is not None:
@@ -111,10 +107,12 @@ class Recorder:
                 positions.append(writer.position if writer else None)
             regroup |= self._give_up_the_silent(touched, now)
 
-            stale = self._revise(regroup=regroup, redefine="define" in intake.kinds)
-            for points, blocks in self._offsets.placed(intake.points, intake.blocks):
-                self._cells.add(points, blocks, now)
-            self._join_rows(intake, touched, now)
+            stale |= self._revise(regroup=regroup, redefine="define" in intake.kinds)
+            if state.spec.whole_rows:
+                self._add_whole_rows(intake, touched, now)
+            else:
+                for points, blocks in self._offsets.placed(intake.points, intake.blocks):
+                    self._cells.add(points, blocks, now)
             if stale:
                 self._cells.replay(stale, now)
             for writer, labels in intake.labels:
@@ -123,6 +121,8 @@ class Recorder:
                 self._naming.refresh(self._cells.roster)
             state.defined += not intake.kinds.isdisjoint(("define", "details"))
             self._update_state(now)
+            if state.out_of_order and self._has_all_calls(now):
+                self._place_again(touched, now)
             self.monitor.pass_on(intake.alerts, now)
             noted = self.monitor.check(now, regrouped=regroup, reconfigured="config" in intake.kinds)
             touched |= {writer.number: writer for writer in noted}
@@ -173,10 +173,22 @@ class Recorder:
     def _grace(self) -> float:
         return self._settings.grace if self.state.spec.grace is None else self.state.spec.grace
 
+    def _take_hellos(self, batches: Sequence[Batch], touched: dict[int, Writer], now: float) -> bool:
+        """Return whether any was news."""
+        news = False
+        for batch in batches:
+            if batch.hello is not None and self.is_news(batch.hello):
+                if writer := self.writers.get(batch.writer):
+                    writer.hello = structs.replace(writer.hello, run=batch.hello.run)
+                else:
+                    writer = self._add_writer(batch.hello, now)
+                touched[writer.number], news = writer, True
+        return news
+
     def _add_writer(self, hello: Hello, now: float) -> Writer:
         self.state.started = min(self.state.started, hello.started)
         number = 1 + max((writer.number for writer in self.writers.values()), default=0)  # a journal may have gaps
-        writer = self.writers[hello.writer] = Writer(number, hello, progressed=now, records=0)
+        writer = self.writers[hello.writer] = Writer(number, hello, progressed=now, records=0, is_movable=True)
         return writer
 
     def _receive(self, writer: Writer, batch: Batch, intake: Intake, touched: dict[int, Writer], now: float) -> bool:
@@ -221,11 +233,12 @@ class Recorder:
             touched[writer.number] = writer
         return lost or structs.replace(status, dropped=writer.status.dropped) != writer.status
 
-    def _join_rows(self, intake: Intake, touched: dict[int, Writer], now: float) -> None:
-        """Add what the other ranks logged to the rows that rank 0 has now given it."""
+    def _add_whole_rows(self, intake: Intake, touched: dict[int, Writer], now: float) -> None:
+        """Add what has its step, and then what the other ranks logged for the rows that rank 0 has now given it."""
+        self._cells.add(intake.points, (), now)
         intake.points = []
         joined = {}
-        for writer, record in self._rows.release(self._cells.roster, now, self._grace):
+        for writer, record in self._rows.release(now, self._grace):
             intake.take_placed(writer, record)
             joined[writer.number] = writer
         for writer in joined.values():
@@ -255,9 +268,11 @@ class Recorder:
         if regroup:
             old, cells.roster = cells.roster, Roster(self.writers.values())
             cells.recheck()
+            self._rows.regroup(cells.roster)
             moved = (n for n, source in old.sources.items() if source[:3] != cells.roster.sources[n][:3])
             if any(cells.roster.writers[number].step is not None for number in moved):
                 stale.update(cells.series)
+                self.state.out_of_order = True
         if regroup or redefine:
             definitions = cells.roster.winners(self._journal.settings("define"))
             if definitions != cells.rules.definitions:
@@ -275,7 +290,7 @@ class Recorder:
         else:
             horizon = roster.horizon(now, self._grace)
         if state.spec.whole_rows:
-            is_whole = self._rows.is_whole(roster, now, self._grace, horizon)
+            is_whole = self._rows.is_whole(now, self._grace, horizon)
             self.behind = self._cells.sweep_in_order(now, is_whole) or self._rows.behind
         else:
             self.behind = self._cells.sweep(now, horizon)
@@ -284,6 +299,22 @@ class Recorder:
         self.is_undecided = is_early and awaits_lower_rank(roster)
         job_exit = state.job_exit[1] if state.job_exit and state.job_exit[0] == state.attempts else None
         state.state, state.failure = roster.verdict(now, self._grace, job_exit)
+
+    def _has_all_calls(self, now: float) -> bool:
+        is_busy = self._cells.any_open() or self._rows.any_waiting
+        return self._cells.roster.is_over(now, self._grace) and not is_busy
+
+    def _place_again(self, touched: dict[int, Writer], now: float) -> None:
+        """Give the calls with no step the steps that they would have had, had they arrived in their true order."""
+        state, mover = self.state, Mover(self._journal, self._cells.sealer)
+        if not state.thinned:  # or most of the calls are gone
+            placer = self._rows if state.spec.whole_rows else self._offsets
+            placer.place_again(mover)
+            touched |= self._cells.roster.writers
+        if mover.first_changed:
+            self._cells.redo(mover.first_changed, now)
+            state.revision, state.changed = state.revision + 1, now
+        state.out_of_order = False
 
     def _seal(self) -> None:
         sealer = self._cells.sealer

@@ -1,11 +1,12 @@
-"""Gives each record its step by W&B's rule, and says which rows are whole.
+"""Gives the records of a run of whole rows their steps as they arrive, and says which rows are whole.
 
-Rank 0's committed calls count the steps, through all of its processes and attempts. Another rank's k-th value of a key
-joins rank 0's k-th, so it waits in the journal until that has come. Every method runs inside the caller's transaction.
+Another rank's record waits in the journal for the one of rank 0's that it joins. A run must also be live when rank 0
+never logs that key, so the wait has an end. Should rank 0 log it after all, `place_again` mends the rows at the end.
+Every method runs inside the caller's transaction.
 """
 
-import bisect
 import contextlib
+import heapq
 import itertools
 import math
 from collections import defaultdict
@@ -13,22 +14,25 @@ from collections.abc import Callable, Iterator
 
 from msgspec import structs
 
-from ranklog._contract.records import LARGEST_STEP, Stepped
+from ranklog._contract.records import Stepped
 
-from ..model.roster import Roster
-from ..model.writer import Place, Writer
-from ..store.journal import FIRST_STEP, Journal, OpenStep, RunState
+from ..model.reduce import OWN_COUNT
+from ..model.roster import LOWER_RANK_WAIT, Roster
+from ..model.writer import Writer
+from ..store.journal import FIRST_STEP, LAST_STEP, Journal, OpenStep, RunState
 from .attachments import PendingFiles
+from .moves import Move, Mover, StoredCall
+from .row_rule import Call, Leader, RowRule
 
 _PAGE = 2000
-_MOMENT = 3.0  # ranks that log at all do so this soon after one another
-_PATIENCE = 300.0  # with a rank 0 that logs, but is late
+_HIGHER_RANK_WAIT = 10.0  # for the first value of a rank above one that logs
+_PATIENCE = 300.0  # with a rank 0 that has called the tracker, but is late
 
 
 class WholeRows:
     """Places the records of one run."""
 
-    def __init__(self, journal: Journal, state: RunState, files: PendingFiles) -> None:
+    def __init__(self, journal: Journal, state: RunState, roster: Roster, files: PendingFiles) -> None:
         self.behind = False
         """More records can be placed than one commit takes."""
         self._journal = journal
@@ -37,184 +41,217 @@ class WholeRows:
         self._waiting = dict.fromkeys(journal.unplaced_writers(), FIRST_STEP)
         """By writer: the row that its first waiting record would take by its own count."""
         self._began: dict[int, float] = {}
-        """When each attempt's first row was seen."""
+        """When each attempt's first record was seen."""
+        self._lent: dict[tuple[int, str], int] = {}
+        """By writer and key: the last open row that took a value whose own row had closed."""
+        if state.closed_row >= 0 and not state.highest_rows:  # up to format 3, a journal did not keep them
+            state.highest_rows = {2 * state.attempts: state.closed_row}
+        self.regroup(roster)
 
     @property
     def any_waiting(self) -> bool:
         return bool(self._waiting)
 
+    def regroup(self, roster: Roster) -> None:
+        self._roster, self._rule = roster, RowRule(self._state, roster)
+
     def take(self, writer: Writer, record: Stepped, now: float) -> bool:
         """Return True if the record has its step. Otherwise `release` gives it back."""
+        call = _call_of(record)
+        if writer.hello.role != "guest":
+            self._began.setdefault(self._roster.sources[writer.number].attempt, now)
         if writer.hello.rank == 0:
-            self._lead(writer, record)
+            record.step = self._rule.lead(writer, call)
         elif record.counted or writer.number in self._waiting:
             self._journal.add_unplaced(writer.number, now, record)
             self._waiting.setdefault(writer.number, FIRST_STEP)
             return False
         else:
-            _move(writer, record.step, record.step).last.update(dict.fromkeys(record.data, record.step))
+            self._rule.follow_given(writer, call)
+        _mark_placed(record, call)
         return True
 
-    def release(self, roster: Roster, now: float, grace: float) -> Iterator[tuple[Writer, Stepped]]:
+    def release(self, now: float, grace: float) -> Iterator[tuple[Writer, Stepped]]:
         """The waiting records whose rows are known by now. Rank 0's points must be in the journal."""
         self.behind = False
-        leaders: dict[int, _Leader] = {}
-        for number in list(self._waiting):
-            writer, attempt = roster.writers[number], roster.sources[number].attempt
+        leaders: dict[int, Leader] = {}
+        is_over = self._roster.is_over(now, grace)
+        for number in sorted(self._waiting, key=self._roster.sources.__getitem__):
+            writer, attempt = self._roster.writers[number], self._roster.sources[number].attempt
             if attempt not in leaders:
-                leaders[attempt] = _Leader(self._journal, roster, attempt)
+                leaders[attempt] = self._live_leader(attempt)
             placed: list[Stepped] = []
             del self._waiting[number]
             with contextlib.closing(self._journal.unplaced(number)) as records:
                 for arrived, record in records:
-                    full = len(placed) >= _PAGE
-                    if full or not (parts := self._follow(writer, record, leaders[attempt], now - arrived, grace)):
-                        self._waiting[number] = self._own_row(writer, record, leaders[attempt])
-                        self.behind |= full
+                    call, leader = _call_of(record), leaders[attempt]
+                    partners = self._rule.partners(writer, call, leader)
+                    is_full = len(placed) >= _PAGE
+                    may_wait = not is_over and _lacks_a_partner(writer, partners, leader)
+                    if is_full or (may_wait and now < self._deadline(writer, call, leader, arrived, grace)):
+                        self._waiting[number] = self._rule.own_row(writer, call, leader)
+                        self.behind |= is_full
                         break
-                    placed += parts
+                    placed += self._follow(writer, record, leader, partners)
             if placed:
                 self._journal.delete_unplaced(number, placed[-1].serial)
             yield from ((writer, record) for record in placed)
 
-    def is_whole(self, roster: Roster, now: float, grace: float, horizon: float) -> Callable[[OpenStep], bool]:
+    def is_whole(self, now: float, grace: float, horizon: float) -> Callable[[OpenStep], bool]:
         """A test for open rows. Those that were opened by the `horizon` have waited out the grace."""
-        live = [writer for writer in roster.current.values() if writer.ending is None]
+        roster = self._roster
         last = roster.writers.get(self._state.last_writer)
-        # What is sure to come is always waited for, since a backend may take no row twice.
-        sure = [step - 1 for step in (*self._waiting.values(), *self._files.steps(roster.writers))]
-        if last and last.place and last.ending is None and last.whole_to != last.place.step:
-            sure.append(last.place.step - 1)
-        limit = min(sure, default=math.inf)
-        logging = {writer.hello.rank: to for writer in live if (to := writer.whole_to) is not None}
-        leader = max(logging.get(0, math.inf), last.place.step if last and last.place else FIRST_STEP)
-        ranks = min(logging.values(), default=math.inf)
-        if self._state.last_writer or logging:
-            began = self._began.setdefault(len(roster.attempts), now)
-            heard = (now if w.status.quiet else w.caught_up for w in live if w.place is None)
-            absent = len(roster.current) < roster.world_size and now < began + grace
-            if absent or min(heard, default=math.inf) < began + min(grace, _MOMENT):
-                ranks = -math.inf
+        live = [writer for writer in roster.current.values() if writer.ending is None]
+        whole_to = {writer.hello.rank: row for writer in live if (row := writer.whole_to) is not None}
+        sure_to = self._sure_to(now, grace)
+        waiting_from = min(self._waiting.values(), default=math.inf)
+        leader_to = max(whole_to.get(0, math.inf), last.place.step if last and last.place else FIRST_STEP)
+        ranks_to = min(whole_to.values(), default=math.inf)
+        awaits_ranks = self._awaits_first_values(live, now, grace)
 
         def test(row: OpenStep) -> bool:
-            if row.step > limit or (row.step > leader and now - row.opened < _PATIENCE):
+            if awaits_ranks or row.step > sure_to:
                 return False
-            return row.step <= ranks or row.opened <= horizon
+            if row.step >= waiting_from and (self.behind or row.opened > horizon - grace):
+                return False
+            if row.step > leader_to and now - row.opened < _PATIENCE:
+                return False
+            return row.step <= ranks_to or row.opened <= horizon
 
         return test
 
-    def _lead(self, writer: Writer, record: Stepped) -> None:
-        state, place, own = self._state, writer.place, record.step
-        if not record.counted:
-            state.first_given = own if state.first_given is None else min(own, state.first_given)
-        elif place and (own, writer.number) == (place.own, state.last_writer):
-            record.step = place.step
-        else:
-            step = max(place.counted_on(own) if place else own, state.last_row + 1, state.closed_row + 1)
-            record.step = min(step, LARGEST_STEP)
-        record.counted = False
-        state.last_row, state.last_writer = max(state.last_row, record.step), writer.number
-        _move(writer, own, record.step).last.update(dict.fromkeys(record.data, record.step))
+    def place_again(self, mover: Mover) -> None:
+        """Now that all calls are in, give them to the rule in their true order, and move what it puts elsewhere."""
+        roster, rule = self._roster, self._rule
+        writers = [writer for writer in roster.writers.values() if writer.place]
+        if not any(writer.place and writer.place.counts for writer in writers):
+            return
+        rule.start_over()
+        leading = heapq.merge(
+            *(self._with_periods(writer, mover) for writer in writers if writer.hello.rank == 0),
+            key=lambda each: (each[0], each[2].time),
+        )
+        by_period = {period: list(calls) for period, calls in itertools.groupby(leading, lambda each: each[0])}
+        following: defaultdict[int, list[Writer]] = defaultdict(list)
+        for writer in writers:
+            if writer.hello.rank != 0:
+                following[rule.period_of(writer, writer.hello.started)].append(writer)
+        for period in sorted({*by_period, *following}):
+            moves: defaultdict[int, list[Move]] = defaultdict(list)
+            for _, writer, stored in by_period.pop(period, ()):
+                row = rule.lead(writer, _call_behind(stored))
+                if any(step != row for _, step in stored.places):
+                    moves[writer.number].append((stored, dict.fromkeys(stored.steps, row)))
+            for number, own in moves.items():
+                mover.move(number, own)
+            for writer in following[period]:
+                mover.move(writer.number, self._followed_again(writer, mover))
 
-    def _follow(self, writer: Writer, record: Stepped, leader: "_Leader", waited: float, grace: float) -> list[Stepped]:
-        """The record at its row, or its parts at theirs. Empty if it must wait."""
-        place = writer.place or Place(record.step - 1, FIRST_STEP)
-        if not record.counted:
-            _move(writer, record.step, record.step).last.update(dict.fromkeys(record.data, record.step))
-            return [record]
-        again = {key: place.row[key] for key in record.data if key in place.row and place.own == record.step}
-        partners = {key: leader.partner(place, key) for key in record.data if key not in again}
-        own_row = self._own_row(writer, record, leader)
-        missing = [key for key, row in partners.items() if row is None and (leader.logs(key) or key not in place.ahead)]
-        if missing and leader.may_yet_log(own_row, waited, grace):
-            return []
+    def _with_periods(self, writer: Writer, mover: Mover) -> list[tuple[int, Writer, StoredCall]]:
+        """A clock may be set back, but a process's calls keep their order."""
+        calls = mover.calls_of(writer.number)
+        periods = itertools.accumulate((self._rule.period_of(writer, call.time) for call in calls), max)
+        return [(period, writer, call) for period, call in zip(periods, calls, strict=True)]
 
-        # Rank 0 may log a key such as the epoch in other calls too, so a call's keys keep together where they can.
-        row = max((step for step in (*partners.values(), *again.values()) if step is not None), default=own_row)
-        parts = defaultdict(list)
-        if writer.place is None:
-            writer.place = place
-        _move(writer, record.step, row)
-        for key in record.data:
-            if key in again:
-                step = again[key]
-            elif (partner := partners[key]) is None:
-                step, place.ahead[key] = row, place.ahead.get(key, 0) + 1
-            else:
-                step = place.last[key] = row if leader.next_row(key, row - 1) == row else partner
-            place.row[key] = step
-            parts[step].append(key)
+    def _followed_again(self, writer: Writer, mover: Mover) -> Iterator[Move]:
+        leader = Leader(self._journal, self._rank_0(self._roster.sources[writer.number].attempt))
+        for stored in mover.calls_of(writer.number):
+            call = _call_behind(stored)
+            yield stored, self._rule.follow(writer, call, leader, self._rule.partners(writer, call, leader))
+
+    def _follow(
+        self, writer: Writer, record: Stepped, leader: Leader, partners: dict[str, int | None]
+    ) -> list[Stepped]:
+        """The record at its row, or its parts at theirs."""
+        call = _call_of(record)
+        keys_by_row = defaultdict(list)
+        for key, row in self._rule.follow(writer, call, leader, partners).items():
+            is_alone = call.counted and partners[key] is None
+            keys_by_row[self._open_row_for(writer, key, row) if is_alone else row].append(key)
+        _mark_placed(record, call)
         return [
-            structs.replace(record, step=step, data={key: record.data[key] for key in keys}, counted=False)
-            for step, keys in parts.items()
+            structs.replace(record, step=row, data={key: record.data[key] for key in keys})
+            for row, keys in keys_by_row.items()
         ]
 
-    def _own_row(self, writer: Writer, record: Stepped, leader: "_Leader") -> int:
-        if not record.counted:
-            return record.step
-        if writer.place and writer.place.own == record.step:
-            return writer.place.step
-        step = writer.place.counted_on(record.step) if writer.place else max(record.step, leader.first_row)
-        return min(max(step, self._state.closed_row + 1), LARGEST_STEP)
+    def _open_row_for(self, writer: Writer, key: str, row: int) -> int:
+        """A rank that logs less often than rank 0 counts rows that W&B has passed, so an open one carries its value."""
+        state = self._state
+        lent = max(state.closed_row, self._lent.get((writer.number, key), FIRST_STEP)) + 1
+        if not row < lent <= state.last_row:
+            return row
+        self._lent[writer.number, key], state.out_of_order = lent, True
+        return lent
+
+    def _rank_0(self, attempt: int) -> Writer | None:
+        attempts = self._roster.attempts
+        return attempts[attempt - 1].get(0) if attempt <= len(attempts) else None
+
+    def _live_leader(self, attempt: int) -> Leader:
+        writer = self._rank_0(attempt)
+        if writer is None or writer.ending or writer.whole_to is None or attempt < len(self._roster.attempts):
+            return Leader(self._journal, writer)
+        uploading_from = min(self._files.steps(self._roster.writers), default=LAST_STEP)
+        return Leader(self._journal, writer, min(writer.whole_to, uploading_from - 1))
+
+    def _deadline(self, writer: Writer, call: Call, leader: Leader, arrived: float, grace: float) -> float:
+        """Until when a call waits for rank 0 to log its keys."""
+        attempt = self._roster.sources[writer.number].attempt
+        if attempt < len(self._roster.attempts) or (leader.writer and leader.writer.ending):
+            return -math.inf
+        if leader.place is None:
+            has_called = leader.writer is not None and not leader.writer.status.quiet
+            return self._began.setdefault(attempt, arrived) + max(grace, _PATIENCE if has_called else LOWER_RANK_WAIT)
+        has_passed = leader.place.step >= self._rule.own_row(writer, call, leader)
+        return arrived + (grace if has_passed else max(grace, _PATIENCE))
+
+    def _sure_to(self, now: float, grace: float) -> float:
+        """What is sure to come is always waited for, since a backend may take no row twice."""
+        roster = self._roster
+        limits: list[float] = [step - 1 for step in self._files.steps(roster.writers)]
+        last = roster.writers.get(self._state.last_writer)
+        if last and last.place and last.ending is None and last.whole_to != last.place.step:
+            limits.append(last.place.step - 1)
+        if self._state.guest_row >= 0 and not roster.is_over(now, grace):
+            # A guest's row beyond the ranks' would make W&B pass over all of theirs up to it.
+            own = (w.place.step for w in roster.writers.values() if w.place and w.hello.role != "guest")
+            limits.append(max(own, default=-1))
+        return min(limits, default=math.inf)
+
+    def _awaits_first_values(self, live: list[Writer], now: float, grace: float) -> bool:
+        """At an attempt's start, nothing tells a rank that is late from one that will never log."""
+        roster = self._roster
+        logging = [rank for rank, writer in roster.current.items() if writer.place]
+        if not logging or roster.is_over(now, grace):
+            return False
+        began = self._began.setdefault(len(roster.attempts), now)
+        has_said = [now if w.status.quiet else w.caught_up for w in live if w.place is None]
+        if min(has_said, default=math.inf) < began + min(grace, _HIGHER_RANK_WAIT) and now < began + _PATIENCE:
+            return True
+        lower = (roster.current.get(rank) for rank in range(min(logging)))
+        if any(writer is None or writer.ending is None for writer in lower):
+            return now < began + max(grace, LOWER_RANK_WAIT)
+        return len(roster.current) < roster.world_size and now < began + grace
 
 
-class _Leader:
-    """Rank 0 of one attempt, and the rows in which it has logged each key. Valid for one commit."""
-
-    def __init__(self, journal: Journal, roster: Roster, attempt: int) -> None:
-        self._journal = journal
-        self._writer = roster.attempts[attempt - 1].get(0) if attempt <= len(roster.attempts) else None
-        self._place = self._writer.place if self._writer else None
-        self._ended = attempt < len(roster.attempts) or bool(self._writer and self._writer.ending)
-        self._rows: dict[str, list[int]] = {}
-        self._read: tuple[int, int] = 0, 0
-        """The rows above are those after the first of these steps, up to the second."""
-
-    @property
-    def first_row(self) -> int:
-        return self._place.first if self._place else 0
-
-    def logs(self, key: str) -> bool:
-        return bool(self._place and key in self._place.last)
-
-    def may_yet_log(self, row: int, waited: float, grace: float) -> bool:
-        if self._ended or self._writer is None or self._writer.status.quiet:
-            return not self._ended and waited < (grace if self._writer is None else 0)
-        has_passed = self._place is not None and self._place.step >= row
-        return waited < (grace if has_passed else max(grace, _PATIENCE))
-
-    def partner(self, place: Place, key: str) -> int | None:
-        """The row that another rank's next value joins. Those of values that went ahead are passed over."""
-        while (row := self.next_row(key, place.last.get(key, FIRST_STEP))) is not None and place.ahead.get(key):
-            place.last[key] = row
-            place.ahead[key] -= 1
-        return row
-
-    def next_row(self, key: str, after: int) -> int | None:
-        while self._writer and self._place and after < self._place.last.get(key, FIRST_STEP):
-            after = max(after, self.first_row - 1)
-            if not self._read[0] <= after < self._read[1] and not self._read_page(self._writer, after):
-                break  # it is media whose content is still on its way
-            rows = self._rows.get(key, [])
-            if (index := bisect.bisect_right(rows, after)) < len(rows):
-                return rows[index]
-            after = self._read[1]
-        return None
-
-    def _read_page(self, writer: Writer, after: int) -> bool:
-        self._rows, self._read = {}, (after, after)
-        for step, points in itertools.islice(self._journal.points_after(after, [writer.number]), _PAGE):
-            self._read = after, step
-            for key in {key for point in points for key in point.data}:
-                self._rows.setdefault(key, []).append(step)
-        return bool(self._rows)
+def _call_of(record: Stepped) -> Call:
+    return Call(record.step, record.counted, record.time, record.data.keys())
 
 
-def _move(writer: Writer, own: int, step: int) -> Place:
-    place = writer.place = writer.place or Place(own, step)
-    if place.first == FIRST_STEP:
-        place.first = step
-    if place.own != own:
-        place.row = {}
-    place.own, place.step = own, step
-    return place
+def _call_behind(stored: StoredCall) -> Call:
+    steps = stored.steps
+    if stored.own_count is None:
+        return Call(min(steps.values()), False, stored.time, steps.keys())
+    return Call(stored.own_count, True, stored.time, steps.keys())
+
+
+def _mark_placed(record: Stepped, call: Call) -> None:
+    record.axes = {OWN_COUNT: (call.step, False)} if call.counted else None
+    record.counted = False
+
+
+def _lacks_a_partner(writer: Writer, partners: dict[str, int | None], leader: Leader) -> bool:
+    """A key that has been given up on is not waited for again, unless rank 0 has logged it since."""
+    given_up = writer.place.ahead if writer.place else {}
+    lacking = (key for key, row in partners.items() if row is None)
+    return any(key not in given_up or leader.last_row(key) != FIRST_STEP for key in lacking)

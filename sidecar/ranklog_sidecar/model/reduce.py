@@ -12,6 +12,8 @@ from ranklog._contract.step_metrics import Axes, Patterns
 
 from . import parts
 
+OWN_COUNT = ""
+"""Among a point's axes in a run of whole rows: its process's own count of rows, if the script gave no step."""
 _WRITER_AND_KEYS = operator.attrgetter("writer", "keys")
 
 
@@ -31,6 +33,10 @@ class Point(Struct, gc=False):
     counted: bool = False
     """As it arrived: its step is still to be moved past the run's earlier ones."""
     axes: AxisSteps | None = None
+
+    @property
+    def own_count(self) -> int | None:
+        return self.axes[OWN_COUNT][0] if self.axes and OWN_COUNT in self.axes else None
 
     def step_of(self, axis: str) -> int | None:
         """Where the value is that a step metric had at this call."""

@@ -23,6 +23,10 @@ class Rewinds:
     def forget(self, series: int) -> None:
         self._steps.pop(series, None)
 
+    def of(self, series: int) -> list[tuple[int, int]]:
+        """Each attempt that went back, and how far."""
+        return list(self._steps.get(series, {}).items())
+
     def start(self, series: int, attempt: int) -> int | None:
         return self._steps.get(series, {}).get(attempt)
 

@@ -52,7 +52,7 @@ class Roster:
         self.bits = {w.number: 1 << w.hello.rank for w in ranks}
         self.sources = {
             w.number: Origin(
-                attempt_of.get(w.hello.writer) or self._attempt_at(w.hello.started),
+                attempt_of.get(w.hello.writer) or self.attempt_at(w.hello.started),
                 w.hello.rank,
                 w.number not in self.bits,
                 w.hello.writer,
@@ -121,7 +121,14 @@ class Roster:
     def attempt_of(self, setting: Setting) -> int:
         source = self.sources[setting.writer]
         # A parent or a guest outlives attempts, so its calls count for the one that they fall in.
-        return max(source.attempt, self._attempt_at(setting.time)) if source.is_helper else source.attempt
+        return max(source.attempt, self.attempt_at(setting.time)) if source.is_helper else source.attempt
+
+    def attempt_at(self, time: float) -> int:
+        return max(1, bisect.bisect_right(self._starts, time))
+
+    def had_ended(self, attempt: int, time: float) -> bool:
+        ranks = self.attempts[attempt - 1].values() if attempt <= len(self.attempts) else ()
+        return all(writer.ending and writer.ending.time < time for writer in ranks)
 
     def expected(self, attempt: int) -> int:
         """A bit for each rank that is known to be there and may still log."""
@@ -151,9 +158,6 @@ class Roster:
     def _precedence(self, setting: Setting) -> tuple[int, int, float, str]:
         source = self.sources[setting.writer]
         return self.attempt_of(setting), -source.rank, setting.time, source.writer
-
-    def _attempt_at(self, time: float) -> int:
-        return max(1, bisect.bisect_right(self._starts, time))
 
     def _killed_as_hung(self, job_exit: Ending | None) -> Cause | None:
         """`ranklog run` says so before it kills. How the ranks then take the signal changes nothing."""

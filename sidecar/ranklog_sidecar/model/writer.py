@@ -23,9 +23,10 @@ class Place(Struct):
     """Each key's last row: for rank 0 its own, and for another rank the one that it joined."""
     ahead: dict[str, int] = {}
     """How many of each key's values could not wait for rank 0's."""
-
-    def counted_on(self, own: int) -> int:
-        return self.step + own - self.own
+    alone: dict[str, int] = {}
+    """The last row of each key's values that joined none of rank 0's."""
+    counts: bool = False
+    """It has logged with no step."""
 
 
 class Hang(Struct, frozen=True):
@@ -67,6 +68,8 @@ class Writer(Struct):
     waiting: Timeline | None = None
     hang: Hang | None = None
     """Set on one rank of a job that stands still. If the job ends so, this is the cause."""
+    is_movable: bool = False
+    """The journal knows which of its steps were counted. Up to format 3 it did not."""
 
     @property
     def ending(self) -> Ending | None:

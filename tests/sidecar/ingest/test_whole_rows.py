@@ -1,29 +1,10 @@
 """W&B's rule for steps, on a real journal and with a clock that the test moves."""
 
-import random
-
 import pytest
 from msgspec import structs
 
 from ranklog._contract.records import Attachments, Blob, Media, Values
-from tests.support.wire import Bench, Stream
-
-
-class Script(Stream):
-    """Counts its rows as an intercepted `wandb.log` does."""
-
-    def __init__(self, *args, quiet=False, **kwargs):
-        super().__init__(*args, **kwargs)
-        self.status = structs.replace(self.status, quiet=quiet)
-        self.step, self.counted = 0, True
-
-    def log(self, step=None, commit=None, **data):
-        if step is not None:
-            self.step, self.counted = step, False
-        self.add(Values, self.step, 1.0, data, self.counted)
-        self.step += bool(commit or (commit is None and step is None))
-        self.status = structs.replace(self.status, next_step=self.step)
-        return self
+from tests.support.wire import Bench, Script, Stream
 
 
 @pytest.fixture
@@ -74,7 +55,7 @@ def test_a_key_of_one_rank_alone_shares_the_row_of_its_call(bench):
 def test_rows_do_not_wait_for_a_rank_that_logs_nothing(tmp_path, quiet):
     bench = Bench(tmp_path / "journal.db", whole_rows=True, grace=10_000)
     first, second = Script(0, 2).log(x=0), Script(1, 2, quiet=quiet)
-    bench.send(first, second).send(first, second, after=4)
+    bench.send(first, second).send(first, second, after=11)
     assert bench.send(first.log(x=1)).exported() == [(0, {"x": 0}), (1, {"x": 1})]
 
 
@@ -87,7 +68,7 @@ def test_a_slow_rank_0_still_gets_its_row(bench):
 
 def test_a_job_that_logs_on_its_last_rank_alone_is_live_too(bench):
     first, last = Script(0, 2, quiet=True), Script(1, 2).log(x=1).log(x=2)
-    assert bench.send(first, last).send(first, last, after=4).exported() == [(0, {"x": 1}), (1, {"x": 2})]
+    assert bench.send(first, last).send(first, last, after=31).exported() == [(0, {"x": 1}), (1, {"x": 2})]
 
 
 def test_rank_0s_processes_and_attempts_count_on_from_each_other(bench):
@@ -110,26 +91,72 @@ def test_a_row_waits_for_the_content_of_its_media(bench):
     assert bench.send(script.end()).exported() == [(0, {"x": 1, "y": 1}), (1, {"x": 2})]
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_any_order_of_arrival_gives_the_rows_of_the_rule(bench, seed):
-    chance = random.Random(seed)
-    ranks = [Script(rank, 3) for rank in range(3)]
-    bench.send(*ranks)
-    calls, expected = [[] for _ in ranks], []
-    for step in range(60):
-        keys = chance.choice([["loss"], ["loss", "lr"], ["acc"], ["val"]])
-        who = range(1 if keys == ["val"] else 3)
-        for rank in who:
-            calls[rank].append(dict.fromkeys(keys, float(step + 3 * rank)))
-        expected.append((step, dict.fromkeys(keys, step + 3 * (len(who) - 1) / 2)))
-    while busy := [rank for rank in range(3) if calls[rank]]:
-        rank = chance.choice(busy)
-        for _ in range(min(chance.randint(1, 9), len(calls[rank]))):
-            ranks[rank].log(**calls[rank].pop(0))
-        bench.send(ranks[rank], after=0.01)
-        if chance.random() < 0.1:
-            bench.restart()
-    assert bench.send(*(script.end() for script in ranks)).exported() == expected
+@pytest.mark.parametrize("is_watched", [True, False])
+@pytest.mark.parametrize("step_is_given", [True, False])
+def test_a_rank_0_that_starts_late_shares_every_row(bench, is_watched, step_is_given):
+    first, second = Script(0, 2, quiet=True), Script(1, 2)
+    early = [second, first] if is_watched else [second]
+    for step in range(40):
+        second.log(step if step_is_given else None, loss=step + 2)
+    bench.send(*early).send(*early, after=25)
+    first.status = structs.replace(first.status, quiet=False)
+    for step in range(40):
+        first.log(step if step_is_given else None, loss=step)
+    assert bench.send(first.end(), second.end()).exported() == [(step, {"loss": step + 1}) for step in range(40)]
+
+
+def test_a_rank_0_that_comes_after_the_rows_have_gone_adds_none_and_is_joined_in_the_journal(bench):
+    first, second = Script(0, 2, quiet=True), Script(1, 2).log(loss=2).log(loss=3).log(loss=4)
+    assert len(bench.send(first, second).send(first, second, after=31).exported()) == 3
+    first.log(val=9).log(loss=0).log(loss=1).log(loss=2)
+    bench.send(first.end(), second.end())
+    assert (bench.rows("val"), bench.rows("loss")) == ([(0, 9, 1)], [(1, 1, 2), (2, 2, 2), (3, 3, 2)])
+    assert {step for step, _ in bench.exported()} == {0, 1, 2, 3}
+
+
+def test_a_rank_that_falls_behind_adds_no_row(bench):
+    first, second = Script(0, 2).log(loss=0), Script(1, 2).log(loss=2, own=0)
+    bench.send(first, second).send(first.log(loss=1).log(loss=2), second).send(first, second, after=60)
+    assert len(bench.exported()) == 3
+    bench.send(first.end(), second.log(own=1).log(own=2).end(), after=60)
+    assert bench.rows("own") == [(0, 0, 1), (1, 1, 1), (2, 2, 1)]
+    assert {step for step, _ in bench.exported()} == {0, 1, 2}
+
+
+def test_a_rank_that_logs_seldom_and_by_itself_reaches_a_vendor_that_takes_no_row_twice(bench):
+    first, second = Script(0, 2), Script(1, 2)
+    for step in range(100):
+        first.log(loss=step)
+        if step % 25 == 0:
+            second.log(own=step)
+        bench.send(first, second, after=2)
+    exported = bench.send(first.end(), second.end()).exported()
+    assert [step for step, _ in exported] == list(range(100))
+    assert [data["own"] for _, data in exported if "own" in data] == [0, 25, 50, 75]
+    assert bench.rows("own") == [(0, 0, 1), (1, 25, 1), (2, 50, 1), (3, 75, 1)]  # by its own count, as on W&B alone
+
+
+def test_a_guests_step_moves_neither_the_runs_own_steps_nor_the_vendors(bench):
+    script, guest = Script(0, 1).log(x=0), Stream(role="guest", started=2.0).log(5000, score=1)
+    bench.send(script, guest).send(script, guest, after=1000).send(script.log(x=1), guest, after=1000)
+    assert bench.exported() == [(0, {"x": 0}), (1, {"x": 1})]
+    assert bench.send(script.end(), guest).exported()[2:] == [(5000, {"score": 1})]
+
+
+def test_a_guest_with_no_step_shares_the_next_row(bench):
+    script, guest = Script(0, 1).log(x=0), Stream(role="guest")
+    guest.add(Values, 0, 1.0, {"score": 1}, True, time=1.0005)
+    bench.send(script).send(guest, script, after=60).send(script.log(x=1).end())
+    assert bench.exported() == [(0, {"x": 0}), (1, {"x": 1, "score": 1})]
+
+
+def test_ranklogs_own_calls_keep_their_weight_and_leave_no_gaps(bench):
+    ranks = [Stream(rank, 2) for rank in range(2)]
+    for stream, loss, weight in zip(ranks, (1, 2), (30.0, 10.0), strict=True):
+        for key, count in (("loss", 0), ("loss", 1), ("loss", 2), ("val", 0), ("loss", 3)):
+            stream.add(Values, count, weight, {key: loss}, True)
+    exported = bench.send(*(stream.end() for stream in ranks)).exported()
+    assert exported == list(enumerate({key: 1.25} for key in ("loss", "loss", "loss", "val", "loss")))
 
 
 def test_in_any_other_run_no_cell_waits_for_a_rank_that_is_only_watched_until_it_speaks_up(tmp_path):

@@ -79,6 +79,11 @@ class RunState(Struct):
     """The values that came for such a step afterwards, and so could not revise its row."""
     followed_until: float = 0.0
     """Set in a snapshot while `ranklog sync --follow` brings newer ones."""
+    guest_row: int = -1
+    highest_rows: dict[int, int] = {}
+    """In a run of whole rows: the highest that a guest has logged, and anyone in each of the row rule's periods."""
+    out_of_order: bool = False
+    """Some calls with no step were placed before others that decide their step, so they are checked at the end."""
     edited: dict[str, Edited] = {}
     synced: Settled = Settled()
     """What people have changed in the spec: its labels by field, and its backends."""
