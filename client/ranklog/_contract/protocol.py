@@ -162,6 +162,8 @@ class Batch(Struct, tag="batch", omit_defaults=True):
     laps: Laps = {}
     stack: Stack | None = None
     pulse: Pulse | None = None
+    uploaded: bool = False
+    """No content waited in the spool once the data had been read, so what the daemon lacks will not come."""
 
 
 class Upload(Struct, tag="upload"):

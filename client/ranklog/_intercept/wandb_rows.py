@@ -54,6 +54,11 @@ class Rows:
         except UnloggableError as error:
             output.refuse(None, error, count)
             return False
+        if step < self.step and member.rank == 0 and "wandb" in member.ref.spec.backends:
+            warning = (
+                f"W&B takes no step twice, so the steps from {step} to {self.step - 1} will be only in the journal"
+            )
+            warn_once((member.ref.key, "went back"), warning)
         self.step, self._counted = step, False
         return True
 

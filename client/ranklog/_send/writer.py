@@ -9,12 +9,14 @@ from msgspec import structs
 
 from .._base import RanklogError, UnreachableError, is_locked, processes, torch_compile, until, warn_once
 from .._contract.protocol import Ack, Ending, Hello, Status
+from .._contract.views import SHORTFALL_TOPIC
 from .._launch import launchers
 from .._link import orphans, parts
 from .._link.delivery import Delivery
 from .._link.link import Link
 from .._link.rendezvous import is_rendezvous, is_resolved
 from .._link.transports import Transport
+from .._link.undelivered import report_shortfall
 from .._spool.reading import FORMAT, SEGMENT_SPAN, Header, Secrets, Spool
 from .._spool.writing import OwnSpool
 from .._vitals.report import Vitals
@@ -242,7 +244,10 @@ class Writer:
         self.stop_requested |= ack.stop
         if self.hello.rank == 0 and self.hello.role != "helper":
             for topic, notice in ack.notices.items():
-                warn_once((self.hello.run.id, topic), notice)
+                if not (self._closing and topic.endswith(SHORTFALL_TOPIC)):
+                    warn_once((self.hello.run.id, topic), notice)
+                elif self.hello.run.job is None:  # `ranklog run` says it itself, once all is sent
+                    report_shortfall(self.hello.run.id, notice)
 
     def unanswered(self) -> None:
         self._check_adopter()

@@ -113,7 +113,7 @@ class Intake:
                 self.alerts.append((writer, record))
             else:
                 self._take_settings(writer, record)
-        self.points += self._waiting.release(writer)
+        self.points += self._waiting.release(writer, sent_all=batch.uploaded or batch.status.ending is not None)
         writer.position = (
             (batch.start // SEGMENT_SPAN + 1) * SEGMENT_SPAN if batch.sealed else batch.start + scan.consumed
         )

@@ -79,7 +79,7 @@ class RowRule:
     def start_over(self) -> None:
         state = self._state
         state.last_row = state.guest_row = -1
-        state.last_writer, state.highest_rows = 0, {}
+        state.last_writer, state.highest_rows, state.given_from = 0, {}, {}
         self._alone = {}
         for writer in self._roster.writers.values():
             writer.place = None
@@ -188,6 +188,9 @@ class RowRule:
             place.row = {}
         place.own, place.step = call.step, row
         place.counts |= call.counted
+        if not call.counted and writer.hello.role != "guest":
+            given_from, attempt = self._state.given_from, period // 2
+            given_from[attempt] = min(row, given_from.get(attempt, row))
         self._note_row(row, period)
         return place
 

@@ -175,6 +175,8 @@ class Roster:
             return None
         writer = self.writers[min(exited)[1]]
         failure = Failure(writer.hello.rank, writer.hello.host, writer.step, job_exit.message, job_exit.exit_code)
+        if self.world_size > 1 or self.parents:  # the code may be any process's
+            failure = Failure(None, "", None, job_exit.message, job_exit.exit_code)
         return Cause(writer, Verdict("failed", failure))
 
 

@@ -80,12 +80,20 @@ def awaits_lower_rank(roster: Roster) -> bool:
 
 
 def resumed(old: Destination | None, new: Destination) -> Destination:
-    """A resume that leaves out the entity or the project still means the same vendor run."""
+    """A resume that leaves out the entity or the project, or starts in another directory, means the same vendor run."""
     if old is None or old.url != new.url:
         return new
     if old.id:  # `ranklog sync` moved it, because the place that the job names is no good
         return structs.replace(old, offline=new.offline)
-    return structs.replace(new, owner=new.owner or old.owner, project=new.project or old.project)
+    names_a_project = new.project or new.project_id
+    return structs.replace(
+        new,
+        owner=new.owner or old.owner,
+        project=new.project if names_a_project else old.project,
+        project_id=new.project_id if names_a_project else old.project_id,
+        continues=new.continues or old.continues,
+        directory=old.directory or new.directory,
+    )
 
 
 def _say(writer: Writer) -> tuple[bool, int]:

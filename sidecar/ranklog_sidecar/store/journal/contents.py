@@ -79,6 +79,8 @@ class RunState(Struct):
     """The values that came for such a step afterwards, and so could not revise its row."""
     followed_until: float = 0.0
     """Set in a snapshot while `ranklog sync --follow` brings newer ones."""
+    given_from: dict[int, int] = {}
+    """By attempt: the lowest step that the script gave itself, if it gave any. Format 3 has only `first_given`."""
     guest_row: int = -1
     highest_rows: dict[int, int] = {}
     """In a run of whole rows: the highest that a guest has logged, and anyone in each of the row rule's periods."""
