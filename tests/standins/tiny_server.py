@@ -45,6 +45,8 @@ class StandIn(InBackground, ThreadingHTTPServer):
             return status, "an injected fault"
         if route == "whoami":
             return 200, {}
+        if route == "read":
+            return (200, {"rows": self.runs[body["run"]].rows}) if body["run"] in self.runs else (404, "no such run")
         run = self.runs.setdefault(body["run"], Run())
         run.keys.add(key)
         if route != "rows":

@@ -171,6 +171,7 @@ class StandIn(InBackground, ThreadingHTTPServer):
                 return {"fileCount": len(run.files), "files": _page_of(nodes)}
             case "RunOutputArtifacts":
                 own = [(id, each) for id, each in enumerate(self.artifacts) if each["runName"] == name]
+                own = [(id, each) for id, each in own if each["committed"]]  # the SDK can read no other
                 return {"artifacts": _page_of(_artifact_node(id, each) for id, each in own)}
         keys = {"lastStep": run.history[-1]["_step"]} if run.history else None
         return self._bucket(name) | {"state": "finished", "projectId": "1", "historyKeys": keys}
@@ -228,7 +229,7 @@ def _artifact_node(id: int, artifact: dict) -> dict:
         "ttlIsInherited": False,
         "tags": [],
         "aliases": [],
-        "state": "COMMITTED" if artifact["committed"] else "PENDING",
+        "state": "COMMITTED",
         "size": sum(map(len, artifact["files"].values())),
         "fileCount": len(artifact["files"]),
         "digest": artifact["digest"],

@@ -18,6 +18,8 @@ STOP_MARK = "stop"
 """Beside the progress file, it asks the job to stop."""
 REFUSALS = 400, 413, 422
 """The statuses that blame what was sent."""
+DAMAGED = "its stored content is damaged"
+"""The reason for leaving something out when `Blobs.checked` raises."""
 
 
 def _no_entries(after: int = 0) -> Generator[Entry]:

@@ -16,6 +16,7 @@ from .accounting import Accountant
 from .extras import Extras
 from .retries import back_off
 from .rows import Rows
+from .withholding import Withholding
 
 _IDLE = 0.25
 _BRISK = 0.02
@@ -57,7 +58,8 @@ class Exporter:
             media = journal.entries_after(progress.sealed[0], with_media=True)
             files = journal.files_after(progress.sealed[1], max(0, progress.files - progress.sealed[1]))
             sent = itertools.takewhile(lambda entry: entry.number <= self._rows.sent, media)
-            connection.repair(self._rows.filled_in(sent), files)
+            withholding = Withholding.of(journal, progress.backend)
+            connection.repair(self._rows.filled_in(sent), [item for item in files if not withholding.ignores(item)])
             media.close()
         progress.url, progress.closed = connection.url or progress.url, None
         self._store()
@@ -135,9 +137,8 @@ class Exporter:
         progress = self.progress
         with self._journal.transaction():
             runtime = Runtime(Roster(self._journal.writers()))
-        self._connection.close(
-            Outcome(state.state, state.failure, runtime.total, runtime.end) if state.settled else None
-        )
+            failure = Withholding.of(self._journal, progress.backend).failure(state.failure)
+        self._connection.close(Outcome(state.state, failure, runtime.total, runtime.end) if state.settled else None)
         self._rows.confirm(self._rows.sent)
         progress.sealed = self._rows.sent, progress.files
         progress.closed = state.revision, state.settled

@@ -5,15 +5,16 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from ..backends.interface import BusyError, Connection, Description, Direct
+from ..backends.interface import DAMAGED, BusyError, Connection, Description, Direct
 from ..model.detect.alerts import RaisedAlert
 from ..read.reader import Reader
-from ..store.journal import Entry, Journal, Note, RunState, StoredFiles
+from ..store.journal import DamageError, Entry, Journal, Note, RunState, StoredFiles
 from ..store.progress import Progress
 from .accounting import Accountant
 from .alerts import GATHERING, alert_messages
 from .rows import Rows
 from .side_task import SideTask
+from .withholding import IGNORED_FILE, Withholding
 
 _DESCRIBE_EVERY = 10.0
 _PAGE_NOTES = 1000
@@ -73,13 +74,15 @@ class Extras:
             description = self._read_description(state, ending=ending, alone=alone)
             self._description.start(partial(self._describe, description, (-1 if alone else state.revision, ending)))
         if self._notes.ready and due and not alone and progress.notes < state.notes:
-            self._notes.start(partial(self._send_notes, self._journal.notes_after(progress.notes, _PAGE_NOTES)))
+            notes = self._journal.notes_after(progress.notes, _PAGE_NOTES)
+            self._notes.start(partial(self._send_notes, notes, self._withholding()))
         alerts = self._journal.alerts_after(progress.alerts)
         gathered = alerts and (ending or not 0 <= time.time() - alerts[0].time < GATHERING)
         if self._alerts.ready and gathered and not alone:
-            self._alerts.start(partial(self._send_alerts, alerts))
+            self._alerts.start(partial(self._send_alerts, alerts, self._withholding()))
         if self._files.ready and progress.files < state.files:
-            self._files.start(partial(self._upload, self._journal.files_after(progress.files, 1)[0]))
+            item = self._journal.files_after(progress.files, 1)[0]
+            self._files.start(partial(self._upload, item, self._withholding()))
         if self._media.ready and progress.media is not None and progress.media < state.entries:
             entries = self._journal.entries_after(progress.media, with_media=True)
             if page := list(itertools.islice(entries, _PAGE_MEDIA)):
@@ -109,36 +112,50 @@ class Extras:
             if task.error and not isinstance(task.error, BusyError) and (rows_are_safe or task.failures > 8):
                 raise task.error
 
+    def _withholding(self) -> Withholding:
+        return Withholding.of(self._journal, self._progress.backend)
+
     def _describe(self, description: Description, as_of: tuple[int, bool]) -> None:
         self._connection.describe(description)
         self._described, self._describe_at = as_of, self._clock() + _DESCRIBE_EVERY
 
-    def _send_notes(self, notes: Sequence[Note]) -> None:
-        self._connection.send_notes(notes)
+    def _send_notes(self, notes: Sequence[Note], withholding: Withholding) -> None:
+        if shown := withholding.notes(notes):
+            self._connection.send_notes(shown)
         self._progress.notes = notes[-1].number
 
-    def _send_alerts(self, alerts: list[RaisedAlert]) -> None:
+    def _send_alerts(self, alerts: list[RaisedAlert], withholding: Withholding) -> None:
         for number, news in alert_messages(alerts):
             if news:
-                self._connection.send_alert(news)
+                self._connection.send_alert(withholding.alert(news))
             self._progress.alerts = number
 
-    def _upload(self, item: StoredFiles) -> None:
-        self._connection.upload(item)
+    def _upload(self, item: StoredFiles, withholding: Withholding) -> None:
+        try:
+            if withholding.ignores(item):
+                self._connection.leave_out(item, IGNORED_FILE)
+            else:
+                self._connection.upload(item)
+        except DamageError:
+            self._connection.leave_out(item, DAMAGED)
         self._progress.files += 1
 
     def _attach(self, entries: Sequence[Entry]) -> None:
         assert self._direct
         for entry in entries:
-            self._direct.attach(entry)
+            try:
+                self._direct.attach(entry)
+            except DamageError:
+                keys = [key for key, value in entry.data.items() if isinstance(value, list)]
+                self._connection.leave_out(entry, DAMAGED, keys=keys)
             self._progress.media = entry.number
 
     def _read_description(self, state: RunState, *, ending: bool, alone: bool) -> Description:
-        reader, progress = Reader(self._journal), self._progress
+        reader, progress, withholding = Reader(self._journal), self._progress, self._withholding()
         summary = reader.chosen_summary()
         chosen, rules = set(summary), reader.rules
         if self._has_news_of_attempts(reader, state):
-            failure = state.failure if state.settled else None
+            failure = withholding.failure(state.failure) if state.settled else None
             summary["ranklog/state"] = state.state if state.settled else "running"
             summary["ranklog/failure"] = failure.headline if failure else "none"
             summary["ranklog/attempts"] = state.attempts
@@ -158,7 +175,7 @@ class Extras:
             config=reader.config(),
             latest=latest,
             summary=summary,
-            environment=reader.environment(),
+            environment=withholding.environment(reader.environment()),
             axes=dict(rules.axes.patterns),
             position=progress.whole_to,
             details=reader.details(),

@@ -10,6 +10,7 @@ from ..store import RunDir
 from ..store.journal import Entry, Journal, StoredFiles
 from ..store.progress import Progress
 from .rows import filled_in
+from .withholding import Withholding
 
 
 def target_of(
@@ -24,7 +25,8 @@ def target_of(
             return own.files_named(name)
 
     with journal.transaction():
-        state, environment = journal.state(), Reader(journal).environment()
+        state = journal.state()
+        environment = Withholding.of(journal, progress.backend).environment(Reader(journal).environment())
     return Target(
         spec=state.spec,
         destination=progress.destination,

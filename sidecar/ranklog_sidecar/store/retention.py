@@ -22,7 +22,7 @@ from .runs import RunDir, disk_bytes
 
 _CLAIM_LIFE = 90 * 86400
 _DEBRIS_LIFE = 3600
-_CLAIM_NAME = re.compile("[a-z2-7]{32}")
+_CLAIM_NAME = re.compile(r"[a-z2-7]{32}|[0-9a-f]{16}-\d+|daemon-[0-9a-f]{32}")  # a key's, a fit's, and a job's post
 _SPOOL_NAME = re.compile(r"\d+-[0-9a-f]{16}-\d+")
 
 

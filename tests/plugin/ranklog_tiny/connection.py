@@ -2,10 +2,18 @@ import json
 
 import requests
 
-from ranklog_sidecar.backends import BackendError, BusyError, Connection, RejectedError
+from ranklog_sidecar.backends import BackendError, BusyError, Connection, ReadBack, RejectedError, Value
+
+
+class TinyRun(ReadBack):
+    def values(self):
+        rows = post(self.target.destination.url, self.target.key, "read", run=self.target.id)["rows"]
+        return [Value(key, step, value) for _, step, data in rows for key, value in data.items()]
 
 
 class TinyConnection(Connection):
+    read_back = TinyRun
+
     @staticmethod
     def check_key(url, key):
         post(url, key, "whoami")
@@ -16,10 +24,13 @@ class TinyConnection(Connection):
         self.url = reply["page"]
         return reply["last"]  # the server knows best, so no row is sent twice
 
+    def screen(self, entries):
+        for entry in entries:
+            self.leave_out(entry, "Tiny takes no media", keys=entry.data.keys() - without_media(entry.data).keys())
+
     def send(self, entries):
         self._post("rows", rows=[[entry.number, entry.step, without_media(entry.data)] for entry in entries])
         self.confirmed = entries[-1].number
-        self.refusals.extend("Tiny takes no media" for entry in entries if without_media(entry.data) != entry.data)
 
     def describe(self, description):
         self._post("describe", name=description.spec.name, config=description.config)

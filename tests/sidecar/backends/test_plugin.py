@@ -60,6 +60,7 @@ def test_what_it_does_not_take_is_counted_and_gc_keeps_the_only_copy(lab, tiny, 
     lab.python(f"ranklog.init(id='r', backends=['tiny']).{call}").wait()
     lab.wait()
     assert (lab.show("r")["dropped"], lab.read("gc")) == ({"tiny_rejected": 1}, "")
+    assert lab.cli("verify", "r").stdout.splitlines()[:1] == ["tiny: accounted for"]
 
 
 def test_a_wrong_key_is_explained_and_never_quoted_though_the_server_quotes_it(lab, tiny):

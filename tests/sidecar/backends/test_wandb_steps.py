@@ -129,3 +129,28 @@ def test_a_run_that_an_earlier_release_marked_goes_on_from_its_base(lab, wandb):
     assert verified(lab) == ("whole", {"arrived": 3, "from_elsewhere": 2})
     ours(lab, "intercepted", 5, 2).wait()
     assert run.series("x") == [(n, n) for n in range(7)]
+
+
+def test_a_late_ranks_share_of_a_sent_row_is_counted_and_the_job_is_told_at_its_end(lab, wandb):
+    source = """
+        ranklog.intercept()
+        import wandb
+        wandb.init(project="p", id="r")
+        rank = int(os.environ["RANK"])
+        for step in range(3):
+            if rank == 1:
+                wait_for("late")
+            wandb.log({"x": step + 2 * rank}, step=step, commit=True)
+        wait_for("end")
+    """
+    ranks = lab.ranks(source, 2, id="r", RANKLOG_GRACE=1)
+    eventually(lambda: lab.backend("r", "wandb")["sent"] == 3)
+    lab.touch("late")
+    eventually(lambda: list(left_out(lab)) == [steps.LATE] and not lab.backend("r", "wandb")["pending"])
+    lab.touch("end")
+    said, _ = (rank.wait().stderr for rank in ranks)
+    lab.wait()
+    count = left_out(lab)[steps.LATE]
+    assert (wandb.runs["r"].series("x"), lab.series("r", "x")) == ([(0, 0), (1, 1), (2, 2)], [(0, 1), (1, 2), (2, 3)])
+    assert (count >= 3, verified(lab)) == (True, ("accounted for", {"arrived": 3, "only_in_journal": count}))
+    assert "ranklog: r: only in the journal, and not on wandb: " in said

@@ -25,7 +25,7 @@ from ranklog._base import until
 from ranklog._contract.records import Media
 from ranklog._contract.step_metrics import Axes
 
-from ...store.journal import Entry, Note, StoredFiles
+from ...store.journal import DamageError, Entry, Note, StoredFiles
 from .. import content, interface
 from ..interface import BackendError, BusyError, Description, Outcome, RejectedError, StuckError, Target, how_to_move
 from . import details, job, media, names, resuming, server
@@ -144,7 +144,8 @@ class _Base(interface.Connection):
         except Exception as error:  # content that the SDK cannot read must not block the rows behind it
             if getattr(error, "errno", None) in (errno.ENOSPC, errno.EPIPE, errno.ECONNRESET):
                 raise
-            self.leave_out(entry, _UNREADABLE, keys=[key], detail=f"{place}: {error}")
+            reason = interface.DAMAGED if isinstance(error, DamageError) else _UNREADABLE
+            self.leave_out(entry, reason, keys=[key], detail=f"{place}: {error}")
             return {}
         if cut:
             self.leave_out(entry, cut, keys=[key], detail=place)
@@ -185,7 +186,7 @@ class _Base(interface.Connection):
             metadata = record.metadata if self._steps.own else {"rank": item.rank} | record.metadata
             artifact = wandb.Artifact(content.artifact_name(record.name), record.type, record.description, metadata)
             for blob in record.files:
-                source = str(self.target.blobs.path(blob.sha256))
+                source = str(self.target.blobs.checked(blob.sha256))
                 artifact.add_file(source, content.safe_path(blob.name), skip_cache=True, policy="immutable")
             self._run.log_artifact(artifact, aliases=list(record.aliases))
         except (ValueError, FileNotFoundError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
@@ -199,7 +200,8 @@ class _Base(interface.Connection):
             self._bind_media(entry)
         for stored in files:
             if stored.record.type is None:
-                self.upload(stored)
+                with contextlib.suppress(DamageError):  # counted the first time
+                    self.upload(stored)
 
     def _bind_media(self, entry: Entry) -> None:
         for key, items in self._renamed(entry.data).items():
@@ -256,8 +258,10 @@ class Offline(_Base):
         self._finish(outcome)
         wandb.teardown()
         shelf = self.target.directory.parent
-        for old in shelf.glob("offline-run-*"):
-            shutil.rmtree(old)
+        earlier_build = re.compile(rf"offline-run-\d{{8}}_\d{{6}}-{re.escape(self.target.id)}")
+        for old in shelf.iterdir():
+            if earlier_build.fullmatch(old.name):
+                shutil.rmtree(old)
         self.url = str(built.rename(shelf / built.name))
 
 

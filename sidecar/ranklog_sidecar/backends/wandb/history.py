@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from wandb.sdk.data_types.utils import history_dict_to_json
+from wandb.sdk.data_types.utils import val_to_json
 from wandb.util import json_dumps_safer_history
 
+from .. import content
 from .job import proto
 
 _LONGEST_ROW = (10 << 20) - (100 << 10)  # the SDK skips a longer one, and says so only in its log
@@ -37,8 +38,11 @@ class History:
         self._last: dict[str, str] = {}
 
     def media(self, values: dict[str, Any], step: int) -> dict[str, Any]:
-        """Start their uploads, and return what stands for them in the row."""
-        return dict(history_dict_to_json(self._run, values, step=step, ignore_copy_err=True))
+        """Start their uploads, and return what stands for them in the row. The SDK makes a path of the key."""
+        return {
+            key: val_to_json(self._run, content.safe_path(key), value, namespace=step, ignore_copy_err=True)
+            for key, value in values.items()
+        }
 
     def add(self, texts: dict[str, str], step: int) -> None:
         record = proto.HistoryRecord()

@@ -48,7 +48,7 @@ def bind(run: Any, values: dict[str, Any], step: int) -> None:
     for key, value in values.items():
         for item in value if isinstance(value, list) else [value]:
             if hasattr(item, "bind_to_run"):
-                item.bind_to_run(run, key, step)
+                item.bind_to_run(run, content.safe_path(key), step)
 
 
 def _native(target: Target, item: Media, label: str | None) -> Any:

@@ -64,8 +64,7 @@ class WandbRun(ReadBack):
                 if file.md5 not in (None, "0"):  # W&B lists a file as soon as its upload is announced
                     yield File(file.name, "" if file.name in self._media_files else file.md5)
             for artifact in self._run.logged_artifacts():
-                if artifact.state == "COMMITTED":
-                    yield File(_artifact_name(artifact.name.rpartition(":")[0], artifact.digest))
+                yield File(_artifact_name(artifact.name.rpartition(":")[0], artifact.digest))
 
     def expected_files(self, stored: Iterable[StoredFiles]) -> Iterator[File]:
         """W&B keeps a file's last content, and one version of an artifact for each content."""
