@@ -17,6 +17,7 @@ from ranklog._link.background import mark_started
 from ranklog._link.orphans import Watcher
 from ranklog._link.transports import REPLY_TIMEOUT
 
+from ..export import environment
 from ..settings import Settings
 from ..store import LOCAL
 from . import lockfile
@@ -51,7 +52,7 @@ class _InProcess:
 def serve(home: Home, settings: Settings, *, private: bool) -> None:
     """Run until told to stop or, for a private daemon, until there is nothing to do."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    os.umask(0o077)
+    environment.make_files_private()
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # NumPy would start a thread for each of a server's cores, and use none
     if (lock := lockfile.take(home.prepare(), private=private)) is None:
         return
