@@ -121,7 +121,8 @@ interface Curve {
   rows: Point[];
   reduce: string;
   steps: number[] | null;
-  means: [x: number, value: number][];
+  /** An older daemon that holds the run on another machine gives none. */
+  smoothed?: Point[];
   /** Only those that were asked for. */
   ranks: Partial<Record<number, Point[]>>;
   tails: Point[][];
@@ -249,7 +250,7 @@ interface Reads {
   run: { query: OfRun; reply: Overview };
   briefs: { query: { run: Reference[] }; reply: (Brief | Trouble)[] };
   curves: {
-    query: Within & { run: Reference[]; key: string; axis: string; rank: number[]; smooth: boolean; alone: boolean };
+    query: Within & { run: Reference[]; key: string; axis: string; rank: number[]; smoothing: number; alone: boolean };
     reply: (Curve | Trouble)[];
   };
   heat: { query: OfRun & Within & { key?: string }; reply: Heat };

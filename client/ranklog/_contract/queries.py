@@ -103,8 +103,11 @@ class ShowCurve(Struct, tag="curve", frozen=True):
     """On that axis."""
     ranks: Annotated[tuple[Rank, ...], Meta(max_length=MOST_RANKS_SHOWN)] = ()
     smooth: bool = False
+    """No longer read."""
     alone: bool = True
     """Among other runs, it needs less detail."""
+    smoothing: Annotated[float, Meta(ge=0, lt=1)] = 0.0
+    """The weight of a moving average over all its values. 0 asks for none."""
 
 
 class ShowHeat(Struct, tag="heat", frozen=True):

@@ -6,12 +6,12 @@ import os
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from .._base import RanklogError, optional
 from .._base.nesting import dotted
 from .._contract.queries import Latest, ListRuns, ShowRun
-from .._contract.records import RowValue
+from .._contract.records import Aggregate, RowValue
 from .._contract.views import RunDetail, RunInfo
 from .._link import downloads
 from .._link.link import Link
@@ -55,6 +55,15 @@ def _has(config: Mapping[str, Any], wanted: Iterable[tuple[str, Any]]) -> bool:
     )
 
 
+def _unwrapped(value: Any) -> Any:
+    """W&B's `summary="max"` gives `{"max": 0.9}`, and ranklog's own 0.9. Runs of both kinds must compare."""
+    if isinstance(value, dict) and len(value) == 1:
+        ((how, number),) = value.items()
+        if how in get_args(Aggregate):
+            return number
+    return value
+
+
 class StoredRun:
     """One run, as it was when it was listed. Its config and summary are read at their first use."""
 
@@ -69,9 +78,9 @@ class StoredRun:
     def config(self) -> dict[str, Any]:
         return self._detail.config
 
-    @property
+    @cached_property
     def summary(self) -> dict[str, Any]:
-        return self._detail.summary
+        return {key: _unwrapped(value) for key, value in self._detail.summary.items()}
 
     def history(self, keys: str | Iterable[str] | None = None, *, per_rank: bool = False) -> History:
         """These keys' reduced values by step, or with `per_rank` each rank's own. The default is all but media."""

@@ -12,7 +12,7 @@ from ranklog._base.nesting import dotted
 from ranklog._contract.views import RunInfo
 
 from ..model.detect.alerts import duration
-from ..model.selecting import Filter, sortable
+from ..model.selecting import Filter, meanings, sortable, value_of
 from .console import JsonOption, print_json, print_table, state, tell
 from .source import Source, reference_of
 
@@ -40,9 +40,7 @@ class _Run:
     def __getitem__(self, key: str) -> Any:
         if key in _FIELDS:
             return getattr(self.info, key)
-        return next(
-            (self.values[name] for name in (key, f"summary.{key}", f"config.{key}") if name in self.values), None
-        )
+        return value_of(key, self.values)
 
 
 def runs(
@@ -66,19 +64,16 @@ def runs(
     found = [run for run in found if all(test.passes(run[test.key]) for test in tests)]
     order = sort and as_text(sort).removeprefix("-")
     named = [*map(as_text, column or ()), *filter(None, [order])]
-    if unknown := [key for key in named if found and key not in _FIELDS and all(run[key] is None for run in found)]:
-        raise RanklogError(f"none of these runs has a config or summary key {unknown[0]!r}")
+    for key in named:
+        if found and key not in _FIELDS and not any(meanings(key, run.values) for run in found):
+            raise RanklogError(f"none of these runs has a config or summary key {key!r}")
     if order:
         known = [run for run in found if run[order] is not None and run[order] == run[order]]
         known.sort(key=lambda run: sortable(run[order]), reverse=bool(sort and sort.startswith("-")))
         found = list(dict.fromkeys([*known, *found]))
     found = found[:limit]
-    keys = [*(_differences(found) if project or group else ()), *(key for key, _, _ in tests), *named]
-    keys = [
-        key
-        for key in dict.fromkeys(key.removeprefix("config.") if key not in named else key for key in keys)
-        if key not in _FIELDS
-    ]
+    implied = [*(_differences(found) if project or group else ()), *(test.key for test in tests)]
+    keys = _columns([key if key in named else _shortened(key, found) for key in implied] + named, found)
     if json:
         print_json(
             [
@@ -98,6 +93,26 @@ def _differences(found: list[_Run]) -> list[str]:
         return []
     keys = sorted({key for run in found for key in run.values if key.startswith("config.")})
     return [key for key in keys if len({repr(run[key]) for run in found}) > 1][:_MOST_DIFFERENCES]
+
+
+def _shortened(key: str, found: list[_Run]) -> str:
+    """Without `config.`, unless that would show another value."""
+    short = key.removeprefix("config.")
+    if short == key or short in _FIELDS:
+        return key
+    is_same = all(meanings(short, run.values).keys() == meanings(key, run.values).keys() for run in found)
+    return short if is_same else key
+
+
+def _columns(keys: list[str], found: list[_Run]) -> list[str]:
+    """A key that could mean several things gets a column for each."""
+    columns: list[str] = []
+    for key in keys:
+        if key not in _FIELDS:
+            choices = [meanings(key, run.values) for run in found]
+            is_clear = all(len(each) <= 1 for each in choices)
+            columns += [key] if is_clear else [name for each in choices for name in each]
+    return list(dict.fromkeys(columns))
 
 
 def _print(found: list[_Run], keys: list[str]) -> None:

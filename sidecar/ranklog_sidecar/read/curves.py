@@ -30,8 +30,7 @@ class Curve(Struct):
     reduce: str = "mean"
     steps: list[int] | None = None
     """Those of the rows, on another axis."""
-    means: Line = []
-    """What is to be smoothed."""
+    smoothed: Line = []
     ranks: dict[int, Line] = {}
     tails: list[Line] = []
     """What earlier attempts logged beyond the step to which a later one went back."""
@@ -48,7 +47,7 @@ def curve(journal: Journal, query: ShowCurve) -> Curve:
     found = Curve(reduce=reader.rules[key].reduce)
     if query.axis == "step":
         found.rows = downsample(_outline(journal, reader, key, after, upto, buckets), buckets)
-    if query.axis != "step" or query.smooth or query.ranks:
+    if query.axis != "step" or query.smoothing or query.ranks:
         _add_from_all_numbers(found, journal, reader, query, (after, upto), buckets)
     if query.alone and query.axis in ("step", "time"):
         found.attempts = list(_attempts(reader, key, query.axis))
@@ -98,18 +97,21 @@ def _add_from_all_numbers(
     from ..model.columns.block import HEAD
     from . import lines
 
-    if query.axis == "step" and query.smooth:
-        at, values = lines.of_values(journal, reader, query.key, *steps)
-        found.means = charting.means(at, values, buckets)
     if query.axis != "step":
         rows = lines.of_rows(journal, reader, query.key)
         xs = lines.places_on(query.axis, journal, reader, query.key, rows)
         shown = charting.within(xs, query.window)
-        found.means = charting.means(xs[shown], rows.matrix[HEAD, shown], buckets) if query.smooth else []
         chosen = shown[charting.notable(xs[shown], rows.matrix[HEAD:, shown], buckets)]
         drawn = rows.take(chosen)
         found.steps = drawn.integers(0)
         found.rows = [(x, *row[1:]) for x, row in zip(xs[chosen].tolist(), items.chart_rows(drawn), strict=True)]
+    if query.smoothing:
+        if query.axis == "step":
+            at, values = lines.of_values(journal, reader, query.key, upto=steps[1])
+        else:
+            at, values = xs, rows.matrix[HEAD]
+        raw = [float(row[0]) for row in found.rows]
+        found.smoothed = charting.smoothed(at, values, query.smoothing, query.window, buckets, drawn=raw)
     for rank in query.ranks:
         at, values = lines.of_rank(reader, query.key, rank, *steps)
         if query.axis != "step":

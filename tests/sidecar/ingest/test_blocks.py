@@ -159,7 +159,7 @@ def test_the_export_log_and_the_charts_are_the_same_with_no_blocks_at_all(seed, 
             bench.send(*ranks)
         bench.send(*(rank.end() for rank in ranks)).send(after=1)
         charts = [
-            repr(curve(bench.journal, ShowCurve("run", key, axis, ranks=(1,), smooth=True)))
+            repr(curve(bench.journal, ShowCurve("run", key, axis, ranks=(1,), smoothing=0.6)))
             for key in "xn"
             for axis in ("step", "time")
         ]

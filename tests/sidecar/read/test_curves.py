@@ -90,12 +90,26 @@ def test_with_infinity_at_every_other_step_both_kinds_of_value_are_sent(bench):
         assert (values.count(math.inf) >= 300, sum(map(math.isfinite, values)) >= 300) == (True, True)
 
 
-def test_what_is_smoothed_is_the_mean_of_all_values_and_not_of_the_extremes(bench):
-    rank = Stream(0, 1)
-    for step in range(60_000):
-        rank.log(step, x=100.0 * (step % 100 == 50))
-    means = whole(bench.send(rank).send(rank.log(50, x=100.0)), smooth=True).means
-    assert (len(means), [value for _, value in means]) == (600, pytest.approx([1] * 600, abs=0.02))
+@pytest.mark.parametrize("weight", [0.5, 0.98, 0.99999])
+def test_smoothing_gives_the_same_curve_whatever_the_runs_length_the_zoom_or_the_axis(bench, weight):
+    draw, rank = random.Random(0), Stream(0, 1)
+    expected, total, count = {}, 0.0, 0
+    for step in range(20_000):
+        value = math.nan if step == 77 else 1 + draw.random() + 5 * (step < 300)
+        rank.log(step, long=value, same_as_step=step, **({"short": value} if step < 500 else {}))
+        if step != 77:
+            total, count = weight * total + (1 - weight) * value, count + 1
+            expected[step] = total / (1 - weight**count)
+    bench.send(rank)
+    for view in ({}, {"alone": False}, {"window": (290, 400)}, {"axis": "key:same_as_step", "window": (290, 400)}):
+        for key in ("short", "long"):
+            found = whole(bench, key=key, smoothing=weight, **view)
+            smoothed = dict(found.smoothed)
+            assert smoothed == pytest.approx({x: expected[x] for x in smoothed}, rel=1e-9)
+            assert {row[0] for row in found.rows} - {77} <= smoothed.keys()  # so the cursor shows both exactly
+            assert 100 < len(smoothed) < 2000
+    lowest = min(value for _, value in whole(bench, key="long", smoothing=weight).smoothed)
+    assert lowest == pytest.approx(min(expected.values()))
 
 
 def test_a_resume_is_marked_and_its_superseded_tail_is_sent_apart(bench):

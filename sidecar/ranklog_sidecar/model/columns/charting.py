@@ -37,15 +37,32 @@ def notable(xs: Floats, lines: Floats, buckets: int) -> Places:
     return np.unique(chosen)
 
 
-def means(xs: Floats, values: Floats, buckets: int) -> list[tuple[float, float]]:
-    """Of all finite values in each stretch. Smoothing the extremes alone would give every spike a long shadow."""
-    finite = np.isfinite(values)
-    xs, values = xs[finite], values[finite]
-    if len(xs) > 2 * buckets:
-        starts = _starts(xs, 2 * buckets)
-        counts = np.diff(starts, append=len(xs))
-        xs, values = np.add.reduceat(xs, starts) / counts, np.add.reduceat(values / np.repeat(counts, counts), starts)
-    return list(zip(xs.tolist(), values.tolist(), strict=True))
+def moving_average(values: Floats, weight: float) -> Floats:
+    """Exponential, and corrected so that it does not begin at zero. Each result depends only on the values up to it."""
+    sums = values * (1 - weight)
+    reach = 1
+    while reach < len(sums) and weight**reach > 0:  # each turn doubles how far back every sum goes
+        sums[reach:] += sums[:-reach] * weight**reach
+        reach *= 2
+    averages: Floats = sums / -np.expm1(np.log(weight) * np.arange(1, len(sums) + 1))
+    return averages
+
+
+def smoothed(
+    xs: Floats, values: Floats, weight: float, window: tuple[float, float] | None, buckets: int, drawn: list[float]
+) -> list[tuple[float, float]]:
+    """The moving average of all finite values, at its own extremes and at the x of each raw point that is `drawn`.
+
+    It is taken before the curve is cut down, so neither the zoom nor the run's length can change it.
+    """
+    ordered = within(xs, None)
+    ordered = ordered[np.isfinite(values[ordered])]
+    xs, averages = xs[ordered], moving_average(values[ordered], weight)
+    shown = within(xs, window)
+    extremes = shown[notable(xs[shown], averages[None, shown], buckets)]
+    beside_raw = np.searchsorted(xs, drawn)
+    chosen = np.union1d(extremes, beside_raw[beside_raw < len(xs)])
+    return list(zip(xs[chosen].tolist(), averages[chosen].tolist(), strict=True))
 
 
 def binned(edges: Floats, xs: Floats, values: Floats) -> list[float | None]:

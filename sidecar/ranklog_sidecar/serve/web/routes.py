@@ -29,6 +29,7 @@ _turns = defaultdict[str, threading.Lock](threading.Lock)
 
 _Runs = Annotated[tuple[str, ...], Query(max_length=MOST_COMPARED)]
 _Texts = Annotated[tuple[str, ...], Query(max_length=200)]
+_Search = Annotated[str, Query(max_length=1000)]
 _Edge = Annotated[float | None, Query(allow_inf_nan=False)]
 
 
@@ -48,7 +49,7 @@ def without_paths(message: str, service: Service) -> str:
 
 
 async def _table_query(
-    search: str = "",
+    search: _Search = "",
     state: str = "",
     project: str = "",
     owner: str = "",
@@ -70,15 +71,15 @@ _Table = Annotated[TableQuery, Depends(_table_query)]
 _Window = Annotated[tuple[float, float] | None, Depends(_window)]
 
 
-def _runs_of(request: Request, service: Service, viewer: User) -> tuple[list[table.Run], int]:
+def _runs_of(request: Request, service: Service, viewer: User, query: TableQuery) -> tuple[list[table.Run], int]:
     listed = service.store.readable(viewer)
-    values, unread = request.app.state.values.of(listed)
+    values, unread = request.app.state.values.of(listed, query.keys)
     return [table.Run(each, values.get(name, {})) for name, each in listed.items()], unread
 
 
 @_reading.get("/runs")
 def runs(request: Request, service: Daemon, viewer: Viewer, query: _Table) -> Response:
-    found, unread = _runs_of(request, service, viewer)
+    found, unread = _runs_of(request, service, viewer, query)
     answer = table.table(found, query)
     answer.unread = unread
     return as_json(answer)
@@ -86,7 +87,7 @@ def runs(request: Request, service: Daemon, viewer: Viewer, query: _Table) -> Re
 
 @_reading.get("/columns")
 def columns(request: Request, service: Daemon, viewer: Viewer, query: _Table) -> Response:
-    return as_json(table.offered(_runs_of(request, service, viewer)[0], query))
+    return as_json(table.offered(_runs_of(request, service, viewer, query)[0], query))
 
 
 @_reading.get("/run")
@@ -108,12 +109,16 @@ def curves(
     window: _Window,
     axis: Annotated[str, Query(pattern="^(step$|time$|key:)")] = "step",
     rank: Annotated[tuple[int, ...], Query(max_length=MOST_RANKS_SHOWN)] = (),
-    smooth: bool = False,
+    smoothing: Annotated[float, Query(ge=0, lt=1)] = 0.0,
     alone: bool = True,
 ) -> Response:
     ranks = tuple(each for each in rank if 0 <= each < MOST_RANKS)
+
+    def query(id: str) -> ShowCurve:
+        return ShowCurve(id, key, axis=axis, window=window, ranks=ranks, alone=alone, smoothing=smoothing)
+
     with _turns[viewer.name]:
-        return _of_each(service, viewer, run, lambda id: ShowCurve(id, key, axis, window, ranks, smooth, alone))
+        return _of_each(service, viewer, run, query)
 
 
 @_reading.get("/heat")
@@ -130,7 +135,7 @@ def media(run: Run, key: str, index: Annotated[int | None, Query(ge=0)] = None) 
 def console(
     run: Run,
     rank: Annotated[int | None, Query(ge=0, lt=MOST_RANKS)] = None,
-    search: str = "",
+    search: _Search = "",
     before: Annotated[int | None, Query(ge=1, le=2**62)] = None,
 ) -> Response:
     return as_json(views.console(run, rank, search, before))

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from ...model.detect.alerts import duration
 from ...model.jsonable import exact
-from ...model.selecting import Filter, sortable
+from ...model.selecting import Filter, meanings, sortable, value_of
 from ...store import LOCAL
 from ...store.listing import Listed
 from .values import Values
@@ -50,6 +50,17 @@ class TableQuery(NamedTuple):
     most: int = 100
     offset: int = 0
     """Of the viewer's clock from UTC, in minutes."""
+
+    @property
+    def filters(self) -> list[Filter]:
+        chosen = [Filter(name, "=", value) for name, value in zip(_MENUS, self.menus, strict=True) if value]
+        return chosen + [Filter.parse(text, "A filter") for text in self.where]
+
+    @property
+    def keys(self) -> set[str]:
+        """The config and summary keys that it names."""
+        named = {self.sort.removeprefix("-"), self.group, *self.columns, *(test.key for test in self.filters)}
+        return named - {"", *_FIELDS}
 
 
 class TableRow(Struct):
@@ -106,13 +117,14 @@ class Run(NamedTuple):
     values: Values
 
     def get(self, column: str) -> Any:
-        """A key needs no `config.` or `summary.` before it."""
         if field := _FIELDS.get(column):
             return field(self.listed)
-        values = self.values
-        return values.get(column, values.get(f"summary.{column}", values.get(f"config.{column}")))
+        return value_of(column, self.values)
 
     def cell(self, column: str, offset: int) -> tuple[str, str]:
+        if column not in _FIELDS and len(choices := meanings(column, self.values)) > 1:
+            text = ", ".join(f"{name}: {exact(value)}" for name, value in choices.items())
+            return text, text
         if (value := self.get(column)) is None:
             return "", ""
         if column in ("active", "started"):
@@ -129,7 +141,7 @@ def table(runs: Sequence[Run], query: TableQuery) -> Table:
     menus = {name: sorted({value for run in runs if (value := run.get(name))}, key=sortable) for name in _MENUS}
     found = _filtered(runs, query)
     columns = [name for name in dict.fromkeys(query.columns or _usual_columns(found, query)) if name not in _ALWAYS]
-    if words := query.search.casefold().split():
+    if words := set(query.search.casefold().split()):
         found = _searched(found, words, columns, query.offset)
     found = _sorted(found, query.sort)
     groups: list[Group] = []
@@ -155,8 +167,7 @@ def offered(runs: Sequence[Run], query: TableQuery) -> list[tuple[str, bool]]:
 
 def _filtered(runs: Iterable[Run], query: TableQuery) -> list[Run]:
     """The newest first. Live runs go by their start, or they would change places with every value."""
-    filters = [Filter(name, "=", value) for name, value in zip(_MENUS, query.menus, strict=True) if value]
-    for test in (*filters, *(Filter.parse(text, "A filter") for text in query.where)):
+    for test in query.filters:
         runs = [run for run in runs if test.passes(run.get(test.key))]
     return sorted(runs, key=_recency, reverse=True)
 
@@ -190,7 +201,7 @@ def _usual_columns(runs: Sequence[Run], query: TableQuery) -> list[str]:
     return columns + [name for name in [query.sort.removeprefix("-")] if name]
 
 
-def _searched(runs: list[Run], words: Sequence[str], columns: Sequence[str], offset: int) -> list[Run]:
+def _searched(runs: list[Run], words: set[str], columns: Sequence[str], offset: int) -> list[Run]:
     def holds(run: Run, word: str) -> bool:
         info = run.listed.run
         labels = " ".join((info.name, info.id, info.state, *info.tags, *run.listed.trouble))

@@ -4,7 +4,8 @@ import contextlib
 import itertools
 import threading
 import time
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from ranklog._base.nesting import dotted
 from ranklog._contract.records import Media
 
 from ...model.jsonable import exact
+from ...model.selecting import meanings
 from ...read.reader import Reader
 from ...store import Store
 from ...store.journal import JournalError
@@ -53,18 +55,26 @@ class KnownValues:
         self._known: dict[str, tuple[str, Values]] | None = None
         self._live: dict[str, tuple[float, Values]] = {}
         """Each with the time at which it was read."""
+        self._sought: defaultdict[str, set[str]] = defaultdict(set)
+        """For each run with more keys than are kept, those that were looked for among the rest."""
         self._is_saved = True
         self._lock = threading.Lock()
 
-    def of(self, runs: Mapping[str, Listed]) -> tuple[dict[str, Values], int]:
-        """Also return how many there was no time to read. The next call goes on with them."""
+    def of(self, runs: Mapping[str, Listed], keys: Collection[str] = ()) -> tuple[dict[str, Values], int]:
+        """Also return how many there was no time to read. The next call goes on with them.
+
+        Of a run with very many keys, only the first are kept, and those that are asked for.
+        """
         with self._lock:
             known = self._known = self._load() if self._known is None else self._known
+            for name in runs:
+                if name in known and self._may_lack(name, known[name][1], keys):
+                    del known[name]
             due = [name for name, each in runs.items() if name not in known or known[name][0] != each.version]
             due.sort(key=lambda name: (self._live.get(name, (0.0,))[0], -runs[name].active))
             deadline = time.monotonic() + _READING_TIME
             for name in itertools.takewhile(lambda _: time.monotonic() < deadline, due):
-                values = self._read(name)
+                values = self._read(name, keys)
                 if runs[name].run.state == "running":
                     known.pop(name, None)
                     self._live[name] = time.monotonic(), values
@@ -76,13 +86,25 @@ class KnownValues:
                 self._save({name: each for name, each in known.items() if name in runs or self._exists(name)})
             return found, len(runs) - len(found)
 
-    def _read(self, name: str) -> Values:
+    def _may_lack(self, name: str, values: Values, keys: Collection[str]) -> bool:
+        return len(values) >= _MOST_KEYS and any(key not in values and key not in self._sought[name] for key in keys)
+
+    def _read(self, name: str, keys: Collection[str]) -> Values:
         try:
             with self._store.directory(name).reading() as journal:
                 reader = Reader(journal)
-                return flat(reader.config(), "config.") | flat(without_media(reader.summary()), "summary.")
+                config, summary = reader.config(), without_media(reader.summary())
         except JournalError:  # the list says so
             return {}
+        values = flat(config, "config.") | flat(summary, "summary.")
+        if len(values) >= _MOST_KEYS:
+            every = dict(dotted(config, "config.")) | dict(dotted(summary, "summary."))
+            sought = self._sought[name]
+            if len(sought) > _MOST_KEYS:
+                sought.clear()
+            sought.update(keys)
+            values |= {found: _short(value) for key in sought for found, value in meanings(key, every).items()}
+        return values
 
     def _exists(self, name: str) -> bool:
         return self._store.directory(name).exists()

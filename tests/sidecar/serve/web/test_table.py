@@ -2,12 +2,15 @@
 
 import math
 
-from ranklog._base import Home
+import pytest
+
+from ranklog._base import Home, RefusedError
 from ranklog._contract.views import RunInfo
 from ranklog_sidecar.serve.web import values
 from ranklog_sidecar.serve.web.table import Run, TableQuery, offered, table
 from ranklog_sidecar.store import Store
 from ranklog_sidecar.store.listing import Listed
+from tests.support.lab import only
 from tests.support.wire import Bench, Stream
 
 
@@ -87,3 +90,44 @@ def test_values_are_read_in_turns_kept_in_a_file_and_read_again_after_a_change(t
         assert read()[0][0]["summary.acc"] == 0.5
     bench.send(Stream(0, 1, started=99.0).log(1, acc=0.7).end(time=100.0)).journal.close()
     assert read()[0][0]["summary.acc"] == 0.7
+
+
+def ordered(runs, **query):
+    return [row.name for group in table(runs, TableQuery(**query)).groups for row in group.rows]
+
+
+def test_a_run_that_keeps_a_keys_maximum_is_sorted_and_filtered_by_it():
+    runs = [run("last", 1, summary_acc=0.5), run("best", 2, **{"summary_acc.max": 0.9}), run("none", 3)]
+    assert [ordered(runs, sort=key) for key in ("-acc", "-summary.acc")] == [["best", "last", "none"]] * 2
+    assert ordered(runs, where=["acc>0.6"]) == ordered(runs, where=["acc.max>0.6"]) == ["best"]
+
+
+@pytest.mark.parametrize("query", [{"where": ["lr<0.1"]}, {"sort": "-lr"}, {"group": "lr"}])
+def test_a_name_with_two_values_is_not_guessed(query):
+    constant = run("constant", 1, config_lr=0.01, summary_lr=0.01)
+    decayed = run("decayed", 2, config_lr=0.5, summary_lr=0.0)
+    assert ordered([constant], **query) == ["constant"]
+    with pytest.raises(RefusedError, match=r"'lr' could be config\.lr or summary\.lr"):
+        ordered([constant, decayed], **query)
+    assert ordered([constant, decayed], where=["config.lr<0.1"]) == ["constant"]
+
+
+def test_a_key_with_several_summaries_shows_them_all_and_is_not_sorted_by_a_guess():
+    runs = [run("both", 1, **{"summary_acc.min": 0.1, "summary_acc.max": 0.9})]
+    shown = table(runs, TableQuery(columns=["summary.acc"])).groups[0].rows[0].cells[0][0]
+    assert shown == "summary.acc.min: 0.1, summary.acc.max: 0.9"
+    with pytest.raises(RefusedError, match=r"summary\.acc\.min or summary\.acc\.max"):
+        ordered(runs, sort="-acc")
+
+
+def test_a_key_is_found_however_many_others_the_run_has(tmp_path, monkeypatch):
+    monkeypatch.setenv("RANKLOG_SHARED", "none")
+    store = Store(Home(tmp_path).prepare())
+    (directory := store.place("ana", "run")).make("run")
+    rank = Stream(0, 1).log(0, val=0.5, **{f"grad/{layer}": 1.0 for layer in range(1200)})
+    Bench(directory.journal).send(rank.end()).send(after=10).journal.close()
+    known = values.KnownValues(store, tmp_path / "table.cache")
+    assert "summary.val" not in only(known.of(store.listing())[0])
+    assert only(known.of(store.listing(), TableQuery(where=["val>0"]).keys)[0])["summary.val"] == 0.5
+    monkeypatch.setattr(values, "_READING_TIME", 0)
+    assert known.of(store.listing(), ["val", "summary.grad/0"])[1] == 0

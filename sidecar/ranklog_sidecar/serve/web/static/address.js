@@ -34,9 +34,9 @@ export function go(/** @type {Settings} */ changes) {
   dispatchEvent(new Event("hashchange"));
 }
 
-/** A whole word, or one drag of a slider, is one step of the history. @param {Setting} name */
-export const typed = (name) => (/** @type {Event} */ event) => {
-  history[typing === name ? "replaceState" : "pushState"](null, "", link({ [name]: valueOf(event) }));
+/** A whole word, or one drag of a slider, is one step of the history. @param {Setting} name @param {(text: string) => string} convert */
+export const typed = (name, convert = String) => (/** @type {Event} */ event) => {
+  history[typing === name ? "replaceState" : "pushState"](null, "", link({ [name]: convert(valueOf(event)) }));
   typing = name;
   dispatchEvent(new Event("hashchange"));
 };

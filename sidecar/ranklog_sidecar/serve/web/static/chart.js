@@ -23,7 +23,7 @@ export function chart(key, alone) {
 
   const card = lazily(h("section.card.chart", h("div.row", h("h3", { title: key }, key), note, waiting, latest), canvas), async () => {
     const [runs, { axis, window, ranks, smooth }] = [sources, view], drawn = view;
-    const query = { key, axis, first: window?.[0], last: window?.[1], rank: ranks, smooth: smooth > 0, alone };
+    const query = { key, axis, first: window?.[0], last: window?.[1], rank: ranks, smoothing: smooth, alone };
     const asking = (/** @type {ChartSource} */ source) => JSON.stringify([query, source.revision, source.last]);
     const stale = runs.filter((source) => known.get(source.run)?.asked !== asking(source));
     const answers = stale.length ? await get("curves", { ...query, run: stale.map((source) => source.run) }) : [];

@@ -8,6 +8,11 @@ import { byName } from "./words.js";
 
 const PAGE = 24;
 const MOST_AXES = 200;
+const MOST_SMOOTHING = 0.99999;
+
+// Up to 0.9 the slider's place is the weight. From there, each 0.1 adds a nine, which is what long runs need.
+const weightAt = (/** @type {number} */ place) => (place <= 0.9 ? place : Number((1 - 10 ** (8 - 10 * place)).toFixed(6)));
+const placeOf = (/** @type {number} */ weight) => (weight <= 0.9 ? weight : (8 - Math.log10(1 - weight)) / 10);
 
 /** The names that the filter lets through, in order. @param {string[]} names */
 export function wanted(names) {
@@ -19,7 +24,7 @@ export function wanted(names) {
 export function charts({ alone, extras }) {
   let most = PAGE, again = () => {};
   const search = h("input", { type: "search", placeholder: "Filter keys", ariaLabel: "Filter keys", oninput: typed("keys") });
-  const smoothing = h("input", { type: "range", min: "0", max: "0.98", step: "0.02", oninput: typed("smooth") });
+  const smoothing = h("input", { type: "range", min: "0", max: "1.3", step: "0.02", oninput: typed("smooth", (place) => String(weightAt(Number(place)))) });
   const logScale = h("input", { type: "checkbox", onchange: picked("log") });
   const axes = region("span", (/** @type {Entry[]} */ options, /** @type {string} */ axis) => menu("X axis", options, axis, picked("axis")));
   const zoomOut = h("button", { onclick: () => zoomTo("", undefined) }, "Zoom out");
@@ -35,10 +40,10 @@ export function charts({ alone, extras }) {
     const keys = sources.map((source) => new Map(source.keys.filter((key) => key.kinds.includes("number")).map((key) => [key.name, key])));
     const all = [...new Set(keys.flatMap((own) => [...own.keys()]))];
     const metrics = [...new Set(sources.flatMap((source) => source.keys.flatMap((key) => key.axis ?? [])))];
-    const smooth = Math.min(0.98, Math.max(0, Number(read("smooth")) || 0));
+    const smooth = Math.min(MOST_SMOOTHING, Math.max(0, Number(read("smooth")) || 0));
     const axis = /^(step$|time$|key:)/.test(read("axis")) ? read("axis") : "";
     if (search.value !== read("keys")) search.value = read("keys");
-    [smoothing.value, smoothing.title, logScale.checked, zoomOut.hidden] = [String(smooth), String(smooth), !!read("log"), !read("zoom")];
+    [smoothing.value, smoothing.title, logScale.checked, zoomOut.hidden] = [String(placeOf(smooth)), String(smooth), !!read("log"), !read("zoom")];
     axes.show(axisOptions(metrics, all), axis === "step" && !metrics.length ? "" : axis);
 
     const names = wanted(all);

@@ -14,7 +14,7 @@ export function drawingOf(curves, { axis, window, ranks, smooth, log }, alone) {
     if (!(ranks.length && curve.reduce === "sum")) {
       const name = alone ? curve.reduce : source.name, steps = curve.steps ?? undefined;
       drawing.lines.push({ name, pen, points: curve.rows, steps, role: smooth ? "faint" : "main" });
-      if (smooth) drawing.lines.push({ name: `${name}, smoothed`, pen, points: smoothed(curve.means, smooth), role: "smoothed" });
+      if (smooth) drawing.lines.push({ name: `${name}, smoothed`, pen, points: curve.smoothed ?? [], role: "smoothed" });
     }
     if (alone && !ranks.length && curve.reduce !== "sum") {
       drawing.band = curve.rows.flatMap(([x, , low, high]) => (isNumber(low) && isNumber(high) ? [[x, low, high]] : []));
@@ -23,11 +23,4 @@ export function drawingOf(curves, { axis, window, ranks, smooth, log }, alone) {
     for (const [number, x] of curve.attempts) drawing.dividers.push([x, `attempt ${number}`]);
   }
   return drawing;
-}
-
-/** An exponential moving average, corrected so that it does not begin at zero.
- * @param {[number, number][]} points @param {number} weight @returns {Point[]} */
-function smoothed(points, weight) {
-  let sum = 0;
-  return points.map(([x, value], n) => [x, (sum = weight * sum + (1 - weight) * value) / (1 - weight ** (n + 1))]);
 }

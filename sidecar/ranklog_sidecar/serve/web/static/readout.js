@@ -19,8 +19,8 @@ export function nearest(points, x) {
 export function pointsAt({ lines }, x, reach) {
   return lines.flatMap(({ name, pen, role, points, steps }, n) => {
     if (role === "smoothed" || !points.length || x < points[0][0] - reach || x > points[points.length - 1][0] + reach) return [];
-    const index = nearest(points, x), [at, value, low, high] = points[index], means = role === "faint" ? lines[n + 1].points : [];
-    return [{ name, pen, role, at, value, low, high, step: steps?.[index], smoothed: means[nearest(means, x)]?.[1] }];
+    const index = nearest(points, x), [at, value, low, high] = points[index], averages = role === "faint" ? lines[n + 1].points : [];
+    return [{ name, pen, role, at, value, low, high, step: steps?.[index], smoothed: averages[nearest(averages, at)]?.[1] }];
   });
 }
 
