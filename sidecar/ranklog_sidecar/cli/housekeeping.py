@@ -57,5 +57,8 @@ def share(
     """Let every account of the daemon read a project's runs. It prints the projects that you share."""
     if undo and project is None:
         raise RanklogError("say which project to make private")
-    for name in Source().collect_orphans().link.ask(Share(project, not undo), list[str]):
+    shared = Source().collect_orphans().link.ask(Share(project, not undo), list[str])
+    for name in shared:
         print(safe(name))
+    if not shared:
+        tell("you share no project")

@@ -69,6 +69,6 @@ def set_key(
 
 @app.command()
 def remove(name: str) -> None:
-    """End an account's access at once. Its runs stay."""
+    """End an account's access and its shares at once. Its runs stay."""
     Accounts(Home.find()).remove(name)
     tell(f"removed {name}")

@@ -26,6 +26,8 @@ class Task(NamedTuple):
 
     request: Batch | Command | JsonLog
     reply: Future[Reply]
+    by_token: bool = False
+    """It came with a job's token."""
 
     @property
     def size(self) -> int:

@@ -35,8 +35,8 @@ def checked(data: dict[str, Any], limits: Limits) -> dict[str, Value]:
             values[key] = checks.checked_value(value, limits)
         except (UnloggableError, OverflowError) as error:
             raise RefusedError(f"cannot log {key[:80]!a}: {error}") from None
-    if len(values) > limits.keys_per_call:
-        raise RefusedError(f"a call may have {limits.keys_per_call} keys", "too_large")
+        if len(values) > limits.keys_per_call:
+            raise RefusedError(f"a call may have {limits.keys_per_call} keys", "too_large")
     return values
 
 

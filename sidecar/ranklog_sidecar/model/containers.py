@@ -1,4 +1,7 @@
-"""Counts the lists and dicts in MessagePack without making them: each takes one byte there, and sixty in memory."""
+"""Counts what MessagePack or JSON holds without making it: a list takes a byte or two there, and sixty in memory."""
+
+from collections.abc import Iterator
+from itertools import islice
 
 _OPENERS = bytes([*range(0x80, 0xA0), *range(0xDC, 0xE0)])
 _SKIPPED = {
@@ -24,13 +27,36 @@ _SIZED = {
 def has_more_containers(data: bytes, most: int) -> bool:
     if len(data) - len(data.translate(None, _OPENERS)) <= most:  # text and numbers hold such bytes too
         return False
-    place = count = 0
-    while place < len(data) and count <= most:
+    return _has_more((mark for mark in _marks(data) if mark in _OPENERS), most)
+
+
+def has_more_items(data: bytes, most: int) -> bool:
+    """Of any kind: a long text or a stretch of bytes is one."""
+    return len(data) > most and _has_more(_marks(data), most)
+
+
+def has_more_json_items(text: str, most: int) -> bool:
+    """Each item follows a comma or a bracket that stands outside any string."""
+    text = text.replace("\\\\", "").replace('\\"', "")  # now each quote begins or ends a string
+    pieces = text.split('"', 4 * most)  # an item has two strings at the most: its key and its value
+    if len(pieces) > 4 * most:
+        return True
+    outside = "".join(pieces[::2])
+    return sum(map(outside.count, ",[{")) > most
+
+
+def _marks(data: bytes) -> Iterator[int]:
+    """The first byte of each item."""
+    place = 0
+    while place < len(data):
         mark, place = data[place], place + 1
-        count += mark in _OPENERS
+        yield mark
         if mark in _SIZED:
             width, more = _SIZED[mark]
             place += width + more + int.from_bytes(data[place : place + width], "big")
         else:
             place += _SKIPPED.get(mark, 0)
-    return count > most
+
+
+def _has_more(marks: Iterator[int], most: int) -> bool:
+    return next(islice(marks, most, None), None) is not None

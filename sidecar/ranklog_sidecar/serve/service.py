@@ -23,10 +23,12 @@ from ..export.slots import Slots
 from ..ingest.committer import Conditions
 from ..ingest.inbox import Task
 from ..ingest.json_log import JsonLog
+from ..model.containers import has_more_items
 from ..read import reader
 from ..settings import Settings
 from ..store import LOCAL, Accounts, Copy, RunDir, Store, User
 from .access.grants import Grants
+from .access.in_flight import InFlight
 from .access.quotas import Quotas
 from .access.sessions import Sessions
 from .web import views
@@ -35,7 +37,9 @@ from .worker import Worker
 _Question = Query | PageQuery | Upload | About | OpenPort | SignIn | protocol.Share
 
 _STOP_TIME = 7.0
-_MOST_BYTES_IN_FLIGHT = 64 * 2**20
+_REQUEST_OVERHEAD = 1024
+_MOST_ITEMS = 50_000  # in a request, where all that a batch has logged is one
+_MOST_BACKENDS = 64
 
 log = logging.getLogger(__name__)
 
@@ -49,18 +53,17 @@ class Service:
         self.settings = settings
         self._workers: dict[RunDir, Worker] = {}
         self._lock = threading.Lock()
-        self._counting = threading.Lock()
         self.slots = Slots(settings.max_exporters)
         self.accounts = Accounts(home)
         self.quotas = Quotas(home.runs, settings)
         self.grants: Grants | None = None
-        self.sessions = Sessions(home, self.accounts)
-        self.open_page: Callable[[User, int], str] | None = None
-        """Returns the web page's address, and listens there if need be."""
+        self.sessions = Sessions(home, self.accounts, has_tls=bool(settings.tls_cert))
+        self.invite: Callable[[User, int], protocol.SignInCode] | None = None
+        """Gives a way into the web page, and listens at that port if need be."""
         self.replies: Counter[str] = Counter()
         self.received_bytes = 0
         self._routing = Routing(self.accounts, settings.allowed_vendor_urls, may_notify=settings.allowed_notify_urls)
-        self._in_flight: Counter[str] = Counter()
+        self.in_flight = InFlight()
         # For reads and for uploads, and per user, so that one's long queries hold up nobody else.
         self._pools: defaultdict[tuple[str, bool], ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(4))
         self._last_request = time.monotonic()
@@ -73,7 +76,7 @@ class Service:
             user = authenticate()
             self.check_size(len(frame))
             self._admit(user, len(frame), reply)
-            request = protocol.decode_request(frame)
+            request = _decoded(frame)
             if user.only_run and (
                 isinstance(request, Sync | OpenPort | protocol.Remove) or getattr(request, "run", None) != user.only_run
             ):
@@ -81,7 +84,9 @@ class Service:
             if isinstance(request, Batch | Upload):
                 self.quotas.count_bytes(user.name, len(request.data), is_file=isinstance(request, Upload))
             if isinstance(request, Batch):
-                self._assign(self.store.place(user.name, request.run), Task(request, reply))
+                self._assign(
+                    self.store.place(user.name, request.run), Task(request, reply, by_token=bool(user.only_run))
+                )
             else:
                 self._pools[user.name, isinstance(request, Upload)].submit(self._serve, user, request, reply)
         except Exception as error:  # one bad request must not end a listener
@@ -99,17 +104,23 @@ class Service:
 
     def share(self, user: User, request: protocol.Share) -> list[str]:
         if (project := request.project) is not None:
-            own = self.store.listing(User(user.name)).values()
-            if request.shared and all(each.run.project != project for each in own):
-                raise RefusedError(f"you have no run in a project {project!r}", "not_found")
+            if request.shared:
+                own = self.store.listing(User(user.name)).values()
+                if all(each.run.project != project for each in own):
+                    raise RefusedError(f"you have no run in a project {project!r}", "not_found")
+            elif project not in (shared := self.store.shares.of(user.name)):
+                listed = ", ".join(map(repr, shared)) or "none"
+                raise RefusedError(f"you do not share a project {project!r}; you share {listed}", "not_found")
             self.store.shares.set(user.name, project, shared=request.shared)
-        return self.store.shares.all().get(user.name, [])
+        return self.store.shares.of(user.name)
 
     def workers(self) -> list[Worker]:
         with self._lock:
             return list(self._workers.values())
 
-    def check_size(self, size: int) -> None:
+    def check_size(self, size: int, most: int | None = None) -> None:
+        if most is not None and size > most:
+            raise RefusedError(f"the request is over {most} bytes", "too_large")
         if size > (limit := self.settings.limits.frame_bytes):
             raise RefusedError(f"the request is over {limit} bytes (RANKLOG_MAX_FRAME_BYTES)", "too_large")
 
@@ -146,25 +157,18 @@ class Service:
         return reply
 
     def _admit(self, user: User, size: int, reply: Future[Reply]) -> None:
-        """Bound the memory that one user's unanswered requests hold."""
         self.received_bytes += size
         self.quotas.count_request(user.name)
-
-        def add(amount: int) -> None:
-            with self._counting:
-                self._in_flight[user.name] += amount
-
-        if self._in_flight[user.name] > _MOST_BYTES_IN_FLIGHT:
-            raise RefusedError("it is behind with this user's requests", "busy")
-        add(size + 1024)
-        reply.add_done_callback(lambda _: add(-size - 1024))
+        held = size + _REQUEST_OVERHEAD
+        self.in_flight.add(user.name, held)
+        reply.add_done_callback(lambda _: self.in_flight.remove(user.name, held))
 
     def _serve(self, user: User, request: Command | _Question, reply: Future[Reply]) -> None:
         try:
             if isinstance(request, Command):
                 staged = self.store.place(user.name, request.run)
                 run = staged if staged.incoming.exists() else self.store.find(user, request.run)
-                self._command(user, run, Task(request, reply))
+                self._command(user, run, Task(request, reply, by_token=bool(user.only_run)))
             else:
                 reply.set_result(protocol.Answer(msgspec.Raw(msgspec.msgpack.encode(self._answer(user, request)))))
         except Exception as error:  # the caller waits for a reply, whatever happened
@@ -186,8 +190,8 @@ class Service:
                 raise RefusedError("only the home's owner can open a port", "unauthorized")
             return self.grants.grant(request.run, request.interface)
         if isinstance(request, SignIn):
-            assert self.open_page
-            return protocol.SignInCode(self.open_page(user, request.port), self.sessions.invite(user))
+            assert self.invite
+            return self.invite(user, request.port)
         if isinstance(request, protocol.Share):
             return self.share(user, request)
         if isinstance(request, PageQuery):
@@ -239,6 +243,17 @@ class Service:
                 del self._workers[worker.directory]
                 return True
             return False
+
+
+def _decoded(frame: bytes) -> protocol.Request:
+    """Within bounds that the protocol's types cannot state, or that msgspec checks only once it has made everything."""
+    if has_more_items(frame, _MOST_ITEMS):
+        raise RefusedError(f"the request has over {_MOST_ITEMS} items", "too_large")
+    request = protocol.decode_request(frame)
+    named = request.hello.run if isinstance(request, Batch) and request.hello else request
+    if len(getattr(named, "backends", ())) > _MOST_BACKENDS:
+        raise RefusedError(f"a run may have {_MOST_BACKENDS} backends", "too_large")
+    return request
 
 
 def refusal(error: Exception) -> Refusal:

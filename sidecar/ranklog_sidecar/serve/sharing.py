@@ -65,9 +65,9 @@ class Sharing:
             return tasks
         if any(isinstance(task.request, Sync) for task in tasks):
             self._fetch(publishing.mirror, copy, now)
-        for request, reply in tasks:
-            if not isinstance(request, Sync):
-                reply.set_result(_relayed(copy, request))
+        for task in tasks:
+            if not isinstance(task.request, Sync):
+                task.reply.set_result(_relayed(copy, task.request))
         return [task for task in tasks if isinstance(task.request, Sync)]
 
     def after_sync(self, state: RunState, request: Sync, now: float) -> None:

@@ -23,6 +23,7 @@ from ranklog._contract.protocol import (
     Reply,
     ReportExit,
     RequestStop,
+    RunSpec,
     Sync,
 )
 
@@ -34,6 +35,7 @@ from ..ingest.inbox import Inbox, Task, turn_for
 from ..settings import Settings
 from ..store import Copy, RunDir, retention, snapshots
 from ..store.journal import DamageError
+from .access.confining import Confinement
 from .sharing import Sharing
 
 _TICK = 0.1
@@ -77,6 +79,7 @@ class Worker(threading.Thread):
         self.load = Load(1, {})
         self._committer = Committer(run, settings, routing)
         self._sharing = Sharing(run, copy, self._committer, self._supervisor, settings.publish_every, grant)
+        self._confinement = Confinement(run)
         self._trouble = ""
 
     @property
@@ -122,27 +125,37 @@ class Worker(threading.Thread):
         if committer.was_removed:
             committer.close()
         committer.conditions = self._conditions()
-        tasks = sharing.settle_holder(tasks, now)
-        replies = {reply: self._run_command(request, now) for request, reply in tasks if isinstance(request, Command)}
+        as_sent = sharing.settle_holder(tasks, now)
+        tasks = [self._confinement.confine(task) for task in as_sent]
+        replies = {t.reply: self._run_command(t.request, now) for t in tasks if isinstance(t.request, Command)}
         if supervisor.stop_was_pressed():
             committer.open(now).request_stop()
-        batches = {reply: request for request, reply in tasks if not isinstance(request, Command)}
+        batches = {t.reply: t.request for t in tasks if not isinstance(t.request, Command)}
         replies.update(zip(batches, committer.step(list(batches.values()), now), strict=True))
 
         active = False
         if recorder := committer.recorder:
-            active = sharing.step(recorder.state) or not recorder.at_rest
-            if not sharing.is_unsure:
+            self._keep_returned_keys(as_sent, recorder.state.spec)
+            active = sharing.step(recorder.state) or not recorder.at_rest or recorder.is_undecided
+            if not (sharing.is_unsure or recorder.is_undecided):
                 active |= supervisor.step(
                     recorder.state, keep_keys=recorder.live_writers > 0, elsewhere=sharing.elsewhere
                 )
         self.load = Load(recorder.live_writers, supervisor.pending(recorder.state)) if recorder else Load(0, {})
         notices = supervisor.notices() | sharing.notices()
-        for future, reply in replies.items():
+        for task in tasks:
+            reply = replies[task.reply]
             if isinstance(reply, Ack):
                 reply.notices = notices | reply.notices
-            future.set_result(reply)
+                if recorder and task.by_token:
+                    reply.notices |= self._confinement.notices(task, recorder)
+            task.reply.set_result(reply)
         return active
+
+    def _keep_returned_keys(self, tasks: list[Task], spec: RunSpec) -> None:
+        self._confinement.remember_keys(tasks)
+        keys = self._confinement.returned_keys(tasks, spec)
+        self._routing.keep_keys(self.directory, spec, spec.backends, keys, replace=False)
 
     def _run_command(self, command: Command, now: float) -> Reply:
         if isinstance(command, Remove):

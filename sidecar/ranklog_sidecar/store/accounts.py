@@ -1,7 +1,6 @@
 """Who may use a TCP listener. Tokens are random, so a plain hash at rest is enough."""
 
 import contextlib
-import fcntl
 import hashlib
 import hmac
 import re
@@ -16,6 +15,9 @@ from zmq.utils import z85
 
 from ranklog._base import Home, RanklogError, RefusedError, write_private
 from ranklog._contract.fields import BackendName
+
+from .locking import exclusively
+from .shares import Shares
 
 FORMAT = 1
 
@@ -51,7 +53,8 @@ class Account(msgspec.Struct):
 class _File(msgspec.Struct):
     """The content of accounts.json."""
 
-    format: int = FORMAT
+    format: int
+    """Required, so that another program's file of this name is never overwritten."""
     accounts: dict[str, Account] = {}
 
 
@@ -103,6 +106,7 @@ class Accounts:
         with self._editing() as accounts:
             if name.lower() in map(str.lower, accounts):
                 raise RanklogError(f"the user {name!r} exists; for a new token, remove the user and add it again")
+            Shares(self._home).end_all(name)  # those of an earlier account with this name
             accounts[name] = Account(digest_of(token.encode()), time.time(), admin)
         return token
 
@@ -130,6 +134,7 @@ class Accounts:
         with self._editing() as accounts:
             if accounts.pop(name, None) is None:
                 raise RanklogError(f"there is no user {name!r}; `ranklog user list` lists them")
+        Shares(self._home).end_all(name)
 
     def _read(self) -> dict[str, Account]:
         try:
@@ -140,11 +145,8 @@ class Accounts:
             raise RanklogError(f"{self._path} has format {content.format}; upgrade ranklog")
         return content.accounts
 
-    @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
-        with open(self._home.prepare().control / "accounts.lock", "a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
+    def _locked(self) -> contextlib.AbstractContextManager[None]:
+        return exclusively(self._home.prepare().control / "accounts.lock")
 
     @contextlib.contextmanager
     def _editing(self) -> Iterator[dict[str, Account]]:

@@ -6,7 +6,7 @@ import re
 
 from ranklog._base import Home, RefusedError, SharedHome
 
-from .accounts import LOCAL, User
+from .accounts import LOCAL, Accounts, User
 from .copies import Copy, is_ahead
 from .journal import JournalError
 from .listing import Listed, Listing
@@ -20,6 +20,7 @@ class Store:
     def __init__(self, home: Home) -> None:
         self._root = home.runs
         self.shares = Shares(home)
+        self._accounts = Accounts(home)
         self._shared = SharedHome.find()
         self._own = Listing(home.runs, home.control / "runs.cache", RunDir)
         self._published = self._shared and Listing(self._shared.runs, home.control / "copies.cache", Copy)
@@ -63,7 +64,7 @@ class Store:
     def readable(self, user: User) -> dict[str, Listed]:
         """As `listing`, with the runs that others have shared."""
         found = self.listing(user)
-        for owner, projects in () if user.admin else self.shares.all().items():
+        for owner, projects in () if user.admin else self._shares_in_force().items():
             theirs = {} if owner == user.name else self.listing(User(owner))
             found |= {name: each for name, each in theirs.items() if each.run.project in projects}
         return found
@@ -73,7 +74,7 @@ class Store:
         if user.only_run or not re.fullmatch(r"\w[\w.@-]{0,63}", owner):
             return None
         is_allowed = user.admin or owner == user.name
-        projects = [] if is_allowed else self.shares.all().get(owner, [])
+        projects = [] if is_allowed else self._shares_in_force().get(owner, [])
         if not ((is_allowed or projects) and (run := self.freshest(self.place(owner, id))).exists()):
             return None
         with contextlib.suppress(JournalError):
@@ -114,6 +115,11 @@ class Store:
             choices = ", ".join(run.id if run.user == user.name else f"{run.user}/{run.id}" for run in some)
             raise RefusedError(f"{reference!r} could be any of {len(found)} runs: {choices}", "conflict")
         return self.directory(found[0])
+
+    def _shares_in_force(self) -> dict[str, list[str]]:
+        """Nobody could undo those of an account that is gone."""
+        owners = {LOCAL.name, *self._accounts.all()}
+        return {owner: projects for owner, projects in self.shares.all().items() if owner in owners}
 
 
 class OwnStore(Store):

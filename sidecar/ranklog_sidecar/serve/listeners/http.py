@@ -1,10 +1,9 @@
 """The HTTP listener: the binary route that clients use, JSON routes for reading, and the web page."""
 
 import asyncio
-import json
 import socket
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from os import PathLike
 from typing import Annotated, Any
 
@@ -15,9 +14,8 @@ from fastapi.responses import JSONResponse, StreamingResponse
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
 
 from ranklog import __version__
 from ranklog._base import RanklogError, RefusedError
@@ -35,8 +33,9 @@ from ...read import reader
 from ...store import User
 from .. import metrics
 from ..service import Service, refusal
+from ..web import bodies
 from ..web.routes import add_page, without_paths
-from ..web.viewers import bearer
+from ..web.viewers import bearer, only_the_owner
 
 _STATUS = {
     "unauthorized": 401,
@@ -67,8 +66,8 @@ class Fault(BaseModel):
 
 
 def make_page_app(service: Service) -> FastAPI:
-    """For a daemon with no HTTP listener of its own."""
-    app = _add_page(FastAPI(openapi_url=None), service)
+    """For the home's owner, on a daemon with no HTTP listener of its own."""
+    app = _add_page(FastAPI(openapi_url=None, dependencies=[Depends(only_the_owner)]), service)
 
     @app.get("/docs")
     def docs() -> None:
@@ -89,7 +88,7 @@ def _add_page(app: FastAPI, service: Service) -> FastAPI:
 
     @app.exception_handler(RequestValidationError)
     def refuse_arguments(_: Request, error: RequestValidationError) -> Response:
-        return answer(422, "malformed", _faults(error.errors(), skip=1))
+        return answer(422, "malformed", bodies.faults(error.errors(), skip=1))
 
     @app.exception_handler(HTTPException)
     def refuse_route(_: Request, error: HTTPException) -> Response:
@@ -99,10 +98,6 @@ def _add_page(app: FastAPI, service: Service) -> FastAPI:
 
     add_page(app, service)
     return app
-
-
-def _faults(errors: Iterable[Any], skip: int = 0) -> str:
-    return "; ".join(f"{'.'.join(map(str, each['loc'][skip:]))}: {each['msg']}" for each in errors)
 
 
 def make_app(service: Service) -> FastAPI:
@@ -126,16 +121,6 @@ def make_app(service: Service) -> FastAPI:
         service.quotas.count_request(user.name)
         return user
 
-    async def body_of(request: Request) -> bytes:
-        body = bytearray()
-        try:
-            async for chunk in request.stream():
-                body += chunk
-                service.check_size(len(body))
-        except ClientDisconnect:
-            raise RefusedError("the request was cut short") from None
-        return bytes(body)
-
     Caller = Annotated[User, Depends(admit)]  # noqa: N806
 
     @app.get("/healthz")
@@ -155,16 +140,15 @@ def make_app(service: Service) -> FastAPI:
         id: Annotated[str, Path(min_length=1, max_length=128)], user: Caller, request: Request
     ) -> dict[str, int]:
         """Log to a run, and make it if it is new. The answer comes once the values are committed."""
-        raw = await body_of(request)  # whatever its content type, since curl's default is a form
-        try:
-            body = LogBody.model_validate(json.loads(raw))
-        except ValidationError as error:
-            raise RefusedError(_faults(error.errors())) from None
-        except (ValueError, RecursionError) as error:
-            raise RefusedError(f"the body is not JSON: {error}") from None
-        data = json_log.checked(body.data, service.settings.limits)
-        call = JsonLog(id, body.project, data, body.step, body.weight, body.finish)
-        if isinstance(reply := await asyncio.wrap_future(service.log_json(user, call, len(raw))), Refusal):
+        limits = service.settings.limits
+        most_items = limits.keys_per_call * (limits.nesting + 1) + len(LogBody.model_fields)
+        longest_key = max(limits.key_length, *map(len, LogBody.model_fields))
+        async with bodies.received(request, service, user) as raw:
+            body = bodies.parsed(raw, LogBody, most_items=most_items, longest_key=longest_key)
+            data = json_log.checked(body.data, limits)
+            call = JsonLog(id, body.project, data, body.step, body.weight, body.finish)
+            reply = await asyncio.wrap_future(service.log_json(user, call, len(raw)))
+        if isinstance(reply, Refusal):
             raise RefusedError(reply.message, reply.code)
         return {"logged": len(data)}
 
@@ -173,7 +157,9 @@ def make_app(service: Service) -> FastAPI:
         reply: Reply
         try:
             user = authenticate(request)
-            reply = await asyncio.wrap_future(service.submit(await body_of(request), lambda: user))
+            async with bodies.received(request, service, user) as frame:
+                answered = service.submit(frame, lambda: user)
+            reply = await asyncio.wrap_future(answered)
         except RanklogError as error:
             reply = refusal(error)
         status = _STATUS.get(reply.code, 400) if isinstance(reply, Refusal) else 200
@@ -249,6 +235,7 @@ class HttpServer:
             timeout_graceful_shutdown=1,
             timeout_keep_alive=30,
             server_header=False,
+            proxy_headers=False,  # or any user of the host could name another's connection as their own
         )
         try:
             config.load()

@@ -3,10 +3,12 @@
 import contextlib
 import ipaddress
 import logging
+import os
 import socket
 import threading
 
 from ranklog._base import Home, RanklogError, RefusedError
+from ranklog._contract.protocol import SignInCode
 
 from ...settings import Settings
 from ...store import LOCAL, User
@@ -55,7 +57,7 @@ def open_all(stack: contextlib.ExitStack, home: Home, service: Service, *, priva
         stack.callback(zmq.stop)
         addresses.append(zmq.address)
     page = _Page(stack, service)
-    service.open_page = page.open
+    service.invite = page.invite
     if settings.http and not private:
         from .http import HttpServer, make_app
 
@@ -82,14 +84,18 @@ class _Page:
         self._opened: dict[int, str] = {}
         self._lock = threading.Lock()
 
-    def open(self, user: User, port: int) -> str:
-        if self.address and not port:
-            return self.address
+    def invite(self, user: User, port: int) -> SignInCode:
+        sessions = self._service.sessions
+        if self.address and not port:  # its browser may be anywhere, and an admin's is not the daemon's user's
+            return SignInCode(self.address, sessions.invite(user, uid=None))
         if user is not LOCAL:
             cause = "only its owner can choose a port" if self.address else "ask its admin to start it with --http"
             raise RefusedError(f"it serves no page there; {cause}", "unauthorized")
         with self._lock:
-            return self._opened.get(port) or (self._listen(port) if port else self._listen_again() or self._listen(0))
+            address = self._opened.get(port)
+            if address is None:
+                address = self._listen(port) if port else self._listen_again() or self._listen(0)
+        return SignInCode(address, sessions.invite(user, uid=os.geteuid()))
 
     def reopen(self) -> None:
         with self._lock:

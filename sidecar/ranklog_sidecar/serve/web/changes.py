@@ -3,7 +3,7 @@
 import asyncio
 from typing import Annotated
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field, StringConstraints
 
 from ranklog._base import RefusedError
@@ -11,10 +11,13 @@ from ranklog._contract.protocol import Command, Edit, Refusal, Remove, RequestSt
 
 from ...store import LOCAL, RunDir, User
 from ..service import Service
+from . import bodies
 from .replies import as_json
 from .viewers import Daemon, Run, Viewer
 
 router = APIRouter()
+
+_MOST_BYTES, _MOST_ITEMS, _LONGEST_KEY = 2 * 2**20, 2048, 64
 
 _Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=256)]
 
@@ -28,7 +31,9 @@ class _Labels(BaseModel, extra="forbid"):
 
 
 @router.post("/edit")
-async def edit(service: Daemon, viewer: Viewer, run: Run, labels: _Labels) -> Response:
+async def edit(service: Daemon, viewer: Viewer, run: Run, request: Request) -> Response:
+    async with bodies.received(request, service, viewer, _MOST_BYTES) as body:
+        labels = bodies.parsed(body, _Labels, most_items=_MOST_ITEMS, longest_key=_LONGEST_KEY)
     if labels.name and not labels.name.isprintable():
         raise RefusedError("a name must be printable, and on one line")
     tags = labels.tags and tuple(dict.fromkeys(labels.tags))

@@ -12,11 +12,12 @@ from ranklog._base import RefusedError
 
 from ...read.versions import content_path
 from .replies import HEADERS, as_json
-from .viewers import Run
+from .viewers import Run, Viewer
 
 router = APIRouter()
 
 _TICKET_SECONDS = 60
+_MOST_TICKETS = 100
 _AS_BYTES = HEADERS | {"Content-Security-Policy": "default-src 'none'; sandbox"}
 
 Sha256 = Annotated[str, Query(pattern="^[0-9a-f]{64}$", max_length=64)]
@@ -28,6 +29,7 @@ class _Ticket(NamedTuple):
     path: Path
     name: str
     expires: float
+    user: str
 
 
 _tickets: dict[str, _Ticket] = {}
@@ -49,12 +51,17 @@ def blob(run: Run, sha256: Sha256, most: Annotated[int, Query(ge=0, le=2**24)] =
 
 
 @router.post("/ticket")
-async def ticket(run: Run, sha256: Sha256, name: Annotated[str, Query(max_length=4096)]) -> Response:
+async def ticket(viewer: Viewer, run: Run, sha256: Sha256, name: Annotated[str, Query(max_length=4096)]) -> Response:
     for expired in [secret for secret, each in _tickets.items() if each.expires < time.monotonic()]:
         _tickets.pop(expired, None)
+    if sum(each.user == viewer.name for each in _tickets.values()) >= _MOST_TICKETS:
+        raise RefusedError(f"{_MOST_TICKETS} downloads are waiting to begin; try again in a minute", "busy")
     secret = secrets.token_hex(24)
     _tickets[secret] = _Ticket(
-        content_path(run, sha256), PurePosixPath(name).name or sha256, time.monotonic() + _TICKET_SECONDS
+        path=content_path(run, sha256),
+        name=PurePosixPath(name).name or sha256,
+        expires=time.monotonic() + _TICKET_SECONDS,
+        user=viewer.name,
     )
     return as_json(secret)
 

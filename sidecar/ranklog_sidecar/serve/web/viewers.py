@@ -3,6 +3,7 @@
 A session travels in a header and never in a cookie, which every other port on a shared host would receive.
 """
 
+import os
 import socket
 from typing import Annotated
 
@@ -11,6 +12,8 @@ from fastapi import APIRouter, Depends, Request, Response
 from ranklog._base import RefusedError
 
 from ...store import LOCAL, RunDir, User
+from ..access import peers
+from ..access.sessions import acts_for
 from ..service import Service
 from .replies import as_json
 from .table import owner_name
@@ -23,6 +26,20 @@ def bearer(request: Request) -> bytes:
     return token.strip().encode() if scheme.lower() == "bearer" else b""
 
 
+def _unix_user(request: Request) -> int | None:
+    return peers.unix_user(request.scope["client"], request.scope["server"])
+
+
+async def only_the_owner(request: Request) -> None:
+    """Guards every route of a port that was opened for the home's owner alone."""
+    if not acts_for(_unix_user(request), os.geteuid()):
+        raise RefusedError(
+            "This port is for the Unix user who ran `ranklog ui`, and the kernel does not say that this connection is "
+            "theirs. Open the page as that user, or through their `ssh -L`.",
+            "unauthorized",
+        )
+
+
 async def _service(request: Request) -> Service:
     service: Service = request.app.state.service
     return service
@@ -32,7 +49,7 @@ Daemon = Annotated[Service, Depends(_service)]
 
 
 async def _viewer(request: Request, service: Daemon) -> User:
-    user = service.sessions.authenticate(bearer(request))
+    user = service.sessions.authenticate(bearer(request), _unix_user(request))
     service.quotas.count_request(user.name)
     return user
 
@@ -58,7 +75,8 @@ Run = Annotated[RunDir, Depends(_run)]
 @router.post("/session")
 def sign_in(request: Request, service: Daemon, token: bool = False) -> Response:
     secret = bearer(request)
-    return as_json({"session": service.sessions.open(secret, is_token=token or secret.startswith(b"rl_"))})
+    is_token = token or secret.startswith(b"rl_")
+    return as_json({"session": service.sessions.open(secret, is_token=is_token, uid=_unix_user(request))})
 
 
 @router.delete("/session")
@@ -69,12 +87,13 @@ def sign_out(request: Request, service: Daemon) -> Response:
 
 @router.get("/me")
 def me(service: Daemon, viewer: Viewer) -> Response:
+    shared = service.store.shares.of(viewer.name)
     return as_json(
         {
             "user": viewer.name,
             "admin": viewer.admin,
             "local": [LOCAL.name, owner_name(LOCAL.name)],
             "host": socket.gethostname(),
-            "shares": service.store.shares.all().get(viewer.name, []) if service.accounts.all() else None,
+            "shares": shared if shared or service.accounts.all() else None,
         }
     )

@@ -3,6 +3,9 @@
 const SESSION = "ranklog-session";
 const PATIENCE = 60_000;
 
+/** This tab's own, so that all it shows and changes is one user's, even while another tab signs in anew. */
+let session = localStorage.getItem(SESSION);
+
 class DaemonError extends Error {
   fromDaemon = true;
 
@@ -14,7 +17,7 @@ class DaemonError extends Error {
 }
 
 /** @param {string} route @param {{ query?: Query, method?: string, body?: object, secret?: string | null, patience?: number }} options */
-async function request(route, { query = {}, method = "GET", body, secret = localStorage.getItem(SESSION), patience = PATIENCE } = {}) {
+async function request(route, { query = {}, method = "GET", body, secret = session, patience = PATIENCE } = {}) {
   const pairs = Object.entries(query).flatMap(([name, values]) => [values ?? []].flat().map((value) => [name, String(value)]));
   const headers = { Authorization: `Bearer ${secret}`, ...(body && { "Content-Type": "application/json" }) };
   let response, content;
@@ -41,16 +44,31 @@ export const post = (route, query, body) => parsed(request(route, { query, body,
 /** @param {Reference} run @param {StoredBlob} file @param {number} [most] bytes */
 export const getBlob = (run, { sha256 }, most) => request("blob", { query: { run, sha256, most }, patience: 10 * PATIENCE });
 
-export const isSignedIn = () => localStorage.getItem(SESSION) !== null;
+export const isSignedIn = () => session !== null;
+
+/** Take up what another tab has done, and return whether it has signed in or out. */
+export function followOtherTabs() {
+  const before = session;
+  session = localStorage.getItem(SESSION);
+  return session !== before;
+}
+
+const end = (/** @type {string | null} */ secret) => secret && request("session", { method: "DELETE", secret }).catch(() => {});
 
 /** @param {string} secret @param {boolean} token whether it is an account's, and not a link's code */
 export async function signIn(secret, token) {
   const options = { method: "POST", query: { token }, secret: encodeURIComponent(secret.trim()), patience: PATIENCE / 6 };
-  localStorage.setItem(SESSION, /** @type {SignedIn} */ (await parsed(request("session", options))).session);
+  const /** @type {SignedIn} */ reply = await parsed(request("session", options));
+  const replaced = localStorage.getItem(SESSION);
+  session = reply.session;
+  localStorage.setItem(SESSION, session);
+  await end(replaced); // nobody could sign it out later
 }
 
 /** At once, whether or not the daemon answers. */
 export function signOut() {
-  request("session", { method: "DELETE" }).catch(() => {});
+  followOtherTabs();
+  end(session);
+  session = null;
   localStorage.removeItem(SESSION);
 }

@@ -55,12 +55,19 @@ export function removeRuns(runs, nameOf, onRemoval) {
   });
 }
 
-/** @param {Me} me @param {string} project */
-export function shareProject(me, project) {
-  const shared = !me.shares?.includes(project);
+/** @param {Me} me @param {string} project @param {boolean} shared */
+export function shareProject(me, project, shared) {
   const effect = shared
     ? "Every account of this daemon will be able to read all your runs in it, now and later, with their config, console and files. Only you can change them."
     : "Only you and the admins will be able to read your runs in it.";
   ask(shared ? `Share the project ${project}?` : `Make the project ${project} private?`, h("p", effect), h("button.main", shared ? "Share" : "Make it private"),
     async () => (me.shares = await post("share", { project, shared })));
+}
+
+/** Also those with no run left, whose next run would be shared. @param {Me} me */
+export function listShares(me) {
+  const line = (/** @type {string} */ project) => h("div.row.apart",
+    h("a", { href: `#${new URLSearchParams({ project })}`, onclick: () => box.close() }, project),
+    h("button", { ariaLabel: `Make ${project} private`, onclick: () => (box.close(), shareProject(me, project, false)) }, "Make it private…"));
+  const box = dialog("The projects that you share", [h("p", "Every account of this daemon can read your runs in these."), me.shares?.map(line)]);
 }

@@ -1,18 +1,19 @@
 // Signs in, chooses the view that the address names, and keeps it current.
 
 import { link, read, referenceOf } from "./address.js";
-import { get, isSignedIn, signIn, signOut } from "./api.js";
+import { followOtherTabs, get, isSignedIn, signIn, signOut } from "./api.js";
 import { comparePage } from "./compare-page.js";
 import { h } from "./dom.js";
+import { listShares } from "./housekeeping.js";
 import { withCode } from "./parts.js";
 import { runPage } from "./run-page.js";
 import { signInForm } from "./sign-in.js";
 import { tablePage } from "./table-page.js";
-import { ownerName } from "./words.js";
+import { count, ownerName } from "./words.js";
 
 const SLOW = 4000;
 
-const [main, outage, who, signOutButton] = ["main", "#outage", "#who", "#sign-out"].map((name) => /** @type {HTMLElement} */ (document.querySelector(name)));
+const [main, outage, who, sharesButton, signOutButton] = ["main", "#outage", "#who", "#shares", "#sign-out"].map((name) => /** @type {HTMLElement} */ (document.querySelector(name)));
 let /** @type {View | undefined} */ view, /** @type {string | undefined} */ viewName, /** @type {Me | undefined} */ me;
 let wake = () => {}, isStale = false, notice = "";
 
@@ -24,10 +25,42 @@ function show(content, next, name) {
   document.querySelectorAll("dialog").forEach((box) => box.close());
   [view, viewName, document.title] = [next, name, "ranklog"];
   main.replaceChildren(content);
-  signOutButton.hidden = !isSignedIn();
-  who.textContent = me ? `${ownerName(me, me.user)}${me.admin && me.user !== me.local[0] ? " (admin)" : ""} on ${me.host}` : "";
+  showViewer();
   warn(notice);
   wake();
+}
+
+function showViewer() {
+  signOutButton.hidden = !isSignedIn();
+  who.textContent = me ? `${ownerName(me, me.user)}${me.admin && me.user !== me.local[0] ? " (admin)" : ""} on ${me.host}` : "";
+  sharesButton.hidden = !me?.shares?.length;
+  sharesButton.textContent = `Sharing ${count(me?.shares?.length ?? 0, "project")}`;
+}
+
+/** What the viewer shares can change in a terminal, or in another tab. @param {Me} known */
+async function refreshShares(known) {
+  known.shares = (await get("me")).shares;
+  showViewer();
+}
+
+/** Nothing that was shown to the user before may stay. */
+function changeViewer() {
+  me = viewName = undefined;
+  notice = "";
+  route();
+}
+
+/** The first view of a session, which has nothing to show until it is known whose that is. */
+function viewerPage() {
+  const page = Object.assign(h("div"), {
+    async refresh() {
+      const found = await get("me");
+      if (page !== view) return;
+      me = found;
+      route();
+    },
+  });
+  return page;
 }
 
 function askToSignIn(message = "") {
@@ -41,6 +74,7 @@ async function useCode() {
   const code = read("code");
   history.replaceState(null, "", link({ code: "" }));
   me = viewName = undefined;
+  show(h("div"));
   return signIn(code, false).then(() => "", (/** @type {Fault} */ error) => error.message);
 }
 
@@ -48,7 +82,7 @@ async function route() {
   const refusal = read("code") && (await useCode());
   if (!isSignedIn()) return askToSignIn(refusal);
   if (refusal || viewName) notice = refusal && `${refusal} You are still signed in as before.`;
-  if (!me) return start(Object.assign(h("div"), { refresh: async () => void ((me = await get("me")), route()) }), "");
+  if (!me) return start(viewerPage(), "");
   const [user, id] = [read("user") || me.user, read("id")];
   const name = id ? referenceOf({ user, id }) : read("view") === "compare" ? "compare" : "table";
   if (name !== viewName) return start(id ? runPage(name, me) : name === "compare" ? comparePage() : tablePage(me), name);
@@ -63,11 +97,11 @@ async function start(next, name) {
   while (next === view) {
     const [began, warning] = [performance.now(), setTimeout(() => next === view && warn("The daemon is slow to answer. What you see may be out of date."), SLOW)];
     isStale = false;
-    const hurry = await next.refresh().catch((/** @type {Fault} */ error) => error);
+    const hurry = await Promise.all([next.refresh(), me && refreshShares(me)]).then(([answer]) => answer, (/** @type {Fault} */ error) => error);
     clearTimeout(warning);
     if (next !== view) return;
     const error = hurry instanceof Error ? hurry : undefined;
-    if (error?.status === 401) return askToSignIn(error.message);
+    if (error?.status === 401) return followOtherTabs() ? changeViewer() : askToSignIn(error.message);
     warn(error?.message ?? notice);
     if (error && !error.fromDaemon) reportError(error);
     // A large run must not keep the daemon busy with its own page.
@@ -77,6 +111,8 @@ async function start(next, name) {
 }
 
 signOutButton.onclick = () => askToSignIn();
+sharesButton.onclick = () => me && listShares(me);
 addEventListener("hashchange", route);
+addEventListener("storage", () => followOtherTabs() && changeViewer());
 document.addEventListener("visibilitychange", () => wake());
 route();

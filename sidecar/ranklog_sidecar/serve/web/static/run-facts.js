@@ -15,7 +15,7 @@ export function describeHeading(run, isStopping, me) {
   const dropped = Object.entries(run.dropped).map(([reason, number]) => `${number} (${reason})`);
   const buttons = mayChange(me, reference) ? [
     h("button", { onclick: () => editRun(reference, run) }, "Edit…"),
-    run.user === me.user && me.shares && h("button", { onclick: () => shareProject(me, run.project) }, isShared ? "Make the project private…" : "Share the project…"),
+    run.user === me.user && me.shares && h("button", { onclick: () => shareProject(me, run.project, !isShared) }, isShared ? "Make the project private…" : "Share the project…"),
     isLive && h("button", { disabled: isStopping, onclick: () => stopRun(reference, run.name) }, isStopping ? "Asked to stop" : "Stop…"),
     !isLive && h("button", { onclick: () => removeRuns([reference], () => run.name, () => location.replace("#")) }, "Delete…"),
   ] : h("span.quiet", "You can only read this run.");

@@ -11,6 +11,7 @@ import { runsTable } from "./table.js";
 import { count, exact } from "./words.js";
 
 const PAGE = 100;
+const BAD_QUERY = [400, 413, 422];
 const MENUS = /** @type {const} */ (["state", "project", "owner"]);
 
 /** @returns {TableQuery} */
@@ -21,7 +22,7 @@ const query = () => ({
 });
 
 export function tablePage(/** @type {Me} */ me) {
-  let /** @type {RunsTable | undefined} */ table;
+  let /** @type {RunsTable | undefined} */ table, refusal = "";
   const search = h("input", { type: "search", placeholder: "Search", ariaLabel: "Search", oninput: typed("search") });
   const filter = h("input", { placeholder: "Filter, such as lr<0.1", ariaLabel: "Add a filter", pattern: ".+[<=>].*", title: "A key, one of = != < <= > >=, and a value" });
   function onsubmit(/** @type {Event} */ event) {
@@ -34,35 +35,59 @@ export function tablePage(/** @type {Me} */ me) {
   const tally = h("span.quiet.tally");
   const bar = h("div.row", { hidden: true }, h("h1", "Runs"), tally, search, h("form", { onsubmit }, filter), menus, columns);
   const chips = region("div.row", describeFilters);
+  const problem = region("div.card.empty", describeRefusal);
   const rows = region("div.stack", describeRows);
-  const actions = region("div.row.actions", (/** @type {Reference[]} */ runs, /** @type {string} */ href) => runs.length > 0 && [
-    h("a.button.main", { href }, `Compare ${count(runs.length, "run")}`),
-    runs.length === MOST_CHOSEN && h("span.quiet", "That is the most."),
-    h("button", { onclick: () => choose(runs, false) }, "Clear"),
-    runs.every((run) => mayChange(me, run)) && h("button", { onclick: () => removeRuns(runs, nameOf, (gone) => choose(gone, false)) }, "Delete…"),
-  ]);
-  const nameOf = (/** @type {Reference} */ run) => table?.groups.flatMap((group) => group.rows).find((row) => referenceOf(row) === run)?.name;
+  const actions = region("div.row.actions", describeActions);
+  const shownRows = () => table?.groups.flatMap((group) => group.rows) ?? [];
+  const nameOf = (/** @type {Reference} */ run) => shownRows().find((row) => referenceOf(row) === run)?.name;
+
+  /** Only the ticked runs that are in sight count. @param {Reference[]} runs @param {Reference[]} hidden @param {string} href @param {string} withHidden */
+  function describeActions(runs, hidden, href, withHidden) {
+    const all = [...runs, ...hidden];
+    const mayDelete = runs.length > 0 && runs.every((run) => mayChange(me, run));
+    return all.length > 0 && [
+      runs.length > 0 && h("a.button.main", { href }, `Compare ${count(runs.length, "run")}`),
+      hidden.length > 0 && h("a.button", { href: withHidden }, `Compare with ${exact(hidden.length)} hidden`),
+      all.length === MOST_CHOSEN && h("span.quiet", "That is the most."),
+      h("button", { onclick: () => choose(all, false) }, "Clear"),
+      mayDelete && h("button", { onclick: () => removeRuns(runs, nameOf, (gone) => choose(gone, false)) }, `Delete ${count(runs.length, "run")}…`),
+    ];
+  }
+
+  function showActions() {
+    const inSight = new Set(shownRows().map(referenceOf)), ticked = [...chosen().keys()];
+    const places = readAll("run").map((run) => (inSight.has(run) ? run : ""));
+    actions.show(ticked.filter((run) => inSight.has(run)), ticked.filter((run) => !inSight.has(run)), link({ view: "compare", run: places }), link({ view: "compare" }));
+  }
 
   function render() {
     const asked = query();
     if (search.value !== asked.search) search.value = asked.search;
     bar.hidden = !table?.total;
     chips.show(asked.where);
-    actions.show([...chosen().keys()], link({ view: "compare" }));
+    problem.show(refusal);
     if (!table) return;
+    showActions();
     tally.textContent = (table.matched < table.total ? `${exact(table.matched)} of ` : "") + exact(table.total) + (table.unread ? `, reading ${exact(table.unread)}` : "");
     menus.show(table.menus, table.columns, asked);
-    rows.show(table, asked, [...chosen()]);
+    rows.show(refusal ? undefined : table, asked, [...chosen()]);
   }
 
   async function refresh() {
-    table = await get("runs", query());
+    try {
+      [table, refusal] = [await get("runs", query()), ""];
+    } catch (error) {
+      const { status, message } = /** @type {Fault} */ (error);
+      if (!status || !BAD_QUERY.includes(status)) throw error;
+      // The rows from before would pass for the answer.
+      [table, refusal] = [table && { ...table, matched: 0, groups: [], unread: 0 }, message];
+    }
     render();
-    return table.unread > 0;
+    return !!table?.unread;
   }
 
   render();
-  return Object.assign(h("div.stack", bar, chips, rows, actions), { refresh, render });
+  return Object.assign(h("div.stack", bar, chips, problem, rows, actions), { refresh, render });
 }
 
 /** @param {RunsTable["menus"]} values @param {string[]} columns @param {TableQuery} asked */
@@ -80,8 +105,14 @@ function describeFilters(/** @type {string[]} */ filters) {
   return filters.map((text) => h("button.chip", { ariaLabel: `Remove the filter ${text}`, onclick: () => go({ where: filters.filter((other) => other !== text) }) }, text, " ✕"));
 }
 
-/** @param {RunsTable} table @param {TableQuery} asked @param {[Reference, number][]} places */
+function describeRefusal(/** @type {string} */ message) {
+  const clear = () => go({ search: "", where: "", sort: "", group: "" });
+  return message && [h("p.refusal", { role: "alert" }, withCode(message)), h("button", { onclick: clear }, "Clear the filters and the order")];
+}
+
+/** @param {RunsTable | undefined} table @param {TableQuery} asked @param {[Reference, number][]} places */
 function describeRows(table, asked, places) {
+  if (!table) return false;
   if (!table.total) {
     const advice = withCode("Try `ranklog demo --sweep`, or add this to every rank. The run appears here by itself.");
     return h("div.empty", h("h1", "No runs yet"), h("p", advice), h("pre", 'run = ranklog.init(project="digits")\nrun.log({"loss": loss}, step=step)'));
