@@ -82,6 +82,13 @@ interface FileView {
   metadata: Record<string, string>;
 }
 
+interface LeftOut {
+  reason: string;
+  values: number;
+  files: number;
+  others: number;
+}
+
 interface BackendView {
   state: string;
   pending: number;
@@ -90,6 +97,8 @@ interface BackendView {
   offline: boolean;
   thinned: number;
   last_refusal: string | null;
+  /** An older daemon that holds the run on another machine gives none. */
+  only_in_journal?: LeftOut[];
 }
 
 // client/ranklog/_contract/records.py

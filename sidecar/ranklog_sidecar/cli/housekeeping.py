@@ -41,8 +41,11 @@ def rm(run: RunArgument, yes: Annotated[bool, typer.Option("--yes", "-y", help="
     found = source.detail(run)
     if found.state == "running" and not found.snapshot:
         raise RanklogError(f"{found.name} is live; end its job first")
-    lacking = f" It is not delivered to {' and '.join(found.undelivered)} yet." * bool(found.undelivered)
-    if not yes and not typer.confirm(safe(f"Delete {found.name} ({found.id}) of {found.project}?{lacking}"), err=True):
+    if found.undelivered:
+        tell(f"it is not delivered to {' and '.join(found.undelivered)} yet")
+    for shortfall in found.shortfalls:
+        tell(shortfall)
+    if not yes and not typer.confirm(safe(f"Delete {found.name} ({found.id}) of {found.project}?"), err=True):
         raise typer.Exit(1)
     source.link.ask(Remove(reference_of(found)), bool)
     tell(f"deleted {found.id}")

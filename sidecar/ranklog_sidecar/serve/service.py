@@ -38,7 +38,7 @@ _Question = Query | PageQuery | Upload | About | OpenPort | SignIn | protocol.Sh
 
 _STOP_TIME = 7.0
 _REQUEST_OVERHEAD = 1024
-_MOST_ITEMS = 50_000  # in a request, where all that a batch has logged is one
+_MOST_ITEMS = 100_000  # in a request, where all that a batch has logged is one
 _MOST_BACKENDS = 64
 
 log = logging.getLogger(__name__)

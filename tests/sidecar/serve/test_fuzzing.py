@@ -82,9 +82,10 @@ REQUESTS = [
 ]
 # For each parameter of the routes, a value that they take.
 PARAMETERS = {
-    "run": "run", "key": "x", "axis": "step", "first": 0, "last": 9, "rank": 0, "smoothing": 0.5, "alone": True, "index": 0,
-    "attempt": 1, "before": 9, "search": "", "where": "x>0", "sort": "x", "group": "", "column": "x", "most": 9, "offset": 0,
-    "sha256": SHA, "name": "model", "project": "project", "shared": True, "state": "", "owner": "",
+    "run": "run", "key": "x", "axis": "step", "first": 0, "last": 9, "rank": 0, "smoothing": 0.5, "alone": True,
+    "index": 0, "attempt": 1, "before": 9, "search": "", "where": "x>0", "sort": "x", "group": "", "column": "x",
+    "most": 9, "offset": 0, "sha256": SHA, "name": "model", "project": "project", "shared": True, "state": "",
+    "owner": "",
 }  # fmt: skip
 
 

@@ -137,10 +137,11 @@ def test_a_connection_is_never_taken_for_another_users(machine):
     assert machine.statuses(OTHER, port, ("GET", "/ui/runs", session, forwarded)) == [401]
 
     # The kernel names root for a socket that has been closed.
+    request = f"DELETE /ui/session HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {session}\r\n\r\n".encode()
     hanging_up = f"""
         import socket
         with socket.create_connection(("127.0.0.1", {port})) as connection:
-            connection.sendall(b"DELETE /ui/session HTTP/1.1\\r\\nHost: x\\r\\nAuthorization: Bearer {session}\\r\\n\\r\\n")
+            connection.sendall({request!r})
     """
     daemon.suspend()
     machine.run_as(OTHER, machine.script(hanging_up)).wait()

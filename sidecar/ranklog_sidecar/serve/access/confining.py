@@ -78,7 +78,7 @@ class Confinement:
             return {}
         return {
             f"{name} unheeded": f"{name}: this rank names it, but no rank on the daemon's node does, and only those "
-            "say where a run goes. The journal has it all; `ranklog sync` can send it."
+            f"say where a run goes. The journal has it all; `ranklog sync --to {name}` sends it."
             for name in unheeded
         }
 

@@ -6,11 +6,12 @@ from pathlib import Path, PurePosixPath
 from typing import Annotated, NamedTuple
 
 from fastapi import APIRouter, Query, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse
 
 from ranklog._base import RefusedError
 
-from ...read.versions import content_path
+from ...read.versions import content_path, listed
 from .replies import HEADERS, as_json
 from .viewers import Run, Viewer
 
@@ -39,7 +40,7 @@ _tickets: dict[str, _Ticket] = {}
 def files(run: Run, index: Annotated[int, Query(ge=0, le=2**62)]) -> Response:
     """What one of the run's files or artifacts consists of."""
     with run.reading() as journal:
-        return as_json([blob for stored in journal.files_after(index, 1) for blob in stored.record.files])
+        return as_json([blob for stored in listed(journal)[index : index + 1] for blob in stored.record.files])
 
 
 @router.get("/blob")
@@ -52,13 +53,14 @@ def blob(run: Run, sha256: Sha256, most: Annotated[int, Query(ge=0, le=2**24)] =
 
 @router.post("/ticket")
 async def ticket(viewer: Viewer, run: Run, sha256: Sha256, name: Annotated[str, Query(max_length=4096)]) -> Response:
+    path = await run_in_threadpool(content_path, run, sha256)  # it may hash a checkpoint
     for expired in [secret for secret, each in _tickets.items() if each.expires < time.monotonic()]:
         _tickets.pop(expired, None)
     if sum(each.user == viewer.name for each in _tickets.values()) >= _MOST_TICKETS:
         raise RefusedError(f"{_MOST_TICKETS} downloads are waiting to begin; try again in a minute", "busy")
     secret = secrets.token_hex(24)
     _tickets[secret] = _Ticket(
-        path=content_path(run, sha256),
+        path=path,
         name=PurePosixPath(name).name or sha256,
         expires=time.monotonic() + _TICKET_SECONDS,
         user=viewer.name,

@@ -1,5 +1,12 @@
+import json
+import os
 import socket
 
+import pytest
+
+from ranklog._base import Home, RanklogError, RefusedError
+from ranklog_sidecar.serve.access import peers
+from ranklog_sidecar.serve.access.sessions import Sessions
 from ranklog_sidecar.store import Store
 from ranklog_sidecar.store.accounts import Accounts
 from tests.support.lab import eventually, free_port
@@ -92,6 +99,63 @@ def test_a_shared_project_is_read_by_all_and_changed_by_its_owner_alone(lab):
     } == {409}
     assert "not change them" in lab.cli("rm", "ana/open", "--yes", code=1, **bo).stderr
     assert (lab.read("share", "paper", "--undo", **ana), seen()) == ("", (["own"], [404, 404]))
+
+
+def test_undoing_a_share_that_is_not_there_fails_and_names_those_that_are(lab):
+    ana = lab.listen("http")
+    send_all(ana, named("open", project="paper").end())
+    lab.read("share", "paper", **ana)
+    assert "'papre'; you share 'paper'" in lab.cli("share", "papre", "--undo", code=1, **ana).stderr
+
+
+@pytest.mark.parametrize("by_hand", [False, True], ids=["by the command", "from the file alone"])
+def test_a_users_shares_end_with_the_account_and_do_not_come_back_with_its_name(lab, by_hand):
+    ana = lab.listen("http")
+    address, bos = ana["RANKLOG_ADDRESS"], sign_in(ana["RANKLOG_ADDRESS"], Accounts(lab.home).add("bo"))
+    send_all(ana, named("open", project="paper").end())
+    lab.read("share", "paper", **ana)
+
+    def seen():
+        return call(address, "ui/runs", bos).json()["total"], call(address, "ui/run", bos, run="ana/open").status_code
+
+    assert seen() == (1, 200)
+    if by_hand:
+        content = json.loads((file := lab.home.path / "accounts.json").read_text())
+        del content["accounts"]["ana"]
+        file.write_text(json.dumps(content))
+    else:
+        lab.read("user", "remove", "ana")
+    assert seen() == (0, 404)
+    lab.read("user", "add", "ana")
+    assert seen() == (0, 404)
+
+
+@pytest.mark.parametrize("name", ["accounts.json", "shares.json"])
+def test_another_programs_file_in_the_home_is_not_overwritten(lab, name):
+    (file := lab.home.prepare().path / name).write_text('{"mine": 1}')
+    with pytest.raises(RanklogError, match=name):
+        Accounts(lab.home).add("ana")
+    assert file.read_text() == '{"mine": 1}'
+
+
+def test_a_session_from_another_machine_outlasts_the_daemon_only_behind_a_certificate(tmp_path):
+    home = Home(tmp_path).prepare()
+    token = (accounts := Accounts(home)).add("ana").encode()
+    session = Sessions(home, accounts, has_tls=True).open(token, is_token=True, uid=None).encode()
+    assert Sessions(home, accounts, has_tls=True).authenticate(session, None).name == "ana"
+    with pytest.raises(RefusedError, match="signed out"):
+        Sessions(home, accounts, has_tls=False).authenticate(session, None)
+
+
+@pytest.mark.parametrize(("host", "family"), [("127.0.0.1", socket.AF_INET), ("::1", socket.AF_INET6)])
+def test_the_kernel_names_the_user_of_an_open_connection_and_of_no_other(host, family):
+    with socket.create_server((host, 0), family=family) as server:
+        here = server.getsockname()[:2]
+        with socket.create_connection(here) as client:
+            there = client.getsockname()[:2]
+            assert peers.unix_user(there, here) == os.geteuid()
+        assert peers.unix_user(there, here) is None
+        assert peers.unix_user(here, (host, 9)) is None  # the kernel offers the listening socket
 
 
 def test_every_error_has_a_code_and_a_detail_and_no_path_of_the_server(lab):

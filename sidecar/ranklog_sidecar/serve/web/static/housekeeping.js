@@ -1,10 +1,10 @@
 // The windows that change a run: its labels, a request to stop, its deletion, and who may read its project.
 
 import { go, partsOf } from "./address.js";
-import { post } from "./api.js";
+import { get, post } from "./api.js";
 import { h } from "./dom.js";
 import { dialog, withCode } from "./parts.js";
-import { count } from "./words.js";
+import { count, leftOut } from "./words.js";
 
 /** @param {Me} me @param {Reference} run */
 export const mayChange = (me, run) => [partsOf(run)[0], me.local[0]].includes(me.user);
@@ -41,11 +41,24 @@ export function stopRun(run, name) {
   ask(`Ask ${name} to stop?`, h("p", effect), h("button.main", "Ask it to stop"), () => post("stop", { run }));
 }
 
+/** What would be lost with a run, as lines of text. @param {Reference} run */
+async function onlyCopies(run) {
+  const backends = Object.entries((await get("run", { run })).run.backends);
+  if (!backends.length) return ["It has no backend, so this is its only copy."];
+  return backends.flatMap(([name, backend]) => [
+    ...(backend.state === "delivered" ? [] : [`It is not delivered to ${name} yet.`]),
+    ...(backend.only_in_journal ?? []).map((item) => `Only in the journal, and not on ${name}: ${leftOut(item)}`),
+  ]);
+}
+
 /** @param {Reference[]} runs @param {(run: Reference) => string | undefined} nameOf @param {(gone: Reference[]) => void} onRemoval */
 export function removeRuns(runs, nameOf, onRemoval) {
   const words = (/** @type {Reference} */ run) => nameOf(run) ?? partsOf(run)[1];
-  const content = [h("ul", runs.map((run) => h("li", words(run)))), h("p", "The values and files are deleted for good, whether or not they are delivered. What the backends have stays there.")];
-  ask(`Delete ${count(runs.length, "run")}?`, content, h("button.danger", "Delete"), async () => {
+  const items = runs.map((run) => h("li", words(run))), button = h("button.danger", { disabled: true }, "Delete");
+  const warnings = runs.map(async (run, n) => items[n].append(...(await onlyCopies(run)).map((line) => h("div.refusal", withCode(line)))));
+  Promise.allSettled(warnings).then(() => (button.disabled = false)); // a run that cannot be read can still be deleted
+  const content = [h("ul", items), h("p", "The values and files are deleted for good, whether or not they are delivered. What the backends have stays there.")];
+  ask(`Delete ${count(runs.length, "run")}?`, content, button, async () => {
     const /** @type {Reference[]} */ gone = [], /** @type {string[]} */ refusals = [];
     for (const run of runs) {
       await post("remove", { run }).then(() => gone.push(run), (/** @type {Fault} */ error) => (error.status === 404 ? gone.push(run) : refusals.push(`${words(run)}: ${error.message}.`)));

@@ -4,7 +4,7 @@ import { referenceOf } from "./address.js";
 import { h } from "./dom.js";
 import { editRun, mayChange, removeRuns, shareProject, stopRun } from "./housekeeping.js";
 import { badge, tag, withCode } from "./parts.js";
-import { count, date, duration, exact, ownerName } from "./words.js";
+import { count, date, duration, exact, leftOut, ownerName } from "./words.js";
 
 /** @param {RunDetail} run @param {boolean} isStopping @param {Me} me */
 export function describeHeading(run, isStopping, me) {
@@ -31,12 +31,15 @@ export function describeBackends(/** @type {RunDetail["backends"]} */ backends) 
   const lines = Object.entries(backends).map(([name, backend]) => {
     const link = backend.url && /^https?:\/\//.test(backend.url) && h("a", { href: backend.url, target: "_blank", rel: "noreferrer" }, "Open ↗");
     const thinned = backend.thinned ? `, ${exact(backend.thinned)} thinned` : "";
+    const lacking = backend.only_in_journal ?? [];
+    const state = backend.state === "delivered" && lacking.length ? "incomplete" : backend.state;
     return h(
       "div.backend",
-      h("div.row", h("strong", name), badge(backend.state), h("span.quiet", `${exact(backend.pending)} pending${thinned}`), link),
+      h("div.row", h("strong", name), badge(state), h("span.quiet", `${exact(backend.pending)} pending${thinned}`), link),
       backend.offline && h("div.quiet", backend.url ?? "Offline: its files are built when the run ends."),
       backend.error && h("div.refusal", withCode(backend.error)),
-      backend.last_refusal && h("div.refusal", `Left out: ${backend.last_refusal}`),
+      lacking.map((item) => h("div.refusal", withCode(`Only in the journal: ${leftOut(item)}`))),
+      backend.last_refusal && !lacking.length && h("div.refusal", `Left out: ${backend.last_refusal}`),
     );
   });
   return [h("h2", "Backends"), lines.length ? lines : h("p.quiet", "None. The run is in the local journal only.")];

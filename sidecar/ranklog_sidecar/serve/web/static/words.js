@@ -51,3 +51,9 @@ export function nameRanks(ranks) {
 
 /** @param {Me} me @param {string} user */
 export const ownerName = (me, user) => (user === me.local[0] ? me.local[1] : user);
+
+/** Such as "8 values and 1 file (the reason)". @param {LeftOut} item */
+export function leftOut({ values, files, others, reason }) {
+  const amounts = [values && count(values, "value"), files && count(files, "file"), others && count(others, "other item")];
+  return `${amounts.filter(Boolean).join(" and ")} (${reason})`;
+}
