@@ -201,11 +201,11 @@ def test_a_settled_run_takes_under_ten_bytes_a_value(bench, lot):
 
 def test_one_changed_byte_in_a_block_is_found(bench):
     long_run(bench, steps=600, lot=600)
-    (data,) = bench.journal._db.execute("SELECT data FROM point_blocks WHERE id = 1").fetchone()
+    (data,) = bench.journal._db.execute("SELECT data FROM point_data WHERE id = 1").fetchone()
     middle = len(data) // 2
     damaged = data[:middle] + bytes([data[middle] ^ 1]) + data[middle + 1 :]
-    bench.journal._db.execute("UPDATE point_blocks SET data = ? WHERE id = 1", (damaged,))
-    with pytest.raises(DamageError, match="a block cannot be read"):
+    bench.journal._db.execute("UPDATE point_data SET data = ? WHERE id = 1", (damaged,))
+    with pytest.raises(DamageError, match="does not match its checksum"):
         Journal(bench.path).verify()
 
 
