@@ -34,4 +34,22 @@ class EventFiles:
 
         content = self.load().PluginTagToContent("hparams")[metadata.SESSION_START_INFO_TAG]
         start = metadata.parse_session_start_info_plugin_data(content)
-        return start.group_name, {key: getattr(value, value.WhichOneof("kind")) for key, value in start.hparams.items()}
+        name = only(self.texts("ranklog/name"))[1]
+        return name, {key: getattr(value, value.WhichOneof("kind")) for key, value in start.hparams.items()}
+
+    def hparams_tab(self):
+        """Each row's hparams and metrics, from the handler that serves that tab."""
+        from tensorboard import context
+        from tensorboard.backend.event_processing.data_provider import MultiplexerDataProvider
+        from tensorboard.backend.event_processing.plugin_event_multiplexer import EventMultiplexer
+        from tensorboard.plugins import base_plugin
+        from tensorboard.plugins.hparams import api_pb2, backend_context, list_session_groups
+
+        runs = EventMultiplexer().AddRunsFromDirectory(str(self.root)).Reload()
+        plugin = base_plugin.TBContext(data_provider=MultiplexerDataProvider(runs, str(self.root)))
+        request = api_pb2.ListSessionGroupsRequest(slice_size=100, allowed_statuses=api_pb2.Status.values())
+        handler = list_session_groups.Handler(context.RequestContext(), backend_context.Context(plugin), "", request)
+        return [
+            ([each.number_value for each in row.hparams.values()], [each.value for each in row.metric_values])
+            for row in handler.run().session_groups
+        ]

@@ -1,4 +1,4 @@
-"""What both vendors need of media and files: safe names, labels, and paths with the right extension."""
+"""What backends need of media and files: safe names, labels, and paths with the right extension."""
 
 import contextlib
 import json
@@ -18,11 +18,12 @@ from .interface import Target
 def safe_path(name: str) -> str:
     """A client chose the name, so it must not lead out of a directory."""
     parts = [part.encode()[-200:].decode(errors="ignore") for part in re.sub(r"[\x00-\x1f\\]", "_", name).split("/")]
-    return "/".join(part for part in parts if part not in ("", ".", "..")) or "file"
+    return "/".join("__" if part == ".." else part for part in parts if part not in ("", ".")) or "file"
 
 
 def file_name(item: StoredFiles) -> str:
-    return f"rank{item.rank}/" * item.contested + safe_path(item.record.name)
+    name = safe_path(item.record.name)
+    return f"rank{item.rank}/{name}" if item.contested else name
 
 
 def artifact_name(name: str) -> str:
@@ -45,7 +46,7 @@ def with_extension(target: Target, blob: Blob) -> Path:
 
 
 def link(target: Target, blob: Blob, path: Path) -> Path:
-    source = target.blobs.path(blob.sha256)
+    source = target.blobs.checked(blob.sha256)
     path.parent.mkdir(parents=True, exist_ok=True)
     if not (path.exists() and path.samefile(source)):
         path.unlink(missing_ok=True)
@@ -58,7 +59,7 @@ def link(target: Target, blob: Blob, path: Path) -> Path:
 
 def read_table(target: Target, item: Media) -> tuple[list[str], list[list[Any]]]:
     """A cell that held an image is a Blob."""
-    table = json.loads(target.blobs.path(item.files[0].sha256).read_bytes())
+    table = json.loads(target.blobs.checked(item.files[0].sha256).read_bytes())
 
     def restore(cell: Any) -> Any:
         if isinstance(cell, list):

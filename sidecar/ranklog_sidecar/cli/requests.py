@@ -11,7 +11,7 @@ from ranklog._contract.protocol import Destination, Sync
 def as_online(stored: dict[BackendName, Destination]) -> dict[BackendName, Destination]:
     """For a run from a machine with no internet. The URL comes from this shell."""
     return {
-        name: structs.replace(old, url=None, offline=False)
+        name: structs.replace(old, url=None, directory=None, offline=False)
         for name, old in stored.items()
         if not installed.only_alerts(name)
     }
@@ -29,6 +29,7 @@ def request_for(
             continue
         url = new.url or old.url
         owner = old.owner if old.id else new.owner or old.owner
-        request.backends[name] = Destination(new.offline, url, owner, old.project, old.id)
+        directory = (old.directory if url == old.url else None) or (new.directory if url == new.url else None)
+        request.backends[name] = structs.replace(old, offline=new.offline, url=url, owner=owner, directory=directory)
         request.keys |= choice.find({name: {"base_url": url}}, env.text("RANKLOG_MODE")).keys
     return request

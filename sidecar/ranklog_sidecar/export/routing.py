@@ -44,10 +44,12 @@ class Routing:
                 backends[name] = structs.replace(destination, url=stored.url)
         account = None if user == LOCAL.name else user
         for name, to in backends.items() if account else ():
+            url = to.url
             if (backend := installed.find(name)) and backend.writes_files:
-                backends[name] = structs.replace(to, url=self._directory(name, user))
-            elif backend and to.url is None and not (backend.cloud_urls or name in job_keys):
-                backends[name] = structs.replace(to, url=self._default_url(name))
+                url = self._directory(name, user)
+            elif backend and url is None and not (backend.cloud_urls or name in job_keys):
+                url = self._default_url(name)
+            backends[name] = structs.replace(to, url=url, directory=None)
         return structs.replace(hello, run=structs.replace(hello.run, backends=backends, account=account))
 
     def key(self, run: RunDir, backend: BackendName, url: str | None) -> str | None:
@@ -63,8 +65,10 @@ class Routing:
             theirs, ours = given.get(name), spec.backends.get(name)
             if theirs and ours and theirs.url == ours.url:
                 stored = run.key(name, ours.url)
-                if stored is None or (replace and stored != key):
+                if stored is None:
                     run.save_key(name, ours.url, key)
+                elif replace and (renewed := (installed.find(name) or Backend()).renewed_key(stored, key)) != stored:
+                    run.save_key(name, ours.url, renewed)
 
     def objection(self, run: RunDir, name: BackendName, url: str | None, key: str | None) -> str | None:
         if run.user == LOCAL.name:
@@ -82,6 +86,8 @@ class Routing:
         listed = [*backend.cloud_urls, self._default_url(name) or ""] if self._allowed is None else self._allowed
         allowed = set(map(_origin, listed)) - {None}
         urls = [each for each in (url, backend.url_in_key(key or "")) if each is not None]
+        if any(not each.startswith(("http://", "https://")) for each in urls):
+            return f"this daemon sends only to servers; resume the run with a server's URL in {backend.url_variable}"
         if refused := [each for each in urls if _origin(each) not in allowed]:
             return f"this daemon may not send to {refused[0]}; ask its admin to add it to allowed_vendor_urls"
         if not urls and backend.cloud_urls and allowed.isdisjoint(map(_origin, backend.cloud_urls)):
@@ -90,7 +96,9 @@ class Routing:
 
     def _directory(self, name: BackendName, user: str) -> str | None:
         """An account never chooses where the daemon writes."""
-        return (root := self._default_url(name)) and os.path.join(os.path.abspath(root), user)
+        if (root := self._default_url(name)) is None:
+            return None
+        return os.path.join(root if "://" in root else os.path.abspath(root), user)
 
     def _default_url(self, name: BackendName) -> str | None:
         variable = (installed.find(name) or Backend()).url_variable
@@ -99,15 +107,6 @@ class Routing:
     def _stored(self, user: str) -> dict[BackendName, VendorKey]:
         keys = account.keys if (account := self._accounts.all().get(user)) else {}
         return {name: VendorKey(stored.key, stored.url or self._default_url(name)) for name, stored in keys.items()}
-
-
-def resumed(old: Destination | None, new: Destination) -> Destination:
-    """A resume that leaves out the entity or the project still means the same vendor run."""
-    if old is None or old.url != new.url:
-        return new
-    if old.id:  # `ranklog sync` moved it, because the place that the job names is no good
-        return structs.replace(old, offline=new.offline)
-    return structs.replace(new, owner=new.owner or old.owner, project=new.project or old.project)
 
 
 def _same(url: str | None, other: str | None) -> bool:

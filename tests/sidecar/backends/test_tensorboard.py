@@ -1,5 +1,6 @@
 """Event files, as TensorBoard's own reader sees them."""
 
+import json
 import random
 from collections import defaultdict
 
@@ -7,7 +8,8 @@ import pytest
 
 from ranklog_sidecar.backends.tensorboard.order import Order
 from ranklog_sidecar.store.journal import Entry
-from tests.support.lab import NO_EXIT_WAIT, eventually
+from tests.support.event_files import EventFiles
+from tests.support.lab import NO_EXIT_WAIT, eventually, only
 
 
 def test_each_kind_of_value_has_its_view_and_one_that_has_none_is_counted(lab, tensorboard):
@@ -18,7 +20,9 @@ def test_each_kind_of_value_has_its_view_and_one_that_has_none_is_counted(lab, t
         run.define_metric("own", per_rank=True)
         run.log({"own": run.rank + 1.0}, step=3)
         if run.rank == 0:
-            image, audio = ranklog.Image(np.zeros((4, 6, 3), "uint8")), ranklog.Audio(np.zeros(80), sample_rate=8000)
+            run.summary["best"] = 2
+            image = ranklog.Image(np.zeros((4, 6, 3), "uint8"), caption="a cat")
+            audio = ranklog.Audio(np.zeros(80), sample_rate=8000)
             weights = ranklog.Histogram([1, 1, 2, 5])
             run.log({"image": image, "audio": audio, "weights": weights, "note": "# hi"}, step=3)
             run.log({"page": ranklog.Html("<b>hi</b>"), "after": 1}, step=4)
@@ -37,7 +41,10 @@ def test_each_kind_of_value_has_its_view_and_one_that_has_none_is_counted(lab, t
     curves = {tag: tensorboard.tensors(tag) for tag in events.PluginTagToContent("scalars")}
     assert curves == {"own": [(3, 1.5)], "own/rank0": [(3, 1)], "own/rank1": [(3, 2)], "after": [(4, 1)]}
     assert tensorboard.session() == ("base", {"lr": 0.1, "model.name": "mlp", "model.bias": True})
+    assert tensorboard.texts("image/caption") == [(3, "a cat")]
+    assert json.loads(only(tensorboard.texts("ranklog/summary"))[1]) == {"best": 2}
     assert shown["dropped"] == {"tensorboard_rejected": 1}
+    lab.cli("verify", "job")
 
 
 def test_a_resumed_run_draws_one_curve(lab, tensorboard):
@@ -52,6 +59,52 @@ def test_a_resumed_run_draws_one_curve(lab, tensorboard):
         lab.wait()
     assert tensorboard.tensors("x") == lab.series("r", "x") == [(step, 0 if step < 5 else 5) for step in range(8)]
     assert tensorboard.session()[1] == {"first": 5}
+    lab.cli("verify", "r")
+    file = only(tensorboard.directory.iterdir())
+    file.write_bytes(file.read_bytes()[:100])
+    lab.cli("verify", "r", code=1)
+
+
+def test_runs_that_share_a_name_are_rows_of_their_own_in_the_hparams_tab(lab, tensorboard):
+    source = """
+        for lr in (0.1, 0.2):
+            run = ranklog.init(id=str(lr), name="same", config={"lr": lr}, backends=["tensorboard"])
+            run.log({"loss": 10 * lr})
+            run.finish()
+    """
+    lab.python(source).wait()
+    lab.wait()
+    assert sorted(tensorboard.hparams_tab()) == [([0.1], [1]), ([0.2], [2])]
+
+
+def test_an_id_that_comes_back_leaves_the_events_of_the_run_that_was_removed(lab, tensorboard):
+    for step in (0, 1):
+        lab.python(f"ranklog.init(id='r', name='r', backends=['tensorboard']).log(dict(x=1), step={step})").wait()
+        lab.wait()
+        lab.cli("rm", "r", "--yes")
+    assert tensorboard.tensors("x") == [(0, 1), (1, 1)]
+
+
+def test_the_default_directory_is_the_jobs_wherever_sync_is_run(lab):
+    lab.python("os.mkdir('job'); os.chdir('job'); ranklog.init(id='r', backends=['tensorboard']).log({'x': 1})").wait()
+    lab.wait()
+    lab.cli("sync", "r", "--to", "tensorboard")
+    assert EventFiles(lab.work).directory.parents[1] == lab.work / "job/tb_logs"
+
+
+def test_a_directory_with_a_scheme_goes_through_tensorboards_own_file_systems(lab, tensorboard):
+    source = "run = ranklog.init('a::b', id='r', backends=['tensorboard']); run.log({'x': 1}); wait_for('seen')"
+    job = lab.python(source, RANKLOG_TENSORBOARD_DIR="nowhere://bucket/logs", **NO_EXIT_WAIT)
+    assert "TensorBoard cannot use nowhere://" in eventually(lambda: lab.backend("r", "tensorboard")["error"])
+    assert not list(lab.path.rglob("nowhere:"))
+    lab.cli("sync", "r", "--timeout", 0.1, code=None, RANKLOG_TENSORBOARD_DIR=f"file://{tensorboard.root}")
+    eventually(lambda: lab.backend("r", "tensorboard")["sent"])
+    assert tensorboard.tensors("x") == [(0, 1)]
+    lab.touch("seen")
+    job.wait()
+    lab.wait()
+    assert tensorboard.texts("ranklog/state") == [(0, "finished")]
+    lab.cli("verify", "r")
 
 
 @pytest.mark.parametrize("delivery", ["tensorboard"], indirect=True)

@@ -8,7 +8,8 @@ from msgspec import structs
 
 from ranklog._base.home import Home
 from ranklog._contract.protocol import Destination, RunSpec
-from ranklog_sidecar.export.routing import Routing, resumed
+from ranklog_sidecar.export.routing import Routing
+from ranklog_sidecar.model.spec import resumed
 from ranklog_sidecar.store import Store
 from ranklog_sidecar.store.accounts import LOCAL, Accounts, VendorKey
 from tests.support.wire import Stream

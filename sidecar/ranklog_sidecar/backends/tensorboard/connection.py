@@ -1,28 +1,30 @@
 """One directory of events for each run. An event file cannot be edited, so each exporter writes a new one."""
 
-import hashlib
 import itertools
+import json
 import struct
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from ranklog._backends.tensorboard import is_remote
+
+from ...model.jsonable import plain
 from ...store.journal import Entry, sync_to_disk
-from .. import content
-from ..interface import Connection, Description, Outcome, StuckError, Target
-from .order import Order
+from ..interface import BusyError, Connection, Description, Outcome, StuckError, Target
+from . import folder
+from .order import Order, Value
 
 try:
     import google_crc32c
     from tensorboard.compat.proto.event_pb2 import Event
 
     from . import summaries
+    from .read_back import TensorBoardReadBack
 except ImportError as error:
     advice = "install ranklog[tensorboard], and run `ranklog sync`"
     raise StuckError(f"the daemon's Python lacks {error.name}; {advice}") from None
-
-_NAME = "events.out.tfevents.{}.ranklog"
 
 
 class TensorBoard(Connection):
@@ -30,40 +32,50 @@ class TensorBoard(Connection):
 
     window = 20_000
     starts_over = True
+    read_back = TensorBoardReadBack
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        if target.destination.url is None:
-            raise StuckError("there is no directory; set RANKLOG_TENSORBOARD_DIR and run `ranklog sync`")
-        name = target.id if target.spec.name == target.id else f"{target.spec.name}-{target.id}"
-        self._directory = Path(target.known_url or Path(target.destination.url, _part(target.project), _part(name)))
+        self._address = folder.address_of(target)
+        self._bucket = folder.Bucket(target, self._address) if is_remote(self._address) else None
+        self._directory = target.directory if self._bucket else Path(self._address)
+        self._description: Description | None = None
         self._hparams: Any = None
-        self._refused_to = 0
+        self._known = self._written = 0
 
     def open(self, known: int) -> int:
+        if self._bucket:
+            self._bucket.make()
         self._directory.mkdir(parents=True, exist_ok=True)
-        self._refused_to = known
+        self._known = known
         self._begin()
-        self.url = str(self._directory)
+        self.url = self._address
         return 0
 
     def send(self, entries: Sequence[Entry]) -> None:
         events: list[Any] = []
         for entry in entries:
-            for step, _, moment, key, value in self._order.place(entry):
-                try:
-                    made = list(summaries.of(self.target, key, value))
-                except (summaries.NotShownError, FileNotFoundError, ValueError, IndexError, TypeError) as error:
-                    self.refusals.extend([f"{key} at step {step}: {error}"] * (entry.number > self._refused_to))
-                    continue
-                if not events or (events[-1].step, events[-1].wall_time) != (step, moment):
-                    events.append(Event(step=step, wall_time=moment))
-                events[-1].summary.value.extend(made)
+            for each in self._order.place(entry):
+                if not events or (events[-1].step, events[-1].wall_time) != (each.step, each.time):
+                    events.append(Event(step=each.step, wall_time=each.time))
+                events[-1].summary.value.extend(self._summaries_of(each))
         _append(self._file, events)
-        self.confirmed = max(self.confirmed, entries[-1].number)
+        self._written = max(self._written, entries[-1].number)
+        # The bucket has what is known already, and must not get a shorter file in place of that.
+        self.confirmed = max(self.confirmed, min(self._written, self._known)) if self._bucket else self._written
+
+    def check(self) -> None:
+        if self._bucket and self._written > self.confirmed and time.monotonic() >= self._bucket.due_at:
+            try:
+                self._bucket.upload(self._file)
+            except BusyError as error:
+                self.held_up = str(error)
+            else:
+                self.confirmed, self.held_up = self._written, None
 
     def describe(self, description: Description) -> None:
-        hparams = summaries.hparams(description.config, description.spec.name, self.target.started)
+        self._description = description
+        hparams = summaries.hparams(description.config, self.target.started)
         if hparams != self._hparams:
             self._order.is_stale |= self._hparams is not None  # TensorBoard reads only the first
             self._hparams = hparams
@@ -71,22 +83,40 @@ class TensorBoard(Connection):
 
     def close(self, outcome: Outcome | None) -> None:
         if self._order.is_stale:
-            self._refused_to = self.confirmed
             self._begin()
             entries = iter(self.target.entries())
             while page := list(itertools.islice(entries, 1000)):
                 self.send(page)
+        if self._description:
+            self._add(summaries.text("ranklog/name", self._description.spec.name))
+            summary = {key: value for key, value in self._description.summary.items() if not key.startswith("ranklog/")}
+            if summary:
+                self._add(summaries.text("ranklog/summary", json.dumps(plain(summary), indent=2, ensure_ascii=False)))
         if outcome:
             said = outcome.state + (f": {outcome.failure.headline}" if outcome.failure else "")
             self._add(summaries.ending(succeeded=outcome.failure is None, ended=outcome.ended))
             self._add(summaries.text("ranklog/state", said))
+        self._order.is_stale = True  # if what follows fails, the next try must not add those a second time
         sync_to_disk(self._file)
+        if self._bucket:
+            self._bucket.upload(self._file)
+            self.held_up = None
+
+    def _summaries_of(self, each: Value) -> list[Any]:
+        shown = []
+        for tag, item in summaries.tagged(each.key, each.value):
+            try:
+                shown += summaries.of(self.target, tag, item)
+            except summaries.NotShownError as error:
+                detail = f"{each.key} at step {each.step}: {error}"
+                self.leave_out(each.entry, "TensorBoard cannot show this media", keys=[each.key], detail=detail)
+        return shown
 
     def _begin(self) -> None:
         self._order = Order(self.target.entries())
-        for old in self._directory.glob(_NAME.format("*")):
+        for old in folder.own_files(self.target, self._directory):
             old.unlink()
-        self._file = self._directory / _NAME.format(time.time_ns())
+        self._file = self._directory / folder.file_name(self.target, time.time_ns())
         _append(self._file, [Event(wall_time=self.target.started, file_version="brain.Event:2")])
         if self._hparams is not None:
             self._add(self._hparams)
@@ -105,9 +135,3 @@ def _append(file: Path, events: Iterable[Any]) -> None:
 def _checksum(data: bytes) -> bytes:
     crc = google_crc32c.value(data)
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
-
-
-def _part(name: str) -> str:
-    """One directory's name. If it had to change, a hash keeps it apart from others."""
-    safe = content.safe_path(name.replace("/", "_"))
-    return safe if safe == name else f"{safe}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"

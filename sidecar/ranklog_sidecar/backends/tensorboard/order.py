@@ -22,6 +22,7 @@ class Value(NamedTuple):
     time: float
     key: str
     value: RowValue
+    entry: Entry
 
 
 class Order:
@@ -73,4 +74,4 @@ class Order:
 
 
 def _values(entry: Entry) -> Iterator[Value]:
-    return (Value(entry.step, entry.attempt, entry.time, key, value) for key, value in entry.data.items())
+    return (Value(entry.step, entry.attempt, entry.time, key, value, entry) for key, value in entry.data.items())

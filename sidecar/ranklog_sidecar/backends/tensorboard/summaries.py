@@ -1,7 +1,7 @@
 """Values as TensorBoard's summaries."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary, SummaryMetadata
@@ -12,6 +12,7 @@ from ranklog._base.nesting import dotted
 from ranklog._contract.records import Media, RowValue
 
 from ...model.jsonable import plain
+from ...store.journal import DamageError
 from .. import content
 from ..interface import Target
 
@@ -20,14 +21,23 @@ class NotShownError(Exception):
     """TensorBoard has no view for it."""
 
 
-def of(target: Target, key: str, value: RowValue) -> Iterator[Any]:
-    if isinstance(value, str):
-        yield text(f"{key}/text_summary", value)
-    elif not isinstance(value, list):
-        yield Summary.Value(tag=key, simple_value=value)
-    else:
-        for number, item in enumerate(value):
-            yield _media(target, f"{key}/{number}" if len(value) > 1 else key, item)
+def tagged(key: str, value: RowValue) -> list[tuple[str, float | str | Media]]:
+    """Several media under one key each get a tag."""
+    if not isinstance(value, list):
+        return [(key, value)]
+    return [(f"{key}/{number}" if len(value) > 1 else key, item) for number, item in enumerate(value)]
+
+
+def of(target: Target, tag: str, item: float | str | Media) -> list[Any]:
+    if isinstance(item, str):
+        return [text(f"{tag}/text_summary", item)]
+    if not isinstance(item, Media):
+        return [Summary.Value(tag=tag, simple_value=item)]
+    try:
+        shown = _media(target, tag, item)
+    except (FileNotFoundError, DamageError, ValueError, IndexError, TypeError) as error:  # a client may send anything
+        raise NotShownError(str(error)) from None
+    return [shown, text(f"{tag}/caption", item.caption)] if item.caption else [shown]
 
 
 def text(tag: str, said: str) -> Any:
@@ -37,9 +47,9 @@ def text(tag: str, said: str) -> Any:
     return Summary.Value(tag=tag, metadata=plugin, tensor=TensorProto(dtype="DT_STRING", string_val=[block.encode()]))
 
 
-def hparams(config: Mapping[str, Any], name: str, started: float) -> Any:
-    """With no experiment declared, TensorBoard takes every scalar for a metric."""
-    start = plugin_data_pb2.SessionStartInfo(group_name=name, start_time_secs=started)
+def hparams(config: Mapping[str, Any], started: float) -> Any:
+    """With no experiment declared, every scalar is a metric. With no group named, each directory is a row."""
+    start = plugin_data_pb2.SessionStartInfo(start_time_secs=started)
     for key, value in dotted(config):
         if isinstance(value := plain(value), bool):
             start.hparams[key].bool_value = value
@@ -71,9 +81,9 @@ def _media(target: Target, tag: str, item: Media) -> Any:
         )
     extension = content.extension(item.files[0])
     if item.kind == "image" or (item.kind, extension) == ("video", ".gif"):
-        data = target.blobs.path(item.files[0].sha256).read_bytes()
+        data = target.blobs.checked(item.files[0].sha256).read_bytes()
         return Summary.Value(tag=tag, image=Summary.Image(encoded_image_string=data))
     if (item.kind, extension) == ("audio", ".wav"):
-        data = target.blobs.path(item.files[0].sha256).read_bytes()
+        data = target.blobs.checked(item.files[0].sha256).read_bytes()
         return Summary.Value(tag=tag, audio=Summary.Audio(encoded_audio_string=data, content_type="audio/wav"))
     raise NotShownError(f"TensorBoard shows no {item.kind} ({extension})")
