@@ -3,7 +3,7 @@ FROM python:3.11-slim
 COPY pyproject.toml README.md LICENSE /src/
 COPY client /src/client
 COPY sidecar /src/sidecar
-RUN pip install --no-cache-dir "/src[notify]" && rm -r /src \
+RUN pip install --no-cache-dir "/src[notify,mlflow-client]" && rm -r /src \
     && useradd --uid 1000 --create-home ranklog \
     && install -d -o ranklog -m 700 /state /token
 

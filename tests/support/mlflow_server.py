@@ -16,17 +16,23 @@ from tests.support.serving import InBackground
 
 
 class Server:
-    def __init__(self, lab):
-        self._lab, self._port = lab, free_port()
+    def __init__(self, lab, *options, store="sqlite:///mlflow.db"):
+        self._lab, self._options, self._store, self._port = lab, options, store, free_port()
         self.url = f"http://127.0.0.1:{self._port}"
         self.http = httpx.Client(
             base_url=self.url, trust_env=False, timeout=300, limits=httpx.Limits(max_keepalive_connections=0)
         )
 
     def start(self):
-        stores = "--backend-store-uri", "sqlite:///mlflow.db", "--artifacts-destination", self._lab.work / "artifacts"
+        stores = "--backend-store-uri", self._store, "--artifacts-destination", self._lab.work / "artifacts"
         command = sys.executable, "-m", "mlflow", "server", "--port", self._port, "--workers", 1, *stores
-        self._job = self._lab.start(*command, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
+        self._job = self._lab.start(
+            *command,
+            *self._options,
+            MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false",
+            MLFLOW_ALLOW_FILE_STORE="true",
+            MLFLOW_ALLOWED_HOST_ADDRESSED_ARTIFACT_SCHEMES="mlflow-artifacts",
+        )
         return self
 
     def is_up(self):
@@ -48,9 +54,11 @@ class Server:
 class Proxy(InBackground, ThreadingHTTPServer):
     """Each has an experiment of its own, since the tests of a session share the server."""
 
-    def __init__(self, server, experiment):
+    def __init__(self, server, experiment, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.real, self.client, self.experiment = server, server.client(), experiment
         self.poison = self.fail = None
         self.sign_ins = set()

@@ -1,33 +1,113 @@
-"""MLflow: where its own client finds the server and the sign-in."""
+"""MLflow: where its own client finds the store, the experiment, the run and the sign-in."""
 
+import os
+import re
 from urllib.parse import unquote, urlsplit
 
-from .._base import Setting, env
+from .._base import RanklogError, Setting, env
+from . import carried
+from . import mlflow_keys as keys
 from .backend import Backend
 from .settings_files import Settings, read_ini
 
+_PLACES = {
+    "owner": "MLFLOW_WORKSPACE",
+    "project": "MLFLOW_EXPERIMENT_NAME",
+    "project_id": "MLFLOW_EXPERIMENT_ID",
+    "continues": "MLFLOW_RUN_ID",
+}
+
 
 class Mlflow(Backend):
-    """The backend `mlflow`. A server may need no key. One is USER:PASSWORD, or a token after an optional colon."""
+    """The backend `mlflow`. It may need no key."""
 
     connection = "ranklog_sidecar.backends.mlflow.connection:Mlflow"
-    url_variable, variables = "MLFLOW_TRACKING_URI", ("MLFLOW_",)
-    environment = {"MLFLOW_DISABLE_TELEMETRY": "true"}
+    url_variable, variables = keys.URI, ("MLFLOW_",)
+    takes_any_url = True
+    owner_option = "workspace"
+    sdk = "mlflow-skinny"
+    environment = {
+        "MLFLOW_DISABLE_TELEMETRY": "true",
+        "DO_NOT_TRACK": "true",
+        "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # its retries would hide an outage, and double points in a file store
+        "MLFLOW_ENABLE_ASYNC_LOGGING": "false",
+        "MLFLOW_ALLOW_FILE_STORE": "true",
+        "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+        "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    }
+    unused_modules = "pandas", "polars", "scipy", "sklearn", "matplotlib"
+
+    _has_opened_a_run = False
 
     def settings(self) -> Settings:
         found = super().settings()
+        found |= {field: Setting(value, name) for field, name in _PLACES.items() if (value := env.text(name))}
+        if "project_id" in found:  # `mlflow.set_experiment()` sets the id, and beats the name
+            found.pop("project", None)
+        if self._has_opened_a_run:  # as in MLflow, the id is for a process's first run
+            found.pop("continues", None)
         saved = read_ini("~/.mlflow/credentials").get("mlflow", {})
         user, password = (
-            env.text(name) or saved.get(name.lower(), Setting("", "")).value
-            for name in ("MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD")
+            env.text(name) or saved.get(name.lower(), Setting("", "")).value for name in (keys.USER, keys.PASSWORD)
         )
-        if (url := found.get("url")) and "@" in (parts := urlsplit(url.value)).netloc:  # the URL is stored with the run
-            user, password = unquote(parts.username or ""), unquote(parts.password or "")
-            found["url"] = url._replace(value=parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl())
         if user and password:
-            found["key"] = Setting(f"{user}:{password}", "MLFLOW_TRACKING_PASSWORD")
-        elif token := env.text("MLFLOW_TRACKING_TOKEN"):
-            found["key"] = Setting(":" * (":" in token) + token, "MLFLOW_TRACKING_TOKEN")
-        if experiment := env.text("MLFLOW_EXPERIMENT_NAME"):
-            found["project"] = Setting(experiment, "MLFLOW_EXPERIMENT_NAME")
+            found["key"] = Setting(keys.to_key({keys.USER: user, keys.PASSWORD: password}), keys.PASSWORD)
+        elif token := env.text(keys.TOKEN):
+            found["key"] = Setting(keys.to_key({keys.TOKEN: token}), keys.TOKEN)
         return found
+
+    def resolved(self, settings: dict[str, str]) -> dict[str, str]:
+        """The URL is stored with the run, so what is secret in it moves to the key."""
+        found, url = dict(settings), settings.get("url", "")
+        if re.match(r"[\w.-]+:\d+(/|$)", url):
+            raise RanklogError(f"{keys.URI} is {url!r}; a server's address starts with http:// or https://")
+        if public_part(own := env.text(keys.URI) or "") == url:  # a stored run's, which this shell may complete
+            url = own
+        if url:
+            found["url"] = public_part(url)
+        if not is_server(url):
+            found["directory"] = os.getcwd()
+        sign_in = _sign_in_within(url) or keys.from_key(settings.get("key"))
+        found["key"] = keys.to_key(self._other_variables() | sign_in)
+        return found
+
+    def note_opened(self) -> None:
+        self._has_opened_a_run = True
+
+    def key_for_account(self, key: str) -> str | None:
+        return keys.to_key(keys.for_account(keys.from_key(key))) or None
+
+    def renewed_key(self, stored: str, given: str) -> str:
+        return keys.to_key(keys.renewed(keys.from_key(stored), keys.from_key(given)))
+
+    def _other_variables(self) -> dict[str, str]:
+        read_here = {keys.URI, keys.USER, keys.PASSWORD, keys.TOKEN, *_PLACES.values(), *self.environment}
+        found = carried.from_this_job(("MLFLOW_", *carried.CLOUDS))
+        return {name: value for name, value in found.items() if name not in read_here}
+
+
+def is_server(url: str | None) -> bool:
+    return (url or "").startswith(("http://", "https://"))
+
+
+def public_part(url: str) -> str:
+    """Without a user and a password. A database's options can hold these too."""
+    scheme, separator, rest = url.partition("://")
+    if not separator or scheme.startswith(("sqlite", "file")):
+        return url
+    if is_server(url):
+        host, slash, path = rest.partition("/")
+        return f"{scheme}://{host.rpartition('@')[2]}{slash}{path}"
+    without_user = re.sub(r"^[^:/?]*(:.*)?@", "", rest)  # SQLAlchemy takes any character in a password
+    return f"{scheme}://{without_user.partition('?')[0]}"
+
+
+def _sign_in_within(url: str) -> dict[str, str]:
+    if public_part(url) == url:
+        return {}
+    if not is_server(url):
+        return {keys.URI: url}
+    parts = urlsplit(url)
+    if parts.username and parts.password:
+        return {keys.USER: unquote(parts.username), keys.PASSWORD: unquote(parts.password)}
+    return {}

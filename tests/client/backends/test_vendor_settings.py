@@ -229,6 +229,6 @@ def test_a_vendors_id_resumes_its_run_under_a_new_name_and_yields_to_ranklogs(la
     assert [run["id"] for run in lab.runs()] == [KEY, "mine"]
 
 
-def test_doctor_does_not_call_mlflow_ready_without_a_server(lab):
-    assert "note mlflow    no server here; to use it, set MLFLOW_TRACKING_URI" in lab.read("doctor")
+def test_doctor_calls_mlflow_ready_with_its_default_store_or_a_server(lab):
+    assert "ok   mlflow " in lab.read("doctor")
     assert "ok   mlflow " in lab.read("doctor", MLFLOW_TRACKING_URI="http://127.0.0.1:9")

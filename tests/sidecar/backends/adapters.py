@@ -11,8 +11,6 @@ from tests.support.lab import only
 
 
 class Adapter(ABC):
-    exactly_once: bool
-    """Otherwise at least once: a page that was taken but not answered arrives again."""
     by_step = False
     """It orders a series by step, and not by arrival."""
 
@@ -39,14 +37,16 @@ class Adapter(ABC):
     def throttle(self, on):
         """Answer rows with a 429, or stop doing so."""
 
+    def paths(self):
+        """Of all that was uploaded."""
+        return []
+
     def refuse(self, key):
         """Refuse every request that has a value of this key."""
         self.server.poison = key
 
 
 class Wandb(Adapter):
-    exactly_once = True
-
     def stages(self, route, body):
         rows = "wandb-history.jsonl" in body.get("files", {})
         return {"open": route == "UpsertBucket", "rows": rows, "close": body.get("complete")}
@@ -64,13 +64,14 @@ class Wandb(Adapter):
             return run.summary["ranklog/state"], run.summary["ranklog/failure"]
         return None if run.exit_code is None else ("finished", None)
 
+    def paths(self):
+        return [*only(self.server.runs).files, *(path for each in self.server.artifacts for path in each["files"])]
+
     def throttle(self, on):
         self.server.fail["file_stream"] = 429 if on else None
 
 
 class Comet(Adapter):
-    exactly_once = False
-
     def stages(self, route, body):
         rows = route == "batch/logger/experiment/metric"
         return {"open": route == "logger/add/run", "rows": rows, "close": body.get("is_alive") is False}
@@ -89,13 +90,14 @@ class Comet(Adapter):
         told = any("hasCrashed" in body for _, body in experiment.writes)
         return ("finished", None) if told and not experiment.alive else None
 
+    def paths(self):
+        return [upload["fileName"] for upload in only(self.server.experiments).uploads if "fileName" in upload]
+
     def throttle(self, on):
         self.server.faults["metric"] = 429 if on else None
 
 
 class Mlflow(Adapter):
-    exactly_once = True
-
     def stages(self, route, body):
         return {"open": route == "runs/create", "rows": "metrics" in body, "close": "end_time" in body}
 
@@ -114,6 +116,10 @@ class Mlflow(Adapter):
         run = self.server.run
         state = {"RUNNING": None, "FINISHED": "finished", "FAILED": "failed", "KILLED": "crashed"}[run.info.status]
         return state and (state, None if state == "finished" else run.data.tags["ranklog.failure"])
+
+    def paths(self):
+        with tempfile.TemporaryDirectory() as folder:
+            return list(self.server.files(folder))
 
     def throttle(self, on):
         self.server.fail = 429 if on else None
@@ -139,8 +145,6 @@ class TensorBoard:
 
 
 class Tiny(Adapter):
-    exactly_once = True
-
     def stages(self, route, body):
         return {route: True}
 

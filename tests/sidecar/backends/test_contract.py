@@ -1,5 +1,7 @@
 """What every backend must do. A real supervisor starts real exporters, whose SDKs talk to the stand-ins."""
 
+import hashlib
+import json
 import threading
 from importlib.metadata import distribution
 from pathlib import Path
@@ -8,6 +10,8 @@ import pytest
 from msgspec import structs
 
 from ranklog._backends import installed
+from ranklog._contract.protocol import Upload
+from ranklog._contract.records import Attachments, Blob, Files, Media
 from ranklog_sidecar import backends
 from tests.sidecar.backends.adapters import ADAPTERS
 
@@ -88,8 +92,7 @@ def test_an_exporter_that_is_killed_at_any_point_leaves_no_gap(delivery, point):
         assert len(vendor.series("x")) > delivery.view.sent
 
     delivery.finish()
-    repeated = range(10, 20) if point == "rows-taken" and not vendor.exactly_once else ()
-    assert vendor.series("x") == points([*range(20), *repeated])
+    assert vendor.series("x") == points(range(20))
     assert vendor.ending() == ("failed", delivery.bench.state.failure.headline)
 
 
@@ -157,3 +160,31 @@ def test_a_users_text_stays_text(delivery):
     shown, stored = delivery.vendor.description()
     assert (shown, {key: stored[key] for key in config}) == (name, config)
     assert delivery.vendor.series("note") == logged
+
+
+def stored(delivery, name, data):
+    blob = Blob(hashlib.sha256(data).hexdigest(), len(data), name)
+    delivery.run.blobs.receive(Upload("run", "writer", blob.sha256, blob.size, 0, data), blob.size)
+    return blob
+
+
+@each(name for name in ADAPTERS if name != "tiny")
+def test_a_key_or_a_name_never_leaves_its_folder_or_takes_anothers_place(delivery):
+    lab, rank, climbing = delivery.lab, delivery.rank, "../../../escaped"
+    rank.log(0, **{climbing: "text"})
+    rank.add(Attachments, 1, {f"{climbing}-page": [Media("html", (stored(delivery, "a.html", b"<p>hi</p>"),))]})
+    for name in (f"{climbing}.txt", "escaped.txt"):
+        rank.add(Files, name, [stored(delivery, name, name.encode())])
+    rank.add(Files, f"{climbing}-model", [stored(delivery, f"{climbing}.pt", b"weights")], "model")
+    delivery.end()
+    delivery.finish()
+    written = [*lab.path.parent.glob("escaped*"), *lab.path.rglob("escaped*")]
+    assert [path for path in written if not path.is_relative_to(delivery.run.backend(delivery.name) / "work")] == []
+    verdict = json.loads(lab.read("verify", "run", "--json"))[delivery.name]
+    if delivery.name == "tensorboard":  # a key is a tag there, and it takes no files
+        assert verdict["values"]["arrived"] == 1
+        return
+    assert (verdict["result"], verdict["values"]["arrived"], verdict["files"]["arrived"]) == ("whole", 2, 3)
+    paths = delivery.vendor.paths()
+    assert len([path for path in paths if path.endswith(".txt") and "escaped" in path.rpartition("/")[2]]) == 2
+    assert not [path for path in paths if ".." in path.split("/")]

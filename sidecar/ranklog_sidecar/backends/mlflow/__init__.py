@@ -1,1 +1,1 @@
-"""Sends a run to an MLflow tracking server."""
+"""Sends a run to an MLflow server, database or folder, through MLflow's own client."""

@@ -1,163 +1,188 @@
-"""The MLflow run.
+"""Sends a run to MLflow."""
 
-A SQL store keeps one copy of a metric with the same key, time, step and value. All four come from the journal, so
-sending an entry again doubles nothing.
-"""
-
-import hashlib
-import json
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
+import time
+from collections.abc import Iterable, Mapping, Sequence
 
 from ranklog._base.nesting import dotted
 from ranklog._contract.records import System
 
 from ...store.journal import Entry, Note, StoredFiles
-from .. import content
-from ..interface import AlertMessage, BackendError, Connection, Description, Outcome, RejectedError, StuckError, Target
-from . import limits
-from .server import MissingError, Server
+from ..interface import AlertMessage, BackendError, BusyError, Connection, Description, Outcome, RejectedError, Target
+from . import layout, limits
+from .artifacts import JOURNAL_TAG, Artifacts
+from .read_back import MlflowReadBack
+from .run import Metrics, Run
+from .store import Store
 
-_MARK = "ranklog.key"
 _STATUS = {"finished": "FINISHED", "failed": "FAILED", "crashed": "KILLED"}
 _FACTS = {"user": "mlflow.user", "git_commit": "mlflow.source.git.commit", "git_branch": "mlflow.source.git.branch"}
+_PAUSE_AFTER_TROUBLE = 30.0
 
 
 class Mlflow(Connection):
-    """Every call waits for the server's answer."""
+    """Numbers are metrics, and the config is params. All that MLflow has no field for is an artifact."""
 
     window = 5 * limits.METRICS
+    read_back = MlflowReadBack
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        self._server = Server(target.destination.url, target.key, target.timeout / 4)
-        self._tags: dict[str, str] = {}
-        self._params: dict[str, str] = {}
+        self._store = Store(target, may_create=True)
+        self._sent = 0
+        self._waiting_texts: dict[tuple[int, str], Entry] = {}
+        """By entry and key. They are files, and a file store that is away must not hold up the numbers."""
+        self._try_texts_at = 0.0
+        self._long_values: dict[str, str] = {}
 
     def open(self, known: int) -> int:
-        try:
-            run = self._find_or_make(self._experiment())
-        except RejectedError as error:  # no row is to blame
-            raise BackendError(str(error)) from None
-        info = run["info"]
-        if info.get("lifecycle_stage") == "deleted":
-            raise StuckError("the run was deleted in MLflow; restore it, and run `ranklog sync`")
-        self._id, self._root = info["run_id"], info["artifact_uri"]
-        self._params = {each["key"]: each.get("value", "") for each in run.get("data", {}).get("params", [])}
-        self.url = f"{self._server.url}/#/experiments/{info['experiment_id']}/runs/{self._id}"
-        if info["status"] != "RUNNING":
-            self._server.post("runs/update", run_id=self._id, status="RUNNING")
-        self.confirmed = known
+        found = self._store.find_run() or self._store.make_run()
+        self._is_ours = self._store.is_ours(found)
+        self._run = Run(self._store, found, self._leave_out_field)
+        self._rows, self._system_figures = Metrics(self._run), Metrics(self._run)
+        self._artifacts = Artifacts(self._store, found)
+        self.url = self._store.page_of(found)
+        if found.info.status != "RUNNING":
+            self._run.reopen()
+        if JOURNAL_TAG not in found.data.tags:
+            self._run.set_tags({JOURNAL_TAG: self._artifacts.journal})
+        self._sent = self.confirmed = known
         return known
 
     def send(self, entries: Sequence[Entry]) -> None:
         values = [(entry, key, value) for entry in entries for key, value in entry.data.items()]
-        numbers = (limits.metric(key, v, e.time, e.step) for e, key, v in values if isinstance(v, int | float))
-        for batch in limits.batches(numbers, limits.METRICS):
-            self._server.post("runs/log-batch", run_id=self._id, metrics=batch)
-        for entry, key, value in values:
-            if isinstance(value, str):  # a metric is a number
-                self._put(f"text/{limits.name(key)}/{entry.step}.txt", value.encode())
-        self.confirmed = entries[-1].number
+        self._rows.send(
+            self._run.metric(key, value, entry.time, entry.step)
+            for entry, key, value in values
+            if isinstance(value, int | float)
+        )
+        self._waiting_texts |= {(entry.number, key): entry for entry, key, value in values if isinstance(value, str)}
+        self._sent = entries[-1].number
+        self.check()
+
+    def check(self) -> None:
+        if time.monotonic() >= self._try_texts_at:
+            try:
+                self._send_texts()
+            except BackendError as error:
+                self.held_up = f"text must wait: {error}"
+                self._try_texts_at = time.monotonic() + _PAUSE_AFTER_TROUBLE
+        self._confirm()
 
     def attach(self, entry: Entry) -> None:
         for key, items in entry.data.items():
-            for number, item in enumerate(items) if isinstance(items, list) else ():
-                stem = f"media/{limits.name(key)}/{entry.step}-rank{item.rank}-{number}"
-                if item.text is not None:
-                    self._put(stem + (".json" if item.kind == "histogram" else ".txt"), item.text.encode())
-                for place, blob in enumerate(item.files):
-                    suffix = f"-{place}" * bool(place) + content.extension(blob)
-                    self._put(stem + suffix, self.target.blobs.path(blob.sha256))
+            if isinstance(items, list):
+                self._put(layout.media(key, entry.step, items), entry, key)
 
     def upload(self, item: StoredFiles) -> None:
-        """An artifact's newest version takes the place of the one before."""
-        record = item.record
-        for blob in record.files:
-            inner = f"{content.safe_path(record.name)}/{content.safe_path(blob.name)}"
-            name = f"files/{content.file_name(item)}" if record.type is None else f"artifacts/{inner}"
-            self._put(name, self.target.blobs.path(blob.sha256))
+        versions = layout.versions_up_to(item, self.target.saves(item.record.name))
+        number, is_new_version = len(versions) - 1, len(versions[-1]) == 1
+        if item.record.type is None:
+            if number > 0 and is_new_version:  # before it is written over
+                self._put(layout.earlier_file(versions[-2][0], number - 1), versions[-2][0])
+            self._put(layout.newest_file(item), item)
+            return
+        files = layout.artifact(item, number) if is_new_version else []
+        if self._put([*files, layout.about_artifact(versions[-1], number)], item):
+            folder = self._artifacts.prefix + layout.artifact_folder(item, number)
+            aliases = "latest", *item.record.aliases
+            self._run.set_tags({f"artifact.{item.record.name}:{alias}": folder for alias in aliases})
 
     def describe(self, description: Description) -> None:
         spec, facts = description.spec, description.environment
-        config = {
-            limits.name(key): limits.text(value, limits.LONGEST_PARAM) for key, value in dotted(description.config)
-        }
-        new = ({"key": key, "value": value} for key, value in config.items() if key not in self._params)
-        for batch in limits.batches(new, limits.PARAMS):
-            self._server.post("runs/log-batch", run_id=self._id, params=batch)
-            self._params |= {each["key"]: each["value"] for each in batch}
-        # A param cannot change, so a tag says what it has become.
-        changed = (key for key, value in config.items() if value != self._params[key] or f"config.{key}" in self._tags)
-        tags: dict[str, Any] = {f"config.{key}": config[key] for key in changed}
-        tags |= {
-            f"summary.{key}": value for key, value in dotted(description.summary) if not key.startswith("ranklog/")
-        }
-        tags |= {tag: facts[fact] for fact, tag in _FACTS.items() if fact in facts}
+        tags = self._send_config({key: limits.as_text(value) for key, value in dotted(description.config)})
+        for key, value in dotted(description.summary):
+            if not key.startswith("ranklog/"):
+                tags[f"summary.{key}"] = limits.as_text(value)
+        tags |= {tag: limits.as_text(facts[fact]) for fact, tag in _FACTS.items() if fact in facts}
         tags |= {f"tag.{tag}": "" for tag in spec.tags}
         labels = {
-            "mlflow.runName": spec.name,
+            "mlflow.runName": spec.name[: limits.LONGEST_NAME] if spec.named or self._is_ours else None,
             "mlflow.note.content": spec.notes,
             "group": spec.group,
             "job_type": spec.job_type,
         }
-        self._set_tags(tags | {name: value for name, value in labels.items() if value})
+        tags |= {name: value for name, value in labels.items() if value}
+        self._run.set_tags(tags)
+        self._keep_whole(tags, limits.LONGEST_TAG)
 
     def send_notes(self, notes: Sequence[Note]) -> None:
-        samples = (
-            limits.metric(f"system/{host}/{name}", value, record.time, number)
-            for number, _, host, record in notes
-            if isinstance(record, System)
-            for name, value in record.data.items()
-        )
-        for batch in limits.batches(samples, limits.METRICS):
-            self._server.post("runs/log-batch", run_id=self._id, metrics=batch)
+        try:
+            self._system_figures.send(
+                self._run.metric(f"system/{note.host}/{name}", value, note.record.time, note.number)
+                for note in notes
+                if isinstance(note.record, System)
+                for name, value in note.record.data.items()
+            )
+        except RejectedError as error:
+            self._leave_out_field("system figures", error)
 
     def send_alert(self, news: AlertMessage) -> None:
-        self._set_tags({f"ranklog.alert.{news.title or news.kind}": news.text})
+        self._run.set_tags({f"ranklog.alert.{news.title or news.kind}": news.text})
 
     def close(self, outcome: Outcome | None) -> None:
+        self._send_texts()
+        if self._waiting_texts:
+            raise BusyError("text is still on its way", retry_after=0.01)
         if outcome is None:
             return
         failure = outcome.failure
-        tags = {"ranklog.state": outcome.state, "ranklog.failure": failure.headline if failure else "none"}
-        self._set_tags(
-            tags | {"ranklog.failure.rank": "none" if not failure or failure.rank is None else str(failure.rank)}
+        self._run.set_tags(
+            {
+                "ranklog.state": outcome.state,
+                "ranklog.failure": failure.headline if failure else "none",
+                "ranklog.failure.rank": "none" if not failure or failure.rank is None else str(failure.rank),
+            }
         )
-        self._server.post(
-            "runs/update", run_id=self._id, status=_STATUS[outcome.state], end_time=int(outcome.ended * 1000)
-        )
+        self._run.end(_STATUS[outcome.state], outcome.ended)
 
-    def _experiment(self) -> str:
-        name = self.target.project[:500]
-        try:
-            return str(self._server.get("experiments/get-by-name", experiment_name=name)["experiment"]["experiment_id"])
-        except MissingError:
-            return str(self._server.post("experiments/create", name=name)["experiment_id"])
+    def _send_texts(self) -> None:
+        """Each is a request, so it stops before the supervisor would take the call for a hang."""
+        deadline = time.monotonic() + self.target.timeout / 4
+        for (number, key), entry in list(self._waiting_texts.items()):
+            self._put([layout.text(key, entry.step, str(entry.data[key]))], entry, key)
+            del self._waiting_texts[number, key]
+            if time.monotonic() > deadline:
+                break
+        self.held_up = None
+        self._confirm()
 
-    def _find_or_make(self, experiment: str) -> Any:
-        """MLflow chooses its runs' ids, so ours is known by a tag: a hash, which needs no quoting in a search."""
-        target = self.target
-        mark = hashlib.sha256(json.dumps([target.spec.account, target.id]).encode()).hexdigest()[:32]
-        search = {"filter": f"tags.`{_MARK}` = '{mark}'", "run_view_type": "ALL", "order_by": ["attributes.run_id"]}
-        if found := self._server.post("runs/search", experiment_ids=[experiment], **search).get("runs"):
-            return found[0]
-        tags = [{"key": _MARK, "value": mark}, {"key": "ranklog.id", "value": target.id}]
-        start = int(target.started * 1000)
-        return self._server.post(
-            "runs/create", experiment_id=experiment, run_name=target.spec.name, start_time=start, tags=tags
-        )["run"]
+    def _confirm(self) -> None:
+        first_waiting = next(iter(self._waiting_texts.values()), None)
+        self.confirmed = first_waiting.number - 1 if first_waiting else self._sent
 
-    def _set_tags(self, tags: Mapping[str, Any]) -> None:
-        texts = {limits.name(name): limits.text(value, limits.LONGEST_TAG) for name, value in tags.items()}
-        news = ({"key": name, "value": text} for name, text in texts.items() if self._tags.get(name) != text)
-        for batch in limits.batches(news, limits.PARAMS):
-            self._server.post("runs/log-batch", run_id=self._id, tags=batch)
-            self._tags |= {each["key"]: each["value"] for each in batch}
+    def _send_config(self, config: Mapping[str, str]) -> dict[str, str]:
+        """A param cannot change, so return the tags that say what some have become."""
+        run = self._run
+        names = {key: run.param_names.of(key) for key in config}
+        params = {key: limits.fitted(text, limits.LONGEST_PARAM) for key, text in config.items()}
+        run.add_params({names[key]: value for key, value in params.items()})
+        changed = {
+            key: text
+            for key, text in config.items()
+            if params[key] != run.params[names[key]] or run.has_tag(f"config.{key}")
+        }
+        self._keep_whole({key: text for key, text in config.items() if key not in changed}, limits.LONGEST_PARAM)
+        return {f"config.{key}": text for key, text in changed.items()}
 
-    def _put(self, name: str, data: bytes | Path) -> None:
-        try:
-            self._server.put(self._root, name, data)
-        except (RejectedError, FileNotFoundError) as error:
-            self.refusals.append(f"{name}: {error}")
+    def _keep_whole(self, texts: Mapping[str, str], longest: int) -> None:
+        """What does not fit in its param or tag is also a file."""
+        for key, text in texts.items():
+            if len(text) > longest and self._long_values.get(key) != text:
+                self._put([layout.long_value(key, text)], f"the end of {key}")
+                self._long_values[key] = text
+
+    def _put(self, files: Iterable[layout.Placed], what: Entry | StoredFiles | str, key: str | None = None) -> bool:
+        """Return whether all have arrived."""
+        is_whole = True
+        for placed in files:
+            try:
+                self._artifacts.put(placed)
+            except RejectedError as error:
+                reason = self._artifacts.objection or "MLflow did not take it as a file"
+                detail = placed.path if self._artifacts.objection else f"{placed.path}: {error}"
+                self.leave_out(what, reason, keys=None if key is None else [key], detail=detail)
+                is_whole = False
+        return is_whole
+
+    def _leave_out_field(self, what: str, error: RejectedError) -> None:
+        self.leave_out(what, "MLflow refused it", detail=str(error))

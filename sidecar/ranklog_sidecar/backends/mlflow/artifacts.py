@@ -1,0 +1,88 @@
+"""A run's artifacts, under whichever root its experiment has: the server, a folder or a bucket."""
+
+import os
+import posixpath
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from ranklog._backends import mlflow_keys as keys
+
+from .. import content
+from ..interface import RejectedError
+from ..owner import is_owners, owners_umask
+from .layout import Placed
+from .store import Store
+
+JOURNAL_TAG = "ranklog.journal"
+_OVER_HTTP = "mlflow-artifacts", "http", "https"
+
+
+class Artifacts:
+    """Puts files there and reads them back. Any thread may call it."""
+
+    def __init__(self, store: Store, run: Any) -> None:
+        self._store, self._target = store, store.target
+        self._id, self._root = run.info.run_id, run.info.artifact_uri
+        self.objection = _objection(store, self._root)
+        """Why this run's files may never go to its root."""
+        journals = [*self._target.ancestors, self._target.journal]
+        self.journal = journals[0]
+        is_first = run.data.tags.get(JOURNAL_TAG, self.journal) in journals
+        self.prefix = "" if is_first else f"run-{self.journal[:8]}/"
+        """MLFLOW_RUN_ID can lead several runs into one. Each but the first has a folder of its own."""
+
+    def put(self, placed: Placed) -> None:
+        """Raises RejectedError for what will never be taken."""
+        if self.objection:
+            raise RejectedError(self.objection)
+        folder, name = posixpath.split(self.prefix + placed.path)
+        with tempfile.TemporaryDirectory(dir=self._target.directory) as staging:
+            staged = Path(staging, name)  # the client takes the name from the file
+            if isinstance(placed.content, bytes):
+                staged.write_bytes(placed.content)
+            elif self._target.blobs.has(placed.content.sha256):
+                content.link(self._target, placed.content, staged)
+            else:
+                raise RejectedError("the run does not hold its content")
+            with self._store.calling():
+                self._store.client.log_artifact(self._id, str(staged), folder)
+        if (root := urlsplit(self._root)).scheme in ("", "file"):  # the client has copied our own file's private mode
+            os.chmod(Path(unquote(root.path) if root.scheme else self._root, folder, name), 0o666 & ~owners_umask())
+
+    def paths(self, folder: str) -> Iterator[str]:
+        """Of every file under it."""
+        if self.objection:
+            return
+        with self._store.calling():
+            listed = self._store.client.list_artifacts(self._id, self.prefix + folder)
+        for each in listed:
+            path = each.path.removeprefix(self.prefix)
+            yield from self.paths(path) if each.is_dir else [path]
+
+    def fetch(self, path: str) -> Path:
+        """The file is there until the next call."""
+        shutil.rmtree(folder := self._target.directory / "fetched", ignore_errors=True)
+        folder.mkdir()
+        with self._store.calling():
+            return Path(self._store.client.download_artifacts(self._id, self.prefix + path, str(folder)))
+
+
+def _objection(store: Store, root: str) -> str | None:
+    """Whoever made the experiment chose its root, and a job chooses its experiment."""
+    place, server = urlsplit(root), urlsplit(store.uri)
+    is_the_server = (place.scheme, place.netloc) in {
+        ("mlflow-artifacts", ""),
+        ("mlflow-artifacts", server.netloc),
+        (server.scheme, server.netloc),
+    }
+    if is_the_server:
+        return None
+    if not is_owners(store.target):
+        return "a lab's daemon sends files only through the tracking server, and this experiment keeps them elsewhere"
+    if place.scheme in _OVER_HTTP and not os.environ.keys().isdisjoint({keys.PASSWORD, keys.TOKEN, keys.PLUGIN}):
+        return "this experiment keeps its files on another server, which would get the tracking server's sign-in"
+    return None
