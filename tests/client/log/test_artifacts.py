@@ -107,6 +107,6 @@ def test_a_resumed_runs_checkpoints_are_at_the_steps_of_its_curve(bench):
 
 def test_an_artifact_that_a_released_version_stored_is_listed_without_a_step(bench):
     old = msgspec.msgpack.encode([6, 0, 1.0, "net", [Blob("1" * 64, 3, "a")], "model", ["best"], {"epoch": 1}])
-    bench.journal._db.execute("INSERT INTO files VALUES (1, 'net', 0, 0, ?)", (old,))
+    bench.journal._tables["files"].put([(1, "net", 0, 0, old)])
     file = only(listed(bench))
     assert (file.version, file.step, file.aliases, file.sha256) == (0, None, ["best"], "1" * 64)

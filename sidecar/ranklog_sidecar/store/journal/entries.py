@@ -10,7 +10,8 @@ import msgspec
 from ranklog._contract.records import RowValue
 
 from .contents import LAST_STEP, Entry
-from .tables import EACH, Tables, added_in_3, as_json
+from .file import JournalFile
+from .table import EACH, as_json
 
 _NUMBER = operator.itemgetter(0)
 
@@ -18,31 +19,30 @@ _encode = msgspec.msgpack.encode
 _decode = msgspec.msgpack.Decoder(dict[str, RowValue]).decode
 
 
-class Entries(Tables):
+class Entries(JournalFile):
     """A block holds the entries with the same keys, so the ranges of several may overlap."""
 
     def add_entries(self, entries: Sequence[Entry], *, may_have_media: bool) -> None:
-        rows = [
-            (*e[:4], bytearray(_encode(e.data)), int(may_have_media and list in map(type, e.data.values())))
-            for e in entries
-        ]
-        self._insert("entries (number, step, time, queued, data, has_media) {}", 6, rows)
-        anchored = [(_encode(entry.axes), entry.number) for entry in entries if entry.axes]
-        self._db.executemany("UPDATE entries SET axes = ? WHERE number = ?", anchored)
+        rows = []
+        for entry in entries:
+            has_media = may_have_media and list in map(type, entry.data.values())
+            axes = _encode(entry.axes) if entry.axes else None
+            rows.append((entry.number, entry.step, entry.time, entry.queued, _encode(entry.data), has_media, axes))
+        self._tables["entries"].put(rows)
 
     def delete_entries(self, numbers: Iterable[int]) -> None:
         """Loose ones."""
-        self._db.execute(f"DELETE FROM entries WHERE number IN {EACH}", (as_json(numbers),))
+        self._tables["entries"].delete(f"number IN {EACH}", as_json(numbers))
 
     def entries_after(self, number: int, *, with_media: bool = False) -> Generator[Entry]:
         with contextlib.closing(self.loose_entries(number, with_media=with_media)) as loose:
             yield from loose if with_media else heapq.merge(loose, self._sealed_entries(number), key=_NUMBER)
 
     def loose_entries(self, after: int, *, with_media: bool = False) -> Generator[Entry]:
-        query = f"SELECT * FROM entries WHERE number > ? {'AND has_media' * with_media} ORDER BY number"
-        with contextlib.closing(self._db.execute(query, (after,))) as cursor:
-            for number, step, time, queued, data, _, *axes in cursor:
-                yield Entry(number, step, time, queued, _decode(data), added_in_3(axes))
+        condition = "number > ? AND has_media" if with_media else "number > ?"
+        with contextlib.closing(self._tables["entries"].select(f"{condition} ORDER BY number", after)) as rows:
+            for number, step, time, queued, data, _, axes in rows:
+                yield Entry(number, step, time, queued, _decode(data), axes and msgspec.msgpack.decode(axes))
 
     def _sealed_entries(self, after: int) -> Iterator[Entry]:
         while first := self.entry_blocks.labels(after, LAST_STEP, most=1):

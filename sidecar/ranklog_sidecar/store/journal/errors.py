@@ -10,7 +10,7 @@ import msgspec
 from ranklog._base import RanklogError
 
 # These share a class with a full disk, and Python 3.10 gives no error codes.
-_DAMAGE = ("no such table", "no such column", "unsupported file format", "Could not decode")
+_DAMAGE = ("no such table", "no such column", "unsupported file format", "Could not decode", "user-defined function")
 
 
 class JournalError(RanklogError):
@@ -29,7 +29,7 @@ class DamageError(JournalError):
 def explaining(path: Path) -> Iterator[None]:
     try:
         yield
-    except (sqlite3.DatabaseError, msgspec.DecodeError, UnicodeDecodeError) as error:
+    except (sqlite3.DatabaseError, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         if isinstance(error, sqlite3.OperationalError) and not str(error).startswith(_DAMAGE):
             raise JournalError(f"cannot use {path}: {error}", may_pass=True) from error
         raise DamageError(f"{path} is damaged, or is not a ranklog journal: {error}") from error

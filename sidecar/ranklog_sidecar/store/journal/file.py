@@ -12,22 +12,20 @@ import msgspec
 
 from ranklog._base import drafting, try_lock, until
 
-from . import schema
+from . import checksums, schema, verifying
 from .contents import RunState
 from .errors import DamageError, JournalError, explaining
 from .shelves import Shelf
+from .table import Table
 
 _LOCK_WAIT = 30
-_RECORDS = {
-    "run": "state", "writers": "state", "settings": "value", "points": "data", "open_steps": "cells", "rows": "value",
-    "entries": "data", "waiting": "record", "files": "record", "notes": "record", "outline": "marks",
-    "alerts": "record",
-}  # fmt: skip
-"""Each table's column of MessagePack."""
 
 
 class JournalFile:
-    """One connection to a journal or a snapshot."""
+    """One connection to a journal or a snapshot.
+
+    Points, rows and entries begin *loose*, one to a row of their table. Numbers are later sealed into blocks.
+    """
 
     def __init__(self, path: Path, *, writable: bool = False, sealed: bool = False) -> None:
         """A `sealed` file is only ever replaced whole, so it is read with no lock, which suits a network's disk."""
@@ -39,7 +37,8 @@ class JournalFile:
             options = "mode=rw" if writable else "mode=ro&immutable=1" if sealed else None
             self._db = _connect(path, options) if options else self._connect_to_read()
             stack.callback(self._db.close)
-            version = _check_format(self._db, path)
+            with _transaction(self._db, "BEGIN"):  # another process may be upgrading it
+                version = _check_format(self._db, path)
             self._db.execute("PRAGMA trusted_schema = OFF")  # a snapshot may come from anywhere
             self._db.execute("PRAGMA temp_store = MEMORY")  # for a sort, and for the undo log of a long statement
             if writable:
@@ -48,12 +47,21 @@ class JournalFile:
                 self._db.execute(f"PRAGMA journal_size_limit = {2**24}")
                 self._db.execute("PRAGMA cache_size = -8000")  # KiB: a large commit spills no page twice
                 _upgrade(self._db, path)
+                _keep_totals(self._db)
+                version = schema.FORMAT
             else:
                 if version < schema.FORMAT:
                     self._db.executescript(";".join(schema.READ_AS_CURRENT[version]))
                 self._db.execute("PRAGMA query_only = ON")
-            self._inode = _status(path).st_ino
+            status = _status(path)
             self._open = stack.pop_all()
+        self._format = version
+        self._inode = status.st_ino
+        stamp = (path, status.st_ino, status.st_size, status.st_mtime_ns) if version == schema.FORMAT else None
+        self._tables = {layout.name: Table(self._db, layout, stamp) for layout in schema.LAYOUTS}
+        self.point_blocks = Shelf(self._tables, "point")
+        self.row_blocks = Shelf(self._tables, "row")
+        self.entry_blocks = Shelf(self._tables, "entry")
 
     @staticmethod
     def create(path: Path, state: RunState) -> None:
@@ -63,9 +71,9 @@ class JournalFile:
             contextlib.closing(sqlite3.connect(draft, isolation_level=None)) as db,
         ):
             db.executescript(f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; {schema.FIRST}")
-            _upgrade(db, path)
             db.execute("INSERT INTO run VALUES (?)", (msgspec.msgpack.encode(state),))
-            db.execute("PRAGMA journal_mode = WAL")
+            _upgrade(db, path)
+            db.executescript("PRAGMA incremental_vacuum; PRAGMA journal_mode = WAL")
 
     def is_in_place(self) -> bool:
         try:
@@ -80,6 +88,8 @@ class JournalFile:
     def transaction(self) -> Iterator[None]:
         """For a writer, one commit; for a reader, one consistent view."""
         with self._using(), _transaction(self._db, self._begin):
+            if self._format < schema.FORMAT and _format_of(self._db) != self._format:
+                raise JournalError(f"{self.path} was upgraded while it was read; try again", may_pass=True)
             yield
 
     def hold(self) -> None:
@@ -145,16 +155,7 @@ class JournalFile:
             self._verify()
 
     def _verify(self) -> None:
-        if (found := self._db.execute("PRAGMA main.integrity_check(1)").fetchone()[0]) != "ok":
-            raise sqlite3.DatabaseError(found.splitlines()[-1])
-        # SQLite keeps no checksums, so it misses a bad page inside a long record.
-        parse = msgspec.msgpack.Decoder(msgspec.Raw).decode
-        for table, column in _RECORDS.items():
-            for (record,) in self._db.execute(f"SELECT {column} FROM {table} WHERE typeof({column}) = 'blob'"):
-                parse(record)
-        for shelf in (Shelf(self._db, name) for name in schema.SHELVES):
-            for label in shelf.labels():
-                shelf.load(label)
+        verifying.verify(self._db, self._tables, has_checksums=self._format == schema.FORMAT)
 
     def _connect_to_read(self) -> sqlite3.Connection:
         """SQLite makes two files beside a journal even to read it: the WAL and its index. A full disk forbids that."""
@@ -187,7 +188,8 @@ class JournalFile:
 
 
 def _connect(path: Path, options: str) -> sqlite3.Connection:
-    db = sqlite3.connect(f"{path.absolute().as_uri()}?{options}", uri=True, timeout=_LOCK_WAIT, isolation_level=None)
+    uri = f"{path.absolute().as_uri()}?{options}"
+    db = sqlite3.connect(uri, uri=True, timeout=_LOCK_WAIT, isolation_level=None, cached_statements=256)
     try:
         _format_of(db)  # the first read opens the WAL
     except BaseException:
@@ -209,20 +211,33 @@ def _format_of(db: sqlite3.Connection) -> int:
 
 def _check_format(db: sqlite3.Connection, path: Path) -> int:
     version = _format_of(db)
-    if db.execute("PRAGMA application_id").fetchone()[0] != schema.APPLICATION_ID or version < 1:
+    (application,) = db.execute("PRAGMA application_id").fetchone()
+    query = "SELECT group_concat(sql, ';') FROM sqlite_master WHERE name NOT LIKE 'sqlite_stat_'"
+    (statements,) = db.execute(query).fetchone()
+    if application != schema.APPLICATION_ID or version < 1:
         raise sqlite3.DatabaseError("it lacks ranklog's mark")
     if version > schema.FORMAT:
         raise JournalError(f"{path} has format {version}, and this ranklog reads up to {schema.FORMAT}; upgrade it")
+    if schema.fingerprint(statements or "") != schema.FINGERPRINTS[version]:
+        raise sqlite3.DatabaseError(f"its tables are not those of format {version}")
     return version
 
 
 def _upgrade(db: sqlite3.Connection, path: Path) -> None:
     if _format_of(db) == schema.FORMAT:
         return
+    db.create_function("checksum", -1, checksums.of_row)
     with _transaction(db, "BEGIN IMMEDIATE"):  # another process may have upgraded it before the lock was ours
         for version in range(_check_format(db, path), schema.FORMAT):
             for statement in schema.UPGRADES[version]:
                 db.execute(statement)
+
+
+def _keep_totals(db: sqlite3.Connection) -> None:
+    db.execute("PRAGMA recursive_triggers = ON")  # else a row that is replaced does not count as deleted
+    for layout in schema.LAYOUTS:
+        if layout.has_total:
+            checksums.keep_total(db, layout)
 
 
 @contextlib.contextmanager

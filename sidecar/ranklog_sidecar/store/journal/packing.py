@@ -8,9 +8,12 @@ import numpy as np
 import zstandard
 
 from ...model.columns.block import HEAD, Block, Floats
+from .shelves import Label
 
 _LEAST_TO_COMPRESS = 64
 """A shorter block soon becomes part of a longer one."""
+_LONGEST, _ALWAYS_SHORT_ENOUGH, _MOST_NUMBERS = 4096, 16, 2**21
+"""No block is written that passes these. A snapshot may come from anywhere, and claim any size."""
 
 _decode = msgspec.msgpack.Decoder(tuple[bytes | list[bytes], bytes | None]).decode
 
@@ -26,16 +29,15 @@ def pack(block: Block) -> bytes:
     return msgspec.msgpack.encode(([compress(line) for line in planes], whole and compress(whole)))
 
 
-def unpack(
-    owner: int, keys: tuple[str, ...], axes: tuple[str, ...], count: int, data: bytes, only: Sequence[str] | None
-) -> Block:
+def unpack(label: Label, data: bytes, only: Sequence[str] | None) -> Block:
     """With `only`, the block has those of its keys alone. Raises ValueError for damaged bytes."""
     lines, flags = _decode(data)
-    height = len(keys) + len(axes)
+    keys, count = label.keys, label.length
+    height = len(keys) + len(label.axes)
     picked = None if only is None else [keys.index(key) for key in only if key in keys]
     wanted = range(HEAD + height) if picked is None else [*range(HEAD), *(HEAD + index for index in picked)]
     try:
-        matrix = _matrix(lines, HEAD + height, count, wanted)
+        matrix = _matrix(label, lines, wanted)
         whole = None
         if flags is not None:
             bits = np.frombuffer(_checked(zstandard.decompress, flags, height * -(-count // 8)), np.uint8)
@@ -43,19 +45,31 @@ def unpack(
     except (zstandard.ZstdError, IndexError) as error:
         raise ValueError(str(error)) from error
     if picked is None:
-        return Block(owner, keys, matrix, whole, axes)
-    return Block(owner, tuple(keys[index] for index in picked), matrix, None if whole is None else whole[picked])
+        return Block(label.owner, keys, matrix, whole, label.axes)
+    picked_keys = tuple(keys[index] for index in picked)
+    return Block(label.owner, picked_keys, matrix, None if whole is None else whole[picked])
 
 
-def unpack_pair(keys: tuple[str, ...], axes: tuple[str, ...], count: int, data: bytes, key: str) -> Floats:
+def unpack_pair(label: Label, data: bytes, key: str) -> Floats:
     """The first line, and one key's."""
     try:
-        return _matrix(_decode(data)[0], HEAD + len(keys) + len(axes), count, [0, HEAD + keys.index(key)])
+        return _matrix(label, _decode(data)[0], [0, HEAD + label.keys.index(key)])
     except (zstandard.ZstdError, IndexError) as error:
         raise ValueError(str(error)) from error
 
 
-def _matrix(lines: bytes | list[bytes], height: int, count: int, wanted: Sequence[int]) -> Floats:
+def _matrix(label: Label, lines: bytes | list[bytes], wanted: Sequence[int]) -> Floats:
+    height, count = HEAD + len(label.keys) + len(label.axes), label.length
+    if not 0 < count <= _LONGEST or (count > _ALWAYS_SHORT_ENOUGH and count * height > _MOST_NUMBERS):
+        raise ValueError(f"it claims {count:,} items of {height:,} numbers")
+    matrix = _expanded(lines, height, count, wanted)
+    order = matrix[0]
+    if not label.keys or (order[0], order[-1]) != (label.first, label.last) or not (order[1:] >= order[:-1]).all():
+        raise ValueError("it does not hold what its label says")
+    return matrix
+
+
+def _expanded(lines: bytes | list[bytes], height: int, count: int, wanted: Sequence[int]) -> Floats:
     if isinstance(lines, bytes):
         matrix = np.frombuffer(lines, "<f8").reshape(height, count)
         return matrix if isinstance(wanted, range) else matrix[list(wanted)]
@@ -65,7 +79,6 @@ def _matrix(lines: bytes | list[bytes], height: int, count: int, wanted: Sequenc
 
 
 def _checked(expand: Callable[[Any], bytes], frame: bytes, size: int) -> bytes:
-    """A snapshot may come from anywhere, and name any size."""
     if zstandard.frame_content_size(frame) != size:
         raise ValueError("a column has the wrong size")
     return expand(frame)

@@ -15,7 +15,8 @@ from ranklog._contract.records import Part, RowValue
 
 from ...model.reduce import Point
 from .contents import FIRST_STEP, LAST_STEP
-from .tables import EACH, Tables, added_in_3, as_json
+from .file import JournalFile
+from .table import EACH, as_json
 
 if TYPE_CHECKING:
     from ...model.columns.block import Block
@@ -30,19 +31,18 @@ _encode = msgspec.msgpack.encode
 _decode = msgspec.msgpack.Decoder(dict[str, RowValue | Part]).decode
 
 
-class Points(Tables):
+class Points(JournalFile):
     """With `only`, a point from a block has just those keys."""
 
     def add_points(self, points: Sequence[Point]) -> None:
-        rows = [(p.step, p.writer, p.serial, p.time, p.weight, bytearray(_encode(p.data))) for p in points]
-        # In the table's own order, most are appends.
-        self._insert("points (step, writer, serial, time, weight, data) {}", 6, sorted(rows))
-        anchored = [(_encode(p.axes), p.step, p.writer, p.serial) for p in points if p.axes]
-        self._db.executemany("UPDATE points SET axes = ? WHERE step = ? AND writer = ? AND serial = ?", anchored)
+        self._tables["points"].put(
+            (p.step, p.writer, p.serial, p.time, p.weight, _encode(p.data), _encode(p.axes) if p.axes else None)
+            for p in sorted(points, key=_ORDER)  # in the table's own order, most are appends
+        )
 
     def delete_points(self, points: Iterable[Point]) -> None:
         """Loose ones."""
-        self._db.executemany("DELETE FROM points WHERE step = ? AND writer = ? AND serial = ?", map(_ORDER, points))
+        self._tables["points"].delete_each("step = ? AND writer = ? AND serial = ?", map(_ORDER, points))
 
     def points_at(
         self, steps: Iterable[int], writers: Iterable[int] | None = None, only: Sequence[str] | None = None
@@ -58,21 +58,21 @@ class Points(Tables):
 
     def loose_at(self, steps: Iterable[int], writers: Iterable[int] | None = None) -> Iterator[Point]:
         whose = "" if writers is None else f"AND writer IN {EACH}"
-        query = f"SELECT * FROM points WHERE step IN {EACH} {whose} ORDER BY step, writer, serial"
-        return _points(self._db.execute(query, [as_json(each) for each in (steps, writers) if each is not None]))
+        values = [as_json(each) for each in (steps, writers) if each is not None]
+        return self._loose_points(f"step IN {EACH} {whose}", *values)
 
     def loose_after(self, step: int, writers: Iterable[int] | None = None, upto: int = LAST_STEP) -> Iterator[Point]:
-        query = """SELECT * FROM points WHERE step > ?1 AND step <= ?3
-                   AND (?2 IS NULL OR +writer IN (SELECT value FROM json_each(?2))) ORDER BY step, writer, serial"""
-        return _points(self._db.execute(query, (step, None if writers is None else as_json(writers), upto)))
+        if writers is None:
+            return self._loose_points("step > ? AND step <= ?", step, upto)
+        return self._loose_points(f"step > ? AND step <= ? AND +writer IN {EACH}", step, upto, as_json(writers))
 
     def loose_steps(self, first: int, last: int) -> set[int]:
         query = "SELECT DISTINCT step FROM points WHERE step BETWEEN ? AND ?"
-        return {step for (step,) in self._db.execute(query, (first, last))}
+        return {step for (step,) in self._tables["points"].ask(query, first, last)}
 
     def loose_sizes(self, steps: Iterable[int]) -> list[tuple[int, int]]:
         query = f"SELECT step, sum(length(data)) FROM points WHERE step IN {EACH} GROUP BY step ORDER BY step"
-        return self._db.execute(query, (as_json(steps),)).fetchall()
+        return self._tables["points"].ask(query, as_json(steps)).fetchall()
 
     def blocks_at(
         self, steps: Sequence[int], writers: Iterable[int] | None = None, only: Sequence[str] | None = None
@@ -86,19 +86,18 @@ class Points(Tables):
         return found
 
     def last_step(self) -> int:
-        loose = self._db.execute("SELECT coalesce(max(step), ?) FROM points", (FIRST_STEP,)).fetchone()[0]
+        (loose,) = self._tables["points"].ask("SELECT coalesce(max(step), ?) FROM points", FIRST_STEP).fetchone()
         return max(int(loose), self.point_blocks.last())
 
     def nth_step_after(self, step: int, n: int) -> int:
         """Where a page of about so many steps ends. It is the last step of all only if nothing lies beyond."""
         query = "SELECT DISTINCT step FROM points WHERE step > ? ORDER BY step LIMIT 1 OFFSET ?"
-        upto = int((self._db.execute(query, (step, n - 1)).fetchone() or [LAST_STEP])[0])
+        (upto,) = self._tables["points"].ask(query, step, n - 1).fetchone() or [LAST_STEP]
         return self._window(step, upto, None, n)
 
     def thin_points(self, after: int, upto: int, every: int) -> int:
         """Keep the points at the multiples of `every` alone, and return how many went."""
-        query = "DELETE FROM points WHERE step > ? AND step <= ? AND step % ? != 0"
-        gone = self._db.execute(query, (after, upto, every)).rowcount
+        gone = self._tables["points"].delete("step > ? AND step <= ? AND step % ? != 0", after, upto, every)
         for label in self.point_blocks.labels(after, upto):
             steps = (block := self.point_blocks.load(label)).order
             if len(kept := block.take((steps <= after) | (steps > upto) | (steps % every == 0))) < len(block):
@@ -106,6 +105,9 @@ class Points(Tables):
                 self.point_blocks.add([kept])
                 gone += len(block) - len(kept)
         return gone
+
+    def _loose_points(self, condition: str, *values: object) -> Iterator[Point]:
+        return _points(self._tables["points"].select(f"{condition} ORDER BY step, writer, serial", *values))
 
     def _window(self, after: int, upto: int, writers: Iterable[int] | None, most: int) -> int:
         """No further than the first block's end, and than so many steps of any kind of block."""
@@ -135,13 +137,11 @@ def _of_blocks(blocks: Sequence[Block]) -> Iterator[Point]:
     return heapq.merge(*map(items.points, blocks), key=_ORDER)
 
 
-def _points(cursor: Iterable[Any]) -> Iterator[Point]:
-    return (
-        Point(
-            step, writer, serial, time, weight, data := _decode(stored), tuple(data), len(stored), axes=added_in_3(axes)
-        )
-        for step, writer, serial, time, weight, stored, *axes in cursor
-    )
+def _points(rows: Iterable[tuple[Any, ...]]) -> Iterator[Point]:
+    for step, writer, serial, time, weight, stored, axes in rows:
+        data = _decode(stored)
+        anchors = axes and msgspec.msgpack.decode(axes)
+        yield Point(step, writer, serial, time, weight, data, tuple(data), len(stored), axes=anchors)
 
 
 def _grouped(points: Iterable[Point]) -> Steps:

@@ -1,6 +1,7 @@
 """Reads and writes a journal's tables."""
 
 import contextlib
+import itertools
 from collections.abc import Generator, Iterable
 
 import msgspec
@@ -21,13 +22,14 @@ from .contents import FIRST_STEP, LAST_STEP, Note, OpenStep, RunState, Series, S
 from .entries import Entries
 from .points import Points
 from .rows import Rows
-from .tables import EACH, as_json
+from .table import EACH, as_json
 
 _encode = msgspec.msgpack.encode
 _decode_cells = msgspec.msgpack.Decoder(list[tuple[tuple[str, ...], str]]).decode
 _decode_stepped = msgspec.msgpack.Decoder(Stepped).decode
 _decode_writer = msgspec.msgpack.Decoder(Writer).decode
 _decode_chart_rows = msgspec.msgpack.Decoder(list[ChartRow]).decode
+_decode_note = msgspec.msgpack.Decoder(Console | System).decode
 _decode_raised = msgspec.msgpack.Decoder(RaisedAlert).decode
 
 
@@ -37,45 +39,43 @@ class Journal(Points, Rows, Entries):
     # The run and its writers.
 
     def state(self) -> RunState:
-        return msgspec.msgpack.decode(
-            self._db.execute("SELECT max(state) FROM run").fetchone()[0] or b"", type=RunState
-        )
+        stored = b"".join(state for (state,) in self._tables["run"].select())
+        return msgspec.msgpack.decode(stored, type=RunState)
 
     def save_state(self, state: RunState) -> None:
-        self._db.execute("UPDATE run SET state = ?", (_encode(state),))
+        self._tables["run"].delete("1")
+        self._tables["run"].put([(_encode(state),)])
 
     def writers(self) -> list[Writer]:
-        return [_decode_writer(state) for (state,) in self._db.execute("SELECT state FROM writers")]
+        return [_decode_writer(state) for _, state in self._tables["writers"].select()]
 
     def save_writers(self, writers: Iterable[Writer]) -> None:
-        self._db.executemany("REPLACE INTO writers VALUES (?, ?)", ((w.number, _encode(w)) for w in writers))
+        self._tables["writers"].put((writer.number, _encode(writer)) for writer in writers)
 
     def settings(self, kind: str) -> list[Setting]:
-        query = "SELECT key, writer, time, value FROM settings WHERE kind = ?"
-        return list(map(Setting._make, self._db.execute(query, (kind,))))
+        return [Setting._make(row[1:]) for row in self._tables["settings"].select("kind = ?", kind)]
 
     def setting_sizes(self, kind: str, writer: int) -> dict[str, int]:
         query = "SELECT key, length(key) + length(value) FROM settings WHERE kind = ? AND writer = ?"
-        return dict(self._db.execute(query, (kind, writer)))
+        return dict(self._tables["settings"].ask(query, kind, writer))
 
     def save_settings(self, kind: str, settings: Iterable[Setting]) -> None:
-        self._db.executemany("REPLACE INTO settings VALUES (?, ?, ?, ?, ?)", ((kind, *setting) for setting in settings))
+        self._tables["settings"].put((kind, *setting) for setting in settings)
 
     # Records that wait to learn their row.
 
     def add_unplaced(self, writer: int, arrived: float, record: Stepped) -> None:
-        self._db.execute("REPLACE INTO unplaced VALUES (?, ?, ?, ?)", (writer, record.serial, arrived, _encode(record)))
+        self._tables["unplaced"].put([(writer, record.serial, arrived, _encode(record))])
 
     def unplaced(self, writer: int) -> Generator[tuple[float, Stepped]]:
-        query = "SELECT arrived, record FROM unplaced WHERE writer = ? ORDER BY serial"
-        with contextlib.closing(self._db.execute(query, (writer,))) as cursor:
-            yield from ((arrived, _decode_stepped(record)) for arrived, record in cursor)
+        with contextlib.closing(self._tables["unplaced"].select("writer = ? ORDER BY serial", writer)) as rows:
+            yield from ((arrived, _decode_stepped(record)) for _, _, arrived, record in rows)
 
     def unplaced_writers(self) -> set[int]:
-        return {writer for (writer,) in self._db.execute("SELECT DISTINCT writer FROM unplaced")}
+        return {writer for (writer,) in self._tables["unplaced"].ask("SELECT DISTINCT writer FROM unplaced")}
 
     def delete_unplaced(self, writer: int, upto: int) -> None:
-        self._db.execute("DELETE FROM unplaced WHERE writer = ? AND serial <= ?", (writer, upto))
+        self._tables["unplaced"].delete("writer = ? AND serial <= ?", writer, upto)
 
     # Cells that still wait for ranks.
 
@@ -83,7 +83,8 @@ class Journal(Points, Rows, Entries):
         return self._open_steps(f"step IN {EACH}", as_json(steps))
 
     def any_open(self, first: int = FIRST_STEP, last: int = LAST_STEP) -> bool:
-        return bool(self._db.execute("SELECT 1 FROM open_steps WHERE step BETWEEN ? AND ?", (first, last)).fetchone())
+        query = "SELECT 1 FROM open_steps WHERE step BETWEEN ? AND ?"
+        return bool(self._tables["open_steps"].ask(query, first, last).fetchone())
 
     def open_after(self, step: int, most: int) -> list[OpenStep]:
         return self._open_steps("step > ? ORDER BY step LIMIT ?", step, most)
@@ -93,72 +94,74 @@ class Journal(Points, Rows, Entries):
 
     def save_open(self, steps: Iterable[OpenStep]) -> None:
         rows = ((s.step, s.opened, s.attempt, _encode([(k, f"{b:x}") for k, b in s.cells.items()])) for s in steps)
-        self._insert("open_steps {}", 4, rows)
+        self._tables["open_steps"].put(rows)
 
     def delete_open(self, steps: Iterable[int]) -> None:
-        self._db.execute(f"DELETE FROM open_steps WHERE step IN {EACH}", (as_json(steps),))
+        self._tables["open_steps"].delete(f"step IN {EACH}", as_json(steps))
 
     # Reduced history.
 
     def series(self) -> dict[str, Series]:
-        return {row[1]: Series(*row) for row in self._db.execute("SELECT * FROM series")}
+        return {row[1]: Series(*row) for row in self._tables["series"].select()}
 
     def save_series(self, series: Iterable[Series]) -> None:
-        self._db.executemany("REPLACE INTO series VALUES (?, ?, ?, ?, ?)", map(msgspec.structs.astuple, series))
+        self._tables["series"].put(map(msgspec.structs.astuple, series))
 
     def add_incomplete(self, cells: Iterable[tuple[int, int]]) -> int:
         """Each is a series and a step. Return how many are new."""
-        return self._db.executemany("INSERT OR IGNORE INTO incomplete VALUES (?, ?)", cells).rowcount
+        return self._tables["incomplete"].put(cells, replace=False)
 
     def delete_incomplete(self, cells: Iterable[tuple[int, int]]) -> int:
         """Return how many were there."""
-        return self._db.executemany("DELETE FROM incomplete WHERE series = ? AND step = ?", cells).rowcount
+        return self._tables["incomplete"].delete_each("series = ? AND step = ?", cells)
 
     # The outline of each series, for charts.
 
     def spans(self, series: int, after: int, upto: int) -> list[tuple[int, list[ChartRow]]]:
-        query = "SELECT last, marks FROM outline WHERE series = ? AND last > ? AND last <= ? ORDER BY last"
-        return [(last, _decode_chart_rows(marks)) for last, marks in self._db.execute(query, (series, after, upto))]
+        rows = self._tables["outline"].select(
+            "series = ? AND last > ? AND last <= ? ORDER BY last", series, after, upto
+        )
+        return [(last, _decode_chart_rows(marks)) for _, last, marks in rows]
 
     def span_before(self, series: int, step: int) -> int:
         query = "SELECT coalesce(max(last), ?) FROM outline WHERE series = ? AND last < ?"
-        return int(self._db.execute(query, (FIRST_STEP, series, step)).fetchone()[0])
+        return int(self._tables["outline"].ask(query, FIRST_STEP, series, step).fetchone()[0])
 
     def span_holding(self, series: int, step: int) -> int | None:
         query = "SELECT min(last) FROM outline WHERE series = ? AND last >= ?"
-        last: int | None = self._db.execute(query, (series, step)).fetchone()[0]
+        last: int | None = self._tables["outline"].ask(query, series, step).fetchone()[0]
         return last
 
     def save_spans(self, series: int, spans: Iterable[tuple[int, list[ChartRow]]]) -> None:
-        self._insert("outline {}", 3, ((series, last, _encode(marks)) for last, marks in spans))
+        self._tables["outline"].put((series, last, _encode(marks)) for last, marks in spans)
 
     def delete_spans(self, series: int, first: int) -> None:
-        self._db.execute("DELETE FROM outline WHERE series = ? AND last >= ?", (series, first))
+        self._tables["outline"].delete("series = ? AND last >= ?", series, first)
 
     # Alerts.
 
     def alerts_after(self, number: int) -> list[RaisedAlert]:
-        rows = self._db.execute("SELECT record FROM alerts WHERE number > ? ORDER BY number", (number,))
-        return [_decode_raised(record) for (record,) in rows]
+        rows = self._tables["alerts"].select("number > ? ORDER BY number", number)
+        return [_decode_raised(record) for _, record in rows]
 
     def save_alerts(self, alerts: Iterable[RaisedAlert]) -> None:
-        self._insert("alerts {}", 2, ((raised.number, _encode(raised)) for raised in alerts))
+        self._tables["alerts"].put((raised.number, _encode(raised)) for raised in alerts)
 
     # Files, and what the ranks recorded unasked.
 
     def waiting(self) -> list[tuple[int, Attachments | Files]]:
-        rows = self._db.execute("SELECT writer, record FROM waiting ORDER BY writer, serial")
-        return [(writer, msgspec.msgpack.decode(record, type=Attachments | Files)) for writer, record in rows]
+        rows = self._tables["waiting"].select("1 ORDER BY writer, serial")
+        return [(writer, msgspec.msgpack.decode(record, type=Attachments | Files)) for writer, _, record in rows]
 
     def add_waiting(self, writer: int, record: Attachments | Files) -> None:
-        self._db.execute("REPLACE INTO waiting VALUES (?, ?, ?)", (writer, record.serial, _encode(record)))
+        self._tables["waiting"].put([(writer, record.serial, _encode(record))])
 
     def delete_waiting(self, writer: int, serial: int) -> None:
-        self._db.execute("DELETE FROM waiting WHERE writer = ? AND serial = ?", (writer, serial))
+        self._tables["waiting"].delete("writer = ? AND serial = ?", writer, serial)
 
     def add_file(self, item: StoredFiles) -> None:
-        row = item.number, item.record.name, item.rank, item.contested, _encode(item.record)
-        self._db.execute("REPLACE INTO files VALUES (?, ?, ?, ?, ?)", row)
+        """It replaces any with the same number."""
+        self._tables["files"].put([(item.number, item.record.name, item.rank, item.contested, _encode(item.record))])
 
     def files_after(self, number: int, most: int = -1) -> list[StoredFiles]:
         return self._files("number > ? ORDER BY number LIMIT ?", number, most)
@@ -167,33 +170,32 @@ class Journal(Points, Rows, Entries):
         return self._files("name = ? ORDER BY number", name)
 
     def add_notes(self, notes: Iterable[Note]) -> None:
-        self._db.executemany("INSERT INTO notes VALUES (?, ?, ?, ?)", ((*n[:3], _encode(n.record)) for n in notes))
+        self._tables["notes"].put((note.number, note.rank, note.host, _encode(note.record)) for note in notes)
 
     def notes_after(self, number: int, most: int) -> list[Note]:
-        return self._notes("number > ? ORDER BY number LIMIT ?", number, most)
+        return _notes(self._tables["notes"].select("number > ? ORDER BY number LIMIT ?", number, most))
 
     def notes_before(
         self, number: int, span: int, most: int, rank: int | None = None, host: str | None = None
     ) -> list[Note]:
         """The newest is first. No index has a rank or a host, so only `span` notes are looked at."""
-        whose = "rank = coalesce(?, rank) AND host = coalesce(?, host)"
-        condition = f"number < ? AND number >= ? AND {whose} ORDER BY number DESC LIMIT ?"
-        return self._notes(condition, number, number - span, rank, host, most)
-
-    def _notes(self, condition: str, *values: object) -> list[Note]:
-        rows = self._db.execute(f"SELECT * FROM notes WHERE {condition}", values)
-        return [
-            Note(n, rank, host, msgspec.msgpack.decode(record, type=Console | System)) for n, rank, host, record in rows
-        ]
+        condition = "number < ? AND number >= ? ORDER BY number DESC"
+        with contextlib.closing(self._tables["notes"].select(condition, number, number - span)) as rows:
+            wanted = (row for row in rows if rank in (None, row[1]) and host in (None, row[2]))
+            return _notes(itertools.islice(wanted, None if most < 0 else most))
 
     def _files(self, condition: str, *values: object) -> list[StoredFiles]:
-        rows = self._db.execute(f"SELECT number, rank, contested, record FROM files WHERE {condition}", values)
         return [
-            StoredFiles(n, rank, bool(c), msgspec.msgpack.decode(record, type=Files)) for n, rank, c, record in rows
+            StoredFiles(number, rank, bool(contested), msgspec.msgpack.decode(record, type=Files))
+            for number, _, rank, contested, record in self._tables["files"].select(condition, *values)
         ]
 
     def _open_steps(self, condition: str, *values: object) -> list[OpenStep]:
         return [
             OpenStep(step, opened, attempt, {keys: int(bits, 16) for keys, bits in _decode_cells(cells)})
-            for step, opened, attempt, cells in self._db.execute(f"SELECT * FROM open_steps WHERE {condition}", values)
+            for step, opened, attempt, cells in self._tables["open_steps"].select(condition, *values)
         ]
+
+
+def _notes(rows: Iterable[tuple[int, int, str, bytes]]) -> list[Note]:
+    return [Note(number, rank, host, _decode_note(record)) for number, rank, host, record in rows]

@@ -16,8 +16,9 @@ from ranklog._contract.records import Aggregate, Media, Value
 from ...model.downsample import ChartRow
 from ...model.reduce import Column, Reduced, aggregate
 from .contents import FIRST_STEP, LAST_STEP
+from .file import JournalFile
 from .shelves import LONG
-from .tables import EACH, Tables, as_json
+from .table import EACH, as_json
 
 if TYPE_CHECKING:
     from ...model.columns.block import Block
@@ -29,7 +30,7 @@ _IS_A_NUMBER = "(value < '' OR value IS NULL)"  # numbers sort before text, and 
 _decode_media = msgspec.msgpack.Decoder(list[Media]).decode
 
 
-class Rows(Tables):
+class Rows(JournalFile):
     """A range is of the steps beyond `after`, up to and with `upto`."""
 
     def row(self, series: int, step: int) -> Reduced | None:
@@ -40,7 +41,7 @@ class Rows(Tables):
 
     def last_row_step(self, series: int, upto: int) -> int:
         query = "SELECT coalesce(max(step), ?) FROM rows WHERE series = ? AND step <= ?"
-        step = int(self._db.execute(query, (FIRST_STEP, series, upto)).fetchone()[0])
+        step = int(self._tables["rows"].ask(query, FIRST_STEP, series, upto).fetchone()[0])
         if step == upto:
             return step
         for label in self.row_blocks.labels(upto, upto, [series], most=1):
@@ -53,20 +54,22 @@ class Rows(Tables):
         )
 
     def chart_rows(self, series: int, after: int, upto: int, most: int = -1) -> list[ChartRow]:
-        query = (
-            "SELECT step, value, low, high FROM rows WHERE series = ? AND step > ? AND step <= ? ORDER BY step LIMIT ?"
-        )
-        loose = self._db.execute(query, (series, after, upto, most)).fetchall()
+        stored = self._stored_rows(series, after, upto, most)
+        loose = [(step, value, low, high) for _, step, value, _, _, _, low, high in stored]
         return _laid_over(loose, self.sealed_rows(series, after, upto, most), "chart_rows", most)
 
     def loose_rows(
         self, series: int, after: int, upto: int, most: int = -1, *, numbers: bool = False
     ) -> list[tuple[int, Reduced]]:
-        kind = f"AND {_IS_A_NUMBER}" * numbers
-        query = f"""SELECT step, value, n, attempt, time, low, high FROM rows
-                    WHERE series = ? AND step > ? AND step <= ? {kind} ORDER BY step LIMIT ?"""
-        found = self._db.execute(query, (series, after, upto, most))
-        return [(step, Reduced(_row_value(value), *rest)) for step, value, *rest in found]
+        stored = self._stored_rows(series, after, upto, most, _IS_A_NUMBER if numbers else "1")
+        return [
+            (step, Reduced(_row_value(value), n, attempt, time, low, high))
+            for _, step, value, n, attempt, time, low, high in stored
+        ]
+
+    def _stored_rows(self, series: int, after: int, upto: int, most: int, kind: str = "1") -> Iterator[tuple[Any, ...]]:
+        condition = f"series = ? AND step > ? AND step <= ? AND {kind} ORDER BY step LIMIT ?"
+        return self._tables["rows"].select(condition, series, after, upto, most)
 
     def sealed_rows(
         self, series: int, after: int, upto: int, most: int = -1, only: Sequence[str] | None = None
@@ -83,7 +86,7 @@ class Rows(Tables):
     def nth_row_after(self, series: int, after: int, n: int) -> int:
         """Where a page of about so many rows ends. It is the last step of all only if nothing lies beyond."""
         query = "SELECT step FROM rows WHERE series = ? AND step > ? ORDER BY step LIMIT 1 OFFSET ?"
-        (upto,) = self._db.execute(query, (series, after, n - 1)).fetchone() or [LAST_STEP]
+        (upto,) = self._tables["rows"].ask(query, series, after, n - 1).fetchone() or [LAST_STEP]
         for label in self.row_blocks.labels(after, upto, [series], most=n):
             if (n := n - label.length) <= 0:
                 return min(int(upto), label.last)
@@ -94,20 +97,19 @@ class Rows(Tables):
         where = "step > ? AND step <= ? AND typeof(rows.value) IN ('text', 'blob')"
         query = f"""SELECT wanted.value FROM json_each(?) AS wanted
                     WHERE EXISTS (SELECT 1 FROM rows WHERE series = wanted.value AND {where})"""
-        having = self._db.execute(query, (as_json(series), after, upto)).fetchall()
+        having = self._tables["rows"].ask(query, as_json(series), after, upto).fetchall()
         query = f"SELECT step, length(CAST(value AS BLOB)) FROM rows WHERE series = ? AND {where} ORDER BY step"
-        return heapq.merge(*(self._db.execute(query, (number, after, upto)) for (number,) in having))
+        return heapq.merge(*(self._tables["rows"].ask(query, number, after, upto) for (number,) in having))
 
     def save_rows(self, columns: Iterable[tuple[int, Column]]) -> None:
         """Each column comes with its series."""
+        rows = []
         for series, column in columns:
             values = [msgspec.msgpack.encode(column.values[0])] if type(column.values[0]) is list else column.values
-            band = () if column.lows[0] is None else (column.lows, column.highs)
-            fields = f"column1, column2, ?, ?, column3, {'column4, column5' if band else 'NULL, NULL'}"
-            rows = zip(column.steps, values, column.times, *band, strict=True)
-            self._insert(
-                f"rows SELECT ?, {fields} FROM ({{}})", 3 + len(band), rows, (series, column.n, column.attempt)
-            )
+            n, attempt = column.n, column.attempt
+            cells = zip(column.steps, values, column.times, column.lows, column.highs, strict=True)
+            rows += [(series, step, value, n, attempt, time, low, high) for step, value, time, low, high in cells]
+        self._tables["rows"].put(rows)
 
     def shelve_rows(self, series: int, rows: Block) -> None:
         """Each goes into the first block that does not end before it, or else into the last one if that is short."""
@@ -131,41 +133,41 @@ class Rows(Tables):
 
     def delete_rows(self, series: int, steps: Iterable[int]) -> None:
         """Loose ones."""
-        self._db.execute(f"DELETE FROM rows WHERE series = ? AND step IN {EACH}", (series, as_json(steps)))
+        self._tables["rows"].delete(f"series = ? AND step IN {EACH}", series, as_json(steps))
 
     def series_with_loose_rows(self, least: int) -> list[int]:
         query = f"SELECT series FROM rows WHERE {_IS_A_NUMBER} GROUP BY series HAVING count(*) >= ?"
-        return [series for (series,) in self._db.execute(query, (least,))]
+        return [series for (series,) in self._tables["rows"].ask(query, least)]
 
     def rewinds(self) -> list[tuple[int, int, int]]:
-        return self._db.execute("SELECT * FROM rewinds").fetchall()
+        return list(self._tables["rewinds"].select())
 
     def rewind(self, series: int, attempt: int, step: int) -> bool:
         """Delete earlier attempts' rows from this step on, and return whether there were any. Their points stay."""
-        query = "SELECT step FROM rewinds WHERE series = ? AND attempt = ?"
-        (end,) = self._db.execute(query, (series, attempt)).fetchone() or [LAST_STEP]
-        query = "DELETE FROM rows WHERE series = ? AND attempt < ? AND step >= ? AND step < ?"
-        deleted = self._db.execute(query, (series, attempt, step, end)).rowcount
+        known = self._tables["rewinds"].select("series = ? AND attempt = ?", series, attempt)
+        end = min((step for _, _, step in known), default=LAST_STEP)
+        earlier = "series = ? AND attempt < ? AND step >= ? AND step < ?"
+        deleted = self._tables["rows"].delete(earlier, series, attempt, step, end)
         for label in self.row_blocks.labels(step - 1, end - 1, [series]):
             steps, attempts = (block := self.row_blocks.load(label)).matrix[[0, 3]]
             if len(kept := block.take((steps < step) | (steps >= end) | (attempts >= attempt))) < len(block):
                 self.row_blocks.remove([label])
                 self.row_blocks.add([kept])
                 deleted += 1
-        self._db.execute("REPLACE INTO rewinds VALUES (?, ?, ?)", (series, attempt, step))
+        self._tables["rewinds"].put([(series, attempt, step)])
         return deleted > 0
 
     def delete_rewinds(self, series: int) -> None:
-        self._db.execute("DELETE FROM rewinds WHERE series = ?", (series,))
+        self._tables["rewinds"].delete("series = ?", series)
 
     def media_steps(self, series: int) -> list[int]:
         query = "SELECT step FROM rows WHERE series = ? AND typeof(value) = 'blob' ORDER BY step"
-        return [step for (step,) in self._db.execute(query, (series,))]
+        return [step for (step,) in self._tables["rows"].ask(query, series)]
 
     def kinds_of_rows(self, series: int) -> set[str]:
         """Of `number`, `text` and `media`. Text stays loose, so only the loose rows near the ends are looked at."""
         ends = "SELECT * FROM (SELECT typeof(value) FROM rows WHERE series = ?1 ORDER BY step {} LIMIT 2000)"
-        types = self._db.execute(f"{ends.format('ASC')} UNION {ends.format('DESC')}", (series,))
+        types = self._tables["rows"].ask(f"{ends.format('ASC')} UNION {ends.format('DESC')}", series)
         kinds = {{"blob": "media", "text": "text"}.get(kind, "number") for (kind,) in types}
         return kinds | {"number" for _ in self.row_blocks.labels(owners=[series], most=1)}
 
@@ -174,13 +176,14 @@ class Rows(Tables):
         function = {"min": "min", "max": "max", "mean": "total"}[how]
         query = f"""SELECT {function}(value), count(*), count(value) FROM rows
                     WHERE series = ? AND step <= ? AND {_IS_A_NUMBER}"""
-        result, count, known = self._db.execute(query, (series, upto)).fetchone()
+        self._tables["rows"].check(f"series = ? AND step <= ? AND {_IS_A_NUMBER}", series, upto)
+        result, count, known = self._tables["rows"].ask(query, series, upto).fetchone()
         result = None if not count else math.nan if result is None or (how == "mean" and known < count) else result
         if blocks := self.sealed_rows(series, FIRST_STEP, upto, only=["value"]):
             from ...model.columns import items
 
             query = "SELECT step FROM rows WHERE series = ? AND step <= ?"
-            loose = [step for (step,) in self._db.execute(query, (series, blocks[-1].last))]
+            loose = [step for (step,) in self._tables["rows"].ask(query, series, blocks[-1].last)]
             sealed, more = items.tally(blocks, loose, how)
             if more:
                 result = (
