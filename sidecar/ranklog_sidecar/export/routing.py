@@ -86,7 +86,7 @@ class Routing:
         listed = [*backend.cloud_urls, self._default_url(name) or ""] if self._allowed is None else self._allowed
         allowed = set(map(_origin, listed)) - {None}
         urls = [each for each in (url, backend.url_in_key(key or "")) if each is not None]
-        if any(not each.startswith(("http://", "https://")) for each in urls):
+        if backend.takes_any_url and url and not url.startswith(("http://", "https://")):
             return f"this daemon sends only to servers; resume the run with a server's URL in {backend.url_variable}"
         if refused := [each for each in urls if _origin(each) not in allowed]:
             return f"this daemon may not send to {refused[0]}; ask its admin to add it to allowed_vendor_urls"

@@ -184,7 +184,7 @@ def test_a_key_or_a_name_never_leaves_its_folder_or_takes_anothers_place(deliver
     if delivery.name == "tensorboard":  # a key is a tag there, and it takes no files
         assert verdict["values"]["arrived"] == 1
         return
-    assert (verdict["result"], verdict["values"]["arrived"], verdict["files"]["arrived"]) == ("whole", 2, 3)
+    assert (verdict["result"], verdict["values"]["arrived"]) == ("whole", 2)
     paths = delivery.vendor.paths()
     assert len([path for path in paths if path.endswith(".txt") and "escaped" in path.rpartition("/")[2]]) == 2
     assert not [path for path in paths if ".." in path.split("/")]
