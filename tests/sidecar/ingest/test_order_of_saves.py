@@ -3,6 +3,7 @@
 import itertools
 
 import pytest
+from msgspec import structs
 
 from ranklog._contract.records import Blob, Files
 from ranklog_sidecar.read import versions
@@ -67,6 +68,15 @@ def test_files_of_other_names_keep_their_places_too(bench):
     stream = save(save(Stream(0, 1), "a", name="first"), "b", name="second")
     assert exported(upload(bench, "b").send(stream)) == ""
     assert exported(upload(bench, "a").send(stream)) == "ab"
+
+
+def test_content_that_is_lost_holds_nothing_up(bench):
+    stream = save(save(Stream(0, 1), "a"), "b")
+    (stream.position,) = upload(bench, "bc").recorder.commit(
+        [structs.replace(stream.batch(), uploaded=True)], bench.now
+    )
+    assert exported(bench) == "b"
+    assert exported(bench.send(save(stream, "c"))) == "bc"
 
 
 @KINDS
