@@ -6,6 +6,7 @@ python -m tests.system.chaos --faults 1000 --seed 1
 import argparse
 import contextlib
 import json
+import math
 import random
 import tempfile
 import time
@@ -134,13 +135,14 @@ def audit(lab, wandb, comet):
     return report
 
 
-def run(lab, wandb, comet, faults, seed):
+def run(lab, wandb, comet, faults, seed, minutes=math.inf):
     lab.env |= NO_EXIT_WAIT
     place = f"127.0.0.1:{free_port()}"
     lab.env |= {"RANKLOG_TOKEN": Accounts(lab.home).add("ana"), "RANKLOG_VENDOR_TIMEOUT": "30"}
     with Relay(f"tcp://{place}") as relay:
         chaos, struck = Chaos(lab, wandb, comet, relay, place, seed), Counter()
-        while struck.total() < faults:
+        deadline = time.monotonic() + 60 * minutes
+        while struck.total() < faults and time.monotonic() < deadline:
             struck.update(filter(None, [chaos.strike()]))
         during = {
             f"{name} entries sent amid the faults": lab.backend("chaos", name)["sent"] for name in ("wandb", "comet")
@@ -161,6 +163,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--minutes", type=float, default=math.inf, help="Stop sooner, after so long.")
     arguments = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as directory,
@@ -170,7 +173,7 @@ def main():
     ):
         lab.env |= {"WANDB_BASE_URL": wandb.url, "WANDB_API_KEY": WANDB_KEY}
         lab.env |= {"COMET_URL_OVERRIDE": comet.url, "COMET_API_KEY": COMET_KEY}
-        report = run(lab, wandb, comet, arguments.faults, arguments.seed)
+        report = run(lab, wandb, comet, arguments.faults, arguments.seed, arguments.minutes)
     print(json.dumps(report, indent=2))
     raise SystemExit(not is_clean(report))
 
