@@ -92,7 +92,10 @@ def named_arguments(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
             yield name, value
         else:
             yield ("", "") if argument.startswith("--") else (flag, argument)
-        flag = argument if argument.startswith("-") and not equals else ""
+        if argument.startswith("-"):
+            flag = "" if equals else argument
+        elif not flag.endswith("keys"):  # which takes several values
+            flag = ""
 
 
 def _secrecy_of_argument(name: str) -> Secrecy:

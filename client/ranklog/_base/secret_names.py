@@ -29,11 +29,12 @@ _MODEL_WORDS = {
     "backward", "band", "compiler", "custom", "eval", "forward", "graph", "high", "low", "multi", "one", "post", "pre",
     "render", "second", "single", "train", "two",
 }  # fmt: skip
-_SECRET_KEYS = {
-    "access", "account", "admin", "anthropic", "api", "app", "auth", "aws", "azure", "client", "comet", "consumer",
-    "deploy", "encryption", "hf", "hmac", "licence", "license", "master", "openai", "private", "secret", "service",
-    "signing", "ssh", "storage", "subscription", "wandb",
+_SECRET_KINDS = {
+    "access", "account", "admin", "anthropic", "api", "app", "auth", "aws", "azure", "bot", "client", "comet",
+    "consumer", "deploy", "encryption", "hf", "hmac", "hub", "licence", "license", "master", "openai", "private",
+    "refresh", "secret", "service", "signing", "ssh", "storage", "subscription", "wandb",
 }  # fmt: skip
+"""Of a key or a token."""
 _PUBLIC_KEYS = {"cache", "checkpoint", "data", "dataset", "experiment", "hash", "model", "public", "run", "trial"}
 
 
@@ -82,12 +83,15 @@ def _by_last_words(name: str) -> Secrecy:
     if _SECRET.search(last) or last in ("authorization", "cookie", "webhook") or (before, last) == ("webhook", "url"):
         return Secrecy.CERTAIN
     if last.endswith("token"):
-        return Secrecy.NONE if (last.removesuffix("token") or before) in _MODEL_WORDS else Secrecy.LIKELY
+        kind = last.removesuffix("token") or before
+        if kind in _SECRET_KINDS:
+            return Secrecy.CERTAIN
+        return Secrecy.NONE if kind in _MODEL_WORDS else Secrecy.LIKELY
     if last in ("pass", "dbpass", "auth"):
         return Secrecy.NONE if before in _MODEL_WORDS else Secrecy.LIKELY
     if last.endswith(("key", "keys")):
         kind = last.rpartition("key")[0] or before
-        if kind in _SECRET_KEYS:
+        if kind in _SECRET_KINDS:
             return Secrecy.CERTAIN
         return Secrecy.NONE if kind in _PUBLIC_KEYS else Secrecy.IF_RANDOM
     return Secrecy.IF_RANDOM if last in ("sig", "signature", "pat") else Secrecy.NONE

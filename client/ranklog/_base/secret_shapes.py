@@ -46,13 +46,16 @@ _NAME_END = re.compile(
     r"|pat|webhook(?:[_-]?url)?)\d?"
     r"(?P<gap>\\{0,3}[\"']?\]? {0,40}(?::|=(?!=)) {0,40}|[\"'], (?=[\"'])| +)"
 )
-_NAME = re.compile(r"[\w.-]*")
+_NAME = re.compile(r"[\w.-]*[?&]?")
+"""Backwards, with the mark that it has in a URL's query."""
 _VALUE = re.compile(
     r"""b?"((?:[^"\\\n]|\\.)*)|b?'((?:[^'\\\n]|\\.)*)"""
     r"""|\\{1,3}"([^"\\\n]*)"""  # JSON inside a JSON string
-    r"""|(?:(?:Bearer|Basic|Token) )?(?![{\[(])((?:(?![,;&][\w-]{1,40}=)[^\s"'])+)"""
+    r"""|[{\[(](?=\\{0,3}["'])([^}\])\n]*)"""
+    r"""|(?:(?:Bearer|Basic|Token) )?(?![{\[(])(?P<bare>(?:(?![,;&][\w-]{1,40}=)[^\s"'])+)"""
 )
-_CODE_OR_WORD = re.compile(r"[A-Za-z_.]{1,19}|[A-Za-z_]\w*\.[A-Za-z_.]+|[\w.]+[(\[].*")
+_CODE = re.compile(r"[A-Za-z_]\w*\.[A-Za-z_.]+|[\w.]+[(\[].*")
+_WORD = re.compile(r"[A-Za-z_.]{1,19}")
 _LONGEST_NAME = 100
 _ENOUGH_TO_JUDGE = 200
 
@@ -73,7 +76,7 @@ def by_name(text: str) -> Iterator[Span]:
         is_assignment = ":" in found["gap"] or "=" in found["gap"]
         if not is_assignment and (not name.startswith("--") or text.startswith(("--", "'--", '"--'), position)):
             continue
-        if _starts_secret(text, position, secrecy_of(name), is_flag=name.startswith("--")):
+        if _starts_secret(text, position, name):
             start, position = _value_at(text, position, len(text))
             yield start, position
 
@@ -83,19 +86,25 @@ def _name_before(text: str, end: int) -> str:
     return backwards[0][::-1] if backwards else ""
 
 
-def _starts_secret(text: str, position: int, secrecy: Secrecy, *, is_flag: bool) -> bool:
+def _starts_secret(text: str, position: int, name: str) -> bool:
+    secrecy = secrecy_of(name)
     start, end = _value_at(text, position, position + _ENOUGH_TO_JUDGE)
     value = text[start:end]
-    is_bare = start == position and not is_flag
-    if is_bare and secrecy is Secrecy.LIKELY and _CODE_OR_WORD.fullmatch(value):  # as a traceback's `token=args.token`
+    if text.startswith(("{", "[", "("), position) and secrecy < Secrecy.CERTAIN:
         return False
+    if start == position and not name.startswith(("--", "?", "&")):
+        if secrecy < Secrecy.PASSWORD and _CODE.fullmatch(value):  # as a traceback's `token=args.token`
+            return False
+        if secrecy is Secrecy.LIKELY and _WORD.fullmatch(value):  # as in `next token: cat`
+            return False
     return is_secret(value, secrecy)
 
 
 def _value_at(text: str, position: int, limit: int) -> Span:
-    """Without its quotes, or the punctuation that follows a value with none."""
+    """Without its quotes or brackets, or the punctuation that follows a value with none."""
     if (found := _VALUE.match(text, position, limit)) is None:
         return position, position
     start, end = found.span(found.lastindex or 0)
-    is_quoted = found[4] is None
-    return start, end if is_quoted else start + len(found[4].rstrip(",;)}]"))
+    if bare := found["bare"]:
+        end = start + len(bare.rstrip(",;)}]"))
+    return start, end

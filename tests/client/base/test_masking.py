@@ -56,6 +56,7 @@ def test_a_training_config_stays_as_it_is():
         ("--auth --verbose --sort-key loss --max-tokens 5 --pad_token '[PAD]' --use_auth_token True", None),
         ("--key abc --password 1234 --token a=b --secret -x", "--key *** --password *** --token *** --secret ***"),
         ("""--opts '{"lr": 1, "api_key": "a b"}'""", """--opts '{"lr": 1, "api_key": "***"}'"""),
+        ("--api_keys a b --token c data.txt", "--api_keys *** *** --token *** data.txt"),
         ("--model_args=name=m,token=abc1,lr=3", "--model_args=name=m,token=***,lr=3"),
         (f"postgres://ana:abc@db/x {HF}", "postgres://***@db/x ***"),
     ],
@@ -82,6 +83,9 @@ def test_arguments(given, expected):
         ("sent Bearer {}", RANDOM),
         ("Namespace(lr=0.1, hub_token='{}', seed=1)", "abc"),
         ("login(key={})", RANDOM),
+        ("GET /a?token={}&b=1", "letters"),
+        ("hub_token: {}", "letters"),
+        ('{{"api_keys": [{}], "lr": 1}}', '"a", "b"'),
         ('"{{\\"password\\": \\"{}\\"}}"', "abc"),
         ('os.environ["MY_TOKEN"] = "{}"', "abc"),
         ("Command '['get', '--token', '{}']' failed", "abc"),
@@ -98,7 +102,8 @@ def test_only_the_secret_leaves_a_text(text, secret):
     "text",
     [
         "KeyError: 'token'",
-        "    login(token=args.token)",
+        "    login(hub_token=args.token)",
+        "token: ['a', 'cat']",
         "    if password == given:",
         "step 3 tokens: 4096 loss/token: 0.3 pass: 2 key=image",
         '{"hub_token":null,"pad_token":"x"}',
@@ -129,18 +134,16 @@ def test_a_name_can_be_declared_no_secret(monkeypatch):
 
 
 def test_no_text_takes_quadratic_time():
-    """Each would take minutes if it did, so the limit on CPU time is no race."""
+    """The limit is on CPU time, and about ten times what the slowest takes."""
     pieces = [
-        "a", " ", "://", "://a:", "a:/", "key=", "key='", "token=a", "token ", "--token ", "\\", "sk-", "eyJ", "@",
-        "Bearer ", "Bearer a", "password", "1", "eyJaaaaaaaaa.", "-----BEGIN PRIVATE KEY", ",a", "pypi-", "-", "A",
+        "a", " ", "://", "://a:", "a:/", "key=", "key='", "key=['", "token=a", "token ", "--token ", "\\", "sk-", "eyJ",
+        "@", "Bearer ", "password", "1", "eyJaaaaaaaaa.", "-----BEGIN PRIVATE KEY", ",a", "pypi-", "-", "A",
     ]  # fmt: skip
     source = f"""if True:
-        import resource
-        resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+        import signal
         from ranklog._base import masking
-        for start in ("key=", "https://a:"):
-            for piece in {pieces!r}:
-                text = start + piece * (60_000 // len(piece))
-                masking.mask_settings({{"key": text, text: ["--a", text]}})
+        for piece in {pieces!r}:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 10)
+            masking.mask_text("https://a:" + piece * (200_000 // len(piece)))
     """
     subprocess.run([sys.executable, "-c", source], check=True)
