@@ -1,5 +1,6 @@
 """Sends the export log's rows a page at a time, and keeps count of what has arrived."""
 
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 
@@ -146,10 +147,14 @@ class Rows:
 
 
 def filled_in(journal: Journal, entries: Iterable[Entry]) -> Iterator[Entry]:
-    runtime, given = Runtime(Roster(journal.writers())), journal.state().first_given
+    runtime, state = Runtime(Roster(journal.writers())), journal.state()
+    # An earlier release noted only the first given step of the whole run.
+    is_by_attempt = state.first_given is None or state.first_given >= min(state.given_from.values(), default=math.inf)
     for entry in entries:
+        attempt = runtime.attempt_at(entry.time)
+        given = state.given_from.get(attempt) if is_by_attempt else state.first_given
         counted = given is None or entry.step < given
-        yield entry._replace(runtime=runtime.at(entry.time), counted=counted, attempt=runtime.attempt_at(entry.time))
+        yield entry._replace(runtime=runtime.at(entry.time), counted=counted, attempt=attempt)
 
 
 def _without_media(entry: Entry) -> Entry:

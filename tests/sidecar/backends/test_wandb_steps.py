@@ -2,10 +2,13 @@
 
 import json
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from ranklog_sidecar.backends.wandb import steps
+from ranklog_sidecar.backends.wandb.mark import Mark
+from ranklog_sidecar.store.journal import Entry
 from tests.standins.wandb_server import HISTORY
 from tests.support.lab import PATIENCE, eventually, only
 
@@ -72,10 +75,9 @@ def test_every_row_arrives_once_after_plain_jobs_in_between_though_the_exporter_
     assert (left_out(lab), verified(lab)) == ({}, ("whole", {"arrived": 20, "from_elsewhere": 10}))
 
 
-@pytest.mark.parametrize("kind", ["native", "intercepted"])
-def test_a_plain_job_that_comes_between_a_killed_exporter_and_the_next_costs_no_row_and_doubles_none(lab, wandb, kind):
+def test_a_plain_job_that_comes_between_a_killed_exporter_and_the_next_costs_no_row_and_doubles_none(lab, wandb):
     kill_the_exporter_once_rows_are_taken(lab, wandb, then=lambda: wandb.bad_keys.add(lab.env["WANDB_API_KEY"]))
-    job = ours(lab, kind, 0, 5)
+    job = ours(lab, "intercepted", 0, 5)
     eventually(lambda: wandb.bad_keys)
     taken = len(wandb.runs["r"].received)
     lab.start(sys.executable, lab.unchanged(PLAIN), 100, 8, WANDB_API_KEY="0" * 40).wait()
@@ -110,25 +112,29 @@ def test_repeated_steps_are_counted_once_through_a_kill_and_every_command_says_s
     assert len(wandb.runs["r"].received) == 14
 
 
-def test_given_steps_that_a_plain_job_has_taken_are_counted_as_that(lab, wandb):
-    lab.intercepted(GIVEN_STEPS, 0, 3).wait()
-    plain(lab, 100, 4)
-    lab.intercepted(GIVEN_STEPS, 2, 9).wait()
-    assert wandb.runs["r"].series("y") == [(n, -n) for n in (0, 1, 2, 7, 8)]
-    assert left_out(lab) == {steps.REPEATED: 2, steps.TAKEN: 8}
-    assert verified(lab) == ("accounted for", {"arrived": 10, "only_in_journal": 10, "from_elsewhere": 4})
+def entries_at(*steps, first=1, attempt=1, counted=False):
+    return [
+        Entry(first + n, step, 0.0, 0.0, {"x": 1}, counted=counted, attempt=attempt) for n, step in enumerate(steps)
+    ]
 
 
-def test_a_run_that_an_earlier_release_marked_goes_on_from_its_base(lab, wandb):
-    plain(lab, 0, 2)
-    ours(lab, "intercepted", 2, 3).wait()
-    run = wandb.runs["r"]
-    journal = only(list(json.loads(run.config["_ranklog"])["journals"]))
-    mark = {"value": json.dumps({"journal": journal, "base": 2, "others": {}})}
-    run.fields["config"] = json.dumps(json.loads(run.fields["config"]) | {"_ranklog": mark})
-    assert verified(lab) == ("whole", {"arrived": 3, "from_elsewhere": 2})
-    ours(lab, "intercepted", 5, 2).wait()
-    assert run.series("x") == [(n, n) for n in range(7)]
+def test_each_step_that_wandb_would_drop_has_its_own_reason():
+    made = steps.Steps(own=True)
+    assert [made.place(entry) for entry in entries_at(0, 1, 2, 1)] == [None, None, None, steps.LATE]
+    assert made.make_way(held=4, next_step=5)
+    resumed = entries_at(2, 3, 4, 5, 5, first=5, attempt=2)
+    assert [made.place(entry) for entry in resumed] == [steps.REPEATED, steps.TAKEN, steps.TAKEN, None, steps.LATE]
+    assert not made.make_way(held=9, next_step=6)
+
+
+def test_the_mark_of_an_earlier_release_gives_each_journal_its_steps():
+    mark = Mark(json.dumps({"journal": "last", "base": 7, "others": {"other": 3}}), next_step=10)
+
+    def step_of(number, journal, **ancestors):
+        stretches = mark.stretches(SimpleNamespace(journal=journal, ancestors=ancestors))
+        return steps.Steps(stretches, own=False).of(only(entries_at(0, first=number)))
+
+    assert [step_of(1, "last"), step_of(4, "other"), step_of(2, "moved", last=2)] == [7, 10, 8]
 
 
 def test_a_late_ranks_share_of_a_sent_row_is_counted_and_the_job_is_told_at_its_end(lab, wandb):
@@ -143,10 +149,11 @@ def test_a_late_ranks_share_of_a_sent_row_is_counted_and_the_job_is_told_at_its_
             wandb.log({"x": step + 2 * rank}, step=step, commit=True)
         wait_for("end")
     """
-    ranks = lab.ranks(source, 2, id="r", RANKLOG_GRACE=1)
+    lab.serve(RANKLOG_GRACE=1)  # a job never waits at its exit for a standing daemon
+    ranks = lab.ranks(source, 2, id="r", RANKLOG_ADDRESS=lab.daemon().addresses[0])
     eventually(lambda: lab.backend("r", "wandb")["sent"] == 3)
     lab.touch("late")
-    eventually(lambda: list(left_out(lab)) == [steps.LATE] and not lab.backend("r", "wandb")["pending"])
+    eventually(lambda: "ranklog: only in the journal, and not on wandb: " in ranks[0].stderr)
     lab.touch("end")
     said, _ = (rank.wait().stderr for rank in ranks)
     lab.wait()

@@ -66,13 +66,38 @@ def test_it_says_why_a_run_cannot_be_read_and_exits_1(lab, wandb):
 
     wandb.bad_keys.add(WANDB_KEY)
     error = verdict(lab, 1)["error"]
-    assert ("Failed to verify credentials" in error, WANDB_KEY in error) == (True, False)
+    assert ("the API key was refused" in error, WANDB_KEY in error) == (True, False)
     wandb.bad_keys.clear()
     wandb.runs.clear()
     assert "Could not find run" in verdict(lab, 1)["error"]
     wandb.fail["*"] = "hang"
-    assert verdict(lab, 1, "--timeout", 1)["result"] == "not read"
+    assert verdict(lab, 1, "--timeout", 1)["error"] == "it gave no answer for 1 s"
     assert lab.processes("wandb-core") == lab.processes("read_back") == []
+
+
+def test_an_accounts_live_run_is_read_with_its_own_key_and_what_is_not_sent_yet_is_pending(lab, wandb):
+    ana = lab.listen("tcp")
+    source = "run = ranklog.init(id='r')\nrun.log({'x': 1})\nwait_for('more')\nrun.log({'x': 2})\nwait_for('never')"
+    lab.python(source, **ana, RANKLOG_HOME=lab.path / "job")
+    eventually(lambda: lab.backend("r", "wandb")["sent"])
+    wandb.fail["file_stream"] = 503
+    lab.touch("more")
+    eventually(lambda: lab.backend("r", "wandb")["pending"])
+    wandb.bad_keys.add(admins := "0" * 40)
+    found = verdict(lab, 0, WANDB_API_KEY=admins)
+    assert (found["result"], non_zero(found["values"])) == ("accounted for", {"arrived": 1, "pending": 1})
+
+
+def test_steps_that_count_tokens_are_read_back_and_a_row_too_long_loses_only_what_must_go(lab, wandb):
+    source = """
+        import wandb
+        wandb.init(id="r")
+        for n in range(3):
+            wandb.log({"x": n}, step=n * 10**9)
+        wandb.log({f"text{n}": "é" * 30_000 for n in range(180)})
+    """
+    assert "14 values (W&B takes no row of over 10 MB)" in lab.intercepted(source).wait().stderr
+    assert non_zero(verdict(lab, 0)["values"]) == {"arrived": 169, "only_in_journal": 14}
 
 
 def test_a_run_that_has_gone_nowhere_is_not_called_verified(lab):

@@ -327,9 +327,14 @@ class Online(_Base):
         """Return the last entry that the server holds, and report what those up to it lack."""
 
         def row_times(steps: Sequence[int]) -> Mapping[int, float | None]:
-            times = self._server.row_times(steps)
-            # A server that tells neither its last row nor any other leaves only its count to go by.
-            return times if times or remote.is_exact or remote.mark is None else dict.fromkeys(steps)
+            try:
+                times = self._server.row_times(steps)
+            except BusyError:
+                raise
+            except BackendError:  # not every server gives rows back. A row in doubt is then sent again.
+                times = {}
+            has_only_its_count = not (times or remote.is_exact or known) and remote.mark is not None
+            return dict.fromkeys(steps) if has_only_its_count else times
 
         held, replay_after = resuming.find(self._steps, self.target.entries, known, remote, row_times)
         with contextlib.closing(self.target.entries(replay_after)) as entries:

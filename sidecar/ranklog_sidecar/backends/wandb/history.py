@@ -9,7 +9,7 @@ from wandb.util import json_dumps_safer_history
 from .. import content
 from .job import proto
 
-_LONGEST_ROW = (10 << 20) - (100 << 10)  # the SDK skips a longer one, and says so only in its log
+_LONGEST_ROW = 10_000_000  # the SDK skips one that is a little longer, and says so only in its log
 
 
 def as_texts(values: dict[str, Any]) -> dict[str, str]:
@@ -18,9 +18,10 @@ def as_texts(values: dict[str, Any]) -> dict[str, str]:
 
 def too_long(texts: dict[str, str]) -> list[str]:
     """The keys without which the row fits, the longest first."""
-    if 6 * sum(map(len, texts)) + sum(map(len, texts.values())) + 4 * len(texts) < _LONGEST_ROW:
+    most_bytes = 6 * (sum(map(len, texts)) + sum(map(len, texts.values())) + len(texts))
+    if most_bytes < _LONGEST_ROW:
         return []
-    sizes = {key: len(json_dumps_safer_history(key)) + len(text) + 2 for key, text in texts.items()}
+    sizes = {key: len(f"{json_dumps_safer_history(key)}:{text},".encode()) for key, text in texts.items()}
     excess, found = sum(sizes.values()) - _LONGEST_ROW, []
     for key in sorted(sizes, key=sizes.__getitem__, reverse=True):
         if excess < 0:

@@ -13,7 +13,7 @@ from ...store.journal import Entry, StoredFiles
 from .. import content
 from ..interface import BackendError, Target
 from ..reading import MEDIA, File, ReadBack, Value
-from . import media, names
+from . import media, names, server
 from .mark import MARK, Mark
 from .steps import FROM_THE_START, Steps
 
@@ -27,9 +27,10 @@ class WandbRun(ReadBack):
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        overrides = {"base_url": target.destination.url} if target.destination.url else {}
+        url = target.destination.url or wandb.Settings().base_url
+        server.check_key(url, target.key or "")  # the SDK would retry for long, and then blame its own process
         with _explaining():
-            api = wandb.Api(overrides, timeout=int(target.timeout / 4) or 1, api_key=target.key)
+            api = wandb.Api({"base_url": url}, timeout=int(target.timeout / 4) or 1, api_key=target.key)
             self._run: Any = api.run(_path(target))
         stretches = Mark(self._run.rawconfig.get(MARK), next_step=0).stretches(target)
         self._steps = Steps(stretches or FROM_THE_START, own=target.spec.whole_rows)
