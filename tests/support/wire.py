@@ -103,10 +103,11 @@ def send_all(env, *streams):
 class Bench:
     """A real journal and recorder, with a clock that the test moves."""
 
-    def __init__(self, path, *, whole_rows=False, **settings):
+    def __init__(self, path, *, whole_rows=False, written_for=None, **settings):
         self.path, self.now = path, 1000.0
         self._settings = Settings(**settings)
-        Journal.create(path, RunState("uid", RunSpec("run", "name", "project", whole_rows=whole_rows), 1.0))
+        spec = RunSpec("run", "name", "project", whole_rows=whole_rows, written_for=written_for)
+        Journal.create(path, RunState("uid", spec, 1.0))
         self.journal = Journal(path, writable=True)
         self.journal._db.execute("PRAGMA synchronous = OFF")
         self.restart()

@@ -141,6 +141,8 @@ class Status(Struct, frozen=True, omit_defaults=True):
     next_step: Count | None = None
     """In a run of whole rows, it has committed all of its rows before this one."""
     memory: Memory | None = None
+    stage: Count | None = None
+    """The last stage of a pipeline that the rank holds."""
 
 
 class Batch(Struct, tag="batch", omit_defaults=True):

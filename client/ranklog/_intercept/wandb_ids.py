@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import os
+import socket
 from typing import Any, NamedTuple
 
 from .._base import RanklogError, claims, shorten, until
@@ -41,8 +43,22 @@ def _ask(link: Link, id: str, project: str) -> Earlier:
     claimed = claims.look_up(link.home, ("run", id, *filter(None, [link.account])))
     if (run.project if run else claimed[1] if claimed else project) != project:
         run = _find(link, id := shorten(f"{id}@{project}", 128))
-    has_history = run is not None and (run.next_step > 0 or run.state != "running")  # or another rank has just made it
-    return Earlier(id, True, run.next_step, run.config) if run and has_history else Earlier(id)
+    if run is None:
+        return Earlier(id)
+    if not _is_under_way_without_us(run):
+        has_history = run.next_step > 0 or run.state != "running"
+        return Earlier(id, True, run.next_step, run.config) if has_history else Earlier(id)
+    if run.attempts == 1:
+        return Earlier(id)
+    last_steps = [attempt.step for attempt in run.attempt_list[:-1] if attempt.step is not None]
+    return Earlier(id, True, max(last_steps, default=-1) + 1, run.config)
+
+
+def _is_under_way_without_us(run: RunDetail) -> bool:
+    """This rank is late for the attempt that its peers have begun, so what they have logged is no earlier history."""
+    rank = launchers.current_rank()
+    others = (view.rank for view in run.ranks if (view.host, view.pid) != (socket.gethostname(), os.getpid()))
+    return run.state == "running" and rank not in others
 
 
 def _find(link: Link, id: str) -> RunDetail | None:

@@ -34,6 +34,9 @@ class Rows:
             self.last.update((key, value) for key, value in row.items() if isinstance(value, int | float | str))
         if step is not None and not self._go_to(member, step, len(row)):
             return
+        if member.summary:  # the later of the two stands
+            for key in member.summary.keys() & row:
+                del member.summary[key]
         if self.axes.patterns and member.rank == 0 and (lacking := self.axes.lacking(row)):
             row = {axis: self.last.get(axis, 0) for axis in lacking} | row
         self._begun, step, closes = True, self.step, commit or (commit is None and step is None)

@@ -19,6 +19,7 @@ from .._link.transports import Transport
 from .._link.undelivered import report_shortfall
 from .._spool.reading import FORMAT, SEGMENT_SPAN, Header, Secrets, Spool
 from .._spool.writing import OwnSpool
+from .._vitals import pipelines
 from .._vitals.report import Vitals
 from .sender import Sender
 
@@ -57,6 +58,9 @@ class Writer:
         self._link = link
         self._world_size = world_size
         self._rank0_only = False
+        self._stage: int | None = None
+        if hello.role == "rank":
+            pipelines.watch()
         self._quiet = quiet
         self._held = held
         self._is_guess = is_guess
@@ -82,6 +86,7 @@ class Writer:
 
     @property
     def world_size(self) -> int | None:
+        self._find_stage()  # a short job's process groups can come and go between two heartbeats
         found = launchers.world_size() if self.hello.role == "rank" else None
         if found and found > (self._world_size or 0):
             self._world_size = found
@@ -268,8 +273,24 @@ class Writer:
 
     def _status(self) -> Status:
         records = self.spool.records  # first, so that each has a serial number below the count
-        counts = self._serials(), records, self._quiet(), self.next_step, self.vitals.memory
-        return Status(self._world_size, dict(self.dropped), self._ending, self._rank0_only, *counts)
+        return Status(
+            world_size=self._world_size,
+            dropped=dict(self.dropped),
+            ending=self._ending,
+            rank0_only=self._rank0_only,
+            serials=self._serials(),
+            records=records,
+            quiet=self._quiet(),
+            next_step=self.next_step,
+            memory=self.vitals.memory,
+            stage=self._find_stage(),
+        )
+
+    def _find_stage(self) -> int | None:
+        """It outlives the process group that told it."""
+        if self.hello.role == "rank" and not self._closing and (stage := pipelines.last_stage()) is not None:
+            self._stage = stage
+        return self._stage
 
     def _write_deferred(self) -> bool:
         if failed := self.spool.write_postponed():

@@ -13,9 +13,10 @@ from ranklog._contract.records import RowValue
 from ..model import entries
 from ..model.detect.non_finite import NonFiniteCell
 from ..model.exported import ExportedRows
-from ..model.reduce import Column, Point, by_rank, contributions_by_key, reduce_steps, same
+from ..model.reduce import Column, Point, reduce_steps, same
 from ..store.journal import Entry, Journal, RunState
 from .outline import Outliner
+from .rank_curves import RankCurves
 from .recent import RecentSteps
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ class Closer:
         self._state = state
         self._cells = cells
         self._recent = recent
+        self._rank_curves = RankCurves(journal, state, cells)
 
     def close(self, closing: Closing, now: float) -> None:
         steps = sorted(closing)
@@ -71,7 +73,7 @@ class Closer:
         from ..model.columns.reducing import reduce_blocks
 
         cells = self._cells
-        if cells.rules.axes.patterns or self._state.incomplete or self.exported:
+        if cells.rules.axes.patterns or self._state.incomplete or self.exported or cells.roster.has_stages:
             return
         loose = self._journal.loose_steps(steps[0], steps[-1]).intersection(steps)
         if 0 < len(loose) <= 16 * cells.page_of_points:  # a rank's short batch must not slow down all the others' too
@@ -95,13 +97,21 @@ class Closer:
                     else [b.between(stretch[0] - 1, stretch[-1]) for b in blocks]
                 )
                 found = reduce_blocks(own, stretch, keys, cells.roster.sources, cells.rules, _LEAST_POINTS)
-                yield from filter(self._stands, found)
+                yield from (rows for rows in found if self._stands(rows) and not self._needs_rank_curves(rows))
 
     def _stands(self, rows: Rows) -> bool:
         """Whether no later attempt has gone back to these steps."""
         cells = self._cells
         ends = (cells.rewinds.end(cells.series[key].id, int(block.matrix[3, 0])) for key, block in rows.by_key.items())
         return bool(rows.steps[-1] < min(ends))
+
+    def _needs_rank_curves(self, rows: Rows) -> bool:
+        from ..model.columns.reducing import ranks_differ
+
+        curves = self._rank_curves
+        return curves.is_automatic and any(
+            curves.has_differed(key) or ranks_differ(block) for key, block in rows.by_key.items()
+        )
 
     def _shelve(self, rows: Rows, now: float) -> None:
         from ..model.columns.reducing import entries_of
@@ -166,6 +176,7 @@ class Closer:
         times, state, rules = _latest_times(columns), self._state, self._cells.rules
         # Numbers under a few keys fit in one entry, and only a column of one row can hold anything else.
         plain = all(type(column.values[0]) in (int, float) for column in columns)
+        candidates = self._rank_curves.candidates(columns)
         made = []
 
         def points_at(step: int) -> list[Point]:
@@ -179,8 +190,11 @@ class Closer:
                 )
             for keys, axes in lots:
                 data = news[step] if keys is closing[step] else {k: news[step][k] for k in keys if k in news[step]}
-                if rules.any_per_rank:
-                    data = data | self._per_rank(points, keys)
+                asked = [key for key in keys if rules[key].per_rank] if rules.any_per_rank else []
+                if self.exported:
+                    asked = [key for key in asked if key in data]
+                if asked or candidates:
+                    data = data | self._rank_curves.beside(points, asked, [k for k in data if k in candidates]) | data
                 fits = state.spec.whole_rows or (plain and len(data) < 1000)
                 for part in [data] if data and fits else entries.split(data):
                     state.entries += 1
@@ -203,10 +217,12 @@ class Closer:
 
     def _unchanged(self, column: Column, old: int) -> Iterator[int]:
         """Among a column's first steps, which may have a row already, those that the vendors need not hear of again."""
-        for step, value in zip(column.steps[:old], column.values, strict=False):
+        for step, value, low, high in zip(column.steps[:old], column.values, column.lows, column.highs, strict=False):
             row = self._journal.row(self._cells.series[column.key].id, step)
             if row and row.attempt == column.attempt and same(row.value, value):
-                yield step
+                has_other_ranks = low != high and (row.low, row.high) != (low, high)
+                if not (has_other_ranks and self._rank_curves.is_automatic):
+                    yield step
 
     def _outline(self, columns: Sequence[Column], revised: Sequence[int]) -> None:
         appended: dict[int, list[tuple[Column, int]]] = {}
@@ -223,15 +239,6 @@ class Closer:
             self.outliner.append(number, sum(len(column.steps) - old for column, old in parts), alone)
         for number, steps in revisions.items():
             self.outliner.revise(number, steps)
-
-    def _per_rank(self, points: Sequence[Point], keys: Sequence[str]) -> dict[str, RowValue]:
-        wanted = [key for key in keys if self._cells.rules[key].per_rank]
-        return {
-            f"{key}/rank{rank}": own.value
-            for key, contributions in contributions_by_key(points, self._cells.roster.sources, wanted).items()
-            if points[0].step < self._cells.rewinds.end(self._cells.series[key].id, contributions[0].source.attempt)
-            for rank, own in by_rank(contributions, self._cells.rules[key].reduce).items()
-        }
 
     def _without_superseded(self, columns: Iterable[Column]) -> Iterator[Column]:
         for column in columns:

@@ -213,6 +213,7 @@ class Recorder:
             ending=ending,
             rank0_only=status.rank0_only or batch.status.rank0_only,
             quiet=batch.status.quiet,
+            stage=status.stage if batch.status.stage is None else batch.status.stage,
         )
         writer.lost = False
         if status.ending is None:
@@ -269,16 +270,17 @@ class Recorder:
             old, cells.roster = cells.roster, Roster(self.writers.values())
             cells.recheck()
             self._rows.regroup(cells.roster)
-            moved = (n for n, source in old.sources.items() if source[:3] != cells.roster.sources[n][:3])
-            if any(cells.roster.writers[number].step is not None for number in moved):
-                stale.update(cells.series)
-                self.state.out_of_order = True
+            for number, before in old.sources.items():
+                writer, after = cells.roster.writers[number], cells.roster.sources[number]
+                if before != after and (writer.step is not None or writer.place):
+                    stale.update(cells.series)
+                    self.state.out_of_order |= (before.attempt, before.is_helper) != (after.attempt, after.is_helper)
         if regroup or redefine:
             definitions = cells.roster.winners(self._journal.settings("define"))
             if definitions != cells.rules.definitions:
                 rules, cells.rules = cells.rules, Rules(definitions)
                 closed = (key for key, series in cells.series.items() if series.closed_to > FIRST_STEP)
-                stale.update(key for key in closed if rules[key][:2] != cells.rules[key][:2])
+                stale.update(key for key in closed if not rules[key].gives_the_same_as(cells.rules[key]))
         return stale
 
     def _update_state(self, now: float) -> None:

@@ -98,8 +98,8 @@ class RowRule:
         source = self._roster.sources[writer.number]
         if writer.hello.role == "guest":
             row = self._guests_row(call, period)
-            state.guest_row = max(state.guest_row, row)
-            state.out_of_order |= call.counted  # its row follows from when it was made, not from when it came
+            if call.counted:  # its row follows from when it was made, not from when it came
+                state.guest_row, state.out_of_order = row, True
         else:
             row = self._leaders_row(writer, call, period)
             state.last_row, state.last_writer = max(state.last_row, row), writer.number

@@ -54,6 +54,7 @@ class WholeRows:
 
     def regroup(self, roster: Roster) -> None:
         self._roster, self._rule = roster, RowRule(self._state, roster)
+        self._has_guests = any(writer.hello.role == "guest" for writer in roster.writers.values())
 
     def take(self, writer: Writer, record: Stepped, now: float) -> bool:
         """Return True if the record has its step. Otherwise `release` gives it back."""
@@ -212,7 +213,7 @@ class WholeRows:
         last = roster.writers.get(self._state.last_writer)
         if last and last.place and last.ending is None and last.whole_to != last.place.step:
             limits.append(last.place.step - 1)
-        if self._state.guest_row >= 0 and not roster.is_over(now, grace):
+        if self._has_guests and not roster.is_over(now, grace):
             # A guest's row beyond the ranks' would make W&B pass over all of theirs up to it.
             own = (w.place.step for w in roster.writers.values() if w.place and w.hello.role != "guest")
             limits.append(max(own, default=-1))

@@ -50,6 +50,8 @@ class Origin(NamedTuple):
     rank: int
     is_helper: bool
     writer: str
+    stage: int = 0
+    """Of a pipeline."""
 
 
 class Contribution(NamedTuple):
@@ -95,8 +97,13 @@ class Rule(NamedTuple):
     """How one key is reduced and summarised."""
 
     reduce: Reducer = "mean"
-    per_rank: bool = False
+    per_rank: bool | None = None
+    """None leaves it to the daemon."""
     summary: Aggregate | list[Aggregate] = "last"
+
+    def gives_the_same_as(self, other: "Rule") -> bool:
+        """Whether the rows and entries that one has made can stand under the other."""
+        return (self.reduce, bool(self.per_rank)) == (other.reduce, bool(other.per_rank))
 
 
 class Rules(dict[str, Rule]):
@@ -186,13 +193,20 @@ def _reduce_whole(contributions: Sequence[Contribution], reducer: Reducer) -> Re
         if reducer == "first"
         else [contribution for contribution in contributions if type(contribution.value) is not str]
     )
-    sources, values, weights, times = zip(*(numeric or contributions), strict=True)
+    counted = _of_the_last_stage(numeric) if reducer == "mean" else numeric
+    sources, values, weights, times = zip(*(counted or contributions), strict=True)
     value = _combine(values, weights, reducer if numeric else "first")
-    numbers = [number for number in values if type(number) is not str]
+    numbers: list[Any] = [each.value for each in contributions if type(each.value) is not str]
     band = (min(numbers), max(reversed(numbers))) if len(numbers) > 1 else ()  # the ends of a stable sort
     if any(map(math.isnan, numbers)):
         band = -math.inf, math.inf
     return Reduced(value, len({source.rank for source in sources}), sources[0].attempt, max(times), *band)
+
+
+def _of_the_last_stage(contributions: Sequence[Contribution]) -> list[Contribution]:
+    """Only a pipeline's last stage has the loss. The others often log a placeholder, and no mean of the two is true."""
+    last = max((each.source.stage for each in contributions), default=0)
+    return [each for each in contributions if each.source.stage == last]
 
 
 def reduce_steps(
@@ -218,8 +232,9 @@ def reduce_steps(
             grid = _Grid([steps[step][place] for step in block for place in places], len(places))
             who = [sources[first[place].writer] for place in places]
             n, attempt = len({source.rank for source in who}), who[0].attempt
+            is_one_stage = len({source.stage for source in who}) == 1
             for key, flat in zip(names, grid.values(names), strict=True):
-                if plain := grid.reduce(flat, rules[key].reduce):
+                if is_one_stage and (plain := grid.reduce(flat, rules[key].reduce)):
                     yield Column(key, block, plain[0], n, attempt, grid.times, *plain[1:])
                 else:
                     for step in block:

@@ -51,16 +51,12 @@ class Roster:
                 attempt_of.setdefault(writer.hello.parent, number)
         self.bits = {w.number: 1 << w.hello.rank for w in ranks}
         self.sources = {
-            w.number: Origin(
-                attempt_of.get(w.hello.writer) or self.attempt_at(w.hello.started),
-                w.hello.rank,
-                w.number not in self.bits,
-                w.hello.writer,
-            )
+            w.number: self._origin(w, attempt_of.get(w.hello.writer) or self.attempt_at(w.hello.started))
             for w in self.writers.values()
         }
+        self.has_stages = any(source.stage for source in self.sources.values())
         pairs = enumerate(itertools.pairwise(self.attempts), 2)
-        self._stages = {number for number, (before, attempt) in pairs if _is_next_stage(before, attempt)}
+        self._next_stages = {number for number, (before, attempt) in pairs if _is_next_stage(before, attempt)}
         self._awaited = [_awaited(attempt) for attempt in self.attempts]
         self._told_size = _world_size(self.current)
         self.world_size = self._told_size or max(self.current, default=0) + 1
@@ -75,7 +71,7 @@ class Roster:
     def may_go_back(self, number: int) -> bool:
         """Whether a writer is part of a resumed job. A guest is not, nor is the next stage that one parent spawns."""
         attempt = self.sources[number].attempt
-        return attempt > 1 and self.writers[number].hello.role != "guest" and attempt not in self._stages
+        return attempt > 1 and self.writers[number].hello.role != "guest" and attempt not in self._next_stages
 
     def horizon(self, now: float, grace: float) -> float:
         """Cells opened by this time have waited out the grace while every live rank had nothing more to send."""
@@ -154,6 +150,13 @@ class Roster:
             for key, ranks in sorted(values.items())
             if len(set(ranks.values())) > 1
         }
+
+    def _origin(self, writer: Writer, attempt: int) -> Origin:
+        """A helper holds the stage of its rank."""
+        rank = writer.hello.rank
+        holder = self.attempts[attempt - 1].get(rank, writer) if attempt <= len(self.attempts) else writer
+        is_helper = writer.number not in self.bits
+        return Origin(attempt, rank, is_helper, writer.hello.writer, stage=holder.status.stage or 0)
 
     def _precedence(self, setting: Setting) -> tuple[int, int, float, str]:
         source = self.sources[setting.writer]

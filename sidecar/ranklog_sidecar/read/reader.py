@@ -24,7 +24,7 @@ from ranklog._contract.views import ColumnPage, LogLine, LogPage, Page, Row, Run
 
 from ..model.reduce import Contribution, Reduced, Rules, aggregate, by_rank, contributions_by_key, reduce
 from ..model.rewinds import Rewinds
-from ..model.roster import Roster
+from ..model.roster import Roster, Setting
 from ..store import RunDir, Store, User, progress, publishing
 from ..store.journal import FIRST_STEP, LAST_STEP, Journal, OpenStep
 from ..store.listing import info_of
@@ -179,7 +179,10 @@ class Reader:
             for key in self.series
             if (how := self.rules[key].summary) not in ("last", "none")
         }
-        return chosen | self.roster.winners(self._journal.settings("summary"))
+        settings = self._journal.settings("summary")
+        if settings and self._journal.state().spec.written_for == "wandb":
+            settings = [setting for setting in settings if not self._was_logged_after(setting)]
+        return chosen | self.roster.winners(settings)
 
     def history(
         self, key: str | None = None, rank: int | None = None, after: int = FIRST_STEP, *, attempt: int | None = None
@@ -226,6 +229,18 @@ class Reader:
             return sealed_pages.reduced(self._journal, self.series[key], after, most)
         writers = {number: source for number, source in self.roster.sources.items() if source.rank == rank}
         return sealed_pages.of_rank(self._journal, self.series[key], writers, self.rewinds, after, most)
+
+    def _was_logged_after(self, setting: Setting) -> bool:
+        """In W&B, a logged value replaces one that was put in the summary before it."""
+        key, sources = setting.key, self.roster.sources
+        if (row := self.newest.get(key)) is None or self.rules[key].summary == "none":
+            return False
+        if row.attempt != self.roster.attempt_of(setting):
+            return row.attempt > self.roster.attempt_of(setting)
+        # Another rank may log the same step a moment later, so the setter's own call is the one that counts.
+        last = (point for _, points in self._journal.points_at([self.series[key].step], only=[key]) for point in points)
+        own = [point.time for point in last if key in point.data and sources[point.writer] == sources[setting.writer]]
+        return max(own, default=row.time) > setting.time
 
     def _aggregate(self, key: str, how: Aggregate) -> RowValue | None:
         """SQLite takes the steps before the first open one, far faster than Python would."""

@@ -5,6 +5,7 @@ the end, a second journal gets the same calls at once and in their true order. S
 explore beyond the fixed ones, and SHRINK to spend minutes on making a failure small.
 """
 
+import itertools
 import os
 import tempfile
 from collections import Counter
@@ -130,6 +131,18 @@ class Job(RuleBasedStateMachine):
     def restart_the_daemon(self):
         self.bench.restart()
 
+    def rows_of_a_vendor(self):
+        return {(key, step) for step, data in self.bench.exported() for key in data}
+
+    def rows_of_all_attempts(self):
+        """Each guest's count as its own too, since it may share a cell in one order of arrival and not in another."""
+        roster, rows = self.bench.reader.roster, set()
+        for step, points in self.bench.journal.points_after(-1):
+            for point in points:
+                source = roster.sources[point.writer]
+                rows |= {(key, step, source.writer if source.is_helper else source.attempt) for key in point.data}
+        return rows
+
     def teardown(self):
         prompt = self.journal("prompt")
         try:
@@ -139,6 +152,7 @@ class Job(RuleBasedStateMachine):
             for stream in self.streams:
                 stream.position = 0
             assert late == outcome(prompt, [self.streams])
+            assert len(self.rows_of_a_vendor()) <= len(self.rows_of_all_attempts())
         finally:
             self.bench.journal.close()
             prompt.journal.close()
@@ -147,6 +161,13 @@ class Job(RuleBasedStateMachine):
 
 class InterceptedJob(Job):
     whole_rows = True
+
+    def rows_of_a_vendor(self):
+        """W&B takes no step below its last."""
+        return set(itertools.accumulate((step for step, _ in self.bench.exported()), max))
+
+    def rows_of_all_attempts(self):
+        return {(step, whose) for _, step, whose in super().rows_of_all_attempts()}
 
 
 def outcome(bench, lots):

@@ -185,6 +185,11 @@ def _stretches(changes: Flags) -> Iterator[tuple[int, int]]:
     return itertools.pairwise([0, *(np.flatnonzero(changes) + 1).tolist(), len(changes) + 1])
 
 
+def ranks_differ(rows: Block) -> bool:
+    lows, highs = rows.matrix[HEAD + 1], rows.matrix[HEAD + 2]
+    return bool((lows < highs).any())
+
+
 def entries_of(rows: Rows, first: int, now: float) -> Block:
     """The export log's entries for these rows, numbered from `first`."""
     blocks, count = list(rows.by_key.values()), len(rows.steps)

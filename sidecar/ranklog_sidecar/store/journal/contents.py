@@ -83,7 +83,7 @@ class RunState(Struct):
     """By attempt: the lowest step that the script gave itself, if it gave any. Format 3 has only `first_given`."""
     guest_row: int = -1
     highest_rows: dict[int, int] = {}
-    """In a run of whole rows: the highest that a guest has logged, and anyone in each of the row rule's periods."""
+    """In a run of whole rows: the last that a guest has counted, and the highest in each of the row rule's periods."""
     out_of_order: bool = False
     """Some calls with no step were placed before others that decide their step, so they are checked at the end."""
     edited: dict[str, Edited] = {}
