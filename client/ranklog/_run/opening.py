@@ -13,7 +13,18 @@ import msgspec
 
 from .._backends import choice, installed
 from .._backends.defaults import Defaults
-from .._base import SUPERVISED, RanklogError, claims, env, is_locked, processes, redecoded, wandb_compat, warn_once
+from .._base import (
+    SUPERVISED,
+    RanklogError,
+    claims,
+    env,
+    is_locked,
+    masking,
+    processes,
+    redecoded,
+    wandb_compat,
+    warn_once,
+)
 from .._capture import automatic, tensorboard
 from .._contract import protocol, reduce_rules
 from .._contract.fields import MOST_RANKS
@@ -108,6 +119,8 @@ def init(
     chosen_mode = _choose_mode(mode)
     disabled = chosen_mode == "disabled"
     fields = wandb_compat.chosen_fields({} if config is None else fields_of(config), unsupported)
+    carried_config.learn_secrets(fields)
+    name = masking.mask_label(name, 256)  # now, since the ranks agree on it through claims and stores
     reductions = reduce_rules.from_environment()
     found = choice.with_notifications(choice.find(backends, chosen_mode, project, entity), chosen_mode)
     link = Link.find(address, token)
