@@ -21,6 +21,7 @@ from ._contract.protocol import Ending
 from ._contract.queries import History
 from ._contract.records import Attachments, Blob, Config, Files, Parts, RowValue, Summary, Values
 from ._contract.views import Row
+from ._launch.run_ids import Identity, Request
 from ._log.encoder import Encoder
 from ._log.output import Output
 from ._run import opening, registry
@@ -154,6 +155,10 @@ class _CapturingMember(Member):
         return 0.0
 
 
+def _unrecorded(_link: object, _launch: object, request: Request, **_: object) -> tuple[Identity, None]:
+    return opening.unrecorded_identity(request.id, request.name, request.project), None
+
+
 @contextlib.contextmanager
 def capture() -> Iterator[list[CapturedRun]]:
     """Yield a list that gets one entry for each run that is opened inside the block."""
@@ -161,7 +166,7 @@ def capture() -> Iterator[list[CapturedRun]]:
     kind = type("Member", (_CapturingMember,), {"runs": runs})
     no_daemon: dict[str, Any] = {
         "current": None,
-        "_identity": lambda _link, _launch, asked: opening.unrecorded_identity(asked.id, asked.name, asked.project),
+        "_identity": _unrecorded,
     }
     try:
         with mock.patch.object(registry, "Member", kind), mock.patch.multiple(opening, **no_daemon):

@@ -73,6 +73,31 @@ def keys_for(destinations: Mapping[str, Destination]) -> dict[str, str]:
     return find({name: {"base_url": to.url} for name, to in online.items()}, None).keys
 
 
+def for_watching(posted: Mapping[str, Destination], *, is_genuine: bool, needs_keys: bool) -> Found:
+    """What a rank that is only watched repeats of another's choices, with keys of its own.
+
+    It leaves out a backend for which it has no key, since the daemon would take the job to have none. Of a post that
+    may be forged, it repeats only the places that its own settings lead to.
+    """
+    found = Found({}, {})
+    for name, theirs in posted.items():
+        if (backend := installed.find(name)) is None:
+            continue
+        own = find({name: {"mode": "online"} if is_genuine else {}}, None)
+        ours = own.destinations.get(name)
+        is_same_place = ours is not None and ours.url == theirs.url
+        if not is_genuine and not (ours and is_same_place):
+            continue
+        if not is_genuine and ours:
+            offline = ours.offline or theirs.offline
+            theirs = structs.replace(ours, offline=offline, owner=theirs.owner, project=theirs.project, id=theirs.id)
+        if is_same_place and name in own.keys and not theirs.offline:
+            found.keys[name] = own.keys[name]
+        if name in found.keys or theirs.offline or not (needs_keys and backend.key_variable):
+            found.destinations[name] = theirs
+    return found
+
+
 def keys_for_account(keys: Mapping[str, str]) -> dict[str, str]:
     """As much of each key as may go to a lab's daemon."""
     shared = {name: (installed.find(name) or Backend()).key_for_account(key) for name, key in keys.items()}

@@ -14,9 +14,8 @@ from .errors import RanklogError
 from .hashing import digest
 
 _LONGEST_SOCKET_PATH = 103  # 107 on Linux, less on BSD
-_NETWORK_FILE_SYSTEMS = (
-    "nfs", "lustre", "gpfs", "cifs", "smb", "ceph", "beegfs", "panfs", "wekafs", "afs", "9p", "fuse.",
-)  # fmt: skip
+_CLUSTER_FILE_SYSTEMS = "nfs", "lustre", "gpfs", "cifs", "smb", "ceph", "beegfs", "panfs", "wekafs", "afs"
+_NETWORK_FILE_SYSTEMS = *_CLUSTER_FILE_SYSTEMS, "9p", "fuse."  # a container's own files may be of these two kinds
 
 
 class Home:
@@ -96,14 +95,21 @@ def _fallback() -> Path:
 
 def on_network(path: Path, mounts: Path = Path("/proc/mounts")) -> bool:
     """SQLite's write-ahead log and file locks are unsafe on network file systems."""
+    return _file_system(path, mounts).startswith(_NETWORK_FILE_SYSTEMS)
+
+
+def on_cluster_file_system(path: Path) -> bool:
+    return _file_system(path, Path("/proc/mounts")).startswith(_CLUSTER_FILE_SYSTEMS)
+
+
+def _file_system(path: Path, mounts: Path) -> str:
     try:
         table = [line.split() for line in mounts.read_text(errors="replace").splitlines()]
     except OSError:
-        return False
+        return ""
     path = path.resolve()
     kinds = {Path(point.replace("\\040", " ")): kind for _, point, kind, *_ in table}
-    kind = next((kinds[p] for p in (path, *path.parents) if p in kinds), "")
-    return kind.startswith(_NETWORK_FILE_SYSTEMS)
+    return next((kinds[p] for p in (path, *path.parents) if p in kinds), "")
 
 
 def _make_private(directory: Path, variable: str = "RANKLOG_HOME") -> None:

@@ -6,11 +6,11 @@ import os
 import msgspec
 from msgspec import Struct, structs
 
-from .._base import Home, claims, processes
+from .._base import Home, claims, digest, processes
 from .._contract.protocol import RunSpec
 from .._launch import meetings, schedulers
 from .._launch.launchers import Launch
-from .._link.stores import Store
+from .._link.stores import FileStore, Store
 
 
 class Post(Struct):
@@ -20,6 +20,10 @@ class Post(Struct):
     group: str
     pid: int
     process: str
+
+    @property
+    def digest(self) -> str:
+        return digest(msgspec.json.encode(self)).hex()
 
 
 class Board:
@@ -33,10 +37,24 @@ class Board:
     def _store(self) -> Store | None:
         return meetings.of(self.launch, self._home).store if self.launch.several_nodes else None
 
+    @property
+    def _is_open_to_others(self) -> bool:
+        return not isinstance(self._store, FileStore | None)
+
+    @property
+    def _files(self) -> FileStore:
+        return FileStore(meetings.of(self.launch, self._home).root)
+
+    def is_genuine(self, post: Post) -> bool:
+        """Anyone who reaches torch's or Ray's store can write to it, so a poster vouches for its post in the files."""
+        return not self._is_open_to_others or self._files.look_up(f"posted/{post.digest}") is not None
+
     def post(self, spec: RunSpec) -> int | None:
         """None if another rank has posted this run."""
         brief = structs.replace(spec, named=False, tags=(), notes=None)
         mine = Post(brief, self.launch.group, os.getpid(), processes.current().key)
+        if self._is_open_to_others:
+            self._files.agree(f"posted/{mine.digest}", "yes")
         for number in itertools.count(1):
             first = msgspec.json.decode(self._agree(f"opened/{number}", msgspec.json.encode(mine).decode()), type=Post)
             if first.spec.id == spec.id and not self.is_closed(number) and self.is_for_us(first):

@@ -7,7 +7,10 @@ import threading
 import time
 import traceback
 
-from .._base import RanklogError, env, warn_once
+from msgspec import structs
+
+from .._backends import choice, installed
+from .._base import SUPERVISED, RanklogError, env, warn_once
 from .._capture import automatic
 from .._contract.protocol import Ending
 from .._launch import launchers, torchrun
@@ -79,13 +82,15 @@ class _Follower(threading.Thread):
         needs_torch = board.launch.launcher == "torchrun" and board.launch.several_nodes
         if board.launch.worker or (needs_torch and not torchrun.is_imported()):
             return
+        if board.launch.is_task and not _is_rank_of_the_tasks():
+            return
         in_step = launchers.group_rank() is not None  # without one, this rank may be far behind, and call init() yet
         was_there, self._seen = in_step and self._seen is not None, self._seen or 0
         while post := board.read(self._seen + 1):
             self._seen += 1
             self._leave(board)
             is_ours = board.is_for_us(post) and (was_there or not board.is_closed(self._seen))
-            if is_ours and (member := _join(post)):
+            if is_ours and (member := _join(board, post)):
                 self._joined[self._seen] = member
         if in_step:
             self._leave(board)
@@ -96,12 +101,24 @@ class _Follower(threading.Thread):
                 member.finish(Ending("finished", time.time()))
 
 
-def _join(post: Post) -> Member | None:
+def _is_rank_of_the_tasks() -> bool:
+    """And not a task that trains alone, or that has opened a run and does not know yet."""
+    return (launchers.world_size() or 0) > 1 and not any(each.is_held() for each in list(registry.members.values()))
+
+
+def _join(board: Board, post: Post) -> Member | None:
     link = Link.find()
-    ref = RunRef(post.spec, link.address, str(link.home.path), capture=automatic.choose(None))
-    if (known := registry.members.get(ref.key)) and not (known.finished and known.quiet):
+    known = (member for member in list(registry.members.values()) if member.ref.spec.id == post.spec.id)
+    if any(not (member.ref.disabled or member.ref.guest or (member.finished and member.quiet)) for member in known):
         return None
-    member = registry.member_of(ref, JoinArgs(launchers.detect(), Secrets(link.token), quiet=True))
+    is_genuine = board.is_genuine(post)
+    found = choice.for_watching(post.spec.backends, is_genuine=is_genuine, needs_keys=link.address is None)
+    spec = structs.replace(post.spec, backends=found.destinations, job=env.text(SUPERVISED))
+    if not is_genuine:
+        publish = link.address is None and link.home.needs_copies(on_cluster=True)
+        spec = structs.replace(spec, keyless={}, publish=publish, privacy=spec.privacy | installed.privacy())
+    ref = RunRef(spec, link.address, str(link.home.path), capture=automatic.choose(None))
+    member = registry.member_of(ref, JoinArgs(launchers.detect(), Secrets(link.token, found.keys), quiet=True))
     with contextlib.suppress(RanklogError):
         member.try_open()
     return member

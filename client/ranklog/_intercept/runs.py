@@ -23,12 +23,18 @@ def open_run(origin: Origin, options: dict[str, Any] | None, project: str | None
     run = opening.init(project, backends=backends, _origin=origin, **arguments)
     if not (run._ref.disabled or launchers.is_importing_main() or (launch := launchers.detect()).worker):
         ignored.list_with(run)
-        try:
-            if number := (board := Board(launch)).post(run._ref.spec):
-                _posted[os.getpid(), run._key] = board, number
-        except RanklogError as error:
-            warn_once("board", f"the other ranks are not watched: {error}")
+        member = run._member()
+        if not member.is_undecided and member.rank == launch.rank:  # or else it may be a task that trains alone
+            _post(run, Board(launch))
     return run
+
+
+def _post(run: Run, board: Board) -> None:
+    try:
+        if number := board.post(run._ref.spec):
+            _posted[os.getpid(), run._key] = board, number
+    except RanklogError as error:
+        warn_once("board", f"the other ranks are not watched: {error}")
 
 
 def close(run: Run) -> None:

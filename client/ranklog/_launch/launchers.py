@@ -53,6 +53,11 @@ class Launch:
         return self.doubt == _BY_HAND
 
     @property
+    def is_task(self) -> bool:
+        """It is a task of srun or mpirun itself, with no launcher in between."""
+        return self.launcher in ("srun", "mpirun")
+
+    @property
     def is_on_cluster(self) -> bool:
         return self.several_nodes or schedulers.slurm_job() is not None
 
@@ -126,6 +131,11 @@ def detect(given_rank: int | None = None) -> Launch:
 def as_one_launch(launch: Launch, root: str) -> Launch:
     """For ranks that were started by hand under one `root`. Those that form a group have its master in common."""
     return replace(launch, root=root, group=_master(processes.current().first_environment()), doubt=None)
+
+
+def as_alone(launch: Launch) -> Launch:
+    """For a task that has turned out to be a training of its own."""
+    return replace(launch, rank=0, world_size=1, several_nodes=False, first_node=True)
 
 
 def current_rank() -> int:

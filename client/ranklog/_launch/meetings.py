@@ -1,13 +1,12 @@
 """Names a launch alike on all its nodes and in all its requeues, and chooses the node that hosts each run's daemon."""
 
+import contextlib
 import itertools
 import json
 import os
 import re
 import socket
 import sys
-import threading
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -15,17 +14,16 @@ from typing import Any, Literal
 
 import msgspec
 
-from .._base import Home, RanklogError, claims, digest, warn_once
+from .._base import Home, claims, digest
 from .._contract.protocol import Grant
 from .._link import rendezvous
 from .._link.stores import FileStore, RayStore, Store, TorchStore
 from . import marks, ray_workers, schedulers, torchrun
+from .handover import Handover, Posting
 from .launchers import Launch
 
 Agree = Callable[[tuple[object, ...], list[Any]], list[Any]]
 Interface = Literal["127.0.0.1", "*"]
-
-_GROUP_PAUSE = 0.1
 
 _meetings: dict[tuple[int, str, str, str], "Meeting"] = {}
 """By pid too, since a forked child must not use its parent's connection."""
@@ -75,14 +73,21 @@ class Meeting:
         place, is_here = self._host(run)
         if is_here:
             return None
-        rendezvous.finders[address := rendezvous.SCHEME + place] = partial(self._find, place, run)
+        rendezvous.finders[address := rendezvous.SCHEME + place] = self._handover(place, run).find
         return address
 
-    def post(self, run: str, ask: Callable[[Interface], Grant], is_over: Callable[[], bool]) -> threading.Event:
-        """Tell the other nodes, in the background since the daemon may still be starting. The event is set by then."""
-        posted = threading.Event()
-        threading.Thread(target=self._post, args=(run, ask, is_over, posted), name="ranklog-post", daemon=True).start()
-        return posted
+    def post(self, run: str, ask: Callable[[Interface], Grant]) -> Posting:
+        """Tell the other nodes where the run's daemon is."""
+
+        def make() -> str:
+            interface, host = self._own_address()
+            grant = ask(interface)
+            return msgspec.json.encode(rendezvous.Post(f"tcp://{host}:{grant.port}", grant.token, run)).decode()
+
+        posting = Posting(self._handover(self._host(run)[0], run), make)
+        with contextlib.suppress(RuntimeError):  # no thread can start while the interpreter shuts down
+            posting.start()
+        return posting
 
     def _name(self) -> tuple[str, str]:
         launch, task = self._launch, self._launch.task
@@ -129,34 +134,11 @@ class Meeting:
             term = schedulers.srun_port()  # a cluster that is set up anew counts its jobs from 1 again
         return digest(f"{self.root}/{self._term}/{term}/{run}".encode()).hex()[:32], is_here
 
-    def _find(self, place: str, run: str) -> str | None:
+    def _handover(self, place: str, run: str) -> Handover:
         assert self.store
-        found = self.store.look_up(place)
-        if found is None and isinstance(self.store, FileStore):
-            found = self._process_group.look_up(self.tickets.get(run, run))
-        return found
-
-    def _post(
-        self, run: str, ask: Callable[[Interface], Grant], is_over: Callable[[], bool], posted: threading.Event
-    ) -> None:
-        assert self.store
-        place, _ = self._host(run)
-        try:
-            if (post := self.store.look_up(place)) is None:
-                interface, host = self._own_address()
-                grant = ask(interface)
-                offer = rendezvous.Post(f"tcp://{host}:{grant.port}", grant.token, run)
-                post = self.store.agree(place, msgspec.json.encode(offer).decode())
-            if isinstance(self.store, FileStore):  # the other nodes may not see the files
-                group = self._process_group
-                while not (group.is_open or is_over()):
-                    posted.set()
-                    time.sleep(_GROUP_PAUSE)
-                group.agree(self.tickets.get(run, run), post)
-        except (RanklogError, OSError) as error:
-            warn_once(place, f"the other nodes cannot join this run: {error}")
-        finally:
-            posted.set()
+        if isinstance(self.store, FileStore):  # nodes that do not see the same files may have chosen different ids
+            return Handover(self.store, place, self._process_group, self.tickets.get(run, run))
+        return Handover(FileStore(self.root), place, self.store, place)
 
     def _own_address(self) -> tuple[Interface, str]:
         """The interface to listen on, and how the other nodes reach it."""
@@ -181,7 +163,7 @@ def agree_in(store: Store, key: tuple[object, ...], offer: list[Any]) -> list[An
 def _lasting(root: str, launch: Launch) -> str:
     """A name that the same command gets again after a requeue. Only srun's own tasks have a step to go by."""
     files = FileStore(job := schedulers.slurm_key())
-    if files.agree("usable", "yes") != files.look_up("usable"):  # uncounted, two launches would share the name
+    if not files.is_usable():  # uncounted, two launches would share the name
         return root
     step = "" if launch.several_nodes else f"{os.environ.get('SLURM_STEP_ID')}/{os.environ.get('SLURM_PROCID')}"
     command = claims.name_of(step, *(word for word in sys.argv if not re.match("--local[-_]rank=", word)))

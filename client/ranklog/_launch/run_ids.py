@@ -50,6 +50,7 @@ class Request(NamedTuple):
     """What one call of `init()` says of its run."""
 
     rank: int
+    world_size: int | None
     id: str | None
     name: str | None
     project: str
@@ -128,8 +129,7 @@ class _Search:
         base = claims.name_of(launch.root, launch.group, count)[:12]
         opening, name, project = self._enter(base, count, is_restartable=launch.launcher in ("torchrun", "ray"))
         id = self._under_wrapper(around, opening, count)
-        if launch.mark or around:
-            meeting.tickets[id] = f"{launch.group}#{count}"
+        meeting.tickets[id] = f"{launch.group}#{count}"
         return Identity(id, name or name_for(id), project, name is not None, launch.launcher)
 
     def _count_opening(self) -> int:
@@ -207,7 +207,6 @@ class _Search:
         work = wrapper.work_of(launch, self._request.describe(), count)
         id = str(self._agree(key, [around.propose_id(opening, work)])[0])
         if not launch.worker:
-            around.take_seat(id, launch.launcher, self._request.rank)
             around.note_id(opening, work, id)
         return id
 

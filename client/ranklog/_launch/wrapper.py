@@ -44,11 +44,8 @@ class Wrapper:
     def open(cls, name: str, home: Home, *, on_any_node: bool) -> "Wrapper":
         """For `ranklog run` itself. In a batch script, its launches may begin `on_any_node`."""
         scope = f"wrapper/{name}"
-        notes = FileStore(scope) if on_any_node else FileStore(scope, home)
+        notes = FileStore(scope) if on_any_node and FileStore(scope).is_usable() else FileStore(scope, home)
         notes.agree("open", "yes")
-        if notes.look_up("open") is None:  # there is no shared home
-            notes = FileStore(scope, home)
-            notes.agree("open", "yes")
         return cls(name, notes)
 
     @classmethod
@@ -83,6 +80,7 @@ class Wrapper:
     def note_id(self, opening: str, work: str, id: str) -> None:
         """Once the launch's nodes have agreed on it."""
         self._notes.agree(f"id/{opening}", id)
+        self._notes.agree(f"time/{opening}", str(time.time()))
         for number in itertools.count(1):
             if self._notes.agree(f"work/{work}/{number}", opening) == opening:
                 return
@@ -105,14 +103,15 @@ class Wrapper:
                 break
             id = self._notes.look_up(f"id/{earlier}")
             successor = self._notes.look_up(f"after/{earlier}")
-            if successor is None and id and self._has_failed(id):
+            opened = float(self._notes.look_up(f"time/{earlier}") or "inf")
+            if successor is None and id and self._has_failed(id, opened):
                 successor = self._notes.agree(f"after/{earlier}", opening)
             if successor == opening:
                 return id
         return None
 
-    def _has_failed(self, id: str) -> bool:
-        """And before this process began, or else the two ran side by side."""
+    def _has_failed(self, id: str, opened: float) -> bool:
+        """Since it was last `opened`, and before this process began, or else the two ran side by side."""
         seats = []
         for path in self._seats(id).glob("[!.]*"):
             with contextlib.suppress(OSError, msgspec.DecodeError):  # given up just now
@@ -120,7 +119,7 @@ class Wrapper:
         if any(seat.process.is_alive() for seat in seats):
             return False
         began = processes.current().started() + processes.CLOCK_TICK
-        return any(seat.since < began for seat in seats if seat.has_failed or seat.process.is_on_this_host())
+        return any(opened <= seat.since < began for seat in seats if seat.has_failed or seat.process.is_on_this_host())
 
     def _seats(self, id: str) -> Path:
         path = self._notes.path(f"seats/{id}")

@@ -84,6 +84,7 @@ class Delivery:
         batch = Batch(self._hello.run.id, self._hello.writer, self.position, floor=self._floor, pulse=self.pulse)
         if self._room:
             batch.data, batch.sealed, batch.drained = self._spool.read(self.position, self._room)
+            batch.uploaded = not self._blobs and not self._spool.blobs()
             if self._skip_oversized(batch.data):
                 return False
         else:

@@ -8,6 +8,7 @@ import fcntl
 import threading
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from msgspec import structs
@@ -135,6 +136,10 @@ class Watcher:
         since = time.monotonic() - seconds
         return [Spool(self._home, path) for path, first in list(self._failing.items()) if first < since]
 
+    def _deliver_as(self, header: Header, earlier: Spool) -> None:
+        """An earlier attempt's orphan goes to the daemon of this one."""
+        deliver(earlier, lambda _, secrets: self._connect(header, secrets))
+
     def _adopt(self, spool: Spool, header: Header) -> None:
         died = None
         with contextlib.suppress(FileNotFoundError), spool.status_path.open("rb") as status:
@@ -144,8 +149,11 @@ class Watcher:
         pause = 0.1
         while spool.status_path.exists() and spool.is_orphan():  # a live writer replaces a status that was removed
             try:
+                header = spool.header()  # a task of srun may have changed its run since
+                if not self._wanted(header):
+                    break
                 for earlier in ended_before(self._home, header):
-                    unless_refused(lambda each: deliver(each, lambda _, its: self._connect(header, its)), earlier)
+                    unless_refused(partial(self._deliver_as, header), earlier)
                 deliver(spool, self._connect, died)
             except FileNotFoundError:  # another adopter finished first, or its header has been removed
                 break

@@ -78,7 +78,8 @@ class Rendezvous:
             if posted is None:
                 raise UnreachableError(
                     "this node has not found the daemon that rank 0 starts in ranklog.init(). If the nodes do not "
-                    "share a home, set RANKLOG_SHARED to a directory that they do share, or set RANKLOG_ADDRESS"
+                    "share a home, set RANKLOG_SHARED to a directory that they do share or to none, or set "
+                    "RANKLOG_ADDRESS"
                 )
             write_private(self._file, posted.encode())
         return msgspec.json.decode(self._file.read_bytes(), type=Post)

@@ -1,6 +1,7 @@
 """The places in which the nodes of a job can agree with no collective. In each, the first offer for a key stands."""
 
 import contextlib
+import functools
 import importlib
 import os
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from .._base import Home, RanklogError, SharedHome, claims
+from .._base.home import on_cluster_file_system
 
 
 class Store(Protocol):
@@ -77,13 +79,21 @@ class RayStore:
 
 
 class FileStore:
-    """Owner-only files in the shared home. Nothing tells whether the other nodes really see them."""
+    """Owner-only files in the shared home. The other nodes may or may not see them."""
 
     def __init__(self, scope: str, home: Home | None = None) -> None:
         """Given a `home`, it is for the processes of one host."""
         self._home = home or SharedHome.find()
         self._scope = claims.name_of(scope)
         self.name = f"the files in {self._home.path}" if self._home else "no shared directory"
+
+    @functools.cached_property
+    def is_on_cluster_file_system(self) -> bool:
+        """Then all nodes are taken to see the same files."""
+        return self._home is not None and on_cluster_file_system(self._home.path)
+
+    def is_usable(self) -> bool:
+        return self.agree("usable", "yes") == self.look_up("usable")
 
     def path(self, key: str) -> Path | None:
         return self._home.claims / self._scope / claims.name_of(key) if self._home else None

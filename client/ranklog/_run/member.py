@@ -18,23 +18,27 @@ from msgspec import structs
 from .._backends import choice
 from .._base import Home, RanklogError, UnreachableError, masking, say, warn_once
 from .._base.env import exit_wait, flag, token
+from .._capture import job
 from .._capture.automatic import Capture
 from .._contract.limits import Limits
-from .._contract.protocol import Ending, Grant, Hello, OpenPort, RequestStop
+from .._contract.protocol import Ending, Grant, Hello, OpenPort, RequestStop, RunSpec
 from .._contract.queries import History, Latest, ShowRun
-from .._contract.records import RowValue
+from .._contract.records import Job, RowValue
 from .._contract.views import Row, RunDetail
-from .._launch import launchers, meetings, schedulers
+from .._launch import launchers, meetings, schedulers, tasks
+from .._launch.handover import Posting
 from .._launch.wrapper import Wrapper
 from .._link import undelivered
 from .._link.link import Link
 from .._link.rendezvous import is_rendezvous
+from .._log.config import to_setting
 from .._log.encoder import Encoder
 from .._log.output import Output, warn_unwritable
 from .._log.run_folder import RunFolder
 from .._send.writer import Writer
 from .._spool.reading import Secrets, Spool
 from .roles import JoinArgs, RunRef, choose_role, nearest_ancestor
+from .undecided import Undecided
 
 COMMIT_WAIT = 5.0
 _READ_WAIT = 30.0
@@ -60,9 +64,8 @@ class Member:
         self._capture: Capture | None = None
         self.closed: list[Writer] = []
         self._limits = Limits.from_environment()
-        self.output = Output(self.open_writer, self._limits, strict=flag("RANKLOG_STRICT"))
-        self.encoder = Encoder(self.output)
-        self.encoder.set_axes(self.definitions)
+        self.whereabouts = ""
+        """Where the run goes and how it was found, for the line that announces it."""
         self._successor: Member | None = None
         """The run that the process has moved on to, leaving this one open."""
         self._predecessors: list[Member] = []
@@ -70,27 +73,48 @@ class Member:
         self._is_opening = False
         self._launch = joining.launch if joining else launchers.detect()
         self._given_world_size = (joining.world_size if joining else None) or self._launch.world_size
-        self._posted: threading.Event | None = None
+        self._posting: Posting | None = None
         self._retry_at = 0.0
+        self._vendor_id = joining.vendor_id if joining else None
 
         home = Home(Path(ref.home))
         address = ref.address
+        question = ref.question if ref.question and ref.question.first_id == ref.spec.id else None
         ancestor = None if ref.disabled else nearest_ancestor(home, address, ref.spec.id)
+        is_ancestor_moving = False
+        if question and not joining and (answer := tasks.answer_below(question, self._launch, home)):
+            ref.move_to(answer.id)
+            is_ancestor_moving = self._launch.task is None or answer.id != question.first_id
+            ancestor = ancestor or nearest_ancestor(home, address, ref.spec.id)
         self.role, rank, self._parent = choose_role(ref, self._launch, joining, ancestor[1].hello if ancestor else None)
         follows = ancestor is not None and self.role == "helper"  # it may not see the launch as its rank does
         self._meeting = None if address or ref.disabled or follows else self._meet(home)
-        if ancestor and address is None and (follows or is_rendezvous(ancestor[1].address)):
+        if (
+            ancestor
+            and address is None
+            and (follows or (is_rendezvous(ancestor[1].address) and not is_ancestor_moving))
+        ):
             address = ancestor[1].address
         elif self._meeting:
             address = self._meeting.address_for(ref.spec.id)
         self.rank: int = inherited.rank if inherited and self.role == "helper" else rank
         self._spec = ref.spec if joining or inherited or ancestor else choice.as_allowed_here(ref.spec)
-        self._secrets = joining.secrets if joining else _find_secrets(ref, inherited, ancestor[0] if ancestor else None)
-        masking.remember(self._secrets.texts)
-        self.link = Link(home, address, self._secrets.token)
+        secrets = joining.secrets if joining else _find_secrets(ref, inherited, ancestor[0] if ancestor else None)
+        self.link = Link(home, address, secrets.token)
+        self._keep_secrets(secrets)
         self._wrapper = Wrapper.find(home) if self.role == "rank" and not ref.disabled else None
-        if self.link.account and not self.link.starts_with_the_job:
-            self._secrets = Secrets(self._secrets.token, choice.keys_for_account(self._secrets.keys))
+
+        self._undecided: Undecided | None = None
+        self._is_alone = False
+        """It is a task that writes as the only rank of its run, if only for the time being."""
+        if question and joining and self.role == "rank":
+            self._undecided = Undecided(tasks.Inquiry(question, home), ref.spec, joining.world_size, self._settle)
+            self._take_place(self._undecided.inquiry.guess)
+            self.output: Output = self._undecided.output(self.open_writer, self._limits, strict=flag("RANKLOG_STRICT"))
+        else:
+            self.output = Output(self.open_writer, self._limits, strict=flag("RANKLOG_STRICT"))
+        self.encoder = Encoder(self.output)
+        self.encoder.set_axes(self.definitions)
 
     def _meet(self, home: Home) -> meetings.Meeting | None:
         return meetings.of(self._launch, home) if self._launch.several_nodes else None
@@ -100,6 +124,11 @@ class Member:
         writer = self.output.writer or (self.closed[0] if self.closed else None)
         found = (writer and writer.world_size) or self._given_world_size or launchers.world_size()
         return max(found or 1, self.rank + 1)
+
+    @property
+    def is_undecided(self) -> bool:
+        """It is a task that may yet turn out to be rank 0 of a run of its own. Its values wait in the spool."""
+        return bool(self._undecided and self._undecided.holds_back)
 
     @property
     def stop_requested(self) -> bool:
@@ -135,9 +164,9 @@ class Member:
             warn_once(self.ref.key, f"the run {name} got values after finish(); they are added to it")
         hello = Hello(
             writer=os.urandom(8).hex(),
-            run=structs.replace(self._spec, job=None) if is_rendezvous(self.link.address) else self._spec,
+            run=self._spec_to_send(),
             role="helper" if self.finished else self.role,
-            rank=self.rank,
+            rank=0 if self._is_alone else self.rank,
             host=socket.gethostname(),
             pid=os.getpid(),
             started=time.time(),
@@ -153,22 +182,73 @@ class Member:
         except OSError:
             self._retry_at = time.monotonic() + 1
             raise
-        self.link.ensure_adopter()
-        if hello.role == "rank" and self._meeting and self.link.address is None:
-            run = hello.run.id
-            self._posted = self._meeting.post(
-                run, lambda on: self.link.ask(OpenPort(run, on), Grant), lambda: writer.done
-            )
+        if not (self.is_undecided and self._is_alone):  # a node that joins the others after all needs no daemon
+            self.link.ensure_adopter()
         if hello.role == "rank":
-            self._note_seat(None)
+            if not self.is_undecided:
+                self._make_known(writer)
             self._capture = Capture(self.output, writer, self.link.home, self.ref.capture, self._secrets)
         return writer
+
+    def _spec_to_send(self) -> RunSpec:
+        return structs.replace(self._spec, job=None) if is_rendezvous(self.link.address) else self._spec
+
+    def _make_known(self, writer: Writer) -> None:
+        """To the job's other nodes, and to later launches."""
+        if self._meeting and self.link.address is None and not self._is_alone:
+            run = writer.hello.run.id
+            self._posting = self._meeting.post(run, lambda on: self.link.ask(OpenPort(run, on), Grant))
+        self._note_seat(None)
+
+    def _greet_anew(self, writer: Writer) -> None:
+        hello = structs.replace(writer.hello, run=self._spec_to_send(), rank=0 if self._is_alone else self.rank)
+        writer.readdress(hello, self.link, self._secrets)
+
+    def is_held(self) -> bool:
+        """Look whether an undecided task knows its run by now."""
+        if self._undecided and self.output.writer and not self._is_opening:
+            self._undecided.look()
+        return self.is_undecided
+
+    def _take_place(self, answer: tasks.Answer) -> None:
+        self._is_alone = answer.is_alone
+        if self._meeting:
+            address = None if answer.is_alone else self._meeting.address_for(answer.id)
+            self.link = Link(self.link.home, address, self._secrets.token)
+
+    def _settle(self, answer: tasks.Answer) -> None:
+        was_held, was_alone = self.is_undecided, self._is_alone
+        self.ref.move_to(answer.id, self._vendor_id)
+        if answer.is_alone:
+            self._launch, self._given_world_size, self.rank = launchers.as_alone(self._launch), 1, 0
+        if was_held:
+            moved = self.ref.spec
+            self._spec = structs.replace(self._spec, id=moved.id, name=moved.name, backends=moved.backends)
+            self._take_place(answer)
+        if (writer := self.output.writer) is None:  # the disk is full
+            return
+        writer.set_world_size(self._given_world_size)
+        if was_held:
+            self._greet_anew(writer)
+            self.link.ensure_adopter()
+            self._make_known(writer)
+            if answer.is_alone and not was_alone:
+                self._describe_job(writer)
+            if self.whereabouts:
+                self.announce_run()
+
+    def _describe_job(self, writer: Writer) -> None:
+        """As rank 0's capture does when it begins."""
+        if facts := job.describe(self.ref.capture):
+            self.output.write_unasked(Job(*self.output.stamp(), to_setting(facts, Limits())), writer)
 
     def join(self, others: Iterable[Member]) -> RanklogError | None:
         """Open the writer, and return a refusal that comes at once. Nothing of this member is left then."""
         fresh = self.output.writer is None
-        self.speak_up()
-        if (writer := self.try_open(greeting=True)) and fresh and (refusal := writer.handshake()):
+        if self._undecided:
+            self._undecided.look()
+        greeting = not self.is_undecided
+        if (writer := self.try_open(greeting=greeting)) and fresh and greeting and (refusal := writer.handshake()):
             if self._capture:
                 self._capture.stop()
             writer.discard()
@@ -178,12 +258,29 @@ class Member:
             earlier._move_on(self)
         return None
 
-    def speak_up(self) -> None:
-        """The process has joined to be watched, and now it logs too."""
-        if self.quiet:
-            self.quiet = False
-            if writer := self.output.writer:
-                writer.report_now()
+    def speak_up(self, own: tuple[RunRef, Secrets] | None = None) -> None:
+        """The process has joined to be watched, and now it logs too. Its `own` choices replace those that it copied."""
+        if not self.quiet:
+            return
+        if own:
+            ref, secrets = own
+            with self._opening:  # the thread that enlisted it may be at it
+                self.ref, self._spec = ref, ref.spec
+                self._keep_secrets(secrets)
+                if writer := self.output.writer:
+                    self._greet_anew(writer)
+        self.quiet = False
+        if writer := self.output.writer:
+            writer.report_now()
+
+    def _keep_secrets(self, secrets: Secrets) -> None:
+        masking.remember(secrets.texts)
+        is_labs = self.link.account and not self.link.starts_with_the_job
+        self._secrets = Secrets(secrets.token, choice.keys_for_account(secrets.keys)) if is_labs else secrets
+
+    def announce_run(self) -> bool:
+        spec = self.ref.spec
+        return self.announce(f"run {spec.name} ({spec.id}) of {spec.project} -> {self.whereabouts}")
 
     def announce(self, message: str) -> bool:
         """Say it once for the whole job, and return whether this was the process to do so."""
@@ -223,6 +320,10 @@ class Member:
             return True
         with self._opening:  # another thread may be at it
             writer = self.try_open()
+        if self._undecided and patient:
+            self._undecided.hurry(timeout)
+        if self.is_held():
+            return False
         writers = [*self.closed, writer] if writer else self.closed
         return bool(writers) and all(each.flush(deadline - time.monotonic(), patient=patient) for each in writers)
 
@@ -269,6 +370,8 @@ class Member:
         """Return the deadline for the daemon's commit."""
         while self.before_closing:
             self.before_closing.pop()()
+        if self._undecided:
+            self._undecided.conclude(has_failed=ending.kind != "finished")
         deadline = time.monotonic() + (_HELPER_WAIT if self.role == "helper" else COMMIT_WAIT)
         with self._opening:
             if self.role == "rank":
@@ -297,10 +400,10 @@ class Member:
             self._wrapper.take_seat(self.ref.spec.id, self._launch.launcher, self.rank, has_failed=bool(ending))
 
     def wait_closed(self, deadline: float) -> None:
-        if self._posted:
-            self._posted.wait(max(0.0, deadline - time.monotonic()))
         for writer in self.closed:
             writer.wait_closed(deadline)
+        if self._posting:
+            self._posting.leave(deadline)
 
     def amend(self, ending: Ending) -> None:
         """The exception that was in flight at `finish()` has ended the process after all."""
@@ -319,14 +422,21 @@ class Member:
             self.link,
             self._secrets,
             cap=self._limits.spool_bytes,
-            world_size=self._given_world_size,
+            world_size=self._world_size_to_send(),
             dropped=dropped,
             serials=lambda: self.output.serials,
             first_segment=first_segment,
             greeting=greeting,
             quiet=lambda: self.quiet,
             is_guess=self._launch.is_guess and self.rank == self._launch.rank,
+            held=self.is_held,
         )
+
+    def _world_size_to_send(self) -> int | None:
+        """The daemon never lowers one."""
+        if self._undecided is None or self._undecided.is_settled:
+            return self._given_world_size
+        return 1 if self._is_alone else None
 
 
 def _find_secrets(ref: RunRef, inherited: Member | None, ancestor: Spool | None) -> Secrets:

@@ -5,7 +5,7 @@ import functools
 import itertools
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
@@ -32,9 +32,10 @@ from .._contract.limits import Limits
 from .._contract.protocol import RunSpec
 from .._contract.queries import ShowRun
 from .._contract.views import RunDetail
-from .._launch import launchers, ray_workers, run_ids, schedulers, wrapper
+from .._launch import launchers, ray_workers, run_ids, schedulers, tasks, wrapper
 from .._launch.launchers import Launch
 from .._launch.run_ids import Identity, Request
+from .._launch.tasks import Question
 from .._link.background import check_installed
 from .._link.link import Link
 from .._log.config import to_setting
@@ -44,7 +45,7 @@ from .handle import Run
 from .mappings import fields_of
 from .member import Member
 from .registry import members
-from .roles import JoinArgs, RunRef
+from .roles import JoinArgs, RunRef, VendorId
 
 Mode = Literal["online", "offline", "disabled"]
 
@@ -60,8 +61,7 @@ class Origin(NamedTuple):
     tracker: str
     whole_rows: bool = False
     sweep: str | None = None
-    vendor_id: Callable[[Identity], str | None] = lambda _: None
-    """The run's id at that tracker, where it differs from ours."""
+    vendor_id: VendorId = lambda _: None
     config: Any = None
     """What the script gave the tracker, whose adapter records it. Here it only tells one training from another."""
 
@@ -135,10 +135,11 @@ def init(
     if current is not None and wandb_compat.finishes_previous(reinit):
         current.finish()
     if disabled:
-        identity = unrecorded_identity(id, name, project)
+        identity, question = unrecorded_identity(id, name, project), None
     else:
         request = Request(
             rank=launch.rank if rank is None else rank,
+            world_size=world_size,
             id=id,
             name=name,
             project=project,
@@ -146,7 +147,7 @@ def init(
             tracker=_origin and _origin.tracker,
             describe=functools.partial(_describe, name, project, _origin.config if _origin else fields),
         )
-        identity = _identity(link, launch, request)
+        identity, question = _identity(link, launch, request, is_rank_given=rank is not None)
     if _origin and (to := found.destinations.get(_origin.tracker)):
         found.destinations[_origin.tracker] = msgspec.structs.replace(to, id=_origin.vendor_id(identity))
     spec = _checked(
@@ -179,6 +180,7 @@ def init(
         installed.get(backend).check(spec, defaults.sources)
         installed.get(backend).note_opened()
     ref = RunRef(spec, link.address, str(link.home.path), disabled, capture=captured, folder=os.fsdecode(dir or ""))
+    ref.question = question
     if launchers.is_importing_main():  # it joins at first use, once it knows whether it is a rank
         ref.config = {str(key): value for key, value in fields.items()}
         current = Run(ref)
@@ -186,7 +188,8 @@ def init(
 
     if disabled:
         members.pop(ref.key, None)
-    run = _join(ref, link, JoinArgs(launch, Secrets(link.token, found.keys), rank, world_size))
+    secrets = Secrets(link.token, found.keys)
+    run = _join(ref, link, JoinArgs(launch, secrets, rank, world_size, vendor_id=_origin and _origin.vendor_id))
     run.config.update(fields)
     for pattern, reducer in reductions.items():
         run.define_metric(pattern, reduce=reducer)
@@ -242,11 +245,16 @@ def _own_launch(rank: int | None) -> Launch:
     return launch
 
 
-def _identity(link: Link, launch: Launch, request: Request) -> Identity:
+def _identity(link: Link, launch: Launch, request: Request, *, is_rank_given: bool) -> tuple[Identity, Question | None]:
     if link.address is not None:
         link.connect().close()  # a malformed token raises here, and not as a warning
     _prepare(link, start=not launch.several_nodes)
-    return run_ids.find(link, launch, request)
+    identity = run_ids.find(link, launch, request)
+    # That is how nodes with no directory in common join a run, so they could not ask each other.
+    is_spelled_out = link.address and launch.several_nodes and (request.id or request.launch_name)
+    if not launch.is_task or is_rank_given or is_spelled_out:
+        return identity, None
+    return tasks.place(launch, link.home, identity, request)
 
 
 def _describe(name: str | None, project: str, config: Any) -> str:
@@ -290,7 +298,8 @@ def _announce(member: Member, found: choice.Found, source: str) -> None:
     spec, link = member.ref.spec, Link(member.link.home, member.ref.address)
     places = [f"the daemon at {link.address}" if link.address else "the local journal"]
     places += [name + " (offline)" * to.offline for name, to in spec.backends.items()]
-    if member.announce(f"run {spec.name} ({spec.id}) of {spec.project} -> {', '.join(places)}; identity from {source}"):
+    member.whereabouts = f"{', '.join(places)}; identity from {source}"
+    if member.announce_run():
         for name, to in spec.backends.items() if link.home.serves(link.address) else ():
             if (variable := installed.get(name).key_variable) and not to.offline and name not in found.keys:
                 advice = f"The run is kept: set {variable} and run `ranklog sync`."

@@ -52,6 +52,7 @@ def watch_exit() -> None:
 def join(ref: RunRef, joining: JoinArgs) -> None:
     """For `init()` and `attach()`, which raise the daemon's refusal."""
     member = member_of(ref, joining)
+    member.speak_up((ref, joining.secrets))
     if refusal := member.join([other for other in members.values() if other is not member]):
         del members[ref.key]
         raise refusal
@@ -94,7 +95,7 @@ def _on_exit(ending: Ending, error: BaseException | None) -> None:
             with contextlib.suppress(OSError):
                 member.amend(ending)
     # A script that handles SIGTERM ends by itself, and only Slurm knows that it was told to.
-    if first := next((w for m in present if (w := m.output.writer) and (m.role, m.rank) == ("rank", 0)), None):
+    if first := next((w for m in present if (w := m.output.writer) and (m.role, w.hello.rank) == ("rank", 0)), None):
         ending = slurm.explain(first.hello, ending)
     deadlines = [member.close(endings.ending_of(None) if member.work_done else ending) for member in present]
     for member, deadline in zip(present, deadlines, strict=True):

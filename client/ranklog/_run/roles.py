@@ -1,16 +1,22 @@
 """What a handle carries from process to process, and how each process finds its role from that."""
 
 import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from .._base import Home, processes
 from .._contract.protocol import Hello, Role, RunSpec
 from .._launch import launchers
 from .._launch.launchers import Launch
+from .._launch.run_ids import Identity, name_for
+from .._launch.tasks import Question
 from .._link import orphans
 from .._spool.reading import Header, Secrets, Spool
+
+VendorId = Callable[[Identity], str | None]
+"""Gives a run's id at an intercepted tracker, where it differs from ours."""
 
 
 class RunRef(Struct, omit_defaults=True):
@@ -31,11 +37,28 @@ class RunRef(Struct, omit_defaults=True):
     """Set only where one process opens the same id under a second account."""
     folder: str = ""
     """Where `run.dir` goes, if not in the working directory."""
+    question: Question | None = None
+    """While a task of srun or mpirun does not know whether it is a rank. The answer may change the run's id."""
+    former_ids: dict[str, str] = {}
+    """The id that a run had before that, by which this process still knows it."""
 
     @property
     def key(self) -> str:
         """Text, which remembers its hash: `log()` looks it up on every call."""
-        return sys.intern(repr((self.home, self.address, self.account, self.spec.id, self.disabled, self.guest)))
+        id = self.former_ids.get(self.spec.id, self.spec.id)
+        return sys.intern(repr((self.home, self.address, self.account, id, self.disabled, self.guest)))
+
+    def move_to(self, id: str, vendor_id: VendorId | None = None) -> None:
+        self.question, spec = None, self.spec
+        if id == spec.id:
+            return
+        name = spec.name if spec.named else name_for(id)
+        backends = dict(spec.backends)
+        if vendor_id and spec.written_for in backends:
+            identity = Identity(id=id, name=name, project=spec.project, named=spec.named, source="")
+            backends[spec.written_for] = structs.replace(backends[spec.written_for], id=vendor_id(identity))
+        self.former_ids = {id: spec.id}
+        self.spec = structs.replace(spec, id=id, name=name, backends=backends)
 
 
 class JoinArgs(NamedTuple):
@@ -47,6 +70,7 @@ class JoinArgs(NamedTuple):
     world_size: int | None = None
     quiet: bool = False
     """It joins only to be watched."""
+    vendor_id: VendorId | None = None
 
 
 def nearest_ancestor(home: Home, address: str | None, run: str) -> tuple[Spool, Header] | None:
@@ -73,6 +97,8 @@ def choose_role(
     if given is None and (launch.worker or same_rank or (ancestor and launch.launcher == "script")):
         if launch.launcher == "script" and launchers.forked_from_rank() is None:  # no variable tells its rank
             rank = ancestor.rank if joining and ancestor else ref.rank
+        elif launch.is_task and ancestor:  # a task that trains alone is rank 0
+            rank = ancestor.rank
         return "helper", rank, None
     # Lightning's rank 0 starts the other ranks and stays a rank itself.
     steps_back = ancestor and (launch.launcher in ("torchrun", "mp.spawn") or ancestor.rank == rank)

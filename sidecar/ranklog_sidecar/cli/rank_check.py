@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import time
 
 from ranklog._base import RanklogError, RefusedError, claims, until
 from ranklog._contract.protocol import About, AboutDaemon, Grant, OpenPort
@@ -38,11 +39,12 @@ def _meet(link: Link, launch: Launch, size: int) -> str:
         if address := meeting.address_for(run):
             return f"reached the daemon at {_await_daemon(Link(link.home, address), run)}, found through {store.name}"
         link.ask(About(), AboutDaemon)
-        meeting.post(run, lambda on: link.ask(OpenPort(run, on), Grant), lambda: True).wait(PATIENCE)
+        posting = meeting.post(run, lambda on: link.ask(OpenPort(run, on), Grant))
     finally:
         store.agree(f"{run}/{launch.rank}", "done")
     # The scheduler would end the daemon with this node's last task.
     until(lambda: all(store.look_up(f"{run}/{rank}") for rank in range(size)), PATIENCE, pause=0.2)
+    posting.leave(time.monotonic() + PATIENCE)
     return f"reached the daemon on this node, which the others find through {store.name}"
 
 

@@ -5,12 +5,19 @@ from pathlib import Path
 import pytest
 
 from ranklog_sidecar.store import LOCAL, Store
-from tests.support.lab import RANKLOG, eventually, free_port, only
+from tests.support.lab import RANKLOG, WANDB_KEY, eventually, free_port, only
 
 GROUP = """
     import torch.distributed as dist, wandb
     dist.init_process_group("gloo")
     rank = dist.get_rank()
+"""
+
+TWO_RANKS = """
+    import subprocess
+    places = [{"RANK": str(rank), "WORLD_SIZE": "2"} for rank in range(2)]
+    ranks = [subprocess.Popen([sys.executable, sys.argv[1]], env=os.environ | place) for place in places]
+    sys.exit(max(rank.wait() for rank in ranks))
 """
 
 
@@ -40,7 +47,10 @@ def test_init_in_every_rank_gives_one_run_of_means_though_wandb_is_down(lab, wan
     lab.intercepted(GROUP + source, ranks=2, RANKLOG_EXIT_WAIT=0).wait()
     outage()
     rows = [{key: value for key, value in row.items() if key[0] != "_"} for row in only(wandb.runs).received]
-    expected = [[{"val": n}] * (n % 2) + [{"loss": n + 0.5, "own0": n, "own1": n}] for n in range(5)]
+    expected = [
+        [{"val": n}] * (n % 2) + [{"loss": n + 0.5, "loss/rank0": n, "loss/rank1": n + 1, "own0": n, "own1": n}]
+        for n in range(5)
+    ]
     assert rows == [row for step in expected for row in step]
     assert [row["_step"] for row in only(wandb.runs).received] == list(range(7))
     assert (lab.show()["world_size"], lab.show()["attempts"]) == (2, 1)
@@ -151,3 +161,75 @@ def test_under_srun_the_nodes_of_an_unchanged_script_give_one_run(lab, slurm):
     """)
     slurm.ask("srun", "-N2", "ranklog", "run", "--intercept", "--", "python", script)
     assert slurm.outcomes() == {"unchanged": ("finished", [(0, 0.5, 2)])}
+
+
+@pytest.mark.parametrize(
+    "peers_choice",
+    [
+        'mode="offline"',
+        'mode="disabled"',
+        'project="other", name="other", entity="other", group="other", tags=["other"], notes="other"',
+    ],
+)
+def test_the_lowest_rank_decides_though_a_peer_comes_first(lab, wandb, peers_choice):
+    script = lab.unchanged(f"""
+        import wandb
+        if os.environ["RANK"] == "0":
+            wait_for("go")
+            wandb.init(project="p", name="first", entity="ana", mode="online")
+        else:
+            wandb.init({peers_choice})
+            touch("opened")
+        for step in range(5):
+            wandb.log({{"loss": step}})
+        touch("logged" + os.environ["RANK"])
+        wait_for("logged0")
+    """)
+    job = lab.intercepted(TWO_RANKS, script)
+    lab.wait_for("opened")
+    if "disabled" not in peers_choice:  # rank 0 has joined to be watched, with its peer's choices
+        eventually(lambda: (runs := lab.runs()) and len(lab.show(runs[0]["id"])["ranks"]) == 2)
+    lab.touch("go")
+    assert "API key" not in job.wait().stderr
+    shown = lab.show()
+    assert (shown["name"], shown["project"], shown["attempts"]) == ("first", "p", 1)
+    assert "/ana/p/" in shown["backends"]["wandb"]["url"]
+    assert only(wandb.runs).series("loss") == [(step, step) for step in range(5)]
+
+
+def test_watched_ranks_do_not_make_the_job_seem_to_lack_a_key(lab, wandb):
+    """Rank 0 has the key, and its hello is held up until a watched rank has made the run."""
+    script = lab.script("""
+        if os.environ["RANK"] == "0":
+            import wandb
+            wandb.login(key=os.environ["MY_KEY"])
+            ranklog._send.writer.Writer.is_held = lambda _: not os.path.exists("go")
+            wandb.init(project="p", id="r").log({"x": 1})
+        wait_for("go")
+    """)
+    job = lab.intercepted(TWO_RANKS, script, WANDB_API_KEY=None, MY_KEY=WANDB_KEY)
+    assert eventually(lambda: lab.peek("r").get("ranks") and lab.peek("r"))["backends"] == {}
+    lab.touch("go")
+    assert "API key" not in job.wait().stderr
+    assert wandb.runs["r"].series("x") == [(0, 1)]
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("second_home", ["user", "apart"])
+def test_a_job_whose_last_rank_alone_calls_the_tracker_reaches_it_from_another_node(lab, wandb, second_home):
+    source = """
+    if rank == 1:
+        wandb.init(project="p", id="r").log({"x": 1})
+    wait_for("go")
+    """
+    script, port, jobs = lab.unchanged(GROUP + source), free_port(), []
+    for node in range(2):
+        options = "--nnodes=2", f"--node-rank={node}", "--master-addr=127.0.0.1", f"--master-port={port}"
+        homes = {"RANKLOG_HOME": lab.path / "second", "HOME": lab.path / second_home} if node else {}
+        jobs.append(lab.start(*RANKLOG, "run", "--intercept", *lab.torchrun_command(script, 1, *options), **homes))
+    eventually(lambda: len(lab.peek("r").get("ranks", ())) == 2)
+    lab.touch("go")
+    for job in jobs:
+        job.wait()
+    lab.wait()
+    assert only(wandb.runs).series("x") == [(0, 1)]

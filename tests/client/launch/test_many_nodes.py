@@ -99,7 +99,7 @@ def test_a_node_cut_off_for_20_seconds_ends_with_exact_means_and_each_node_is_sa
     eventually(lambda: "listening on" in daemon.stderr)
     script = lab.script(STEPS)
     env = {"RANKLOG_TOKEN": Accounts(lab.home).add("ana"), "RANKLOG_GRACE": 10, "RANKLOG_CAPTURE": "system"}
-    env |= {"RANKLOG_BACKENDS": "comet", "RANKLOG_MODE": "offline"}
+    env |= {"RANKLOG_BACKENDS": "comet", "RANKLOG_MODE": "offline", "COMET_AUTO_LOG_ENV_DETAILS": None}
     jobs = [
         lab.start(
             *hosts[host],
