@@ -31,7 +31,8 @@ def stop_agreed(run: Run) -> bool:
     distributed = sys.modules.get("torch.distributed")
     if distributed is None or not distributed.is_available() or not distributed.is_initialized():
         return run.should_stop
-    device = "cuda" if distributed.get_backend() == "nccl" else "cpu"
+    devices = [pair.partition(":")[0] for pair in distributed.get_backend_config().split(",")]  # cpu:gloo,cuda:nccl
+    device = "cpu" if "cpu" in devices else devices[0]
     flag = sys.modules["torch"].tensor([int(run.should_stop)], device=device)
     distributed.all_reduce(flag, distributed.ReduceOp.MAX)
     return bool(flag.item())

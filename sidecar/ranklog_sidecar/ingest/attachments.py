@@ -41,8 +41,13 @@ class PendingFiles:
 
     def steps(self, writers: Mapping[int, Writer]) -> list[int]:
         """Those of the media that live writers have yet to upload."""
-        live = (records for number, records in self._records.items() if writers[number].ending is None)
-        return [record.step for records in live for record in records if isinstance(record, Attachments)]
+        return [
+            record.step
+            for number, records in self._records.items()
+            if writers[number].ending is None
+            for record in records
+            if isinstance(record, Attachments) and (number, record.serial) not in self._lost
+        ]
 
     def release(self, writer: Writer, *, sent_all: bool = False) -> list[Point]:
         """Put complete files into the journal's list, and return complete media as points.

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from ranklog._base import write_private
+from ranklog._contract import records
 from ranklog._contract.views import RunInfo
 
 from ..model.roster import Roster
@@ -104,13 +105,13 @@ class Listing:
                 known[name], is_new = (after, listed), True
         if is_new or len(known) < len(before):
             with contextlib.suppress(OSError):
-                write_private(self._file, msgspec.msgpack.encode(known))
+                write_private(self._file, records.frame(msgspec.msgpack.encode(known)))
         self._known = known
         return found
 
     def _load(self) -> dict[str, tuple[Stamp, Listed]]:
         try:
-            return _decode(self._file.read_bytes())
+            return _decode(records.payload_at(self._file.read_bytes()) or b"")
         except (OSError, msgspec.DecodeError, UnicodeDecodeError):
             return {}
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -103,9 +102,10 @@ def _unpack(journal: Journal, run: RunDir) -> None:
     writer = os.urandom(8).hex()
     offsets: Counter[str] = Counter()
     for sha256, size, data in journal.packed_blobs():
-        if not re.fullmatch("[0-9a-f]{64}", sha256):
-            raise DamageError(f"{journal.path} is damaged: it names a file {sha256[:80]!r}")
-        run.blobs.receive(Upload(run.id, writer, sha256, size, offsets[sha256], data), size)
+        try:
+            run.blobs.receive(Upload(run.id, writer, sha256, size, offsets[sha256], data), size)
+        except RefusedError:
+            raise DamageError(f"{journal.path} is damaged: a file in it does not match its hash") from None
         offsets[sha256] += len(data)
 
 

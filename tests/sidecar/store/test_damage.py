@@ -16,8 +16,8 @@ from ranklog._contract.records import Blob, Console, Files
 from ranklog_sidecar.model.reduce import Column
 from ranklog_sidecar.read import versions
 from ranklog_sidecar.read.reader import Reader
-from ranklog_sidecar.store import Store
-from ranklog_sidecar.store.journal import FIRST_STEP, LAST_STEP, DamageError, Entry, Journal, JournalError
+from ranklog_sidecar.store import Store, checked_json
+from ranklog_sidecar.store.journal import FIRST_STEP, LAST_STEP, DamageError, Entry, Journal, JournalError, Series
 from tests.support.lab import only
 from tests.support.wire import Bench, Stream
 
@@ -184,3 +184,12 @@ def test_a_user_is_told_of_a_changed_value_and_of_changed_content(lab):
     run.journal.write_bytes(run.journal.read_bytes().replace(b"a sample", b"a simple"))
     failed = lab.cli("history", "r", code=1)
     assert (failed.stdout, "does not match its checksum" in " ".join(failed.stderr.split())) == ("", True)
+
+
+def test_no_changed_byte_of_checked_json_gives_another_value():
+    series = Series(id=12, key="loss")
+    data = checked_json.encode(series)
+    assert checked_json.decode(data, Series) == msgspec.json.decode(data, type=Series) == series
+    for place in range(len(data)):
+        with contextlib.suppress(msgspec.DecodeError):
+            assert checked_json.decode(data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :], Series) == series

@@ -65,6 +65,14 @@ def trigger():
     return [("CREATE TRIGGER t AFTER UPDATE ON run BEGIN INSERT INTO blobs VALUES ('', zeroblob(999999999)); END",)]
 
 
+def text_for_numbers():
+    return [("UPDATE row_blocks SET data = 'text'",)]
+
+
+def other_content():
+    return [("UPDATE blobs SET data = x'00'",)]
+
+
 def deep_record():
     return [("UPDATE entries SET axes = ?", b"\x91" * 10**6 + b"\x01"), ("UPDATE points SET axes = ?", b"\x91" * 10**6)]
 
@@ -77,6 +85,8 @@ def deep_record():
         (long_line, ["sync"], "wrong size"),
         (endless_view, ["sync", "show"], "its tables are not those of format 3"),
         (trigger, ["sync"], "its tables are not those of format 3"),
+        (text_for_numbers, ["sync"], "its numbers are missing"),
+        (other_content, ["sync"], "a file in it does not match its hash"),
         (deep_record, ["sync"], "is damaged"),
     ],
 )

@@ -50,3 +50,10 @@ def test_damage_and_removal_show_and_a_damaged_list_is_made_anew(home):
     Store(home).place(LOCAL.name, "a").journal.unlink()
     (home.control / "runs.cache").write_bytes(b"\x81garbage")
     assert states(home) == {"b": "finished"}
+
+
+def test_a_list_with_a_changed_value_is_made_anew(home):
+    cache = home.control / "runs.cache"
+    assert b"finished" in cache.read_bytes()
+    cache.write_bytes(cache.read_bytes().replace(b"finished", b"vanished"))
+    assert states(home) == {"a": "finished", "b": "finished"}

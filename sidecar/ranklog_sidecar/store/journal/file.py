@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import re
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -133,6 +134,8 @@ class JournalFile:
         """A snapshot's file content: each chunk, with the hash and size of its whole."""
         sizes = dict(self._db.execute("SELECT sha256, sum(length(data)) FROM blobs GROUP BY sha256"))
         for sha256, data in self._db.execute("SELECT sha256, data FROM blobs ORDER BY rowid"):
+            if not (isinstance(sha256, str) and re.fullmatch("[0-9a-f]{64}", sha256) and isinstance(data, bytes)):
+                raise sqlite3.DatabaseError(f"it holds no sound file under {str(sha256)[:80]!r}")
             yield sha256, sizes[sha256], data
 
     def drop_packed_blobs(self) -> None:
@@ -228,6 +231,7 @@ def _upgrade(db: sqlite3.Connection, path: Path) -> None:
         return
     db.create_function("checksum", -1, checksums.of_row)
     with _transaction(db, "BEGIN IMMEDIATE"):  # another process may have upgraded it before the lock was ours
+        checksums.check_structure(db)  # what is damaged must not be copied, nor given a checksum
         for version in range(_check_format(db, path), schema.FORMAT):
             for statement in schema.UPGRADES[version]:
                 db.execute(statement)

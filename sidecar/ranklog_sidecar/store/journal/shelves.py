@@ -142,10 +142,10 @@ class Shelf:
         return list(map(Label._make, self._labels.select(condition, *values)))
 
     def _data_of(self, label: Label) -> bytes:
-        found: list[bytes] = [data for id, data in self._data.select("id = ?", label.id) if id == label.id]
-        if not found:
-            raise ValueError("its numbers are missing")
-        return found[0]
+        for id, data in self._data.select("id = ?", label.id):
+            if id == label.id and isinstance(data, bytes):
+                return data
+        raise ValueError("its numbers are missing")
 
 
 @functools.cache
