@@ -1,5 +1,6 @@
 """The requests that only read. As in all of the protocol, a field is never renamed or removed."""
 
+import sys
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -7,6 +8,8 @@ from msgspec import Meta, Struct
 from .fields import Count, Label, Rank, Sha256, Step
 
 MOST_RANKS_SHOWN = 16
+
+_Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 
 
 class ListRuns(Struct, tag="runs"):
@@ -99,7 +102,7 @@ class ShowCurve(Struct, tag="curve", frozen=True):
     key: str
     axis: str = "step"
     """`step`, `time`, or `key:` and a step metric."""
-    window: tuple[float, float] | None = None
+    window: tuple[_Finite, _Finite] | None = None
     """On that axis."""
     ranks: Annotated[tuple[Rank, ...], Meta(max_length=MOST_RANKS_SHOWN)] = ()
     smooth: bool = False
@@ -116,7 +119,7 @@ class ShowHeat(Struct, tag="heat", frozen=True):
     run: Label
     key: str | None = None
     """None is the time that they wait."""
-    window: tuple[float, float] | None = None
+    window: tuple[_Finite, _Finite] | None = None
     """Of steps."""
 
 

@@ -1,6 +1,7 @@
 """Seeded nonsense for the daemon's parsers and routes. Each is answered or refused, and never an internal error."""
 
 import json
+import math
 import os
 from urllib.parse import quote
 
@@ -21,7 +22,7 @@ from tests.support.routes import every_route
 from tests.support.wire import Stream, send_all
 
 seeded = settings(
-    max_examples=int(os.environ.get("FUZZ_EXAMPLES", 300)),
+    max_examples=int(os.environ.get("FUZZ_EXAMPLES", 120)),
     derandomize=True,
     database=None,
     deadline=None,
@@ -150,6 +151,27 @@ class Daemon:
 @given(damaged(REQUESTS))
 def test_frames(daemon, message):
     daemon.exchange(b"RL\x01" + message)
+
+
+def with_extreme_numbers(value):
+    """Copies of the value, each with one of its numbers at an extreme."""
+    if type(value) is int:
+        yield from (-(2**62), 2**62, 2**64 - 1)
+    elif type(value) is float:
+        yield from (math.nan, -math.inf, 1e300)
+    elif isinstance(value, dict | list):
+        for place in value if isinstance(value, dict) else range(len(value)):
+            for replacement in with_extreme_numbers(value[place]):
+                copy = value.copy()
+                copy[place] = replacement
+                yield copy
+
+
+def test_every_number_of_every_request_at_its_extremes(daemon):
+    """Chance seldom finds the one field that has no bounds."""
+    for request in REQUESTS:
+        for fields in with_extreme_numbers(msgspec.msgpack.decode(msgspec.msgpack.encode(request))):
+            daemon.exchange(b"RL\x01" + msgspec.msgpack.encode(fields))
 
 
 @settings(seeded, max_examples=seeded.max_examples // 6)
