@@ -48,7 +48,8 @@ class Wandb(Backend):
 
     def privacy(self, given: Mapping[str, Any]) -> Privacy:
         """`given` holds the fields that the script has set in a `wandb.Settings`."""
-        return wandb_privacy.privacy({name: setting.value for name, setting in _all_settings().items()} | dict(given))
+        found = {name: setting.value for name, setting in _all_settings().items()}
+        return wandb_privacy.privacy(found | {_field_of(name): value for name, value in given.items()})
 
     def login_key(self, url: str | None) -> str | None:
         path = os.path.expanduser(env.text("NETRC") or "~/.netrc")
@@ -110,9 +111,9 @@ def _all_settings() -> Mapping[str, Setting]:
     return ChainMap(given, moved, files)
 
 
-def _field_of(variable: str) -> str:
-    """WANDB__DISABLE_STATS is WANDB_X_DISABLE_STATS."""
-    return f"x{variable}" if variable.startswith("_") else _SHORT_NAMES.get(variable, variable)
+def _field_of(name: str) -> str:
+    """`_disable_stats`, as in WANDB__DISABLE_STATS, is the older name of `x_disable_stats`."""
+    return f"x{name}" if name.startswith("_") else _SHORT_NAMES.get(name, name)
 
 
 def _directory(root: str) -> str:

@@ -11,8 +11,7 @@ from .errors import RanklogError, warn_once
 
 _IGNORED = {
     "init": {
-        "allow_val_change", "anonymous", "config_exclude_keys", "config_include_keys", "force", "fork_from",
-        "monitor_gym", "resume_from", "save_code", "tensorboard",
+        "allow_val_change", "anonymous", "force", "fork_from", "monitor_gym", "resume_from", "save_code", "tensorboard",
     },
     "define_metric": {"goal", "hidden", "overwrite", "step_sync"},
     "finish": {"quiet"},
@@ -27,14 +26,21 @@ _SETTINGS = {
     "run_notes": "notes", "run_group": "group", "run_job_type": "job_type", "mode": "mode", "root_dir": "dir",
     "resume": "resume", "reinit": "reinit", "sync_tensorboard": "sync_tensorboard",
 }  # fmt: skip
+_OLDER_SWITCHES = (
+    "_disable_machine_info", "_disable_meta", "_disable_stats", "_executable", "_save_requirements", "console",
+    "disable_code", "disable_git", "git_commit", "git_remote", "git_remote_url", "host", "ignore_globs", "program",
+    "save_code", "username",
+)  # fmt: skip
 
 
 def ignore(call: str, arguments: Mapping[str, Any]) -> None:
     """Warn of W&B's arguments, and raise for what is more likely a typing mistake."""
     for name, value in arguments.items():
+        if call == "init" and name in ("config_exclude_keys", "config_include_keys"):  # `chosen_fields` obeys them
+            continue
         if name not in _IGNORED[call]:
             raise RanklogError(f"{call}() has no argument {name!r}")
-        if value is not None and value is not False and name not in ("config_exclude_keys", "config_include_keys"):
+        if value is not None and value is not False:
             warn_once((call, name), f"{call}({name}=...) is not supported, and is ignored")
 
 
@@ -59,7 +65,10 @@ def given_settings(settings: Any) -> dict[str, Any]:
     """The fields that the script has set in a `wandb.Settings`, or in a dict in its place."""
     if settings is None or isinstance(settings, Mapping):
         return dict(settings or {})
-    names = getattr(settings, "model_fields_set", (*_SETTINGS, "api_key"))
+    if (names := getattr(settings, "model_fields_set", None)) is None:  # an older SDK's do not say which were set
+        defaults = type(settings)()
+        changed = [name for name in _OLDER_SWITCHES if getattr(settings, name, None) != getattr(defaults, name, None)]
+        names = [*_SETTINGS, "api_key", *changed]
     return {name: value for name in names if (value := getattr(settings, name, None)) is not None}
 
 

@@ -150,3 +150,9 @@ def test_what_each_variable_withholds(monkeypatch, tmp_path, variable, withheld)
     monkeypatch.setenv(*variable.split("="))
     expected = {variable.partition("_")[0].lower(): Privacy(tuple(sorted(withheld)))} if withheld else {}
     assert installed.privacy() == expected
+
+
+def test_the_scripts_own_setting_beats_a_variable_under_its_older_name_too(monkeypatch):
+    monkeypatch.setenv("WANDB_CONSOLE", "off")
+    given = {"wandb": {"console": "wrap", "_save_requirements": False}}
+    assert installed.privacy(given)["wandb"] == Privacy(withheld=("packages",))
