@@ -49,6 +49,8 @@ class Exporter:
         known = progress.position
         self._accountant = Accountant(connection, progress, mask)
         self._rows = Rows(journal, connection, progress, self._accountant, thin_after)
+        if known and not self._rows.sent and not connection.starts_over:  # the backend has lost the run
+            progress.files, progress.sealed, progress.media = 0, (0, 0), None
         if isinstance(connection, Direct) and (progress.media is None or known == 0):
             # The vendor's own mark counts media too, and so did the position before media had one.
             progress.media = max(progress.media or 0, progress.position)

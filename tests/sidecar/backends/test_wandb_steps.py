@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -11,6 +12,7 @@ from ranklog_sidecar.backends.wandb.mark import Mark
 from ranklog_sidecar.store.journal import Entry
 from tests.standins.wandb_server import HISTORY
 from tests.support.lab import PATIENCE, eventually, only
+from tests.support.wire import Stream
 
 PLAIN = """
     import wandb
@@ -85,6 +87,20 @@ def test_a_plain_job_that_comes_between_a_killed_exporter_and_the_next_costs_no_
     job.wait()
     assert [row["x"] for row in wandb.runs["r"].received] == [*range(taken), *range(100, 108), *range(taken, 5)]
     assert verified(lab) == ("whole", {"arrived": 5, "from_elsewhere": 8})
+
+
+@pytest.mark.parametrize("delivery", ["wandb"], indirect=True)
+def test_an_exporter_that_stays_open_between_two_attempts_notices_another_jobs_rows(delivery):
+    delivery.log(range(2))
+    delivery.until(lambda: delivery.view.sent == 2)
+    run = only(delivery.vendor.server.runs)
+    run.streams[HISTORY] |= {n: json.dumps({"_step": n, "_timestamp": 1.0, "x": 100 + n}) for n in (2, 3)}
+    delivery.bench.send(delivery.rank.end("failed", time.time()))
+    delivery.rank = Stream(world_size=1, started=time.time() + 1)
+    delivery.log(range(2, 5))
+    delivery.end()
+    delivery.finish()
+    assert [(row["_step"], row["x"]) for row in run.history] == list(enumerate([0, 1, 102, 103, 2, 3, 4]))
 
 
 def test_repeated_steps_are_counted_once_through_a_kill_and_every_command_says_so(lab, wandb):

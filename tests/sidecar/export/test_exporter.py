@@ -171,6 +171,13 @@ def test_a_new_exporter_resumes_from_where_the_backend_stands(export, backend, h
     assert (export.delivers(), backend.steps) == (True, list(range(held, 10)))
 
 
+def test_a_backend_that_has_lost_the_run_gets_its_files_again_too(export, backend):
+    export.saved = Progress("uid", Destination(), position=3, files=1, sealed=(3, 1))
+    backend.open = lambda known: 0
+    assert export.add_file("model.pt").log(range(3)).end().delivers()
+    assert (backend.steps, backend.files) == ([0, 1, 2], ["model.pt"])
+
+
 def test_a_backend_that_cannot_tell_resumes_after_the_last_confirmed_row(export, backend):
     export.log(range(10)).end().step()
     export.open()

@@ -41,6 +41,11 @@ class Steps:
         self._highest = -1
         """The highest step in the journal so far."""
 
+    @property
+    def next_step(self) -> int:
+        """The first that W&B takes, unless another job has logged since."""
+        return max(self._next, self.stretches[-1].floor)
+
     def of(self, entry: Entry) -> int:
         base = self._stretch_of(entry.number).base
         if not self.own:
@@ -60,7 +65,7 @@ class Steps:
 
     def make_way(self, *, held: int, next_step: int) -> bool:
         """If W&B has rows beyond the `held` entries, let the rest follow those. Return whether it has any."""
-        if next_step <= max(self._next, self._stretch_of(held + 1).floor):
+        if next_step <= self.next_step:
             return False
         base = next_step - (self._highest + 1 if self.own else held)
         earlier = [stretch for stretch in self.stretches if stretch.first <= held]
