@@ -108,7 +108,8 @@ def _key(source: Source, run: RunDir, name: BackendName, destination: Destinatio
         server = destination.url or "the vendor's cloud"
         advice = f"this shell's is for another server, so set {backend.url_variable} and the key for {server}"
     else:
-        key = choice.find({name: {"base_url": destination.url}}, "online").keys.get(name, key)
+        if shells := choice.find({name: {"base_url": destination.url}}, "online").keys.get(name):
+            key = backend.renewed_key(key, shells) if key else shells
         advice = f"set {backend.key_variable}"
     if backend.key_variable and key is None:
         raise RanklogError(f"there is no API key; {advice}")
