@@ -8,6 +8,7 @@ from ranklog._contract.fields import BackendName
 from ranklog._contract.protocol import Destination
 from ranklog._contract.views import BackendView, LeftOut
 
+from . import checked_json
 from .journal import Ancestor, RunState
 from .ledger import THINNED, Ledger
 from .runs import RunDir
@@ -130,7 +131,7 @@ def load(run: RunDir, state: RunState, backend: BackendName) -> Progress:
     """Progress towards another destination, or of another journal, counts for nothing."""
     fresh = Progress(state.uid, state.spec.backends[backend], backend=backend)
     try:
-        found = msgspec.json.decode((run.backend(backend) / "progress.json").read_bytes(), type=Progress)
+        found = checked_json.decode((run.backend(backend) / "progress.json").read_bytes(), Progress)
     except (FileNotFoundError, msgspec.DecodeError):
         return fresh
     found.backend = backend
@@ -166,4 +167,4 @@ def _inherited(old: Progress, ancestor: Ancestor, journal: str) -> Progress:
 
 def save(run: RunDir, backend: str, progress: Progress) -> None:
     run.backend(backend).mkdir(mode=0o700, exist_ok=True)
-    write_private(run.backend(backend) / "progress.json", msgspec.json.encode(progress), durable=True)
+    write_private(run.backend(backend) / "progress.json", checked_json.encode(progress), durable=True)

@@ -30,7 +30,7 @@ EVERYTHING = """
     (folder / "inner").mkdir(parents=True)
     (folder / "inner/weights.pt").write_bytes(b"weights")
     (folder / "own.txt").write_text(f"of {run.rank}")
-    run.log_file(folder / "inner/weights.pt", "../config.yaml")
+    run.log_file(folder / "inner/weights.pt", "config.yaml")
     run.log_file(folder / "own.txt")
     if run.rank == 1:
         run.log_artifact(folder, "my model", "model", aliases=["best"], metadata={"epoch": 3})
