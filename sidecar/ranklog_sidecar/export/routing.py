@@ -55,7 +55,10 @@ class Routing:
     def key(self, run: RunDir, backend: BackendName, url: str | None) -> str | None:
         """The job's own or else its account's, and only for the URL that it came with."""
         stored = self._stored(run.user).get(backend)
-        return run.key(backend, url) or (stored.key if stored and _same(stored.url, url) else None)
+        jobs, accounts = run.key(backend, url), stored.key if stored and _same(stored.url, url) else None
+        if jobs and accounts:  # the job may have brought only a part, such as a certificate
+            return (installed.find(backend) or Backend()).renewed_key(accounts, jobs)
+        return jobs or accounts
 
     def keep_keys(
         self, run: RunDir, spec: RunSpec, given: Mapping[str, Destination], keys: Mapping[str, str], *, replace: bool

@@ -15,6 +15,7 @@ import trustme
 from ranklog._contract.protocol import Destination
 from ranklog_sidecar.backends import StuckError
 from ranklog_sidecar.backends.mlflow import limits, sign_in
+from ranklog_sidecar.store import Accounts
 from tests.support import mlflow_server
 from tests.support.lab import NO_EXIT_WAIT, Lab, eventually, only
 
@@ -228,6 +229,9 @@ def test_a_lab_daemon_sends_only_to_the_server_that_its_admin_has_named(lab, mlf
     assert (mlflow.client.get_experiment_by_name(mlflow.experiment), list(lab.path.rglob("mlflow.db"))) == (None, [])
     lab.python(source, "unset", **job, MLFLOW_TRACKING_URI=None).wait()
     lab.wait("unset", **job)
+    ben = job | {"RANKLOG_TOKEN": Accounts(lab.home).add("ben"), "MLFLOW_RUN_ID": mlflow.run.info.run_id}
+    lab.python(source, "intruder", **ben).wait()
+    assert "another account's" in eventually(lambda: lab.backend("intruder", "mlflow")["error"])
     assert mlflow.series("x") == [(0, 1)]
 
 

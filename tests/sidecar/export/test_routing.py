@@ -77,6 +77,12 @@ def test_a_jobs_key_beats_its_accounts(routing, accounts, run):
     assert routing.key(run, "wandb", LAB) == "job"
 
 
+def test_a_job_that_brings_only_a_certificate_still_signs_in_as_its_account(routing, accounts, run):
+    accounts.set_key("ana", "mlflow", VendorKey("account", LAB))
+    run.save_key("mlflow", LAB, '{"server certificate": "PEM"}')
+    assert routing.key(run, "mlflow", LAB) == '{"MLFLOW_TRACKING_TOKEN": "account", "server certificate": "PEM"}'
+
+
 @pytest.mark.parametrize(("variables", "keys"), [({}, ["account", None]), ({"WANDB_BASE_URL": LAB}, [None, "account"])])
 def test_an_accounts_key_with_no_url_is_for_the_daemons_own_server_or_else_the_cloud(accounts, run, variables, keys):
     accounts.set_key("ana", "wandb", VendorKey("account"))

@@ -8,6 +8,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
@@ -15,11 +16,13 @@ from urllib.parse import quote, unquote, urlsplit
 from ranklog._backends.mlflow import is_server, public_part
 
 from ..interface import BackendError, RejectedError, StuckError, Target, how_to_move
+from ..owner import is_owners
 from . import errors, limits, sdk, sign_in
 
 DELETED = "the run or its experiment was deleted in MLflow; restore it, and run `ranklog sync`"
-_MARK = "ranklog.key"
+_MARK, _ID = "ranklog.key", "ranklog.id"
 _SQLITE = "sqlite:///"
+_DATABASES = "sqlite", "postgresql", "mysql", "mssql"
 _FILE_STORES_ID_DIGITS = 18
 
 
@@ -28,7 +31,10 @@ class Store:
 
     def __init__(self, target: Target, *, may_create: bool) -> None:
         self.target = target
-        self.uri = _absolute(sign_in.prepare(target) or sdk.get_tracking_uri())
+        self.uri = sign_in.prepare(target) or sdk.get_tracking_uri()
+        if self.uri.startswith(_DATABASES) and not all(map(find_spec, ("sqlalchemy", "alembic"))):
+            advice = "install ranklog[mlflow] or set MLFLOW_TRACKING_URI to a server, and run `ranklog sync`"
+            raise StuckError(f"the daemon's Python has MLflow's client without its databases; {advice}")
         with self._opening():
             if (path := _local_path(self.uri)) and not path.exists():
                 if not may_create:
@@ -44,12 +50,11 @@ class Store:
 
     def keeps_files(self, run: Any) -> bool:
         """Whether it is a file store. A server does not say, but only a file store gives experiments such long ids."""
-        is_folder = urlsplit(self.uri).scheme in ("", "file")
-        return is_folder or len(run.info.experiment_id) >= _FILE_STORES_ID_DIGITS
+        return _is_folder(self.uri) or len(run.info.experiment_id) >= _FILE_STORES_ID_DIGITS
 
     def page_of(self, run: Any) -> str:
         """For a store that is no server, what follows the # is the place in `mlflow server`."""
-        store = self.uri.rstrip("/") + "/" if is_server(self.uri) else public_part(self.uri)
+        store = self.uri.rstrip("/") + "/" if is_server(self.uri) else public_part(_absolute(self.uri))
         page = f"{store}#/experiments/{run.info.experiment_id}/runs/{run.info.run_id}"
         workspace = self.target.destination.owner
         return f"{page}?workspace={quote(workspace)}" if workspace else page
@@ -64,7 +69,7 @@ class Store:
                 return None
             found = self.client.search_runs(
                 [experiment],
-                filter_string=f"tags.`{_MARK}` = '{self._mark()}'",
+                filter_string=f"tags.`{_MARK}` = '{self._mark(self.target.id)}'",
                 run_view_type=sdk.ViewType.ALL,
                 order_by=["attributes.run_id"],
             )
@@ -76,13 +81,13 @@ class Store:
             return self.client.create_run(
                 self._find_experiment() or self._make_experiment(),
                 start_time=int(target.started * 1000),
-                tags={_MARK: self._mark(), "ranklog.id": limits.fitted(target.id, limits.LONGEST_TAG)},
+                tags={_MARK: self._mark(target.id), _ID: limits.fitted(target.id, limits.LONGEST_TAG)},
                 run_name=limits.fitted(target.spec.name, limits.LONGEST_NAME),
             )
 
     def is_ours(self, run: Any) -> bool:
         """Otherwise something else has made the run, and MLFLOW_RUN_ID has named it."""
-        return bool(run.data.tags.get(_MARK) == self._mark())
+        return bool(run.data.tags.get(_MARK) == self._mark(self.target.id))
 
     @contextlib.contextmanager
     def _opening(self) -> Iterator[None]:
@@ -92,9 +97,9 @@ class Store:
         except RejectedError as error:  # no row is to blame, so a name may be
             raise BackendError(f"{error}. {self._advice('[--project NEW] [--entity WORKSPACE]')}") from None
 
-    def _mark(self) -> str:
+    def _mark(self, id: str) -> str:
         """MLflow chooses its runs' ids, so ours is known by a tag: a hash, which needs no quoting in a search."""
-        return hashlib.sha256(json.dumps([self.target.spec.account, self.target.id]).encode()).hexdigest()[:32]
+        return hashlib.sha256(json.dumps([self.target.spec.account, id]).encode()).hexdigest()[:32]
 
     def _known_id(self) -> str | None:
         """A run that has been sent to is found by its id, since its experiment may have been renamed."""
@@ -111,7 +116,14 @@ class Store:
             raise StuckError(f"MLflow has no run {id!r}. {self._advice('--id NEW')}") from None
         if run.info.lifecycle_stage == "deleted":
             raise StuckError(DELETED)
+        if not is_owners(self.target) and self._is_another_accounts(run):
+            raise StuckError(f"the MLflow run {id!r} is another account's. {self._advice('--id NEW')}")
         return run
+
+    def _is_another_accounts(self, run: Any) -> bool:
+        """A lab's server may have no sign-in, and then only the daemon keeps its accounts apart."""
+        tags = run.data.tags
+        return _MARK in tags and not self.is_ours(run) and tags[_MARK] != self._mark(tags.get(_ID, ""))
 
     def _find_experiment(self) -> str | None:
         destination = self.target.destination
@@ -150,19 +162,24 @@ def _absolute(uri: str) -> str:
     """So that the run's address says where it is."""
     if uri.startswith(_SQLITE):
         return _SQLITE + os.path.abspath(uri.removeprefix(_SQLITE))
-    is_path = not urlsplit(uri).scheme and uri != "databricks"
-    return os.path.abspath(uri) if is_path else uri
+    return os.path.abspath(path) if (path := _local_path(uri)) else uri
+
+
+def _is_folder(uri: str) -> bool:
+    return urlsplit(uri).scheme in ("", "file") and uri != "databricks"
 
 
 def _local_path(uri: str) -> Path | None:
     if uri.startswith(_SQLITE):
         return Path(unquote(uri.removeprefix(_SQLITE).partition("?")[0]))
-    return Path(uri) if uri.startswith("/") else None
+    if not _is_folder(uri):
+        return None
+    return Path(unquote(urlsplit(uri).path) if uri.startswith("file:") else uri)
 
 
 def _create_database(path: Path, scratch: Path) -> None:
     """It appears whole. MLflow builds one in many steps, which a kill, or a second exporter, would leave broken."""
-    sdk.MlflowClient(f"{_SQLITE}{quote(str(scratch))}/new.db")
+    sdk.MlflowClient(f"{_SQLITE}{scratch}/new.db")
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{path.name}-", dir=path.parent) as beside:
         draft = shutil.copy(scratch / "new.db", beside)
