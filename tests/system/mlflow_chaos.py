@@ -28,16 +28,18 @@ JOB = f"""
 """
 
 
-def run(path, victims, rng):
+def run(path, victims, rng, store="sqlite:///mlflow.db"):
     """Return how many points were logged, how many MLflow lacks, and how many it has beyond those."""
     with Lab(path / "job") as lab, Lab(path / "server") as host:
-        server = mlflow_server.Server(host).start().wait()
+        server = mlflow_server.Server(host, store=store).start().wait()
         lab.serve()
         job = lab.python(JOB, MLFLOW_TRACKING_URI=server.url, MLFLOW_EXPERIMENT_NAME="chaos", **NO_EXIT_WAIT)
         for victim in victims:
-            eventually(lambda: lab.backend("chaos", "mlflow")["sent"])
+            sent = eventually(lambda: lab.backend("chaos", "mlflow")["sent"])
             if not lab.processes("export.process"):
                 lab.cli("sync", "--timeout", 0.1, code=None)  # ends the pause after a death
+            # An exporter spends seconds on its imports, where a kill would prove nothing.
+            eventually(lambda before=sent: lab.backend("chaos", "mlflow")["sent"] > before)
             exporter = eventually(lambda: lab.processes("export.process"))[0]
             time.sleep(rng.uniform(0, 1.2))
             if victim == "server":
@@ -66,10 +68,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--store", default="sqlite:///mlflow.db", help="the server's; mlruns is a file store")
     args = parser.parse_args()
     rng = random.Random(args.seed)
     victims = rng.choices(["exporter", "daemon", "server"], [4, 4, 1], k=args.kills)
     with tempfile.TemporaryDirectory() as directory:
-        logged, missing, doubled = run(Path(directory), victims, rng)
+        logged, missing, doubled = run(Path(directory), victims, rng, args.store)
     print(f"{dict(Counter(victims))}: {logged} points, {missing} missing, {doubled} doubled")
     raise SystemExit(bool(missing or doubled))
