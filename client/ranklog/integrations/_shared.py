@@ -12,6 +12,11 @@ def open_run(run: Run | None, project: str | None, arguments: dict[str, Any]) ->
     return run or init(project, **arguments)
 
 
+def may_be_rank0(run: Run) -> bool:
+    """A task of `srun` may yet turn out to be a training of its own."""
+    return run.rank == 0 or run._member().is_undecided
+
+
 def declare_rank0_only(run: Run) -> None:
     if writer := run._member().try_open():
         writer.declare_rank0_only()

@@ -58,7 +58,7 @@ class RanklogCallback(TrainerCallback):
         self._unsettled, self._described, self._between_steps = True, False, None
         run = self._open(args, model)
         _shared.set_work_done(run, False)
-        if state.is_hyper_param_search and run.rank == 0:
+        if state.is_hyper_param_search and _shared.may_be_rank0(run):
             run.config.update(
                 {key: value for key, value in (state.trial_params or {}).items() if key not in run.config}
             )
@@ -175,7 +175,7 @@ class RanklogCallback(TrainerCallback):
 
     def _open(self, args: Any, model: Any) -> Run:
         self.run = _shared.open_run(self.run, self._project, {"name": _name_of(args)} | self._arguments)
-        if not self._described and self.run.rank == 0:  # the other ranks' arguments differ only in their rank
+        if not self._described and _shared.may_be_rank0(self.run):  # the others' arguments differ only in their rank
             self.run.config.update(args.to_dict())
             if hasattr(config := getattr(model, "config", None), "to_dict"):
                 self.run.config["model"] = config
