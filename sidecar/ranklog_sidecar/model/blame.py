@@ -101,6 +101,11 @@ def _first_ending(ranks: Mapping[int, Writer], parents: Sequence[Writer], world_
             f"another died first: {name_ranks(absent)} never called init().\n{_ADVICE}"
         )
         return Cause(writer, Verdict("crashed", Failure(None, "", None, message)))
+    if first is vanished and world_size > 1 and _aborted_in_a_collective(ending):
+        story = (
+            f"rank {writer.hello.rank} on {writer.hello.host} was aborted in a collective, which any rank can cause."
+        )
+        return Cause(writer, Verdict("crashed", Failure(None, "", None, f"{story}\n\n{ending.message}")))
     return _first_to_vanish(ended) if first is vanished else _own_doing(writer, ending)
 
 
@@ -125,6 +130,16 @@ def _first_to_vanish(ended: Sequence[tuple[Writer, Ending]]) -> Cause:
     story = f"{who}{where} vanished together, so none can be named as the first."
     message = f"{story}\n\nRank {witness.hello.rank}: {ending_message(witness)}"
     return Cause(witness, Verdict("crashed", Failure(None, "", None, message)))
+
+
+def _aborted_in_a_collective(ending: Ending) -> bool:
+    """NCCL aborts a rank that has waited too long, and gloo one that was sent too much."""
+    return ending.message.endswith("crashed: Aborted") and _ends_in_torch_distributed(ending.message)
+
+
+def _ends_in_torch_distributed(traceback: str) -> bool:
+    files = _FRAME_FILE.findall(traceback)
+    return bool(files) and "/torch/distributed/" in files[-1]
 
 
 def _is_plain_kill(ending: Ending) -> bool:
@@ -177,8 +192,7 @@ def _lost_its_peer(ending: Ending) -> bool:
     said = [line for line in first.splitlines() if not line.startswith(" ")]
     if _LOST_PEER.search("\n".join(said)):
         return True
-    files = _FRAME_FILE.findall(first)
-    is_raised_inside = bool(files) and "/torch/distributed/" in files[-1]  # an older store raises a bare RuntimeError
+    is_raised_inside = _ends_in_torch_distributed(first)  # an older store raises a bare RuntimeError
     return any(
         _FROM_DISTRIBUTED.match(line) or (is_raised_inside and line.startswith("RuntimeError: "))
         for line in said

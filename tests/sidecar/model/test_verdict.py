@@ -2,7 +2,9 @@ import itertools
 
 import pytest
 
-from ranklog._contract.protocol import Batch
+from ranklog._contract.protocol import Batch, Ending
+from ranklog._contract.vitals import Frame
+from ranklog_sidecar.model.detect import stacks
 from tests.support.wire import Bench, Stream
 
 PEER = "Traceback (most recent call last):\n  File x\nRuntimeError: [gloo/pair.cc] Connection closed by peer [::1]:9"
@@ -12,6 +14,7 @@ IN_TORCH = 'Traceback (most recent call last):\n  File "/env/torch/distributed/r
 IN_A_LOADER = 'Traceback (most recent call last):\n  File "/lib/multiprocessing/connection.py", line 1, in _recv\n'
 RESET = "Connection reset by peer"
 SEGFAULT = {"message": "the process (pid 101) crashed: Segmentation fault"}
+ABORTED = "the process (pid 101) crashed: Aborted"
 SLURM = {"message": "Slurm ended job 7: it reached its time limit", "imposed": True}
 
 
@@ -36,6 +39,8 @@ def verdict(bench):
         ([("vanished", 5.2, {"estimated": True}), ("vanished", 5, {"estimated": True})], ("crashed", None)),
         ([("vanished", 9, {"estimated": True}), ("vanished", 5, {"estimated": True})], ("crashed", 1)),
         ([("vanished", 5, {"estimated": True}), ("vanished", 5.2, SEGFAULT)], ("crashed", 1)),
+        ([("vanished", 6, {}), ("vanished", 5, {"message": IN_TORCH + ABORTED})], ("crashed", None)),
+        ([("vanished", 6, {}), ("vanished", 5, {"message": IN_A_LOADER + ABORTED})], ("crashed", 1)),
         ([("finished", 1, {}), ("vanished", 5, {})], ("crashed", 1)),
         ([("finished", 1, {}), ("failed", 5, {"message": PEER})], ("failed", 0)),
         ([("failed", 5, {"message": PEER}), ("failed", 6, {"message": PEER})], ("failed", None)),
@@ -75,6 +80,12 @@ def test_only_an_error_of_torch_distributed_is_a_lost_peer(bench, error, is_a_lo
 def test_ranks_that_vanish_together_are_named_together(bench):
     bench.send(Stream(0, 3).end("vanished", 9), *(Stream(rank, 3).end("vanished", 5) for rank in (1, 2)))
     assert bench.state.failure.headline == "ranks 1-2 on host vanished together, so none can be named as the first."
+
+
+def test_an_exit_code_that_no_rank_saw_is_laid_on_none_of_several(bench):
+    bench.send(*(Stream(rank, 2).end(at_exit=True) for rank in range(2)))
+    bench.recorder.report_exit(Ending("failed", 60.0, 3, "the job exited with code 3"))
+    assert verdict(bench.send()) == ("failed", None)
 
 
 def test_a_failure_shows_after_the_grace_while_peers_hang(bench):
@@ -164,3 +175,13 @@ def test_a_rank_that_the_launcher_stopped_is_not_blamed_for_one_that_never_joine
     other = Bench(tmp_path / "other.db")
     other.send(Stream(0, 3).end("failed", 5, message=PEER), Stream(1, 3).end("vanished", 6))
     assert verdict(other) == ("failed", 2)
+
+
+@pytest.mark.parametrize(
+    ("places", "suspect"), [("ab", None), ("aab", 2), ("aabb", None), ("wwb", 2), ("wb", 1), ("wab", 1)]
+)
+def test_stacks_alone_name_a_rank_only_if_it_is_the_odd_one_out(places, suspect):
+    """Each letter is where a rank stands, and `w` is a collective."""
+    files = {"w": "/env/torch/distributed/distributed_c10d.py", "a": "/job/a.py", "b": "/job/b.py"}
+    groups = stacks.group({rank: (Frame(files[place], 1, "f"),) for rank, place in enumerate(places)})
+    assert stacks.suspect(groups) == suspect
