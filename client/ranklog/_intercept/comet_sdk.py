@@ -112,7 +112,7 @@ def _start(self: Any, *_: Any, **__: Any) -> None:
     _connect(self, run)
     if self.parse_args:
         self.set_cmd_args()
-    if self._log_code and run.rank == 0 and os.path.isfile(sys.argv[0]):
+    if self._log_code and run._may_be_rank_0() and os.path.isfile(sys.argv[0]):
         self.log_code(sys.argv[0])
 
 

@@ -103,7 +103,7 @@ class WandbCalls:
         for offset, model in enumerate(models if isinstance(models, list | tuple) else [models]):
             if not hasattr(model, "named_parameters"):
                 self._ignore(f"watch({type(model).__name__})")
-            elif not self._ref.disabled and (member := self._member()).rank == 0 and id(model) not in member.watching:
+            elif self._may_be_rank_0() and id(model) not in (member := self._member()).watching:
                 number = len(member.watching) if idx is None else idx + offset
                 prefix = f"graph_{number}" if number else ""
                 member.watching[id(model)] = watching.watch(model, log, log_freq, prefix, record)
@@ -130,6 +130,13 @@ class WandbCalls:
     def _vendor_id(self) -> str:
         to = self._ref.spec.backends.get(self._ref.spec.written_for or "")
         return (to and to.id) or self._ref.spec.id
+
+    def _may_be_rank_0(self) -> bool:
+        """A task of Slurm may yet turn out to have a run of its own."""
+        if self._ref.disabled:
+            return False
+        member = self._member()
+        return member.rank == 0 or member.is_undecided
 
     def _log_tensorboard(self, written: Written) -> None:
         if self._ref.disabled or (member := self._member()).finished:

@@ -1,7 +1,6 @@
 """A vendor's privacy switch keeps from it at least what it does with the bare SDK, and nothing from the journal."""
 
 import socket
-import subprocess
 import sys
 
 import pytest
@@ -9,6 +8,7 @@ import pytest
 from ranklog._backends import installed
 from ranklog._contract.privacy import CPU_FIGURES, GIT, GPU_FIGURES, MACHINE, Privacy
 from tests.support.lab import only
+from tests.support.repository import make_repository
 
 # Either SDK would otherwise ask for a cloud's metadata, so the bare ones cannot show what these two switches do.
 NO_METADATA = {"WANDB_X_DISABLE_STATS": "true", "COMET_AUTO_LOG_ENV_DETAILS": "false"}
@@ -38,15 +38,9 @@ COMET_SCRIPT = """
 @pytest.fixture
 def marks(lab):
     """A text for each thing that a vendor may learn of the job."""
-
-    def git(*arguments):
-        return subprocess.check_output(["git", *arguments], cwd=lab.work, env=lab.env, text=True).strip()
-
-    git("init", "-q")
-    git("-c", "user.name=test", "-c", "user.email=test@example.invalid", "commit", "-qm", "x", "--allow-empty")
-    git("remote", "add", "origin", "https://example.invalid/our-repo.git")
+    commit = make_repository(lab, "https://example.invalid/our-repo.git")
     return {
-        "console": "printed-text", "traceback": "raised-text", "commit": git("rev-parse", "HEAD"), "remote": "our-repo",
+        "console": "printed-text", "traceback": "raised-text", "commit": commit, "remote": "our-repo",
         "host": f"'{socket.gethostname()}'", "arguments": "an-argument", "packages": "msgspec==", "alias": "'alias'",
         "interpreter": sys.executable, "top.pt": "content of top.pt", "sub/inner.pt": "content of sub/inner.pt",
         "config": "patient-records",

@@ -4,12 +4,12 @@ import getpass
 import json
 import platform
 import socket
-import subprocess
 
 import pytest
 
 from ranklog_sidecar.store import Store
 from tests.support.lab import WANDB_KEY, eventually, only
+from tests.support.repository import make_repository
 
 TALK = """
     import logging
@@ -26,14 +26,7 @@ TALK = """
 
 @pytest.fixture
 def commit(lab):
-    def git(*arguments):
-        return subprocess.check_output(["git", *arguments], cwd=lab.work, env=lab.env, text=True).strip()
-
-    git("init", "-q")
-    git("-c", "user.name=test", "-c", "user.email=test@example.invalid", "commit", "-qm", "x", "--allow-empty")
-    git("remote", "add", "origin", "https://ana:hunter2@example.invalid/repo.git")
-    git("pack-refs", "--all")
-    return git("rev-parse", "HEAD")
+    return make_repository(lab, "https://ana:hunter2@example.invalid/repo.git")
 
 
 def test_command_code_console_and_load_arrive_labelled_and_masked(lab, wandb, comet, commit):
