@@ -13,6 +13,7 @@ import msgspec
 
 from ranklog._base import digest, write_private
 from ranklog._base.nesting import dotted
+from ranklog._contract import records
 from ranklog._contract.records import Media
 
 from ...model.jsonable import exact
@@ -111,11 +112,11 @@ class KnownValues:
 
     def _load(self) -> dict[str, tuple[str, Values]]:
         try:
-            return _decode(self._file.read_bytes())
+            return _decode(records.payload_at(self._file.read_bytes()) or b"")
         except (OSError, msgspec.DecodeError, UnicodeDecodeError):
             return {}
 
     def _save(self, known: dict[str, tuple[str, Values]]) -> None:
         self._known, self._is_saved = known, True
         with contextlib.suppress(OSError):
-            write_private(self._file, msgspec.msgpack.encode(known))
+            write_private(self._file, records.frame(msgspec.msgpack.encode(known)))
