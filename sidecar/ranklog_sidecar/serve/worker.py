@@ -127,10 +127,11 @@ class Worker(threading.Thread):
         committer.conditions = self._conditions()
         as_sent = sharing.settle_holder(tasks, now)
         tasks = [self._confinement.confine(task) for task in as_sent]
-        replies = {t.reply: self._run_command(t.request, now) for t in tasks if isinstance(t.request, Command)}
+        commands = {task.reply: task.request for task in tasks if isinstance(task.request, Command)}
+        replies = {future: self._run_command(command, now) for future, command in commands.items()}
         if supervisor.stop_was_pressed():
             committer.open(now).request_stop()
-        batches = {t.reply: t.request for t in tasks if not isinstance(t.request, Command)}
+        batches = {task.reply: task.request for task in tasks if not isinstance(task.request, Command)}
         replies.update(zip(batches, committer.step(list(batches.values()), now), strict=True))
 
         active = False
