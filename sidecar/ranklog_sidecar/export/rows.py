@@ -154,7 +154,8 @@ def filled_in(journal: Journal, entries: Iterable[Entry]) -> Iterator[Entry]:
         attempt = runtime.attempt_at(entry.time)
         given = state.given_from.get(attempt) if is_by_attempt else state.first_given
         counted = given is None or entry.step < given
-        yield entry._replace(runtime=runtime.at(entry.time), counted=counted, attempt=attempt)
+        revises = any(entry.number > after and entry.step <= upto for after, upto in state.renumbered)
+        yield entry._replace(runtime=runtime.at(entry.time), counted=counted, attempt=attempt, revises=revises)
 
 
 def _without_media(entry: Entry) -> Entry:

@@ -63,6 +63,7 @@ class Cells:
         self.changed: set[str] = set()
         """The keys whose series are still to be saved."""
         self._recheck_after: int | None = FIRST_STEP
+        self._replayed_to = FIRST_STEP
         self._overdue = False
         """More cells are complete than one commit closes. Until the sweep is through, later ones wait their turn."""
 
@@ -83,6 +84,14 @@ class Cells:
             self._track([*self._arrivals(points), *self._arrivals_of(blocks)], now)
             self._recent.trim()
 
+    def remember_exported(self) -> None:
+        """The attempts have been numbered anew. Rows that come out of the replay as they were must not go twice."""
+        if self._closer.exported is None:
+            self._closer.exported = ExportedRows()
+        for key, series in self.series.items():
+            self._closer.exported.add(key, self._rows_from(series, FIRST_STEP + 1))
+        self._replayed_to = self._journal.last_step()
+
     def replay(self, keys: set[str], now: float) -> None:
         """Open these keys' cells again, because their rule or their attempts have changed."""
         for key in keys:
@@ -99,13 +108,15 @@ class Cells:
         for key, first in first_changed.items():
             exported.add(key, self._rows_from(self.series[key], first))
             self._forget_from(self.series[key], first)
-        non_finite = list(self.non_finite_cells)
+        non_finite, entries = list(self.non_finite_cells), self._state.entries
         self._closer.exported = exported
         for points in self._pages(first_changed):
             self._track(list(self._arrivals(points)), now)
             while due := self._journal.open_after(FIRST_STEP, self._page):
                 self._close(due, now, everything=True)
         self._closer.exported = None
+        if self._state.spec.whole_rows and (exported.highest_step or 0) > self._state.closed_row:
+            self._state.renumbered.append((entries, exported.highest_step or 0))
         self.non_finite_cells[:] = non_finite  # they were seen at their old steps
         self._save_series()
 
@@ -123,7 +134,7 @@ class Cells:
             self._recheck_after = page[-1].step if len(page) == most else None
             self._overdue &= len(page) == most
             self._close([step for step in page if self._complete(step)], now)
-        self._save_series()
+        self._end_sweep()
         return len(due) == most or self._recheck_after is not None
 
     def sweep_in_order(self, now: float, is_whole: Callable[[OpenStep], bool]) -> bool:
@@ -133,7 +144,7 @@ class Cells:
         if due:
             self._close(due, now, everything=True)
             self._state.closed_row = max(self._state.closed_row, due[-1].step)
-        self._save_series()
+        self._end_sweep()
         return 0 < len(due) == most
 
     def any_open(self) -> bool:
@@ -192,6 +203,11 @@ class Cells:
             series.attempt, series.step = (last.attempt, series.closed_to) if last else (0, FIRST_STEP)
         self.changed.add(series.key)
         self._closer.outliner.redo(series.id, first)
+
+    def _end_sweep(self) -> None:
+        self._save_series()
+        if self._closer.exported and not self._journal.any_open(FIRST_STEP, self._replayed_to):
+            self._closer.exported = None
 
     def _save_series(self) -> None:
         self._journal.save_series(self.series[key] for key in self.changed)

@@ -38,7 +38,7 @@ class Closer:
     def __init__(self, journal: Journal, state: RunState, cells: Cells, recent: RecentSteps) -> None:
         self.outliner = Outliner(journal)
         self.exported: ExportedRows | None = None
-        """While rows are made again at other steps: those that the export log has already."""
+        """While rows are made again: those that the export log has already."""
         self._journal = journal
         self._state = state
         self._cells = cells
@@ -148,7 +148,7 @@ class Closer:
                 del news[step][key]
             if self.exported:
                 for step, time, value in zip(column.steps, column.times, column.values, strict=True):
-                    if self.exported.has(key, time, value):
+                    if self.exported.recognises(key, step, time, value):
                         news[step].pop(key, None)
             if column.non_finite:
                 ranks = tuple(sorted({contribution.source.rank for contribution in column.non_finite}))

@@ -270,11 +270,15 @@ class Recorder:
             old, cells.roster = cells.roster, Roster(self.writers.values())
             cells.recheck()
             self._rows.regroup(cells.roster)
+            is_renumbered = False
             for number, before in old.sources.items():
                 writer, after = cells.roster.writers[number], cells.roster.sources[number]
                 if before != after and (writer.step is not None or writer.place):
                     stale.update(cells.series)
-                    self.state.out_of_order |= (before.attempt, before.is_helper) != (after.attempt, after.is_helper)
+                    is_renumbered |= (before.attempt, before.is_helper) != (after.attempt, after.is_helper)
+            if is_renumbered:
+                self.state.out_of_order = True
+                cells.remember_exported()
         if regroup or redefine:
             definitions = cells.roster.winners(self._journal.settings("define"))
             if definitions != cells.rules.definitions:

@@ -98,19 +98,20 @@ class RowRule:
         source = self._roster.sources[writer.number]
         if writer.hello.role == "guest":
             row = self._guests_row(call, period)
-            if call.counted:  # its row follows from when it was made, not from when it came
-                state.guest_row, state.out_of_order = row, True
+            if call.counted:
+                state.guest_row = row
         else:
             row = self._leaders_row(writer, call, period)
             state.last_row, state.last_writer = max(state.last_row, row), writer.number
             if not call.counted:
                 state.first_given = row if state.first_given is None else min(row, state.first_given)
-            if source.is_helper:
-                state.out_of_order = True  # its calls and rank 0's travel apart
-            elif alone := self._alone.get(source.attempt):
+            if alone := self._alone.get(source.attempt):
                 begins_further_on = writer.place is None and row > self._first_row(period)
                 state.out_of_order |= begins_further_on or not alone.isdisjoint(call.keys)
         self._note(writer, call, row, period).last.update(dict.fromkeys(call.keys, row))
+        if source.is_helper:  # its calls and the ranks' travel apart, so only in a pause are they sure to be in order
+            state.out_of_order |= period % 2 == 0
+            state.last_helper_call = max(state.last_helper_call, call.time)
         return row
 
     def partners(self, writer: Writer, call: Call, leader: Leader) -> dict[str, int | None]:
@@ -188,6 +189,7 @@ class RowRule:
             place.row = {}
         place.own, place.step = call.step, row
         place.counts |= call.counted
+        self._state.out_of_order |= call.time < self._state.last_helper_call
         if not call.counted and writer.hello.role != "guest":
             given_from, attempt = self._state.given_from, period // 2
             given_from[attempt] = min(row, given_from.get(attempt, row))

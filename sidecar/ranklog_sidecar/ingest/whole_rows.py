@@ -178,11 +178,12 @@ class WholeRows:
     def _open_row_for(self, writer: Writer, key: str, row: int) -> int:
         """A rank that logs less often than rank 0 counts rows that W&B has passed, so an open one carries its value."""
         state = self._state
-        lent = max(state.closed_row, self._lent.get((writer.number, key), FIRST_STEP)) + 1
-        if not row < lent <= state.last_row:
+        passed = max(state.closed_row, self._lent.get((writer.number, key), FIRST_STEP))
+        still_open = self._journal.open_after(passed, 1) if row <= passed else []
+        if not still_open or still_open[0].step > state.last_row:
             return row
-        self._lent[writer.number, key], state.out_of_order = lent, True
-        return lent
+        self._lent[writer.number, key], state.out_of_order = still_open[0].step, True
+        return still_open[0].step
 
     def _rank_0(self, attempt: int) -> Writer | None:
         attempts = self._roster.attempts

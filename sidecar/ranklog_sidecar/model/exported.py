@@ -1,4 +1,4 @@
-"""Recognises a row that the backends have had at another step. No I/O."""
+"""Recognises a row that the backends have had at another step, or under another attempt's number. No I/O."""
 
 import bisect
 from array import array
@@ -13,15 +13,21 @@ class ExportedRows:
     """It keeps eight bytes of each row: a hash of its value, and of the time at which that was logged."""
 
     def __init__(self) -> None:
+        self.highest_step: int | None = None
+        """The highest at which one of them has been met again."""
         self._hashes: dict[str, array[int]] = {}
 
     def add(self, key: str, rows: Iterable[Reduced]) -> None:
-        self._hashes[key] = array("q", sorted(_hash(row.time, row.value) for row in rows))
+        hashes = [*self._hashes.get(key, ()), *(_hash(row.time, row.value) for row in rows)]
+        self._hashes[key] = array("q", sorted(hashes))
 
-    def has(self, key: str, time: float, value: RowValue) -> bool:
+    def recognises(self, key: str, step: int, time: float, value: RowValue) -> bool:
         hashes, wanted = self._hashes.get(key, ()), _hash(time, value)
         index = bisect.bisect_left(hashes, wanted)
-        return index < len(hashes) and hashes[index] == wanted
+        if index == len(hashes) or hashes[index] != wanted:
+            return False
+        self.highest_step = step if self.highest_step is None else max(step, self.highest_step)
+        return True
 
 
 def _hash(time: float, value: RowValue) -> int:

@@ -5,7 +5,7 @@ the end, a second journal gets the same calls at once and in their true order. S
 explore beyond the fixed ones, and SHRINK to spend minutes on making a failure small.
 """
 
-import itertools
+import math
 import os
 import tempfile
 from collections import Counter
@@ -18,6 +18,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from msgspec import structs
 
 from ranklog._contract.records import Labels, Values
+from ranklog_sidecar.backends.wandb.steps import Steps
+from ranklog_sidecar.export.rows import filled_in
 from tests.support.wire import Bench, Script, Stream
 
 KEYS = st.lists(st.sampled_from(["loss", "val", "epoch"]), min_size=1, max_size=2, unique=True)
@@ -68,14 +70,16 @@ class Job(RuleBasedStateMachine):
 
     def log(self, stream, keys, weight=1.0, step=None, commit=None):
         self.value += 1
-        data = dict.fromkeys(keys, float(self.value))
+        data = dict.fromkeys(keys, math.exp(self.value**0.5))  # no two means are equal
         if isinstance(stream, Native):
             stream.log(step, self.tick(), weight, **data)
         elif step is None or step >= stream.step:
             stream.log(step, commit, self.tick(), **data)
 
-    @initialize(size=st.integers(1, 3))
-    def begin(self, size):
+    @initialize(size=st.integers(1, 3), may_overtake=st.booleans())
+    def begin(self, size, may_overtake):
+        """Only a resume on another host can overtake the attempt before it. A vendor cannot give back what it got."""
+        self.may_overtake = may_overtake
         self.start(size, Script if self.whole_rows else Native)
 
     @rule(keys=KEYS, times=st.integers(1, 14), weight=st.sampled_from([1.0, 3.0]))
@@ -113,6 +117,9 @@ class Job(RuleBasedStateMachine):
     def resume(self, size, is_native, ending):
         for stream in self.ranks:
             stream.end(ending, self.tick())
+        if not self.may_overtake:
+            for stream in reversed(self.streams):
+                self.bench.send(stream)
         self.start(size, Script if self.whole_rows and not is_native else Native)
 
     @rule(who=st.lists(SOME, min_size=1, max_size=3), size=st.sampled_from([None, None, 0, 100]))
@@ -131,17 +138,12 @@ class Job(RuleBasedStateMachine):
     def restart_the_daemon(self):
         self.bench.restart()
 
-    def rows_of_a_vendor(self):
-        return {(key, step) for step, data in self.bench.exported() for key in data}
-
-    def rows_of_all_attempts(self):
-        """Each guest's count as its own too, since it may share a cell in one order of arrival and not in another."""
-        roster, rows = self.bench.reader.roster, set()
-        for step, points in self.bench.journal.points_after(-1):
-            for point in points:
-                source = roster.sources[point.writer]
-                rows |= {(key, step, source.writer if source.is_helper else source.attempt) for key in point.data}
-        return rows
+    def check_the_vendor(self):
+        """A row that has only changed its step is not sent again."""
+        sent = Counter(item for _, data in self.bench.exported() for item in data.items())
+        rows = {(row.key, row.value) for row in self.bench.reader.history() if row.key != "val"}  # guests share that
+        assert [row for row in rows if sent[row] == 0] == []
+        assert self.may_overtake or [row for row in rows if sent[row] > 1] == []
 
     def teardown(self):
         prompt = self.journal("prompt")
@@ -152,7 +154,7 @@ class Job(RuleBasedStateMachine):
             for stream in self.streams:
                 stream.position = 0
             assert late == outcome(prompt, [self.streams])
-            assert len(self.rows_of_a_vendor()) <= len(self.rows_of_all_attempts())
+            self.check_the_vendor()
         finally:
             self.bench.journal.close()
             prompt.journal.close()
@@ -162,12 +164,13 @@ class Job(RuleBasedStateMachine):
 class InterceptedJob(Job):
     whole_rows = True
 
-    def rows_of_a_vendor(self):
-        """W&B takes no step below its last."""
-        return set(itertools.accumulate((step for step, _ in self.bench.exported()), max))
-
-    def rows_of_all_attempts(self):
-        return {(step, whose) for _, step, whose in super().rows_of_all_attempts()}
+    def check_the_vendor(self):
+        """W&B has no more rows than the calls make. A guest's row may be shared in one order, and not in another."""
+        journal, sources, steps = self.bench.journal, self.bench.reader.roster.sources, Steps(own=True)
+        taken = [entry for entry in filled_in(journal, journal.entries_after(0)) if steps.place(entry) is None]
+        origins = ((step, sources[point.writer]) for step, points in journal.points_after(-1) for point in points)
+        rows = {(step, source.writer if source.is_helper else source.attempt) for step, source in origins}
+        assert self.may_overtake or len(taken) <= len(rows)
 
 
 def outcome(bench, lots):

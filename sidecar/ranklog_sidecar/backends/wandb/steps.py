@@ -56,7 +56,7 @@ class Steps:
         """Give the next entry its step, or return why W&B would drop it."""
         step = self.of(entry)
         self._highest = max(self._highest, entry.step)
-        if step < self._next:
+        if step < self._next or entry.revises:
             return REPEATED if entry.attempt > self._attempt else LATE
         if step < self._stretch_of(entry.number).floor:
             return TAKEN

@@ -84,8 +84,12 @@ class RunState(Struct):
     guest_row: int = -1
     highest_rows: dict[int, int] = {}
     """In a run of whole rows: the last that a guest has counted, and the highest in each of the row rule's periods."""
+    last_helper_call: float = 0.0
+    """The time of the latest row by a guest, a parent or another process beside rank 0."""
     out_of_order: bool = False
     """Some calls with no step were placed before others that decide their step, so they are checked at the end."""
+    renumbered: list[tuple[int, int]] = []
+    """After so many entries, whole rows that had been exported were moved up, as far as this step."""
     edited: dict[str, Edited] = {}
     synced: Settled = Settled()
     """What people have changed in the spec: its labels by field, and its backends."""
@@ -144,6 +148,8 @@ class Entry(NamedTuple):
     counted: bool = False
     """Its step only counts a script's rows. An exporter fills this in too, and the next."""
     attempt: int = 1
+    revises: bool = False
+    """Its row has been sent under a lower step."""
 
 
 class StoredFiles(NamedTuple):
