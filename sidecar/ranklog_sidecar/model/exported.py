@@ -16,6 +16,8 @@ class ExportedRows:
         self.highest_step: int | None = None
         """The highest at which one of them has been met again."""
         self._hashes: dict[str, array[int]] = {}
+        self._sent_since: set[tuple[str, int]] = set()
+        """Where the backends have been given another value, so that the old one would be news again."""
 
     def add(self, key: str, rows: Iterable[Reduced]) -> None:
         hashes = [*self._hashes.get(key, ()), *(_hash(row.time, row.value) for row in rows)]
@@ -24,7 +26,8 @@ class ExportedRows:
     def recognises(self, key: str, step: int, time: float, value: RowValue) -> bool:
         hashes, wanted = self._hashes.get(key, ()), _hash(time, value)
         index = bisect.bisect_left(hashes, wanted)
-        if index == len(hashes) or hashes[index] != wanted:
+        if index == len(hashes) or hashes[index] != wanted or (key, step) in self._sent_since:
+            self._sent_since.add((key, step))
             return False
         self.highest_step = step if self.highest_step is None else max(step, self.highest_step)
         return True
