@@ -140,6 +140,8 @@ def _journals() -> Iterator[Finding]:
         try:
             with contextlib.closing(Journal(run.journal)) as journal:
                 journal.verify()
+            for blob in run.blobs.all():
+                run.blobs.checked(blob.name)
             sound += 1
         except DamageError as error:
             yield Finding(

@@ -42,9 +42,7 @@ class _Witness:
 
     def __init__(self, command: list[str], *, in_our_group: bool) -> None:
         numbers = ",".join(str(int(number)) for number in _PASSED_ON)
-        before = signal.pthread_sigmask(
-            signal.SIG_BLOCK, _PASSED_ON
-        )  # inherited, so it misses none at its start
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)  # inherited, so it misses none at its start
         try:
             self._process = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-c", _WITNESS, numbers, *command],
