@@ -12,7 +12,7 @@ from ranklog_sidecar.store.journal import FIRST_STEP, LAST_STEP, DamageError, Jo
 from tests.support.lab import only
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-FORMATS = pytest.mark.parametrize("fixture", ["format3"])
+FORMATS = pytest.mark.parametrize("fixture", ["format3", "format4"])
 RESUMED = [(step, step + 1) for step in range(400)] + [(step, step + 401) for step in range(400, 600)]
 
 
@@ -84,7 +84,7 @@ def test_a_snapshot_is_read_where_it_lies_and_synced(lab, comet, fixture):
 
 @pytest.mark.parametrize(
     "stored",
-    [*FIXTURES.glob("format[123]/home/runs/*/*/journal.db"), *FIXTURES.glob("format[123]/run.ranklog")],
+    sorted([*FIXTURES.glob("format[123]/home/runs/*/*/journal.db"), *FIXTURES.glob("format[123]/run.ranklog")]),
     ids=lambda path: str(path.relative_to(FIXTURES)),
 )
 def test_an_upgrade_keeps_every_value_and_gives_it_a_checksum(tmp_path, stored):
