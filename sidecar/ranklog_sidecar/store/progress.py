@@ -63,6 +63,8 @@ class Progress(msgspec.Struct):
     """How often in a row the vendor refused an upload for which no row was to blame."""
 
     notified: Notified = msgspec.field(default_factory=Notified)
+    is_counted: bool = False
+    """The ledger was kept from the run's first entry on. A release that had none left things out in silence."""
     earlier_thinned: int = msgspec.field(default=0, name="thinned")
     earlier_rejected: int = msgspec.field(default=0, name="rejected")
     """The two counts of a release that had no ledger. They move into it when the file is read."""
@@ -129,7 +131,7 @@ class Progress(msgspec.Struct):
 
 def load(run: RunDir, state: RunState, backend: BackendName) -> Progress:
     """Progress towards another destination, or of another journal, counts for nothing."""
-    fresh = Progress(state.uid, state.spec.backends[backend], backend=backend)
+    fresh = Progress(state.uid, state.spec.backends[backend], backend=backend, is_counted=True)
     try:
         found = checked_json.decode((run.backend(backend) / "progress.json").read_bytes(), Progress)
     except (FileNotFoundError, msgspec.DecodeError):
@@ -161,6 +163,7 @@ def _inherited(old: Progress, ancestor: Ancestor, journal: str) -> Progress:
         sealed=(min(old.sealed[0], position), min(old.sealed[1], files)),
         backend=old.backend,
         notified=old.notified,
+        is_counted=old.is_counted,
         media=None if old.media is None else min(old.media, ancestor.entries),
     )
 

@@ -130,6 +130,9 @@ def _why_needed(run: RunDir, state: RunState) -> str | None:
         return "the only whole copy, or an offline file, is here"
     if any(backend.only_in_journal(state) for backend in backends):
         return "part of the run is only in the journal; `ranklog show` says which"
+    may_lack_some = state.spec.whole_rows or state.files > 1  # repeated steps, and versions written over each other
+    if may_lack_some and not all(backend.is_counted for backend in backends):
+        return "an older ranklog has sent it, and did not count what it left out; `ranklog verify` tells"
     if any(run.path.glob("left-behind-*.ranklog")):
         return "a snapshot in its directory has values that the run lost when it moved to another machine"
     return None

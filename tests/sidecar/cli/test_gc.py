@@ -13,10 +13,10 @@ from tests.support.lab import RANKLOG
 from tests.support.wire import Bench, Stream
 
 
-def store_run(lab, id, *, lacking=None):
+def store_run(lab, id, *, lacking=None, whole_rows=False):
     """It is sent to W&B and Comet. The one named in `lacking` has refused a value."""
     (run := Store(lab.home.prepare()).place("_local", id)).make(id)
-    bench = Bench(run.journal)
+    bench = Bench(run.journal, whole_rows=whole_rows)
     bench.send(Stream(0, 1).log(0, x=1).end())
     bench.recorder.redirect(dict.fromkeys(("wandb", "comet"), Destination()))
     state = bench.send(after=100).send(after=100).state
@@ -81,3 +81,15 @@ def test_it_sweeps_only_what_has_a_name_of_ours(lab):
         os.utime(path, (0, 0))
     lab.read("gc")
     assert [path for path in (*ours, *theirs) if path.exists()] == theirs
+
+
+def test_an_intercepted_run_that_was_sent_with_no_ledger_is_kept(lab):
+    store_run(lab, "native")
+    store_run(lab, "uncounted", whole_rows=True)
+    counted = store_run(lab, "counted", whole_rows=True)
+    for name in ("wandb", "comet"):
+        done = progress.load(counted, counted.state(), name)
+        done.is_counted = True
+        progress.save(counted, name, done)
+    assert "did not count what it left out" in lab.cli("gc").stderr
+    assert ids(lab) == ["uncounted"]
