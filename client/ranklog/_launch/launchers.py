@@ -250,7 +250,12 @@ def _as_task(task: schedulers.Task) -> Launch:
     restart = schedulers.requeues() if task.launcher == "srun" else 0
     launch = Launch(task.launcher, task.key, rank=task.rank, restart=restart, world_size=task.world_size, task=task)
     mark = "" if task.is_unique else task.key
-    return replace(launch, several_nodes=task.several_nodes, first_node=task.first_node, mark=mark)
+    launch = replace(launch, several_nodes=task.several_nodes, first_node=task.first_node, mark=mark)
+    rank, size = _group_fact("get_rank"), _group_fact("get_world_size")
+    if rank is None or size is None or not 1 < size < task.world_size:
+        return launch
+    # The tasks have formed several groups, and each is a launch. It is known by its first task.
+    return replace(launch, root=f"{task.key}/from {task.rank - rank}", rank=rank, world_size=size, first_node=rank == 0)
 
 
 def _has_own_launcher(task: schedulers.Task, root: processes.Process, variables: Mapping[str, str]) -> bool:

@@ -13,9 +13,10 @@ from .._base import SUPERVISED, RanklogError, Setting, claims, digest, processes
 from .._contract.protocol import DEFAULT_PROJECT
 from .._link.link import Link
 from .._link.stores import FileStore
-from . import launchers, meetings, schedulers, wrapper
+from . import launchers, meetings, schedulers, torchrun, wrapper
 from .launchers import Launch
 from .meetings import Meeting
+from .requeues import JobRuns
 from .wrapper import Wrapper
 
 _ADJECTIVES = (
@@ -86,6 +87,11 @@ class _Search:
         # One rank may use a tracker that the others do not, so each tracker's runs are counted apart.
         if request.tracker:
             self._launch = replace(launch, group=f"{launch.group}/{request.tracker}")
+        is_unnamed = not (request.id or request.launch_name)
+        if is_unnamed and launch.launcher == "torchrun" and launch.starter:
+            turn = torchrun.turn_in_worker(launch.starter, link.home)
+            if turn > 1:
+                self._launch = replace(self._launch, group=f"{self._launch.group}/program {turn}")
         # An id means one run only within one account of one daemon.
         self._scope = (link.account,) if link.account else ()
 
@@ -128,7 +134,12 @@ class _Search:
             )
         base = claims.name_of(launch.root, launch.group, count)[:12]
         opening, name, project = self._enter(base, count, is_restartable=launch.launcher in ("torchrun", "ray"))
+        job_runs = JobRuns() if schedulers.slurm_job() else None
+        if job_runs and (continued := self._after_requeue(job_runs, opening)) != opening:
+            opening, name, project = continued, self._own_name(continued, None), self._request.project
         id = self._under_wrapper(around, opening, count)
+        if job_runs and not launch.worker:
+            job_runs.note_opened(opening, self._request.describe(), id)
         meeting.tickets[id] = f"{launch.group}#{count}"
         return Identity(id, name or name_for(id), project, name is not None, launch.launcher)
 
@@ -198,6 +209,12 @@ class _Search:
         if self._request.tracker:
             return given
         return first or self._agree(("given name", id, launch.root, launch.group, launch.restart), [given])[0]
+
+    def _after_requeue(self, job_runs: JobRuns, opening: str) -> str:
+        if not schedulers.requeues():
+            return opening
+        proposal = job_runs.propose(opening, self._request.describe())
+        return str(self._agree(("continues", opening, schedulers.requeues(), *self._scope), [proposal])[0])
 
     def _under_wrapper(self, around: Wrapper | None, opening: str, count: int) -> str:
         """Each node may have a `ranklog run` of its own, or none, so the first proposal stands."""

@@ -38,6 +38,7 @@ class Question(Struct, frozen=True):
     start: str
     """Tells this start of the tasks from a requeue."""
     rank: int
+    tasks: int
     common_id: str
     """What the run would be called if all tasks were its ranks."""
     first_id: str
@@ -154,6 +155,7 @@ def place(launch: Launch, home: Home, common: Identity, request: Request) -> tup
         root=root,
         start=start,
         rank=request.rank,
+        tasks=request.world_size or launch.world_size or 1,
         common_id=common.id,
         first_id=id,
         is_shared=is_shared,

@@ -3,12 +3,13 @@
 import base64
 import datetime
 import importlib
+import itertools
 import os
 import re
 import sys
 from typing import Any, NamedTuple
 
-from .._base import processes
+from .._base import Home, claims, processes
 from .._link.stores import TorchStore
 
 _DEFAULT_PORT = 29400
@@ -25,6 +26,21 @@ def may_grow(agent: processes.Process) -> bool:
     """Whether `--nnodes` allows more than one node."""
     most = (_option(agent, "nnodes") or "1").rpartition(":")[2]
     return most.isdecimal() and int(most) > 1
+
+
+def turn_in_worker(agent: processes.Process, home: Home) -> int:
+    """A worker may be a shell loop, as with `--no-python`. Its programs that open runs are numbered from 1.
+
+    What such a program starts has the same number, since it helps with the same runs.
+    """
+    ancestors = itertools.takewhile(lambda process: process.key != agent.key, processes.ancestors())
+    family = [processes.current(), *ancestors]
+    for process in family:
+        if known := claims.look_up(home, ("turn of", process.key)):
+            return int(known[0])
+    own, worker = [family[0].key], family[-1].key
+    turn = next(number for number in itertools.count(1) if claims.agree(home, ("turn", worker, number), own) == own)
+    return int(claims.agree(home, ("turn of", *own), [turn])[0])
 
 
 def is_imported() -> bool:

@@ -27,7 +27,6 @@ from .._contract.records import Job, RowValue
 from .._contract.views import Row, RunDetail
 from .._launch import launchers, meetings, schedulers, tasks
 from .._launch.handover import Posting
-from .._launch.wrapper import Wrapper
 from .._link import undelivered
 from .._link.link import Link
 from .._link.rendezvous import is_rendezvous
@@ -37,6 +36,7 @@ from .._log.output import Output, warn_unwritable
 from .._log.run_folder import RunFolder
 from .._send.writer import Writer
 from .._spool.reading import Secrets, Spool
+from .outcomes import OutcomeNotes
 from .roles import JoinArgs, RunRef, choose_role, nearest_ancestor
 from .undecided import Undecided
 
@@ -102,7 +102,7 @@ class Member:
         secrets = joining.secrets if joining else _find_secrets(ref, inherited, ancestor[0] if ancestor else None)
         self.link = Link(home, address, secrets.token)
         self._keep_secrets(secrets)
-        self._wrapper = Wrapper.find(home) if self.role == "rank" and not ref.disabled else None
+        self._outcomes = OutcomeNotes(home, self._launch, question)
 
         self._undecided: Undecided | None = None
         self._is_alone = False
@@ -198,7 +198,7 @@ class Member:
         if self._meeting and self.link.address is None and not self._is_alone:
             run = writer.hello.run.id
             self._posting = self._meeting.post(run, lambda on: self.link.ask(OpenPort(run, on), Grant))
-        self._note_seat(None)
+        self._outcomes.begin(writer.hello)
 
     def _greet_anew(self, writer: Writer) -> None:
         hello = structs.replace(writer.hello, run=self._spec_to_send(), rank=0 if self._is_alone else self.rank)
@@ -386,18 +386,9 @@ class Member:
                 self.closed.append(writer)
         if writer:
             if writer.hello.role == "rank":
-                self._note_seat(ending)
+                self._outcomes.end(writer.hello, ending)
             writer.close(ending, deadline)
         return deadline
-
-    def _note_seat(self, ending: Ending | None) -> None:
-        """So that a later launch under the same `ranklog run` knows whether this run has failed."""
-        if self._wrapper is None:
-            return
-        if ending and ending.kind == "finished":
-            self._wrapper.give_up_seat(self.ref.spec.id, self._launch.launcher, self.rank)
-        else:
-            self._wrapper.take_seat(self.ref.spec.id, self._launch.launcher, self.rank, has_failed=bool(ending))
 
     def wait_closed(self, deadline: float) -> None:
         for writer in self.closed:
@@ -409,7 +400,8 @@ class Member:
         """The exception that was in flight at `finish()` has ended the process after all."""
         writer = self.closed[0]
         writer.amend(ending)
-        self._note_seat(ending)
+        if writer.hello.role == "rank":
+            self._outcomes.end(writer.hello, ending)
         if writer.flush(COMMIT_WAIT) and writer.done:
             self.closed[0] = writer = self._make_writer(writer.hello, writer.dropped, writer.next_segment)
             writer.close(ending, time.monotonic())

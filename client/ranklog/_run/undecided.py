@@ -137,14 +137,14 @@ class Undecided:
             news = [description.versions.popleft() for _ in range(len(description.versions))]
             self.inquiry.post_descriptions(news, are_all=trains)
         if size := self._world_size():
-            return size == 1
+            return self._is_apart(size)
         # Another task may still compare itself with a description that is not whole yet.
         return self.inquiry.are_others_alone() if trains else None
 
     def _for_another(self, patience: float | None) -> bool | None:
         question, began = self._question, self.description.began_training
         if size := self._world_size():
-            return size == 1
+            return self._is_apart(size)
         if (earlier := self.inquiry.earlier_answer()) is not None:
             return earlier
         if question.is_id_given and self.inquiry.is_like_task_0(question.first_id):
@@ -165,6 +165,10 @@ class Undecided:
             return True
         # Task 0 calls no tracker, or its notes do not reach this node.
         return not (question.is_id_given or self.description.is_bare or has_twin)
+
+    def _is_apart(self, world_size: int) -> bool:
+        """A group of only some tasks is not sure to hold task 0."""
+        return world_size == 1 or world_size < self._question.tasks
 
     def _world_size(self) -> int | None:
         return self._given_world_size or launchers.world_size()

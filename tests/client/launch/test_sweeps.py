@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.support.lab import PATIENCE, RANKLOG, only
+from tests.support.lab import NO_EXIT_WAIT, PATIENCE, RANKLOG, only
 
 # It logs its `lr`, from wherever the launch gives it. The rank that FAIL names fails once, in the way that HOW says.
 TRAIN = """
@@ -14,6 +14,7 @@ TRAIN = """
         run = ranklog.init(config={"lr": lr} if os.path.exists("lr") else None, name=os.environ.get("NAME"))
         for step in range(2):
             run.log({"x": lr + 2 * run.rank}, step=step)
+        run.flush(200)
         if os.environ.get("FAIL") == str(run.rank) and not os.path.exists("failed"):
             touch("failed")
             exec(os.environ.get("HOW", "1 / 0"))
@@ -115,10 +116,50 @@ def test_an_id_that_the_user_gives_makes_the_launches_one_run(lab):
     assert outcomes(lab) == [(2, "finished", 2)]
 
 
+@pytest.mark.heavy
+def test_a_loop_inside_each_of_torchruns_workers_gives_a_run_for_each_trial(lab):
+    loop = f"for lr in 10 20; do {sys.executable} {lab.script(TRAIN)} $lr; done"
+    torchrun = lab.torchrun_command("", 2)[:-1]
+    lab.start(*torchrun, "--no-python", "sh", "-c", loop).wait()
+    lab.wait()
+    assert outcomes(lab) == [(11, "finished", 1), (21, "finished", 1)]
+
+
+STEP = """
+    run = ranklog.init(name=sys.argv[1], world_size=2)
+    run.log({"x": int(sys.argv[1])}, step=0)
+    sys.exit("STOP" in os.environ)
+"""
+
+
+def steps(lab, script, requeues, *trials):
+    """One start of a Slurm job, with a step of two tasks for each trial. It ends in the trial marked with a `!`."""
+    job = {"SLURM_JOB_ID": 7, "SLURMD_NODENAME": "n", "SLURM_NTASKS": 2, "SLURM_RESTART_COUNT": requeues}
+    for step, trial in enumerate(trials):
+        variables = job | {"SLURM_STEP_ID": step, "STOP": "1" if "!" in trial else None} | NO_EXIT_WAIT
+        for task in [lab.python(script, *trial.strip("!").split(), **variables, SLURM_PROCID=n) for n in range(2)]:
+            task.wait(None)
+
+
+@pytest.mark.parametrize(
+    ("second_start", "attempts"),
+    [
+        (("1", "2", "3"), [2, 2, 1]),
+        (("2", "3"), [1, 2, 1]),  # it skips what is done
+        (("1", "2 --resume", "3"), [2, 2, 1]),
+    ],
+)
+def test_after_a_requeue_each_trial_continues_its_own_run(lab, second_start, attempts):
+    script = lab.script(STEP)
+    steps(lab, script, 0, "1", "2!")
+    steps(lab, script, 1, *second_start)
+    lab.wait()
+    assert outcomes(lab) == [(trial, "finished", count) for trial, count in enumerate(attempts, 1)]
+    assert sorted(run["name"] for run in lab.runs()) == ["1", "2", "3"]
+
+
 def test_a_sweep_on_two_nodes_inside_a_slurm_job(lab, slurm):
-    script = lab.script(
-        TRAIN.replace('        if os.environ.get("FAIL")', '        run.flush(200)\n        if os.environ.get("FAIL")')
-    )
+    script = lab.script(TRAIN)
     sweep = f"for lr in 10 20; do until srun python {script} $lr; do :; done; done; python {script} 30"
     slurm.sbatch(f"ranklog run -- bash -c '{sweep}'", "-N2", FAIL=1, RANKLOG_GRACE=3)
     slurm.await_jobs()

@@ -126,6 +126,20 @@ mp.start_processes(train, nprocs=2, start_method="fork")
     assert outcomes(lab) == [(x, size, "finished", 1) for x, size in expected]
 
 
+@pytest.mark.heavy
+def test_tasks_that_form_two_process_groups_are_two_runs(lab):
+    source = """
+import torch.distributed as dist
+touch(f"opened{task}")
+dist.init_process_group("gloo", "file://" + os.path.abspath(f"store{task // 2}"), rank=task % 2, world_size=2)
+ranklog.init().log({"x": task}, step=0)
+dist.barrier()
+"""
+    for job in tasks(lab, source, range(4)):
+        job.wait()
+    assert outcomes(lab) == [(0.5, 2, "finished", 1), (2.5, 2, "finished", 1)]
+
+
 def test_unrelated_tasks_on_two_nodes_each_reach_the_vendor(lab, slurm, lab_wandb):
     slurm.ask("srun", "-N2", "-n3", "ranklog", "run", "--intercept", "--", "python", lab.unchanged(UNRELATED))
     expected = {"try-0": [(0, 0.25)], "try-1": [(0, 0.75)], "try-2": [(0, 0.5)]}
