@@ -180,7 +180,7 @@ class Reader:
             if (how := self.rules[key].summary) not in ("last", "none")
         }
         settings = self._journal.settings("summary")
-        if settings and self._journal.state().spec.written_for == "wandb":
+        if settings and self._journal.state().spec.whole_rows:
             settings = [setting for setting in settings if not self._was_logged_after(setting)]
         return chosen | self.roster.winners(settings)
 

@@ -84,8 +84,10 @@ def test_stages_that_are_told_late_apply_to_earlier_rows(bench):
     assert bench.send(last).rows("loss") == [(0, 7, 1)]
 
 
-def test_in_a_wandb_scripts_summary_the_later_of_a_setting_and_a_logged_value_stands(intercepted):
+def test_in_a_wandb_scripts_summary_the_later_of_a_setting_and_a_logged_value_stands(tmp_path):
+    intercepted = Bench(tmp_path / "journal.db", whole_rows=True)
     first = Stream(0, 2).add(Summary, {"acc": 0, "old": 1}).log(0, acc=0.9, loss=4).add(Summary, {"loss": 1})
     second = Stream(1, 2, started=2.0).log(0, acc=0.9, loss=4)
     assert intercepted.send(first, second).reader.summary() == {"acc": 0.9, "loss": 1, "old": 1}
     assert intercepted.send(Stream(0, 1, started=99.0).log(1, loss=3)).reader.summary()["loss"] == 3
+    intercepted.journal.close()
