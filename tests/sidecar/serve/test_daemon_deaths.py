@@ -136,7 +136,7 @@ def test_read_back_in_a_tight_loop_meets_no_lock_and_costs_no_write(lab):
 
 def test_sigterm_with_a_backlog_is_prompt_and_the_next_start_delivers(lab, wandb, comet):
     lab.env |= NO_EXIT_WAIT
-    wandb.fail["file_stream"] = comet.faults["metric"] = "hang"
+    wandb.fail["file_stream"] = comet.faults["batch/logger/experiment/metric"] = "hang"
     daemon = lab.serve()
     lab.python("run = ranklog.init(id='r')\nfor step in range(3000): run.log({'x': step})").wait()
     eventually(lambda: "file_stream" in wandb.calls and comet.hits["batch/logger/experiment/metric"])

@@ -67,7 +67,7 @@ def of_media(target: Target, key: str, step: int, items: Sequence[Media]) -> Ite
 def of_files(target: Target, item: StoredFiles, folder: str = "") -> Iterator[Asset]:
     for blob in item.record.files:
         name = content.file_name(item) if item.record.type is None else content.safe_path(f"{folder}/{blob.name}")
-        path, metadata = target.blobs.path(blob.sha256), dict(item.record.metadata)
+        path, metadata = target.blobs.checked(blob.sha256), dict(item.record.metadata)
         if isinstance(given := metadata.pop(ASSET, None), dict):  # as the script's own SDK would have sent it
             fields = {
                 field: given[field] for field in ("epoch", "context", "groupingName", "overwrite") if field in given
