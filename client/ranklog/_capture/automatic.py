@@ -11,7 +11,6 @@ from .._contract.records import Console, Job, Record, System
 from .._log import config
 from .._log.output import Output
 from .._send.writer import Writer
-from .._spool.reading import Secrets
 from .._vitals import crashes
 from . import console, job
 from .system import Sampler
@@ -34,7 +33,7 @@ def choose(capture: Iterable[str] | None) -> tuple[str, ...]:
 class Capture:
     """Records the chosen parts for one writer, until it is stopped."""
 
-    def __init__(self, output: Output, writer: Writer, home: Home, parts: Collection[str], secrets: Secrets) -> None:
+    def __init__(self, output: Output, writer: Writer, home: Home, parts: Collection[str]) -> None:
         self._output = output
         self._writer = writer
         self._in_private_key = False

@@ -187,7 +187,7 @@ class Member:
         if hello.role == "rank":
             if not self.is_undecided:
                 self._make_known(writer)
-            self._capture = Capture(self.output, writer, self.link.home, self.ref.capture, self._secrets)
+            self._capture = Capture(self.output, writer, self.link.home, self.ref.capture)
         return writer
 
     def _spec_to_send(self) -> RunSpec:
