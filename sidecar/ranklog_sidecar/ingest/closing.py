@@ -194,7 +194,8 @@ class Closer:
                 if self.exported:
                     asked = [key for key in asked if key in data]
                 if asked or candidates:
-                    data = data | self._rank_curves.beside(points, asked, [k for k in data if k in candidates]) | data
+                    unasked = [key for key, value in data.items() if key in candidates and type(value) is not list]
+                    data = data | self._rank_curves.beside(points, asked, unasked) | data  # the script's own keys stand
                 fits = state.spec.whole_rows or (plain and len(data) < 1000)
                 for part in [data] if data and fits else entries.split(data):
                     state.entries += 1

@@ -96,7 +96,10 @@ class Intake:
             if record.serial >= writer.serials:
                 writer.serials, writer.last_time = record.serial + 1, record.time
             if self._place and isinstance(record, records.Stepped):
-                record.data = self._filter(writer, record.data)
+                is_plain = isinstance(record, Values)
+                record.data = (
+                    self._admitted(writer, record.data, payload) if is_plain else self._filter(writer, record.data)
+                )
                 if record.data and self._place(writer, record):
                     self.take_placed(writer, record)
             elif isinstance(record, Values):
@@ -162,19 +165,23 @@ class Intake:
         return True
 
     def _take_values(self, writer: Writer, record: Values, payload: bytes) -> None:
-        data, size = record.data, len(payload)
-        if size > self._limits.string_bytes or (_UINT64 in payload and _has_huge_integer(data)):
-            data = self._filter(writer, data)
-        if (keys := tuple(data)) != self._keys:  # else they have just passed
-            if len(keys) > self._limits.keys_per_call or not data.keys() <= self._cells.series.keys():
-                data = self._filter(writer, data)
-            self._keys = tuple(data)
-        if data:
+        size = len(payload)
+        if data := self._admitted(writer, record.data, payload):
             if record.serial > self._stepped.get(writer.number, -1):
                 writer.step = record.step
             point = Point(record.step, writer.number, record.serial, record.time, record.weight, data, self._keys, size)
             point.counted, point.axes = record.counted, record.axes
             self.points.append(point)
+
+    def _admitted(self, writer: Writer, data: dict[str, Any], payload: bytes) -> dict[str, Any]:
+        """As `_filter`, for numbers and strings. Those of a short record under known keys need no check."""
+        if len(payload) > self._limits.string_bytes or (_UINT64 in payload and _has_huge_integer(data)):
+            data = self._filter(writer, data)
+        if (keys := tuple(data)) != self._keys:  # else they have just passed
+            if len(keys) > self._limits.keys_per_call or not data.keys() <= self._cells.series.keys():
+                data = self._filter(writer, data)
+            self._keys = tuple(data)
+        return data
 
     def _take_parts(self, writer: Writer, record: Parts) -> None:
         if data := self._filter(writer, record.data):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ranklog._contract.records import Part, RowValue
 
 from ..model import spread
-from ..model.reduce import Column, Point, by_rank, contributions_by_key
+from ..model.reduce import Column, Point, contributions_by_key
 from ..model.roster import Roster, Setting
 from ..store.journal import Journal, RunState
 
@@ -54,18 +54,19 @@ class RankCurves:
     ) -> dict[str, RowValue]:
         """The ranks' own values at the step of these points."""
         cells, found = self._cells, dict[str, RowValue]()
+        many_log = self._is_crowd(cells.roster)
         for key, contributions in contributions_by_key(points, cells.roster.sources, [*asked, *candidates]).items():
             attempt = contributions[0].source.attempt
             if points[0].step >= cells.rewinds.end(cells.series[key].id, attempt):
                 continue
-            ranks = by_rank(contributions, cells.rules[key].reduce)
+            ranks = spread.own_values(contributions, cells.rules[key].reduce)
             if key in asked:
                 found |= spread.each_rank(key, ranks)
-            elif any(isinstance(each.value, Part | list) for each in contributions):
-                continue  # the row is all of it
+            elif isinstance(contributions[0].value, Part):
+                continue  # the ranks hold parts of one number
             elif self.has_differed(key) or spread.differ(ranks):
                 self._note(key)
-                is_crowd = len(ranks) > spread.MOST_CURVES or self._is_crowd(cells.roster)
+                is_crowd = len(ranks) > spread.MOST_CURVES or many_log
                 found |= spread.extremes(key, ranks) if is_crowd else spread.each_rank(key, ranks)
         return found
 
@@ -77,5 +78,7 @@ class RankCurves:
     @staticmethod
     def _is_crowd(roster: Roster) -> bool:
         """By the ranks that log at all, so that a cell that lacks most of them does not begin curves of its own."""
+        if len(roster.current) <= spread.MOST_CURVES:
+            return False
         logging = (writer for writer in roster.current.values() if writer.step is not None)
         return any(count > spread.MOST_CURVES for count, _ in enumerate(logging, 1))

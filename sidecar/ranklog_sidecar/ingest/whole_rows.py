@@ -40,6 +40,8 @@ class WholeRows:
         self._files = files
         self._waiting = dict.fromkeys(journal.unplaced_writers(), FIRST_STEP)
         """By writer: the row that its first waiting record would take by its own count."""
+        self._fresh: defaultdict[int, list[Stepped]] = defaultdict(list)
+        """By writer: what this commit has brought. Most of it is placed at once, and so never waits in the journal."""
         self._began: dict[int, float] = {}
         """When each attempt's first record was seen."""
         self._lent: dict[tuple[int, str], int] = {}
@@ -64,7 +66,7 @@ class WholeRows:
         if writer.hello.rank == 0:
             record.step = self._rule.lead(writer, call)
         elif record.counted or writer.number in self._waiting:
-            self._journal.add_unplaced(writer.number, now, record)
+            self._fresh[writer.number].append(record)
             self._waiting.setdefault(writer.number, FIRST_STEP)
             return False
         else:
@@ -81,22 +83,35 @@ class WholeRows:
             writer, attempt = self._roster.writers[number], self._roster.sources[number].attempt
             if attempt not in leaders:
                 leaders[attempt] = self._live_leader(attempt)
-            placed: list[Stepped] = []
             del self._waiting[number]
-            with contextlib.closing(self._journal.unplaced(number)) as records:
-                for arrived, record in records:
-                    call, leader = _call_of(record), leaders[attempt]
-                    partners = self._rule.partners(writer, call, leader)
-                    is_full = len(placed) >= _PAGE
-                    may_wait = not is_over and _lacks_a_partner(writer, partners, leader)
-                    if is_full or (may_wait and now < self._deadline(writer, call, leader, arrived, grace)):
-                        self._waiting[number] = self._rule.own_row(writer, call, leader)
-                        self.behind |= is_full
-                        break
-                    placed += self._follow(writer, record, leader, partners)
-            if placed:
-                self._journal.delete_unplaced(number, placed[-1].serial)
+            placed = self._place_waiting(writer, leaders[attempt], now, grace, is_over=is_over)
             yield from ((writer, record) for record in placed)
+
+    def _place_waiting(
+        self, writer: Writer, leader: Leader, now: float, grace: float, *, is_over: bool
+    ) -> list[Stepped]:
+        """A writer's records, up to the first that must wait on."""
+        fresh = self._fresh.pop(writer.number, [])
+        placed: list[Stepped] = []
+        done: set[int] = set()
+        with contextlib.closing(self._journal.unplaced(writer.number)) as stored:
+            for arrived, record in itertools.chain(stored, ((now, record) for record in fresh)):
+                call = _call_of(record)
+                partners = self._rule.partners(writer, call, leader)
+                is_full = len(placed) >= _PAGE
+                may_wait = not is_over and _lacks_a_partner(writer, partners, leader)
+                if is_full or (may_wait and now < self._deadline(writer, call, leader, arrived, grace)):
+                    self._waiting[writer.number] = self._rule.own_row(writer, call, leader)
+                    self.behind |= is_full
+                    break
+                placed += self._follow(writer, record, leader, partners)
+                done.add(record.serial)
+        if done:
+            self._journal.delete_unplaced(writer.number, max(done))
+        for record in fresh:
+            if record.serial not in done:
+                self._journal.add_unplaced(writer.number, now, record)
+        return placed
 
     def is_whole(self, now: float, grace: float, horizon: float) -> Callable[[OpenStep], bool]:
         """A test for open rows. Those that were opened by the `horizon` have waited out the grace."""

@@ -1,27 +1,33 @@
 """What a backend gets beside a row, so that the mean does not hide the ranks. No I/O."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from ranklog._contract.records import RowValue
+from ranklog._contract.records import Part, Reducer, RowValue
 
-from .reduce import Reduced, aggregate, same
+from .reduce import Contribution, aggregate, by_rank, same
 
 MOST_CURVES = 8
 """With more ranks than this, only the lowest and the highest of their values are sent."""
 
 
-def differ(ranks: Mapping[int, Reduced]) -> bool:
-    """Media does not count, since its row keeps every rank's."""
-    values = [own.value for own in ranks.values() if not isinstance(own.value, list)]
-    return not all(same(value, values[0]) for value in values)
+def own_values(contributions: Sequence[Contribution], reducer: Reducer) -> dict[int, RowValue]:
+    """By rank."""
+    values = {each.source.rank: each.value for each in contributions if not isinstance(each.value, Part)}
+    if len(values) == len(contributions):  # no rank has helpers, as nearly always
+        return values
+    return {rank: own.value for rank, own in by_rank(contributions, reducer).items()}
 
 
-def each_rank(key: str, ranks: Mapping[int, Reduced]) -> dict[str, RowValue]:
-    return {f"{key}/rank{rank}": own.value for rank, own in ranks.items()}
+def differ(ranks: Mapping[int, RowValue]) -> bool:
+    first, *others = ranks.values()
+    return not all(same(value, first) for value in others)
 
 
-def extremes(key: str, ranks: Mapping[int, Reduced]) -> dict[str, RowValue]:
+def each_rank(key: str, ranks: Mapping[int, RowValue]) -> dict[str, RowValue]:
+    return {f"{key}/rank{rank}": value for rank, value in ranks.items()}
+
+
+def extremes(key: str, ranks: Mapping[int, RowValue]) -> dict[str, RowValue]:
     """Not KEY/min and KEY/max, which scripts log themselves."""
-    values = [own.value for own in ranks.values()]
-    found = {f"{key}/rank_min": aggregate(values, "min"), f"{key}/rank_max": aggregate(values, "max")}
+    found = {f"{key}/rank_min": aggregate(ranks.values(), "min"), f"{key}/rank_max": aggregate(ranks.values(), "max")}
     return {name: value for name, value in found.items() if value is not None}
