@@ -103,7 +103,8 @@ def _secrecy_of_argument(name: str) -> Secrecy:
 
 
 def _mask_setting(name: str, value: Any, inherited: Secrecy) -> Any:
-    if type(value) is float or is_exempt(name):
+    is_index = type(value) is int and value < 1000  # as in a classifier's `label2id`, which may have a PASSWORD
+    if is_index or type(value) is float or is_exempt(name):
         return value
     secrecy = max(secrecy_of(name), inherited)
     if isinstance(value, dict):

@@ -36,6 +36,11 @@ def test_a_secret_name_masks_its_value_in_a_config_a_command_and_a_text(name):
     assert masking.mask_settings({"a": [{name: "abc", "b": "c"}]}) == {"a": [{name: "***", "b": "c"}]}
 
 
+@pytest.mark.parametrize("name", ["HF_TOKEN_WRITE", "api_key_prod", "token_hf", "api_tokens", "source_token", "db_pw"])
+def test_a_name_that_only_hints_at_a_secret_masks_random_text(name):
+    assert masking.mask_settings({name: [RANDOM, "word"]}) == {name: ["***", "word"]}
+
+
 def test_a_training_config_stays_as_it_is():
     config = {
         "max_tokens": 512, "maxTokens": "512", "tokenizer": "gpt2", "pad_token": "PAD", "eos_token": "</s>",
@@ -46,6 +51,9 @@ def test_a_training_config_stays_as_it_is():
         "pwd": "/home/ana", "name": "sk-learn-baseline-with-a-long-name", "script": "hf_finetune_with_lora_adapters_v2",
         "data": "abfss://box@account.example/a@b", "repo": "ssh://git@example.invalid/r", "monkey": "howler",
         "image": "docker://ubuntu:22.04@sha256:abc", "api": "http://host:80/@ana", "prompt": "the next token: cat",
+        "tile_token": "TILE", "good_token": "+", "true_token": "▁true", "label2id": {"B-PASSWORD": 3},
+        "s3_key": "data/2024/train/shard0001", "run": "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", "api_key_env": "MY_KEY",
+        "token_mixer": "Mamba2BidirectionalMixer", "api_key_file": "/run/Secrets/team1/openai",
     }  # fmt: skip
     assert masking.mask_settings(config) == config
 
@@ -89,6 +97,21 @@ def test_arguments(given, expected):
         ('"{{\\"password\\": \\"{}\\"}}"', "abc"),
         ('os.environ["MY_TOKEN"] = "{}"', "abc"),
         ("Command '['get', '--token', '{}']' failed", "abc"),
+        ('run(["get","--password","{}"])', "abc"),
+        ("Authorization: token {}", "abc1"),
+        ("authorization: bearer {}", "abc1"),
+        ("\x1b[32m{}\x1b[0m", HF),
+        ("\x1b[33mapi_key\x1b[0m=\x1b[32m{}\x1b[0m", "abc"),
+        ("next=%2Fa%3Ft%3D{}", HF),
+        ("smtp://{}@mail.example", "ana@lab.example:abc"),
+        ("DRIVER=x;UID=ana;PWD={};A=1", "abc"),
+        ("Command '['wandb', 'login', '{}']' failed", RANDOM),
+        ("api_key:\t{}", "abc"),
+        ("api_key: str = '{}'", "abc"),
+        ("  wandb_api_key ............ {}", RANDOM),
+        ("| api_key | {} |", RANDOM),
+        ("the token is {}", RANDOM),
+        ("os.environ.setdefault('MY_TOKEN', '{}')", RANDOM),
         ("ran get --db-pass {} --fast", "abc"),
         ("-----BEGIN RSA PRIVATE KEY-----{}-----END RSA PRIVATE KEY-----", "\nabc\ndef\n"),
     ],
@@ -104,6 +127,10 @@ def test_only_the_secret_leaves_a_text(text, secret):
         "KeyError: 'token'",
         "    login(hub_token=args.token)",
         "token: ['a', 'cat']",
+        "time per token: 3ms, ms/token: 12.5ms, warmup pass: 1.2s, tests pass: 10/12, token: ▁the",
+        "Failed to load credentials: file not found",
+        "    def connect(api_key: str):",
+        "| token | probability | the password is wrong",
         "    if password == given:",
         "step 3 tokens: 4096 loss/token: 0.3 pass: 2 key=image",
         '{"hub_token":null,"pad_token":"x"}',
@@ -138,6 +165,7 @@ def test_no_text_takes_quadratic_time():
     pieces = [
         "a", " ", "://", "://a:", "a:/", "key=", "key='", "key=['", "token=a", "token ", "--token ", "\\", "sk-", "eyJ",
         "@", "Bearer ", "password", "1", "eyJaaaaaaaaa.", "-----BEGIN PRIVATE KEY", ",a", "pypi-", "-", "A",
+        "\x1b[1m", "key\t", "key ...", "hf_Abc", ";pwd=", "a@", "secret: a ",
     ]  # fmt: skip
     source = f"""if True:
         import signal
