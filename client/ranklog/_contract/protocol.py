@@ -49,7 +49,7 @@ class RunSpec(Struct, frozen=True, omit_defaults=True):
     name: Label
     project: Label
     named: bool = False
-    """The user chose the name, so it replaces an earlier attempt's."""
+    """The user chose the name, so it replaces an earlier attempt's, and the one that a backend has."""
     tags: Annotated[tuple[Label, ...], Meta(max_length=1024)] = ()
     group: Label | None = None
     notes: Annotated[str, Meta(max_length=16_384)] | None = None

@@ -48,7 +48,8 @@ class Naming:
     def edit(self, edit: Edit, now: float) -> None:
         given = {field: value for field in labels.FIELDS if (value := getattr(edit, field)) is not None}
         self._note_edits(given, now)
-        self._state.spec = structs.replace(self._state.spec, **given)
+        named = self._state.spec.named or "name" in given
+        self._state.spec = structs.replace(self._state.spec, named=named, **given)
 
     def redirect(self, backends: Mapping[BackendName, Destination]) -> None:
         state = self._state

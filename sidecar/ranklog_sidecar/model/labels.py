@@ -37,8 +37,10 @@ def current(
             found.append(_Change(edit.time, "person", edit.value))
         return sorted(found, key=lambda change: change.time)
 
+    chosen_name = _text(changes("name"))
     return {
-        "name": _text(changes("name")) or starts[0][0].hello.run.name,
+        "name": chosen_name or starts[0][0].hello.run.name,
+        "named": bool(chosen_name),
         "tags": _tags(changes("tags")),
         "notes": _text(changes("notes")),
     }

@@ -55,7 +55,6 @@ def merged(stored: RunSpec, starts: Sequence[Start], settled: Settled) -> RunSpe
     return structs.replace(
         stored,
         project=trusted_starts[0][0].hello.run.project if trusted_starts else stored.project,
-        named=newest.named,
         group=next((run.group for run in newest_first if run.group), None),
         job_type=next((run.job_type for run in newest_first if run.job_type), None),
         job=next((run.job for run in newest_first if run.job), None),

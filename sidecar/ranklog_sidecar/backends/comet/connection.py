@@ -162,7 +162,10 @@ class Online(_Base):
         self._metrics = PointSender(self._connection.log_metrics_batch, self._rest, self._key)
         self._samples = PointSender(self._connection.log_metrics_batch, self._rest, self._key)
         self._uploader = Uploader(target, self._experiment)
-        self.confirmed = known or self._marked_position()
+        others = {} if known and target.spec.named else self._others()
+        self._has_earlier_name = "Name" in others
+        # The mark is where another machine's `ranklog sync` of this journal stopped.
+        self.confirmed = known or int(float(others.get(self._mark, 0)))
         return self.confirmed
 
     def send(self, entries: Sequence[Entry]) -> None:
@@ -255,7 +258,10 @@ class Online(_Base):
             with self._refusable("the model's graph"):
                 self._rest.set_experiment_model_graph(self._key, str(graph))
             self._said["graph", ""] = graph
-        for name, value in messages.others(description).items():
+        others = messages.others(description)
+        if self._has_earlier_name and not description.spec.named:
+            del others["Name"]
+        for name, value in others.items():
             self._log_other(name, value)
         if time.monotonic() - self._marked > _MARK_EVERY:
             self._log_other(self._mark, description.position)
@@ -276,10 +282,9 @@ class Online(_Base):
             # After end(), which reports a clean finish whether or not the server hears it.
             self._rest.update_experiment_error_status(self._key, False, failure and failure.headline, bool(failure))
 
-    def _marked_position(self) -> int:
-        """Where another machine's `ranklog sync` of this journal stopped."""
-        others = asking(lambda: self._rest.get_experiment_others_summaries(self._key))
-        return next((int(float(o["valueCurrent"])) for o in others.get("values", []) if o["name"] == self._mark), 0)
+    def _others(self) -> dict[str, str]:
+        found = asking(lambda: self._rest.get_experiment_others_summaries(self._key))
+        return {other["name"]: other.get("valueCurrent") for other in found.get("values", [])}
 
     def _is_news(self, kind: str, name: str, value: Any) -> bool:
         return (kind, name) not in self._said or self._said[kind, name] != value

@@ -36,7 +36,6 @@ class Mlflow(Connection):
 
     def open(self, known: int) -> int:
         found = self._store.find_run() or self._store.make_run()
-        self._is_ours = self._store.is_ours(found)
         self._run = Run(self._store, found, self._leave_out_field)
         self._rows, self._system_figures = Metrics(self._run), Metrics(self._run)
         self._artifacts = Artifacts(self._store, found)
@@ -96,7 +95,7 @@ class Mlflow(Connection):
         tags |= {tag: limits.as_text(facts[fact]) for fact, tag in _FACTS.items() if fact in facts}
         tags |= {f"tag.{tag}": "" for tag in spec.tags}
         labels = {
-            "mlflow.runName": spec.name[: limits.LONGEST_NAME] if spec.named or self._is_ours else None,
+            "mlflow.runName": spec.name[: limits.LONGEST_NAME] if spec.named else None,
             "mlflow.note.content": spec.notes,
             "group": spec.group,
             "job_type": spec.job_type,

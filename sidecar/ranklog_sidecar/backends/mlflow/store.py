@@ -85,7 +85,7 @@ class Store:
                 run_name=limits.fitted(target.spec.name, limits.LONGEST_NAME),
             )
 
-    def is_ours(self, run: Any) -> bool:
+    def _is_ours(self, run: Any) -> bool:
         """Otherwise something else has made the run, and MLFLOW_RUN_ID has named it."""
         return bool(run.data.tags.get(_MARK) == self._mark(self.target.id))
 
@@ -123,7 +123,7 @@ class Store:
     def _is_another_accounts(self, run: Any) -> bool:
         """A lab's server may have no sign-in, and then only the daemon keeps its accounts apart."""
         tags = run.data.tags
-        return _MARK in tags and not self.is_ours(run) and tags[_MARK] != self._mark(tags.get(_ID, ""))
+        return _MARK in tags and not self._is_ours(run) and tags[_MARK] != self._mark(tags.get(_ID, ""))
 
     def _find_experiment(self) -> str | None:
         destination = self.target.destination

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import wandb
 
 from ranklog._backends.wandb import fit
+from ranklog._contract.protocol import RunSpec
 from ranklog._contract.records import Media
 from ranklog._contract.step_metrics import Axes
 
@@ -78,7 +79,6 @@ class Base(interface.Connection):
         spec = fit(self.target.spec)
         self._run: Any = wandb.init(
             id=self.target.id,
-            name=spec.name,
             project=self.target.project,
             entity=self.target.destination.owner,
             tags=spec.tags or None,
@@ -211,13 +211,20 @@ class Base(interface.Connection):
                 self._run.define_metric(pattern, step_metric=names.key_name(axis, own_steps=self._steps.own))
         self._axes = Axes(description.axes)
         details.send_changes(self._run, before.details if before else {}, description.details, self.leave_out)
-        if spec != (before.spec if before else self.target.spec):
-            self._run.name, self._run.tags = spec.name, fit(spec).tags
-            self._run.notes = spec.notes
+        self._relabel(before.spec if before else self.target.spec, spec)
         # W&B's own summary is whatever arrived last, which after a late value is not the last step.
         if summary := self._renamed(description.latest | description.summary):
             self._history.set_summary(summary)
         self._described = description
+
+    def _relabel(self, before: RunSpec, spec: RunSpec) -> None:
+        """Only what has changed, since the run may have other labels from before this journal."""
+        if spec.named and (before.name != spec.name or not before.named):
+            self._run.name = spec.name
+        if before.tags != spec.tags:
+            self._run.tags = fit(spec).tags
+        if before.notes != spec.notes:
+            self._run.notes = spec.notes
 
     def _finish(self, outcome: Outcome | None) -> None:
         failure = outcome and outcome.failure

@@ -37,7 +37,7 @@ class Offline(Base):
         super().__init__(target, mode="offline")
 
     def open(self, known: int) -> int:
-        self._start()
+        self._start(name=self.target.spec.name)
         return 0
 
     def check(self) -> None:
@@ -98,7 +98,8 @@ class Online(Base):
             stretches = [each for each in stretches if each.floor <= remote.next_step] or list(FROM_THE_START)
         self._steps = Steps(stretches, own=self._steps.own)
         mark = self._mark.text_with(self.target.journal, stretches)
-        self._resume(mark)
+        spec = self.target.spec
+        self._resume(mark, name=spec.name if spec.named or not remote.exists else None)
         # Only after a log() is run.step the first that the server lacks. The SDK drops this one; step 0 would be a row.
         self._run.log({}, step=-1, commit=False)
         if remote.is_exact and self._run.step != remote.next_step:
@@ -167,9 +168,10 @@ class Online(Base):
         if not until(is_stored, self.target.timeout / 4, pause=2):
             raise BackendError("W&B has not stored the run's config")
 
-    def _resume(self, mark: str) -> None:
+    def _resume(self, mark: str, name: str | None) -> None:
+        """With no `name`, the run keeps the one that it has there."""
         target = self.target
-        starting = self._aside.submit(self._start, resume="allow", config={MARK: mark})
+        starting = self._aside.submit(self._start, name=name, resume="allow", config={MARK: mark})
         while not (wait([starting], 0.1).done or tells_of_deletion(target.directory)):
             pass
         if tells_of_deletion(target.directory):

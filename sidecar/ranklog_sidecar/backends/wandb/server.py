@@ -44,6 +44,7 @@ class RemoteRun(NamedTuple):
     last_time: float | None
     mark: str | None
     """Ours, from the run's config."""
+    exists: bool
 
 
 class Server:
@@ -65,6 +66,7 @@ class Server:
             is_exact="_step" in last or not bucket,
             last_time=last.get("_timestamp") if "_step" in last else None,
             mark=mark if isinstance(mark, str) else None,
+            exists=bool(bucket),
         )
 
     def row_times(self, steps: Sequence[int]) -> dict[int, float | None]:
