@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -42,8 +43,8 @@ class Home:
         return cls(_fallback())
 
     def prepare(self) -> Home:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        for directory in (self.path, self.spools, self.secrets, self.claims, self.runs, self.control):
+        _make_top(self.path, "RANKLOG_HOME")
+        for directory in (self.spools, self.secrets, self.claims, self.runs, self.control):
             _make_private(directory)
         _make_private(self.socket.parent)
         return self
@@ -83,8 +84,8 @@ class SharedHome(Home):
         return None if given.lower() == "none" or path.startswith("~") else cls(Path(path).resolve())
 
     def prepare(self) -> SharedHome:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        for directory in (self.path, self.spools, self.claims, self.runs):
+        _make_top(self.path, "RANKLOG_SHARED")
+        for directory in (self.spools, self.claims, self.runs):
             _make_private(directory, "RANKLOG_SHARED")
         return self
 
@@ -112,14 +113,31 @@ def _file_system(path: Path, mounts: Path) -> str:
     return next((kinds[p] for p in (path, *path.parents) if p in kinds), "")
 
 
+def _make_top(directory: Path, variable: str) -> None:
+    """It may hold the user's other files, so whoever could read it still can. Ours are private by themselves."""
+    directory.parent.mkdir(parents=True, exist_ok=True)
+    if not _own_mode(directory, variable) & 0o022:
+        return
+    is_used = any(directory.iterdir())  # before the mode, since another rank changes that and then fills it
+    mode = _own_mode(directory, variable)
+    if is_used and mode & stat.S_ISVTX:
+        raise RanklogError(f"{directory} is for all users to write to; set {variable} to a folder inside it")
+    directory.chmod(mode & ~(stat.S_ISVTX | 0o022))
+
+
 def _make_private(directory: Path, variable: str = "RANKLOG_HOME") -> None:
+    if _own_mode(directory, variable) & 0o077:
+        directory.chmod(0o700)
+
+
+def _own_mode(directory: Path, variable: str) -> int:
+    """Makes the directory if it is missing."""
     with contextlib.suppress(FileExistsError):
         directory.mkdir(mode=0o700)
     status = directory.lstat()
     if status.st_uid != os.geteuid() or not directory.is_dir():
         raise RanklogError(f"{directory} is not a directory of your own; set {variable} to one that is")
-    if status.st_mode & 0o077:
-        directory.chmod(0o700)
+    return stat.S_IMODE(status.st_mode)
 
 
 @contextlib.contextmanager

@@ -123,8 +123,8 @@ def _home() -> Iterator[Finding]:
         problems.append(f"{place} is not a directory that you can write; set RANKLOG_HOME")
     if place == home.path and status.st_uid != os.geteuid():
         problems.append(f"{place} belongs to another user; set RANKLOG_HOME to your own")
-    if place == home.path and status.st_mode & 0o077:
-        problems.append(f"others can enter {place}; run: chmod 700 {place}")
+    if place == home.path and status.st_mode & 0o022:
+        problems.append(f"others can write to {place}; run: chmod go-w {place}")
     if on_network(place):
         problems.append(f"{place} is on a network file system, where SQLite is unsafe; set RANKLOG_HOME to a local one")
     if free < 2**28:

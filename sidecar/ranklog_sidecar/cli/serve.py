@@ -54,7 +54,7 @@ def _set_up_first_user(home: Home, name: str, token_file: Path) -> None:
         token_file.parent.mkdir(parents=True, exist_ok=True)
         token = accounts.new_token()
         write_private(token_file, f"{token}\n".encode(), durable=True)  # first, so that no account is without it
-        accounts.add(name, admin=True, token=token)
+        accounts.add(name, admin=True, token=token, with_runs=True)
     if name not in accounts.all():
         return
     if token_file.exists():

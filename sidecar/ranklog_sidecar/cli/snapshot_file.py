@@ -1,9 +1,11 @@
 """A snapshot, read where it lies as if it were the only run of a home."""
 
+import contextlib
 import os
 from pathlib import Path
 
 from ..store import LOCAL, RunDir, Store, User
+from ..store.journal import references
 
 
 class _Run(RunDir):
@@ -27,6 +29,8 @@ class SnapshotFile(Store):
 
     def __init__(self, path: Path) -> None:
         self._run = _Run(path)
+        with contextlib.closing(self._run.open()) as journal:
+            references.check(journal)
 
     def find(self, user: User, reference: str) -> RunDir:
         return self._run

@@ -18,10 +18,14 @@ app = typer.Typer(no_args_is_help=True, help="Manage the accounts that may use t
 
 @app.command()
 def add(
-    name: str, admin: Annotated[bool, typer.Option("--admin", help="Let it see every user's runs.")] = False
+    name: str,
+    admin: Annotated[bool, typer.Option("--admin", help="Let it see every user's runs.")] = False,
+    with_runs: Annotated[
+        bool, typer.Option("--with-runs", help="Give it the runs of a removed account of this name.")
+    ] = False,
 ) -> None:
     """Make an account and print its token."""
-    print(Accounts(Home.find()).add(name, admin=admin))
+    print(Accounts(Home.find()).add(name, admin=admin, with_runs=with_runs))
     tell(f"that is {name}'s RANKLOG_TOKEN; it is not stored and cannot be shown again")
 
 

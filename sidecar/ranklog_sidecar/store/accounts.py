@@ -96,8 +96,8 @@ class Accounts:
             raise RefusedError("the token is wrong or was removed; check RANKLOG_TOKEN", "unauthorized")
         return found[0]
 
-    def add(self, name: str, *, admin: bool = False, token: str | None = None) -> str:
-        """Return the new account's token, which is stored nowhere."""
+    def add(self, name: str, *, admin: bool = False, token: str | None = None, with_runs: bool = False) -> str:
+        """Return the new account's token, which is stored nowhere. `with_runs` gives it an earlier account's runs."""
         if not re.fullmatch("[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}", name):
             raise RanklogError(
                 f"{name!r} cannot be a user name; use up to 64 letters, digits and _.@-, from a letter or digit on"
@@ -105,7 +105,14 @@ class Accounts:
         token = token or self.new_token()
         with self._editing() as accounts:
             if name.lower() in map(str.lower, accounts):
-                raise RanklogError(f"the user {name!r} exists; for a new token, remove the user and add it again")
+                raise RanklogError(
+                    f"the user {name!r} exists; for a new token, remove the user and add it again with --with-runs"
+                )
+            if not with_runs and any((self._home.runs / name).glob("*/journal.db")):
+                raise RanklogError(
+                    f"an earlier user {name!r} has left runs here; "
+                    "if this is the same person, pass --with-runs, and otherwise choose another name"
+                )
             Shares(self._home).end_all(name)  # those of an earlier account with this name
             accounts[name] = Account(digest_of(token.encode()), time.time(), admin)
         return token

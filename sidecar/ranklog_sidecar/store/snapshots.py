@@ -16,7 +16,7 @@ from ranklog._contract.protocol import Upload
 from . import progress
 from .accounts import LOCAL
 from .finding import Store
-from .journal import DamageError, Journal, JournalError, RunState
+from .journal import DamageError, Journal, JournalError, RunState, references
 from .runs import RunDir
 
 _NO_WAL = 1
@@ -39,6 +39,7 @@ def stage(store: Store, file: Path, scratch: Path) -> tuple[RunDir, RunState]:
         shutil.copyfile(file, scratch)  # so that the file may be read-only, or on a file system without locks
         with contextlib.closing(Journal(scratch, writable=True)) as journal:
             journal.verify()
+            references.check(journal)
             with journal.transaction():
                 state = journal.state()
                 run = store.place(LOCAL.name, state.spec.id)

@@ -94,6 +94,16 @@ def test_a_wrong_token_is_named_and_a_pasted_one_works(lab, transport):
     assert lab.python(script, **env | {"RANKLOG_TOKEN": f' "{env["RANKLOG_TOKEN"]}"\r\n'}).wait().reports == [True]
 
 
+@pytest.mark.parametrize(("before", "after"), [(0o755, 0o755), (0o2775, 0o2755), (0o1777, 0o1777)], ids=oct)
+def test_a_folder_with_other_files_keeps_its_readers_when_it_becomes_the_home(lab, before, after):
+    (home := lab.path / "project").mkdir()
+    (home / "train.py").touch()
+    home.chmod(before)
+    job = lab.start(*RANKLOG, "user", "add", "ana", RANKLOG_HOME=home).wait(1 if before == 0o1777 else 0)
+    assert ("is for all users" in job.stderr, stat.S_IMODE(home.stat().st_mode)) == (before == 0o1777, after)
+    assert {path.name for path in home.iterdir() if path.stat().st_mode & 0o077} <= {"train.py"}
+
+
 def test_state_is_private_even_in_a_home_too_long_for_a_socket(lab):
     home = lab.path / ("deep" * 30) / "home"
     job = lab.python(

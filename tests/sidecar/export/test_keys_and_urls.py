@@ -60,7 +60,7 @@ def test_an_exporter_checks_the_key_from_a_daemon_that_names_no_destination(lab,
         exporter.wait()
     """
     if user == "ana":
-        Accounts(lab.home).add(user)
+        Accounts(lab.home).add(user, with_runs=True)
         Accounts(lab.home).set_key(user, "wandb", VendorKey(WANDB_KEY))  # for the daemon's own URL
     for url, arrived in ((FIRST_URL, False), (wandb.url, True)):
         if user == "_local":

@@ -205,8 +205,8 @@ def test_doctor_passes_a_good_set_up_and_says_how_to_fix_a_bad_one(lab, wandb, c
     assert "token is wrong" in lab.cli("doctor", code=1, **env | {"RANKLOG_TOKEN": env["RANKLOG_TOKEN"][:-1]}).stdout
     assert "Check RANKLOG_ADDRESS" in lab.cli("doctor", code=1, RANKLOG_ADDRESS="http://127.0.0.1:9").stdout
     wandb.bad_keys.add(WANDB_KEY)
-    lab.home.path.chmod(0o755)
+    lab.home.path.chmod(0o777)
     report = lab.cli("doctor", code=1, COMET_API_KEY="wrong-comet-key", RANKLOG_ADRESS="x").stdout
     assert report.count("the API key was refused") == 2
-    assert all(words in report for words in ("chmod 700", "did you mean RANKLOG_ADDRESS?"))
+    assert all(words in report for words in ("chmod go-w", "did you mean RANKLOG_ADDRESS?"))
     assert "wrong-comet-key" not in report

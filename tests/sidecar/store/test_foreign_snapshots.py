@@ -14,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ranklog._base import Home, RanklogError
+from ranklog_sidecar.cli.snapshot_file import SnapshotFile
 from ranklog_sidecar.model.columns.block import Block
 from ranklog_sidecar.store import Store, snapshots
 from ranklog_sidecar.store.journal import FIRST_STEP, LAST_STEP, packing
@@ -96,6 +97,25 @@ def test_a_bomb_is_refused_under_a_cap_on_memory_and_time(lab, make, commands, w
         job = lab.start(*CAPPED, *RANKLOG, command, file, OPENBLAS_NUM_THREADS=1).wait(1)
         assert (words in " ".join(job.stderr.split()), "Traceback" in job.stderr) == (True, False), job.stderr
     assert lab.runs() == []
+
+
+@pytest.mark.parametrize(
+    ("statement", "words"),
+    [
+        ("UPDATE settings SET writer = writer + 90", "a writer that it does not list"),
+        ("UPDATE points SET writer = writer + 90", "a writer that it does not list"),
+        ("UPDATE point_blocks SET owner = 90", "a writer that it does not list"),
+        ("DELETE FROM series", "a key that it does not list"),
+        ("UPDATE settings SET value = x'07' WHERE kind = 'define'", "Expected"),
+        ("UPDATE OR IGNORE settings SET key = 'x' WHERE kind = 'define'", "names no metric"),
+    ],
+)
+def test_tables_that_disagree_are_damage(tmp_path, statement, words):
+    file = changed(tmp_path / "forged.ranklog", (statement,))
+    with pytest.raises(RanklogError, match=f"forged.ranklog is damaged.*{words}"):
+        SnapshotFile(file)
+    with pytest.raises(RanklogError, match=f"forged.ranklog is damaged.*{words}"):
+        snapshots.stage(Store(Home(tmp_path / "home").prepare()), file, tmp_path / "scratch")
 
 
 def edits_of(data):

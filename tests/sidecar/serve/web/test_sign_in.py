@@ -75,7 +75,9 @@ def test_a_session_reads_its_own_accounts_runs_and_ends_with_the_account(lab):
     assert call(address, "ui/edit", admins, "POST", {"name": "x"}, run="ana/run").status_code == 409
     assert call(address, "v1/runs/run/log", anas, "POST").status_code == 401
     accounts.remove("ana")
-    accounts.add("ana")
+    with pytest.raises(RanklogError, match="an earlier user 'ana' has left runs here"):
+        accounts.add("ana")
+    accounts.add("ana", with_runs=True)
     assert statuses(anas) == {401}
 
 
@@ -126,7 +128,7 @@ def test_a_users_shares_end_with_the_account_and_do_not_come_back_with_its_name(
     else:
         lab.read("user", "remove", "ana")
     assert seen() == (0, 404)
-    lab.read("user", "add", "ana")
+    lab.read("user", "add", "ana", "--with-runs")
     assert seen() == (0, 404)
 
 
