@@ -1,15 +1,17 @@
-"""What interception costs: an unchanged `wandb.log`, and the start of a process that imports no tracker."""
+"""What interception costs: an unchanged `wandb.log`, its rows in the daemon, and the start of any other process."""
 
 from __future__ import annotations
 
 import statistics
 import sys
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 
 from benchmarks.report import Line
 from benchmarks.trackers import OPEN, rig
-from tests.support.lab import RANKLOG
+from ranklog_sidecar.store import Store
+from tests.support.lab import RANKLOG, eventually
 
 ROUNDS = 5
 INTERCEPT = *RANKLOG, "run", "--intercept"
@@ -35,6 +37,48 @@ for _ in range(200):
 json.dump(times, open("times", "w"))
 """
 
+RANKS, STEPS = 4, 100_000
+NATIVE = 'import ranklog\nrun = ranklog.init("bench", backends=[])\n'
+UNCHANGED = 'import ranklog, wandb\nranklog.intercept()\nrun = wandb.init(project="bench")\n'
+ROWS = """
+keys, rank = [f"train/metric_{n}" for n in range(10)], int(os.environ["RANK"])
+for key in keys:
+    run.log({key: 0.5})  # so that the daemon has loaded all that it needs
+for step in range(1000):
+    run.log({key: step * 0.001 for key in keys})
+touch(f"ready{rank}")
+wait_for("go")
+for step in range(STEPS):
+    run.log({key: step * 0.001 + n + rank * SPREAD for n, key in enumerate(keys)})
+run.finish()
+"""
+
+
+def daemon_seconds(opening: str, *, spread: int) -> float:
+    """Its CPU time from the first row until the run has settled."""
+    with rig() as (lab, _, _):
+        lab.serve()
+        source = f"{opening}STEPS, SPREAD = {STEPS}, {spread}{ROWS}"
+        jobs = lab.ranks(source, RANKS, RANKLOG_BACKENDS="none")
+        lab.wait_for(*(f"ready{rank}" for rank in range(RANKS)))
+        time.sleep(1)
+        before = sum(lab.daemon().cpu_times()[:2])
+        lab.touch("go")
+        for job in jobs:
+            job.wait()
+        (run,) = Store(lab.home).visible_to()
+        eventually(lambda: run.state().settled)
+        assert run.state().entries >= STEPS
+        return sum(lab.daemon().cpu_times()[:2]) - before
+
+
+def in_the_daemon() -> Iterator[Line]:
+    for spread, ranks in enumerate(("agree", "differ, so that each gets a curve")):
+        pairs = [[daemon_seconds(opening, spread=spread) for opening in (UNCHANGED, NATIVE)] for _ in range(3)]
+        ours, native = map(statistics.median, zip(*pairs, strict=True))
+        figures = f"{ours:.2f} s", f"native {native:.2f} s", f"{ours / native:.2f} times native"
+        yield Line(f"The daemon's CPU for intercepted ranks that {ranks}", *figures, "1.5 times", ours <= 1.5 * native)
+
 
 def measure() -> Iterator[Line]:
     calls: defaultdict[str, list[float]] = defaultdict(list)
@@ -46,7 +90,8 @@ def measure() -> Iterator[Line]:
                 calls[kind] += lab.load("times")
     ours, theirs = (statistics.median(calls[kind]) for kind in ("ranklog", "wandb"))
     figures = f"{ours:.1f} µs", f"wandb {theirs:.1f} µs", f"{theirs / ours:.1f} times below wandb"
-    yield Line("An intercepted `wandb.log` of ten floats, median", *figures, "20 times", theirs / ours >= 20)
+    yield Line("An intercepted `wandb.log` of ten floats, median", *figures, "25 times", theirs / ours >= 25)
+    yield from in_the_daemon()
 
     with rig() as (lab, _, _):
         lab.serve()

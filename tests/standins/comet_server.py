@@ -116,10 +116,10 @@ class StandIn(InBackground, ThreadingHTTPServer):
         if route == "experiment/tags":
             return 200, {"tags": []}
         if route == "experiment/metrics/get-metric":
-            points = [m for m in exp.metrics if m["metricName"] == args["metricName"]]
+            points = [m for m in exp.metrics if _shown_name(m) == args["metricName"]]
             return 200, {"metrics": [point | {"metricValue": str(point["metricValue"])} for point in points]}
         if route == "experiment/metrics/summary":
-            latest = {m["metricName"]: m for m in exp.metrics}
+            latest = {_shown_name(m): m for m in exp.metrics}
             return 200, {"values": [_summary(point) for point in latest.values()]}
         if route == "experiment/asset/list":
             return 200, {"assets": [_listed(upload) for upload in exp.uploads if "artifactVersionId" not in upload]}
@@ -177,13 +177,17 @@ class StandIn(InBackground, ThreadingHTTPServer):
         return 200, {"files": [_listed(upload) for upload in uploads if upload.get("artifactVersionId") == id]}
 
 
+def _shown_name(point):
+    return "_".join(filter(None, (point.get("context"), point["metricName"])))
+
+
 def _summary(point):
-    return {"name": point["metricName"], "stepCurrent": point.get("step"), "timestampCurrent": point.get("timestamp")}
+    return {"name": _shown_name(point), "stepCurrent": point.get("step"), "timestampCurrent": point.get("timestamp")}
 
 
 def _listed(upload):
     return {
-        "assetId": upload.get("assetId"),
+        "assetId": upload.get("assetId") or upload.get("imageId"),
         "fileName": upload.get("fileName"),
         "fileSize": upload["size"],
         "step": int(upload["step"]) if "step" in upload else None,

@@ -187,6 +187,8 @@ class StandIn(InBackground, ThreadingHTTPServer):
                 "name": name,
                 "displayName": run.fields.get("displayName", name),
                 "tags": run.fields.get("tags", []),
+                "notes": run.fields.get("notes"),
+                "groupName": run.fields.get("groupName"),
                 "config": run.fields.get("config", "{}"),
                 "wandbConfig": '{"t": {}}',  # without "t" the SDK treats the run as never started
                 "summaryMetrics": json.dumps(run.summary),

@@ -13,6 +13,8 @@ class Backend:
     """MODULE:CLASS of its `Connection`. Only an exporter imports that, so it may import an SDK."""
     offline_connection: str | None = None
     """The one that builds files for an offline run. With none, such a run waits for `ranklog sync`."""
+    answerer: str | None = None
+    """MODULE:FUNCTION that puts an intercepted script's questions to the vendor. It runs in the daemon, with no SDK."""
     key_variable: str | None = None
     """Where a job has its API key. With none, the backend needs no key."""
     url_variable: str | None = None
@@ -76,6 +78,9 @@ class Backend:
 
     def objection(self, id: str, project: str) -> tuple[str, str] | None:
         """Why it will never take a run under these names, and the option of `ranklog sync` that helps."""
+
+    def offline_folder(self, spec: RunSpec) -> str | None:
+        """Where an intercepted script expects its offline files, as they grow."""
 
     def changes(self, spec: RunSpec) -> list[str]:
         """How its run differs from what the job asked for."""

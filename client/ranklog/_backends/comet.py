@@ -11,21 +11,27 @@ from typing import Any
 
 from .._base import RanklogError, Setting, env
 from .._contract.privacy import Privacy
+from .._contract.records import BESIDE
 from . import comet_privacy
 from .backend import Backend
 from .settings_files import NO, YES, Settings, as_mode, is_set, read_ini, variables
 
 EXPERIMENT_KEY = re.compile("[A-Za-z0-9]{32,50}")
-EPOCH = "_epoch"
-"""The key beside which an intercepted script's metrics carry their epoch."""
-ASSET = "_asset"
-"""In a file's metadata: how an intercepted script uploaded it."""
+REPEATS = "/repeats"
+"""After a key, it names the points that an intercepted script logged at a step where that key had one already."""
+NONE = -1
+"""Stands beside a point that has no step, or no epoch."""
 
 # Where Comet has two names for one of ours, the later wins.
 _FIELDS = {
     "api_key": "key", "url_override": "url", "workspace": "owner", "project_name": "project", "experiment_key": "id",
     "experiment_name": "name", "start_experiment_name": "name", "start_experiment_tags": "tags",
 }  # fmt: skip
+
+
+def beside(key: str, field: str) -> str:
+    """The key that holds a point's `step` or `epoch`, or whose name ends in its `context=`."""
+    return f"{BESIDE}{field}:{key}"
 
 
 class Comet(Backend):

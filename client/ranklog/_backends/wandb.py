@@ -12,7 +12,7 @@ from msgspec import structs
 from .._base import RanklogError, Setting, env, shorten, warn_once
 from .._contract.privacy import Privacy
 from .._contract.protocol import RunSpec
-from . import wandb_privacy
+from . import wandb_privacy, wandb_questions
 from .backend import Backend
 from .settings_files import MODES, Settings, as_mode, is_set, read_ini, variables
 
@@ -31,6 +31,7 @@ class Wandb(Backend):
 
     connection = "ranklog_sidecar.backends.wandb.connection:Online"
     offline_connection = "ranklog_sidecar.backends.wandb.connection:Offline"
+    answerer = "ranklog_sidecar.backends.wandb.answering:answer"
     key_variable, url_variable, variables = "WANDB_API_KEY", "WANDB_BASE_URL", ("WANDB_",)
     cloud_urls = tuple(f"https://{host}" for host in _CLOUD)
     environment = {"WANDB_ERROR_REPORTING": "false", "WANDB_SILENT": "true"}
@@ -85,6 +86,9 @@ class Wandb(Backend):
             rule = f"it may have 128 characters, and none of {_NOT_IN_PROJECT}"
             return f"W&B refuses the project {project[:200]!r}: {rule}", "--project"
         return None
+
+    def offline_folder(self, spec: RunSpec) -> str | None:
+        return spec.options.get(wandb_questions.FOLDER) if spec.written_for == "wandb" else None
 
     def changes(self, spec: RunSpec) -> list[str]:
         fitted = fit(spec)

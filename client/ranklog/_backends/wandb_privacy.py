@@ -6,13 +6,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._base import as_text
-from .._contract.privacy import CONSOLE, GIT, MACHINE, Privacy
+from .._contract.privacy import CONSOLE, DISK, GIT, MACHINE, NETWORK, PROCESS, Privacy
 from .settings_files import NO, YES
 
 _FIGURES = {
     "cpu_percent": ("host.cpu.utilization", "system.cpu.utilization"),
     "memory_percent": ("host.memory.used_ratio", "system.memory.utilization"),
     "memory_bytes": ("host.memory.available_bytes", "system.memory.usage"),
+    DISK: ("host.disk_io.read_bytes", "host.disk_usage.used_bytes", "system.disk.io", "system.filesystem.usage"),
+    NETWORK: ("host.network.sent_bytes", "system.network.io"),
+    PROCESS: ("process.rss_bytes", "process.memory.usage", "process.threads"),
     "gpu.percent": ("accelerators.utilization_ratio", "hw.gpu.utilization"),
     "gpu.memory_bytes": ("accelerators.memory_used_bytes", "hw.gpu.memory.usage"),
     "gpu.watts": ("accelerators.power_w", "hw.power"),

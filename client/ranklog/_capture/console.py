@@ -3,7 +3,7 @@
 import contextlib
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 Listener = Callable[[str, bool], None]
@@ -56,6 +56,16 @@ def listen(listener: Listener, is_done: Callable[[], bool]) -> None:
             if not isinstance(stream.write, _Tap):
                 stream.write = _Tap(stream.write, stderr=stream is sys.stderr)  # type: ignore[method-assign]
     listeners[listener] = is_done
+
+
+@contextlib.contextmanager
+def unheard() -> Iterator[None]:
+    """What this thread prints meanwhile is no part of any run's console."""
+    before, _inside.tap = getattr(_inside, "tap", False), True
+    try:
+        yield
+    finally:
+        _inside.tap = before
 
 
 def stop(listener: Listener) -> None:

@@ -1,4 +1,4 @@
-"""CPU, memory and GPU figures of this node, from /proc and, where it is installed, NVML."""
+"""Samples this node's load, and its GPUs' where NVML is installed."""
 
 import contextlib
 import fcntl
@@ -9,6 +9,8 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+from .host_load import HostLoad
 
 _FIRST_AFTER = 1.0
 _EVERY = 10.0
@@ -22,7 +24,7 @@ class Sampler:
 
     def __init__(self, lock_file: Path, run: str, report: Callable[[dict[str, float]], None]) -> None:
         self._nvml = _load_nvml()
-        self._ticks = 0, 0
+        self._load = HostLoad()
         if lock_file not in _lock_files:
             _lock_files[lock_file] = os.open(lock_file, os.O_RDWR | os.O_CREAT, 0o600)
         self._lock = _lock_files[lock_file], zlib.crc32(run.encode())
@@ -37,37 +39,27 @@ class Sampler:
 
     def _run(self) -> None:
         descriptor, byte = self._lock
-        self._host()  # CPU load is measured since the last call
+        self._load.read()  # CPU load is measured since the last call
         pause = _FIRST_AFTER
         while not self._stopping.wait(pause):
             pause = _EVERY
             with contextlib.suppress(OSError):
                 fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
-                if figures := self._host() | self._gpus():
+                if figures := self._load.read() | self._gpus():
                     self._report(figures)
         fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, byte)
-
-    def _host(self) -> dict[str, float]:
-        """Importing psutil for these three would add a tenth to a rank's start-up."""
-        with contextlib.suppress(OSError, ValueError, LookupError):
-            with open("/proc/stat") as file:
-                ticks = list(map(int, file.readline().split()[1:9]))
-            with open("/proc/meminfo") as file:
-                memory = {name: int(size) * 1024 for name, size, *_ in map(str.split, file)}
-            (total_before, idle_before), self._ticks = self._ticks, (total := sum(ticks), idle := ticks[3] + ticks[4])
-            busy = 1 - (idle - idle_before) / max(1, total - total_before)
-            used = memory["MemTotal:"] - memory["MemAvailable:"]
-            share = used / memory["MemTotal:"]
-            return {"cpu_percent": round(100 * busy, 1), "memory_percent": round(100 * share, 1), "memory_bytes": used}
-        return {}
 
     def _gpus(self) -> dict[str, float]:
         if (nvml := self._nvml) is None:
             return {}
+        milliwatts = nvml.nvmlDeviceGetPowerUsage
         readings: dict[str, Callable[[Any], float]] = {
             "percent": lambda gpu: nvml.nvmlDeviceGetUtilizationRates(gpu).gpu,
             "memory_bytes": lambda gpu: nvml.nvmlDeviceGetMemoryInfo(gpu).used,
-            "watts": lambda gpu: nvml.nvmlDeviceGetPowerUsage(gpu) / 1000,
+            "memory_percent": lambda gpu: 100 * (memory := nvml.nvmlDeviceGetMemoryInfo(gpu)).used / memory.total,
+            "memory_busy_percent": lambda gpu: nvml.nvmlDeviceGetUtilizationRates(gpu).memory,
+            "power_percent": lambda gpu: 100 * milliwatts(gpu) / nvml.nvmlDeviceGetEnforcedPowerLimit(gpu),
+            "watts": lambda gpu: milliwatts(gpu) / 1000,
             "celsius": lambda gpu: nvml.nvmlDeviceGetTemperature(gpu, nvml.NVML_TEMPERATURE_GPU),
         }
         figures = {}

@@ -15,7 +15,7 @@ KIB, MIB, GIB = 2**10, 2**20, 2**30
 class Limits(msgspec.Struct, frozen=True):
     """Each field can be set with RANKLOG_MAX_<FIELD>."""
 
-    key_length: int = 256
+    key_length: int = 1000
     nesting: int = 16
     keys_per_call: int = 10_000
     keys_per_run: int = 100_000

@@ -12,6 +12,15 @@ ARGUMENTS = "arguments"
 GIT = "git_commit", "git_branch", "git_remote"
 MACHINE = "command", "executable", "host", "os", "python", "user"
 CPU_FIGURES = "cpu_percent", "memory_percent", "memory_bytes"
+MORE_FIGURES = {
+    "memory_available_bytes": "memory_bytes",
+    "gpu.memory_percent": "gpu.memory_bytes",
+    "gpu.memory_busy_percent": "gpu.percent",
+    "gpu.power_percent": "gpu.watts",
+}
+"""Each is withheld with the figure beside it."""
+DISK, NETWORK, PROCESS = "disk", "network", "process"
+"""Each stands for all figures whose names begin with it."""
 GPU_FIGURES = "gpu.percent", "gpu.memory_bytes", "gpu.watts", "gpu.celsius"
 
 

@@ -77,6 +77,10 @@ class RunSpec(Struct, frozen=True, omit_defaults=True):
     """The daemon keeps a sealed copy in its own shared home, for the user's other machines."""
     privacy: dict[BackendName, Privacy] = {}
     """What this process keeps from each vendor. Exporters read it from every writer's hello."""
+    has_engines_group: bool = False
+    """The script gave no group, and it has the one of its Slurm job or Ray search."""
+    options: Annotated[dict[Label, Annotated[str, Meta(max_length=4096)]], Meta(max_length=64)] = {}
+    """How the script opened the tracker that it was `written_for`, where only that one's backend understands it."""
 
 
 class SlurmJob(NamedTuple):
@@ -226,6 +230,27 @@ class Share(Struct, tag="share"):
     shared: bool = True
 
 
+class AskBackend(Struct, tag="ask"):
+    """Puts a question to a vendor through the daemon. The answer is None until it has come, so callers repeat it."""
+
+    run: RunId
+    backend: BackendName
+    destination: Destination
+    question: bytes
+    key: Key | None = None
+    occasion: Label = ""
+    shared_for: Annotated[float, Meta(ge=0, le=3600)] = 0.0
+    """For so long, all who ask the same on the same occasion get one answer."""
+
+
+class BackendAnswer(Struct, omit_defaults=True):
+    """What the vendor said, or why it did not."""
+
+    data: bytes = b""
+    error: str | None = None
+    may_pass: bool = False
+
+
 class About(Struct, tag="about"):
     """Asks who answers."""
 
@@ -295,7 +320,7 @@ class Refusal(Struct, tag="refusal"):
 
 
 Command = RequestStop | Edit | Remove | ReportExit | Sync
-Request = Batch | Upload | About | OpenPort | SignIn | Share | Query | PageQuery | Command
+Request = Batch | Upload | AskBackend | About | OpenPort | SignIn | Share | Query | PageQuery | Command
 Reply = Ack | Answer | Refusal
 
 _requests: msgspec.msgpack.Decoder[Request] = msgspec.msgpack.Decoder(Request)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from .fields import Count, Label, Rank, Sha256, Step
+from .fields import BackendName, Count, Label, Rank, Sha256, Step
 
 MOST_RANKS_SHOWN = 16
 
@@ -83,6 +83,15 @@ class ReadFile(Struct, tag="file"):
     offset: Count
 
 
+class ShowReceipt(Struct, tag="receipt"):
+    """Asks what a backend has made of an intercepted script's artifact."""
+
+    run: Label
+    backend: BackendName
+    name: Label
+    digest: Label
+
+
 class ShowOverview(Struct, tag="overview"):
     """Asks for what a run's web page shows at first, as JSON."""
 
@@ -123,5 +132,5 @@ class ShowHeat(Struct, tag="heat", frozen=True):
     """Of steps."""
 
 
-Query = ListRuns | ShowRun | Explain | Latest | History | ReadColumn | ReadLogs | FindFiles | ReadFile
+Query = ListRuns | ShowRun | Explain | Latest | History | ReadColumn | ReadLogs | FindFiles | ReadFile | ShowReceipt
 PageQuery = ShowOverview | ShowBrief | ShowCurve | ShowHeat

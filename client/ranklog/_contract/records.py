@@ -38,6 +38,22 @@ class Blob(Struct, frozen=True):
     name: Label
 
 
+class OriginalValue(Struct, frozen=True, omit_defaults=True):
+    """A value as an intercepted tracker's SDK made it. Only that tracker's backend reads it."""
+
+    json: str
+    files: tuple[Blob, ...] = ()
+    """Those that it refers to, under the SDK's names for them."""
+
+
+class OriginalFiles(Struct, frozen=True):
+    """What an intercepted tracker's SDK said of some files. Only that tracker's backend reads it."""
+
+    record: Blob
+    digest: Label
+    """Ranks that give the same have saved the same."""
+
+
 class Media(Struct, frozen=True, omit_defaults=True):
     """One image, sound, video, page, table, histogram or text."""
 
@@ -48,6 +64,17 @@ class Media(Struct, frozen=True, omit_defaults=True):
     """The content of a text or a histogram, which need no file."""
     caption: Label | None = None
     rank: Rank = 0
+    original: OriginalValue | None = None
+    """It stands for all of a call's items under one key, and the first of them has it."""
+
+    @property
+    def content(self) -> tuple[Blob, ...]:
+        return self.files + (self.original.files if self.original else ())
+
+    @property
+    def is_data(self) -> bool:
+        """It is no media to the script, but a value such as True, None or a list. Its text shows it."""
+        return self.kind == "text" and self.original is not None
 
 
 class Part(Struct, frozen=True):
@@ -127,8 +154,8 @@ class Attachments(Record, tag=5):
     axes: AxisSteps | None = None
 
     @property
-    def files(self) -> list[Blob]:
-        return [blob for items in self.data.values() for item in items for blob in item.files]
+    def content(self) -> list[Blob]:
+        return [blob for items in self.data.values() for item in items for blob in item.content]
 
 
 class Files(Record, tag=6):
@@ -143,6 +170,11 @@ class Files(Record, tag=6):
     step: Step | None = None
     """The last that its writer had logged. The daemon fills it in."""
     description: Annotated[str, Meta(max_length=16_384)] | None = None
+    original: OriginalFiles | None = None
+
+    @property
+    def content(self) -> list[Blob]:
+        return [*self.files, self.original.record] if self.original else self.files
 
 
 class Console(Record, tag=7):
@@ -185,14 +217,27 @@ class UserAlert(Record, tag=13):
     title: Label
     text: Annotated[str, Meta(max_length=16_384)]
     level: Level
+    wait: Seconds | None = None
+    """How long the script wants no other alert with this title."""
+
+
+class Carried(Record, tag=14):
+    """A record of an intercepted tracker's SDK, as that made it. It takes the place of an earlier one of its name."""
+
+    name: Label
+    data: bytes
 
 
 IGNORED = "ignored"
 """The kind of detail that names a call which was not carried, and holds the warning."""
+BESIDE = "_beside:"
+"""How a key begins that only says more of another key's value, for an intercepted tracker's backend."""
+NESTED = "nested"
+"""The kind of detail that holds the parts of a key which an intercepted tracker takes apart."""
 
 Stepped = Values | Parts | Attachments
 Keyed = Config | Summary | Job | Details
-AnyRecord = Stepped | Keyed | Define | Files | Console | System | Labels | UserAlert
+AnyRecord = Stepped | Keyed | Define | Files | Console | System | Labels | UserAlert | Carried
 
 encode = msgspec.msgpack.Encoder().encode
 decode = msgspec.msgpack.Decoder(AnyRecord).decode

@@ -37,6 +37,15 @@ class Failure(Struct, frozen=True):
         return f"rank {self.rank} on {self.host} ({when}): {cause}"
 
 
+class Receipt(Struct, omit_defaults=True):
+    """How far an artifact has come at one backend."""
+
+    is_settled: bool = False
+    id: str | None = None
+    """The backend's own for it. A settled one that has none was not taken."""
+    trouble: str | None = None
+
+
 class AttemptView(Struct):
     """One start of the job, with its own config and ending."""
 

@@ -1,13 +1,17 @@
-"""Logs what a Comet experiment would have queued for its server."""
+"""Logs what a Comet experiment would have queued for its server. Numbers are ours, and all else goes on as it is."""
 
 import contextlib
 import io
+import json
 import math
 import os
 from pathlib import Path
 from typing import Any
 
-from .._backends.comet import ASSET, EPOCH
+from .._backends.comet import NONE, REPEATS, beside
+from .._base import digest
+from .._base.masking import mask_data, mask_data_in, mask_settings
+from .._contract.records import BESIDE
 from .._log import codecs, files, media
 from .._run.handle import Run
 from .._run.member import Member
@@ -15,6 +19,12 @@ from .._run.member import Member
 _NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _PROGRESS = "curr_step", "curr_epoch"  # parameters that change with every step, so only their last values are kept
 _IMAGES = b"\x89PNG", b"\xff\xd8", b"GIF8"
+_AS_THEY_ARE = (
+    "RemoteAsset", "RemoteModel", "SystemInfo", "LogDependency", "OsPackages", "InstalledPackages", "FileName",
+)  # fmt: skip
+_NOT_THE_SCRIPTS = "message_id", "file_path", "file_like", "clean"
+_MADE_UP = "assetId", "imageId", "runId", "local_timestamp"
+"""What differs between ranks that log the same."""
 
 
 class Carrier:
@@ -25,13 +35,14 @@ class Carrier:
         self._experiment = experiment
         self._used: Member | None = None
         self._progress: dict[str, Any] = {}
-        self._has_epochs = False
+        self._last_steps: dict[str, int] = {}
 
     def take(self, message: Any) -> None:
         if (member := self.run._member()) is not self._used:
             self._used = member
             member.speak_up()
             member.before_closing.append(self._sum_up)
+            self.run.define_metric(f"{BESIDE}*", reduce="first", per_rank=False, summary="none")
         match type(message).__name__.removesuffix("Message"):
             case "Metric":
                 self._metric(message.metric, message.context)
@@ -41,12 +52,9 @@ class Carrier:
                 self.run.name = message.value
             case "LogOther":
                 self.run.summary[message.key] = message.value
-            case "SystemInfo":
-                self.run.summary[str(message.system_info["key"])] = message.system_info["value"]
-            case "LogDependency":
-                self.run.summary[f"dependency/{message.name}"] = message.version
             case "Html" | "HtmlOverride":
-                self.run.log({"html": media.Html(getattr(message, "html", None) or message.htmlOverride)})
+                markup = mask_data(getattr(message, "html", None) or getattr(message, "htmlOverride", ""))
+                self.run.log({"html": media.WithOriginal(media.Html(markup), json.dumps({"type": message.type}), {})})
             case "ModelGraph":
                 self.run._write_details("graph", "model", message.graph[:1_000_000])
             case "UploadFile":
@@ -56,62 +64,94 @@ class Carrier:
                         os.unlink(message.file_path)
             case "UploadInMemory":
                 self._upload(_content(message.file_like), message)
+            case kind if kind in _AS_THEY_ARE:
+                original = _original(message)
+                self._log_files(f"comet/{message.type}.json", json.dumps(_without_ids(original)).encode(), original)
             case other:
                 self.run._ignore(f"Comet's {other}")
 
     def log_artifact(self, artifact: Any) -> Any:
-        found = {}
+        found, assets = {}, {}
         for name, asset in artifact._assets.items():
+            assets[name] = {"metadata": asset.metadata, "link": getattr(asset, "remote_uri", None)}
             if hasattr(asset, "local_path_or_data"):
                 data = asset.local_path_or_data
                 found[name] = Path(data) if isinstance(data, str | os.PathLike) else _content(data)
-            else:
-                self.run._ignore("comet_ml.Artifact.add_remote")
-        facts = {"aliases": sorted(artifact.aliases), "metadata": artifact.metadata}
-        files.log_found(self.run._member().encoder, found, artifact.name, artifact.artifact_type, **facts)
+        version = artifact.version and str(artifact.version)
+        facts = {"version": version, "version_tags": sorted(artifact.version_tags), "assets": assets}
+        original = json.dumps(mask_data_in(facts), default=str).encode()
+        files.log_original(
+            self.run._member().encoder,
+            found,
+            artifact.name,
+            original,
+            digest(original).hex(),
+            type=artifact.artifact_type,
+            aliases=sorted(artifact.aliases),
+            metadata=artifact.metadata,
+        )
         return artifact
 
     def _metric(self, metric: dict[str, Any], context: str | None) -> None:
-        value, step, epoch = metric["metricValue"], metric["step"], metric["epoch"]
-        data = {
-            _in_context(metric["metricName"], context): _NON_FINITE.get(value, value) if type(value) is str else value
-        }
-        if epoch is not None:
-            if not self._has_epochs:
-                self._has_epochs = True
-                self.run.define_metric("*", step_metric=EPOCH)
-                self.run.define_metric(EPOCH, reduce="first", summary="none")
-            data[EPOCH] = epoch
-        self.run.log(data, None if step is None else int(step))
+        value, given, epoch = metric["metricValue"], metric["step"], metric["epoch"]
+        key, step = self._place(_in_context(metric["metricName"], context), given)
+        data = {key: _NON_FINITE.get(value, value) if type(value) is str else value}
+        if step is None:
+            data[beside(key, "step")] = NONE if given is None else given
+        if step is None or epoch is not None:
+            data[beside(key, "epoch")] = NONE if epoch is None else epoch
+        if context:
+            data[beside(key, f"context={context}")] = 1
+        self.run.log(data, step)
+
+    def _place(self, key: str, step: Any) -> tuple[str, int | None]:
+        """A key has one value at a step. Comet takes any number, so the others are counted under a key of their own.
+
+        That way a rank's n-th is combined with the other ranks' n-th, and with nothing else.
+        """
+        last = self._last_steps.get(key, -1)
+        if step is not None and step <= last:
+            return key + REPEATS, None
+        self._last_steps[key] = last + 1 if step is None else int(step)
+        return key, None if step is None else int(step)
 
     def _parameter(self, parameter: dict[str, Any], context: str | None) -> None:
         name, value = parameter["paramName"], parameter["paramValue"]
         (self._progress if name in _PROGRESS else self.run.config)[_in_context(name, context)] = value
 
     def _upload(self, content: Path | bytes, message: Any) -> None:
-        """Plain images are media to ranklog too. All else is a file, with what Comet needs to show it as before."""
-        given = message.additional_params
+        """An image is media to ranklog too, and all else is a file."""
+        given, original = message.additional_params, _original(message)
         name = str(given.get("figName") or given.get("fileName") or getattr(content, "name", message.upload_type))
-        if "imageId" in given:
-            is_pixels = (whole := _read(content)).startswith(_IMAGES)
-            if is_pixels and not message.metadata:  # which holds its annotations
-                self.run.log({_in_context(name, given.get("context")): media.Image(whole)}, given.get("step"))
-                return
-            name, given = f"{name}.{codecs.image_extension(whole) if is_pixels else 'svg'}", given | {"type": "image"}
-        fields = {
-            field: given.get(field) for field in ("type", "step", "epoch", "context", "groupingName", "overwrite")
-        }
-        facts = {
-            ASSET: {field: value for field, value in fields.items() if value is not None},
-            **(message.metadata or {}),
-        }
-        files.log_found(self.run._member().encoder, {name: content}, name[:256], None, metadata=facts)
+        if "imageId" in given and (whole := _read(content)).startswith(_IMAGES):
+            key, step = self._place(_in_context(name, given.get("context")), given.get("step"))
+            image = media.File("image", whole, extension=codecs.image_extension(whole))
+            self.run.log({key: media.WithOriginal(image, json.dumps(original), {})}, step)
+        else:
+            self._log_files(name[:256], content, original)
+
+    def _log_files(self, name: str, content: Path | bytes, original: dict[str, Any]) -> None:
+        mark = digest(json.dumps(_without_ids(original)).encode()).hex()
+        files.log_original(self.run._member().encoder, {name: content}, name, json.dumps(original).encode(), mark)
 
     def _sum_up(self) -> None:
         if self.run.rank == 0:
             self.run.config.update(self._progress)
             for framework in sorted(self._experiment._frameworks):
                 self.run.summary["Created from"] = framework
+
+
+def _original(message: Any) -> dict[str, Any]:
+    fields = {name: value for name, value in message.to_message_dict().items() if name not in _NOT_THE_SCRIPTS}
+    plain = json.loads(json.dumps(fields, default=lambda value: getattr(value, "tolist", value.__str__)()))
+    if isinstance(plain.get("metadata"), dict):
+        plain["metadata"] = mask_settings(plain["metadata"])
+    return {**mask_data_in(plain), "type": message.type}
+
+
+def _without_ids(fields: dict[str, Any]) -> dict[str, Any]:
+    kept = {name: value for name, value in fields.items() if name not in _MADE_UP}
+    return {name: _without_ids(value) if isinstance(value, dict) else value for name, value in kept.items()}
 
 
 def _in_context(name: str, context: str | None) -> str:

@@ -26,8 +26,8 @@ from .comet_messages import Carrier
 
 _NAME = "comet"
 _NOT_CARRIED = (
-    "create_symlink", "log_embedding", "log_remote_asset", "log_remote_model", "register_callback", "register_model",
-    "set_offline_zip_uploader", "unregister_callback", "log_points_3d", "set_os_packages", "set_pip_packages",
+    "create_symlink", "log_embedding", "log_points_3d", "register_callback", "register_model",
+    "set_offline_zip_uploader", "unregister_callback",
 )  # fmt: skip
 _ASKING_THE_SERVER = (
     "get_metric",
@@ -106,7 +106,8 @@ def _start(self: Any, *_: Any, **__: Any) -> None:
     options["mode"] = "offline" if isinstance(self, OfflineExperiment) else None
     origin = Origin(_NAME, vendor_id=lambda identity: key or _key_for(identity))
     switches = {_NAME: {name: getattr(self, attribute) for name, attribute in _SWITCHES.items()}}
-    run = runs.open_run(origin, options, project or (None if key else "general"), id=id, _switches=switches)
+    backends = runs.backends_for(_NAME, options)
+    run = runs.open_run(origin, backends, project or (None if key else "general"), id=id, _switches=switches)
     self.id = key or _key_for(Identity(run.id, run.name, run.project, False, ""))
     claims.agree(home, (_NAME, self.id), [run.id, run.project])
     _connect(self, run)

@@ -12,7 +12,7 @@ from .._backends import installed
 from .._run import spawning
 from . import ignored
 
-_VERSIONS = {"wandb": ((0, 18), (1,)), "comet_ml": ((3, 47), (4,))}
+_VERSIONS = {"wandb": ((0, 21), (1,)), "comet_ml": ((3, 53), (4,))}
 """From the oldest that has been tried, to the next major one."""
 _CHANGES_THE_RUN = "WANDB_SILENT", "COMET_DISABLE_AUTO_LOGGING", "COMET_AUTO_LOG_ENV_DETAILS"
 
@@ -35,7 +35,7 @@ def patch(sdk: Any) -> None:
             oldest, beyond = _VERSIONS[name]
             if not oldest <= tuple(map(int, re.findall(r"\d+", version)[:2])) < beyond:
                 raise ValueError(f"ranklog knows {'.'.join(map(str, oldest))} and later, below {beyond[0]}")
-        ours = {"wandb": "wandb_sdk", "comet_ml": "comet_sdk"}.get(name, "tensorboard")
+        ours = {"wandb": "wandb.sdk", "comet_ml": "comet_sdk"}.get(name, "tensorboard")
         importlib.import_module(f"{__package__}.{ours}").patch(sdk)
     except Exception as error:  # an SDK that has changed may raise anything, and the script must still run
         ignored.left_alone(f"{name} {version}".strip(), error)

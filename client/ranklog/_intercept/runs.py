@@ -17,9 +17,7 @@ from .board import Board
 _posted: dict[tuple[int, str], tuple[Board, int]] = {}
 
 
-def open_run(origin: Origin, options: dict[str, Any] | None, project: str | None, **arguments: Any) -> Run:
-    """The run goes to the backend that the script was written for, with these `options`, unless others are named."""
-    backends = _backends(origin.tracker, options) if arguments.get("mode") != "disabled" else {}
+def open_run(origin: Origin, backends: choice.Backends, project: str | None, **arguments: Any) -> Run:
     run = opening.init(project, backends=backends, _origin=origin, **arguments)
     if not (run._ref.disabled or launchers.is_importing_main() or (launch := launchers.detect()).worker):
         ignored.list_with(run)
@@ -27,6 +25,11 @@ def open_run(origin: Origin, options: dict[str, Any] | None, project: str | None
         if not member.is_undecided and member.rank == launch.rank:  # or else it may be a task that trains alone
             _post(run, Board(launch))
     return run
+
+
+def speaks_for(run: Run) -> bool:
+    """Whether this is rank 0, or the rank that opened the run in its stead."""
+    return run._may_be_rank_0() or (os.getpid(), run._key) in _posted
 
 
 def _post(run: Run, board: Board) -> None:
@@ -57,7 +60,8 @@ def any_open(but: str) -> bool:
     return False
 
 
-def _backends(tracker: str, options: dict[str, Any] | None) -> dict[str, dict[str, Any]]:
+def backends_for(tracker: str, options: dict[str, Any] | None) -> dict[str, dict[str, Any]]:
+    """The run goes to the backend that the script was written for, with these `options`, unless others are named."""
     named = choice.named_backends(None)
     backends: dict[str, dict[str, Any]] = {name: {} for name in named or ()}
     if options is None or (named is not None and tracker not in named):

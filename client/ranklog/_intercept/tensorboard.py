@@ -40,7 +40,7 @@ class _OnlyTracker:
         self._root, self._run = root, None
         if not runs.any_open(but=_NAME):
             name = os.path.relpath(root) if root.startswith(os.getcwd()) else os.path.basename(root)
-            self._run = runs.open_run(Origin(_NAME), None, None, name=name[-256:] or None)
+            self._run = runs.open_run(Origin(_NAME), runs.backends_for(_NAME, None), None, name=name[-256:] or None)
 
 
 _only_tracker = _OnlyTracker()

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._base import UnloggableError, text
 from .._contract import checks
-from .._contract.records import Files
+from .._contract.records import Files, OriginalFiles
 from . import config
 from .encoder import Encoder
 
@@ -53,6 +53,21 @@ def log_found(encoder: Encoder, found: Found, name: str, type: str | None, **fac
         _write(encoder, found, name, type, **facts)
     except Exception as error:  # a file that is missing or unreadable must not end training
         encoder.output.refuse(name, error)
+
+
+def log_original(encoder: Encoder, found: Found, name: str, original: bytes, digest: str, **facts: Any) -> bool:
+    """Files with the record that an intercepted tracker's SDK made of them. Return whether they were copied."""
+    output = encoder.output
+    try:
+        checks.check_key(name, output.limits)
+        blobs = [output.store(file, inner) for inner, file in found.items()]
+        described = OriginalFiles(output.store(original, "record"), digest)
+        facts["metadata"] = encoder.to_setting(facts.get("metadata") or {})
+        output.write(Files(*output.stamp(), name, blobs, original=described, **facts))
+    except Exception as error:  # a file that is missing or unreadable must not end training
+        output.refuse(name, error)
+        return False
+    return True
 
 
 def _write(

@@ -11,10 +11,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from msgspec import structs
+
 from .._base import UnloggableError, wandb_compat
 from .._base.masking import mask_data, mask_data_in
 from .._contract.limits import MIB, Limits
-from .._contract.records import Blob, Media, MediaKind
+from .._contract.records import Blob, Media, MediaKind, OriginalValue
 from . import codecs, config, pixels, values
 
 Store = Callable[[bytes | Path, str], Blob]
@@ -38,6 +40,10 @@ class _Item:
             yield
         except Exception as error:  # raised again inside log(), which counts it
             self._error = UnloggableError(str(error), getattr(error, "reason", "unloggable"))
+
+    @property
+    def is_valid(self) -> bool:
+        return self._error is None
 
     def _take_file(self, path: Any) -> None:
         path = Path(path)
@@ -212,6 +218,31 @@ class Table(_Item):
             raise UnloggableError(f"row {bad[0]} of the Table does not have {len(self.columns)} cells")
         content = json.dumps({"columns": self.columns, "data": [list(map(plain, row)) for row in self.data]})
         return [store(content.encode(), "table.json"), *images], None
+
+
+class File(_Item):
+    """One that a tracker's SDK has written already."""
+
+    def __init__(self, kind: MediaKind, content: Path | bytes, caption: str | None = None, extension: str = "") -> None:
+        self._kind, self._content, self.caption = kind, content, caption
+        self._extension = content.suffix[1:].lower() if isinstance(content, Path) else extension
+
+
+class WithOriginal(_Item):
+    """An item, and the value that an intercepted tracker's SDK made of it."""
+
+    def __init__(self, item: _Item, text: str, files: Mapping[str, Path]) -> None:
+        self._item, self._text, self._files = item, text, files
+
+    def _store(self, store: Store, limits: Limits) -> Media:
+        files = {path: store(path, name) for name, path in self._files.items()}
+
+        def store_once(content: bytes | Path, name: str) -> Blob:
+            known = files.get(content) if isinstance(content, Path) else None
+            return structs.replace(known, name=name) if known else store(content, name)
+
+        original = OriginalValue(self._text, tuple(files.values()))
+        return structs.replace(self._item._store(store_once, limits), original=original)
 
 
 def _with_row_labels(frame: Any) -> Any:

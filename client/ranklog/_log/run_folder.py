@@ -8,8 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from . import files
 from .encoder import Encoder
+from .following import SavedFiles
 
 
 class RunFolder:
@@ -17,12 +17,10 @@ class RunFolder:
 
     def __init__(self, path: Path, encoder: Encoder) -> None:
         self.path = path
-        self._encoder = encoder
-        self._saved: dict[str, Path] = {}
-        self._sent: dict[str, tuple[int, int]] = {}
+        self.saved = SavedFiles(encoder)
 
     def save(self, pattern: Any, base_path: Any, policy: str, *, expand: bool) -> list[str]:
-        """Link the matching files into the folder, and send them now, at the end, or with the policy "live" both."""
+        """Link the matching files into the folder, and send them as the policy says."""
         given = os.fsdecode(pattern)
         whole = Path(os.path.abspath(given))
         base = Path(os.path.abspath(base_path or (whole.parent.parent if os.path.isabs(given) else ".")))
@@ -35,20 +33,9 @@ class RunFolder:
             with contextlib.suppress(OSError):  # it is there already, or the folder cannot be written
                 (self.path / name).parent.mkdir(parents=True, exist_ok=True)
                 (self.path / name).symlink_to(file)
-        self._saved |= found if policy != "now" else {}
-        self._send(found if policy != "end" else {})
-        return [str(self.path / name) for name in found]
-
-    def send_changes(self) -> None:
-        self._send(self._saved)
-
-    def _send(self, found: dict[str, Path]) -> None:
         for name, file in found.items():
-            with contextlib.suppress(FileNotFoundError):  # as an old checkpoint, which the script has removed
-                status = file.stat()
-                if self._sent.get(name) != (mark := (status.st_mtime_ns, status.st_size)):
-                    self._sent[name] = mark
-                    files.log_files(self._encoder, file, name, None)
+            self.saved.add(name, file, policy)
+        return [str(self.path / name) for name in found]
 
 
 def code_under(root: Any, include: Callable[..., Any] | None, exclude: Callable[..., Any] | None) -> dict[str, Path]:

@@ -11,7 +11,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import structs
 
@@ -21,7 +21,7 @@ from .._base.env import exit_wait, flag, token
 from .._capture import job
 from .._capture.automatic import Capture
 from .._contract.limits import Limits
-from .._contract.protocol import Ending, Grant, Hello, OpenPort, RequestStop, RunSpec
+from .._contract.protocol import Ending, Grant, Hello, OpenPort, Request, RequestStop, RunSpec
 from .._contract.queries import History, Latest, ShowRun
 from .._contract.records import Job, RowValue
 from .._contract.views import Row, RunDetail
@@ -44,6 +44,8 @@ COMMIT_WAIT = 5.0
 _READ_WAIT = 30.0
 _HELPER_WAIT = 1.0  # whoever adopts its spool finishes the work
 UNWOUND = "_ranklog_finished_during"
+
+T = TypeVar("T")
 
 
 class Member:
@@ -337,8 +339,14 @@ class Member:
         return latest[key] if key in latest else link.ask(ShowRun(run), RunDetail).summary[key]
 
     def detail(self) -> RunDetail:
-        """It gives up at once if the daemon is down."""
-        return self._catch_up(patient=False).ask(ShowRun(self.ref.spec.id), RunDetail)
+        return self.ask(ShowRun(self.ref.spec.id), RunDetail)
+
+    def ask(self, request: Request, kind: type[T]) -> T:
+        """Once the daemon has all that this process has logged. It gives up at once if the daemon is down."""
+        return self._catch_up(patient=False).ask(request, kind)
+
+    def key_for(self, backend: str) -> str | None:
+        return self._secrets.keys.get(backend)
 
     def history(self, query: History) -> list[Row]:
         return list(self._catch_up().history(query))

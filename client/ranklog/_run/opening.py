@@ -5,7 +5,7 @@ import functools
 import itertools
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
@@ -64,6 +64,10 @@ class Origin(NamedTuple):
     vendor_id: VendorId = lambda _: None
     config: Any = None
     """What the script gave the tracker, whose adapter records it. Here it only tells one training from another."""
+    known_name: str | None = None
+    """What the tracker calls a run that it has already. It stands in for a made-up name."""
+    options: Callable[[str], dict[str, str]] = lambda _: {}
+    """Gives the spec's, from the run's id at the tracker."""
 
 
 def init(
@@ -150,6 +154,9 @@ def init(
         identity, question = _identity(link, launch, request, is_rank_given=rank is not None)
     if _origin and (to := found.destinations.get(_origin.tracker)):
         found.destinations[_origin.tracker] = msgspec.structs.replace(to, id=_origin.vendor_id(identity))
+    if _origin and _origin.known_name and not identity.named:
+        identity = identity._replace(name=_origin.known_name[:256])
+    given_group = group or defaults.text("group")
     spec = _checked(
         RunSpec(
             id=identity.id,
@@ -157,7 +164,8 @@ def init(
             project=identity.project,
             named=identity.named,
             tags=_as_tags(defaults.tags() if tags is None else tags),
-            group=group or defaults.text("group") or _engines_group(),
+            group=given_group or _engines_group(),
+            has_engines_group=not given_group and _engines_group() is not None,
             notes=defaults.text("notes") if notes is None else notes,
             job_type=job_type or defaults.text("job_type"),
             backends=found.destinations,
@@ -171,6 +179,7 @@ def init(
             written_for=_origin and _origin.tracker,
             whole_rows=bool(_origin and _origin.whole_rows),
             sweep=_origin and _origin.sweep,
+            options=_origin.options(_origin.vendor_id(identity) or identity.id) if _origin else {},
             publish=link.address is None and link.home.needs_copies(on_cluster=launch.is_on_cluster),
             privacy=installed.privacy(_switches),
         )

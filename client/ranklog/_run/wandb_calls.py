@@ -49,7 +49,7 @@ class WandbCalls:
         return ""
 
     def save(self, glob_str: Any, base_path: Any = None, policy: str = "live", glob: bool = True) -> list[str]:
-        """Save the files that match with the run: now, at its end, or with the policy "live" both."""
+        """Save the files that match with the run: now, at its end, or with the policy "live" as they change."""
         if policy not in ("live", "end", "now"):
             raise RanklogError(f"the policy is {policy!r}; use live, end or now")
         return [] if self._ref.disabled else self._folder().save(glob_str, base_path, policy, expand=glob)
@@ -186,5 +186,5 @@ class WandbCalls:
             root = Path(self._ref.folder or env.text("WANDB_DIR") or ".").expanduser().absolute()
             name = re.sub(r"[^\w.@-]", "_", self._ref.spec.id)
             member.folder = RunFolder(root / "wandb" / f"run-{name}" / "files", member.encoder)
-            member.before_closing.append(member.folder.send_changes)
+            member.before_closing.append(member.folder.saved.close)
         return member.folder

@@ -63,6 +63,20 @@ class Target:
         return self.destination.project or self.spec.project
 
 
+@dataclass(frozen=True, kw_only=True)
+class Asker:
+    """On whose behalf the daemon asks a vendor, and about which run."""
+
+    url: str
+    owner: str | None
+    project: str | None
+    id: str
+    key: str = field(repr=False)
+    brought_the_key: bool
+    """Otherwise the daemon keeps that key, and the asker may learn only about this run."""
+    timeout: float
+
+
 @dataclass(frozen=True)
 class Description:
     """All of a run but its history. Sending it twice does no harm."""
@@ -81,6 +95,8 @@ class Description:
     """What an intercepted script told its own tracker, by kind and name. Nothing has checked it."""
     keeps_last: Callable[[str], bool] = field(default=lambda _: True, compare=False)
     """Whether a key's summary is its last value."""
+    carried: dict[str, bytes] = field(default_factory=dict)
+    """The records of an intercepted script's SDK, by name, for its own backend alone. Nothing has checked them."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +119,8 @@ class AlertMessage:
     title: str | None = None
     level: str | None = None
     """A script's own alert has these two. The level is INFO, WARN or ERROR."""
+    wait: float | None = None
+    """How long the script wants no other alert with this title."""
 
 
 @dataclass(frozen=True)
@@ -209,8 +227,10 @@ class Connection:
 
     def send_alert(self, news: AlertMessage) -> None: ...
 
-    def upload(self, item: StoredFiles) -> None:
+    def upload(self, item: StoredFiles) -> str | None:
+        """It may return the vendor's id for an artifact, which a script that waits for it then gets."""
         self.leave_out(item, "this backend takes no files", detail=item.record.name)
+        return None
 
 
 @runtime_checkable

@@ -17,7 +17,7 @@ def alert_messages(raised: Sequence[RaisedAlert]) -> Iterator[tuple[int, AlertMe
         group = list(run)
         if (own := group[0].finding).level:
             text = own.alert.message.removeprefix(f"{own.title}: ")
-            yield group[0].number, AlertMessage(kind, text, own.alert.step, own.title, own.level)
+            yield group[0].number, AlertMessage(kind, text, own.alert.step, own.title, own.level, own.wait)
             continue
         alerts = [each.finding.alert for each in group if not each.finding.quiet]
         lines = [alert.message for alert in alerts[:_MOST_LINES]]

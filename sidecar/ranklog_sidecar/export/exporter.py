@@ -61,7 +61,10 @@ class Exporter:
             files = journal.files_after(progress.sealed[1], max(0, progress.files - progress.sealed[1]))
             sent = itertools.takewhile(lambda entry: entry.number <= self._rows.sent, media)
             withholding = Withholding.of(journal, progress.backend)
-            connection.repair(self._rows.filled_in(sent), [item for item in files if not withholding.ignores(item)])
+            connection.repair(
+                self._rows.filled_in(map(self._rows.as_shown, sent)),
+                [item for item in files if not withholding.ignores(item)],
+            )
             media.close()
         progress.url, progress.closed = connection.url or progress.url, None
         self._store()

@@ -85,7 +85,7 @@ class Extras:
             self._files.start(partial(self._upload, item, self._withholding()))
         if self._media.ready and progress.media is not None and progress.media < state.entries:
             entries = self._journal.entries_after(progress.media, with_media=True)
-            if page := list(itertools.islice(entries, _PAGE_MEDIA)):
+            if page := list(map(self._rows.as_shown, itertools.islice(entries, _PAGE_MEDIA))):
                 self._media.start(partial(self._attach, page))
             else:
                 progress.media = state.entries
@@ -134,8 +134,8 @@ class Extras:
         try:
             if withholding.ignores(item):
                 self._connection.leave_out(item, IGNORED_FILE)
-            else:
-                self._connection.upload(item)
+            elif id := self._connection.upload(item):
+                self._progress.note_receipt(item.number, id)
         except DamageError:
             self._connection.leave_out(item, DAMAGED)
         self._progress.files += 1
@@ -166,7 +166,7 @@ class Extras:
         latest = {
             key: value
             for key, value in (reader.last_whole if ending else {}).items()
-            if reader.rules[key].summary == "last" and not isinstance(value, list)
+            if reader.rules[key].summary == "last" and not isinstance(reader.newest[key].value, list)
         }
         if alone or not self._may_send_summary():
             summary, latest = {}, {}
@@ -179,6 +179,7 @@ class Extras:
             axes=dict(rules.axes.patterns),
             position=progress.whole_to,
             details=reader.details(),
+            carried=reader.carried() if state.spec.written_for == progress.backend else {},
             keeps_last=lambda key: key not in chosen and rules[key].summary == "last",
         )
 

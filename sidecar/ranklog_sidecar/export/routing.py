@@ -60,6 +60,11 @@ class Routing:
             return (installed.find(backend) or Backend()).renewed_key(accounts, jobs)
         return jobs or accounts
 
+    def url_of_stored_key(self, user: str, backend: BackendName, url: str | None) -> str | None:
+        """Where a job with no key of its own is sent, as in `complete`."""
+        stored = self._stored(user).get(backend)
+        return stored.url if stored and url is None else url
+
     def keep_keys(
         self, run: RunDir, spec: RunSpec, given: Mapping[str, Destination], keys: Mapping[str, str], *, replace: bool
     ) -> None:

@@ -4,7 +4,10 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 
+from ranklog._contract.records import BESIDE, Media, RowValue
+
 from ..backends.interface import BusyError, Connection, Direct, RejectedError
+from ..model.reduce import shown
 from ..model.roster import Roster
 from ..model.runtime import Runtime
 from ..store.journal import Entry, Journal
@@ -35,6 +38,7 @@ class Rows:
         self._progress = progress
         self._thin_after = thin_after
         self._carry_media = not isinstance(connection, Direct)
+        self._takes_originals = connection.target.spec.written_for in (None, progress.backend)
         self._pending_to = 0
         if connection.starts_over:
             progress.skipped_to = 0
@@ -65,10 +69,7 @@ class Rows:
                 break
             page.append(entry := self._with_or_without_media(entry))
             values += len(entry.data) or 1
-            size += sum(len(value) for value in entry.data.values() if isinstance(value, str))
-            size += sum(
-                _PAGE_BYTES // _PAGE_MEDIA * len(value) for value in entry.data.values() if isinstance(value, list)
-            )
+            size += sum(map(_bytes_of, entry.data.values()))
         else:
             if not page and progress.position >= self.sent:
                 progress.throttled_since = None
@@ -76,6 +77,9 @@ class Rows:
 
     def filled_in(self, entries: Iterable[Entry]) -> Iterator[Entry]:
         return filled_in(self._journal, entries)
+
+    def as_shown(self, entry: Entry) -> Entry:
+        return entry if self._takes_originals else without_originals(entry)
 
     def send(self, page: list[Entry], *, overdue: bool, save: Callable[[], None]) -> None:
         """What the page lacks is saved first, since a kill may come between its arrival and its confirmation."""
@@ -135,6 +139,7 @@ class Rows:
         return bare
 
     def _with_or_without_media(self, entry: Entry) -> Entry:
+        entry = self.as_shown(entry)
         return entry if self._carry_media else _without_media(entry)
 
     def _room(self) -> int:
@@ -156,6 +161,22 @@ def filled_in(journal: Journal, entries: Iterable[Entry]) -> Iterator[Entry]:
         counted = given is None or entry.step < given
         revises = any(entry.number > after and entry.step <= upto for after, upto in state.renumbered)
         yield entry._replace(runtime=runtime.at(entry.time), counted=counted, attempt=attempt, revises=revises)
+
+
+def without_originals(entry: Entry) -> Entry:
+    """For another backend than the one that the script was written for."""
+    return entry._replace(data={key: shown(value) for key, value in entry.data.items() if not key.startswith(BESIDE)})
+
+
+def _bytes_of(value: RowValue) -> int:
+    """What it counts as in a page."""
+    if isinstance(value, list):
+        return sum(_PAGE_BYTES // _PAGE_MEDIA if item.content else _bytes_of_text(item) for item in value)
+    return len(value) if isinstance(value, str) else 0
+
+
+def _bytes_of_text(item: Media) -> int:
+    return len(item.original.json) if item.original else _PAGE_BYTES // _PAGE_MEDIA
 
 
 def _without_media(entry: Entry) -> Entry:

@@ -150,8 +150,10 @@ class Supervisor:
         if objection := self._elsewhere.get(name) or self._lasting_objection(name, state):
             self._report(name, backend.seen, objection, queued=True, stuck=True)
             return False
-        if destination.offline and not state.is_last_word:
-            return False  # offline files cannot be continued, so they are built at the end
+        # Offline files cannot be continued, so they are built at the end, unless the script has a folder for them.
+        is_awaited = self._run.user == LOCAL.name and installed.get(name).offline_folder(state.spec)
+        if destination.offline and not state.is_last_word and not is_awaited:
+            return False
         if installed.only_alerts(name) and backend.seen.alerts >= state.raised and not state.is_last_word:
             return False
         key, variable = self._key(name, destination), installed.get(name).key_variable

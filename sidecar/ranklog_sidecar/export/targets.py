@@ -9,7 +9,7 @@ from ..read.reader import Reader
 from ..store import RunDir
 from ..store.journal import Entry, Journal, StoredFiles
 from ..store.progress import Progress
-from .rows import filled_in
+from .rows import filled_in, without_originals
 from .withholding import Withholding
 
 
@@ -18,7 +18,8 @@ def target_of(
 ) -> Target:
     def entries(after: int = 0) -> Generator[Entry]:
         with journal.transaction(), contextlib.closing(journal.entries_after(after)) as log:
-            yield from filled_in(journal, log)
+            is_its_own = state.spec.written_for in (None, progress.backend)
+            yield from filled_in(journal, log if is_its_own else map(without_originals, log))
 
     def saves(name: str) -> list[StoredFiles]:
         with run.reading() as own:  # it is called from other threads

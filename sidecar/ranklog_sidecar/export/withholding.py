@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import structs
 
-from ranklog._contract.privacy import ARGUMENTS, CONSOLE, Privacy
+from ranklog._contract.privacy import ARGUMENTS, CONSOLE, DISK, MORE_FIGURES, NETWORK, PROCESS, Privacy
 from ranklog._contract.protocol import Hello
 from ranklog._contract.records import Console
 from ranklog._contract.views import Failure
@@ -93,10 +93,12 @@ class Withholding:
         return _HOST.sub(lambda word: self._aliases.get(word[0], word[0]), text)
 
     def _shows_figure(self, name: str) -> bool:
-        if (of_gpu := _GPU_FIGURE.fullmatch(name)) is None:
-            return name not in self._withheld
-        is_chosen = not self._gpus or int(of_gpu[1]) in self._gpus
-        return is_chosen and f"gpu.{of_gpu[2]}" not in self._withheld
+        if of_gpu := _GPU_FIGURE.fullmatch(name):
+            if self._gpus and int(of_gpu[1]) not in self._gpus:
+                return False
+            name = f"gpu.{of_gpu[2]}"
+        group = next((each for each in (DISK, NETWORK, PROCESS) if name.startswith(each)), None)
+        return (group or MORE_FIGURES.get(name, name)) not in self._withheld
 
 
 def _matches(name: str, glob: str) -> bool:

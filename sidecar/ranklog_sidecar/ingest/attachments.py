@@ -60,7 +60,7 @@ class PendingFiles:
         for record in self._records.pop(writer.number, []):
             if incomplete >= _LOOK_AHEAD or (is_file_due and isinstance(record, Files)):
                 waiting.append(record)
-            elif all(self._blobs.has(blob.sha256) for blob in record.files):
+            elif all(self._blobs.has(blob.sha256) for blob in record.content):
                 self._journal.delete_waiting(writer.number, record.serial)
                 if isinstance(record, Files):
                     self._list(record, writer.hello.rank)

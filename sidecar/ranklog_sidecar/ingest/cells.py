@@ -66,6 +66,9 @@ class Cells:
         self._replayed_to = FIRST_STEP
         self._overdue = False
         """More cells are complete than one commit closes. Until the sweep is through, later ones wait their turn."""
+        self._are_whole_rows = state.spec.whole_rows
+        self._unsaved: dict[int, OpenStep] = {}
+        """Whole rows close only in a sweep, and most do in the commit that opens them. The others are saved then."""
 
     def ensure_series(self, key: str) -> None:
         self.series[key] = Series(len(self.series) + 1, key)
@@ -112,10 +115,10 @@ class Cells:
         self._closer.exported = exported
         for points in self._pages(first_changed):
             self._track(list(self._arrivals(points)), now)
-            while due := self._journal.open_after(FIRST_STEP, self._page):
+            while due := self.open_after(FIRST_STEP, self._page):
                 self._close(due, now, everything=True)
         self._closer.exported = None
-        if self._state.spec.whole_rows and (exported.highest_step or 0) > self._state.closed_row:
+        if self._are_whole_rows and (exported.highest_step or 0) > self._state.closed_row:
             self._state.renumbered.append((entries, exported.highest_step or 0))
         self.non_finite_cells[:] = non_finite  # they were seen at their old steps
         self._save_series()
@@ -139,13 +142,20 @@ class Cells:
 
     def sweep_in_order(self, now: float, is_whole: Callable[[OpenStep], bool]) -> bool:
         """As `sweep`, for a run of whole rows: none closes before those under it."""
-        most = self._page if any(map(is_whole, self._journal.open_after(FIRST_STEP, 1))) else 0
-        due = list(itertools.takewhile(is_whole, self._journal.open_after(FIRST_STEP, most)))
+        most = self._page if any(map(is_whole, self.open_after(FIRST_STEP, 1))) else 0
+        due = list(itertools.takewhile(is_whole, self.open_after(FIRST_STEP, most)))
         if due:
             self._close(due, now, everything=True)
             self._state.closed_row = max(self._state.closed_row, due[-1].step)
         self._end_sweep()
         return 0 < len(due) == most
+
+    def open_after(self, step: int, most: int) -> list[OpenStep]:
+        stored = self._journal.open_after(step, most)
+        if not self._unsaved:
+            return stored
+        found = {each.step: each for each in stored} | self._unsaved
+        return [found[number] for number in sorted(found) if number > step][:most]
 
     def any_open(self) -> bool:
         return self._journal.any_open()
@@ -205,6 +215,9 @@ class Cells:
         self._closer.outliner.redo(series.id, first)
 
     def _end_sweep(self) -> None:
+        if self._unsaved:
+            self._recent.save_open(list(self._unsaved.values()), ())
+            self._unsaved = {}
         self._save_series()
         if self._closer.exported and not self._journal.any_open(FIRST_STEP, self._replayed_to):
             self._closer.exported = None
@@ -237,7 +250,10 @@ class Cells:
     def _track(self, arrivals: Sequence[_Arrival], now: float) -> None:
         if not arrivals:
             return
-        steps = self._recent.open_at({step for each in arrivals for step in each.steps})
+        touched = {step for each in arrivals for step in each.steps}
+        stored = touched - self._unsaved.keys()
+        steps = self._recent.open_at(stored) if stored else {}
+        steps |= {step: self._unsaved[step] for step in touched - stored}
         newest: dict[tuple[str, ...], tuple[int, int]] = {}
         lowest: dict[tuple[tuple[str, ...], int], int] = {}
         for keys, numbers, attempt, bits, _, goes_back in arrivals:
@@ -259,6 +275,9 @@ class Cells:
                 if last > ((series := self.series[key]).attempt, series.step):
                     series.attempt, series.step = last
                     self.changed.add(key)
+        if self._are_whole_rows:
+            self._unsaved |= steps
+            return
         # The last of a thousand ranks to bring its backlog completes a thousand times the points that it brings.
         most = max(self._page, 4 * sum(len(each.steps) * each.writers for each in arrivals) // self.roster.world_size)
         doubtful = steps.values() if self._overdue or len(steps) > most else ()
@@ -278,7 +297,7 @@ class Cells:
             self._closer.outliner.redo(series.id, step)
 
     def _complete(self, step: OpenStep) -> list[tuple[str, ...]]:
-        awaited = None if self._state.spec.whole_rows else self.roster.awaited(step.attempt)
+        awaited = self.roster.awaited(step.attempt)
         return [] if awaited is None else [keys for keys, bits in step.cells.items() if bits & awaited == awaited]
 
     def _close(self, steps: Iterable[OpenStep], now: float, *, everything: bool = False) -> None:
@@ -301,6 +320,8 @@ class Cells:
         if closing:
             self._closer.close(closing, now)
         self._recent.save_open(still_open, emptied)
+        for step in emptied if self._unsaved else ():
+            self._unsaved.pop(step.step, None)
 
 
 def _keys_of(points: Sequence[Point]) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
-from ranklog._contract.records import RowValue
+from ranklog._contract.records import BESIDE, RowValue
 
 from ..model import entries
 from ..model.detect.non_finite import NonFiniteCell
@@ -97,7 +97,7 @@ class Closer:
                     else [b.between(stretch[0] - 1, stretch[-1]) for b in blocks]
                 )
                 found = reduce_blocks(own, stretch, keys, cells.roster.sources, cells.rules, _LEAST_POINTS)
-                yield from (rows for rows in found if self._stands(rows) and not self._needs_rank_curves(rows))
+                yield from (rows for rows in found if self._stands(rows) and not self._has_helpers(rows))
 
     def _stands(self, rows: Rows) -> bool:
         """Whether no later attempt has gone back to these steps."""
@@ -105,13 +105,10 @@ class Closer:
         ends = (cells.rewinds.end(cells.series[key].id, int(block.matrix[3, 0])) for key, block in rows.by_key.items())
         return bool(rows.steps[-1] < min(ends))
 
-    def _needs_rank_curves(self, rows: Rows) -> bool:
-        from ..model.columns.reducing import ranks_differ
-
-        curves = self._rank_curves
-        return curves.is_automatic and any(
-            curves.has_differed(key) or ranks_differ(block) for key, block in rows.by_key.items()
-        )
+    def _has_helpers(self, rows: Rows) -> bool:
+        """A rank's own curve is then a reduction too."""
+        is_twice = (len(set(own.ranks)) < len(own.ranks) for own in rows.by_rank.values())
+        return self._rank_curves.is_automatic and any(is_twice)
 
     def _shelve(self, rows: Rows, now: float) -> None:
         from ..model.columns.reducing import entries_of
@@ -122,9 +119,10 @@ class Closer:
             self.outliner.append_block(series.id, block)
             series.closed_to = block.last
             self._cells.changed.add(key)
-        self._journal.entry_blocks.add([entries_of(rows, self._state.entries + 1, now)])
-        self._state.entries += len(rows.steps)
-        self._cells.sealer.note_entry_block()
+        for piece, curves in self._rank_curves.in_pieces(rows):
+            self._journal.entry_blocks.add([entries_of(piece, self._state.entries + 1, now, curves)])
+            self._state.entries += len(piece.steps)
+            self._cells.sealer.note_entry_block()
 
     def _close_slowly(self, steps: Sequence[int], closing: Closing, blocks: Sequence[Block], now: float) -> None:
         for start in range(0, len(steps), most := self._cells.page_of_points):
@@ -144,7 +142,7 @@ class Closer:
             key = column.key
             for step, value in zip(column.steps, column.values, strict=True):
                 news[step][key] = value
-            for step in self._unchanged(column, old) if old else ():
+            for step in self._unchanged(column, old) if old and not key.startswith(BESIDE) else ():
                 del news[step][key]
             if self.exported:
                 for step, time, value in zip(column.steps, column.times, column.values, strict=True):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 
@@ -13,12 +13,12 @@ from ranklog._contract.limits import Limits
 from ranklog._contract.protocol import UNDECODABLE, Batch, Status
 from ranklog._contract.records import (
     Attachments,
+    Carried,
     Console,
     Define,
     Files,
     Labels,
     Part,
-    Parts,
     System,
     UserAlert,
     Values,
@@ -26,15 +26,12 @@ from ranklog._contract.records import (
 from ranklog._spool.reading import SEGMENT_SPAN
 
 from ..model.containers import has_more_containers
-from ..model.reduce import Point
 from ..model.roster import Setting
 from ..model.writer import Writer
 from ..store.journal import Journal, Note
 from .attachments import PendingFiles
 from .cells import Cells
-
-if TYPE_CHECKING:
-    from ..model.columns.block import Block
+from .counting import Counting
 
 _LEAST_FOR_A_BLOCK = 12
 _FILES = msgspec.msgpack.encode(Files.__struct_config__.tag)  # it follows the byte that opens the record
@@ -45,36 +42,28 @@ class Intake:
     """Gathers what the batches of one commit bring."""
 
     def __init__(
-        self,
-        journal: Journal,
-        cells: Cells,
-        waiting: PendingFiles,
-        limits: Limits,
-        place: Callable[[Writer, records.Stepped], bool] | None,
+        self, journal: Journal, cells: Cells, waiting: PendingFiles, counting: Counting, limits: Limits, now: float
     ) -> None:
-        """`place` gives a record its step in a run of whole rows, or keeps it back and returns False."""
-        self.points: list[Point] = []
-        self.blocks: list[tuple[Block, bool]] = []
-        """Each with whether its steps were counted."""
+        self.times: list[float] = []
+        """Of the last batch's numbers."""
         self.notes: list[Note] = []
         """Not numbered yet."""
         self.kinds: set[str] = set()
         """The kinds of settings that changed."""
         self.labels: list[tuple[Writer, Labels]] = []
         self.alerts: list[tuple[Writer, UserAlert]] = []
-        self._place = place
+        self._counting = counting
+        self._now = now
         self._journal = journal
         self._cells = cells
         self._waiting = waiting
         self._limits = limits
         self._keys: tuple[str, ...] = ()
-        self._stepped: dict[int, int] = {}
-        """Each writer's last serial number in a block. Blocks are taken before the records between theirs."""
         self._sizes: dict[tuple[str, int], tuple[dict[str, int], int]] = {}
 
     def take(self, writer: Writer, batch: Batch) -> bool:
         """Take the batch if it continues the writer's stream. Return whether all of it was taken."""
-        writer.position = max(writer.position, batch.floor)
+        writer.position, self.times = max(writer.position, batch.floor), []
         if batch.start != writer.position:
             return False
         scan = records.scan(batch.data, records.salt_of(batch.writer), sealed=batch.sealed)
@@ -82,7 +71,7 @@ class Intake:
         if writer.records is not None:
             writer.records += len(scan.payloads)
         payloads = scan.payloads
-        if len(payloads) >= _LEAST_FOR_A_BLOCK and not self._place:
+        if len(payloads) >= _LEAST_FOR_A_BLOCK:
             payloads = self._take_blocks(writer, payloads)
         for payload in payloads:
             if len(payload) > checks.MOST_CONTAINERS and has_more_containers(payload, checks.MOST_CONTAINERS):
@@ -95,19 +84,10 @@ class Intake:
                 continue
             if record.serial >= writer.serials:
                 writer.serials, writer.last_time = record.serial + 1, record.time
-            if self._place and isinstance(record, records.Stepped):
-                is_plain = isinstance(record, Values)
-                record.data = (
-                    self._admitted(writer, record.data, payload) if is_plain else self._filter(writer, record.data)
-                )
-                if record.data and self._place(writer, record):
-                    self.take_placed(writer, record)
-            elif isinstance(record, Values):
-                self._take_values(writer, record, payload)
-            elif isinstance(record, Parts):
-                self._take_parts(writer, record)
-            elif isinstance(record, Attachments | Files):
-                self._take_attachments(writer, record)
+            if isinstance(record, records.Stepped):
+                self._take_stepped(writer, record, payload)
+            elif isinstance(record, Files):
+                self._take_files(writer, record)
             elif isinstance(record, Console | System):
                 self._take_note(writer, record, len(payload))
             elif isinstance(record, Labels):
@@ -116,20 +96,11 @@ class Intake:
                 self.alerts.append((writer, record))
             else:
                 self._take_settings(writer, record)
-        self.points += self._waiting.release(writer, sent_all=batch.uploaded or batch.status.ending is not None)
+        self._counting.end_batch(writer, self._now, sent_all=batch.uploaded or batch.status.ending is not None)
         writer.position = (
             (batch.start // SEGMENT_SPAN + 1) * SEGMENT_SPAN if batch.sealed else batch.start + scan.consumed
         )
         return scan.consumed == len(batch.data)
-
-    def take_placed(self, writer: Writer, record: records.Stepped) -> None:
-        if isinstance(record, Attachments):
-            self._waiting.add(writer, record)
-        else:
-            writer.step = record.step
-            place = record.step, writer.number, record.serial, record.time
-            weight = record.weight if isinstance(record, Values) else 1.0
-            self.points.append(Point(*place, weight, record.data, tuple(record.data), axes=record.axes))
 
     def _take_blocks(self, writer: Writer, payloads: list[bytes]) -> list[bytes]:
         """Return the records that are left. If any key is refused, all go one by one, so that each loss is counted."""
@@ -139,13 +110,13 @@ class Intake:
         # A file takes the step that was logged just before it, so it needs the records in their order.
         if any(payload[1:2] == _FILES for payload in rest) or not all(self._admits(block.keys) for block, _ in parsed):
             return payloads
-        for block, counted in parsed:
-            self.blocks.append((block, counted))
-            step, serial, time = block.matrix[:3, block.matrix[1].argmax()].tolist()
+        if not parsed or not self._counting.take_blocks(writer, parsed, self._now):
+            return payloads
+        for block, _ in parsed:
+            serial, time = block.matrix[1:3, block.matrix[1].argmax()].tolist()
             if serial >= writer.serials:
                 writer.serials, writer.last_time = int(serial) + 1, time
-            if serial > self._stepped.get(writer.number, -1):
-                writer.step, self._stepped[writer.number] = int(step), int(serial)
+            self.times += block.matrix[2].tolist()
         return rest
 
     def _admits(self, keys: tuple[str, ...]) -> bool:
@@ -164,14 +135,16 @@ class Intake:
         self._keys = keys
         return True
 
-    def _take_values(self, writer: Writer, record: Values, payload: bytes) -> None:
-        size = len(payload)
-        if data := self._admitted(writer, record.data, payload):
-            if record.serial > self._stepped.get(writer.number, -1):
-                writer.step = record.step
-            point = Point(record.step, writer.number, record.serial, record.time, record.weight, data, self._keys, size)
-            point.counted, point.axes = record.counted, record.axes
-            self.points.append(point)
+    def _take_stepped(self, writer: Writer, record: records.Stepped, payload: bytes) -> None:
+        if isinstance(record, Values):
+            record.data, keys = self._admitted(writer, record.data, payload), self._keys
+        else:
+            record.data = self._filter(writer, record.data)
+            keys = tuple(record.data)
+        if record.data:
+            self._counting.take(writer, record, keys, len(payload), self._now)
+            if not isinstance(record, Attachments):
+                self.times.append(record.time)
 
     def _admitted(self, writer: Writer, data: dict[str, Any], payload: bytes) -> dict[str, Any]:
         """As `_filter`, for numbers and strings. Those of a short record under known keys need no check."""
@@ -183,23 +156,11 @@ class Intake:
             self._keys = tuple(data)
         return data
 
-    def _take_parts(self, writer: Writer, record: Parts) -> None:
-        if data := self._filter(writer, record.data):
-            if record.serial > self._stepped.get(writer.number, -1):
-                writer.step = record.step
-            place = record.step, writer.number, record.serial, record.time
-            self.points.append(Point(*place, 1.0, data, tuple(data), counted=record.counted, axes=record.axes))
-
-    def _take_attachments(self, writer: Writer, record: Attachments | Files) -> None:
-        if isinstance(record, Attachments):
-            record.data = self._filter(writer, record.data)
-            if record.data:
-                self._waiting.add(writer, record)
-            return
+    def _take_files(self, writer: Writer, record: Files) -> None:
         try:
             checks.check_key(record.name, self._limits)
             record.metadata = checks.checked_setting(record.metadata, self._limits)
-            self._check_files(record.files)
+            self._check_files(record.content)
         except UnloggableError as error:
             _count(writer, error.reason, 1)
         else:
@@ -223,6 +184,8 @@ class Intake:
                 checks.checked_value(item.text, self._limits)
             else:
                 self._check_files(item.files)
+            if item.original and item.original.files:
+                self._check_files(item.original.files)
         return value
 
     def _take_note(self, writer: Writer, record: Console | System, size: int) -> None:
@@ -252,13 +215,15 @@ class Intake:
                     self._cells.ensure_series(key)
         return kept
 
-    def _take_settings(self, writer: Writer, record: records.Keyed | Define) -> None:
+    def _take_settings(self, writer: Writer, record: records.Keyed | Define | Carried) -> None:
         kind = type(record).__name__.lower()
         if isinstance(record, Define):
             rules = {field: getattr(record, field) for field in ("reduce", "per_rank", "summary", "step_metric")}
             rules["summary"] = record.summaries or record.summary
             rules = {"default_reduce": record.reduce} if record.default else rules
             data = {f"{field}:{record.pattern}": value for field, value in rules.items() if value is not None}
+        elif isinstance(record, Carried):
+            data = {record.name: record.data}
         else:
             data = record.data
         if (known := self._sizes.get((kind, writer.number))) is None:
@@ -270,7 +235,8 @@ class Intake:
             try:
                 if kind != "define":
                     checks.check_key(key, self._limits)
-                encoded = msgspec.msgpack.encode(checks.checked_setting(value, self._limits), order="deterministic")
+                checked = value if kind == "carried" else checks.checked_setting(value, self._limits)
+                encoded = msgspec.msgpack.encode(checked, order="deterministic")
                 growth = len(key) + len(encoded) - sizes.get(key, 0)
                 if growth > room:
                     raise UnloggableError("too large", "too_large")

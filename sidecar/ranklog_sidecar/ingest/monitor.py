@@ -91,7 +91,8 @@ class Monitor:
         """A script's own alerts. Every rank may raise the same one."""
         for writer, said in alerts:
             alert = Alert("user", writer.hello.rank, writer.step, f"{said.title}: {said.text}", active=False)
-            if raised := self._alerts.enter(Finding(alert.message, alert, title=said.title, level=said.level), now):
+            finding = Finding(alert.message, alert, title=said.title, level=said.level, wait=said.wait)
+            if raised := self._alerts.enter(finding, now):
                 self._journal.save_alerts([raised])
                 self._state.raised = self._alerts.count
 

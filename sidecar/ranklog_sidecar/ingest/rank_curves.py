@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ranklog._contract.records import Part, RowValue
@@ -13,6 +14,8 @@ from ..model.roster import Roster, Setting
 from ..store.journal import Journal, RunState
 
 if TYPE_CHECKING:
+    from ..model.columns.block import Flags, Floats
+    from ..model.columns.reducing import Rows
     from .cells import Cells
 
 _KIND = "differs"
@@ -69,6 +72,26 @@ class RankCurves:
                 is_crowd = len(ranks) > spread.MOST_CURVES or many_log
                 found |= spread.extremes(key, ranks) if is_crowd else spread.each_rank(key, ranks)
         return found
+
+    def in_pieces(self, rows: Rows) -> Iterator[tuple[Rows, dict[str, tuple[Floats, Flags]]]]:
+        """As `beside`, for a block's rows. A new piece begins where one more key's ranks differ."""
+        from ..model.columns.reducing import first_difference
+
+        keys = [key for key in rows.by_key if self._cells.rules[key].per_rank is None] if self.is_automatic else []
+        firsts = {key: 0 if self.has_differed(key) else first_difference(rows.by_key[key]) for key in keys}
+        starts = {key: first for key, first in firsts.items() if first is not None}
+        many_log = bool(starts) and self._is_crowd(self._cells.roster)
+        for start, end in itertools.pairwise(sorted({0, *starts.values(), len(rows.steps)})):
+            piece, curves = rows.between(start, end) if starts else rows, {}
+            for key in (key for key, first in starts.items() if first <= start):
+                self._note(key)
+                ranks, values, whole = piece.by_rank[key]
+                if many_log or len(ranks) > spread.MOST_CURVES:
+                    names, lines = spread.names_of_extremes(key), [values.min(axis=0), values.max(axis=0)]
+                else:
+                    names, lines = [spread.name_of_rank(key, rank) for rank in ranks], list(values)
+                curves |= {name: (line, whole[0]) for name, line in zip(names, lines, strict=True)}
+            yield piece, curves
 
     def _note(self, key: str) -> None:
         if key not in self._differing:

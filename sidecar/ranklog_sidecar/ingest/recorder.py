@@ -3,7 +3,6 @@
 After any exception, discard the recorder: its memory may be ahead of the journal.
 """
 
-import functools
 import math
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
@@ -22,14 +21,13 @@ from ..model.writer import Writer
 from ..settings import Settings
 from ..store import Blobs
 from ..store.journal import FIRST_STEP, Journal
+from . import counting
 from .attachments import PendingFiles
 from .cells import Cells
 from .intake import Intake, count_missing
 from .monitor import Monitor
 from .moves import Mover
 from .naming import Naming
-from .step_offsets import StepOffsets
-from .whole_rows import WholeRows
 
 _SETTLE = 0.5  # for a verdict's last corrections, and for helpers' orphans
 _AFTER_THE_SCHEDULER = 8.0  # it ends all nodes at once, and soon this one
@@ -58,8 +56,7 @@ class Recorder:
             self._cells = Cells(journal, self.state, roster, Rules(roster.winners(journal.settings("define"))))
             self._naming = Naming(journal, self.state, roster)
             self._waiting = PendingFiles(journal, self.state, blobs)
-            self._offsets = StepOffsets(journal, self.state, self._cells)
-            self._rows = WholeRows(journal, self.state, roster, self._waiting)
+            self._counting = counting.of_run(journal, self.state, self._cells, self._waiting)
             self.monitor = Monitor(journal, self.state, self._cells, settings)
         self._saved = msgspec.msgpack.encode(self.state)
         self._live = {writer.number: writer for writer in self.writers.values() if writer.ending is None}
@@ -91,12 +88,10 @@ class Recorder:
                 self._save_state()
                 return []
             before = _SEEN_BY_BACKENDS(state)
-            place = functools.partial(self._rows.take, now=now) if state.spec.whole_rows else None
-            intake = Intake(self._journal, self._cells, self._waiting, self._settings.limits, place)
+            intake = Intake(self._journal, self._cells, self._waiting, self._counting, self._settings.limits, now)
             touched: dict[int, Writer] = {}
             regroup = self._take_hellos(batches, touched, now)
-            # The rule for whole rows must know each writer's attempt before it sees a record.
-            stale = self._revise(regroup=regroup and state.spec.whole_rows, redefine=False)
+            stale = self._revise(regroup=regroup, redefine=False)
             positions: list[int | None] = []
             for batch in batches:
                 writer = self.writers.get(batch.writer)
@@ -108,18 +103,14 @@ class Recorder:
             regroup |= self._give_up_the_silent(touched, now)
 
             stale |= self._revise(regroup=regroup, redefine="define" in intake.kinds)
-            if state.spec.whole_rows:
-                self._add_whole_rows(intake, touched, now)
-            else:
-                for points, blocks in self._offsets.placed(intake.points, intake.blocks):
-                    self._cells.add(points, blocks, now)
+            touched |= {writer.number: writer for writer in self._counting.add_to_cells(now, self._grace)}
             if stale:
                 self._cells.replay(stale, now)
             for writer, labels in intake.labels:
                 self._naming.assign(writer, labels)
             if regroup or intake.labels:
                 self._naming.refresh(self._cells.roster)
-            state.defined += not intake.kinds.isdisjoint(("define", "details"))
+            state.defined += not intake.kinds.isdisjoint(("define", "details", "carried"))
             self._update_state(now)
             if state.out_of_order and self._has_all_calls(now):
                 self._place_again(touched, now)
@@ -194,13 +185,9 @@ class Recorder:
     def _receive(self, writer: Writer, batch: Batch, intake: Intake, touched: dict[int, Writer], now: float) -> bool:
         """Return whether the roster has changed."""
         position, status, lost, heard = writer.position, writer.status, writer.lost, writer.heard
-        taken, blocks = len(intake.points), len(intake.blocks)
         drained = intake.take(writer, batch) and batch.drained
-        times = [point.time for point in intake.points[taken:]]
-        for block, _ in intake.blocks[blocks:]:
-            times = sorted(times + block.matrix[2].tolist())
-        if times:
-            writer.progressed, writer.pace = now, writer.pace.after(times)
+        if intake.times:
+            writer.progressed, writer.pace = now, writer.pace.after(sorted(intake.times))
         # An ending counts once all before it is in. One that was reported beats an adopter's guess.
         ending = batch.status.ending if drained else None
         if ending is None or (status.ending and (ending.kind == "vanished" or status.ending.kind == "failed")):
@@ -234,20 +221,6 @@ class Recorder:
             touched[writer.number] = writer
         return lost or structs.replace(status, dropped=writer.status.dropped) != writer.status
 
-    def _add_whole_rows(self, intake: Intake, touched: dict[int, Writer], now: float) -> None:
-        """Add what has its step, and then what the other ranks logged for the rows that rank 0 has now given it."""
-        self._cells.add(intake.points, (), now)
-        intake.points = []
-        joined = {}
-        for writer, record in self._rows.release(now, self._grace):
-            intake.take_placed(writer, record)
-            joined[writer.number] = writer
-        for writer in joined.values():
-            intake.points += self._waiting.release(writer)
-            writer.progressed = now
-        touched |= joined
-        self._cells.add(intake.points, (), now)
-
     def _give_up_the_silent(self, touched: dict[int, Writer], now: float) -> bool:
         """Return whether there were any."""
         roster = self._cells.roster
@@ -269,7 +242,7 @@ class Recorder:
         if regroup:
             old, cells.roster = cells.roster, Roster(self.writers.values())
             cells.recheck()
-            self._rows.regroup(cells.roster)
+            self._counting.regroup(cells.roster)
             is_renumbered = False
             for number, before in old.sources.items():
                 writer, after = cells.roster.writers[number], cells.roster.sources[number]
@@ -295,11 +268,7 @@ class Recorder:
             horizon = -math.inf
         else:
             horizon = roster.horizon(now, self._grace)
-        if state.spec.whole_rows:
-            is_whole = self._rows.is_whole(now, self._grace, horizon)
-            self.behind = self._cells.sweep_in_order(now, is_whole) or self._rows.behind
-        else:
-            self.behind = self._cells.sweep(now, horizon)
+        self.behind = self._counting.sweep(now, self._grace, horizon)
         state.attempts, state.world_size = max(1, len(roster.attempts)), roster.world_size
         is_early = now < self._first_heard.setdefault(state.attempts, now) + LOWER_RANK_WAIT
         self.is_undecided = is_early and awaits_lower_rank(roster)
@@ -307,15 +276,14 @@ class Recorder:
         state.state, state.failure = roster.verdict(now, self._grace, job_exit)
 
     def _has_all_calls(self, now: float) -> bool:
-        is_busy = self._cells.any_open() or self._rows.any_waiting
+        is_busy = self._cells.any_open() or self._counting.any_waiting
         return self._cells.roster.is_over(now, self._grace) and not is_busy
 
     def _place_again(self, touched: dict[int, Writer], now: float) -> None:
         """Give the calls with no step the steps that they would have had, had they arrived in their true order."""
         state, mover = self.state, Mover(self._journal, self._cells.sealer)
         if not state.thinned:  # or most of the calls are gone
-            placer = self._rows if state.spec.whole_rows else self._offsets
-            placer.place_again(mover)
+            self._counting.place_again(mover)
             touched |= self._cells.roster.writers
         if mover.first_changed:
             self._cells.redo(mover.first_changed, now)
@@ -343,7 +311,7 @@ class Recorder:
         self._thinned_to = upto if after is None else max(after, upto)
 
     def _is_settled(self, now: float) -> bool:
-        if self.state.state == "running" or self._cells.any_open() or self._rows.any_waiting:
+        if self.state.state == "running" or self._cells.any_open() or self._counting.any_waiting:
             return False
         roster = self._cells.roster
         if roster.has_ended and not roster.is_over(now, self._grace):  # a rank that joins late may change the cause

@@ -5,10 +5,12 @@ joins rank 0's k-th. A guest moves nobody's count. The rule reads no clock: give
 always gives the same rows. When it is given them in another order, it marks the run as `out_of_order`.
 """
 
+from __future__ import annotations
+
 import bisect
 import itertools
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ranklog._contract.records import LARGEST_STEP
 
@@ -16,7 +18,12 @@ from ..model.roster import Roster
 from ..model.writer import Place, Writer
 from ..store.journal import FIRST_STEP, LAST_STEP, Journal, RunState
 
+if TYPE_CHECKING:
+    from ..model.columns.block import Block, Floats
+    from ..model.columns.stretches import Stretch
+
 _PAGE = 2000
+_MOST_BLOCKS = 256
 
 
 class Call(NamedTuple):
@@ -39,6 +46,7 @@ class Leader:
         self._journal = journal
         self._whole_to = whole_to
         self._rows: dict[str, list[int]] = {}
+        self._blocks: dict[int, Block] = {}
         self._read: tuple[int, int] = 0, 0
         """The rows above are those after the first of these steps, up to the second."""
 
@@ -54,6 +62,30 @@ class Leader:
                 return rows[index] if rows[index] <= self._whole_to else None
             after = self._read[1]
         return None
+
+    def rows_of(self, keys: Collection[str], after: int, count: int) -> Floats | None:
+        """The next rows with these keys, up to about so many. None if one of them has only a part of the keys."""
+        from ..model.columns.stretches import rows_among
+
+        if self.writer is None:
+            return rows_among((), (), after, after)
+        shelf, wanted, upto = self._journal.point_blocks, set(keys), self._whole_to
+        labels = shelf.labels(after, upto, [self.writer.number], most=_MOST_BLOCKS)
+        held = itertools.accumulate(label.length * wanted.issubset(label.keys) for label in labels)
+        enough = next((label for label, total in zip(labels, held, strict=True) if total > 2 * count), None)
+        if enough or len(labels) == _MOST_BLOCKS:
+            upto = min(upto, (enough or labels[-1]).last)
+        loose = list(itertools.islice(self._journal.loose_after(after, [self.writer.number], upto), 2 * _PAGE))
+        if len(loose) == 2 * _PAGE:
+            upto = loose[-1].step - 1
+        labels = [label for label in shelf.labels(after, upto, [self.writer.number]) if wanted.intersection(label.keys)]
+        loose = [point for point in loose if not wanted.isdisjoint(point.keys)]
+        if not all(wanted.issubset(each.keys) for each in (*labels, *loose)):
+            return None
+        for label in labels:
+            if label.id not in self._blocks:
+                self._blocks[label.id] = shelf.load(label, ())
+        return rows_among([self._blocks[label.id] for label in labels], [point.step for point in loose], after, upto)
 
     def _read_page(self, writer: Writer, after: int) -> bool:
         self._rows, self._read = {}, (after, after)
@@ -147,6 +179,33 @@ class RowRule:
         self._note(writer, call, call.step, self.period_of(writer, call.time)).last.update(rows)
         return rows
 
+    def place_ends(self, writer: Writer, stretch: Stretch) -> Block:
+        """For a rank's stretch that joins nobody's: rank 0's, or one with given steps. Its two ends decide all."""
+        place = self.lead if writer.hello.rank == 0 else self._row_of_given
+        first = place(writer, call_in(stretch, 0))
+        place(writer, call_in(stretch, -1))
+        return stretch.at(stretch.block.order + (first - stretch.block.first))
+
+    def partners_of(self, writer: Writer, stretch: Stretch, leader: Leader) -> Floats | None:
+        """The rows that its first calls join. None unless its keys have kept together, in both ranks."""
+        place, keys = writer.place or Place(FIRST_STEP, FIRST_STEP), stretch.block.keys
+        joined = {place.last.get(key, FIRST_STEP) for key in keys}
+        goes_on_in_a_row = place.own == stretch.block.first and not place.row.keys().isdisjoint(keys)
+        if len(joined) > 1 or goes_on_in_a_row or any(map(place.ahead.get, keys)):
+            return None
+        rows = leader.rows_of(keys, joined.pop(), len(stretch))
+        return None if rows is None else rows[: len(stretch)]
+
+    def follow_all(self, writer: Writer, stretch: Stretch, leader: Leader, rows: Floats) -> Block:
+        for index in dict.fromkeys((0, len(stretch) - 1)):
+            call = call_in(stretch, index)
+            self.follow(writer, call, leader, dict.fromkeys(call.keys, int(rows[index])))
+        return stretch.at(rows)
+
+    def _row_of_given(self, writer: Writer, call: Call) -> int:
+        self.follow_given(writer, call)
+        return call.step
+
     def own_row(self, writer: Writer, call: Call, leader: Leader) -> int:
         """Where another rank's call goes by its own count."""
         if not call.counted:
@@ -200,6 +259,11 @@ class RowRule:
         highest = self._state.highest_rows
         highest[period] = max(row, highest.get(period, row))
         self._state.out_of_order |= period < max(highest)
+
+
+def call_in(stretch: Stretch, index: int) -> Call:
+    step, _, time = stretch.block.matrix[:3, index].tolist()
+    return Call(int(step), stretch.counted, time, stretch.block.keys)
 
 
 def _counted_on(writer: Writer, place: Place, call: Call) -> int:

@@ -5,42 +5,67 @@ never logs that key, so the wait has an end. Should rank 0 log it after all, `pl
 Every method runs inside the caller's transaction.
 """
 
+from __future__ import annotations
+
 import contextlib
 import heapq
 import itertools
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import structs
 
-from ranklog._contract.records import Stepped
+from ranklog._contract.records import Attachments, Record, Stepped, Values
 
-from ..model.reduce import OWN_COUNT
+from ..model.reduce import OWN_COUNT, Point
 from ..model.roster import LOWER_RANK_WAIT, Roster
 from ..model.writer import Writer
-from ..store.journal import FIRST_STEP, LAST_STEP, Journal, OpenStep, RunState
+from ..store.journal import FIRST_STEP, LAST_STEP, Journal, OpenStep, RunState, WaitingCalls
 from .attachments import PendingFiles
+from .cells import Cells
 from .moves import Move, Mover, StoredCall
-from .row_rule import Call, Leader, RowRule
+from .row_rule import Call, Leader, RowRule, call_in
+
+if TYPE_CHECKING:
+    from ..model.columns.block import Block
+    from ..model.columns.parsing import Parsed
+    from ..model.columns.stretches import Stretch
 
 _PAGE = 2000
+_MOST_IN_STRETCHES = 50_000
+_LEAST_FOR_A_STRETCH = 12
 _HIGHER_RANK_WAIT = 10.0  # for the first value of a rank above one that logs
 _PATIENCE = 300.0  # with a rank 0 that has called the tracker, but is late
 
 
-class WholeRows:
-    """Places the records of one run."""
+class _Patience(NamedTuple):
+    """What decides how long a call waits, while the run goes on."""
 
-    def __init__(self, journal: Journal, state: RunState, roster: Roster, files: PendingFiles) -> None:
-        self.behind = False
+    arrived: float
+    now: float
+    grace: float
+
+
+class WholeRows:
+    """A `Counting`."""
+
+    def __init__(self, journal: Journal, state: RunState, cells: Cells, files: PendingFiles) -> None:
+        self._behind = False
         """More records can be placed than one commit takes."""
+        self._cells = cells
+        self._points: list[Point] = []
+        self._blocks: list[Block] = []
+        """These two have their rows."""
+        self._stretches: deque[Stretch] = deque()
+        """The batch's, until the records before them have been taken."""
         self._journal = journal
         self._state = state
         self._files = files
         self._waiting = dict.fromkeys(journal.unplaced_writers(), FIRST_STEP)
         """By writer: the row that its first waiting record would take by its own count."""
-        self._fresh: defaultdict[int, list[Stepped]] = defaultdict(list)
+        self._fresh: defaultdict[int, list[Stepped | Stretch]] = defaultdict(list)
         """By writer: what this commit has brought. Most of it is placed at once, and so never waits in the journal."""
         self._began: dict[int, float] = {}
         """When each attempt's first record was seen."""
@@ -48,7 +73,7 @@ class WholeRows:
         """By writer and key: the last open row that took a value whose own row had closed."""
         if state.closed_row >= 0 and not state.highest_rows:  # up to format 3, a journal did not keep them
             state.highest_rows = {2 * state.attempts: state.closed_row}
-        self.regroup(roster)
+        self.regroup(cells.roster)
 
     @property
     def any_waiting(self) -> bool:
@@ -58,62 +83,155 @@ class WholeRows:
         self._roster, self._rule = roster, RowRule(self._state, roster)
         self._has_guests = any(writer.hello.role == "guest" for writer in roster.writers.values())
 
-    def take(self, writer: Writer, record: Stepped, now: float) -> bool:
-        """Return True if the record has its step. Otherwise `release` gives it back."""
-        call = _call_of(record)
-        if writer.hello.role != "guest":
-            self._began.setdefault(self._roster.sources[writer.number].attempt, now)
-        if writer.hello.rank == 0:
-            record.step = self._rule.lead(writer, call)
-        elif record.counted or writer.number in self._waiting:
-            self._fresh[writer.number].append(record)
-            self._waiting.setdefault(writer.number, FIRST_STEP)
-            return False
-        else:
-            self._rule.follow_given(writer, call)
-        _mark_placed(record, call)
-        return True
+    def take_blocks(self, writer: Writer, blocks: Sequence[Parsed], now: float) -> bool:
+        from ..model.columns.stretches import Stretch, in_call_order
 
-    def release(self, now: float, grace: float) -> Iterator[tuple[Writer, Stepped]]:
-        """The waiting records whose rows are known by now. Rank 0's points must be in the journal."""
-        self.behind = False
+        is_a_rank = writer.hello.run.whole_rows and not self._roster.sources[writer.number].is_helper
+        is_a_rank &= writer.hello.role == "rank"
+        stretches = in_call_order([Stretch(*parsed) for parsed in blocks]) if is_a_rank else None
+        self._stretches.extend(stretches or ())
+        return stretches is not None
+
+    def take(self, writer: Writer, record: Stepped, keys: tuple[str, ...], size: int, now: float) -> None:
+        while self._stretches and self._stretches[0].serial < record.serial:
+            stretch = self._stretches.popleft()
+            before, after = stretch.cut(stretch.count_before(record.serial))
+            self._take_stretch(writer, before, now)
+            self._stretches.extendleft([after] if len(after) else [])
+        self._take_record(writer, record, now)
+
+    def end_batch(self, writer: Writer, now: float, *, sent_all: bool) -> None:
+        while self._stretches:
+            self._take_stretch(writer, self._stretches.popleft(), now)
+        self._points += self._files.release(writer, sent_all=sent_all)
+
+    def add_to_cells(self, now: float, grace: float) -> Collection[Writer]:
+        """First what has its step, and then what the other ranks logged for the rows that rank 0 has now given it."""
+        self._add_placed(now)
+        self._behind = False
         leaders: dict[int, Leader] = {}
-        is_over = self._roster.is_over(now, grace)
+        joined = []
         for number in sorted(self._waiting, key=self._roster.sources.__getitem__):
             writer, attempt = self._roster.writers[number], self._roster.sources[number].attempt
             if attempt not in leaders:
                 leaders[attempt] = self._live_leader(attempt)
             del self._waiting[number]
-            placed = self._place_waiting(writer, leaders[attempt], now, grace, is_over=is_over)
-            yield from ((writer, record) for record in placed)
+            if self._place_waiting(writer, leaders[attempt], now, grace):
+                self._points += self._files.release(writer)
+                writer.progressed = now
+                joined.append(writer)
+        self._add_placed(now)
+        return joined
 
-    def _place_waiting(
-        self, writer: Writer, leader: Leader, now: float, grace: float, *, is_over: bool
-    ) -> list[Stepped]:
-        """A writer's records, up to the first that must wait on."""
-        fresh = self._fresh.pop(writer.number, [])
-        placed: list[Stepped] = []
-        done: set[int] = set()
-        with contextlib.closing(self._journal.unplaced(writer.number)) as stored:
-            for arrived, record in itertools.chain(stored, ((now, record) for record in fresh)):
-                call = _call_of(record)
-                partners = self._rule.partners(writer, call, leader)
-                is_full = len(placed) >= _PAGE
-                may_wait = not is_over and _lacks_a_partner(writer, partners, leader)
-                if is_full or (may_wait and now < self._deadline(writer, call, leader, arrived, grace)):
-                    self._waiting[writer.number] = self._rule.own_row(writer, call, leader)
-                    self.behind |= is_full
+    def sweep(self, now: float, grace: float, horizon: float) -> bool:
+        return self._cells.sweep_in_order(now, self._is_whole(now, grace, horizon)) or self._behind
+
+    def _take_record(self, writer: Writer, record: Stepped, now: float) -> None:
+        call = _call_of(record)
+        if self._must_wait(writer, record, now):
+            return
+        if writer.hello.rank == 0:
+            record.step = self._rule.lead(writer, call)
+        else:
+            self._rule.follow_given(writer, call)
+        _mark_placed(record, call)
+        self._keep(writer, record)
+
+    def _take_stretch(self, writer: Writer, stretch: Stretch, now: float) -> None:
+        if len(stretch) < _LEAST_FOR_A_STRETCH:
+            for record in stretch.calls():
+                self._take_record(writer, record, now)
+        elif not self._must_wait(writer, stretch, now):
+            self._keep_block(writer, self._rule.place_ends(writer, stretch))
+
+    def _must_wait(self, writer: Writer, calls: Stepped | Stretch, now: float) -> bool:
+        """Another rank's counted calls wait for `add_to_cells`, and so does all that comes behind them."""
+        if writer.hello.role != "guest":
+            self._began.setdefault(self._roster.sources[writer.number].attempt, now)
+        if writer.hello.rank == 0 or not (calls.counted or writer.number in self._waiting):
+            return False
+        self._fresh[writer.number].append(calls)
+        self._waiting.setdefault(writer.number, FIRST_STEP)
+        return True
+
+    def _keep(self, writer: Writer, record: Stepped) -> None:
+        if isinstance(record, Attachments):
+            self._files.add(writer, record)
+        else:
+            writer.step = record.step
+            place = record.step, writer.number, record.serial, record.time
+            weight = record.weight if isinstance(record, Values) else 1.0
+            self._points.append(Point(*place, weight, record.data, tuple(record.data), axes=record.axes))
+
+    def _keep_block(self, writer: Writer, block: Block) -> None:
+        writer.step = block.last
+        self._blocks.append(block)
+
+    def _add_placed(self, now: float) -> None:
+        placed, self._points, self._blocks = (self._points, self._blocks), [], []
+        self._cells.add(*placed, now)
+
+    def _place_waiting(self, writer: Writer, leader: Leader, now: float, grace: float) -> bool:
+        """A writer's calls, up to the first that must wait on. Return whether there were any before that."""
+        number, is_over = writer.number, self._roster.is_over(now, grace)
+        fresh = iter(self._fresh.pop(number, []))
+        points, blocks = len(self._points), len(self._blocks)
+        last_taken: int | None = None
+        left: list[Stepped | Stretch] = []
+        arrived, has_placed = now, False
+        with contextlib.closing(self._journal.unplaced(number)) as stored:
+            for arrived, calls in itertools.chain(_restored(number, stored), ((now, each) for each in fresh)):
+                in_blocks = sum(map(len, self._blocks[blocks:]))
+                self._behind |= (is_full := len(self._points) - points >= _PAGE or in_blocks >= _MOST_IN_STRETCHES)
+                patience = None if is_over else _Patience(arrived, now, grace)
+                left = [calls] if is_full else self._place(writer, calls, leader, patience)
+                has_placed |= not (left and left[0] is calls)
+                last_taken = calls.serial
+                if left:
+                    self._waiting[number] = self._rule.own_row(writer, _first_call(left[0]), leader)
                     break
-                placed += self._follow(writer, record, leader, partners)
-                done.add(record.serial)
-        if done:
-            self._journal.delete_unplaced(writer.number, max(done))
-        for record in fresh:
-            if record.serial not in done:
-                self._journal.add_unplaced(writer.number, now, record)
-        return placed
+        if last_taken is not None:
+            self._journal.delete_unplaced(number, last_taken)
+        for since, calls in [*((arrived, each) for each in left), *((now, each) for each in fresh)]:
+            self._journal.add_unplaced(number, since, _stored(calls))
+        return has_placed
 
-    def is_whole(self, now: float, grace: float, horizon: float) -> Callable[[OpenStep], bool]:
+    def _place(
+        self, writer: Writer, calls: Stepped | Stretch, leader: Leader, patience: _Patience | None
+    ) -> list[Stepped | Stretch]:
+        """Return what is left of them."""
+        if isinstance(calls, Record):
+            call = _call_of(calls)
+            partners = self._rule.partners(writer, call, leader)
+            if patience and self._waits(writer, call, leader, partners, patience):
+                return [calls]
+            for record in self._follow(writer, calls, leader, partners):
+                self._keep(writer, record)
+            return []
+        if not calls.counted:
+            self._keep_block(writer, self._rule.place_ends(writer, calls))
+            return []
+        while len(calls) and (rows := self._rule.partners_of(writer, calls, leader)) is not None and len(rows):
+            joining, calls = calls.cut(len(rows))
+            self._keep_block(writer, self._rule.follow_all(writer, joining, leader, rows))
+        if not len(calls):
+            return []
+        first = call_in(calls, 0)
+        if patience and self._waits(writer, first, leader, self._rule.partners(writer, first, leader), patience):
+            return [calls]
+        for index, record in enumerate(calls.calls()):
+            if self._place(writer, record, leader, patience):
+                return [calls.cut(index)[1]]
+        return []
+
+    def _waits(
+        self, writer: Writer, call: Call, leader: Leader, partners: dict[str, int | None], patience: _Patience
+    ) -> bool:
+        if not _lacks_a_partner(writer, partners, leader):
+            return False
+        return patience.now < self._deadline(writer, call, leader, patience.arrived, patience.grace)
+
+    def _is_whole(self, now: float, grace: float, horizon: float) -> Callable[[OpenStep], bool]:
         """A test for open rows. Those that were opened by the `horizon` have waited out the grace."""
         roster = self._roster
         last = roster.writers.get(self._state.last_writer)
@@ -128,7 +246,7 @@ class WholeRows:
         def test(row: OpenStep) -> bool:
             if awaits_ranks or row.step > sure_to:
                 return False
-            if row.step >= waiting_from and (self.behind or row.opened > horizon - grace):
+            if row.step >= waiting_from and (self._behind or row.opened > horizon - grace):
                 return False
             if row.step > leader_to and now - row.opened < _PATIENCE:
                 return False
@@ -194,7 +312,7 @@ class WholeRows:
         """A rank that logs less often than rank 0 counts rows that W&B has passed, so an open one carries its value."""
         state = self._state
         passed = max(state.closed_row, self._lent.get((writer.number, key), FIRST_STEP))
-        still_open = self._journal.open_after(passed, 1) if row <= passed else []
+        still_open = self._cells.open_after(passed, 1) if row <= passed else []
         if not still_open or still_open[0].step > state.last_row:
             return row
         self._lent[writer.number, key], state.out_of_order = still_open[0].step, True
@@ -253,6 +371,28 @@ class WholeRows:
 
 def _call_of(record: Stepped) -> Call:
     return Call(record.step, record.counted, record.time, record.data.keys())
+
+
+def _first_call(calls: Stepped | Stretch) -> Call:
+    return _call_of(calls) if isinstance(calls, Record) else call_in(calls, 0)
+
+
+def _stored(calls: Stepped | Stretch) -> Stepped | WaitingCalls:
+    if isinstance(calls, Record):
+        return calls
+    return WaitingCalls(calls.serial, call_in(calls, 0).time, calls.block.keys, calls.counted, *calls.as_bytes())
+
+
+def _restored(
+    writer: int, stored: Iterable[tuple[float, Stepped | WaitingCalls]]
+) -> Iterator[tuple[float, Stepped | Stretch]]:
+    for arrived, calls in stored:
+        if isinstance(calls, WaitingCalls):
+            from ..model.columns.stretches import Stretch
+
+            yield arrived, Stretch.from_bytes(writer, calls.keys, calls.counted, calls.numbers, calls.whole)
+        else:
+            yield arrived, calls
 
 
 def _call_behind(stored: StoredCall) -> Call:

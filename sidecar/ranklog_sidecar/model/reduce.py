@@ -181,6 +181,10 @@ def _reduce_whole(contributions: Sequence[Contribution], reducer: Reducer) -> Re
     if len(contributions) == 1:
         source, value, _, time = contributions[0]
         return Reduced(cast(RowValue, value), 1, source.attempt, time)
+    if any(type(each.value) in (int, float) for each in contributions):  # a rank's None must not hide their number
+        kept = [each for each in contributions if not is_data(each.value)]
+        if len(kept) < len(contributions):
+            return _reduce_whole(kept, reducer)
     if media := [
         contribution for contribution in contributions if isinstance(contribution.value, list)
     ]:  # every rank's is kept
@@ -364,6 +368,19 @@ def aggregate(values: Iterable[RowValue], how: Aggregate, best: Any = None, coun
             best = value
     result: Value | None = best / count if how == "mean" and count else best
     return result
+
+
+def is_data(value: object) -> bool:
+    """Whether it is what an intercepted script logged as True, None, a list or the like."""
+    return type(value) is list and all(item.is_data for item in value)
+
+
+def shown(value: RowValue) -> RowValue:
+    """For all but the script's own tracker, such a value is text, and a truth value is 1 or 0."""
+    if type(value) is not list or not is_data(value):
+        return value
+    first = value[0]
+    return {"true": 1, "false": 0}.get(first.original.json if first.original else "", first.text or "")
 
 
 def same(one: object, other: object) -> bool:

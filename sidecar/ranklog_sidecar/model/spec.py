@@ -56,6 +56,7 @@ def merged(stored: RunSpec, starts: Sequence[Start], settled: Settled) -> RunSpe
         stored,
         project=trusted_starts[0][0].hello.run.project if trusted_starts else stored.project,
         group=next((run.group for run in newest_first if run.group), None),
+        has_engines_group=next((run.has_engines_group for run in newest_first if run.group), False),
         job_type=next((run.job_type for run in newest_first if run.job_type), None),
         job=next((run.job for run in newest_first if run.job), None),
         grace=newest.grace,
@@ -68,6 +69,7 @@ def merged(stored: RunSpec, starts: Sequence[Start], settled: Settled) -> RunSpe
         offline=owner.offline,
         sweep=owner.sweep,
         publish=publish,
+        options={name: text for start in trusted_starts for name, text in start[0].hello.run.options.items()},
     )
 
 

@@ -24,10 +24,18 @@ def differ(ranks: Mapping[int, RowValue]) -> bool:
 
 
 def each_rank(key: str, ranks: Mapping[int, RowValue]) -> dict[str, RowValue]:
-    return {f"{key}/rank{rank}": value for rank, value in ranks.items()}
+    return {name_of_rank(key, rank): value for rank, value in ranks.items()}
+
+
+def name_of_rank(key: str, rank: int) -> str:
+    return f"{key}/rank{rank}"
+
+
+def names_of_extremes(key: str) -> list[str]:
+    """Not KEY/min and KEY/max, which scripts log themselves."""
+    return [f"{key}/rank_min", f"{key}/rank_max"]
 
 
 def extremes(key: str, ranks: Mapping[int, RowValue]) -> dict[str, RowValue]:
-    """Not KEY/min and KEY/max, which scripts log themselves."""
-    found = {f"{key}/rank_min": aggregate(ranks.values(), "min"), f"{key}/rank_max": aggregate(ranks.values(), "max")}
-    return {name: value for name, value in found.items() if value is not None}
+    values = aggregate(ranks.values(), "min"), aggregate(ranks.values(), "max")
+    return {name: value for name, value in zip(names_of_extremes(key), values, strict=True) if value is not None}

@@ -17,18 +17,19 @@ from ranklog._contract.queries import (
     ReadColumn,
     ReadFile,
     ReadLogs,
+    ShowReceipt,
     ShowRun,
 )
-from ranklog._contract.records import IGNORED, Aggregate, Blob, Console, RowValue
-from ranklog._contract.views import ColumnPage, LogLine, LogPage, Page, Row, RunDetail, Why
+from ranklog._contract.records import BESIDE, IGNORED, Aggregate, Blob, Console, RowValue
+from ranklog._contract.views import ColumnPage, LogLine, LogPage, Page, Receipt, Row, RunDetail, Why
 
-from ..model.reduce import Contribution, Reduced, Rules, aggregate, by_rank, contributions_by_key, reduce
+from ..model.reduce import Contribution, Reduced, Rules, aggregate, by_rank, contributions_by_key, reduce, shown
 from ..model.rewinds import Rewinds
 from ..model.roster import Roster, Setting
 from ..store import RunDir, Store, User, progress, publishing
 from ..store.journal import FIRST_STEP, LAST_STEP, Journal, OpenStep
 from ..store.listing import info_of
-from . import attempts, configs, health, sealed_pages, versions, why
+from . import attempts, configs, health, receipts, sealed_pages, versions, why
 
 _PAGE_ROWS, _PAGE_POINTS, _PAGE_BYTES = 20_000, 50_000, 2 * 2**20
 _COLUMN_ROWS, _PAGE_NOTES = 2**17, 500
@@ -41,6 +42,7 @@ _ANSWERS: dict[type, Any] = {
     ReadLogs: LogPage,
     FindFiles: list[Blob],
     ReadFile: bytes,
+    ShowReceipt: Receipt,
 }
 
 
@@ -67,6 +69,8 @@ def answer(store: Store, user: User, query: Query) -> object:
                 return reader.logs(query.rank, query.after)
             case FindFiles():
                 return versions.find(journal, reader.roster, query.name, query.version)
+            case ShowReceipt():
+                return receipts.receipt(run, journal, query)
             case History():
                 return reader.page(query.key, query.rank, query.after, closed=query.closed, attempt=query.attempt)
 
@@ -141,15 +145,21 @@ class Reader:
             found.setdefault(kind, {})[name] = value
         return found
 
+    def carried(self) -> dict[str, bytes]:
+        """In the order in which they were made."""
+        settings = self._journal.settings("carried")
+        winners = self.roster.winners(settings)
+        return {setting.key: winners[setting.key] for setting in sorted(settings, key=lambda each: each.time)}
+
     @cached_property
     def latest(self) -> dict[str, RowValue]:
-        return {key: row.value for key, row in self.newest.items()}
+        return {key: shown(row.value) for key, row in self.newest.items()}
 
     @cached_property
     def last_whole(self) -> dict[str, RowValue]:
         """As `latest`, but a sum that still waits for ranks is no estimate of anything, so the one before stands."""
         rows = {key: self._whole_before(key) if self.is_fraction(key, row) else row for key, row in self.newest.items()}
-        return {key: row.value for key, row in rows.items() if row}
+        return {key: shown(row.value) for key, row in rows.items() if row}
 
     def is_fraction(self, key: str, row: Reduced | Row) -> bool:
         return row.partial and self.rules[key].reduce == "sum"
@@ -166,7 +176,7 @@ class Reader:
             key: pending.get((series.step, key)) or self._journal.last_row(series.id, series.step)
             for key, series in sorted(self.series.items())
         }
-        return {key: row for key, row in found.items() if row}
+        return {key: row for key, row in found.items() if row and not key.startswith(BESIDE)}
 
     def summary(self) -> dict[str, Any]:
         last = {key: value for key, value in self.last_whole.items() if self.rules[key].summary == "last"}
@@ -204,7 +214,8 @@ class Reader:
             found, upto = self._reduced(key, after, closed=closed)
         else:
             found, upto = self._from_points(key, rank, attempt, after)
-        rows = [Row(name, step, *row[:4], row.partial) for (step, name), row in sorted(found.items())]
+        cells = sorted(cell for cell in found.items() if not cell[0][1].startswith(BESIDE))
+        rows = [Row(name, step, *row[:4], row.partial) for (step, name), row in cells]
         return Page(rows, None if upto == LAST_STEP else upto)
 
     def column(self, key: str, rank: int | None, after: int | None) -> ColumnPage:

@@ -31,10 +31,11 @@ from .access.grants import Grants
 from .access.in_flight import InFlight
 from .access.quotas import Quotas
 from .access.sessions import Sessions
+from .asking import Questions
 from .web import views
 from .worker import Worker
 
-_Question = Query | PageQuery | Upload | About | OpenPort | SignIn | protocol.Share
+_Question = Query | PageQuery | Upload | protocol.AskBackend | About | OpenPort | SignIn | protocol.Share
 
 _STOP_TIME = 7.0
 _REQUEST_OVERHEAD = 1024
@@ -63,6 +64,7 @@ class Service:
         self.replies: Counter[str] = Counter()
         self.received_bytes = 0
         self._routing = Routing(self.accounts, settings.allowed_vendor_urls, may_notify=settings.allowed_notify_urls)
+        self._questions = Questions(self._routing)
         self.in_flight = InFlight()
         # For reads and for uploads, and per user, so that one's long queries hold up nobody else.
         self._pools: defaultdict[tuple[str, bool], ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(4))
@@ -182,6 +184,8 @@ class Service:
     def _answer(self, user: User, request: _Question) -> object:
         if isinstance(request, Upload):
             return self._receive(user, request)
+        if isinstance(request, protocol.AskBackend):
+            return self._questions.ask(user, self.store.place(user.name, request.run), request)
         if isinstance(request, About):
             account = self.accounts.all().get(user.name)
             return protocol.AboutDaemon(__version__, user.name, sorted(account.keys) if account else [])

@@ -13,6 +13,8 @@ from .journal import Ancestor, RunState
 from .ledger import THINNED, Ledger
 from .runs import RunDir
 
+_MOST_RECEIPTS = 200
+
 
 class Notified(msgspec.Struct, omit_defaults=True):
     """What a person has been told."""
@@ -62,6 +64,8 @@ class Progress(msgspec.Struct):
     unexplained: int = 0
     """How often in a row the vendor refused an upload for which no row was to blame."""
 
+    receipts: dict[int, str] = {}
+    """The backend's own ids for the latest artifacts, by their numbers in the journal."""
     notified: Notified = msgspec.field(default_factory=Notified)
     is_counted: bool = False
     """The ledger was kept from the run's first entry on. A release that had none left things out in silence."""
@@ -93,6 +97,9 @@ class Progress(msgspec.Struct):
         tally = self.ledger.tally(why)
         tally.others.add(str(len(tally.others)))
         self.last_refusal = why
+
+    def note_receipt(self, number: int, id: str) -> None:
+        self.receipts = dict([*self.receipts.items(), (number, id)][-_MOST_RECEIPTS:])
 
     def only_in_journal(self, state: RunState) -> list[LeftOut]:
         found = self.ledger.views()

@@ -56,7 +56,8 @@ def test_a_rank_that_raises_is_named_and_not_the_peer_that_lost_it(lab, wandb, c
     run, experiment = only(wandb.runs), only(comet.experiments)
     assert run.series("x") == experiment.series("x") == ROWS
     assert (run.exit_code, experiment.crashed, run.summary["ranklog/state"]) == (1, True, "failed")
-    assert experiment.error == run.summary["ranklog/failure"]
+    # The tests switch Comet's details of the machine off, so it is not told the host.
+    assert experiment.error.replace("on node", f"on {shown['failure']['host']}") == run.summary["ranklog/failure"]
     assert experiment.error.startswith("rank 1 on ")
     assert experiment.error.endswith("(last logged step 9): ValueError: bad batch")
     assert "in train" in "".join(run.lines("output.log"))

@@ -118,5 +118,6 @@ def test_no_name_leaves_its_folder(lab, comet):
     lab.python(source).wait()
     lab.wait()
     uploads = [upload for experiment in comet.experiments.values() for upload in experiment.uploads]
-    assert {upload["fileName"] for upload in uploads} == {"asset.txt", "weights.txt", "text", "table.csv", "file.txt"}
+    names = {"__/__/asset.txt", "weights.txt", "__/text", "__/table.csv", "__/file.txt"}
+    assert {upload["fileName"] for upload in uploads} == names
     assert {upload.get("groupingName") for upload in uploads} == {None, "model"}

@@ -8,6 +8,7 @@ from comet_ml.batch_utils import MessageBatchItem
 
 from ..interface import BusyError
 from .errors import asking, explaining
+from .messages import shown_name
 
 
 class Point(NamedTuple):
@@ -62,7 +63,7 @@ class PointSender:
         self._latest, self._held = None, {}
 
     def _has_arrived(self, message: Any) -> bool:
-        name, metric = message.metric["metricName"], message.metric
+        name, metric = shown_name(message), message.metric
         point = Point(
             step=metric["step"], milliseconds=message.local_timestamp, value=comparable(metric["metricValue"])
         )

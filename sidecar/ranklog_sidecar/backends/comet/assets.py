@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 from comet_ml.data_structure import Histogram
 
-from ranklog._backends.comet import ASSET
 from ranklog._contract.records import Blob, Media
 
 from ...store.journal import StoredFiles
@@ -20,6 +19,9 @@ from ..interface import AlertMessage, Target
 
 UNREADABLE = "unreadable"
 """In place of a type, for content that is gone or that ranklog's client never makes."""
+UPLOAD = "file_upload"
+_ASSET = "_asset"
+"""Up to format 3, a file's metadata held how an intercepted script had uploaded it."""
 _TYPES = {"histogram": "histogram3d", "text": "text-sample", "table": "dataframe"}
 _scratch = itertools.count()
 
@@ -36,10 +38,15 @@ class Asset(NamedTuple):
     """More of the upload's own."""
     origin: str = ""
     """Tells it from all else in the run, and is the same at every try."""
+    message: dict[str, Any] | None = None
+    """The fields of the message that an intercepted script's own SDK made. They say how it is sent."""
 
 
 def of_media(target: Target, key: str, step: int, items: Sequence[Media]) -> Iterator[Asset]:
     """An asset of type `html` belongs in the experiment's HTML tab."""
+    if target.spec.written_for == "comet" and items[0].original:
+        yield from _of_originals(target, key, step, items)
+        return
     for number, item in enumerate(items):
         siblings = [n for n, other in enumerate(items) if other.rank == item.rank]
         name = content.safe_path(key[:80])
@@ -64,11 +71,48 @@ def of_media(target: Target, key: str, step: int, items: Sequence[Media]) -> Ite
             yield Asset(content.with_extension(target, blob), _cell_name(blob), "image", step, facts)
 
 
+def _of_originals(target: Target, key: str, step: int, items: Sequence[Media]) -> Iterator[Asset]:
+    """What several ranks have logged alike goes once."""
+    for item in {item.files: item for item in reversed(items) if item.files}.values():
+        if (message := _message(item.original.json if item.original else "")) is None:
+            yield Asset(target.directory, key, UNREADABLE, step)
+        else:
+            yield Asset(content.with_extension(target, item.files[0]), key, item.kind, step, message=message)
+
+
+def original_of(target: Target, item: StoredFiles) -> dict[str, Any] | None:
+    if item.record.original is None or target.spec.written_for != "comet":
+        return None
+    return _message(target.blobs.checked(item.record.original.record.sha256).read_bytes())
+
+
+def id_in(message: Mapping[str, Any]) -> str | None:
+    given = message.get("additional_params") or {}
+    return next((str(given[name]) for name in ("assetId", "imageId", "audioId") if name in given), None)
+
+
+def _message(text: str | bytes) -> dict[str, Any] | None:
+    """A client may have sent anything."""
+    with contextlib.suppress(ValueError, TypeError, RecursionError):
+        message = {"type": None, **json.loads(text)}
+        given = message["additional_params"] = {**(message.get("additional_params") or {})}
+        given |= {name: content.safe_path(str(given[name])) for name in ("fileName", "groupingName") if given.get(name)}
+        return message
+    return None
+
+
 def of_files(target: Target, item: StoredFiles, folder: str = "") -> Iterator[Asset]:
+    original = original_of(target, item)
     for blob in item.record.files:
         name = content.file_name(item) if item.record.type is None else content.safe_path(f"{folder}/{blob.name}")
         path, metadata = target.blobs.checked(blob.sha256), dict(item.record.metadata)
-        if isinstance(given := metadata.pop(ASSET, None), dict):  # as the script's own SDK would have sent it
+        if original and item.record.type is None:
+            linked = content.with_extension(target, blob)
+            yield Asset(linked, content.safe_path(blob.name), origin=origin_of(item), message=original)
+        elif original:
+            own = (original.get("assets") or {}).get(blob.name) or {}
+            yield Asset(path, name, metadata=own.get("metadata"), origin=origin_of(item))
+        elif isinstance(given := metadata.pop(_ASSET, None), dict):  # as the script's own SDK would have sent it
             fields = {
                 field: given[field] for field in ("epoch", "context", "groupingName", "overwrite") if field in given
             }

@@ -20,7 +20,7 @@ from comet_ml.messages import InstalledPackagesMessage
 from ...store.journal import Entry, Note, StoredFiles
 from .. import interface
 from ..interface import BackendError, BusyError, Connection, Description, Outcome, RejectedError, StuckError, Target
-from . import assets, messages
+from . import assets, messages, originals
 from .arrivals import PointSender
 from .assets import Asset
 from .errors import FullError, asking, explaining
@@ -73,7 +73,7 @@ class Offline(_Base):
                 self._add(asset)
 
     def send_notes(self, notes: Sequence[Note]) -> None:
-        for message in (*messages.lines(notes), *messages.samples(notes)):
+        for message in (*messages.lines(self.target, notes), *messages.samples(notes)):
             self._experiment._enqueue_message(message)
 
     def send_alert(self, news: interface.AlertMessage) -> None:
@@ -87,6 +87,12 @@ class Offline(_Base):
             self._add(asset)
 
     def _add(self, asset: Asset) -> None:
+        if asset.message:
+            try:
+                self._experiment._enqueue_message(originals.as_message(asset))
+            except (LookupError, TypeError) as error:  # a client may have sent anything
+                self.leave_out(asset.name, "it is no message of Comet's SDK", detail=f"{asset.name}: {error!r}")
+            return
         if asset.type == "html":
             self._experiment.log_html(asset.path.read_text(encoding="utf-8"))
             return
@@ -179,7 +185,8 @@ class Online(_Base):
                 self._uploader.add(asset)
 
     def send_notes(self, notes: Sequence[Note]) -> None:
-        if lines := list(map(MessageBatchItem, messages.lines([n for n in notes if n.number > self._printed]))):
+        unprinted = [note for note in notes if note.number > self._printed]
+        if lines := list(map(MessageBatchItem, messages.lines(self.target, unprinted))):
             with self._refusable("console lines"):
                 self._rest.send_stdout_batch(lines, self._key)
         self._printed = notes[-1].number

@@ -6,7 +6,6 @@ from typing import Any
 
 from comet_ml.messages import MetricMessage, ParameterMessage, StandardOutputMessage
 
-from ranklog._backends.comet import EPOCH
 from ranklog._base import shorten
 from ranklog._base.nesting import dotted
 from ranklog._contract.records import Console, System
@@ -14,8 +13,9 @@ from ranklog._contract.records import Console, System
 from ...model.jsonable import plain
 from ...store.journal import Entry, Note
 from ..interface import Description, Target
-from . import assets
+from . import assets, points
 from .assets import Asset
+from .points import Point
 
 _LONGEST_NAME = 100
 LONGEST_TEXT = 1000
@@ -29,18 +29,19 @@ _GPU_NAMES = {
 
 
 def metrics(target: Target, entries: Sequence[Entry]) -> Iterator[Any]:
-    has_epochs = target.spec.written_for == "comet"
-    for entry in entries:
-        epoch = (entry.axes or entry.data).get(EPOCH) if has_epochs else None
-        for key, value in entry.data.items():
-            if not isinstance(value, list) and not (has_epochs and key == EPOCH):
-                yield _metric(key, value, entry.time, entry.step, epoch)
+    points_of = points.of_intercepted if target.spec.written_for == "comet" else points.of_native
+    return (_metric(point, entry.time) for entry in entries for point in points_of(entry))
 
 
-def _metric(key: str, value: Any, time: float, step: int | None = None, epoch: Any = None) -> Any:
-    message = MetricMessage(timestamp=int(time * 1000))
-    message.set_metric(_name(key), as_value(value), step=step, epoch=epoch)
+def _metric(point: Point, time: float) -> Any:
+    message = MetricMessage(context=point.context, timestamp=int(time * 1000))
+    message.set_metric(_name(point.name), as_value(point.value), step=point.step, epoch=point.epoch)
     return message
+
+
+def shown_name(message: Any) -> str:
+    """Comet puts a metric's context before its name."""
+    return "_".join(filter(None, (message.context, message.metric["metricName"])))
 
 
 def media(target: Target, entry: Entry) -> Iterator[tuple[str, Asset]]:
@@ -55,18 +56,22 @@ def is_cut(value: Any) -> bool:
     return isinstance(value, str) and len(value) > LONGEST_TEXT
 
 
-def lines(notes: Sequence[Note]) -> Iterator[Any]:
+def lines(target: Target, notes: Sequence[Note]) -> Iterator[Any]:
     for _, rank, _, record in notes:
         if isinstance(record, Console):
-            yield StandardOutputMessage(output=f"[rank {rank}] {record.text}\n", stderr=record.stderr)
+            prefix = "" if rank == 0 and target.spec.written_for == "comet" else f"[rank {rank}] "
+            yield StandardOutputMessage(output=f"{prefix}{record.text}\n", stderr=record.stderr)
 
 
 def samples(notes: Sequence[Note]) -> Iterator[Any]:
     for _, _, host, record in notes:
         for name, value in record.data.items() if isinstance(record, System) else ():
             device, _, figure = name.rpartition(".")
-            key = f"{device}.{_GPU_NAMES.get(figure, figure)}" if device else _SYSTEM_NAMES.get(name, name)
-            yield _metric(f"{host}.sys.{key}", value, record.time)
+            theirs = _GPU_NAMES.get(figure) if device.startswith("gpu.") else _SYSTEM_NAMES.get(name)
+            if theirs is None:  # Comet has no panel for it
+                continue
+            key = f"{device}.{theirs}" if device else theirs
+            yield _metric(Point(f"{host}.sys.{key}", value, step=None), record.time)
 
 
 def parameters(config: dict[str, Any]) -> Iterator[Any]:

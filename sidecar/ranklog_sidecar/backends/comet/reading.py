@@ -39,6 +39,8 @@ class CometReadBack(ReadBack):
         """For each artifact that is expected, how its versions are called here, by their marks."""
 
     def values(self) -> Iterator[Value]:
+        media = (asset for entry in self.target.entries() for _, asset in messages.media(self.target, entry))
+        carried = {assets.id_in(asset.message) for asset in media if asset.message}
         with explaining():
             for summary in self._experiment.get_metrics_summary() or ():
                 points = self._experiment.get_metrics(name := summary["name"])
@@ -49,6 +51,8 @@ class CometReadBack(ReadBack):
             for asset in self._experiment.get_asset_list() or ():
                 if key := assets.key_in(asset.get("metadata")):
                     yield Value(key, asset["step"], MEDIA)
+                elif asset.get("assetId") in carried:
+                    yield Value(_by_id(asset["assetId"]), 0, MEDIA)
             for name, step in _HEADING.findall(self._experiment.get_html() or ""):
                 yield Value(html.unescape(name), int(step), MEDIA)
         self._note_sampling()
@@ -56,15 +60,18 @@ class CometReadBack(ReadBack):
     def expected_values(self, entries: Iterable[Entry]) -> Iterator[Value]:
         for entry in entries:
             for message in messages.metrics(self.target, [entry]):
-                name, value = message.metric["metricName"], message.metric["metricValue"]
+                name, value, step = messages.shown_name(message), message.metric["metricValue"], message.metric["step"]
                 self._expected[name] += 1
-                if not _may_be_cut(value):
-                    yield Value(name, entry.step, comparable(value), entry.number)
+                if step is not None and not _may_be_cut(value):
+                    yield Value(name, step, comparable(value), entry.number)
             for key, value in entry.data.items():
                 if messages.is_cut(value):  # so it is whole only in the journal
                     yield Value(key, entry.step, str(value), entry.number)
             for key, asset in messages.media(self.target, entry):
-                yield Value(asset.name if asset.type == "html" else key, entry.step, MEDIA, entry.number)
+                if asset.message is None:
+                    yield Value(asset.name if asset.type == "html" else key, entry.step, MEDIA, entry.number)
+                elif id := assets.id_in(asset.message):
+                    yield Value(_by_id(id), 0, MEDIA, entry.number)
         self._note_sampling()
 
     def files(self) -> Iterator[File]:
@@ -88,6 +95,8 @@ class CometReadBack(ReadBack):
                 folder = f"{artifact} (save {item.number})"
                 self._saves[artifact][uploads.mark_of(self._key, item)] = folder
             for blob, asset in zip(item.record.files, assets.of_files(self.target, item), strict=True):
+                if asset.message and asset.message["type"] != assets.UPLOAD:
+                    continue  # it is no file on Comet
                 name = f"{folder}/{asset.name}" if folder else asset.name
                 newest[name] = File(name, str(blob.size), item.number)
         yield from newest.values()
@@ -96,6 +105,11 @@ class CometReadBack(ReadBack):
         """Past its limit Comet keeps a sample of a metric, unless the server is set to keep all."""
         long = (name for name, count in self._expected.items() if count > _SAMPLED_ABOVE)
         self.sampled = {name for name in long if 0 < self._held[name] <= _SAMPLED_ABOVE}
+
+
+def _by_id(id: str) -> str:
+    """An intercepted script's image has no key on Comet."""
+    return f"the asset {id}"
 
 
 def _may_be_cut(value: object) -> bool:

@@ -10,12 +10,12 @@ from pathlib import PurePath
 from typing import Any
 
 import requests
-from comet_ml.connection.connection_upload import send_file
+from comet_ml.connection.connection_upload import send_file, send_remote_asset
 
 from ...store.journal import StoredFiles
 from .. import content
-from ..interface import Target
-from . import assets
+from ..interface import RejectedError, Target
+from . import assets, originals
 from .assets import Asset
 from .errors import FullError, asking, explaining
 
@@ -39,7 +39,12 @@ class Uploader:
 
     def add(self, asset: Asset, **more: Any) -> None:
         if asset.type == "html":
-            self._add_html(asset.path.read_text(encoding="utf-8"))
+            self._add_html(asset.path.read_text(encoding="utf-8", errors="replace"), originals.is_override(asset))
+        elif asset.message:
+            try:
+                self._add_original(asset, asset.message)
+            except (LookupError, TypeError) as error:  # a client may have sent anything
+                raise RejectedError(f"it is no message of Comet's SDK: {error!r}") from None
         elif self._id_of(asset) not in (there := self._assets_there()):
             self._post(asset, more)
             there.add(self._id_of(asset))
@@ -58,16 +63,27 @@ class Uploader:
         for asset in assets.of_files(self._target, item):
             if asset.name not in there:
                 self._post(asset, {"artifactVersionId": version})
+        for file, facts in ((assets.original_of(self._target, item) or {}).get("assets") or {}).items():
+            if facts.get("link") and file not in there:
+                fields = {"fileName": file, "isRemote": True, "artifactVersionId": version, "assetId": uuid.uuid4().hex}
+                self._send(send_remote_asset, "asset", str(facts["link"]), fields, facts.get("metadata"))
         state = {"artifactVersionId": version, "experimentKey": self._key, "state": "CLOSED"}
         with explaining():
             self._rest.post_from_endpoint("write/artifacts/state", state)
 
     def _begin_version(self, item: StoredFiles, name: str, mark: str) -> str:
         record = item.record
-        metadata = {"rank": item.rank} | record.metadata | {MARK: mark}
+        original = assets.original_of(self._target, item) or {}
+        metadata = ({} if original else {"rank": item.rank}) | record.metadata | {MARK: mark}
         with explaining():
             reply = self._rest.upsert_artifact(
-                name, record.type, experiment_key=self._key, metadata=metadata, aliases=list(record.aliases)
+                name,
+                record.type,
+                experiment_key=self._key,
+                metadata=metadata,
+                aliases=list(record.aliases),
+                version=original.get("version"),
+                version_tags=original.get("version_tags"),
             )
             return str(reply.json()["artifactVersionId"])
 
@@ -81,43 +97,57 @@ class Uploader:
                 self._arrived = {asset["assetId"] for asset in listed}
             return self._arrived
 
-    def _add_html(self, markup: str) -> None:
-        """Its heading names its key and its step."""
+    def _add_original(self, asset: Asset, message: dict[str, Any]) -> None:
+        if message["type"] not in (assets.UPLOAD, originals.REMOTE):
+            with explaining():
+                originals.call(self._rest, self._key, message)
+        elif (id := assets.id_in(message) or self._id_of(asset)) not in (there := self._assets_there()):
+            fields = message["additional_params"] | {"artifactVersionId": None}
+            fields |= {} if assets.id_in(message) else {"assetId": id}
+            is_remote = message["type"] == originals.REMOTE
+            send, source = (send_remote_asset, message["remote_uri"]) if is_remote else (send_file, asset.path)
+            self._send(send, message["upload_type"], str(source), fields, message.get("metadata"))
+            there.add(id)
+
+    def _add_html(self, markup: str, overwrite: bool) -> None:
+        """A native run's has a heading that names its key and its step."""
         with self._asking:
             if self._html is None:
                 self._html = asking(lambda: self._rest.get_experiment_html(self._key)).get("html") or ""
             has_arrived = markup in self._html
-        if not has_arrived:
+        if overwrite or not has_arrived:
             with self._posting():
-                self._rest.log_experiment_html(self._key, markup, timestamp=time.time())
+                self._rest.log_experiment_html(self._key, markup, overwrite=overwrite, timestamp=time.time())
 
     def _post(self, asset: Asset, more: dict[str, Any]) -> None:
-        if asset.type in self._full:
-            raise FullError(self._full[asset.type])
         fields = {
             "fileName": asset.name,
             "step": asset.step,
             "type": None if asset.type == "asset" else asset.type,
             "assetId": self._id_of(asset),
-            "runId": self._experiment.run_id,
-            "experimentId": self._key,
             "extension": PurePath(asset.name).suffix[1:],
-            "projectId": self._experiment.project_id,
         }
-        fields |= {**more, **asset.fields}
+        self._send(send_file, "asset", str(asset.path), fields | {**more, **asset.fields}, asset.metadata)
+
+    def _send(self, send: Any, route: str, source: str, fields: dict[str, Any], metadata: Any) -> None:
+        experiment, kind = self._experiment, str(fields.get("type") or route)
+        if kind in self._full:
+            raise FullError(self._full[kind])
+        fields = fields | {"runId": experiment.run_id, "experimentId": self._key, "projectId": experiment.project_id}
+        url = experiment.connection.get_upload_url(route)
         try:
             with self._posting(), requests.Session() as session:
-                send_file(
-                    self._experiment.connection.get_upload_url("asset"),
-                    str(asset.path),
+                send(
+                    url,
+                    source,
                     params={name: value for name, value in fields.items() if value not in (None, "")},
-                    headers={"Authorization": self._experiment.api_key},
+                    headers={"Authorization": experiment.api_key},
                     timeout=10 * self._target.timeout,
                     session=session,
-                    metadata=asset.metadata,
+                    metadata=metadata,
                 ).raise_for_status()
         except FullError as error:
-            self._full[asset.type] = str(error)
+            self._full[kind] = str(error)
             raise
 
     @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Passes on what an intercepted W&B script said beside its rows: its metrics' options, its charts, its preemption."""
+"""Passes on what a run's details hold for W&B: metrics' options, charts and a preemption."""
 
 from collections.abc import Callable, Mapping
 from typing import Any

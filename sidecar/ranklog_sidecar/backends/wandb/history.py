@@ -1,13 +1,13 @@
 """Gives the SDK whole rows. `Run.log` would stamp each with the exporter's own running time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from wandb.sdk.data_types.utils import val_to_json
 from wandb.util import json_dumps_safer_history
 
 from .. import content
-from .job import proto
+from .sdk import interface_of, proto
 
 _LONGEST_ROW = 10_000_000  # the SDK skips one that is a little longer, and says so only in its log
 
@@ -37,6 +37,8 @@ class History:
     def __init__(self, run: Any) -> None:
         self._run = run
         self._last: dict[str, str] = {}
+        self.paths: dict[str, list[str]] = {}
+        """The parts of each key that the script logged in a nested dict."""
 
     def media(self, values: dict[str, Any], step: int) -> dict[str, Any]:
         """Start their uploads, and return what stands for them in the row. The SDK makes a path of the key."""
@@ -45,25 +47,36 @@ class History:
             for key, value in values.items()
         }
 
-    def add(self, texts: dict[str, str], step: int) -> None:
+    def add(self, texts: dict[str, str], step: int | None) -> None:
         record = proto.HistoryRecord()
-        record.step.num = step
+        if step is not None:
+            record.step.num = step
         for key, text in texts.items():
-            record.item.add(key=key, value_json=text)
+            self._add_item(record.item, key, text)
         self._last |= texts
-        self._run._interface._publish_history(record)
+        interface_of(self._run)._publish_history(record)
 
     def summarise(self, keeps_last: Callable[[str], bool]) -> None:
         """Put the last values of the rows since the last call into the summary, as `Run.log` does."""
         last, self._last = self._last, {}
         self._publish({key: text for key, text in last.items() if keeps_last(key)})
 
-    def set_summary(self, values: dict[str, Any]) -> None:
+    def set_summary(self, values: dict[str, Any], removed: Collection[str] = ()) -> None:
         """Not through `Run.summary`, which takes a NaN for no value."""
-        self._publish(as_texts(values))
+        record = proto.SummaryRecord()
+        for key in removed:
+            self._add_item(record.remove, key, "")
+        interface_of(self._run)._publish_summary(record)
+        self._publish(as_texts(dict(sorted(values.items()))))  # a dict comes before what was set inside it
 
     def _publish(self, texts: dict[str, str]) -> None:
         record = proto.SummaryRecord()
         for key, text in texts.items():
-            record.update.add(key=key, value_json=text)
-        self._run._interface._publish_summary(record)
+            self._add_item(record.update, key, text)
+        interface_of(self._run)._publish_summary(record)
+
+    def _add_item(self, items: Any, key: str, text: str) -> None:
+        if key in self.paths:
+            items.add(nested_key=self.paths[key], value_json=text)
+        else:
+            items.add(key=key, value_json=text)

@@ -4,16 +4,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from wandb.proto import wandb_internal_pb2
-
 from ranklog._contract.records import Console
 
 from ...store.journal import Note
-
-proto: Any = wandb_internal_pb2  # it picks its classes at run time
-
-_NAMES = {"cpu_percent": "cpu", "memory_percent": "memory_percent"}
-_GPU_NAMES = {"percent": "gpu", "memory_bytes": "memoryAllocatedBytes", "watts": "powerWatts", "celsius": "temp"}
+from . import figures
+from .sdk import interface_of, proto, upload_now, write_line
 
 
 def settings(facts: dict[str, Any]) -> dict[str, Any]:
@@ -31,21 +26,21 @@ def publish(run: Any, facts: dict[str, Any]) -> None:
     record = proto.EnvironmentRecord(writer_id="ranklog", program=program, args=arguments, **texts)
     if "git_commit" in facts:
         record.git.commit, record.git.remote_url = str(facts["git_commit"]), str(facts.get("git_remote", ""))
-    run._interface.publish_environment(record)
+    interface_of(run).publish_environment(record)
     if packages := facts.get("packages"):
         path = Path(run.dir) / "requirements.txt"
         path.write_text("".join(f"{package}\n" for package in packages))
-        run.save(path, base_path=run.dir, policy="now")
+        upload_now(run, [path.name])
 
 
-def send_note(run: Any, note: Note) -> None:
+def send_note(run: Any, note: Note, *, is_plain: bool) -> None:
+    """What is `plain` looks as the SDK itself would have sent it, with no word of its rank or host."""
     if isinstance(note.record, Console):
-        run.write_logs(f"[rank {note.rank}] {note.record.text}")
+        write_line(run, f"[rank {note.rank}] " * (not is_plain) + note.record.text, stderr=note.record.stderr)
         return
     stats = proto.StatsRecord()
     stats.timestamp.FromMicroseconds(int(note.record.time * 1e6))
-    for name, value in note.record.data.items():
-        device, _, figure = name.rpartition(".")
-        key = f"{device}.{_GPU_NAMES.get(figure, figure)}" if device else _NAMES.get(name, name)
-        stats.item.add(key=f"{key}/l:{note.host}", value_json=json.dumps(value))  # as W&B's shared mode labels nodes
-    run._interface._publish(proto.Record(stats=stats))
+    label = "" if is_plain else f"/l:{note.host}"  # as W&B's shared mode labels nodes
+    for name, value in figures.as_wandb_names_them(note.record.data).items():
+        stats.item.add(key=name + label, value_json=json.dumps(value))
+    interface_of(run)._publish(proto.Record(stats=stats))

@@ -3,10 +3,11 @@
 import re
 from typing import Any
 
-from ...store.journal import StoredFiles
+from ...store.journal import Entry, StoredFiles
 from .. import content
 
 STEP = "global_step"
+TIME = "_timestamp"
 _RESERVED = frozenset({"_step", "_timestamp", "_runtime", "_wandb"})
 _RESERVED_FILES = re.compile(r"config\.yaml|output\.log|requirements\.txt|wandb-.*|media(/.*)?")
 
@@ -19,9 +20,19 @@ def renamed(values: dict[str, Any], *, own_steps: bool) -> dict[str, Any]:
 
 
 def key_name(key: str, *, own_steps: bool) -> str:
-    return f"logged/{key}" if key in _RESERVED or (key == STEP and not own_steps) else key
+    if own_steps and key in (STEP, TIME):
+        return key
+    return f"logged/{key}" if key in _RESERVED or key == STEP else key
 
 
-def file_name(item: StoredFiles) -> str:
+def time_of(entry: Entry, *, own_steps: bool) -> float:
+    """A script that was written for W&B may give a row its time."""
+    given = entry.data.get(TIME) if own_steps else None
+    return given if isinstance(given, int | float) else entry.time
+
+
+def file_name(item: StoredFiles, *, own_steps: bool) -> str:
+    """Such a script's SDK has put the media of its summary where they belong."""
     name = content.file_name(item)
-    return f"logged/{name}" if _RESERVED_FILES.fullmatch(name) else name
+    is_taken = _RESERVED_FILES.fullmatch(name) and not (own_steps and name.startswith("media/"))
+    return f"logged/{name}" if is_taken else name

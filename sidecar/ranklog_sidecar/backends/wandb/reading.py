@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import hashlib
+import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import unquote
@@ -13,13 +14,14 @@ from ...store.journal import Entry, StoredFiles
 from .. import content
 from ..interface import BackendError, Target
 from ..reading import MEDIA, File, ReadBack, Value
-from . import media, names, server
+from . import media, names, originals, server
 from .mark import MARK, Mark
 from .steps import FROM_THE_START, Steps
 
 _PAGE = 1000
 _LONGEST_PAGE = 2**31 - 1
 _NO_STEP = -1
+_FILLED_IN = "_step", "_timestamp", "_runtime"
 
 
 class WandbRun(ReadBack):
@@ -41,22 +43,23 @@ class WandbRun(ReadBack):
         with _explaining():
             for row in self._run.scan_history(page_size=self._steps_per_page(), use_cache=False):
                 step = row["_step"] if self._steps.own else row.pop(names.STEP, _NO_STEP)
-                for key, value in row.items():
-                    if value is None or key in ("_step", "_timestamp", "_runtime"):  # None fills a column's gaps
-                        continue
-                    if isinstance(value, dict | list):
+                for key, value in _leaves(row):
+                    if value is not None and key not in _FILLED_IN:  # None fills a column's gaps
                         self._media_files.update(_files_of(value))
-                        value = MEDIA
-                    yield Value(key, step if isinstance(step, int) else _NO_STEP, value)
+                        yield Value(key, step if isinstance(step, int) else _NO_STEP, _comparable(value))
 
     def expected_values(self, entries: Iterable[Entry]) -> Iterator[Value]:
         own = self._steps.own
         for entry in entries:
             step = self._steps.of(entry) if own else entry.step
             for key, value in names.renamed(entry.data, own_steps=own).items():
-                if isinstance(value, list):
+                if isinstance(value, list) and own and value[0].original:
+                    for name, item in originals.columns(key, value).items():
+                        if (made := json.loads(originals.text_of(item))) is not None:
+                            yield Value(name, step, _comparable(made), entry.number)
+                elif isinstance(value, list):
                     yield from (Value(name, step, MEDIA, entry.number) for name in media.column_names(key, value))
-                else:
+                elif key not in _FILLED_IN:
                     yield Value(key, step, value, entry.number)
 
     def files(self) -> Iterator[File]:
@@ -72,7 +75,9 @@ class WandbRun(ReadBack):
         newest: dict[str, StoredFiles] = {}
         for item in stored:
             if item.record.type is None:
-                newest[names.file_name(item)] = item
+                newest[names.file_name(item, own_steps=self._steps.own)] = item
+            elif (original := item.record.original) and self._steps.own:
+                yield File(_artifact_name(item.record.name, original.digest.partition("/")[0]), number=item.number)
             else:
                 name = _artifact_name(content.artifact_name(item.record.name), self._manifest_digest(item))
                 yield File(name, number=item.number)
@@ -96,6 +101,18 @@ class WandbRun(ReadBack):
             while chunk := file.read(2**20):
                 digest.update(chunk)
         return base64.b64encode(digest.digest()).decode()
+
+
+def _leaves(row: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in row.items():
+        if isinstance(value, dict) and value and "_type" not in value:
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _comparable(value: Any) -> Any:
+    return MEDIA if isinstance(value, dict | list) else value
 
 
 def _path(target: Target) -> str:

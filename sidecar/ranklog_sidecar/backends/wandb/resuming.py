@@ -57,13 +57,14 @@ def _entry_of_last_row(steps: Steps, entries: Generator[Entry], remote: RemoteRu
         return None
     with contextlib.closing(entries):
         for entry in itertools.takewhile(lambda each: steps.of(each) < remote.next_step, entries):
-            if steps.of(entry) == remote.next_step - 1 and is_same_time(remote.last_time, entry.time):
+            if steps.of(entry) == remote.next_step - 1 and is_same_time(remote.last_time, steps.time_of(entry)):
                 return entry.number
     return None
 
 
 def _rows(steps: Steps, entries: Iterator[Entry]) -> Iterator[_Row]:
-    return (_Row(entry.number, steps.of(entry), entry.time) for entry in entries if steps.place(entry) is None)
+    placed = (entry for entry in entries if steps.place(entry) is None)
+    return (_Row(entry.number, steps.of(entry), steps.time_of(entry)) for entry in placed)
 
 
 def _last_of_ours(rows: Iterator[_Row], row_times: RowTimes) -> int | None:

@@ -13,7 +13,7 @@ from .mark import MARK
 # The queries by which the SDK itself resumes a run and reads its rows, and the mutation by which it alerts.
 _RESUME_STATUS = """query RunResumeStatus($project: String, $entity: String, $name: String!) {
     model(name: $project, entityName: $entity) {
-        bucket(name: $name, missingOk: true) { config historyTail historyLineCount }
+        bucket(name: $name, missingOk: true) { config groupName historyTail historyLineCount }
     }
 }"""
 _HISTORY = """query HistoryPage($entity: String!, $project: String!, $run: String!,
@@ -45,6 +45,7 @@ class RemoteRun(NamedTuple):
     mark: str | None
     """Ours, from the run's config."""
     exists: bool
+    has_group: bool = False
 
 
 class Server:
@@ -52,22 +53,12 @@ class Server:
 
     def __init__(self, url: str, target: Target) -> None:
         self.entity, self.project = target.destination.owner, target.project
-        self._url, self._id = url, target.id
-        self._http = httpx.Client(base_url=url, auth=("api", target.key or ""), timeout=target.timeout / 4)
+        self._id = target.id
+        self._http = client(url, target.key, target.timeout / 4)
 
     def remote_run(self) -> RemoteRun:
         reply = self._ask(_RESUME_STATUS, project=self.project, entity=self.entity, name=self._id)
-        bucket = (reply.get("model") or {}).get("bucket") or {}
-        tail = json.loads(bucket.get("historyTail") or "[]")
-        last = json.loads(tail[-1]) if tail else {}
-        mark = json.loads(bucket.get("config") or "{}").get(MARK, {}).get("value")
-        return RemoteRun(
-            next_step=last["_step"] + 1 if "_step" in last else bucket.get("historyLineCount") or 0,
-            is_exact="_step" in last or not bucket,
-            last_time=last.get("_timestamp") if "_step" in last else None,
-            mark=mark if isinstance(mark, str) else None,
-            exists=bool(bucket),
-        )
+        return remote_run_of((reply.get("model") or {}).get("bucket") or {})
 
     def row_times(self, steps: Sequence[int]) -> dict[int, float | None]:
         span = {"minStep": steps[0], "maxStep": steps[-1] + 1, "pageSize": min(steps[-1] + 1 - steps[0], _MOST_ROWS)}
@@ -75,9 +66,9 @@ class Server:
         lines = ((reply.get("project") or {}).get("run") or {}).get("history") or []
         return {row["_step"]: row.get("_timestamp") for row in map(json.loads, lines)}
 
-    def alert(self, title: str, text: str, level: str) -> None:
+    def alert(self, title: str, text: str, level: str, wait: float) -> None:
         place = {"entityName": self.entity, "projectName": self.project, "runName": self._id}
-        self._ask(_ALERT, **place, title=title, text=text, severity=level, waitDuration=1000)
+        self._ask(_ALERT, **place, title=title, text=text, severity=level, waitDuration=int(wait * 1000))
 
     def takes_uploads(self) -> bool:
         return self._upload({}).is_success
@@ -92,20 +83,43 @@ class Server:
         return self._http.post(f"/files/{self.entity}/{self.project}/{self._id}/file_stream", json=body)
 
     def _ask(self, query: str, **variables: object) -> Any:
-        try:
-            response = self._http.post("/graphql", json={"query": query, "variables": variables})
-        except httpx.HTTPError as error:
-            raise BusyError(f"W&B cannot be reached at {self._url}: {error or type(error).__name__}") from None
-        if (status := response.status_code) == 429 or status >= 500:
-            reset = response.headers.get("RateLimit-Reset", "")
-            wait = min(int(reset), 300) if status == 429 and reset.isdecimal() else 0
-            raise BusyError(explain_status("W&B", status), throttled=status == 429, retry_after=wait)
-        if status != 200:
-            raise BackendError(explain_status("W&B", status))
-        reply = response.json()
-        if reply.get("errors"):
-            raise BackendError(f"W&B answered: {reply['errors'][0].get('message')}")
-        return reply["data"]
+        return ask(self._http, query, variables)
+
+
+def client(url: str, key: str | None, timeout: float) -> httpx.Client:
+    return httpx.Client(base_url=url, auth=("api", key or ""), timeout=timeout)
+
+
+def ask(http: httpx.Client, query: str, variables: Mapping[str, object]) -> Any:
+    try:
+        response = http.post("/graphql", json={"query": query, "variables": variables})
+    except httpx.HTTPError as error:
+        url = str(http.base_url).rstrip("/")
+        raise BusyError(f"W&B cannot be reached at {url}: {error or type(error).__name__}") from None
+    if (status := response.status_code) == 429 or status >= 500:
+        reset = response.headers.get("RateLimit-Reset", "")
+        wait = min(int(reset), 300) if status == 429 and reset.isdecimal() else 0
+        raise BusyError(explain_status("W&B", status), throttled=status == 429, retry_after=wait)
+    if status != 200:
+        raise BackendError(explain_status("W&B", status))
+    reply = response.json()
+    if reply.get("errors"):
+        raise BackendError(f"W&B answered: {reply['errors'][0].get('message')}")
+    return reply["data"]
+
+
+def remote_run_of(bucket: Mapping[str, Any]) -> RemoteRun:
+    tail = json.loads(bucket.get("historyTail") or "[]")
+    last = json.loads(tail[-1]) if tail else {}
+    mark = json.loads(bucket.get("config") or "{}").get(MARK, {}).get("value")
+    return RemoteRun(
+        next_step=last["_step"] + 1 if "_step" in last else bucket.get("historyLineCount") or 0,
+        is_exact="_step" in last or not bucket,
+        last_time=last.get("_timestamp") if "_step" in last else None,
+        mark=mark if isinstance(mark, str) else None,
+        exists=bool(bucket),
+        has_group=bool(bucket.get("groupName")),
+    )
 
 
 def check_key(url: str, key: str) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...store.journal import Entry
+from . import names
 
 REPEATED = "the job repeated steps that were already sent, and W&B takes no step twice"
 LATE = "they came after their step was sent, and W&B takes no step twice"
@@ -52,6 +53,9 @@ class Steps:
             return base + entry.number - 1
         return base + entry.step if entry.counted else entry.step
 
+    def time_of(self, entry: Entry) -> float:
+        return names.time_of(entry, own_steps=self.own)
+
     def place(self, entry: Entry) -> str | None:
         """Give the next entry its step, or return why W&B would drop it."""
         step = self.of(entry)
@@ -63,11 +67,12 @@ class Steps:
         self._next, self._attempt = step + 1, entry.attempt
         return None
 
-    def make_way(self, *, held: int, next_step: int) -> bool:
-        """If W&B has rows beyond the `held` entries, let the rest follow those. Return whether it has any."""
-        if next_step <= self.next_step:
+    def make_way(self, first: Entry, *, held: int, next_step: int) -> bool:
+        """If W&B has rows beyond the `held` entries, let the rest follow those. Return whether anything has moved."""
+        knew_of_them = self.own and first.counted and first.step >= next_step  # the script was told, and counted on
+        if next_step <= self.next_step and not (knew_of_them and self.stretches[-1].base):
             return False
-        base = next_step - (self._highest + 1 if self.own else held)
+        base = 0 if knew_of_them else next_step - (self._highest + 1 if self.own else held)
         earlier = [stretch for stretch in self.stretches if stretch.first <= held]
         self.stretches = [*earlier, Stretch(first=held + 1, base=base, floor=next_step)]
         return True

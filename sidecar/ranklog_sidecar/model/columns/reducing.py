@@ -22,14 +22,28 @@ T = TypeVar("T", bound=np.generic)
 _NEGATIVE_ZERO = np.float64(-0.0).view(np.int64)
 
 
+class RankValues(NamedTuple):
+    """What went into one key's rows."""
+
+    ranks: list[int]
+    values: Floats
+    whole: Flags
+    """These two are by writer and step."""
+
+    def between(self, start: int, end: int) -> "RankValues":
+        return RankValues(self.ranks, self.values[:, start:end], self.whole[:, start:end])
+
+
 class Rows(NamedTuple):
     """Some keys' rows at some steps."""
 
     steps: Floats
     by_key: dict[str, Block]
+    by_rank: dict[str, RankValues]
 
     def between(self, start: int, end: int) -> "Rows":
-        return Rows(self.steps[start:end], {key: rows.take(slice(start, end)) for key, rows in self.by_key.items()})
+        by_key = {key: rows.take(slice(start, end)) for key, rows in self.by_key.items()}
+        return Rows(self.steps[start:end], by_key, {key: own.between(start, end) for key, own in self.by_rank.items()})
 
 
 class _Grid:
@@ -90,7 +104,7 @@ def _reduce(
     alike: defaultdict[tuple[tuple[int, ...], Reducer], list[str]] = defaultdict(list)
     for key in keys:
         alike[tuple(n for n, own in enumerate(lines) if key in own), rules[key].reduce].append(key)
-    steps, by_key = order[part], {}
+    steps, by_key, by_rank = order[part], {}, {}
     is_plain = np.ones(len(steps), np.bool_)
     for (holders, reducer), names in alike.items():
         seats = [(n, seat) for n in holders for seat in np.flatnonzero(grids[n].counts[:, part.start]).tolist()]
@@ -99,12 +113,13 @@ def _reduce(
         chosen = sorted((source, *seat) for source, seat in zip(who, seats, strict=True) if source.attempt == attempt)
         if not chosen or len({source for source, *_ in chosen}) < len(chosen):  # one writer logged a key in two calls
             return None
-        matrices, flags = [], []
+        matrices, flags, whose = [], [], []
         for n in sorted(holders, key=lambda n: n != chosen[0][1]):  # the lowest rank comes first
             own, picked = [seat for _, holder, seat in chosen if holder == n], [lines[n][key] for key in names]
             cells = grids[n].matrix[:, :, part][np.ix_([2, 3, *(HEAD + line for line in picked)], own)]
             whole = grids[n].whole
             matrices.append(cells)
+            whose += [source.rank for source, holder, _ in chosen if holder == n]
             flags.append(
                 np.zeros(cells[2:].shape, np.bool_) if whole is None else whole[:, :, part][np.ix_(picked, own)]
             )
@@ -116,7 +131,8 @@ def _reduce(
         for line, key in enumerate(names):
             own_flags = are_whole[:, line] if are_whole[:, line].any() else None
             by_key[key] = Block(0, ROW_KEYS, np.concatenate([head, numbers[:, line]]), own_flags)
-    return Rows(steps, {key: by_key[key] for key in keys}), is_plain
+            by_rank[key] = RankValues(whose, matrix[2 + line], whole[line])
+    return Rows(steps, {key: by_key[key] for key in keys}, by_rank), is_plain
 
 
 @np.errstate(all="ignore")
@@ -185,16 +201,20 @@ def _stretches(changes: Flags) -> Iterator[tuple[int, int]]:
     return itertools.pairwise([0, *(np.flatnonzero(changes) + 1).tolist(), len(changes) + 1])
 
 
-def ranks_differ(rows: Block) -> bool:
-    lows, highs = rows.matrix[HEAD + 1], rows.matrix[HEAD + 2]
-    return bool((lows < highs).any())
+def first_difference(rows: Block) -> int | None:
+    """The place of the first row whose ranks differ."""
+    differ = rows.matrix[HEAD + 1] < rows.matrix[HEAD + 2]
+    return int(differ.argmax()) if differ.any() else None
 
 
-def entries_of(rows: Rows, first: int, now: float) -> Block:
-    """The export log's entries for these rows, numbered from `first`."""
+def entries_of(rows: Rows, first: int, now: float, curves: Mapping[str, tuple[Floats, Flags]]) -> Block:
+    """The export log's entries for these rows, numbered from `first`, with the ranks' `curves` beside them."""
     blocks, count = list(rows.by_key.values()), len(rows.steps)
     times = np.max([block.matrix[2] for block in blocks], axis=0)
     head = np.arange(first, first + count), rows.steps, times, np.full(count, now)
-    flags = np.array([np.zeros(count, np.bool_) if block.whole is None else block.whole[0] for block in blocks])
-    matrix = np.stack([*head, *(block.matrix[HEAD] for block in blocks)])
-    return Block(0, tuple(rows.by_key), matrix, flags if flags.any() else None)
+    none = np.zeros(count, np.bool_)
+    lines = {key: (own.matrix[HEAD], none if own.whole is None else own.whole[0]) for key, own in rows.by_key.items()}
+    lines |= {name: curve for name, curve in curves.items() if name not in lines}  # the script's own keys stand
+    flags = np.array([whole for _, whole in lines.values()])
+    matrix = np.stack([*head, *(values for values, _ in lines.values())])
+    return Block(0, tuple(lines), matrix, flags if flags.any() else None)

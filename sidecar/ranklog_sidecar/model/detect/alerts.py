@@ -26,6 +26,8 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     """All that it concerns, where the alert names only the first."""
     is_busy: bool = False
     """In a stall, the rank at the root is at work, so it may be no hang."""
+    wait: float | None = None
+    """For a script's own alert: how long a repeat counts as the same, where the script has said so."""
 
     @property
     def identity(self) -> tuple[str, str]:
@@ -63,9 +65,7 @@ class AlertLog:
 
     def enter(self, finding: Finding, now: float) -> RaisedAlert | None:
         known = self._latest.get(finding.identity)
-        if known is None or (
-            not known.finding.alert.active and now - known.cleared > _SAME_ALERT_WITHIN * 4**known.episode
-        ):
+        if known is None or _is_another(known, finding, now):
             self.count += 1
             self._latest[finding.identity] = RaisedAlert(
                 self.count, finding, now, now, known.episode + 1 if known else 0
@@ -80,6 +80,12 @@ class AlertLog:
             kept = structs.replace(finding, alert=structs.replace(finding.alert, message=message))
         known.finding, known.cleared = structs.replace(kept, quiet=finding.quiet), now
         return known if known.finding != before or not finding.alert.active else None
+
+
+def _is_another(known: RaisedAlert, finding: Finding, now: float) -> bool:
+    if finding.wait is not None:
+        return now - known.time > finding.wait
+    return not known.finding.alert.active and now - known.cleared > _SAME_ALERT_WITHIN * 4**known.episode
 
 
 def duration(seconds: float) -> str:

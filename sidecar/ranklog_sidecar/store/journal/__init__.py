@@ -1,6 +1,18 @@
 """One run's SQLite file. All SQL lives here; docs/formats.md describes the tables."""
 
-from .contents import FIRST_STEP, LAST_STEP, Ancestor, Entry, Note, OpenStep, RunState, Series, StoredFiles, wide
+from .contents import (
+    FIRST_STEP,
+    LAST_STEP,
+    Ancestor,
+    Entry,
+    Note,
+    OpenStep,
+    RunState,
+    Series,
+    StoredFiles,
+    WaitingCalls,
+    wide,
+)
 from .errors import DamageError, JournalError
 from .file import sync_to_disk
 from .queries import Journal

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from msgspec import Struct, field
 
 from ranklog._contract.protocol import Ending, RunSpec
-from ranklog._contract.records import Console, Files, RowValue, System
+from ranklog._contract.records import Console, Files, Record, RowValue, System
 from ranklog._contract.views import Alert, Failure
 
 from ...model.detect.non_finite import Episode
@@ -131,6 +131,20 @@ class OpenStep(Struct):
     attempt: int
     cells: dict[tuple[str, ...], int]
     """Disjoint sets of keys, each with a bit for every rank that has contributed to them."""
+
+
+class WaitingCalls(Record, tag=100):
+    """Many calls that wait together to learn their rows. `serial` and `time` are the first one's."""
+
+    keys: tuple[str, ...]
+    counted: bool
+    numbers: bytes
+    whole: bytes
+
+    def __post_init__(self) -> None:
+        count, rest = divmod(len(self.numbers), 8 * (4 + len(self.keys)))
+        if rest or not count or not self.keys or len(self.whole) not in (0, count * len(self.keys)):
+            raise ValueError("its numbers do not fit its keys")
 
 
 class Entry(NamedTuple):

@@ -18,7 +18,7 @@ from ...model.detect.alerts import RaisedAlert
 from ...model.downsample import ChartRow
 from ...model.roster import Setting
 from ...model.writer import Writer
-from .contents import FIRST_STEP, LAST_STEP, Note, OpenStep, RunState, Series, StoredFiles
+from .contents import FIRST_STEP, LAST_STEP, Note, OpenStep, RunState, Series, StoredFiles, WaitingCalls
 from .entries import Entries
 from .points import Points
 from .rows import Rows
@@ -26,7 +26,7 @@ from .table import EACH, as_json
 
 _encode = msgspec.msgpack.encode
 _decode_cells = msgspec.msgpack.Decoder(list[tuple[tuple[str, ...], str]]).decode
-_decode_stepped = msgspec.msgpack.Decoder(Stepped).decode
+_decode_stepped = msgspec.msgpack.Decoder(Stepped | WaitingCalls).decode
 _decode_writer = msgspec.msgpack.Decoder(Writer).decode
 _decode_chart_rows = msgspec.msgpack.Decoder(list[ChartRow]).decode
 _decode_note = msgspec.msgpack.Decoder(Console | System).decode
@@ -64,10 +64,10 @@ class Journal(Points, Rows, Entries):
 
     # Records that wait to learn their row.
 
-    def add_unplaced(self, writer: int, arrived: float, record: Stepped) -> None:
+    def add_unplaced(self, writer: int, arrived: float, record: Stepped | WaitingCalls) -> None:
         self._tables["unplaced"].put([(writer, record.serial, arrived, _encode(record))])
 
-    def unplaced(self, writer: int) -> Generator[tuple[float, Stepped]]:
+    def unplaced(self, writer: int) -> Generator[tuple[float, Stepped | WaitingCalls]]:
         with contextlib.closing(self._tables["unplaced"].select("writer = ? ORDER BY serial", writer)) as rows:
             yield from ((arrived, _decode_stepped(record)) for _, _, arrived, record in rows)
 

@@ -1,0 +1,110 @@
+"""Takes the records that change a run's config, labels and metrics."""
+
+import json
+from typing import Any
+
+from wandb.proto import wandb_internal_pb2
+
+from ..._base.masking import mask_settings
+from ..._contract.records import Carried, Define
+from ..._run.handle import Run
+from ..._run.member import Member
+
+proto: Any = wandb_internal_pb2  # it picks its classes at run time
+
+OWN = "_wandb"
+"""Under this key of the config the SDK keeps its charts, class labels and the like."""
+_AGGREGATES = "min", "max", "mean", "last", "first"
+
+
+class Settings:
+    """What this process has said so far, since the SDK repeats all of it with each change."""
+
+    def __init__(self) -> None:
+        self.axes: dict[str, str] = {}
+        """The step metric of each pattern, where W&B adds it to a row that lacks it."""
+        self.has_aggregates = False
+        self._config: dict[tuple[str, ...], str] = {}
+        self._carried: set[str] = set()
+        self._labels: dict[str, Any] = {}
+        self._metrics: dict[str, Any] = {}
+
+    def begin_with(self, record: Any) -> None:
+        """The run that the script has been given, of which it has set nothing yet."""
+        self._labels = _labels_of(record)
+        self._config |= {(item.key,): item.value_json for item in record.config.update if item.key != OWN}
+
+    def relabel(self, run: Run, record: Any) -> None:
+        before, self._labels = self._labels, _labels_of(record)
+        for field, value in self._labels.items():
+            if value != before.get(field):
+                setattr(run, field, value)
+
+    def configure(self, run: Run, member: Member, record: Any) -> None:
+        changes = {}
+        for path, text in _entries(record):
+            if self._config.get(path) == text:
+                continue
+            self._config[path], value = text, json.loads(text)
+            is_ours = len(path) == 1 and path[0] != OWN
+            if is_ours:
+                changes[path[0]] = value
+            name = f"config/{'/'.join(path)}"
+            if not (is_ours and _is_kept_whole(member, value)) or name in self._carried:
+                self._carried.add(name)
+                masked = json.dumps(mask_settings({path[-1]: value})[path[-1]])
+                carried = proto.Record()
+                carried.config.update.add(nested_key=path, value_json=masked)
+                carry(member, name, carried)
+        if changes:
+            run.config.update(changes)
+
+    def define(self, member: Member, record: Any) -> None:
+        name = record.metric.name or record.metric.glob_name
+        if name in self._metrics and not record.metric._control.overwrite:
+            self._metrics[name].MergeFrom(record)
+        else:
+            self._metrics[name] = record
+        carry(member, f"metric/{name}", self._metrics[name])
+        metric, output = self._metrics[name].metric, member.output
+        self.axes.pop(name, None)
+        if metric.step_metric and metric.options.step_sync:
+            self.axes[name] = metric.step_metric
+        kinds: list[Any] = [kind for kind in _AGGREGATES if getattr(metric.summary, kind, False)]
+        if metric.summary.best:
+            kinds.append("max" if metric.goal == proto.MetricRecord.GOAL_MAXIMIZE else "min")
+        if metric.summary.none:
+            output.write(Define(*output.stamp(), name, summary="none"))
+        elif kinds:
+            self.has_aggregates = True
+            output.write(Define(*output.stamp(), name, summaries=tuple(dict.fromkeys(kinds))))
+        elif metric._control.overwrite:
+            output.write(Define(*output.stamp(), name, summary="last"))
+
+
+def carry(member: Member, name: str, record: Any) -> None:
+    member.output.write(Carried(*member.output.stamp(), name[:1000], record.SerializeToString()))
+
+
+def _labels_of(record: Any) -> dict[str, Any]:
+    return {"name": record.display_name, "notes": record.notes, "tags": tuple(record.tags)}
+
+
+def _entries(record: Any) -> list[tuple[tuple[str, ...], str]]:
+    """The SDK's own part is taken apart, since the exporter's SDK has a part there too."""
+    found = []
+    for item in record.update:
+        path = tuple(item.nested_key) or (item.key,)
+        if path == (OWN,):
+            found += [((OWN, key), json.dumps(value)) for key, value in json.loads(item.value_json).items()]
+        else:
+            found.append((path, item.value_json))
+    return found
+
+
+def _is_kept_whole(member: Member, value: Any) -> bool:
+    """Our own config holds no integer beyond 64 bits, and nothing very deep."""
+    try:
+        return json.dumps(member.encoder.to_setting(value)) == json.dumps(value)
+    except Exception:  # counted when the config is written
+        return False
