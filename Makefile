@@ -16,7 +16,9 @@ PORTABLE := tests/sidecar/model tests/sidecar/read tests/client/contract tests/c
 	tests/client/link/test_starting.py::test_the_daemon_has_a_session_of_its_own_and_none_of_the_jobs_descriptors \
 	tests/system/test_one_run.py::test_ranks_that_need_no_torch_give_one_run_with_their_media_and_the_cause_of_its_end \
 	tests/client/run/test_rank_deaths.py::test_how_a_script_ends_decides_the_state tests/client/intercept/test_startup.py \
-	tests/client/intercept/test_wandb.py::test_the_dashboard_looks_as_it_did
+	tests/client/intercept/test_wandb.py::test_the_dashboard_looks_as_it_did \
+	tests/client/intercept/test_wandb_resuming.py::test_training_goes_on_from_the_journal_while_wandb_is_down \
+	tests/client/intercept/test_comet.py::test_the_dashboard_looks_as_it_did
 
 .PHONY: demo test test-all test-oldest test-newest lint lint-page bench bench-faults bench-blame chaos chaos-mlflow docker-check
 

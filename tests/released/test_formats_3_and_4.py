@@ -107,3 +107,15 @@ def test_a_reader_is_told_to_try_again_when_a_writer_upgrades_its_journal(tmp_pa
         with pytest.raises(JournalError, match="try again") as raised:
             contents(reader)
     assert raised.value.may_pass
+
+
+def test_an_intercepted_wandb_run_in_a_checkpoint_goes_on_logging(lab):
+    source = """
+        import pickle, wandb
+        saved = pickle.load(open(sys.argv[1], "rb"))
+        run = saved["run"]
+        report([run.id, saved["id"], run.step, run.config["lr"], isinstance(run, wandb.Run)])
+        run.log({"x": 3})
+    """
+    job = lab.intercepted(source, FIXTURES / "format3/wandb_run.pickle").wait()
+    assert (job.reports, lab.series("pickled", "x")) == ([["pickled", "pickled", 3, 0.1, True]], [(3, 3)])

@@ -123,6 +123,9 @@ class StandIn(InBackground, ThreadingHTTPServer):
             return 200, {"values": [_summary(point) for point in latest.values()]}
         if route == "experiment/asset/list":
             return 200, {"assets": [_listed(upload) for upload in exp.uploads if "artifactVersionId" not in upload]}
+        if route == "asset":
+            exp.writes.append((route, args))
+            return 200, {"assetId": uuid.uuid4().hex}
         if route == "experiment/html":
             return 200, {"html": "".join(body["html"] for route, body in exp.writes if route.endswith("html"))}
         if route == "write/artifacts/upsert":
@@ -158,7 +161,7 @@ class StandIn(InBackground, ThreadingHTTPServer):
             if sum(upload.get("type") == kind for upload in exp.uploads) >= self.most_assets.get(kind, math.inf):
                 return 400, {"sdk_error_code": LIMIT_REACHED[kind], "msg": f"the limit of {kind} assets is reached"}
             exp.uploads.append({"route": route, **args})
-        elif route.startswith(("write/", "tags/", "status-report/")):
+        elif route.startswith(("write/", "tags/", "status-report/", "symlink/", "asset/")):
             if "hasCrashed" in args:
                 exp.crashed, exp.error = args["hasCrashed"], args.get("error")
             exp.tags.update(args.get("addedTags", ()))
@@ -224,7 +227,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(data)
 
-    do_POST = do_GET  # noqa: N815
+    do_POST = do_PUT = do_GET  # noqa: N815
 
     def _fault(self, route):
         return next((f for part, f in list(self.server.faults.items()) if part in route), None)
@@ -243,9 +246,10 @@ class _Handler(BaseHTTPRequestHandler):
         parts = {
             p.get_param("name", header="content-disposition"): p.get_payload(decode=True) for p in form.get_payload()
         }
-        return {
-            "sha256": sha256(parts.get("file", b"")).hexdigest(),
-            "size": len(parts.get("file", b"")),
+        content = parts.get("file") or parts.get("assetItemContent") or parts.get("thumbnail") or b""
+        return json.loads(parts.get("requestParams", "{}")) | {
+            "sha256": sha256(content).hexdigest(),
+            "size": len(content),
             "metadata": json.loads(parts.get("metadata", "null")),
         }
 

@@ -14,7 +14,8 @@ raising a ConnectionError.
 It models what the client expects, not the real backend: runs are keyed by id alone, and any key but
 those in `server.bad_keys` is accepted.
 In `history` a line sent to a used offset overwrites it; count duplicates in `received`.
-Artifacts and `wandb.Api` are modelled as far as uploading and reading a run back go. An unknown mutation gets a 400.
+Artifacts and `wandb.Api` are modelled as far as uploading, using, linking and reading a run back go.
+An unknown mutation gets a 400.
 """
 
 import base64
@@ -79,6 +80,8 @@ class StandIn(InBackground, ThreadingHTTPServer):
         self.deleted: set[str] = set()
         self.withheld: dict[str, object] = {}
         self.artifacts: list[dict] = []  # CreateArtifact's input, with "files" and "committed"
+        self.uses: list[tuple[str, str]] = []  # (run, artifact's id)
+        self.links: list[tuple[str, str]] = []  # (artifact's id, collection)
         self.trials: list[dict] = []  # the commands that a sweep's agent has yet to get
         self.calls: list[str] = []
         self.watch = lambda op, body, taken: None
@@ -149,6 +152,21 @@ class StandIn(InBackground, ThreadingHTTPServer):
             case "CommitArtifact":
                 self.artifacts[int(args["artifactID"])]["committed"] = True
                 return {"commitArtifact": {"artifact": {"id": args["artifactID"], "digest": "d"}}}
+            case "ArtifactByID":
+                return {"artifact": self._membership(args["id"])["artifact"]}
+            case "ArtifactMembershipByName":  # always the newest
+                name = args["name"].partition(":")[0]
+                ids = [id for id, each in enumerate(self.artifacts) if each["artifactCollectionName"] == name]
+                ids = [id for id in ids if self.artifacts[id]["committed"]]
+                return {"project": {"artifactCollectionMembership": self._membership(ids[-1]) if ids else None}}
+            case "UseArtifact":
+                given = args.get("input") or args
+                self.uses.append((given["runName"], given["artifactID"]))
+                return {"useArtifact": {"artifact": {"id": given["artifactID"], "digest": "d"}}}
+            case "LinkArtifact":
+                given = args["input"]
+                self.links.append((given["artifactID"], given["artifactPortfolioName"]))
+                return {"result": {"versionIndex": 0, "artifactMembership": self._membership(given["artifactID"])}}
             case "Run" | "RunHistoryKeys" | "RunParquetHistory" | "HistoryPage" | "RunFiles" | "RunOutputArtifacts":
                 name = args.get("name") or args.get("runName") or args["run"]
                 return {"project": {"run": self._read(op, name, args) if name in self.runs else None}}
@@ -175,6 +193,15 @@ class StandIn(InBackground, ThreadingHTTPServer):
                 return {"artifacts": _page_of(_artifact_node(id, each) for id, each in own)}
         keys = {"lastStep": run.history[-1]["_step"]} if run.history else None
         return self._bucket(name) | {"state": "finished", "projectId": "1", "historyKeys": keys}
+
+    def _membership(self, id: int | str) -> dict:
+        """An artifact's version is its place among all artifacts."""
+        node = _artifact_node(int(id), self.artifacts[int(id)])
+        collection = node["artifactSequence"] | {"__typename": "ArtifactSequence"}
+        artifact = node | {"__typename": "Artifact", "artifactSequence": collection}
+        shared = {name: node[name] for name in ("id", "versionIndex", "createdAt", "aliases")}
+        own = {"__typename": "ArtifactCollectionMembership", "artifactCollection": collection, "artifact": artifact}
+        return shared | own
 
     def _slot(self, artifact: str, name: str) -> dict:
         return {"uploadUrl": f"{self.url}/artifact/{artifact}/{quote(name)}", "uploadHeaders": []}

@@ -21,6 +21,9 @@ REPEATS = "/repeats"
 """After a key, it names the points that an intercepted script logged at a step where that key had one already."""
 NONE = -1
 """Stands beside a point that has no step, or no epoch."""
+CLOUD = "3d-image"
+"""Comet's name for a scene of 3D points. Here it is the type of an artifact, which holds the scene's files."""
+THUMBNAIL = "thumbnail.png"
 
 # Where Comet has two names for one of ours, the later wins.
 _FIELDS = {

@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from .._backends.comet import NONE, REPEATS, beside
+from .._backends.comet import CLOUD, NONE, REPEATS, THUMBNAIL, beside
 from .._base import digest
 from .._base.masking import mask_data, mask_data_in, mask_settings
 from .._contract.records import BESIDE
@@ -64,11 +64,19 @@ class Carrier:
                         os.unlink(message.file_path)
             case "UploadInMemory":
                 self._upload(_content(message.file_like), message)
+            case "Log3DCloud":
+                self._log_cloud(message)
+            case "RegisterModel":
+                self.log_message(_original(message))
+                message.on_model_register()  # or `sync=True` would wait in vain
             case kind if kind in _AS_THEY_ARE:
-                original = _original(message)
-                self._log_files(f"comet/{message.type}.json", json.dumps(_without_ids(original)).encode(), original)
+                self.log_message(_original(message))
             case other:
                 self.run._ignore(f"Comet's {other}")
+
+    def log_message(self, original: dict[str, Any]) -> None:
+        """One that means something only to Comet. To the page and the other backends it is a small file."""
+        self._log_files(f"comet/{original['type']}.json", json.dumps(_without_ids(original)).encode(), original)
 
     def log_artifact(self, artifact: Any) -> Any:
         found, assets = {}, {}
@@ -130,11 +138,23 @@ class Carrier:
         else:
             self._log_files(name[:256], content, original)
 
+    def _log_cloud(self, message: Any) -> None:
+        found = {item.file_name: Path(item.file_path) for item in message.items}
+        found[THUMBNAIL] = Path(message.thumbnail_path)
+        kinds = {item.file_name: item.type for item in message.items}
+        fields = {"type": CLOUD, "step": message.step, "metadata": mask_settings(message.metadata), "items": kinds}
+        original = json.dumps(fields, default=str).encode()
+        encoder = self.run._member().encoder
+        files.log_original(encoder, found, message.name, original, digest(original).hex(), type=CLOUD)
+        for path in found.values():  # the SDK made them for this message
+            path.unlink(missing_ok=True)
+
     def _log_files(self, name: str, content: Path | bytes, original: dict[str, Any]) -> None:
         mark = digest(json.dumps(_without_ids(original)).encode()).hex()
         files.log_original(self.run._member().encoder, {name: content}, name, json.dumps(original).encode(), mark)
 
     def _sum_up(self) -> None:
+        self._experiment._log_embedding_groups()
         if self.run.rank == 0:
             self.run.config.update(self._progress)
             for framework in sorted(self._experiment._frameworks):

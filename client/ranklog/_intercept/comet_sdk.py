@@ -25,10 +25,7 @@ from . import runs
 from .comet_messages import Carrier
 
 _NAME = "comet"
-_NOT_CARRIED = (
-    "create_symlink", "log_embedding", "log_points_3d", "register_callback", "register_model",
-    "set_offline_zip_uploader", "unregister_callback",
-)  # fmt: skip
+_NOT_CARRIED = "register_callback", "set_offline_zip_uploader", "unregister_callback"
 _ASKING_THE_SERVER = (
     "get_metric",
     "get_other",
@@ -79,6 +76,7 @@ def patch(sdk: Any) -> None:
         (Experiment, "_raise_for_missing_api_key", _nothing),
         (Experiment, "url", property(lambda self: self._carrier.run.url if self.alive else "")),
         (Experiment, "get_artifact", _get_artifact),
+        (Experiment, "create_symlink", _create_symlink),
         (OfflineExperiment, "_create_offline_archive", _no_archive),
         (experiment_factory, "check_experiment_already_exists", lambda parameters: parameters.mode == "get"),
         (sdk, "login", _login),
@@ -148,6 +146,11 @@ def _add_tags(self: Any, tags: Any) -> None:
 def _send_notification(self: Any, title: str, status: str | None = None, additional_data: Any = None) -> None:
     if self.alive:
         self._carrier.run.alert(title, " ".join(str(part) for part in (status, additional_data) if part))
+
+
+def _create_symlink(self: Any, project_name: str) -> None:
+    if self.alive:
+        self._carrier.log_message({"type": "symlink", "project_name": project_name})
 
 
 def _get_artifact(self: Any, *args: Any, **kwargs: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ranklog._contract.records import Part, RowValue
 
@@ -82,7 +82,8 @@ class RankCurves:
         starts = {key: first for key, first in firsts.items() if first is not None}
         many_log = bool(starts) and self._is_crowd(self._cells.roster)
         for start, end in itertools.pairwise(sorted({0, *starts.values(), len(rows.steps)})):
-            piece, curves = rows.between(start, end) if starts else rows, {}
+            piece = rows.between(start, end) if starts else rows
+            curves: dict[str, Any] = {}
             for key in (key for key, first in starts.items() if first <= start):
                 self._note(key)
                 ranks, values, whole = piece.by_rank[key]

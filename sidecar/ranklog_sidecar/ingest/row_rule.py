@@ -80,7 +80,8 @@ class Leader:
             upto = loose[-1].step - 1
         labels = [label for label in shelf.labels(after, upto, [self.writer.number]) if wanted.intersection(label.keys)]
         loose = [point for point in loose if not wanted.isdisjoint(point.keys)]
-        if not all(wanted.issubset(each.keys) for each in (*labels, *loose)):
+        held_keys = [label.keys for label in labels] + [point.keys for point in loose]
+        if not all(map(wanted.issubset, held_keys)):
             return None
         for label in labels:
             if label.id not in self._blocks:

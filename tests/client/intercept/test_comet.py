@@ -5,7 +5,7 @@ import sys
 from tests.support.lab import only
 
 EVERYTHING = """
-    import io, pathlib, pickle, threading, numpy as np, comet_ml
+    import io, pathlib, pickle, random, threading, numpy as np, comet_ml
     settings = comet_ml.ExperimentConfig(
         name="first", tags=["a"], log_env_details=False, log_code=False, auto_log_co2=False,
         log_git_metadata=False, log_git_patch=False, auto_output_logging=False)
@@ -23,7 +23,17 @@ EVERYTHING = """
         with experiment.test():
             experiment.log_metric("accuracy", epoch / 4)
     experiment.log_metric("odd", float("nan"), step=20, epoch=2)
+    with experiment.validate():
+        for batch in range(3):
+            experiment.log_metric("loss", batch, step=20)
     experiment.log_other("best", 0.25)
+    experiment.log_image(np.ones((4, 4, 3)), "black", step=3)
+    experiment.log_html("<b>hi</b>")
+    experiment.log_remote_asset("s3://bucket/data", "data")
+    random.seed(0)  # it names an embedding's files
+    experiment.log_embedding([[1, 2], [3, 4]], ["a", "b"], template_filename="template.json")
+    experiment.log_points_3d("scene", [[1, 2, 3]], step=8)
+    experiment.create_symlink("elsewhere")
     experiment.set_name("renamed")
     experiment.log_image(np.zeros((4, 4, 3)), "black", step=3)
     experiment.log_text("a sample", step=4)
@@ -33,6 +43,7 @@ EVERYTHING = """
     experiment.log_histogram_3d([1, 2, 2], "spread", step=7)
     pathlib.Path("net.bin").write_text("weights")
     experiment.log_model("net", "net.bin")
+    experiment.register_model("net", version="1.2.3", tags=["best"])
     experiment.log_asset(io.BytesIO(b"bytes"), "folder/raw.bin")
     experiment.set_model_graph("Linear()")
     report([experiment.get_key(),
@@ -42,6 +53,9 @@ EVERYTHING = """
 """
 
 
+WRITTEN = {"graph", "html", "projectName", "registryModelName", "version", "tags", "userFileName", "assetItemType"}
+
+
 def dashboard(experiment):
     def name(item, field):
         return "_".join(filter(None, (item.get("context"), item[field])))
@@ -49,7 +63,7 @@ def dashboard(experiment):
     metrics = [(name(m, "metricName"), m["step"], m.get("epoch"), m["metricValue"]) for m in experiment.metrics]
     uploads = [
         (each.get("figName") or each["fileName"], each.get("type", "image" if "figName" in each else None),
-         each.get("step"), each.get("groupingName"), each["sha256"])
+         each.get("step"), each.get("groupingName"), each.get("type") == "embeddings" or each["sha256"])
         for each in experiment.uploads if each.get("fileName") != "ranklog/non_finite"
     ]  # fmt: skip
     return {
@@ -58,7 +72,11 @@ def dashboard(experiment):
         "parameters": experiment.params,
         "others": {key: value for key, value in experiment.others.items() if not key.startswith(("ranklog/", "sys."))},
         "uploads": sorted(uploads, key=str),
-        "graph": [body["graph"] for route, body in experiment.writes if "graph" in route],
+        "writes": sorted(
+            (route.rpartition("/")[2], [body[field] for field in WRITTEN if field in body])
+            for route, body in experiment.writes
+            if WRITTEN & body.keys()
+        ),
     }
 
 
@@ -68,7 +86,8 @@ def test_the_dashboard_looks_as_it_did(lab, comet):
     ours = lab.intercepted(script, "--size", 3).wait().reports
     assert (ours[0][1:], ours[1], len(real[1]) > 2) == (real[0][1:], ["MainThread", "ranklog-sender"], True)
     expected, found = (dashboard(comet.experiments[each[0][0]]) for each in (real, ours))
-    assert (len(expected["metrics"]), len(expected["uploads"]), expected["parameters"]["size"]) == (11, 8, 3)
+    assert (len(expected["metrics"]), len(expected["uploads"]), expected["parameters"]["size"]) == (14, 13, 3)
+    assert len(expected["writes"]) == 6
     for part in expected:
         assert found[part] == expected[part], part
     assert (lab.show()["dropped"], lab.show()["ignored"]) == ({}, {})
@@ -82,7 +101,7 @@ def test_each_kind_of_experiment_is_carried_and_one_that_exists_goes_on(lab, com
         artifact = comet_ml.Artifact("data", "dataset", aliases=["best"])
         artifact.add(__file__, "code.py")
         first.log_artifact(artifact)
-        first.create_symlink("elsewhere")
+        first.register_callback(print)
         boxes = [{"name": "truth", "data": [{"label": "cat", "boxes": [[0, 0, 1, 1]]}]}]
         first.log_image([[[0, 0, 0]]], "boxed", annotations=boxes, step=1)
         first.end()
@@ -97,6 +116,6 @@ def test_each_kind_of_experiment_is_carried_and_one_that_exists_goes_on(lab, com
     image = only([each for each in comet.experiments[key].uploads if each.get("type") == "image"])
     assert (image["metadata"]["annotations"][0]["name"], "is live" in job.stderr) == ("truth", False)
     online, offline = (lab.show(run["id"]) for run in lab.runs())
-    assert (online["attempts"], list(online["ignored"])) == (2, ["comet_ml.Experiment.create_symlink"])
+    assert (online["attempts"], list(online["ignored"])) == (2, ["comet_ml.Experiment.register_callback"])
     assert [file["aliases"] for file in online["files"] if file["type"] == "dataset"] == [["best"]]
     assert (offline["summary"]["x"], offline["backends"]["comet"]["url"][-4:]) == (3, ".zip")

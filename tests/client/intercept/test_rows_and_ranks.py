@@ -26,7 +26,7 @@ def test_a_rank_0_that_calls_init_after_its_peer_has_logged_shares_its_rows(lab,
         for step in range(40):
             wandb.log({{"loss": step + 2.0 * rank, "lr": 0.1}})
         if rank == 1:
-            run._run.flush()
+            run._attach_id.carrier.run.flush()
             touch("logged")
             wait_for("done")
         touch("done")

@@ -12,7 +12,8 @@ LOOK = """
     state = [sorted(name for name in sys.modules if name.startswith(("rank" + "log", "wandb", "msgspec")))]
     state.append(getattr(sys.modules["sitecustomize"], "OWN", None))
     state.append(importlib.util.find_spec("wandb").origin.endswith("__init__.py"))
-    child = subprocess.run([sys.executable, "-c", "import wandb; print(wandb.init.__module__)"], capture_output=True)
+    look = "import sys, wandb; print('rank' 'log._intercept.wandb.sdk' in sys.modules)"
+    child = subprocess.run([sys.executable, "-c", look], capture_output=True)
     report([*state, child.stdout.decode().strip()])
 """
 
@@ -23,7 +24,7 @@ def test_a_process_with_no_tracker_loads_only_the_hooks_and_the_users_own_sitecu
     path = os.pathsep.join(filter(None, [str(own), lab.env.get("PYTHONPATH")]))
     job = lab.intercepted(LOOK, PYTHONPATH=path).wait()
     hooks = ["ranklog._base.import_hook", "ranklog._intercept.triggers"]
-    assert (only(job.reports), job.stderr) == ([hooks, "ran", True, "ranklog._intercept.wandb_sdk"], "")
+    assert (only(job.reports), job.stderr) == ([hooks, "ran", True, "True"], "")
 
 
 @pytest.mark.parametrize(("switch", "hooked"), [(None, False), ("0", False), ("true", True)])
@@ -49,7 +50,7 @@ def test_the_call_works_after_the_import_and_reaches_children_but_not_the_daemon
 
 @pytest.mark.parametrize(
     ("source", "why"),
-    [("__version__ = '7.0.0'", "ranklog knows 0.18 and later"), ("__version__ = '0.99.0'", "wandb.sdk")],
+    [("__version__ = '7.0.0'", "ranklog knows 0.21 and later"), ("__version__ = '0.99.0'", "wandb.sdk")],
 )
 def test_an_sdk_that_cannot_be_patched_is_left_alone_with_a_warning_that_show_lists(lab, source, why):
     (lab.work / "wandb.py").write_text(f"{source}\ndef init(): return 'its own'")

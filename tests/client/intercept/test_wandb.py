@@ -1,15 +1,12 @@
 """One script, run with the real SDK and then intercepted, must leave the same on the server."""
 
-import sys
 
 from tests.standins import wandb_server
 from tests.support.lab import only
-
-# The real SDK would otherwise ask for a cloud's metadata.
-QUIET = {"WANDB_X_DISABLE_STATS": "true", "WANDB__DISABLE_STATS": "true"}
+from tests.support.wandb_dashboard import both_ways, dashboard
 
 EVERYTHING = """
-    import argparse, pathlib, psutil, numpy as np, wandb
+    import argparse, datetime, pathlib, psutil, numpy as np, wandb
     wandb.login()
     wandb.setup()
     config = argparse.Namespace(lr=0.1, layers=[2, 3], optimizer={"name": "adam"})
@@ -17,7 +14,7 @@ EVERYTHING = """
                      job_type="train", settings=wandb.Settings(x_disable_stats=True, run_notes="from settings"))
     assert isinstance(run, wandb.Run) and run is wandb.run is wandb.init()
     wandb.config.epochs = 3
-    run.config.update({"lr": 0.2}, allow_val_change=True)
+    run.config.update({"lr": 0.2, "optimizer": {"eps": 1e-8}}, allow_val_change=True)
     wandb.define_metric("epoch")
     wandb.define_metric("val/*", step_metric="epoch", summary="min,max")
     run.define_metric("noise", summary="none", hidden=True)
@@ -36,7 +33,12 @@ EVERYTHING = """
     wandb.log({"image": wandb.Image(np.zeros((4, 6, 3), "uint8"), caption="black"),
                "curve": wandb.plot.line(table, "x", "y")})
     wandb.log({"spread": wandb.Histogram([1, 2, 2], num_bins=2), "page": wandb.Html("<b>hi</b>")})
+    mask = {"truth": {"mask_data": np.ones((4, 6), "uint8"), "class_labels": {1: "cat"}}}
+    wandb.log({"masked": wandb.Image(np.zeros((4, 6, 3), "uint8"), masks=mask), "cloud": wandb.Object3D(np.eye(3))})
+    wandb.log({"yes": True, "none": None, "list": [1, 2], "huge": 2**70, "deep": {"er": {"a.b": 1}}})
     run.summary["best"] = run.summary["loss"]
+    run.summary["gone"] = 1
+    del run.summary["gone"]
     run.name, run.tags = "renamed", (*run.tags, "b")
 
     pathlib.Path("out").mkdir(exist_ok=True)
@@ -48,6 +50,7 @@ EVERYTHING = """
     pathlib.Path(run.dir, "unsaved.bin").write_text("private")
     artifact = wandb.Artifact("data", "dataset", description="about", metadata={"rows": 2})
     artifact.add_file("out/log.txt", "inner/log.txt")
+    artifact.ttl = datetime.timedelta(days=3)
     with artifact.new_file("made.txt") as file:
         file.write("made")
     run.log_artifact(artifact, aliases=["best"])
@@ -62,98 +65,20 @@ EVERYTHING = """
 """
 
 
-def flat(values, prefix=""):
-    """As the dashboard names them. Media is compared by what it is, since its files' names are made up."""
-    found = {}
-    for key, value in values.items():
-        if isinstance(value, dict) and "_type" in value:
-            kept = ("_type", "caption", "width", "height", "nrows", "ncols", "bins", "values")
-            found[prefix + key] = {field: value[field] for field in kept if field in value}
-        elif isinstance(value, dict):
-            found |= flat(value, f"{prefix}{key}.")
-        elif key == "_step" or not key.startswith("_"):
-            found[prefix + key] = "nan" if value != value else value
-    return found
-
-
-def dashboard(server, id):
-    run = server.runs[id]
-    labels = ("project", "entity", "displayName", "tags", "groupName", "jobType", "notes")
-    metrics = run.config["_wandb"].get("m", [])
-    names = [metric.get("1") or metric["2"] for metric in metrics]
-    artifacts = [each for each in server.artifacts if each["runName"] == id and each["artifactTypeName"] != "run_table"]
-    alerts = [alert for alert in run.alerts if alert["title"] != "ranklog: non_finite"]
-    return {
-        "labels": {label: run.fields.get(label) for label in labels},
-        "config": {key: value for key, value in run.config.items() if not key.startswith("_")},
-        "rows": [flat(row) for row in run.received],
-        "summary": flat({key: value for key, value in run.summary.items() if key not in ("_wandb", "ranklog/alerts")}),
-        "metrics": {
-            name: (m.get("5") and names[m["5"] - 1], m.get("6"), m.get("7"))
-            for name, m in zip(names, metrics, strict=True)
-        },
-        "charts": run.config["_wandb"].get("visualize"),
-        "files": {name: run.files.get(name) for name in ("out/log.txt", "model.bin", "unsaved.bin")},
-        "artifacts": sorted(
-            (
-                each["artifactCollectionName"],
-                each["artifactTypeName"],
-                each.get("description"),
-                each.get("metadata"),
-                sorted(alias["alias"] for alias in each["aliases"]),
-                sorted(item for item in each["files"].items() if item[0] != "wandb_manifest.json"),
-            )
-            for each in artifacts
-        ),
-        "alerts": [(alert["title"], alert["text"], alert["severity"]) for alert in alerts],
-        "exit code": run.exit_code,
-    }
-
-
-def both_ways(lab, source, *args):
-    script = lab.unchanged(source)
-    real = lab.start(sys.executable, script, "real", *args, **QUIET).wait()
-    return real.reports, lab.intercepted(script, "ours", *args, WANDB_DATA_DIR=lab.path / "ours").wait().reports
-
-
 def test_the_dashboard_looks_as_it_did(lab, wandb):
     (real,), (ours,) = both_ways(lab, EVERYTHING)
     assert (ours[:2], ours[2], "wandb-core" in real[2]) == (real[:2], [], True)
     expected, found = dashboard(wandb, "real"), dashboard(wandb, "ours")
-    assert (len(expected["rows"]), len(expected["artifacts"]), expected["files"]["out/log.txt"]) == (14, 3, b"late")
+    assert (len(expected["rows"]), len(expected["artifacts"]), expected["files"]["out/log.txt"]) == (16, 3, b"late")
     for part in expected:
         assert found[part] == expected[part], part
     shown = lab.show("ours")
     assert (shown["dropped"], shown["ignored"]) == ({"earlier_step": 1}, {})
+    kinds = [shown["summary"][key][0]["kind"] for key in ("image", "spread", "page", "curve_table")]
+    assert kinds == ["image", "histogram", "html", "table"]
     assert 0 < wandb.runs["ours"].history[-1]["_runtime"] <= wandb.runs["ours"].summary["_runtime"]
     assert list((lab.path / "ours").rglob("staging")) == [lab.path / "ours/artifacts/staging"]
     assert list((lab.path / "ours/artifacts/staging").iterdir()) == []
-
-
-RESUMING = """
-    import wandb
-    first = sys.argv[2] == "first"
-    resume, config = ("allow", {"a": 1}) if first else ("must", {"b": 2})
-    run = wandb.init(project="p", id=sys.argv[1], resume=resume, config=config)
-    before = [run.resumed, dict(run.config), run.summary.get("x")]
-    for x in range(3):
-        wandb.log({"x": x + 10 * (not first)})
-    report([*before, run.step])
-"""
-
-
-def test_a_resumed_run_goes_on_as_it_did(lab, wandb):
-    for turn in ("first", "second"):
-        real, ours = both_ways(lab, RESUMING, turn)
-        assert ours == real
-    assert ours == [[True, {"a": 1, "b": 2}, 2, 6]]
-    assert dashboard(wandb, "ours") | {"labels": 0} == dashboard(wandb, "real") | {"labels": 0}
-
-
-def test_a_run_that_began_without_ranklog_goes_on_after_its_last_step(lab, wandb):
-    lab.start(sys.executable, lab.unchanged(RESUMING), "r", "first", **QUIET).wait()
-    lab.intercepted(RESUMING, "r", "second").wait()
-    assert wandb.runs["r"].series("x") == [(0, 0), (1, 1), (2, 2), (3, 10), (4, 11), (5, 12)]
 
 
 def test_each_row_arrives_once_at_its_own_step_though_the_exporter_is_killed(lab, wandb):
@@ -185,27 +110,6 @@ def test_one_id_in_two_projects_is_two_runs(lab, wandb):
     assert [(run["id"], run["attempts"]) for run in lab.runs()] == [("same", 1), ("same@second", 2)]
     found = [(server.runs["same"].fields["project"], server.runs["same"].series("x")) for server in (wandb, other)]
     assert found == [("first", [(0, 0)]), ("second", [(0, 0), (1, 1)])]
-
-
-def test_what_is_not_carried_warns_once_by_name_and_is_listed(lab):
-    job = lab.intercepted("""
-        import numpy as np, wandb
-        run = wandb.init(project="p", id="r", fork_from="other?_step=1")
-        for step in range(2):
-            run.link_model("file", "registry")
-            wandb.log({"cloud": wandb.Object3D(np.zeros((3, 3))), "x": step, "list": [1, 2], "none": None})
-        run.log_artifact("s3://bucket/data", "data")
-        with wandb.init(mode="disabled", reinit=True) as off:
-            off.log({"x": 5})
-            off.config.lr = 1
-            report([off.disabled, off.config.lr])
-    """).wait()
-    names = {"wandb.init(fork_from=...)", "wandb.Run.link_model", "wandb.Object3D", "wandb.Artifact.add_reference"}
-    shown = lab.show()
-    assert (set(shown["ignored"]), shown["summary"], job.reports) == (names, {"x": 1, "list": "[1, 2]"}, [[True, 1]])
-    assert [job.stderr.count(f"ranklog: {name} is not carried") for name in names] == [1] * 4
-    assert "wandb has no API key, so the run stays here" in job.stderr
-    assert shown["backends"]["wandb"]["offline"]
 
 
 def test_the_ways_of_ultralytics_and_trl_work(lab, wandb):

@@ -26,6 +26,6 @@ def test_a_made_up_name_replaces_none_and_a_chosen_one_does(lab, wandb, comet, m
     lab.wait()
     assert names() == ["baseline"] * 3
 
-    lab.cli("edit", "r", "--name", "winner")
-    lab.cli("sync")
+    lab.python(TRAIN, NAME="winner", RANKLOG_EXIT_WAIT=PATIENCE).wait()
+    lab.wait()
     assert names() == ["winner"] * 3

@@ -25,7 +25,8 @@ class Settings:
         """The step metric of each pattern, where W&B adds it to a row that lacks it."""
         self.has_aggregates = False
         self._config: dict[tuple[str, ...], str] = {}
-        self._carried: set[str] = set()
+        self._carried: dict[str, str] = {}
+        """The entries of which W&B shows something else than our own config holds."""
         self._labels: dict[str, Any] = {}
         self._metrics: dict[str, Any] = {}
 
@@ -43,16 +44,17 @@ class Settings:
     def configure(self, run: Run, member: Member, record: Any) -> None:
         changes = {}
         for path, text in _entries(record):
-            if self._config.get(path) == text:
+            if (before := self._config.get(path)) == text:
                 continue
             self._config[path], value = text, json.loads(text)
             is_ours = len(path) == 1 and path[0] != OWN
             if is_ours:
                 changes[path[0]] = value
             name = f"config/{'/'.join(path)}"
-            if not (is_ours and _is_kept_whole(member, value)) or name in self._carried:
-                self._carried.add(name)
-                masked = json.dumps(mask_settings({path[-1]: value})[path[-1]])
+            shown = _merged(json.loads(self._carried.get(name) or before or "null"), value)
+            if not (is_ours and _is_kept_as(member, value, shown)) or name in self._carried:
+                self._carried[name] = json.dumps(shown)
+                masked = json.dumps(mask_settings({path[-1]: shown})[path[-1]])
                 carried = proto.Record()
                 carried.config.update.add(nested_key=path, value_json=masked)
                 carry(member, name, carried)
@@ -92,7 +94,7 @@ def _labels_of(record: Any) -> dict[str, Any]:
 
 def _entries(record: Any) -> list[tuple[tuple[str, ...], str]]:
     """The SDK's own part is taken apart, since the exporter's SDK has a part there too."""
-    found = []
+    found: list[tuple[tuple[str, ...], str]] = []
     for item in record.update:
         path = tuple(item.nested_key) or (item.key,)
         if path == (OWN,):
@@ -102,9 +104,17 @@ def _entries(record: Any) -> list[tuple[tuple[str, ...], str]]:
     return found
 
 
-def _is_kept_whole(member: Member, value: Any) -> bool:
+def _merged(old: Any, new: Any) -> Any:
+    """On W&B, a dict that replaces another keeps that one's other keys."""
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return new
+    merged = {key: _merged(old.get(key), value) for key, value in new.items()}
+    return merged | {key: value for key, value in old.items() if key not in new}
+
+
+def _is_kept_as(member: Member, value: Any, shown: Any) -> bool:
     """Our own config holds no integer beyond 64 bits, and nothing very deep."""
     try:
-        return json.dumps(member.encoder.to_setting(value)) == json.dumps(value)
+        return json.dumps(member.encoder.to_setting(value)) == json.dumps(shown)
     except Exception:  # counted when the config is written
         return False

@@ -1,10 +1,12 @@
 """Sends the messages of an intercepted script's own SDK as that would have. A path never comes from one."""
 
+import importlib
 from collections.abc import Callable
 from typing import Any
 
 from comet_ml import messages
 
+from ..interface import RejectedError
 from .assets import UPLOAD, Asset
 
 REMOTE = "remote_file"
@@ -18,10 +20,14 @@ _CALLS: dict[str, Callable[[Any, str, Fields], object]] = {
     "os_packages": lambda rest, key, it: rest.set_experiment_os_packages(key, it["os_packages"]),
     "installed_packages": lambda rest, key, it: rest.set_experiment_installed_packages(key, it["installed_packages"]),
     "file_name": lambda rest, key, it: rest.set_experiment_filename(key, it["file_name"]),
+    "register_model": lambda rest, key, it: _register_model(rest, key, it),
     "remote_model": lambda rest, key, it: rest.log_experiment_remote_model(
         key, it["model_name"], it["remote_assets"], on_model_upload=None, on_failed_model_upload=None
     ),
 }
+_OF_A_REGISTRATION = (
+    "model_name", "version", "registry_name", "public", "description", "comment", "tags", "status", "stages",
+)  # fmt: skip
 _CLASSES = {
     REMOTE: "RemoteAssetMessage",
     "system_info": "SystemInfoMessage",
@@ -30,12 +36,31 @@ _CLASSES = {
     "installed_packages": "InstalledPackagesMessage",
     "file_name": "FileNameMessage",
     "remote_model": "RemoteModelMessage",
+    "register_model": "RegisterModelMessage",
 }
 
 
-def call(rest: Any, experiment: str, fields: Fields) -> None:
+def call(experiment: Any, fields: Fields) -> None:
     """For a message that is no asset. Raises LookupError for one that no SDK makes."""
-    _CALLS[fields["type"]](rest, experiment, fields)
+    if fields["type"] == "symlink":
+        try:
+            experiment.connection.send_new_symlink(fields["project_name"])
+        except ValueError as error:  # it tells no status
+            raise RejectedError(f"Comet refused the link: {error}"[:300]) from None
+    else:
+        _CALLS[fields["type"]](experiment.rest_api_client, experiment.get_key(), fields)
+
+
+def _register_model(rest: Any, key: str, fields: Fields) -> None:
+    """Files go in order, so the model's have arrived."""
+    arguments = {name: fields[name] for name in _OF_A_REGISTRATION}
+    if fields.get("metadata"):
+        arguments["metadata"] = fields["metadata"]
+    if given := fields.get("status_configuration"):  # only a newer SDK has it
+        statuses = importlib.import_module("comet_ml.api_objects.model")
+        arguments["status_configuration"] = statuses.ModelStatusConfiguration.from_parameters_dict(given)
+    workspace = rest.get_experiment_metadata(key)["workspaceName"]
+    rest.register_model_v2(experiment_id=key, workspace=workspace, **arguments)
 
 
 def as_message(asset: Asset) -> Any:

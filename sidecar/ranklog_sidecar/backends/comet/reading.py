@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 
 import comet_ml
 
+from ranklog._backends.comet import CLOUD
+
 from ...store.journal import Entry, StoredFiles
 from .. import content
 from ..interface import BackendError, Target
@@ -90,6 +92,8 @@ class CometReadBack(ReadBack):
         newest: dict[str, File] = {}
         for item in stored:
             folder = ""
+            if item.record.type == CLOUD and item.record.original:
+                continue  # Comet lists no scene's files
             if item.record.type is not None:
                 artifact = content.artifact_name(item.record.name)
                 folder = f"{artifact} (save {item.number})"

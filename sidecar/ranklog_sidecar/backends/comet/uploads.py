@@ -12,10 +12,12 @@ from typing import Any
 import requests
 from comet_ml.connection.connection_upload import send_file, send_remote_asset
 
+from ranklog._backends.comet import CLOUD
+
 from ...store.journal import StoredFiles
 from .. import content
 from ..interface import RejectedError, Target
-from . import assets, originals
+from . import assets, clouds, originals
 from .assets import Asset
 from .errors import FullError, asking, explaining
 
@@ -51,6 +53,10 @@ class Uploader:
 
     def add_artifact(self, item: StoredFiles) -> None:
         """A version that an earlier try began is completed."""
+        if item.record.type == CLOUD and (original := assets.original_of(self._target, item)):
+            with self._posting():
+                clouds.send(self._target, self._experiment, item, original)
+            return
         name, mark = content.artifact_name(item.record.name), mark_of(self._key, item)
         with explaining():
             workspace = self._rest.get_experiment_metadata(self._key)["workspaceName"]
@@ -100,7 +106,7 @@ class Uploader:
     def _add_original(self, asset: Asset, message: dict[str, Any]) -> None:
         if message["type"] not in (assets.UPLOAD, originals.REMOTE):
             with explaining():
-                originals.call(self._rest, self._key, message)
+                originals.call(self._experiment, message)
         elif (id := assets.id_in(message) or self._id_of(asset)) not in (there := self._assets_there()):
             fields = message["additional_params"] | {"artifactVersionId": None}
             fields |= {} if assets.id_in(message) else {"assetId": id}

@@ -312,7 +312,7 @@ class Online(Base):
         return response.artifact_id or None
 
 
-def _branch_of(target: Target) -> dict[str, str]:
+def _branch_of(target: Target) -> dict[str, Any]:
     argument, _, moment = target.spec.options.get(BRANCH, "").partition(" ")
     return {argument: moment} if argument in ("fork_from", "resume_from") else {}
 

@@ -23,6 +23,8 @@ def publish(run: Any, facts: dict[str, Any]) -> None:
     program, *arguments = map(str, facts.get("command") or [""])
     texts = {name: str(facts.get(name, "")) for name in ("os", "python", "host", "user", "executable")}
     texts["username"] = texts.pop("user")
+    if "os" not in facts:  # the machine is withheld, and the script has only given it another name
+        del texts["host"]
     record = proto.EnvironmentRecord(writer_id="ranklog", program=program, args=arguments, **texts)
     if "git_commit" in facts:
         record.git.commit, record.git.remote_url = str(facts["git_commit"]), str(facts.get("git_remote", ""))

@@ -211,7 +211,7 @@ def test_a_hang_is_told_as_why_tells_it_and_the_heat_map_shows_who_does_not_wait
     heat = page.locator(".heat canvas")
 
     def last_cell(rank):
-        box = heat.bounding_box()
+        box = eventually(heat.bounding_box)  # there is none while it is drawn anew
         heat.hover(position={"x": box["width"] - 2, "y": box["height"] * (rank + 0.5) / 2})
         return page.locator(".pointed").inner_text().rpartition(": ")[2]
 
