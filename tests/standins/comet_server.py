@@ -69,6 +69,7 @@ class StandIn(InBackground, ThreadingHTTPServer):
         self.most_assets = {"text-sample": 500}
         self.experiments = {}
         self.artifacts = {}
+        self.notifications = []  # the titles of those that were sent while an experiment ran
         self.faults = {}
         self.hits = Counter()
         self.poison = None
@@ -85,7 +86,10 @@ class StandIn(InBackground, ThreadingHTTPServer):
         """Return (status, JSON body); `args` merges the query string and the body."""
         if route == "isAlive/ver":
             return 200, {"version": "4.99.0"}
-        if route.endswith(("health/ping", "notification/experiment", "mark-not-throttled")):
+        if route.endswith("notification/experiment"):
+            self.notifications += [args["title"]] if args["status"] == "running" else []
+            return 200, {}
+        if route.endswith(("health/ping", "mark-not-throttled")):
             return 200, {}
         if (user := self.users.get(api_key)) is None:
             return 400 if route.startswith("logger/") else 401, {"sdk_error_code": BAD_KEY, "msg": "bad key"}
@@ -123,6 +127,8 @@ class StandIn(InBackground, ThreadingHTTPServer):
             return 200, {"values": [_summary(point) for point in latest.values()]}
         if route == "experiment/asset/list":
             return 200, {"assets": [_listed(upload) for upload in exp.uploads if "artifactVersionId" not in upload]}
+        if route == "asset/3d-limits":
+            return 200, {"maxPoints": 1000, "maxBoxes": 1000}
         if route == "asset":
             exp.writes.append((route, args))
             return 200, {"assetId": uuid.uuid4().hex}

@@ -36,6 +36,8 @@ class HostLoad:
             "network_received_bytes": sum(int(counts[0]) for counts in interfaces),
             "network_sent_bytes": sum(int(counts[8]) for counts in interfaces),
         }
+        names, counts = (words for words in _lines("/proc/net/snmp") if words[0] == "Tcp:")
+        totals["network_retransmits"] = int(counts[names.index("RetransSegs")])
         root = os.stat("/").st_dev
         for major, minor, name, *counts in _lines("/proc/diskstats"):
             if (int(major), int(minor)) == (os.major(root), os.minor(root)):

@@ -74,8 +74,9 @@ class Carrier:
             case other:
                 self.run._ignore(f"Comet's {other}")
 
-    def log_message(self, original: dict[str, Any]) -> None:
+    def log_message(self, fields: dict[str, Any]) -> None:
         """One that means something only to Comet. To the page and the other backends it is a small file."""
+        original = _masked(fields)
         self._log_files(f"comet/{original['type']}.json", json.dumps(_without_ids(original)).encode(), original)
 
     def log_artifact(self, artifact: Any) -> Any:
@@ -163,10 +164,14 @@ class Carrier:
 
 def _original(message: Any) -> dict[str, Any]:
     fields = {name: value for name, value in message.to_message_dict().items() if name not in _NOT_THE_SCRIPTS}
+    return _masked(fields) | {"type": message.type}
+
+
+def _masked(fields: dict[str, Any]) -> dict[str, Any]:
     plain = json.loads(json.dumps(fields, default=lambda value: getattr(value, "tolist", value.__str__)()))
     if isinstance(plain.get("metadata"), dict):
         plain["metadata"] = mask_settings(plain["metadata"])
-    return {**mask_data_in(plain), "type": message.type}
+    return dict(mask_data_in(plain))
 
 
 def _without_ids(fields: dict[str, Any]) -> dict[str, Any]:

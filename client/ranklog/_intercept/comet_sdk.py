@@ -146,6 +146,8 @@ def _add_tags(self: Any, tags: Any) -> None:
 def _send_notification(self: Any, title: str, status: str | None = None, additional_data: Any = None) -> None:
     if self.alive:
         self._carrier.run.alert(title, " ".join(str(part) for part in (status, additional_data) if part))
+        fields = {"title": title, "status": status, "name": self.others.get("Name"), "data": additional_data}
+        self._carrier.log_message({"type": "notification", **fields})
 
 
 def _create_symlink(self: Any, project_name: str) -> None:

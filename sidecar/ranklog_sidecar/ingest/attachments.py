@@ -33,7 +33,8 @@ class PendingFiles:
 
     def add(self, writer: Writer, record: Attachments | Files) -> None:
         if isinstance(record, Files):
-            record.step = writer.step
+            if record.step is None or record.original is None:  # an intercepted script says it, as its rows may wait
+                record.step = writer.step
             # Saves are ordered by their times, and a clock may be set back.
             record.time = self._last_save[writer.number] = max(record.time, self._last_save.get(writer.number, 0.0))
         self._journal.add_waiting(writer.number, record)

@@ -46,6 +46,8 @@ def repeated_by(new: Save, saves: Sequence[S]) -> S | None:
     # A rank that lags may be several versions behind another, but not behind a save of its own.
     own_last = max((save.record.time for save in shared if save.rank == new.rank), default=-math.inf)
     candidates += [save for save in shared if _are_together(save, new) and save.record.time >= own_last]
+    if new.record.original:  # each rank counts its own rows, so their steps may differ
+        candidates += [save for save in shared if save.record.time > new.record.time]
     return next((save for save in candidates if _adds_nothing(new, save)), None)
 
 

@@ -11,7 +11,7 @@ EVERYTHING = """
         log_git_metadata=False, log_git_patch=False, auto_output_logging=False)
     experiment = comet_ml.start(project="p", workspace="tester", experiment_config=settings)
     assert isinstance(experiment, comet_ml.Experiment) and experiment is comet_ml.get_running_experiment()
-    experiment.log_parameters({"lr": 0.1, "optimizer": {"name": "adam"}})
+    experiment.log_parameters({"lr": 0.1, "seed": None, "optimizer": {"name": "adam"}})
     experiment.log_parameter("epochs", 2)
     experiment.add_tag("b")
     experiment.add_tags(["c"])
@@ -34,6 +34,7 @@ EVERYTHING = """
     experiment.log_embedding([[1, 2], [3, 4]], ["a", "b"], template_filename="template.json")
     experiment.log_points_3d("scene", [[1, 2, 3]], step=8)
     experiment.create_symlink("elsewhere")
+    experiment.send_notification("Look", "running")
     experiment.set_name("renamed")
     experiment.log_image(np.zeros((4, 4, 3)), "black", step=3)
     experiment.log_text("a sample", step=4)
@@ -64,10 +65,10 @@ def dashboard(experiment):
     uploads = [
         (each.get("figName") or each["fileName"], each.get("type", "image" if "figName" in each else None),
          each.get("step"), each.get("groupingName"), each.get("type") == "embeddings" or each["sha256"])
-        for each in experiment.uploads if each.get("fileName") != "ranklog/non_finite"
+        for each in experiment.uploads
     ]  # fmt: skip
     return {
-        "place": (experiment.project, experiment.workspace, experiment.tags - {"non_finite"}, experiment.crashed),
+        "place": (experiment.project, experiment.workspace, experiment.tags, experiment.crashed),
         "metrics": sorted(metric for metric in metrics if metric[0] != "process duration"),
         "parameters": experiment.params,
         "others": {key: value for key, value in experiment.others.items() if not key.startswith(("ranklog/", "sys."))},
@@ -90,6 +91,7 @@ def test_the_dashboard_looks_as_it_did(lab, comet):
     assert len(expected["writes"]) == 6
     for part in expected:
         assert found[part] == expected[part], part
+    assert ("non_finite" in str(comet.experiments[ours[0][0]].others), comet.notifications) == (True, ["Look"] * 2)
     assert (lab.show()["dropped"], lab.show()["ignored"]) == ({}, {})
 
 
@@ -113,7 +115,7 @@ def test_each_kind_of_experiment_is_carried_and_one_that_exists_goes_on(lab, com
     """).wait()
     key, *read = only(job.reports)
     assert (list(comet.experiments), comet.experiments[key].series("x"), read) == ([key], [(1, 1), (2, 2)], [2, []])
-    image = only([each for each in comet.experiments[key].uploads if each.get("type") == "image"])
+    image = only([each for each in comet.experiments[key].uploads if "imageId" in each])
     assert (image["metadata"]["annotations"][0]["name"], "is live" in job.stderr) == ("truth", False)
     online, offline = (lab.show(run["id"]) for run in lab.runs())
     assert (online["attempts"], list(online["ignored"])) == (2, ["comet_ml.Experiment.register_callback"])

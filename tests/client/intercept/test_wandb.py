@@ -1,6 +1,5 @@
 """One script, run with the real SDK and then intercepted, must leave the same on the server."""
 
-
 from tests.standins import wandb_server
 from tests.support.lab import only
 from tests.support.wandb_dashboard import both_ways, dashboard
@@ -48,6 +47,9 @@ EVERYTHING = """
     pathlib.Path(run.dir, "model.bin").write_text("weights")
     wandb.save("model.bin")
     pathlib.Path(run.dir, "unsaved.bin").write_text("private")
+    elsewhere = wandb.Artifact("elsewhere", "dataset")
+    elsewhere.add_reference("tape://shelf/data", name="data")
+    run.log_artifact(elsewhere)
     artifact = wandb.Artifact("data", "dataset", description="about", metadata={"rows": 2})
     artifact.add_file("out/log.txt", "inner/log.txt")
     artifact.ttl = datetime.timedelta(days=3)
@@ -69,7 +71,7 @@ def test_the_dashboard_looks_as_it_did(lab, wandb):
     (real,), (ours,) = both_ways(lab, EVERYTHING)
     assert (ours[:2], ours[2], "wandb-core" in real[2]) == (real[:2], [], True)
     expected, found = dashboard(wandb, "real"), dashboard(wandb, "ours")
-    assert (len(expected["rows"]), len(expected["artifacts"]), expected["files"]["out/log.txt"]) == (16, 3, b"late")
+    assert (len(expected["rows"]), len(expected["artifacts"]), expected["files"]["out/log.txt"]) == (16, 4, b"late")
     for part in expected:
         assert found[part] == expected[part], part
     shown = lab.show("ours")

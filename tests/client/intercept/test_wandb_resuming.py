@@ -9,14 +9,14 @@ RESUMING = """
     import wandb
     first = sys.argv[2] == "first"
     labels = {"name": "my-llama", "tags": ["a"], "notes": "why", "group": "g"} if first else {}
-    resume, config = ("allow", {"a": 1}) if first else ("must", {"b": 2})
+    resume, config = ("allow", {"a": {"value": 1}}) if first else ("must", {"b": 2})
     run = wandb.init(project="p", id=sys.argv[1], resume=resume, config=config, **labels)
     before = [run.resumed, run.name, run.tags, run.notes, run.entity, dict(run.config), run.summary.get("x")]
     for x in range(3):
         wandb.log({"x": x + 10 * (not first)})
     report([*before, run.step])
 """
-RESUMED = [True, "my-llama", ["a"], "why", "lab", {"a": 1, "b": 2}, 2, 6]
+RESUMED = [True, "my-llama", ["a"], "why", "lab", {"a": {"value": 1}, "b": 2}, 2, 6]
 
 
 def test_a_run_goes_on_as_it_would_have_whether_it_began_with_ranklog_or_not(lab, wandb):

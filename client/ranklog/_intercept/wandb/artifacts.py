@@ -35,7 +35,7 @@ class Artifacts:
         self._member = member
         self._last: ShowReceipt | None = None
 
-    def log(self, request: Any) -> ShowReceipt:
+    def log(self, request: Any, step: int | None) -> ShowReceipt:
         """`request` is a LogArtifactRequest. It names no path once it is spooled."""
         artifact = request.artifact
         _inline_manifest(artifact.manifest)
@@ -43,8 +43,8 @@ class Artifacts:
         for entry in artifact.manifest.contents:
             entry.local_path = "spooled" if entry.local_path else ""
         request.staging_dir = ""
-        metadata = mask_settings(json.loads(artifact.metadata or "{}"))
-        if artifact.metadata:
+        given = json.loads(artifact.metadata or "{}")
+        if (metadata := mask_settings(given)) != given:
             artifact.metadata = json.dumps(metadata)
         artifact.description = mask_text(artifact.description)
         # A table's row refers to this very artifact, so another rank's equal one cannot stand for it.
@@ -55,6 +55,7 @@ class Artifacts:
             artifact.name,
             request.SerializeToString(),
             digest,
+            step=step,
             type=artifact.type,
             aliases=[alias for alias in artifact.aliases if alias != "latest"],
             metadata=metadata,

@@ -124,7 +124,8 @@ class Carrier:
                 for item in record.files.files:
                     self._save(item.path, _POLICIES[item.policy])
             case "artifact":
-                self.artifacts.log(proto.LogArtifactRequest(artifact=record.artifact, history_step=self.rows.step))
+                request = proto.LogArtifactRequest(artifact=record.artifact, history_step=self.rows.step)
+                self.artifacts.log(request, self.rows.filled)
             case "alert":
                 alert = record.alert
                 member.output.write(

@@ -153,6 +153,7 @@ def _start(carrier: Carrier, settings: Any, earlier: Earlier | None, record: Any
     run, member = carrier.run, carrier.member
     carrier.settings.configure(run, member, record.config)
     record.display_name = record.display_name or (earlier and earlier.name) or run.name
+    kept: dict[str, Any] = {}
     if earlier:
         record.resumed, record.notes = True, record.notes or earlier.notes or ""
         if not record.tags:
@@ -161,10 +162,8 @@ def _start(carrier: Carrier, settings: Any, earlier: Earlier | None, record: Any
             {key: value for key, value in earlier.config.items() if key not in member.config}
         )
         member.config.update(kept)
-        for key, value in kept.items():
-            record.config.update.add(key=key, value_json=json.dumps(value))
         carrier.summary.earlier = earlier.summary
-    carrier.settings.begin_with(record)
+    carrier.settings.begin_with(record, kept)
     if runs.speaks_for(run):
         with contextlib.suppress(OSError):  # Ultralytics finds the id to resume by the name of W&B's own file
             Path(settings.sync_file).touch()

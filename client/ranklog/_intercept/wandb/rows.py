@@ -18,7 +18,7 @@ class Rows:
         self.axes = Axes({})
         self._last = last
         self._counted = True
-        self._filled: int | None = None
+        self.filled: int | None = None
         """The last row that it has put anything in."""
 
     def log(self, member: Member, row: dict[str, Any], step: int | None, commit: bool | None) -> bool:
@@ -28,9 +28,9 @@ class Rows:
         if self.axes.patterns and member.rank == 0 and (lacking := self.axes.lacking(row)):
             row = {axis: self._last.get(axis, 0) for axis in lacking} | row
         here, closes = self.step, commit or (commit is None and step is None)
-        if not row and self._filled != here:  # W&B makes a row even of no values
+        if not row and self.filled != here:  # W&B makes a row even of no values
             row = {"_timestamp": time.time()}
-        self._filled, self.step = here, here + closes
+        self.filled, self.step = here, here + closes
         encoder = member.encoder
         encoder.log_row(row, here, self._counted)
         if writer := encoder.output.writer:
@@ -42,7 +42,7 @@ class Rows:
         if not 0 <= step <= LARGEST_STEP:
             member.output.refuse(None, UnloggableError(f"the step {step} is below 0 or too large", "bad_step"), count)
             return False
-        if step < self.step and self._filled is not None:
+        if step < self.step and self.filled is not None:
             error = UnloggableError(f"as in W&B, the step {step} must not be below {self.step}", "earlier_step")
             member.output.refuse(None, error, count)
             return False

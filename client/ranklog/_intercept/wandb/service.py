@@ -102,7 +102,7 @@ class Interface(InterfaceShared):
     def _log_artifact(self, request: Any) -> Handle:
         member, artifacts = self.carrier.member, self.carrier.artifacts
         try:
-            query = artifacts.log(request)
+            query = artifacts.log(request, self.carrier.rows.filled)
         except (OSError, ValueError) as error:
             member.output.refuse(request.artifact.name, error)
             query = None
@@ -169,7 +169,6 @@ def run_record_for_attaching(carrier: Carrier, record: Any) -> Any:
     record.run_id, record.project, record.entity = run._vendor_id, run.project, settings.get("entity") or ""
     record.display_name, record.notes, record.resumed = run.name, run.notes or "", carrier.start.resumed
     record.tags.extend(run.tags)
-    for key, value in carried_config.plain_entries(carrier.member.config, carrier.member.output.limits).items():
-        record.config.update.add(key=key, value_json=json.dumps(value))
-    carrier.settings.begin_with(record)
+    member = carrier.member
+    carrier.settings.begin_with(record, carried_config.plain_entries(member.config, member.output.limits))
     return record

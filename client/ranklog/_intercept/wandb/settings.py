@@ -30,10 +30,13 @@ class Settings:
         self._labels: dict[str, Any] = {}
         self._metrics: dict[str, Any] = {}
 
-    def begin_with(self, record: Any) -> None:
-        """The run that the script has been given, of which it has set nothing yet."""
+    def begin_with(self, record: Any, config: dict[str, Any]) -> None:
+        """Put what the run has of a `config` in the record that the SDK gets back. None of that is news later."""
         self._labels = _labels_of(record)
-        self._config |= {(item.key,): item.value_json for item in record.config.update if item.key != OWN}
+        self._config |= {(key,): json.dumps(value) for key, value in config.items()}
+        record.ClearField("config")
+        for key, value in config.items():
+            record.config.update.add(key=key, value_json=json.dumps({"value": value}))
 
     def relabel(self, run: Run, record: Any) -> None:
         before, self._labels = self._labels, _labels_of(record)

@@ -77,6 +77,9 @@ class Offline(_Base):
             self._experiment._enqueue_message(message)
 
     def send_alert(self, news: interface.AlertMessage) -> None:
+        if self.target.spec.written_for == "comet":
+            self._experiment.log_other(*messages.other_for(news))
+            return
         self._experiment.add_tags([news.kind])
         self._add(assets.of_alert(self.target, news))
 
@@ -194,6 +197,9 @@ class Online(_Base):
             self._samples.send(list(messages.samples(notes)))
 
     def send_alert(self, news: interface.AlertMessage) -> None:
+        if self.target.spec.written_for == "comet":
+            self._log_other(*messages.other_for(news))
+            return
         with self._refusable(f"the alert {news.kind}"):
             self._connection.add_tags([news.kind])
             self._uploader.add(assets.of_alert(self.target, news))

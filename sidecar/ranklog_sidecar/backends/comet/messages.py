@@ -12,7 +12,7 @@ from ranklog._contract.records import Console, System
 
 from ...model.jsonable import plain
 from ...store.journal import Entry, Note
-from ..interface import Description, Target
+from ..interface import AlertMessage, Description, Target
 from . import assets, points
 from .assets import Asset
 from .points import Point
@@ -77,8 +77,13 @@ def samples(notes: Sequence[Note]) -> Iterator[Any]:
 def parameters(config: dict[str, Any]) -> Iterator[Any]:
     for key, value in dotted(config, dot="|"):  # the SDK's own separator
         message = ParameterMessage()
-        message.set_param(_name(key), as_value(value), source="manual")
+        message.set_param(_name(key), None if value is None else as_value(value), source="manual")
         yield message
+
+
+def other_for(news: AlertMessage) -> tuple[str, str]:
+    """An intercepted script's tags and assets stay its own, so there an alert goes under *Other*."""
+    return f"ranklog/{news.kind}", news.text[:LONGEST_TEXT]
 
 
 def others(description: Description) -> dict[str, Any]:

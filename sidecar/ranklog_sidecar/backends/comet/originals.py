@@ -47,6 +47,9 @@ def call(experiment: Any, fields: Fields) -> None:
             experiment.connection.send_new_symlink(fields["project_name"])
         except ValueError as error:  # it tells no status
             raise RejectedError(f"Comet refused the link: {error}"[:300]) from None
+    elif fields["type"] == "notification":
+        parts = fields["title"], fields["status"], fields["name"], experiment.url, fields["data"]
+        experiment.connection.send_notification(*parts, custom_encoder=None)
     else:
         _CALLS[fields["type"]](experiment.rest_api_client, experiment.get_key(), fields)
 

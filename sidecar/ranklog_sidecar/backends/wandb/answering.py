@@ -1,6 +1,7 @@
 """Puts an intercepted script's questions to W&B. The daemon imports this, so it must not import the SDK."""
 
 import json
+import logging
 import time
 from typing import Any
 
@@ -10,6 +11,8 @@ from ranklog._backends.wandb_questions import AboutRun, Known, Query, StoredRun
 
 from ..interface import Asker, BackendError
 from . import queries, server
+
+logging.getLogger("httpx").setLevel(logging.WARNING)  # or the daemon's log would list each request
 
 _VIEWER = "query Viewer { viewer { id entity flags } }"
 _RESUME_STATUS = """query RunResumeStatus($project: String, $entity: String, $name: String!) {

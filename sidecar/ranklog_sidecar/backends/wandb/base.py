@@ -296,7 +296,7 @@ class Base(interface.Connection):
 
     def _finish(self, outcome: Outcome | None) -> None:
         failure = outcome and outcome.failure
-        if failure:
+        if failure and self._settings.x_update_finish_state:  # or else its end is not the run's
             sdk.write_line(self._run, f"ranklog: {failure.headline}\n{failure.message}")
         self._run.finish(exit_code=exit_code_of(outcome))
 

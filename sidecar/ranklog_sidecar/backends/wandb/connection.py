@@ -156,7 +156,7 @@ class Online(Base):
 
     def _open_shared(self, known: int, remote: RemoteRun) -> int:
         """In W&B's shared mode a row has no step, so nothing tells which have arrived: after a kill, some go again."""
-        self._resume(remote, resume="allow")
+        self._resume(remote, resume="allow" if self._settings.x_primary else None)
         self.confirmed = self._arrivals.confirmed = known
         return known
 

@@ -14,6 +14,7 @@ _OF_THE_HOST = {
     "disk_bytes": ("disk./.usageGB", _GB),
     "network_sent_bytes": ("network.sent", 1),
     "network_received_bytes": ("network.recv", 1),
+    "network_retransmits": ("network.tcpRetransmits", 1),
 }
 _OF_A_GPU = {
     "percent": "gpu",

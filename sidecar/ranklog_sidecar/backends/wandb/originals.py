@@ -55,6 +55,7 @@ def artifact_request(target: Target, item: StoredFiles, run: Any, staging: Path)
     """Its files are links in `staging`, since the SDK deletes what it has uploaded."""
     assert item.record.original
     given = proto.LogArtifactRequest.FromString(target.blobs.checked(item.record.original.record.sha256).read_bytes())
+    staging.mkdir(parents=True, exist_ok=True)  # the SDK writes the manifest there
     request = proto.LogArtifactRequest(history_step=given.history_step, staging_dir=str(staging))
     artifact = request.artifact
     artifact.CopyFrom(given.artifact)
