@@ -104,9 +104,19 @@ class StandIn(InBackground, ThreadingHTTPServer):
     def graphql(self, op: str, args: dict, key: str) -> dict:
         match op:
             case "Viewer" | "GetViewer" | "GetDefaultEntity":
-                return {"viewer": {"id": "u", "entity": "lab", "username": "tester", "flags": "{}"}}
+                viewer = {"id": "u", "entity": "lab", "username": "tester", "flags": "{}"}
+                return {"viewer": viewer, "serverInfo": {"cliVersionInfo": {"max_cli_version": "0.21.0"}}}
+            case "ProbeServerCapabilities":  # an older SDK's
+                names = {
+                    "QueryType": "serverInfo",
+                    "ServerInfoType": "cliVersionInfo",
+                    "MutationType": "createRunFiles",
+                }
+                return {type: {"fields": [{"name": name}]} for type, name in names.items()}
             case "ServerFeaturesQuery":
-                return {"serverInfo": {"features": []}}
+                return {"serverInfo": {"features": [{"name": "EXPAND_DEFINED_METRIC_GLOBS", "isEnabled": True}]}}
+            case "InputFields":  # an older SDK asks what CreateArtifactInput takes
+                return {"TypeInfo": {"inputFields": [{"name": "ttlDurationSeconds"}, {"name": "tags"}]}}
             case "UpsertBucket":
                 name = args.get("name") or args["id"]
                 run = self.runs.setdefault(name, Run())
@@ -146,13 +156,13 @@ class StandIn(InBackground, ThreadingHTTPServer):
             case "CreateArtifactFiles":
                 edges = [
                     {"node": {**self._slot(file["artifactID"], file["name"]), "artifact": {"id": file["artifactID"]}}}
-                    for file in args["input"]["artifactFiles"]
+                    for file in args.get("input", args)["artifactFiles"]
                 ]
                 return {"createArtifactFiles": {"files": {"edges": edges}}}
             case "CommitArtifact":
                 self.artifacts[int(args["artifactID"])]["committed"] = True
                 return {"commitArtifact": {"artifact": {"id": args["artifactID"], "digest": "d"}}}
-            case "ArtifactByID":
+            case "ArtifactByID" | "ArtifactByIDShort":
                 return {"artifact": self._membership(args["id"])["artifact"]}
             case "ArtifactMembershipByName":  # always the newest
                 name = args["name"].partition(":")[0]
@@ -280,7 +290,8 @@ class _Handler(BaseHTTPRequestHandler):
         op = {"files": "file_stream"}.get(parts[0], parts[0])
         body = json.loads(raw) if op in ("graphql", "file_stream") else {}
         if op == "graphql":
-            op = re.search(r"(?:query|mutation)\s*(\w*)", body["query"])[1]
+            named = re.search(r"(?:query|mutation)\s+(\w+)", body["query"])
+            op = named[1] if named else "Viewer"  # an older SDK checks its key by a query with no name
         self.server.calls.append(op)
         if (fault := self._fault(op)) == "hang":
             while self._fault(op) == "hang":

@@ -6,6 +6,7 @@ from tests.support.lab import only
 
 EVERYTHING = """
     import io, pathlib, pickle, random, threading, numpy as np, comet_ml
+    from PIL import Image
     settings = comet_ml.ExperimentConfig(
         name="first", tags=["a"], log_env_details=False, log_code=False, auto_log_co2=False,
         log_git_metadata=False, log_git_patch=False, auto_output_logging=False)
@@ -27,7 +28,7 @@ EVERYTHING = """
         for batch in range(3):
             experiment.log_metric("loss", batch, step=20)
     experiment.log_other("best", 0.25)
-    experiment.log_image(np.ones((4, 4, 3)), "black", step=3)
+    experiment.log_image(Image.new("RGB", (2, 2)), "black", step=3)
     experiment.log_html("<b>hi</b>")
     experiment.log_remote_asset("s3://bucket/data", "data")
     random.seed(0)  # it names an embedding's files
@@ -36,7 +37,7 @@ EVERYTHING = """
     experiment.create_symlink("elsewhere")
     experiment.send_notification("Look", "running")
     experiment.set_name("renamed")
-    experiment.log_image(np.zeros((4, 4, 3)), "black", step=3)
+    experiment.log_image(Image.new("RGB", (4, 4)), "black", step=3)
     experiment.log_text("a sample", step=4)
     experiment.log_table("table.csv", [[1, 2]], headers=["x", "y"])
     experiment.log_curve("curve", [1, 2], [3, 4], step=5)
@@ -98,6 +99,7 @@ def test_the_dashboard_looks_as_it_did(lab, comet):
 def test_each_kind_of_experiment_is_carried_and_one_that_exists_goes_on(lab, comet):
     job = lab.intercepted("""
         import comet_ml, pathlib
+        from PIL import Image
         first = comet_ml.Experiment(project_name="p")
         first.log_metric("x", 1, step=1)
         artifact = comet_ml.Artifact("data", "dataset", aliases=["best"])
@@ -105,7 +107,7 @@ def test_each_kind_of_experiment_is_carried_and_one_that_exists_goes_on(lab, com
         first.log_artifact(artifact)
         first.register_callback(print)
         boxes = [{"name": "truth", "data": [{"label": "cat", "boxes": [[0, 0, 1, 1]]}]}]
-        first.log_image([[[0, 0, 0]]], "boxed", annotations=boxes, step=1)
+        first.log_image(Image.new("RGB", (1, 1)), "boxed", annotations=boxes, step=1)
         first.end()
         again = comet_ml.ExistingExperiment(previous_experiment=first.get_key())
         again.log_metric("x", 2, step=2)

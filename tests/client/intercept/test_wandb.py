@@ -11,7 +11,7 @@ EVERYTHING = """
     config = argparse.Namespace(lr=0.1, layers=[2, 3], optimizer={"name": "adam"})
     run = wandb.init(project="p", entity="team", id=sys.argv[1], name="first", config=config, tags=["a"], group="g",
                      job_type="train", settings=wandb.Settings(x_disable_stats=True, run_notes="from settings"))
-    assert isinstance(run, wandb.Run) and run is wandb.run is wandb.init()
+    assert isinstance(run, wandb.sdk.wandb_run.Run) and run is wandb.run is wandb.init()
     wandb.config.epochs = 3
     run.config.update({"lr": 0.2, "optimizer": {"eps": 1e-8}}, allow_val_change=True)
     wandb.define_metric("epoch")

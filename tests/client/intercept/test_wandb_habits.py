@@ -51,14 +51,17 @@ def test_wandb_sync_finds_an_offline_run_in_the_jobs_own_folder(lab, wandb):
 
 
 def test_the_stop_button_interrupts_the_script_and_the_run_ends_as_after_ctrl_c(lab, wandb):
-    job = lab.intercepted("""
+    job = lab.intercepted(
+        """
         import wandb
         run = wandb.init(project="p", id="r")
         print("a line")
         while True:
             run.log({"x": 1})
             time.sleep(0.1)
-    """, WANDB_SILENT=None)
+    """,
+        WANDB_SILENT=None,
+    )
     eventually(lambda: "r" in wandb.runs and wandb.runs["r"].history)
     wandb.runs["r"].stopped = True
     job.wait(None)

@@ -49,7 +49,6 @@ def patch(sdk: Any) -> None:
         (init, "init", _unheard),
         (sdk, "_attach", _attach),
         (sdk, "login", _login),
-        (wandb_login, "_verify_login", _verify_unless_ours),
         (SdkRun, "_on_ready", _on_ready),
         (SdkRun, "_log", _log_slowly),
         (SdkRun, "_redirect", _redirect),
@@ -64,8 +63,14 @@ def patch(sdk: Any) -> None:
         (Config, "_sanitize", _sanitize),
         (Config, "setdefaults", _setdefaults),
     ]
+    in_some_versions: list[tuple[Any, str, Callable[..., Any]]] = [
+        (setup, "_settings_setup", _note_settings),
+        (wandb_login, "_verify_login", _verify_unless_ours),
+        (sdk.util, "_get_max_cli_version", lambda _: sdk.__version__),  # it would ask W&B at the first image
+    ]
+    replacements += [(owner, name, ours) for owner, name, ours in in_some_versions if hasattr(owner, name)]
     changes = [(owner, name, _around(getattr(owner, name), ours)) for owner, name, ours in replacements]
-    if lacking := Interface.__abstractmethods__:
+    if lacking := getattr(Interface, "__abstractmethods__", None):
         raise AttributeError(f"its interface needs {min(lacking)}")
     for owner, name, function in changes:
         setattr(owner, name, function)
@@ -98,10 +103,10 @@ def _connect_to_service(real: Any, *args: Any, **kwargs: Any) -> Service:
     return Service(functools.partial(real, *args, **kwargs))
 
 
-def _note_settings(real: Any, session: Any, settings: Any) -> None:
-    real(session, settings)
+def _note_settings(real: Any, session: Any, settings: Any) -> Any:
     if settings:
         vars(session).setdefault("_given", []).append(settings)
+    return real(session, settings)
 
 
 def _login(real: Any, *args: Any, **kwargs: Any) -> Any:
@@ -115,7 +120,7 @@ def _login(real: Any, *args: Any, **kwargs: Any) -> Any:
 def _begin(_: Any, init: Any, settings: Any) -> None:
     """The SDK reads its variables once. Another server or key is another session, so then it reads them again."""
     session, setups = init._wl, vars(init._wl).get("_given", [])
-    before = session._settings_environ
+    before = getattr(session, "_settings_environ", None)
     if before and not session.most_recent_active_run and any(before.get(n) != os.environ.get(n) for n in _ACCOUNT):
         session._load_settings(system_settings_path=None, disable_sagemaker=False)
         for setup in setups:

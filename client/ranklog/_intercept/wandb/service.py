@@ -75,6 +75,8 @@ class Interface(InterfaceShared):
             self._answer(record.request.WhichOneof("request_type"), result.response)
         return Handle(lambda _: result)
 
+    _deliver_record = _deliver  # its name in an older SDK
+
     async def deliver_async(self, record: Any) -> Handle:
         return self._deliver(record)
 

@@ -54,6 +54,10 @@ class Offline(Base):
         self._follow_script(description.spec)
         super().describe(description)
 
+    def _configure(self, config: dict[str, Any]) -> None:
+        super()._configure(config)
+        self._interface.publish_run(self._run)  # an older `wandb sync` takes the config only from the run's record
+
     def check(self) -> None:
         while self._arrivals.one_arrived():
             self.confirmed = self._arrivals.confirmed
