@@ -25,6 +25,7 @@ from ._base.errors import RanklogError
 from ._log.media import Audio, Histogram, Html, Image, Table, Text, Video
 from ._read.stored import Runs, StoredRun, runs
 from ._run import forks as _forks
+from ._run import old_pickles as _old_pickles
 from ._run import opening as _opening
 from ._run.handle import Run
 from ._run.opening import attach, init
@@ -38,7 +39,7 @@ if _TYPE_CHECKING:
     config: _Config
     summary: _Summary
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Audio",
     "Backend",
@@ -178,6 +179,6 @@ class _Module(_ModuleType):
 
 _sys.modules[__name__].__class__ = _Module
 _os.register_at_fork(after_in_child=_forks.reset_in_child)
-__path__.append(_os.path.join(__path__[0], "_old_paths"))
+_old_pickles.register()
 for _name in __all__:  # so that pickles and tracebacks name no private module
     globals()[_name].__module__ = __name__

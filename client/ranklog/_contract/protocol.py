@@ -16,7 +16,7 @@ from .privacy import Privacy
 from .queries import PageQuery, Query
 from .vitals import Laps, Memory, Pulse, Stack
 
-VERSION = 1
+VERSION = 2
 _PREFIX = b"RL" + bytes([VERSION])
 
 DEFAULT_PROJECT = "uncategorized"

@@ -2,13 +2,11 @@
 
 from typing import Any
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from .records import RowValue
 from .vitals import Frame
 
-NO_RANK = -1
-"""Stands for None on the wire, where released clients take only a number."""
 SHORTFALL_TOPIC = " lacks"
 """Ends the topic of the notice that says what is only in the journal. The job prints it again at its end."""
 
@@ -124,20 +122,20 @@ class Why(Struct):
     """The other active alerts."""
 
 
-class FileView(Struct):
+class FileView(Struct, kw_only=True):
     """One file, or one version of an artifact."""
 
     name: str
     type: str | None
     rank: int
     size: int
-    version: int | None = None
-    """Counts from 0 under each name, and stays while the content does. An older daemon gives none, and no hash."""
-    aliases: list[str] = []
-    step: int | None = None
-    sha256: str | None = None
+    version: int
+    """Counts from 0 under each name, and stays while the content does."""
+    aliases: list[str]
+    step: int | None
+    sha256: str
     """Of the file, or for several, of their sorted list as `sha256sum` prints it."""
-    metadata: dict[str, Any] = {}
+    metadata: dict[str, Any]
 
 
 class LeftOut(Struct):
@@ -248,10 +246,6 @@ class RunDetail(RunInfo, kw_only=True):
     """The step after the last one of any key."""
     copy: CopyView | None = None
     """None for a run that is not published."""
-
-    def __post_init__(self) -> None:
-        if self.failure and self.failure.rank == NO_RANK:
-            self.failure = structs.replace(self.failure, rank=None)
 
     @property
     def undelivered(self) -> dict[str, BackendView]:

@@ -73,7 +73,8 @@ def ask(transport: Transport, request: Request, kind: type[T]) -> T:
 def _call(transport: Transport, request: Request, kind: type[T]) -> T:
     reply = protocol.decode_reply(transport.exchange(protocol.encode(request)))
     if isinstance(reply, Refusal):
-        raise RefusedError(f"the daemon at {transport.address} refused: {reply.message}", reply.code)
+        advice = ". After an upgrade, run `ranklog stop` where the daemon runs" if reply.code == "version" else ""
+        raise RefusedError(f"the daemon at {transport.address} refused: {reply.message}{advice}", reply.code)
     if not isinstance(reply, kind):
         raise UnreachableError(f"what answers at {transport.address} is not a ranklog daemon")
     return reply

@@ -24,7 +24,7 @@ from .._contract.fields import BackendName
 from .._contract.protocol import UNDECODABLE, Hello, Status
 from .._contract.records import payload_at
 
-FORMAT = 1
+FORMAT = 2
 SEGMENT_SPAN = 2**32
 
 T = TypeVar("T")

@@ -51,7 +51,6 @@ app.command()(status.status)
 app.command()(ui.ui)
 app.command()(deliver.wait)
 app.command()(deliver.snapshot)
-app.command("export", hidden=True)(deliver.snapshot)  # its earlier name
 app.command()(sync.sync)
 app.command()(verify.verify)
 app.command()(gc.gc)

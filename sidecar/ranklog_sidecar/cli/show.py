@@ -116,9 +116,8 @@ def _words(name: str, value: Any) -> Any:
 
 def _file_row(file: FileView) -> tuple[object, ...]:
     name = f"{file.name} ({file.type})" if file.type else file.name
-    version = None if file.version is None else f"v{file.version}"
     labels = ", ".join([*file.aliases, *(f"{key}={value}" for key, value in dotted(file.metadata))])
-    return name, version, file.step, file.rank, file.size, file.sha256 and file.sha256[:12], _brief(labels)
+    return name, f"v{file.version}", file.step, file.rank, file.size, file.sha256[:12], _brief(labels)
 
 
 def _brief(value: Any) -> Any:

@@ -120,8 +120,6 @@ def sync(
             tell(f"{switch} keeps runs from {name}, so nothing is uploaded there; to upload, set RANKLOG_MODE=online")
     for request in requests:
         source.link.ask(request, bool)
-        if any(to.id for to in request.backends.values()):
-            _confirm_move(source, request)
     references = [request.run for request in requests]
     source.store = OwnStore(source.link.home)  # what is sent from here, and not what a live job's daemon says
     if not wait_for(source, lambda: references, timeout, ended=False, patience=_SYNC_PATIENCE):
@@ -189,13 +187,6 @@ def _moving(request: Sync, spec: RunSpec, names: list[BackendName], move: _Move)
             raise RanklogError("--id, --project and --entity are for one backend of the run; name it with --to")
         request.backends[names[0]] = move.applied(spec, old)
     return request
-
-
-def _confirm_move(source: Source, request: Sync) -> None:
-    """An older daemon drops the id in silence."""
-    stored = source.store.find(LOCAL, request.run).state().spec.backends
-    if any(to.id != stored[name].id for name, to in request.backends.items()):
-        raise RanklogError("the daemon was started before ranklog was upgraded; run `ranklog stop`, and sync again")
 
 
 def _leftovers(directory: RunDir, named: list[BackendName], *, chosen: bool) -> Sync | None:

@@ -22,7 +22,7 @@ STUCK = 4
 _START_TIME = 30.0  # importing an SDK on a busy machine
 
 
-class Assignment(msgspec.Struct):
+class Assignment(msgspec.Struct, kw_only=True):
     """What the supervisor tells an exporter, on its standard input: a key must not be in argv."""
 
     run: str
@@ -30,8 +30,8 @@ class Assignment(msgspec.Struct):
     key: str | None
     timeout: float
     thin_after: float
-    destination: Destination | None = None
-    """Where the key may go. A daemon that was started before an upgrade does not say."""
+    destination: Destination
+    """Where the key may go."""
 
 
 class Child:

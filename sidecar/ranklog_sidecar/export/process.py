@@ -12,21 +12,17 @@ from pathlib import Path
 from typing import NoReturn
 
 import msgspec
-import psutil
 
 from ranklog._backends import installed
-from ranklog._base import Home
-from ranklog._contract.protocol import Destination
 
 from ..backends import BackendError, RejectedError, StuckError
-from ..store import LOCAL, Accounts, RunDir, progress
+from ..store import RunDir, progress
 from ..store.journal import Journal
 from . import sdk_processes
 from .child import SEARCHING, STUCK, Assignment
 from .exporter import Exporter
 from .isolation import import_backend, leave, mask_key
 from .retries import describe_error
-from .routing import Routing
 from .targets import target_of
 
 _LAST_CALL = 3.0  # lets a request in flight end, since a backend may get it again
@@ -55,11 +51,8 @@ def _export(assignment: Assignment, run: RunDir, stopping: threading.Event) -> i
     with journal.transaction():
         state = journal.state()
     current = progress.load(run, state, assignment.backend)
-    if assignment.destination not in (None, current.destination):
+    if assignment.destination != current.destination:
         return 0  # a `sync` came in between, and the supervisor starts another exporter
-    if assignment.destination is None and not _key_belongs(assignment, run, current.destination):
-        print("the run's key or URL has changed; if this repeats, run `ranklog stop`", file=sys.stderr)
-        return 1
     if current.queued:
         current.error, current.queued = None, False
     work = directory / "work"
@@ -105,15 +98,6 @@ def _export(assignment: Assignment, run: RunDir, stopping: threading.Event) -> i
         # With no row left to blame, another try at once would only be refused at once.
         searching = isinstance(error, RejectedError) and current.unexplained <= 2
         return SEARCHING if searching else STUCK if isinstance(error, StuckError) else 1
-
-
-def _key_belongs(assignment: Assignment, run: RunDir, destination: Destination) -> bool:
-    """Look the key up as the daemon did. An account's key with no URL is for the one in the daemon's environment."""
-    if destination.offline:
-        return assignment.key is None
-    variables = psutil.Process(os.getppid()).environ() if run.user != LOCAL.name else {}
-    routing = Routing(Accounts(Home(run.path.parents[2])), None, variables)
-    return assignment.key is not None and assignment.key == routing.key(run, assignment.backend, destination.url)
 
 
 def _rest(pause: float, heartbeat: Path, stopping: threading.Event) -> None:

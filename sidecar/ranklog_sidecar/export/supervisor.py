@@ -178,12 +178,16 @@ class Supervisor:
                     self._report(name, backend.seen, busy, queued=True)
                 return True
             backend.served = state.settled
-            # The run is named from the exporter's working directory, since the two may decode paths differently.
-            limits = self._settings.vendor_timeout, self._settings.thin_after
+            assignment = Assignment(
+                run="../..",  # from the exporter's working directory, since the two may decode paths differently
+                backend=name,
+                key=key,
+                timeout=self._settings.vendor_timeout,
+                thin_after=self._settings.thin_after,
+                destination=destination,
+            )
             try:
-                backend.child = self._start(
-                    self._run.backend(name), Assignment("../..", name, key, *limits, destination)
-                )
+                backend.child = self._start(self._run.backend(name), assignment)
                 backend.started = self._clock()
                 backend.asked_to_stop = backend.overdue = backend.asked_again = False
             except OSError:

@@ -41,8 +41,7 @@ def of(journal: Journal, roster: Roster, state: RunState) -> Configs:
         roster.winners(settings["config"]), list(presence.conflicts(roster, settings["config"])), by_attempt
     )
     sizes = {setting.key: len(setting.value) for setting in settings["config"]}
-    # An older daemon does not count the changes.
-    if state.configured and sum(sizes.values()) * len(by_attempt) <= _MOST_BYTES:
+    if sum(sizes.values()) * len(by_attempt) <= _MOST_BYTES:
         with _lock:
             _kept[name] = found
             if len(_kept) > _MOST_RUNS:

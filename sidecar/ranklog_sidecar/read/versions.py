@@ -32,9 +32,18 @@ def of_files(journal: Journal, roster: Roster) -> list[FileView]:
         version, content = newest.get(name, (-1, []))
         version += content != record.files
         newest[name] = version, record.files
-        size, step = sum(blob.size for blob in record.files), _step(journal, roster, item, offsets)
-        facts = version, record.aliases, step, _sha256(record.files), record.metadata
-        views.append(FileView(record.name, record.type, item.rank, size, *facts))
+        view = FileView(
+            name=record.name,
+            type=record.type,
+            rank=item.rank,
+            size=sum(blob.size for blob in record.files),
+            version=version,
+            aliases=record.aliases,
+            step=_step(journal, roster, item, offsets),
+            sha256=_sha256(record.files),
+            metadata=record.metadata,
+        )
+        views.append(view)
     return views
 
 

@@ -9,14 +9,12 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import msgspec
-from msgspec import structs
 
 from ranklog import __version__
 from ranklog._base import Home, RanklogError, RefusedError
 from ranklog._contract import protocol
 from ranklog._contract.protocol import About, Batch, Command, Grant, OpenPort, Refusal, Reply, SignIn, Sync, Upload
 from ranklog._contract.queries import PageQuery, Query
-from ranklog._contract.views import NO_RANK, RunDetail
 
 from ..export.routing import Routing
 from ..export.slots import Slots
@@ -200,10 +198,7 @@ class Service:
             return self.share(user, request)
         if isinstance(request, PageQuery):
             return views.answer(self.store.find(user, request.run), request)
-        answer = reader.answer(self.store, user, request)
-        if isinstance(answer, RunDetail) and answer.failure and answer.failure.rank is None:
-            answer.failure = structs.replace(answer.failure, rank=NO_RANK)
-        return answer
+        return reader.answer(self.store, user, request)
 
     def _receive(self, user: User, upload: Upload) -> int:
         run = self.store.place(user.name, upload.run)

@@ -218,3 +218,14 @@ def test_timers_wait_for_a_batch_with_room_and_go_once(rank, daemon):
     rank.delivery.laps = {"data": [Lap(0, 1.0, 0.5)]}
     rank.log(range(3), 10 * KIB).drain().drain().drain()
     assert [bool(batch.laps) for batch in daemon.requests] == [False, False, True, False]
+
+
+def test_a_job_that_the_daemon_cannot_understand_is_told_and_its_spool_keeps_the_data(lab):
+    job = lab.python("""
+        ranklog._contract.protocol._PREFIX = b"RL\\x01"
+        run = ranklog.init(id="r")
+        run.log({"x": 1})
+        report(run.flush(10**6))
+    """).wait()
+    assert (job.reports, "speaks protocol 1" in job.stderr, "`ranklog stop`" in job.stderr) == ([False], True, True)
+    assert lab.series("r", "x") == [(0, 1)]

@@ -150,7 +150,7 @@ class Daemon:
 @seeded
 @given(damaged(REQUESTS))
 def test_frames(daemon, message):
-    daemon.exchange(b"RL\x01" + message)
+    daemon.exchange(b"RL\x02" + message)
 
 
 def with_extreme_numbers(value):
@@ -171,7 +171,7 @@ def test_every_number_of_every_request_at_its_extremes(daemon):
     """Chance seldom finds the one field that has no bounds."""
     for request in REQUESTS:
         for fields in with_extreme_numbers(msgspec.msgpack.decode(msgspec.msgpack.encode(request))):
-            daemon.exchange(b"RL\x01" + msgspec.msgpack.encode(fields))
+            daemon.exchange(b"RL\x02" + msgspec.msgpack.encode(fields))
 
 
 @settings(seeded, max_examples=seeded.max_examples // 6)

@@ -125,7 +125,7 @@ def test_the_largest_calls_are_still_taken(served):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: b"RL\x01" + msgspec.msgpack.encode({"type": "edit", "run": "run", "tags": ["ab"] * 5_000_000}),
+        lambda: b"RL\x02" + msgspec.msgpack.encode({"type": "edit", "run": "run", "tags": ["ab"] * 5_000_000}),
         lambda: protocol.encode(Sync("run", {f"b{n}": Destination() for n in range(1000)})),
     ],
     ids=["items", "backends"],

@@ -64,7 +64,7 @@ def test_the_stop_flag_rides_on_acknowledgements(transport, stream):
 def test_fields_from_a_newer_client_are_ignored(transport, stream):
     message = msgspec.msgpack.decode(protocol.encode(stream.log(0, x=1).batch())[3:])
     message["novelty"] = message["hello"]["novelty"] = True
-    reply = protocol.decode_reply(transport.exchange(b"RL\x01" + msgspec.msgpack.encode(message)))
+    reply = protocol.decode_reply(transport.exchange(b"RL\x02" + msgspec.msgpack.encode(message)))
     assert reply.position == len(stream.data)
 
 
@@ -73,11 +73,11 @@ def test_fields_from_a_newer_client_are_ignored(transport, stream):
     [
         (b"", "malformed", "not a ranklog message"),
         (b"GET / HTTP/1.1", "malformed", "not a ranklog message"),
-        (b"RL\x01\xc1\xc1", "malformed", "malformed request"),
-        (b"RL\x01\x81\xa1x" + b"\x91" * 50_000, "malformed", "malformed request"),
-        (b"RL\x01" + msgspec.msgpack.encode({"type": "batch", "run": "r", "writer": "../x"}), "malformed", "$.writer"),
+        (b"RL\x02\xc1\xc1", "malformed", "malformed request"),
+        (b"RL\x02\x81\xa1x" + b"\x91" * 50_000, "malformed", "malformed request"),
+        (b"RL\x02" + msgspec.msgpack.encode({"type": "batch", "run": "r", "writer": "../x"}), "malformed", "$.writer"),
         (b"RL\x09\x80", "version", "protocol 9"),
-        (b"RL\x01" + bytes(3 * FRAME), "too_large", "RANKLOG_MAX_FRAME_BYTES"),
+        (b"RL\x02" + bytes(3 * FRAME), "too_large", "RANKLOG_MAX_FRAME_BYTES"),
     ],
     ids=["empty", "text", "garbage", "deep", "field", "version", "large"],
 )
