@@ -10,7 +10,7 @@ from .._base import Home, claims, digest, processes
 from .._contract.protocol import RunSpec
 from .._launch import meetings, schedulers
 from .._launch.launchers import Launch
-from .._link.stores import FileStore, Store
+from .._launch.stores import FileStore, Store
 
 
 class Post(Struct):

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 
 from .._base import RanklogError, until, warn_once
-from .._link.stores import FileStore, Store
+from .stores import FileStore, Store
 
 _PAUSE, _PAUSE_ONCE_SEEN = 0.1, 1.0
 

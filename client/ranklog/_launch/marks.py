@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 from .._base import is_locked, processes, try_lock
-from .._link.stores import FileStore
 from .launchers import Launch
+from .stores import FileStore
 
 _held: dict[Path, int] = {}
 

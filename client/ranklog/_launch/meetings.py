@@ -17,10 +17,10 @@ import msgspec
 from .._base import Home, claims, digest
 from .._contract.protocol import Grant
 from .._link import rendezvous
-from .._link.stores import FileStore, RayStore, Store, TorchStore
 from . import marks, ray_workers, schedulers, torchrun
 from .handover import Handover, Posting
 from .launchers import Launch
+from .stores import FileStore, RayStore, Store, TorchStore
 
 Agree = Callable[[tuple[object, ...], list[Any]], list[Any]]
 Interface = Literal["127.0.0.1", "*"]

@@ -7,8 +7,8 @@ skips the trials that are done puts the later ones in their places. So the job n
 import sys
 
 from .._base import claims
-from .._link.stores import FileStore
 from . import schedulers
+from .stores import FileStore
 
 
 class JobRuns:

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 from .._base import SUPERVISED, RanklogError, Setting, claims, digest, processes, warn_once
 from .._contract.protocol import DEFAULT_PROJECT
 from .._link.link import Link
-from .._link.stores import FileStore
 from . import launchers, meetings, schedulers, torchrun, wrapper
 from .launchers import Launch
 from .meetings import Meeting
 from .requeues import JobRuns
+from .stores import FileStore
 from .wrapper import Wrapper
 
 _ADJECTIVES = (

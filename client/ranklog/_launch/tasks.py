@@ -16,10 +16,10 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from .._base import Home, claims, processes
-from .._link.stores import FileStore
 from . import launchers, meetings, schedulers
 from .launchers import Launch
 from .run_ids import Identity, Request, name_for
+from .stores import FileStore
 
 _GIVEN = "given"
 

@@ -10,7 +10,7 @@ import sys
 from typing import Any, NamedTuple
 
 from .._base import Home, claims, processes
-from .._link.stores import TorchStore
+from .stores import TorchStore
 
 _DEFAULT_PORT = 29400
 

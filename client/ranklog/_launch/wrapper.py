@@ -14,8 +14,8 @@ from pathlib import Path
 import msgspec
 
 from .._base import SUPERVISED, Home, claims, env, processes, write_private
-from .._link.stores import FileStore
 from .launchers import Launch
+from .stores import FileStore
 
 # Launchers and shells set these anew for each start, so they say nothing about the work.
 _PASSING_VARIABLES = (

@@ -16,8 +16,7 @@ from msgspec import structs
 from .._base import Home, RanklogError, RefusedError, try_lock, warn_once
 from .._contract.protocol import Ending, Status
 from .._spool.reading import Header, Secrets, Spool
-from .._vitals import crashes, memory
-from . import slurm
+from .._vitals import crashes, memory, slurm
 from .delivery import Delivery
 from .rendezvous import is_rendezvous
 from .transports import Transport

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from .._base import torch_compile
 from .._contract.protocol import Ending, Hello
 from .._launch import launchers, ray_workers, run_ids, schedulers
-from .._link import slurm
 from .._link.link import Link
+from .._vitals import slurm
 from . import endings, termination
 from .exit_wait import before_exit
 from .member import UNWOUND, Member

@@ -15,8 +15,9 @@ from collections.abc import Callable
 
 from .._base import claims, try_lock
 from .._contract.protocol import Hello
-from .._link import lingering, slurm
+from .._launch import lingering
 from .._link.link import Link
+from .._vitals import slurm
 from .exit_wait import needs_a_wait
 
 Writers = Callable[[], list[tuple[Link, Hello]]]

@@ -11,26 +11,12 @@ from ranklog import __version__
 from ranklog._backends import installed
 from ranklog._base import RanklogError
 
-from . import (
-    deliver,
-    demo,
-    doctor,
-    gc,
-    history,
-    housekeeping,
-    launch,
-    results,
-    runs,
-    serve,
-    show,
-    status,
-    sync,
-    ui,
-    users,
-    verify,
-    why,
-)
+from .checking import doctor
 from .console import tell
+from .delivering import deliver, sync, verify
+from .jobs import demo, launch
+from .managing import gc, housekeeping, serve, users
+from .reading import history, results, runs, show, status, ui, why
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 

@@ -1,1 +1,1 @@
-"""From a writer's batch to committed rows and alerts."""
+"""Reads a writer's batch, and commits what follows from it."""

@@ -30,8 +30,8 @@ from ..model.roster import Setting
 from ..model.writer import Writer
 from ..store.journal import Journal, Note
 from .attachments import PendingFiles
-from .cells import Cells
-from .counting import Counting
+from .rows.cells import Cells
+from .steps.counting import Counting
 
 _LEAST_FOR_A_BLOCK = 12
 _FILES = msgspec.msgpack.encode(Files.__struct_config__.tag)  # it follows the byte that opens the record

@@ -21,13 +21,13 @@ from ..model.writer import Writer
 from ..settings import Settings
 from ..store import Blobs
 from ..store.journal import FIRST_STEP, Journal
-from . import counting
 from .attachments import PendingFiles
-from .cells import Cells
 from .intake import Intake, count_missing
-from .monitor import Monitor
-from .moves import Mover
 from .naming import Naming
+from .rows.cells import Cells
+from .steps import counting
+from .steps.moves import Mover
+from .watching.monitor import Monitor
 
 _SETTLE = 0.5  # for a verdict's last corrections, and for helpers' orphans
 _AFTER_THE_SCHEDULER = 8.0  # it ends all nodes at once, and soon this one

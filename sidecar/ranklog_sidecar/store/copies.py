@@ -12,8 +12,9 @@ from ranklog._contract import protocol
 from ranklog._contract.fields import BackendName
 from ranklog._contract.protocol import Reply, Request
 from ranklog._contract.views import Failure
-from ranklog._link import slurm, transports
+from ranklog._link import transports
 from ranklog._link.rendezvous import Post
+from ranklog._vitals import slurm
 
 from ..model.roster import Roster
 from .journal import Journal, RunState

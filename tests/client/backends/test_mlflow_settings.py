@@ -8,7 +8,7 @@ from ranklog import RanklogError
 from ranklog._backends import choice, installed, mlflow_keys
 from ranklog._backends.mlflow import Mlflow
 from ranklog._contract.protocol import Destination
-from ranklog_sidecar.cli.requests import request_for
+from ranklog_sidecar.cli.delivering.requests import request_for
 from ranklog_sidecar.model.spec import resumed
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from ranklog._base import Home
 from ranklog._launch.handover import Handover
-from ranklog._link.stores import FileStore
+from ranklog._launch.stores import FileStore
 from tests.support.lab import free_port, only
 
 TRAIN = """

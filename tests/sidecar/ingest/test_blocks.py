@@ -9,7 +9,8 @@ import pytest
 
 from ranklog._contract.queries import ShowCurve
 from ranklog._contract.records import Blob, Files, Values
-from ranklog_sidecar.ingest import closing, intake, sealing
+from ranklog_sidecar.ingest import intake
+from ranklog_sidecar.ingest.rows import closing, sealing
 from ranklog_sidecar.model.columns.reducing import exact_sums
 from ranklog_sidecar.model.reduce import Contribution, Origin, reduce, same
 from ranklog_sidecar.read import reader, sealed_pages

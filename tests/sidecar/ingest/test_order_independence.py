@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import pytest
 
-from ranklog_sidecar.ingest import cells, recent
+from ranklog_sidecar.ingest.rows import cells, recent
 from tests.support.wire import Bench, Stream
 
 REDUCERS = ("mean", "sum", "min", "max", "first")

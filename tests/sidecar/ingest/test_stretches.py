@@ -5,7 +5,8 @@ import random
 
 import pytest
 
-from ranklog_sidecar.ingest import closing, intake
+from ranklog_sidecar.ingest import intake
+from ranklog_sidecar.ingest.rows import closing
 from tests.support.wire import Bench, Script
 
 

@@ -18,8 +18,8 @@ from ..._base import RanklogError, claims, shorten, until, warn_once
 from ..._contract.queries import ShowRun
 from ..._contract.views import RunDetail
 from ..._launch import launchers, meetings, schedulers
+from ..._launch.stores import Store
 from ..._link.link import Link
-from ..._link.stores import Store
 from . import summary
 from .asking import Vendor
 

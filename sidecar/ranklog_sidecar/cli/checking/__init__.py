@@ -1,0 +1,1 @@
+"""`doctor`, and the checks that it runs in processes of their own."""

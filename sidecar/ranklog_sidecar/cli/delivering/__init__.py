@@ -1,0 +1,1 @@
+"""The commands that get runs to their backends, and check that they have arrived."""

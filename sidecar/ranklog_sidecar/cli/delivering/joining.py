@@ -1,0 +1,39 @@
+"""Joins the parts that a job's nodes could not deliver to the rest of their run."""
+
+import contextlib
+
+from ranklog._base import RanklogError, SharedHome
+from ranklog._contract.protocol import About, AboutDaemon
+from ranklog._link import orphans, parts
+from ranklog._link.link import Link
+from ranklog._link.rendezvous import is_rendezvous
+
+from ...model.ranks import name_ranks
+from ...store import LOCAL
+from ..console import tell
+from ..source import Source
+
+
+def join_parts(source: Source, chosen: str | None) -> bool:
+    """Return False if some are left. Parts alone begin a run only if rank 0's is among them, or its id was given."""
+    home, shared, is_whole = source.link.home, SharedHome.find(), True
+    for address in {header.address for _, header in orphans.readable_spools(home) if is_rendezvous(header.address)}:
+        with contextlib.suppress(RanklogError):
+            Link(home, address).collect_orphans()
+    parts.leave_orphans(home)
+    for run, spools in parts.waiting(shared).items():
+        ranks = {header.hello.rank for _, header in spools}
+        is_known = source.store.freshest(source.store.place(LOCAL.name, run)).exists()
+        try:
+            if not (is_known or 0 in ranks or run == chosen):
+                raise RanklogError(
+                    f"the rest is on another machine. Copy {spools[0][0].home.spools} to the same place there, and run "
+                    f"`ranklog sync`. If rank 0 never called init(), run `ranklog sync {run}` here"
+                )
+            source.link.ask(About(), AboutDaemon)  # which starts it
+            parts.deliver(spools, lambda *_: source.link.connect())
+            tell(f"joined {name_ranks(ranks)} to {run}")
+        except RanklogError as error:
+            tell(f"{run} still lacks {name_ranks(ranks)}: {error}")
+            is_whole &= chosen not in (None, run)
+    return is_whole

@@ -1,0 +1,1 @@
+"""The commands that start a job, and watch it from outside."""

@@ -1,0 +1,122 @@
+"""`run`: a job with a daemon, watched from outside."""
+
+import contextlib
+import enum
+import os
+import subprocess
+import time
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from ranklog._backends import choice, installed
+from ranklog._base import RanklogError, digest, env, interception
+from ranklog._contract import reduce_rules
+from ranklog._contract.protocol import Ending, ReportExit
+from ranklog._launch import launchers, meetings, schedulers
+from ranklog._launch.launchers import Launch
+from ranklog._launch.wrapper import Wrapper, has_made_up_id
+from ranklog._link import undelivered
+
+from ..console import tell
+from ..delivering.waiting import wait_for
+from ..source import Source
+from . import hangs
+from .signals import Relay
+
+
+class OnStall(str, enum.Enum):
+    """What to do with a job that hangs."""
+
+    report = "report"
+    kill = "kill"
+
+
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
+    intercept: Annotated[
+        bool, typer.Option("--intercept", help="Take over the calls that the job makes to its own tracker.")
+    ] = False,
+    on_stall: Annotated[
+        OnStall, typer.Option(help=f"`kill` ends a job that hangs, with the exit code {hangs.EXIT_CODE}.")
+    ] = OnStall.report,
+    reduce: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PATTERN=REDUCTION",
+            help="Combine the ranks' values of these keys by sum, min, max or first, as in 'memory/*=max'. Repeatable.",
+        ),
+    ] = None,
+) -> None:
+    """Run a job with a daemon, then wait for delivery. Its exit code is passed on."""
+    rules = reduce_rules.from_environment() | reduce_rules.parse(",".join(reduce or ()), "--reduce")
+    source = Source()
+    own = launchers.detect()
+    job = _lasting_name(own, source) or os.urandom(6).hex()
+    environment = _naming(job, own)
+    if rules:
+        environment[reduce_rules.VARIABLE] = reduce_rules.as_text(rules)
+    timeout = env.exit_wait()
+    hooks = interception.variables(os.environ) if intercept or env.flag(interception.SWITCH) else {}
+    if source.is_local:
+        source.link.ensure_adopter()
+    guard = (lambda process: hangs.end_if_hung(process, job, source)) if on_stall is OnStall.kill else None
+    launches = Wrapper.open(job, source.link.home, on_any_node="SLURM_JOB_ID" in os.environ and not own.task)
+    code = supervise(command, environment | hooks, guard)
+    try:
+        _see_delivered(source, job, code, timeout, launches)
+    except RanklogError as error:  # the job's own exit code matters more
+        tell(str(error))
+    raise typer.Exit(code)
+
+
+def _naming(job: str, own: Launch) -> dict[str, str]:
+    """This process's variables, with the job's name and the id of its first run."""
+    environment = os.environ | {env.SUPERVISED: job}
+    if has_made_up_id() or env.text("RANKLOG_RUN_ID") is None:  # an outer wrapper's id is not for this job
+        environment.pop("RANKLOG_RUN_ID", None)
+        if not own.task:  # each task of srun has a wrapper of its own, and the ranks have the step's name in common
+            environment["RANKLOG_RUN_ID"] = job
+    return environment
+
+
+def _lasting_name(own: Launch, source: Source) -> str | None:
+    """Under Slurm, one that the same command gets again after a requeue."""
+    if own.task or schedulers.slurm_job() is None:
+        return None
+    return digest(meetings.of(own, source.link.home).root.encode()).hex()[:12]
+
+
+def supervise(
+    command: list[str], environment: dict[str, str], guard: Callable[[subprocess.Popen[bytes]], bool] | None = None
+) -> int:
+    """Return the exit code as a shell would. A `guard` watches the job, and says whether it has ended it."""
+    with contextlib.closing(Relay(command)) as relay:
+        try:
+            job = subprocess.Popen(command, env=environment, close_fds=False)  # mpirun hands its ranks a descriptor
+        except OSError as error:
+            tell(f"cannot run {command[0]}: {error.strerror}")
+            raise typer.Exit(127 if isinstance(error, FileNotFoundError) else 126) from None
+        with relay.passing_on_to(job):
+            code = hangs.EXIT_CODE if guard and guard(job) else job.wait()
+    return code if code >= 0 else 128 - code
+
+
+def _see_delivered(source: Source, job: str, code: int, timeout: float, launches: Wrapper) -> None:
+    references = source.collect_orphans().references(job)
+    if not references:
+        return
+    # The exit code of a sweep does not tell which of its launches has failed.
+    if code and (len(references) == 1 or not launches.has_several_launches):
+        # Some exits cannot be seen from inside a process, such as a crash while Python shuts down.
+        ending = Ending("failed", time.time(), code, f"the job exited with code {code}")
+        for reference in references:
+            found = choice.find(filter(installed.find, source.detail(reference).backends), None)
+            keys = choice.keys_for_account(found.keys) if source.link.account else found.keys
+            source.link.ask(ReportExit(reference, ending, found.destinations, keys), bool)
+    if wait_for(source, lambda: references, timeout) or not source.is_local:
+        return
+    for reference in references:
+        if source.detail(reference).undelivered:
+            undelivered.leave_snapshot(source.link, reference)

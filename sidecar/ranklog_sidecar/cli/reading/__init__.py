@@ -1,0 +1,1 @@
+"""The commands that tell about runs, and change nothing."""

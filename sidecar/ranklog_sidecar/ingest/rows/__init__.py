@@ -1,0 +1,1 @@
+"""Gathers the ranks' values at each step, and makes rows of them."""

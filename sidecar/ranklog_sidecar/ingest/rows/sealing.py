@@ -1,0 +1,162 @@
+"""Seals loose points, rows and entries into blocks, and merges short blocks, a bounded piece in each commit."""
+
+import contextlib
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from ...store.journal import FIRST_STEP, LAST_STEP, Journal
+from ...store.journal.shelves import Label, Shelf
+
+_LOOSE_POINTS = 8192
+_LOOSE_ROWS = _LOOSE_ENTRIES = 256
+_SHORT_BLOCKS = 16
+_WORTH_IT = 256
+"""A run with fewer points stays as it is."""
+_ROWS_AT_THE_END = 16
+_BYTES_AT_ONCE = 4 * 2**20
+_BUDGET = 20_000
+"""Of items in one commit. A block counts as twenty."""
+_PAGES_AT_ONCE = 2048
+
+
+class Sealer:
+    """Every method runs inside the caller's transaction. It only counts what waits, so a crash is harmless."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._points = self._entries = self._added = 0
+        self._rows: Counter[int] = Counter()
+        self._short: Counter[int] = Counter()
+        self._points_after, self._entries_after = FIRST_STEP, 0
+        self._tasks: dict[object, Callable[[], int | None]] = {}
+        """Each does a piece of its work and returns the cost, or None once there is none left."""
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._tasks)
+
+    def note_points(self, count: int, lowest: int) -> None:
+        self._added += count
+        self._points += count
+        self._points_after = min(self._points_after, lowest - 1)
+        if self._points >= _LOOSE_POINTS:
+            self._points, self._tasks["points"] = 0, self._seal_points
+
+    def note_block(self, writer: int, length: int) -> None:
+        self._added += length
+        self._short[writer] += 1
+        if self._short[writer] >= _SHORT_BLOCKS:
+            del self._short[writer]
+            self._tasks["writer", writer] = partial(self._merge, self._journal.point_blocks, writer)
+
+    def note_rows(self, series: int, count: int) -> None:
+        self._rows[series] += count
+        if self._rows[series] >= _LOOSE_ROWS:
+            del self._rows[series]
+            self._tasks["series", series] = partial(self._seal_rows, series, [FIRST_STEP])
+
+    def note_entries(self, count: int) -> None:
+        self._entries += count
+        if self._entries >= _LOOSE_ENTRIES:
+            self._entries, self._tasks["entries"] = 0, self._seal_entries
+
+    def finish(self) -> None:
+        """The run has ended, so nothing is to wait for more."""
+        if self._added >= _WORTH_IT:
+            self._added = 0
+            self._tasks |= {"points": self._seal_points, "entries": self._seal_entries, "end": self._after_the_end}
+
+    def work(self) -> None:
+        spent = 0
+        while self._tasks and spent < _BUDGET:
+            name, task = next(iter(self._tasks.items()))
+            if (cost := task()) is None:
+                del self._tasks[name]
+            spent += cost or 1
+
+    def _after_the_end(self) -> None:
+        journal = self._journal
+        for series in journal.series_with_loose_rows(_ROWS_AT_THE_END):
+            self._tasks["series", series] = partial(self._seal_rows, series, [FIRST_STEP])
+        for writer in journal.point_blocks.owners_of_short():
+            self._tasks["writer", writer] = partial(self._merge, journal.point_blocks, writer)
+        self._tasks["space"] = lambda: _BUDGET if journal.give_back_space(_PAGES_AT_ONCE) else None
+
+    def _seal_points(self) -> int | None:
+        from ...model.columns import items
+
+        page, size = [], 0
+        for step, points in itertools.groupby(self._journal.loose_after(self._points_after), lambda point: point.step):
+            page += (at := list(points))
+            self._points_after, size = step, size + sum(point.size for point in at)
+            if size >= _BYTES_AT_ONCE or len(page) >= _BUDGET:
+                break
+        blocks, taken = items.of_points(page)
+        self._journal.delete_points(taken)
+        self._journal.point_blocks.add(blocks)
+        added = self._added
+        for block in blocks:
+            self.note_block(block.owner, len(block))
+        self._added = added
+        return max(len(page), size // 256) if size >= _BYTES_AT_ONCE or len(page) >= _BUDGET else None
+
+    def _seal_rows(self, series: int, after: list[int]) -> int | None:
+        from ...model.columns import items
+
+        if not (page := self._journal.loose_rows(series, after[0], LAST_STEP, _BUDGET, numbers=True)):
+            return None
+        after[0] = page[-1][0]
+        if block := items.of_rows(series, page):
+            self._journal.delete_rows(series, block.integers(0))
+            self._journal.shelve_rows(series, block)
+        return 100 + len(page)
+
+    def _seal_entries(self) -> int | None:
+        from ...model.columns import items
+
+        page, values = [], 0
+        with contextlib.closing(self._journal.loose_entries(self._entries_after)) as entries:
+            for entry in entries:
+                self._entries_after, values = entry.number, values + len(entry.data)
+                if items.fit(entry.data.values()):
+                    page.append(entry[:6])
+                if values >= 10 * _BUDGET:
+                    break
+        if blocks := items.of_entries(page):
+            self._journal.delete_entries(number for block in blocks for number in block.integers(0))
+            self._journal.entry_blocks.add(blocks)
+            self.note_entry_block()
+        return _BUDGET if values >= 10 * _BUDGET else None
+
+    def note_entry_block(self) -> None:
+        self._short[-1] += 1
+        if self._short[-1] >= _SHORT_BLOCKS:
+            del self._short[-1]
+            self._tasks["entry blocks"] = partial(self._merge, self._journal.entry_blocks, 0)
+
+    def _merge(self, shelf: Shelf, owner: int) -> int | None:
+        from ...model.columns.block import merged
+
+        alike: defaultdict[bytes, list[Label]] = defaultdict(list)
+        for label in sorted(shelf.short(owner), key=lambda each: each.first):
+            alike[label.names].append(label)
+        lots = [lot for labels in alike.values() for lot in _lots(labels) if len(lot) > 1]
+        for lot in lots[:_SHORT_BLOCKS]:
+            block = merged([shelf.load(label) for label in lot], by_serial=True)
+            shelf.remove(lot)
+            shelf.add([block])
+        return 20 * sum(map(len, lots[:_SHORT_BLOCKS])) or None
+
+
+def _lots(labels: list[Label]) -> Iterable[list[Label]]:
+    """Neighbours that fill a block."""
+    lot: list[Label] = []
+    length = 0
+    for label in labels:
+        lot.append(label)
+        if (length := length + label.length) >= label.full_length:
+            yield lot
+            lot, length = [], 0
+    yield lot

@@ -1,0 +1,1 @@
+"""Gives each call its step, by ranklog's own rule or by W&B's."""
