@@ -120,7 +120,7 @@ def test_awkward_values_reach_both_vendors(lab, wandb, comet):
     long_names = {point["metricName"] for point in experiment.metrics if point["metricName"].startswith("kkk")}
     assert [len(name) for name in long_names] == [100, 100]
     assert experiment.params.pop("data|source") == "wandb-artifact://a/b/c:v0"
-    assert experiment.params == {"none": "null", "list": '[1, "a"]', "nan": "NaN", "flag": True}
+    assert experiment.params == {"none": None, "list": '[1, "a"]', "nan": "NaN", "flag": True}
     assert lab.series("awkward", "loss") == [(1, 1.0), (2, "Infinity"), (3, "NaN"), (5, 2.0)]
 
 

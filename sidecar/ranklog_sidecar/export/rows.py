@@ -38,7 +38,7 @@ class Rows:
         self._progress = progress
         self._thin_after = thin_after
         self._carry_media = not isinstance(connection, Direct)
-        self._takes_originals = connection.target.spec.written_for in (None, progress.backend)
+        self._takes_originals = journal.state().spec.written_for in (None, progress.backend)
         self._pending_to = 0
         if connection.starts_over:
             progress.skipped_to = 0

@@ -59,7 +59,7 @@ def test_command_code_console_and_load_arrive_labelled_and_masked(lab, wandb, co
     assert ("hunter2" in everything, WANDB_KEY in everything, "export.process" in everything) == (False, False, False)
 
     events = [json.loads(line) for line in run.lines("wandb-events.jsonl")]
-    times = [event["_timestamp"] for event in events if 0 < event[f"system.memory_percent/l:{host}"] < 100]
+    times = [event["_timestamp"] for event in events if 0 < event["system.memory_percent"] < 100]
     assert len(times) == len(experiment.series(f"{host}.sys.ram.used")) > 0
 
 

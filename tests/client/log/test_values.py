@@ -65,7 +65,7 @@ def test_an_unloggable_value_costs_its_key_only_with_one_warning(lab):
         for step in range(3):
             run.log({
                 "good": step, "none": None, "vector": np.ones(3), "complex": 1j, "hostile": Hostile(), "vast": 10**400,
-                "": 1, "k" * 257: 1, "\\udcff": 1, "long": "x" * 65537, "loop": loop,
+                "": 1, "k" * 1001: 1, "\\udcff": 1, "long": "x" * 65537, "loop": loop,
             }, step=step)
         run.log([1, 2])
         run.log({"good": 9}, step=1.5)

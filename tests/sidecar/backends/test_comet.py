@@ -120,4 +120,4 @@ def test_no_name_leaves_its_folder(lab, comet):
     uploads = [upload for experiment in comet.experiments.values() for upload in experiment.uploads]
     names = {"__/__/asset.txt", "weights.txt", "__/text", "__/table.csv", "__/file.txt"}
     assert {upload["fileName"] for upload in uploads} == names
-    assert {upload.get("groupingName") for upload in uploads} == {None, "model"}
+    assert {upload.get("groupingName") for upload in uploads} == {None, "__/__/model"}

@@ -137,10 +137,10 @@ def entries_at(*steps, first=1, attempt=1, counted=False):
 def test_each_step_that_wandb_would_drop_has_its_own_reason():
     made = steps.Steps(own=True)
     assert [made.place(entry) for entry in entries_at(0, 1, 2, 1)] == [None, None, None, steps.LATE]
-    assert made.make_way(held=4, next_step=5)
     resumed = entries_at(2, 3, 4, 5, 5, first=5, attempt=2)
+    assert made.make_way(resumed[0], held=4, next_step=5)
     assert [made.place(entry) for entry in resumed] == [steps.REPEATED, steps.TAKEN, steps.TAKEN, None, steps.LATE]
-    assert not made.make_way(held=9, next_step=6)
+    assert not made.make_way(resumed[-1], held=9, next_step=6)
 
 
 def test_the_mark_of_an_earlier_release_gives_each_journal_its_steps():

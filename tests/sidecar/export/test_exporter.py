@@ -347,7 +347,7 @@ def test_a_side_task_waits_as_long_as_the_backend_asks(export, backend):
 
 def test_an_upload_that_hangs_holds_up_the_close_and_no_row(export, backend):
     release = threading.Event()
-    backend.upload = lambda item: release.wait(10)
+    backend.upload = lambda item: None if release.wait(10) else pytest.fail("never released")
     exporter = export.add_file("model.pt").log(range(10)).end().open()
     pauses = [exporter.step() for _ in range(10)]
     release.set()

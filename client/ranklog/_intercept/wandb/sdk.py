@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import logging
 import os
 import threading
 from collections.abc import Callable, Mapping
@@ -78,6 +79,7 @@ def patch(sdk: Any) -> None:
     SdkRun.log = functools.wraps(_real_log)(_log)
     SdkRun.step = property(functools.partial(_step, SdkRun.step.fget))
     sdk.attach = sdk._attach
+    logging.getLogger("wandb").addFilter(_tells_no_config)
 
 
 def _around(real: Callable[..., Any], ours: Callable[..., Any]) -> Callable[..., Any]:
@@ -266,6 +268,11 @@ def _wait(real: Any, artifact: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 # Secrets.
+
+
+def _tells_no_config(record: logging.LogRecord) -> bool:
+    """The SDK would write it to its `debug.log` in clear."""
+    return "config" not in str(record.msg)
 
 
 def _masked(real: Any, table: Any, *args: Any, **kwargs: Any) -> Any:
