@@ -1,7 +1,6 @@
 """Comet: where its SDK finds its settings, and its rules for keys."""
 
 import base64
-import contextlib
 import json
 import os
 import re
@@ -9,7 +8,7 @@ from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any
 
-from .._base import RanklogError, Setting, env
+from .._base import RanklogError, Setting, env, suppress
 from .._contract.privacy import Privacy
 from .._contract.records import BESIDE
 from . import comet_privacy
@@ -74,7 +73,7 @@ class Comet(Backend):
     def url_in_key(self, key: str) -> str | None:
         if not (attributes := key.partition("*")[2]):
             return None
-        with contextlib.suppress(ValueError, AttributeError):
+        with suppress(ValueError, AttributeError):
             url = json.loads(base64.b64decode(attributes + "==")).get("baseUrl")
             return None if url is None else str(url)
         return "the server that the key names"

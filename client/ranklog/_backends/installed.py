@@ -1,12 +1,11 @@
 """Finds backends by name, among the entry points of the group `ranklog.backends`."""
 
-import contextlib
 import functools
 import re
 from collections.abc import Mapping
 from typing import Any
 
-from .._base import RanklogError
+from .._base import RanklogError, suppress
 from .._contract.fields import BACKEND_NAME
 from .._contract.privacy import Privacy
 from . import notify
@@ -42,7 +41,7 @@ def get(name: str) -> Backend:
 
 def find(name: str) -> Backend | None:
     """For a name that was stored with a run, perhaps on another machine."""
-    with contextlib.suppress(RanklogError):
+    with suppress(RanklogError):
         return get(name)
     return None
 

@@ -3,9 +3,9 @@
 A key is USER:PASSWORD, or a token after an optional colon. Where the job has more, it holds MLflow's own variables.
 """
 
-import contextlib
 from collections.abc import Mapping
 
+from .._base import suppress
 from . import carried
 
 URI = "MLFLOW_TRACKING_URI"
@@ -49,7 +49,7 @@ def for_account(variables: Mapping[str, str]) -> dict[str, str]:
     shared = {name: variables[name] for name in (*names, *CERTIFICATES.values()) if name in variables}
     for path, content in CERTIFICATES.items():
         if path in shared:
-            with contextlib.suppress(OSError, UnicodeError), open(shared[path], encoding="utf-8") as file:
+            with suppress(OSError, UnicodeError), open(shared[path], encoding="utf-8") as file:
                 shared[content] = file.read(carried.LONGEST_KEY)
     return shared
 

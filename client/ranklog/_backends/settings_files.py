@@ -1,12 +1,11 @@
 """Reads the variables and settings files of the vendors' SDKs, and the switches in them."""
 
-import contextlib
 import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from .._base import Setting, decode, env, warn_once
+from .._base import Setting, decode, env, suppress, warn_once
 
 YES, NO = ("1", "t", "true", "y", "yes", "on"), ("0", "f", "false", "n", "no", "off")
 MODES = {mode: mode for mode in ("online", "offline", "disabled")}
@@ -29,7 +28,7 @@ def read_ini(path: str) -> dict[str, Settings]:
     import configparser  # most jobs have no such file
 
     parser = configparser.ConfigParser(interpolation=None, strict=False, default_section="\n")
-    with contextlib.suppress(configparser.ParsingError):  # raised at the end, for lines that belong to other programs
+    with suppress(configparser.ParsingError):  # raised at the end, for lines that belong to other programs
         parser.read_file(["[ ]", *map(str.strip, lines)])
     sections: dict[str, Settings] = {}
     for header in parser.sections():

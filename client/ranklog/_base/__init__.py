@@ -1,5 +1,6 @@
 """What every other folder needs: errors, environment variables, the home directory and processes."""
 
+from .debugging import debug, suppress
 from .env import SUPERVISED, Setting
 from .errors import RanklogError, RefusedError, UnloggableError, UnreachableError, say, warn_once
 from .hashing import digest

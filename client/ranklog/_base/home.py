@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from . import env
+from .debugging import suppress
 from .errors import RanklogError
 from .hashing import digest
 
@@ -132,7 +133,7 @@ def _make_private(directory: Path, variable: str = "RANKLOG_HOME") -> None:
 
 def _own_mode(directory: Path, variable: str) -> int:
     """Makes the directory if it is missing."""
-    with contextlib.suppress(FileExistsError):
+    with suppress(FileExistsError):
         directory.mkdir(mode=0o700)
     status = directory.lstat()
     if status.st_uid != os.geteuid() or not directory.is_dir():

@@ -1,12 +1,13 @@
 """Facts about this process and its ancestors."""
 
-import contextlib
 import os
 import socket
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
+
+from .debugging import suppress
 
 _PROC = Path("/proc")
 CLOCK_TICK = 1 / os.sysconf("SC_CLK_TCK")
@@ -49,7 +50,7 @@ class Process(NamedTuple):
         return [process for process in map(find, pids) if process and process.parent == self.pid]
 
     def is_python(self) -> bool:
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             return "python" in (_PROC / f"{self.pid}/exe").readlink().name.lower()
         return "python" in self.name.lower()
 

@@ -1,10 +1,11 @@
 """Keeps `torch.compile` from tracing into logging, as `torch.compiler.disable` would, with no import and no wrapper."""
 
-import contextlib
 import sys
 from collections.abc import Callable
 from types import CodeType
 from typing import TypeVar
+
+from .debugging import suppress
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -21,7 +22,7 @@ def untraced(function: F) -> F:
 def tell_torch() -> None:
     """It does nothing until torch is imported, so call it again."""
     if _waiting and (torch := sys.modules.get("torch")):
-        with contextlib.suppress(AttributeError):  # still being imported, or a version without these private names
+        with suppress(AttributeError):  # still being imported, or a version without these private names
             frames = torch._C._dynamo.eval_frame
             skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
             for code in list(_waiting):

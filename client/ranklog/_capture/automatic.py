@@ -1,10 +1,9 @@
 """Chooses what a rank records unasked, and writes those records."""
 
-import contextlib
 import re
 from collections.abc import Collection, Iterable
 
-from .._base import Home, RanklogError, env, masking
+from .._base import Home, RanklogError, env, masking, suppress
 from .._base.secret_shapes import KEY_BEGINS
 from .._contract import limits
 from .._contract.records import Console, Job, Record, System
@@ -47,7 +46,7 @@ class Capture:
             crashes.record_in(writer.spool.crash_path)
         writer.vitals.wants_collectives = "collectives" in parts
         if "system" in parts:
-            with contextlib.suppress(OSError):
+            with suppress(OSError):
                 self._sampler = Sampler(home.control / "system.lock", writer.hello.run.id, self._sample)
 
     def stop(self) -> None:

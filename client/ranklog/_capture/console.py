@@ -6,6 +6,8 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from .._base import suppress
+
 Listener = Callable[[str, bool], None]
 """Gets whole lines, and whether they went to stderr."""
 
@@ -52,7 +54,7 @@ class _Tap:
 def listen(listener: Listener, is_done: Callable[[], bool]) -> None:
     # The stream's own method is replaced, so logging handlers that hold the stream already are heard too.
     for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(AttributeError, TypeError):
+        with suppress(AttributeError, TypeError):
             if not isinstance(stream.write, _Tap):
                 stream.write = _Tap(stream.write, stderr=stream is sys.stderr)  # type: ignore[method-assign]
     listeners[listener] = is_done

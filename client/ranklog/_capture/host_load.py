@@ -1,7 +1,8 @@
 """A node's CPU, memory, disks and network, from /proc. Importing psutil would add a tenth to a rank's start-up."""
 
-import contextlib
 import os
+
+from .._base import suppress
 
 _SECTOR = 512
 _KIB = 1024
@@ -19,7 +20,7 @@ class HostLoad:
     def read(self) -> Figures:
         figures: Figures = {}
         for part in (self._cpu, _memory, _disk_space, self._traffic):
-            with contextlib.suppress(OSError, ValueError, LookupError, ZeroDivisionError):  # not every /proc has all
+            with suppress(OSError, ValueError, LookupError, ZeroDivisionError):  # not every /proc has all
                 figures |= part()
         return figures
 

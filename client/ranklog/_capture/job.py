@@ -1,6 +1,5 @@
 """Describes the job: its command, its code and its packages."""
 
-import contextlib
 import getpass
 import os
 import re
@@ -10,6 +9,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from .._base import suppress
 from .._base.masking import mask_arguments
 
 
@@ -19,10 +19,10 @@ def describe(parts: Collection[str]) -> dict[str, Any]:
         facts |= {"command": mask_arguments(sys.argv), "executable": sys.executable}
     if "host" in parts:
         facts |= {"host": socket.gethostname(), "os": f"{os.uname().sysname}-{os.uname().release}"}
-        with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
+        with suppress(KeyError, OSError):  # a container's user may have no name
             facts["user"] = getpass.getuser()
     if "git" in parts:
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             facts |= _git(Path(sys.argv[0]).absolute().parent) or _git(Path.cwd())
     if "packages" in parts:
         facts |= {"python": sys.version.split()[0], "packages": _packages()}
@@ -61,7 +61,7 @@ def _packages() -> list[str]:
     """From directory names, which takes a millisecond where importlib.metadata takes hundreds."""
     versions: dict[str, str] = {}
     for directory in sys.path:
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             for entry in os.listdir(directory or "."):
                 if found := re.fullmatch(r"(.+?)-(\d[^-]*)(-py[\d.]+)?\.(dist|egg)-info", entry):
                     versions.setdefault(found[1].lower(), found[2])

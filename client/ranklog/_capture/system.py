@@ -1,6 +1,5 @@
 """Samples this node's load, and its GPUs' where NVML is installed."""
 
-import contextlib
 import fcntl
 import importlib
 import os
@@ -10,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from .._base import suppress
 from .host_load import HostLoad
 
 _FIRST_AFTER = 1.0
@@ -31,7 +31,7 @@ class Sampler:
         self._report = report
         self._stopping = threading.Event()
         # Its own thread: NVML can hang with a GPU, and heartbeats must not.
-        with contextlib.suppress(RuntimeError):
+        with suppress(RuntimeError):
             threading.Thread(target=self._run, name="ranklog-system", daemon=True).start()
 
     def stop(self) -> None:
@@ -43,7 +43,7 @@ class Sampler:
         pause = _FIRST_AFTER
         while not self._stopping.wait(pause):
             pause = _EVERY
-            with contextlib.suppress(OSError):
+            with suppress(OSError):
                 fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
                 if figures := self._load.read() | self._gpus():
                     self._report(figures)
@@ -63,12 +63,12 @@ class Sampler:
             "celsius": lambda gpu: nvml.nvmlDeviceGetTemperature(gpu, nvml.NVML_TEMPERATURE_GPU),
         }
         figures = {}
-        with contextlib.suppress(nvml.NVMLError):  # no driver
+        with suppress(nvml.NVMLError):  # no driver
             nvml.nvmlInit()
             try:
                 for index in range(nvml.nvmlDeviceGetCount()):
                     for name, read in readings.items():
-                        with contextlib.suppress(nvml.NVMLError):  # not every GPU has every sensor
+                        with suppress(nvml.NVMLError):  # not every GPU has every sensor
                             figures[f"gpu.{index}.{name}"] = float(read(nvml.nvmlDeviceGetHandleByIndex(index)))
             finally:
                 nvml.nvmlShutdown()
@@ -78,6 +78,6 @@ class Sampler:
 def _load_nvml() -> Any:
     # It is slow to import, and of no use without the driver.
     if any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg"))):
-        with contextlib.suppress(ImportError):
+        with suppress(ImportError):
             return importlib.import_module("pynvml")
     return None

@@ -1,6 +1,5 @@
 """Logs what a Comet experiment would have queued for its server. Numbers are ours, and all else goes on as it is."""
 
-import contextlib
 import io
 import json
 import math
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .._backends.comet import CLOUD, NONE, REPEATS, THUMBNAIL, beside
-from .._base import digest
+from .._base import digest, suppress
 from .._base.masking import mask_data, mask_data_in, mask_settings
 from .._contract.records import BESIDE
 from .._log import codecs, files, media
@@ -60,7 +59,7 @@ class Carrier:
             case "UploadFile":
                 self._upload(Path(message.file_path), message)
                 if message.clean:
-                    with contextlib.suppress(OSError):
+                    with suppress(OSError):
                         os.unlink(message.file_path)
             case "UploadInMemory":
                 self._upload(_content(message.file_like), message)

@@ -1,6 +1,5 @@
 """Cuts Comet's experiments off from their server. They still check and convert each call, and we take its message."""
 
-import contextlib
 import getpass
 import importlib
 import logging
@@ -16,7 +15,7 @@ from comet_ml.config import get_global_experiment, set_global_experiment
 from comet_ml.experiment import CometExperiment
 from comet_ml.logging_messages import EXPERIMENT_LIVE
 
-from .._base import Home, claims, digest
+from .._base import Home, claims, digest, suppress
 from .._launch.run_ids import Identity
 from .._run import carried_config
 from .._run.handle import Run
@@ -122,7 +121,7 @@ def _connect(self: Any, run: Run) -> None:
 def _key_for(run: Identity) -> str:
     """Keys are global on a Comet server, and two people may well give their launches one name."""
     person = ""
-    with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
+    with suppress(KeyError, OSError):  # a container's user may have no name
         person = getpass.getuser()
     return digest(repr((person, run.project, run.id)).encode(errors="replace")).hex()[:32]
 

@@ -1,6 +1,5 @@
 """Makes a rank join the runs that its launch opens, though it never calls a tracker, so that it is watched too."""
 
-import contextlib
 import os
 import sys
 import threading
@@ -10,7 +9,7 @@ import traceback
 from msgspec import structs
 
 from .._backends import choice, installed
-from .._base import SUPERVISED, RanklogError, env, warn_once
+from .._base import SUPERVISED, RanklogError, env, suppress, warn_once
 from .._capture import automatic
 from .._contract.protocol import Ending
 from .._launch import launchers, torchrun
@@ -119,7 +118,7 @@ def _join(board: Board, post: Post) -> Member | None:
         spec = structs.replace(spec, keyless={}, publish=publish, privacy=spec.privacy | installed.privacy())
     ref = RunRef(spec, link.address, str(link.home.path), capture=automatic.choose(None))
     member = registry.member_of(ref, JoinArgs(launchers.detect(), Secrets(link.token, found.keys), quiet=True))
-    with contextlib.suppress(RanklogError):
+    with suppress(RanklogError):
         member.try_open()
     return member
 

@@ -1,9 +1,8 @@
 """Warns of an SDK that is left alone, and lists it with every run that this process opens."""
 
 import atexit
-import contextlib
 
-from .._base import RanklogError, warn_once
+from .._base import RanklogError, suppress, warn_once
 from .._launch import launchers
 from .._run import opening
 from .._run.handle import Run
@@ -25,7 +24,7 @@ def list_with(run: Run) -> None:
 
 def _list_at_exit() -> None:
     """A job with no run gets an empty one, so that `ranklog show` can say why."""
-    with contextlib.suppress(RanklogError, OSError):
+    with suppress(RanklogError, OSError):
         if not members and not (launch := launchers.detect()).worker and launch.rank == 0:
             run = opening.init(backends=[], world_size=1, capture=["command", "host"])
             list_with(run)

@@ -1,11 +1,10 @@
 """Opens and finishes a run for an intercepted tracker, and tells the launch's other ranks."""
 
-import contextlib
 import os
 from typing import Any
 
 from .._backends import choice
-from .._base import RanklogError, say, warn_once
+from .._base import RanklogError, say, suppress, warn_once
 from .._launch import launchers
 from .._link.link import Link
 from .._run import opening
@@ -45,7 +44,7 @@ def close(run: Run) -> None:
     if opening.current is not None and opening.current._key == run._key:
         opening.current = None
     if posted := _posted.pop((os.getpid(), run._key), None):
-        with contextlib.suppress(RanklogError):
+        with suppress(RanklogError):
             posted[0].close(posted[1])
 
 

@@ -4,13 +4,12 @@ The post goes into owner-only files in the shared home. Anyone who reaches torch
 store gets the post only for a node that does not see those files.
 """
 
-import contextlib
 import queue
 import threading
 import time
 from collections.abc import Callable
 
-from .._base import RanklogError, until, warn_once
+from .._base import RanklogError, suppress, until, warn_once
 from .stores import FileStore, Store
 
 _PAUSE, _PAUSE_ONCE_SEEN = 0.1, 1.0
@@ -77,7 +76,7 @@ class Posting(threading.Thread):
             is_last_chance = self._is_leaving
             if self._handover.answer(post, is_last_chance=is_last_chance) or is_last_chance:
                 return
-            with contextlib.suppress(queue.Empty):
+            with suppress(queue.Empty):
                 self._wakeups.get(timeout=_PAUSE_ONCE_SEEN if self._handover.is_seen() else _PAUSE)
 
     def leave(self, deadline: float) -> None:

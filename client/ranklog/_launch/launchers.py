@@ -15,6 +15,7 @@ from . import ray_workers, schedulers, torchrun
 Launcher = Literal["torchrun", "mp.spawn", "srun", "mpirun", "ray", "rank variables", "script"]
 
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "TORCHELASTIC_RUN_ID")
+_TELLING_VARIABLES = (*_RANK_VARIABLES, "WORLD_SIZE", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
 _BY_HAND = "no launcher started these ranks"
 
 
@@ -46,6 +47,12 @@ class Launch:
     """What its nodes have in common where nothing names the launch. A later launch may have the same."""
     is_guess: bool = False
     """The rank is reckoned from the usual formula, since the script had not set it yet."""
+
+    def describe(self) -> str:
+        place = "a helper of rank" if self.worker else "rank"
+        variables = ", ".join(f"{name}={os.environ[name]}" for name in _TELLING_VARIABLES if name in os.environ)
+        reasons = [f"{place} {self.rank}, by {self.launcher}", f"under the process {self.root}", variables, self.doubt]
+        return ", ".join(filter(None, reasons))
 
     @property
     def is_by_hand(self) -> bool:

@@ -1,6 +1,5 @@
 """What a rank becomes when Slurm has told it to end: it sees its node's data to safety, and dies of the signal."""
 
-import contextlib
 import json
 import os
 import signal
@@ -9,7 +8,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from .._base import Home, RanklogError, env, until
+from .._base import Home, RanklogError, env, suppress, until
 from .._link import parts
 from .._link.link import Link
 from .._link.undelivered import leave_snapshot, wait_for_delivery
@@ -30,7 +29,7 @@ class Run(NamedTuple):
 def main() -> None:
     runs, locks = json.loads(sys.argv[1])
     for descriptor in {*map(int, os.listdir("/dev/fd"))} - {0, 1, 2, *locks}:  # its peers wait on these sockets
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             os.close(descriptor)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     try:
@@ -47,7 +46,7 @@ def _see_to(run: Run, deadline: float) -> None:
     link = Link(Home(Path(run.home)), run.address)
 
     def is_drained() -> bool:
-        with contextlib.suppress(RanklogError, OSError):
+        with suppress(RanklogError, OSError):
             link.collect_orphans(run.id)
         return not link.spools(run.id)
 

@@ -1,6 +1,5 @@
 """Names a launch whose nodes have only a mark in common, such as the master's address, which later launches reuse."""
 
-import contextlib
 import fcntl
 import itertools
 import json
@@ -9,7 +8,7 @@ import socket
 import time
 from pathlib import Path
 
-from .._base import is_locked, processes, try_lock
+from .._base import is_locked, processes, suppress, try_lock
 from .launchers import Launch
 from .stores import FileStore
 
@@ -48,13 +47,13 @@ def name(launch: Launch) -> str:
 
 def _hold(lock: Path | None) -> None:
     """For the life of this process. Not every network file system has locks."""
-    with contextlib.suppress(OSError):
+    with suppress(OSError):
         if lock:
             _held[lock] = os.open(lock, os.O_RDWR | os.O_CREAT, 0o600)
             try_lock(_held[lock], fcntl.LOCK_EX)
 
 
 def _is_held(lock: Path | None) -> bool:
-    with contextlib.suppress(OSError):
+    with suppress(OSError):
         return lock is not None and (lock in _held or is_locked(lock))
     return False

@@ -1,6 +1,5 @@
 """Names a launch alike on all its nodes and in all its requeues, and chooses the node that hosts each run's daemon."""
 
-import contextlib
 import itertools
 import json
 import os
@@ -14,7 +13,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from .._base import Home, claims, digest
+from .._base import Home, claims, digest, suppress
 from .._contract.protocol import Grant
 from .._link import rendezvous
 from . import marks, ray_workers, schedulers, torchrun
@@ -85,7 +84,7 @@ class Meeting:
             return msgspec.json.encode(rendezvous.Post(f"tcp://{host}:{grant.port}", grant.token, run)).decode()
 
         posting = Posting(self._handover(self._host(run)[0], run), make)
-        with contextlib.suppress(RuntimeError):  # no thread can start while the interpreter shuts down
+        with suppress(RuntimeError):  # no thread can start while the interpreter shuts down
             posting.start()
         return posting
 

@@ -1,6 +1,5 @@
 """The places in which the nodes of a job can agree with no collective. In each, the first offer for a key stands."""
 
-import contextlib
 import functools
 import importlib
 import os
@@ -9,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
-from .._base import Home, RanklogError, SharedHome, claims
+from .._base import Home, RanklogError, SharedHome, claims, suppress
 from .._base.home import on_cluster_file_system
 
 
@@ -55,7 +54,7 @@ class TorchStore:
         """The group's store is never kept, or it would hold its port after destroy_process_group()."""
         if self._given is not None:
             return self._given
-        with contextlib.suppress(AttributeError, KeyError, RuntimeError, ValueError):  # not imported, or no group
+        with suppress(AttributeError, KeyError, RuntimeError, ValueError):  # not imported, or no group
             return sys.modules["torch.distributed.distributed_c10d"]._get_default_store()
         return None
 
@@ -102,7 +101,7 @@ class FileStore:
         if (found := self.look_up(key)) is not None or self._home is None or (path := self.path(key)) is None:
             return offer if found is None else found
         draft = path.with_name(f".{os.urandom(8).hex()}")
-        with contextlib.suppress(OSError, RanklogError):
+        with suppress(OSError, RanklogError):
             if not path.parent.exists():
                 self._home.prepare()
                 path.parent.mkdir(mode=0o700, exist_ok=True)

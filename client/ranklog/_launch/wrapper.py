@@ -4,7 +4,6 @@ Each launch gets new runs, unless it restarts one that has failed. That is known
 *seat* in its run, and gives it up when it ends well. So a seat whose process has gone marks a failure.
 """
 
-import contextlib
 import itertools
 import os
 import sys
@@ -13,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from .._base import SUPERVISED, Home, claims, env, processes, write_private
+from .._base import SUPERVISED, Home, claims, env, processes, suppress, write_private
 from .launchers import Launch
 from .stores import FileStore
 
@@ -88,12 +87,12 @@ class Wrapper:
     def take_seat(self, id: str, launcher: str, rank: int, *, has_failed: bool = False) -> None:
         """A spawning parent is rank 0 of another launcher than its children's."""
         seat = Seat(processes.current(), time.time(), has_failed)
-        with contextlib.suppress(OSError):  # then a restart is a new run
+        with suppress(OSError):  # then a restart is a new run
             self._seats(id).mkdir(mode=0o700, exist_ok=True)
             write_private(self._seats(id) / f"{launcher}-{rank}", msgspec.json.encode(seat))
 
     def give_up_seat(self, id: str, launcher: str, rank: int) -> None:
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             (self._seats(id) / f"{launcher}-{rank}").unlink()
 
     def _restarted_by(self, opening: str, work: str) -> str | None:
@@ -114,7 +113,7 @@ class Wrapper:
         """Since it was last `opened`, and before this process began, or else the two ran side by side."""
         seats = []
         for path in self._seats(id).glob("[!.]*"):
-            with contextlib.suppress(OSError, msgspec.DecodeError):  # given up just now
+            with suppress(OSError, msgspec.DecodeError):  # given up just now
                 seats.append(msgspec.json.decode(path.read_bytes(), type=Seat))
         if any(seat.process.is_alive() for seat in seats):
             return False
@@ -149,6 +148,6 @@ def _settings_files() -> list[str]:
     for argument in sys.argv[1:]:
         path = argument.rpartition("=")[2]
         if path.endswith((".cfg", ".gin", ".ini", ".json", ".py", ".toml", ".yaml", ".yml")) and os.path.isfile(path):
-            with contextlib.suppress(OSError), open(path, encoding="utf-8", errors="replace") as file:
+            with suppress(OSError), open(path, encoding="utf-8", errors="replace") as file:
                 texts.append(file.read(2**16))
     return texts

@@ -1,6 +1,5 @@
 """Starts the private daemon and the courier, detached from the job and at most once."""
 
-import contextlib
 import importlib.util
 import os
 import sys
@@ -9,7 +8,7 @@ import time
 from pathlib import Path
 
 from .._backends import installed
-from .._base import Home, RanklogError, interception, is_locked, try_lock
+from .._base import Home, RanklogError, interception, is_locked, suppress, try_lock
 
 _START_TIME = 5.0  # how long a start may take before another process tries
 _LARGEST_LOG = 8 * 2**20
@@ -97,7 +96,7 @@ def _start_once(home: Home, lock: Path, module: str) -> None:
     with open(home.control / "start.lock", "a") as gate:
         if not try_lock(gate):
             return
-        with contextlib.suppress(FileNotFoundError):
+        with suppress(FileNotFoundError):
             if abs(time.time() - stamp.stat().st_mtime) < _START_TIME:
                 return
         if not is_locked(lock):
@@ -106,7 +105,7 @@ def _start_once(home: Home, lock: Path, module: str) -> None:
 
 
 def _detach(home: Home, module: str, log: Path) -> None:
-    with contextlib.suppress(FileNotFoundError):
+    with suppress(FileNotFoundError):
         if log.stat().st_size > _LARGEST_LOG:
             log.replace(log.with_suffix(".log.1"))
     withheld = (*_JOB_PREFIXES, *(prefix for backend in installed.loaded.values() for prefix in backend.variables))
@@ -125,5 +124,5 @@ def _detach(home: Home, module: str, log: Path) -> None:
         ],
         setsigmask=(),
     )
-    with contextlib.suppress(ChildProcessError):
+    with suppress(ChildProcessError):
         os.waitpid(pid, 0)

@@ -1,9 +1,8 @@
 """A small process that outlives the ranks of a host whose daemon is elsewhere, to deliver their orphans."""
 
-import contextlib
 import time
 
-from .._base import Home, RanklogError, SharedHome, on_network
+from .._base import Home, RanklogError, SharedHome, on_network, suppress
 from . import parts
 from .background import mark_started, take_lock
 from .link import Link
@@ -30,7 +29,7 @@ def main() -> None:
         time.sleep(0.05)
         watcher.scan()
         for spool in watcher.failing_for(_PATIENCE_WITH_A_SHARED_HOME) if is_shared else ():
-            with contextlib.suppress(OSError, RanklogError):
+            with suppress(OSError, RanklogError):
                 parts.leave(spool, spool.header())
         if watcher.has_work(_PATIENCE):
             busy = time.monotonic()

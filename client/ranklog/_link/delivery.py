@@ -1,6 +1,5 @@
 """Moves one spool to the daemon, one synchronous step at a time. Live and orphaned spools share it."""
 
-import contextlib
 import os
 import time
 from collections import deque
@@ -8,7 +7,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from .._base import RefusedError
+from .._base import RefusedError, suppress
 from .._contract.limits import KIB, MIB
 from .._contract.protocol import Ack, Batch, Hello, Status, Upload
 from .._contract.records import FRAME_HEAD, MARKER
@@ -67,7 +66,7 @@ class Delivery:
 
     def _send_chunk(self, path: Path) -> bool:
         """Return whether the file is done with."""
-        with contextlib.suppress(FileNotFoundError), path.open("rb") as file:  # else another adopter has sent it
+        with suppress(FileNotFoundError), path.open("rb") as file:  # else another adopter has sent it
             size = os.fstat(file.fileno()).st_size
             data = os.pread(file.fileno(), min(MIB, self._room), self._uploaded)
             upload = Upload(self._hello.run.id, self._hello.writer, path.name[-64:], size, self._uploaded, data)

@@ -1,12 +1,11 @@
 """Saves a run's file or artifact."""
 
-import contextlib
 import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .._base import RanklogError, RefusedError
+from .._base import RanklogError, RefusedError, suppress
 from .._base.backups import set_aside
 from .._contract.queries import FindFiles, ReadFile
 from .._contract.records import Blob
@@ -40,7 +39,7 @@ def _fetch(ask: Ask, run: str, blob: Blob, path: Path) -> None:
                 file.write(chunk)
         if digest.hexdigest() != blob.sha256:
             raise RanklogError(f"{blob.name} is damaged where it is stored: it does not match its hash")
-        with contextlib.suppress(FileNotFoundError):
+        with suppress(FileNotFoundError):
             _keep_only_copy(ask, run, path)
         draft.replace(path)
     finally:

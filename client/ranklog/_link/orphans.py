@@ -13,7 +13,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from .._base import Home, RanklogError, RefusedError, try_lock, warn_once
+from .._base import Home, RanklogError, RefusedError, suppress, try_lock, warn_once
 from .._contract.protocol import Ending, Status
 from .._spool.reading import Header, Secrets, Spool
 from .._vitals import crashes, memory, slurm
@@ -40,7 +40,7 @@ def readable_spools(home: Home) -> Iterator[tuple[Spool, Header]]:
 
 def deliver(spool: Spool, connect: Connect, died: float | None = None) -> None:
     """Send an orphan whole, with how its writer ended, and remove it."""
-    with contextlib.suppress(FileNotFoundError):  # another adopter finished first
+    with suppress(FileNotFoundError):  # another adopter finished first
         header, secrets, status = spool.header(), spool.secrets(), spool.last_status()
         if status.ending is None:
             when = died or spool.last_sign_of_life()
@@ -68,7 +68,7 @@ def ended_before(home: Home, header: Header) -> list[Spool]:
     found = []
     for spool, other in readable_spools(home):
         same_daemon = daemon_of(home, other.address) == daemon_of(home, header.address)
-        with contextlib.suppress(FileNotFoundError):  # delivered just now
+        with suppress(FileNotFoundError):  # delivered just now
             same_run = same_daemon and other.hello.run.id == header.hello.run.id
             is_older = same_run and other.hello.started < header.hello.started
             if is_older and spool.is_orphan() and spool.last_sign_of_life() < header.hello.started:
@@ -103,7 +103,7 @@ class Watcher:
 
     def scan(self) -> None:
         """It is called often, and lists the spools only around a change, and now and then."""
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             changed = self._home.spools.stat().st_mtime
             if changed + _RECENT < self._scanned <= time.time() < self._scanned + _RESCAN:
                 return
@@ -141,7 +141,7 @@ class Watcher:
 
     def _adopt(self, spool: Spool, header: Header) -> None:
         died = None
-        with contextlib.suppress(FileNotFoundError), spool.status_path.open("rb") as status:
+        with suppress(FileNotFoundError), spool.status_path.open("rb") as status:
             if not try_lock(status, fcntl.LOCK_SH):
                 fcntl.lockf(status, fcntl.LOCK_SH)
                 died = time.time()

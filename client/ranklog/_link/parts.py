@@ -1,10 +1,9 @@
 """Parts: spools that could not reach their job's daemon, left in the shared home until they are joined to the run."""
 
-import contextlib
 import os
 import shutil
 
-from .._base import Home, RanklogError, SharedHome, claims, say
+from .._base import Home, RanklogError, SharedHome, claims, say, suppress
 from .._spool.reading import Header, Spool
 from . import orphans
 from .rendezvous import is_rendezvous
@@ -35,7 +34,7 @@ def leave(spool: Spool, header: Header) -> bool:
 
 def leave_orphans(home: Home, run: str | None = None) -> None:
     for spool, header in orphans.readable_spools(home):
-        with contextlib.suppress(FileNotFoundError):  # delivered just now
+        with suppress(FileNotFoundError):  # delivered just now
             if run in (None, header.hello.run.id) and spool.is_orphan():
                 leave(spool, header)
 

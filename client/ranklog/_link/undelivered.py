@@ -1,12 +1,11 @@
 """Waits for a run to reach its backends and the shared home, and saves it as a snapshot if it does not."""
 
-import contextlib
 import os
 import re
 import shlex
 import sys
 
-from .._base import RanklogError, say, until, warn_once
+from .._base import RanklogError, say, suppress, until, warn_once
 from .._contract.queries import ShowRun
 from .._contract.views import RunDetail
 from .link import Link
@@ -51,7 +50,7 @@ def leave_snapshot(link: Link, run: str) -> None:
     """A run that is published whole needs none."""
     import subprocess
 
-    with contextlib.suppress(RanklogError):
+    with suppress(RanklogError):
         if (copy := link.ask(ShowRun(run), RunDetail).copy) and copy.current:
             say(f"it is safe in the shared home. To deliver it, run on the login node: ranklog sync {shlex.quote(run)}")
             return

@@ -1,6 +1,5 @@
 """Turns a user's config or summary entry into plain data."""
 
-import contextlib
 import dataclasses
 import math
 import numbers
@@ -11,6 +10,7 @@ import types
 from collections.abc import Mapping, Set
 from typing import Any
 
+from .._base import suppress
 from .._contract.checks import checked_setting
 from .._contract.limits import Limits
 from . import dtensor
@@ -41,12 +41,12 @@ def as_mapping(value: Any) -> Mapping[Any, Any] | None:
 def _resolved(node: Any, above: tuple[int, ...] = ()) -> Any:
     """An OmegaConf node as dicts and lists. Only an entry that cannot be resolved stays as it was written."""
     omegaconf = sys.modules["omegaconf"]
-    with contextlib.suppress(omegaconf.errors.OmegaConfBaseException, RecursionError):
+    with suppress(omegaconf.errors.OmegaConfBaseException, RecursionError):
         return omegaconf.OmegaConf.to_container(node, resolve=True)
     entries = omegaconf.OmegaConf.to_container(node, resolve=False)
     above = (*above, id(node))
     for key in list(entries) if isinstance(entries, dict) else range(len(entries)):
-        with contextlib.suppress(omegaconf.errors.OmegaConfBaseException):
+        with suppress(omegaconf.errors.OmegaConfBaseException):
             if not omegaconf.OmegaConf.is_config(value := node[key]):
                 entries[key] = value
             elif id(value) not in above:

@@ -1,12 +1,11 @@
 """Brings CUDA scalars to the host without ever waiting for the device."""
 
-import contextlib
 import sys
 import threading
 from collections import defaultdict
 from typing import Any
 
-from .._base import UnloggableError
+from .._base import UnloggableError, suppress
 from .values import check_one_element
 
 _CAPTURE_MODE_THREAD_LOCAL = 1
@@ -58,6 +57,6 @@ def _keep_out_of_captures() -> None:
     """By default, polling an event on the sender's thread would spoil a graph that the trainer is capturing."""
     if threading.current_thread().name == "ranklog-sender" and not getattr(_thread, "is_out", False):
         _thread.is_out, ctypes = True, sys.modules["ctypes"]  # torch has imported it
-        with contextlib.suppress(OSError, AttributeError):  # not NVIDIA's driver
+        with suppress(OSError, AttributeError):  # not NVIDIA's driver
             mode = ctypes.c_int(_CAPTURE_MODE_THREAD_LOCAL)
             ctypes.CDLL("libcuda.so.1").cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))

@@ -1,6 +1,5 @@
 """The path of `log()`: checks a call, gives its keys their steps, and makes its records."""
 
-import contextlib
 import functools
 import itertools
 import time
@@ -10,7 +9,7 @@ from typing import Any
 
 from msgspec import structs
 
-from .._base import UnloggableError, masking, say, warn_once
+from .._base import UnloggableError, masking, say, suppress, warn_once
 from .._base.nesting import dotted
 from .._contract import checks, records
 from .._contract.records import LARGEST_STEP, AxisSteps, Config, Media, Part, Parts, Summary, Value, Values, encode
@@ -93,7 +92,7 @@ class Encoder:
         elif data:
             self._log_anything(data, None, 1.0, True, KeyStep(step, counted))
             for key in numbers if numbers and len(self._row_keys) < self._limits.keys_per_call else ():
-                with contextlib.suppress(UnloggableError, TypeError):  # then it is counted at each call
+                with suppress(UnloggableError, TypeError):  # then it is counted at each call
                     checks.check_key(key, self._limits)
                     self._row_keys.add(key)
 

@@ -1,12 +1,12 @@
 """Follows the files that a script has saved, so that a kill leaves their newest copy."""
 
-import contextlib
 import os
 import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from .._base import suppress
 from . import files
 from .encoder import Encoder
 
@@ -53,7 +53,7 @@ class SavedFiles:
             file.is_live |= policy == "live"
             if file.is_live and not self._is_following:
                 self._is_following = True
-                with contextlib.suppress(RuntimeError):  # the process is exiting
+                with suppress(RuntimeError):  # the process is exiting
                     threading.Thread(target=self._follow, name="ranklog-files", daemon=True).start()
 
     def close(self) -> None:
@@ -90,7 +90,7 @@ def _allowance(file: _File) -> float:
 
 
 def _mark_of(path: Path) -> Mark | None:
-    with contextlib.suppress(OSError):
+    with suppress(OSError):
         if not path.is_dir():
             status = os.stat(path)
             return status.st_mtime_ns, status.st_size

@@ -1,6 +1,5 @@
 """Where one process's records of one run go: it numbers them, appends them to the spool, and counts what it cannot."""
 
-import contextlib
 import io
 import time
 from collections import Counter, deque
@@ -10,7 +9,7 @@ from typing import Any
 
 from msgspec import structs
 
-from .._base import RanklogError, UnloggableError, warn_once
+from .._base import RanklogError, UnloggableError, suppress, warn_once
 from .._contract.limits import KIB, Limits
 from .._contract.records import Blob, Record, encode
 from .._send.writer import Writer
@@ -84,7 +83,7 @@ class Output:
 
     def write_early(self) -> None:
         """Write what came while the writer was being opened."""
-        with contextlib.suppress(IndexError):
+        with suppress(IndexError):
             for _ in range(len(self._early)):
                 self.write(*self._early.popleft())
 
@@ -118,7 +117,7 @@ class Output:
 
     def _append(self, payload: bytes) -> bool:
         while writer := self.writer or self._open_writer():
-            with contextlib.suppress(SpoolClosedError):  # `finish()` came in between, and the next writer takes it
+            with suppress(SpoolClosedError):  # `finish()` came in between, and the next writer takes it
                 writer.spool.append(payload)
                 return True
         return False

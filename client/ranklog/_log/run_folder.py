@@ -1,6 +1,5 @@
 """`run.dir`, `save` and `log_code`, as in W&B."""
 
-import contextlib
 import glob
 import inspect
 import os
@@ -8,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from .._base import suppress
 from .encoder import Encoder
 from .following import SavedFiles
 
@@ -30,7 +30,7 @@ class RunFolder:
         for file in (Path(os.path.abspath(match)) for match in matches if os.path.isfile(match)):
             root = next((each for each in (self.path, base) if file.is_relative_to(each)), file.parent)
             found[name := file.relative_to(root).as_posix()] = file
-            with contextlib.suppress(OSError):  # it is there already, or the folder cannot be written
+            with suppress(OSError):  # it is there already, or the folder cannot be written
                 (self.path / name).parent.mkdir(parents=True, exist_ok=True)
                 (self.path / name).symlink_to(file)
         for name, file in found.items():

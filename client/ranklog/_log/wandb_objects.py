@@ -1,12 +1,11 @@
 """Turns the objects of W&B's own SDK into ours. They are known by their classes' names, so it is never imported."""
 
-import contextlib
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .._base import UnloggableError
+from .._base import UnloggableError, suppress
 from . import media
 
 Ignore = Callable[[str], None]
@@ -63,7 +62,7 @@ def mark_logged(artifact: Any) -> None:
     artifact.finalize()
     artifact.wait = lambda timeout=None: artifact  # its content is on disk, and the rest is the sidecar's work
     for copy in _staged_copies(artifact):
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             copy.unlink()
 
 

@@ -1,6 +1,5 @@
 """A config that outlives its process holds no secret, and the script still reads its own true values."""
 
-import contextlib
 import os
 import re
 import sys
@@ -10,7 +9,7 @@ from typing import Any
 
 from msgspec import structs
 
-from .._base import masking, warn_once
+from .._base import masking, suppress, warn_once
 from .._base.secret_names import words_of
 from .._contract.limits import Limits
 from .._contract.protocol import RunSpec
@@ -33,7 +32,7 @@ _SENDERS = {
 def plain_entries(config: Mapping[str, Any], limits: Limits) -> dict[str, Any]:
     entries = {}
     for key, value in config.items():
-        with contextlib.suppress(Exception):  # counted when it was set
+        with suppress(Exception):  # counted when it was set
             entries[str(key)] = to_setting(value, limits)
     return entries
 

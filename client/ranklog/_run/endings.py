@@ -2,7 +2,6 @@
 
 import atexit
 import builtins
-import contextlib
 import functools
 import gc
 import opcode
@@ -16,6 +15,7 @@ from typing import Any
 
 from msgspec import structs
 
+from .._base import suppress
 from .._base.masking import mask_text
 from .._contract.fields import MOST_RANKS
 from .._contract.protocol import Ending
@@ -171,7 +171,7 @@ def _place(frame: FrameType) -> tuple[object, str]:
 
 
 def _returned(frame: FrameType | None) -> bool:
-    with contextlib.suppress(IndexError):
+    with suppress(IndexError):
         return frame is None or "RETURN_" in opcode.opname[frame.f_code.co_code[frame.f_lasti]]
     return False
 

@@ -12,7 +12,7 @@ from typing import Any, get_args
 
 import msgspec
 
-from .._base import Home, RanklogError, wandb_compat, warn_once
+from .._base import Home, RanklogError, suppress, wandb_compat, warn_once
 from .._base.torch_compile import untraced
 from .._contract.limits import Limits
 from .._contract.protocol import Ending
@@ -189,7 +189,7 @@ class Run(WandbCalls):
         """
         if not isinstance(name, str) or not 0 < len(name) <= 64 or not name.isprintable():
             raise RanklogError(f"a timer's name must be 1 to 64 printable characters, not {name!r}")
-        with contextlib.suppress(RanklogError, OSError):  # log() says why this process cannot take part
+        with suppress(RanklogError, OSError):  # log() says why this process cannot take part
             if not self._ref.disabled and (writer := self._member().output.writer):
                 return writer.vitals.timers.timing(str.__str__(name))
         return contextlib.nullcontext()

@@ -1,11 +1,10 @@
 """`run.config` and `run.summary`: dicts whose changes are logged."""
 
-import contextlib
 import inspect
 from collections.abc import Callable, ItemsView, Iterator, Mapping, MutableMapping
 from typing import Any
 
-from .._base import RanklogError, UnreachableError, warn_once
+from .._base import RanklogError, UnreachableError, suppress, warn_once
 from .._base.torch_compile import untraced
 from .._contract import records
 from .._log import config
@@ -112,7 +111,7 @@ def fields_of(value: Any) -> Mapping[Any, Any]:
     if (fields := config.as_mapping(value)) is not None:
         return fields
     if isinstance(value, list | tuple | Iterator | ItemsView):
-        with contextlib.suppress(TypeError, ValueError):
+        with suppress(TypeError, ValueError):
             return dict(value)
     if hasattr(value, "__dict__"):  # a plain class of constants, or an instance of one
         names = [name for name in dir(value) if not name.startswith("_")]

@@ -17,6 +17,7 @@ from .._base import (
     SUPERVISED,
     RanklogError,
     claims,
+    debug,
     env,
     is_locked,
     masking,
@@ -152,6 +153,7 @@ def init(
             describe=functools.partial(_describe, name, project, _origin.config if _origin else fields),
         )
         identity, question = _identity(link, launch, request, is_rank_given=rank is not None)
+    debug(f"it takes the run {identity.id} from {identity.source}; its launch is {launch.describe()}")
     if _origin and (to := found.destinations.get(_origin.tracker)):
         found.destinations[_origin.tracker] = msgspec.structs.replace(to, id=_origin.vendor_id(identity))
     if _origin and _origin.known_name and not identity.named:

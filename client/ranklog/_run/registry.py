@@ -1,9 +1,8 @@
 """The runs that this process takes part in, and how it leaves them all at its exit."""
 
-import contextlib
 from collections.abc import Callable
 
-from .._base import torch_compile
+from .._base import suppress, torch_compile
 from .._contract.protocol import Ending, Hello
 from .._launch import launchers, ray_workers, run_ids, schedulers
 from .._link.link import Link
@@ -92,7 +91,7 @@ def _on_exit(ending: Ending, error: BaseException | None) -> None:
     present = [member for member in members.values() if not member.ref.disabled]
     for member in present:
         if ending.kind == "failed" and member.closed and member.closed[0].hello.writer in unwound:
-            with contextlib.suppress(OSError):
+            with suppress(OSError):
                 member.amend(ending)
     # A script that handles SIGTERM ends by itself, and only Slurm knows that it was told to.
     if first := next((w for m in present if (w := m.output.writer) and (m.role, w.hello.rank) == ("rank", 0)), None):

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
-from .._base import RanklogError
+from .._base import RanklogError, suppress
 from . import opening
 
 _MOST_PATHS = 20
@@ -195,7 +195,7 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
         names = ("__self__", "__func__") if isinstance(value, types.MethodType) else ("func", "args", "keywords")
         yield from ((f".{name}", getattr(value, name)) for name in names)
     elif not isinstance(value, type):
-        with contextlib.suppress(Exception):  # then the object itself is the culprit
+        with suppress(Exception):  # then the object itself is the culprit
             state = value.__reduce_ex__(pickle.HIGHEST_PROTOCOL)[2]
             for fields in state if isinstance(state, tuple) else [state]:
                 for name, item in (fields or {}).items():

@@ -4,7 +4,6 @@ Training stops at once, as it would have. One rank of each node replaces itself 
 tail delivered, and then dies of the signal. A script that handles SIGTERM itself is left alone.
 """
 
-import contextlib
 import faulthandler
 import json
 import os
@@ -13,7 +12,7 @@ import sys
 import threading
 from collections.abc import Callable
 
-from .._base import claims, try_lock
+from .._base import claims, suppress, try_lock
 from .._contract.protocol import Hello
 from .._launch import lingering
 from .._link.link import Link
@@ -50,7 +49,7 @@ def after_fork() -> None:
 
 def _await_signal(pipe: int, writers: Writers) -> None:
     os.read(pipe, 1)
-    with contextlib.suppress(Exception):  # whatever goes wrong, the process must end
+    with suppress(Exception):  # whatever goes wrong, the process must end
         _linger(writers())
     faulthandler.unregister(signal.SIGTERM)
     os.kill(os.getpid(), signal.SIGTERM)

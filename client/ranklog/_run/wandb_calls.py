@@ -1,6 +1,5 @@
 """The calls of a W&B run that ranklog's own design has no need of, so that a script written for W&B goes on."""
 
-import contextlib
 import os
 import re
 import sys
@@ -10,7 +9,7 @@ from typing import Any, get_args
 
 from msgspec import structs
 
-from .._base import RanklogError, as_text, env, wandb_compat, warn_once
+from .._base import RanklogError, as_text, env, suppress, wandb_compat, warn_once
 from .._base.masking import mask_text
 from .._capture.tensorboard import Written
 from .._contract.records import Labels, Level, UserAlert
@@ -43,7 +42,7 @@ class WandbCalls:
     @property
     def url(self) -> str:
         """The run's page at its first online backend. It is empty until that has opened the run."""
-        with contextlib.suppress(RanklogError):
+        with suppress(RanklogError):
             views = () if self._ref.disabled else self._member().detail().backends.values()
             return next((view.url for view in views if view.url and not view.offline), "")
         return ""

@@ -1,13 +1,12 @@
 """The thread that keeps one writer's spool flowing. Training never waits for it unasked."""
 
-import contextlib
 import itertools
 import queue
 import threading
 import time
 from typing import Protocol
 
-from .._base import RanklogError, RefusedError, UnreachableError, until, warn_once
+from .._base import RanklogError, RefusedError, UnreachableError, suppress, until, warn_once
 from .._contract.protocol import Ack, Status
 from .._link.delivery import Delivery
 
@@ -55,7 +54,7 @@ class Sender:
 
     def start(self) -> None:
         # No thread can start during interpreter shutdown; the spool is then delivered as an orphan.
-        with contextlib.suppress(RuntimeError):
+        with suppress(RuntimeError):
             self._thread.start()
 
     def stop(self) -> bool:
@@ -129,7 +128,7 @@ class Sender:
         return ack.interval if complete or self._wanted == self._served else 0.005
 
     def _rest(self, pause: float) -> None:
-        with contextlib.suppress(queue.Empty):
+        with suppress(queue.Empty):
             self._wakeups.get(timeout=pause)
             while True:
                 self._wakeups.get_nowait()

@@ -11,7 +11,6 @@ A position is a segment's number in the high 32 bits and a byte offset in the lo
 
 from __future__ import annotations
 
-import contextlib
 import os
 import shutil
 from pathlib import Path
@@ -19,7 +18,7 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from .._base import Home, RanklogError, is_locked
+from .._base import Home, RanklogError, is_locked, suppress
 from .._contract.fields import BackendName
 from .._contract.protocol import UNDECODABLE, Hello, Status
 from .._contract.records import payload_at
@@ -134,7 +133,7 @@ class Spool:
         (self.home.secrets / self.path.name).unlink(missing_ok=True)
         # Renamed first, so that nobody adopts half a spool.
         trash = self.path.with_name(f".{self.path.name}")
-        with contextlib.suppress(FileNotFoundError):
+        with suppress(FileNotFoundError):
             self.path.rename(trash)
         shutil.rmtree(trash, ignore_errors=True)
 

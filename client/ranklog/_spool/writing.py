@@ -4,7 +4,6 @@ No method waits for a lock, so threads, signal handlers and finalizers may appen
 appends apart. A segment stays unsealed for as long as any of them may still be writing to it.
 """
 
-import contextlib
 import errno
 import fcntl
 import io
@@ -20,7 +19,7 @@ from zlib import crc32
 
 import msgspec
 
-from .._base import Home, UnloggableError, warn_once, write_private
+from .._base import Home, UnloggableError, suppress, warn_once, write_private
 from .._contract.limits import KIB, MIB
 from .._contract.protocol import Status
 from .._contract.records import FRAME_HEAD, MARKER, Blob, frame, salt_of
@@ -136,13 +135,13 @@ class OwnSpool(Spool):
         return self._written - self._released > self._cap // 2
 
     def save_status(self, status: Status) -> None:
-        with contextlib.suppress(OSError):  # the sender still carries it
+        with suppress(OSError):  # the sender still carries it
             os.pwrite(self._status, frame(msgspec.msgpack.encode(status)), 0)
 
     def readdress(self, header: Header, secrets: Secrets) -> None:
         """Say anew whose records these are and where they go, for whoever adopts them."""
         self._header, self._secrets = header, secrets
-        with contextlib.suppress(OSError):  # a full disk; the sender knows all the same
+        with suppress(OSError):  # a full disk; the sender knows all the same
             if secrets.token or secrets.keys:
                 write_private(self._secrets_path, msgspec.json.encode(secrets))
             write_private(self.path / "header", frame(msgspec.msgpack.encode(header)))
@@ -150,7 +149,7 @@ class OwnSpool(Spool):
     def write_postponed(self) -> int:
         """Return how many records there was no room for."""
         failed = 0
-        with contextlib.suppress(IndexError):
+        with suppress(IndexError):
             for _ in range(len(self._postponed)):
                 try:
                     self.append(self._postponed.popleft())
@@ -165,7 +164,7 @@ class OwnSpool(Spool):
 
     def repair(self) -> None:
         """Put back what a cleaner of scratch space has removed, and seal the segments that nobody writes to."""
-        with contextlib.suppress(OSError):  # a full disk; the next round tries again
+        with suppress(OSError):  # a full disk; the next round tries again
             if self._make_missing_files():
                 warn_once("removed", f"something removed files from {self.path}. Logging goes on in new ones.")
             if self._is_torn or not self._is_whole():
@@ -196,7 +195,7 @@ class OwnSpool(Spool):
             raise SpoolFullError(errno.EFBIG, f"it holds its limit of {self._cap} bytes (RANKLOG_MAX_SPOOL_BYTES)")
         held = self._written - self._starts.get(self._number, 0)
         if self._is_torn or (held and held + size > self._segment_bytes):
-            with contextlib.suppress(FileNotFoundError):  # the directory has gone, and the open file serves meanwhile
+            with suppress(FileNotFoundError):  # the directory has gone, and the open file serves meanwhile
                 self._rotate()
             self._seal_idle(restore=False)
         self._free_until = min(self._released + self._cap, self._starts.get(self._number, 0) + self._segment_bytes)
@@ -270,7 +269,7 @@ class OwnSpool(Spool):
     def _measure_blobs(self) -> int:
         self._blob_bytes = 0
         for path in self.blobs():
-            with contextlib.suppress(FileNotFoundError):  # just sent
+            with suppress(FileNotFoundError):  # just sent
                 self._blob_bytes += path.stat().st_size
         return self._blob_bytes
 

@@ -3,7 +3,6 @@
 A share of a rank's own time needs no clocks that agree. The rank that the others wait for is the one that never waits.
 """
 
-import contextlib
 import random
 import sys
 import threading
@@ -11,7 +10,7 @@ import time
 from collections import Counter, deque
 from types import FrameType
 
-from .._base import warn_once
+from .._base import suppress, warn_once
 from .._contract.vitals import Frame, Pulse, Trace
 from . import crashes, flight_recorder, stacks
 from .flight_recorder import Glance
@@ -34,7 +33,7 @@ class Watcher:
         self._places: deque[Frame] = deque(maxlen=_PLACES_KEPT)
         self._traced: tuple[Glance | None, Trace | None] = None, None
         if self._recorders:
-            with contextlib.suppress(RuntimeError):  # the interpreter is shutting down
+            with suppress(RuntimeError):  # the interpreter is shutting down
                 threading.Thread(target=self._run, name="ranklog-collectives", daemon=True).start()
                 crashes.hold_aborts()
 

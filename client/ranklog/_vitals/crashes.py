@@ -1,6 +1,5 @@
 """Leaves the stack of a segmentation fault or an abort in a file, for whoever delivers the dead process's spool."""
 
-import contextlib
 import faulthandler
 import io
 import os
@@ -9,6 +8,8 @@ import signal
 import time
 import weakref
 from pathlib import Path
+
+from .._base import suppress
 
 _HOLD = int(signal.SIGABRT)  # in seconds, as `hold_aborts` explains
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
@@ -24,7 +25,7 @@ def record_in(path: Path) -> None:
     """A script that has switched faulthandler on itself keeps it."""
     global _file
     if (earlier := _own_file()) or not faulthandler.is_enabled():
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             faulthandler.enable(file := io.FileIO(path, "a"))
             _file = weakref.ref(file)
             if earlier:

@@ -1,18 +1,18 @@
 """This process's memory and its host's, from /proc."""
 
-import contextlib
 import functools
 import os
 import re
 from pathlib import Path
 
+from .._base import suppress
 from .._contract.vitals import Memory
 
 _GROUPS = Path("/sys/fs/cgroup")
 
 
 def measure() -> Memory | None:
-    with contextlib.suppress(OSError, ValueError, LookupError):
+    with suppress(OSError, ValueError, LookupError):
         resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
         host = dict(re.findall(r"Mem(Total|Available): *(\d+)", Path("/proc/meminfo").read_text()))
         total, limit = int(host["Total"]) * 1024, _limit()
@@ -22,7 +22,7 @@ def measure() -> Memory | None:
 
 def oom_kills() -> int:
     """It counts those for a control group's limit too."""
-    with contextlib.suppress(OSError, ValueError, LookupError):
+    with suppress(OSError, ValueError, LookupError):
         return int(re.findall(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE)[0])
     return 0
 
@@ -31,10 +31,10 @@ def oom_kills() -> int:
 def _limit() -> int:
     """The lowest of its control group and those above it, in either version of them. Slurm sets it on the job's."""
     limits = []
-    with contextlib.suppress(OSError):
+    with suppress(OSError):
         for old, path in re.findall(r"^\d+:(memory)?:/(.*)", Path("/proc/self/cgroup").read_text(), re.MULTILINE):
             for group in (Path(path), *Path(path).parents):
-                with contextlib.suppress(OSError, ValueError):  # the file says "max" where there is none
+                with suppress(OSError, ValueError):  # the file says "max" where there is none
                     file = _GROUPS / old / group / ("memory.limit_in_bytes" if old else "memory.max")
                     limits.append(int(file.read_text()))
     return min(limits, default=0)

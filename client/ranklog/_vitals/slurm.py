@@ -1,12 +1,12 @@
 """Asks Slurm whether it has ended a job, and why. No variable or signal tells a time limit from a preemption."""
 
-import contextlib
 import datetime
 import functools
 import os
 import re
 import time
 
+from .._base import suppress
 from .._contract.protocol import Ending, Hello, SlurmJob
 
 _TIMEOUT = 5.0
@@ -71,7 +71,7 @@ def _announced(job: SlurmJob, record: str, since: float) -> str | None:
     """The reason in the line that slurmstepd adds to the job's output."""
     tail = ""
     if path := re.search(r"^ +StdErr=(.+)$", record, re.MULTILINE):
-        with contextlib.suppress(OSError), open(path[1], "rb") as file:
+        with suppress(OSError), open(path[1], "rb") as file:
             file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
             tail = file.read(_TAIL_BYTES).decode(errors="replace")
     reasons = "|".join(filter(None, _REASONS))

@@ -1,6 +1,5 @@
 """Where the main thread is, as the sender reports it when the daemon sees no progress."""
 
-import contextlib
 import os
 import sys
 import threading
@@ -8,6 +7,7 @@ import traceback
 from pathlib import Path
 from types import FrameType
 
+from .._base import suppress
 from .._contract.limits import MIB
 from .._contract.vitals import MOST_FRAMES, Frame, Stack
 
@@ -46,7 +46,7 @@ def _is_at_a_prompt(frames: list[Frame]) -> bool:
 def _traffic() -> int:
     """A checkpoint can hold the thread on one line for minutes, but this number grows."""
     # The main thread's id is the process's. Older Pythons leave `native_id` stale after a fork.
-    with contextlib.suppress(OSError, ValueError, LookupError), open(f"/proc/self/task/{os.getpid()}/io") as file:
+    with suppress(OSError, ValueError, LookupError), open(f"/proc/self/task/{os.getpid()}/io") as file:
         counts = dict(line.split(": ") for line in file)
         return int(counts["rchar"]) + int(counts["wchar"])
     return 0
@@ -55,7 +55,7 @@ def _traffic() -> int:
 def _cpu(process: Path) -> float:
     """With its descendants, such as a loader's workers, but not the ranks that Lightning's rank 0 starts."""
     seconds, own = 0.0, f"LOCAL_RANK={os.environ.get('LOCAL_RANK', 0)}".encode()
-    with contextlib.suppress(OSError, ValueError):
+    with suppress(OSError, ValueError):
         seconds = sum(map(int, (process / "stat").read_bytes().rpartition(b") ")[2].split()[11:15])) / os.sysconf(
             "SC_CLK_TCK"
         )

@@ -1,6 +1,5 @@
 """Gives each fit its own run, or at least its own attempt, when one adapter serves several."""
 
-import contextlib
 import copy
 import functools
 import os
@@ -10,7 +9,7 @@ from typing import Any
 
 from msgspec import structs
 
-from .._base import Home, RanklogError, say, warn_once
+from .._base import Home, RanklogError, say, suppress, warn_once
 from .._contract.records import Define
 from .._run import endings, opening, registry
 from .._run.handle import Run
@@ -133,7 +132,7 @@ class Fits:
         elif run is self._visited:
             self._enter(guest=False)
         else:
-            with contextlib.suppress(RanklogError, OSError):  # log() says why this process cannot take part
+            with suppress(RanklogError, OSError):  # log() says why this process cannot take part
                 stay(run, goes_back=fresh or resumed)
         return self.run
 
@@ -150,7 +149,7 @@ class Fits:
     def _take_turn(self) -> None:
         self._turn += 1
         if os.getpid() != self._owner and not self._run._ref.disabled:
-            with contextlib.suppress(OSError):  # another rank was first
+            with suppress(OSError):  # another rank was first
                 os.symlink("fit", self._path(self._turn))
 
     def _enter(self, *, guest: bool) -> None:

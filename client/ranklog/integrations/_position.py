@@ -1,13 +1,12 @@
 """Where training stands, so that a call with no step lands there and not on 0, 1, 2."""
 
-import contextlib
 import itertools
 import weakref
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from .._base import RanklogError, warn_once
+from .._base import RanklogError, suppress, warn_once
 from .._contract import checks
 from .._log import values
 from .._run.handle import Run
@@ -55,7 +54,7 @@ _positions: weakref.WeakKeyDictionary[Member, _Position] = weakref.WeakKeyDictio
 
 def log(run: Run, data: Any, step: Any, *, now: int | None = None, media: bool = False, **options: Any) -> None:
     """`run.log`, with no step meaning `now`, or else the step of the latest numbers."""
-    with contextlib.suppress(Exception):  # `run.log` meets the same trouble, and counts it
+    with suppress(Exception):  # `run.log` meets the same trouble, and counts it
         step = _choose(run._member(), data, step, now, media, options.get("commit") is not False)
     run.log(data, step, **options)
 

@@ -1,6 +1,5 @@
 """What backends need of media and files: safe names, labels, and paths with the right extension."""
 
-import contextlib
 import json
 import os
 import re
@@ -9,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ranklog._base import suppress
 from ranklog._contract.records import Blob, Media
 
 from ..store.journal import StoredFiles
@@ -50,7 +50,7 @@ def link(target: Target, blob: Blob, path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     if not (path.exists() and path.samefile(source)):
         path.unlink(missing_ok=True)
-        with contextlib.suppress(OSError):  # not every file system has hard links
+        with suppress(OSError):  # not every file system has hard links
             os.link(source, path)
         if not path.exists():
             shutil.copyfile(source, path)

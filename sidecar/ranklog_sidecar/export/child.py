@@ -1,6 +1,5 @@
 """An exporter's process, as the daemon sees it."""
 
-import contextlib
 import subprocess
 import sys
 import time
@@ -9,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from ranklog._backends import installed
+from ranklog._base import suppress
 from ranklog._contract.fields import BackendName
 from ranklog._contract.protocol import Destination
 
@@ -54,7 +54,7 @@ class Child:
             )
         assert self._process.stdin
         self._input = self._process.stdin
-        with contextlib.suppress(BrokenPipeError):
+        with suppress(BrokenPipeError):
             self._input.write(msgspec.json.encode(assignment) + b"\n")
         self._started = time.time()
 
@@ -75,7 +75,7 @@ class Child:
     def reap(self, patience: float = 0.0) -> None:
         """End it, with all that it has started."""
         self.ask_to_stop()
-        with contextlib.suppress(subprocess.TimeoutExpired):
+        with suppress(subprocess.TimeoutExpired):
             self._process.wait(patience)
         self.kill()
         self._process.wait()

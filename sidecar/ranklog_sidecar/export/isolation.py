@@ -1,6 +1,5 @@
 """What a process of its own needs to hold a vendor's SDK."""
 
-import contextlib
 import gc
 import os
 import pkgutil
@@ -9,6 +8,8 @@ from collections.abc import Iterable
 from typing import Any, NoReturn
 
 import psutil
+
+from ranklog._base import suppress
 
 
 def import_backend(name: str, unused: Iterable[str]) -> Any:
@@ -24,9 +25,9 @@ def import_backend(name: str, unused: Iterable[str]) -> Any:
 
 def leave(code: int) -> NoReturn:
     """Skip the SDKs' exit hooks, which would mark the run finished or wait for hours."""
-    with contextlib.suppress(Exception):
+    with suppress(Exception):
         for child in psutil.Process().children(recursive=True):
-            with contextlib.suppress(psutil.Error):
+            with suppress(psutil.Error):
                 child.kill()
         sys.stderr.flush()
     os._exit(code)

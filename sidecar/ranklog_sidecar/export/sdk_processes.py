@@ -1,6 +1,5 @@
 """The processes that an SDK starts. W&B's leaves the exporter's session, so it is tracked by id."""
 
-import contextlib
 import json
 import os
 import signal
@@ -8,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from ranklog._base import processes, write_private
+from ranklog._base import processes, suppress, write_private
 
 
 def remember(directory: Path) -> None:
@@ -19,9 +18,9 @@ def remember(directory: Path) -> None:
 def kill(directory: Path) -> None:
     """An uploader that outlived its exporter would race the next one, and double rows."""
     path = directory / "children.json"
-    with contextlib.suppress(FileNotFoundError, ValueError):
+    with suppress(FileNotFoundError, ValueError):
         for key, pid in json.loads(path.read_bytes()).items():
             if (process := processes.find(pid)) and process.key == key:
-                with contextlib.suppress(ProcessLookupError):
+                with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
         path.unlink()

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from typing import NamedTuple
 
+from ranklog._base import suppress
 from ranklog._contract.protocol import Batch, Command, Reply
 from ranklog._spool.reading import SEGMENT_SPAN
 
@@ -76,7 +77,7 @@ class Inbox:
     def _collect(self, wait: float, live: int) -> list[Task]:
         """Ranks with a backlog ask again at once, and steps cost least when all ranks' come in one commit."""
         tasks, wait = list(self._held), _WAIT_FOR_PEERS if self._held else wait
-        with contextlib.suppress(queue.Empty):
+        with suppress(queue.Empty):
             while task := self._arrivals.get(timeout=wait):
                 tasks.append(task)
                 wait = _WAIT_FOR_PEERS if task.backlog is not None and len(tasks) < live else 0

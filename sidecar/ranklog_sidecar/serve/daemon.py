@@ -10,7 +10,7 @@ import signal
 import threading
 import time
 
-from ranklog._base import Home, RanklogError, SharedHome, UnreachableError, on_network
+from ranklog._base import Home, RanklogError, SharedHome, UnreachableError, on_network, suppress
 from ranklog._contract import protocol
 from ranklog._link import parts
 from ranklog._link.background import mark_started
@@ -62,7 +62,7 @@ def serve(home: Home, settings: Settings, *, private: bool) -> None:
     signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda number, _: signals.append(number))
-    with contextlib.suppress(ValueError, OSError):  # each rank holds a connection
+    with suppress(ValueError, OSError):  # each rank holds a connection
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     if on_network(home.path):
         log.warning(

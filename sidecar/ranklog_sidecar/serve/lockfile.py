@@ -1,13 +1,12 @@
 """The lock that makes one daemon a home's own, and how others find and stop it."""
 
-import contextlib
 import os
 import time
 from pathlib import Path
 
 import msgspec
 
-from ranklog._base import Home, RanklogError, is_locked, until
+from ranklog._base import Home, RanklogError, is_locked, suppress, until
 from ranklog._link.background import take_lock
 
 _STOP_TIME = 15.0
@@ -58,7 +57,7 @@ def take(home: Home, *, private: bool) -> int | None:
 
 
 def write_info(lock: int, content: DaemonInfo) -> None:
-    with contextlib.suppress(OSError):
+    with suppress(OSError):
         data = msgspec.json.encode(content)
         os.pwrite(lock, data, 0)
         os.ftruncate(lock, len(data))

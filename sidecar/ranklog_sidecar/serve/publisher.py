@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 import msgspec
 from msgspec import structs
 
-from ranklog._base import RanklogError, write_private
+from ranklog._base import RanklogError, suppress, write_private
 from ranklog._contract.fields import BackendName
 from ranklog._contract.protocol import Grant
 from ranklog._link.rendezvous import Post
@@ -91,7 +91,7 @@ class Publisher:
             if record.error != self.record.error:
                 log.error("%s", record.error)
         if record != self.record:
-            with contextlib.suppress(OSError):
+            with suppress(OSError):
                 publishing.save(self._run, record)
             self.record = record
 
@@ -148,7 +148,7 @@ class Publisher:
 
         def beat() -> None:
             while not over.wait(HEARTBEAT):
-                with contextlib.suppress(RanklogError, OSError):
+                with suppress(RanklogError, OSError):
                     self._beat()
 
         threading.Thread(target=beat, daemon=True).start()

@@ -1,11 +1,10 @@
 """One run's dealings with the user's other machines: which of them holds it, and which sends it."""
 
-import contextlib
 import socket
 import time
 from collections.abc import Callable
 
-from ranklog._base import Home, RanklogError
+from ranklog._base import Home, RanklogError, suppress
 from ranklog._contract.protocol import Batch, Command, Grant, Refusal, Reply, Sync
 from ranklog._link.link import Link
 
@@ -97,7 +96,7 @@ class Sharing:
     def remove_copy(self) -> None:
         """Unless it is another run's, with the same id."""
         self.stop()
-        with contextlib.suppress(JournalError):
+        with suppress(JournalError):
             if self._copy and self._copy.exists() and self._copy.sealed_state().is_related_to(self._run.state()):
                 retention.remove(self._copy)
 

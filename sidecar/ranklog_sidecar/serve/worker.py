@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import threading
 import time
@@ -11,7 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from ranklog._base import Home, RanklogError, RefusedError, claims
+from ranklog._base import Home, RanklogError, RefusedError, claims, suppress
 from ranklog._contract.protocol import (
     Ack,
     Answer,
@@ -185,7 +184,7 @@ class Worker(threading.Thread):
         return _DONE
 
     def _remove(self, now: float) -> Reply:
-        with contextlib.suppress(DamageError):
+        with suppress(DamageError):
             if (recorder := self._committer.open(now)).live_writers or (
                 recorder.state.state == "running" and not recorder.state.snapshot
             ):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from ranklog._base import RefusedError, UnreachableError, write_private
+from ranklog._base import RefusedError, UnreachableError, suppress, write_private
 from ranklog._contract import protocol
 from ranklog._contract.fields import BackendName
 from ranklog._contract.protocol import Reply, Request
@@ -84,7 +84,7 @@ class Copy(RunDir):
         return Failure(None, "", None, message) if silence >= _LOST else None
 
     def ask_live(self, request: Request, kind: type[T]) -> T | None:
-        with contextlib.suppress(UnreachableError, RefusedError), contextlib.closing(self._connect()) as transport:
+        with suppress(UnreachableError, RefusedError), contextlib.closing(self._connect()) as transport:
             try:
                 return transports.ask(transport, request, kind)
             except UnreachableError:
@@ -99,7 +99,7 @@ class Copy(RunDir):
         return reply
 
     def sender(self) -> Sender | None:
-        with contextlib.suppress(OSError, msgspec.DecodeError):
+        with suppress(OSError, msgspec.DecodeError):
             if age_of(file := self.path / "sender.json") < LEASE:
                 return msgspec.json.decode(file.read_bytes(), type=Sender)
         return None
@@ -109,7 +109,7 @@ class Copy(RunDir):
 
     def _connect(self) -> transports.Transport:
         has_failed = time.monotonic() - _unreachable.get(self.path, -_OUT_OF_REACH) < _OUT_OF_REACH
-        with contextlib.suppress(OSError, msgspec.DecodeError):
+        with suppress(OSError, msgspec.DecodeError):
             if not has_failed and age_of(self.post) < _LOST:
                 post = msgspec.json.decode(self.post.read_bytes(), type=Post)
                 return transports.ZmqTransport(post.address, post.token, transports.CONNECT_TIMEOUT)

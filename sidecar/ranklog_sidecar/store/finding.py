@@ -1,10 +1,9 @@
 """The directories of runs, one per account and run id, and how a reference finds one."""
 
-import contextlib
 import hashlib
 import re
 
-from ranklog._base import Home, RefusedError, SharedHome
+from ranklog._base import Home, RefusedError, SharedHome, suppress
 
 from .accounts import LOCAL, Accounts, User
 from .copies import Copy, is_ahead
@@ -43,7 +42,7 @@ class Store:
         """The run's journal here, or its published copy if another machine has gone on with it."""
         if (copy := self.copy_of(run)) is None or not copy.exists():
             return run
-        with contextlib.suppress(JournalError):
+        with suppress(JournalError):
             if not run.exists() or is_ahead(copy.sealed_state(), run.state()):
                 return copy
         return run
@@ -77,7 +76,7 @@ class Store:
         projects = [] if is_allowed else self._shares_in_force().get(owner, [])
         if not ((is_allowed or projects) and (run := self.freshest(self.place(owner, id))).exists()):
             return None
-        with contextlib.suppress(JournalError):
+        with suppress(JournalError):
             is_allowed = is_allowed or run.state().spec.project in projects
         return run if is_allowed else None
 

@@ -1,13 +1,12 @@
 """What a list shows of each run. It is kept in one file, so that only the journals that have changed are opened."""
 
-import contextlib
 import os
 import time
 from pathlib import Path
 
 import msgspec
 
-from ranklog._base import write_private
+from ranklog._base import suppress, write_private
 from ranklog._contract import records
 from ranklog._contract.views import RunInfo
 
@@ -104,7 +103,7 @@ class Listing:
             if after and is_quiet and not (is_open or listed.error):
                 known[name], is_new = (after, listed), True
         if is_new or len(known) < len(before):
-            with contextlib.suppress(OSError):
+            with suppress(OSError):
                 write_private(self._file, records.frame(msgspec.msgpack.encode(known)))
         self._known = known
         return found

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import msgspec
 from msgspec import structs
 
-from ranklog._base import SharedHome, drafting, write_private
+from ranklog._base import SharedHome, drafting, suppress, write_private
 from ranklog._contract.protocol import Ending
 from ranklog._contract.views import CopyView
 
@@ -61,7 +61,7 @@ def publish(run: RunDir, copy: Copy) -> Stamp:
     SharedHome(copy.path.parents[2]).prepare()
     if not copy.exists():
         copy.make(run.id)
-    with contextlib.suppress(OSError):
+    with suppress(OSError):
         _copy_blobs(run.blobs, copy.blobs)
     with contextlib.closing(run.open()) as journal:
         journal.seal_to(copy.journal)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ranklog._backends import installed
-from ranklog._base import Home, SharedHome, claims
+from ranklog._base import Home, SharedHome, claims, suppress
 from ranklog._link.orphans import readable_spools
 
 from . import progress
@@ -101,7 +101,7 @@ def _free(run: RunDir, rule: _Rule, *, dry_run: bool) -> Freed | str:
 def remove(run: RunDir) -> None:
     """Renamed first, so that nobody reads half a run."""
     shutil.rmtree(trash := _trash_of(run), ignore_errors=True)
-    with contextlib.suppress(FileNotFoundError):
+    with suppress(FileNotFoundError):
         shutil.rmtree(run.path.rename(trash))
 
 
@@ -154,7 +154,7 @@ def _sweep(home: Home) -> None:
 
 def _remove_older(paths: list[Path], life: float) -> None:
     for path in paths:
-        with contextlib.suppress(FileNotFoundError):
+        with suppress(FileNotFoundError):
             status = path.lstat()
             if time.time() - status.st_mtime <= life:
                 continue

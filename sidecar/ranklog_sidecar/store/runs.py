@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import msgspec
 
-from ranklog._base import write_private
+from ranklog._base import suppress, write_private
 from ranklog._contract.protocol import Request
 
 from .accounts import VendorKey
@@ -109,7 +109,7 @@ def disk_bytes(directory: Path) -> int:
     """A file with several hard links counts once."""
     size = 0
     for path in (os.path.join(parent, name) for parent, _, names in os.walk(directory) for name in names):
-        with contextlib.suppress(FileNotFoundError):  # the daemon goes on meanwhile
+        with suppress(FileNotFoundError):  # the daemon goes on meanwhile
             status = os.lstat(path)
             size += status.st_size // (status.st_nlink or 1)
     return size

@@ -75,7 +75,8 @@ def test_a_straggler_is_named_in_the_job_the_terminal_and_both_vendors(lab, wand
     assert [(each["title"], each["text"]) for each in wandb.runs["job-1"].alerts] == [("ranklog: straggler", message)]
     experiment = only(comet.experiments)
     text = only(upload for upload in experiment.uploads if upload.get("type") == "text-sample")
-    assert text["sha256"] == hashlib.sha256(f"straggler: {message}".encode()).hexdigest()
+    told = message.replace(f"(host {shown['ranks'][2]['host']})", "(host node)")  # the lab keeps hosts from Comet
+    assert text["sha256"] == hashlib.sha256(f"straggler: {told}".encode()).hexdigest()
     assert (experiment.tags, experiment.others["ranklog/alerts"]) == ({"straggler"}, "straggler")
 
 

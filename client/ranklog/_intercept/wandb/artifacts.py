@@ -1,6 +1,5 @@
 """Spools an artifact's record with its files, and waits for W&B where the script would have."""
 
-import contextlib
 import gzip
 import json
 import os
@@ -11,7 +10,7 @@ from typing import Any
 
 from wandb import env as wandb_env
 
-from ..._base import RanklogError, env
+from ..._base import RanklogError, env, suppress
 from ..._base.masking import mask_settings, mask_text
 from ..._contract.queries import ShowReceipt
 from ..._contract.views import Receipt
@@ -68,7 +67,7 @@ class Artifacts:
             table = next(path for name, path in found.items() if name.endswith("table.json"))
             self.tables[artifact.client_id] = values.table_with_images(json.loads(table.read_bytes()), found)
         for copy in _staged(found) if is_copied else ():
-            with contextlib.suppress(OSError):
+            with suppress(OSError):
                 copy.unlink()
         return receipt
 

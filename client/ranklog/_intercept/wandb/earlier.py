@@ -4,7 +4,6 @@ An id belongs to its project there, and to a whole account here. So the first pr
 and any other as ID@PROJECT.
 """
 
-import contextlib
 import json
 import os
 import socket
@@ -14,7 +13,7 @@ from typing import Any
 from msgspec import structs
 
 from ..._backends.wandb_questions import Known
-from ..._base import RanklogError, claims, shorten, until, warn_once
+from ..._base import RanklogError, claims, shorten, suppress, until, warn_once
 from ..._contract.queries import ShowRun
 from ..._contract.views import RunDetail
 from ..._launch import launchers, meetings, schedulers
@@ -79,7 +78,7 @@ def _from_first_node(store: Store, key: str, id: str) -> Earlier:
 
 
 def _ask(link: Link, id: str | None, project: str, vendor: Vendor | None, *, resumes: bool) -> Earlier:
-    with contextlib.suppress(OSError):
+    with suppress(OSError):
         link.home.prepare()
     ours, stored = _in_journal(link, id, project) if id else (None, None)
     found = _of_journal(stored) if stored else Earlier(id=ours)
@@ -151,7 +150,7 @@ def _is_under_way_without_us(run: RunDetail) -> bool:
 
 
 def _find(link: Link, id: str) -> RunDetail | None:
-    with contextlib.suppress(RanklogError, OSError):
+    with suppress(RanklogError, OSError):
         link.collect_orphans(id)
         if (run := link.ask(ShowRun(id), RunDetail)).id == id:  # a name or a prefix finds a run too
             return run

@@ -1,6 +1,5 @@
 """Joins the launch's run, at the moment when `wandb.init()` has weighed its arguments, variables and files."""
 
-import contextlib
 import functools
 import json
 import subprocess
@@ -13,7 +12,7 @@ from msgspec import structs
 
 from ..._backends import choice
 from ..._backends.wandb_questions import BRANCH, FOLDER, SHARED
-from ..._base import env
+from ..._base import env, suppress
 from ..._capture import automatic
 from ..._contract.protocol import Destination
 from ..._launch import launchers
@@ -165,7 +164,7 @@ def _start(carrier: Carrier, settings: Any, earlier: Earlier | None, record: Any
         carrier.summary.earlier = earlier.summary
     carrier.settings.begin_with(record, kept)
     if runs.speaks_for(run):
-        with contextlib.suppress(OSError):  # Ultralytics finds the id to resume by the name of W&B's own file
+        with suppress(OSError):  # Ultralytics finds the id to resume by the name of W&B's own file
             Path(settings.sync_file).touch()
         if settings.save_code and settings.x_primary and not settings.x_disable_machine_info:
             _save_code(carrier, settings)
@@ -178,7 +177,7 @@ def _save_code(carrier: Carrier, settings: Any) -> None:
     if program and settings.program_relpath:
         carrier.saved.add(f"code/{settings.program_relpath}", Path(program), "now")
     if settings.git_commit and not settings.disable_git:
-        with contextlib.suppress(OSError, subprocess.SubprocessError):
+        with suppress(OSError, subprocess.SubprocessError):
             command = "git", "diff", "--submodule=diff", "HEAD"
             done = subprocess.run(command, cwd=settings.git_root or None, capture_output=True, timeout=10, check=True)
             if done.stdout:

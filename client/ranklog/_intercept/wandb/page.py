@@ -1,12 +1,11 @@
 """Tells where the run is on W&B, when that was not known at `init()`."""
 
-import contextlib
 import threading
 import time
 from typing import Any
 from urllib.parse import unquote
 
-from ..._base import RanklogError, say
+from ..._base import RanklogError, say, suppress
 from ..._contract.queries import ShowRun
 from ..._contract.views import RunDetail
 from ..._run.handle import Run
@@ -22,7 +21,7 @@ def learn_later(run: Run, settings: Any) -> None:
 def _learn(run: Run, settings: Any) -> None:
     member, pause = run._member(), _FIRST_PAUSE
     while not member.finished:
-        with contextlib.suppress(RanklogError, OSError):
+        with suppress(RanklogError, OSError):
             view = member.link.ask(ShowRun(run.id), RunDetail).backends.get("wandb")
             if view and view.url and not view.offline:
                 settings.entity = unquote(view.url.split("/")[-4])  # it ends in ENTITY/PROJECT/runs/ID

@@ -1,6 +1,5 @@
 """All that is changed in W&B's SDK. Each replacement gets the function that it replaces as its first argument."""
 
-import contextlib
 import functools
 import inspect
 import logging
@@ -18,7 +17,7 @@ from wandb.sdk.wandb_config import Config
 from wandb.sdk.wandb_helper import parse_config
 from wandb.sdk.wandb_run import Run as SdkRun
 
-from ..._base import masking, wandb_compat, warn_once
+from ..._base import masking, suppress, wandb_compat, warn_once
 from ..._base.torch_compile import untraced
 from ..._capture import console
 from ..._run import carried_config
@@ -144,7 +143,7 @@ def _open(real: Any, init: Any, settings: Any, **arguments: Any) -> Any:
     if not settings._noop and _opens_another(init._wl, settings):
         config = parts.base_no_artifacts | parts.sweep_no_artifacts
         init.interface = opening.open_run(settings, config, init.given)
-    with contextlib.suppress(FileNotFoundError):  # the SDK's note for resume="auto" may come before its folder
+    with suppress(FileNotFoundError):  # the SDK's note for resume="auto" may come before its folder
         init.settle_id()
     return parts
 

@@ -1,6 +1,5 @@
 """Media and files as Comet's own kinds of asset."""
 
-import contextlib
 import csv
 import html
 import itertools
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 
 from comet_ml.data_structure import Histogram
 
+from ranklog._base import suppress
 from ranklog._contract.records import Blob, Media
 
 from ...store.journal import StoredFiles
@@ -93,7 +93,7 @@ def id_in(message: Mapping[str, Any]) -> str | None:
 
 def _message(text: str | bytes) -> dict[str, Any] | None:
     """A client may have sent anything."""
-    with contextlib.suppress(ValueError, TypeError, RecursionError):
+    with suppress(ValueError, TypeError, RecursionError):
         message = {"type": None, **json.loads(text)}
         given = message["additional_params"] = {**(message.get("additional_params") or {})}
         given |= {name: content.safe_path(str(given[name])) for name in ("fileName", "groupingName") if given.get(name)}
@@ -137,7 +137,7 @@ def origin_of(item: StoredFiles) -> str:
 
 def key_in(metadata: str | None) -> str | None:
     """The key under which an asset was logged as media, from the metadata that Comet gives back."""
-    with contextlib.suppress(ValueError, TypeError, KeyError):  # a file, with any metadata or none
+    with suppress(ValueError, TypeError, KeyError):  # a file, with any metadata or none
         facts = json.loads(metadata or "")
         return str(facts["key"]) if "rank" in facts else None
     return None

@@ -8,6 +8,8 @@ from typing import Any
 import requests
 from comet_ml import exceptions
 
+from ranklog._base import suppress
+
 from ..interface import REFUSALS, BackendError, BusyError, RejectedError, StuckError, explain_status
 
 _NO_ACCESS = exceptions.API_KEY_NOT_REGISTERED, exceptions.NO_WRITE_ACCESS_TO_EXPERIMENT
@@ -76,6 +78,6 @@ def _explain(error: Exception) -> BackendError:
 
 
 def _body(response: Any) -> dict[str, Any]:
-    with contextlib.suppress(ValueError, TypeError, AttributeError):
+    with suppress(ValueError, TypeError, AttributeError):
         return dict(response.json())
     return {}

@@ -1,6 +1,5 @@
 """Which experiment a run is. A key is unique on a whole Comet server, so it must tell people apart."""
 
-import contextlib
 import getpass
 import hashlib
 import json
@@ -11,6 +10,7 @@ import comet_ml
 from comet_ml.exceptions import NotFound
 
 from ranklog._backends.comet import EXPERIMENT_KEY
+from ranklog._base import suppress
 
 from ..interface import BackendError, BusyError, Target
 from .errors import explaining
@@ -31,7 +31,7 @@ def experiment_key(target: Target) -> str:
         account = {}
         with explaining():
             rest = comet_ml.API(api_key=target.key, cache=False)._client
-            with contextlib.suppress(NotFound):  # then the API key stands for the person
+            with suppress(NotFound):  # then the API key stands for the person
                 account = rest.get_account_details()
         person, workspace = account.get("userName") or target.key, workspace or account.get("defaultWorkspaceName")
         found = _metadata(rest, former)
@@ -52,7 +52,7 @@ def _metadata(rest: Any, key: str) -> dict[str, Any]:
 
 
 def _login() -> str | None:
-    with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
+    with suppress(KeyError, OSError):  # a container's user may have no name
         return getpass.getuser()
     return None
 

@@ -13,6 +13,7 @@ import requests
 from comet_ml.connection.connection_upload import send_file, send_remote_asset
 
 from ranklog._backends.comet import CLOUD
+from ranklog._base import suppress
 
 from ...store.journal import StoredFiles
 from .. import content
@@ -175,7 +176,7 @@ def versions_of(rest: Any, workspace: str, artifact: str) -> dict[str, dict[str,
     """Those that ranklog has made, by their marks."""
     found = {}
     for version in asking(lambda: rest.get_artifact_details(workspace=workspace, name=artifact)).get("versions", ()):
-        with contextlib.suppress(ValueError, TypeError, KeyError):  # somebody else's, with any metadata or none
+        with suppress(ValueError, TypeError, KeyError):  # somebody else's, with any metadata or none
             found[json.loads(version["metadata"])[MARK]] = version
     return found
 

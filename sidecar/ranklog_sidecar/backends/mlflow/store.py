@@ -14,6 +14,7 @@ from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 from ranklog._backends.mlflow import is_server, public_part
+from ranklog._base import suppress
 
 from ..interface import BackendError, RejectedError, StuckError, Target, how_to_move
 from ..owner import is_owners
@@ -183,5 +184,5 @@ def _create_database(path: Path, scratch: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{path.name}-", dir=path.parent) as beside:
         draft = shutil.copy(scratch / "new.db", beside)
-        with contextlib.suppress(OSError):  # another was first, or there are no hard links here and MLflow makes it
+        with suppress(OSError):  # another was first, or there are no hard links here and MLflow makes it
             os.link(draft, path)

@@ -4,7 +4,6 @@ W&B drops a step below the current one, so its step follows the export log's ent
 step is the column `global_step`. A script that was written for W&B keeps its own steps, since its rows come in order.
 """
 
-import contextlib
 import errno
 import signal
 from collections.abc import Iterable, Sequence
@@ -15,6 +14,7 @@ import wandb
 from google.protobuf.message import DecodeError
 
 from ranklog._backends.wandb import fit
+from ranklog._base import suppress
 from ranklog._contract.protocol import RunSpec
 from ranklog._contract.records import NESTED, Console, Media
 from ranklog._contract.step_metrics import Axes
@@ -235,12 +235,12 @@ class Base(interface.Connection):
             self._bind_media(entry)
         for stored in files:
             if stored.record.type is None:
-                with contextlib.suppress(DamageError):  # counted the first time
+                with suppress(DamageError):  # counted the first time
                     self.upload(stored)
 
     def _bind_media(self, entry: Entry) -> None:
         for key, items in self._renamed(entry.data).items():
-            with contextlib.suppress(Exception):  # counted the first time
+            with suppress(Exception):  # counted the first time
                 if type(items) is list and self._is_its_own and items[0].original:
                     self._upload_media(originals.columns(key, items).values())
                 elif type(items) is list:

@@ -16,7 +16,7 @@ import wandb
 
 from ranklog._backends.wandb import Wandb
 from ranklog._backends.wandb_questions import BRANCH, SHARED
-from ranklog._base import until
+from ranklog._base import suppress, until
 from ranklog._contract.protocol import RunSpec
 
 from ...store.journal import Entry, StoredFiles
@@ -218,7 +218,7 @@ class Online(Base):
         """No row may go before the mark is stored with the run, or a crash would lose at which steps they are."""
 
         def is_stored() -> bool:
-            with contextlib.suppress(BusyError):
+            with suppress(BusyError):
                 return self._server.remote_run().mark == mark
             return False
 
@@ -268,7 +268,7 @@ class Online(Base):
             self._heard = time.monotonic()
         elif time.monotonic() - self._heard > _ASK_AFTER and self._has_steps:
             self._heard = time.monotonic()
-            with contextlib.suppress(BackendError):  # the upload itself reports any trouble
+            with suppress(BackendError):  # the upload itself reports any trouble
                 self._arrivals.arrived_before(self._server.remote_run().next_step)
         self.confirmed = self._arrivals.confirmed
 
@@ -277,7 +277,7 @@ class Online(Base):
         self._finishing = self._finishing or self._aside.submit(self._finish, outcome)
         while not wait([self._finishing], 0.2).done:
             self.check()
-        with contextlib.suppress(BusyError):
+        with suppress(BusyError):
             self.check()  # finish() succeeds even when the upload has stopped for good
         self._finishing.result()
         if self.held_up:  # the next exporter sends the files again
@@ -287,7 +287,7 @@ class Online(Base):
 
     def _correct_runtime(self, outcome: Outcome) -> None:
         """The SDK ends a run with its own running time in the summary, and takes no other."""
-        with contextlib.suppress(FileNotFoundError):
+        with suppress(FileNotFoundError):
             summary = json.loads((Path(self._run.dir) / "wandb-summary.json").read_bytes())
             summary |= {"_runtime": outcome.runtime, "_wandb": summary.get("_wandb", {}) | {"runtime": outcome.runtime}}
             self._server.end_with(summary, exit_code_of(outcome))

@@ -1,9 +1,10 @@
 """Keeps an offline run in the folder that the script's own SDK has named, so that `wandb sync` finds it there."""
 
-import contextlib
 import os
 import shutil
 from pathlib import Path
+
+from ranklog._base import suppress
 
 from ..owner import owners_umask
 
@@ -25,7 +26,7 @@ class JobFolder:
 
     def update(self) -> None:
         """A folder that has gone, or that cannot be written, holds nothing up: the shelf gets the run too."""
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             if not self._copied:
                 self._begin()
             self._copy_files()
@@ -37,7 +38,7 @@ class JobFolder:
     def _begin(self) -> None:
         """Each build holds the whole run, so an earlier attempt's would be synced twice."""
         (self.path / self._log).write_bytes(b"")
-        with contextlib.suppress(FileNotFoundError):
+        with suppress(FileNotFoundError):
             if (earlier := Path(self._note.read_text())) != self.path / self._log:
                 earlier.unlink()
         self._note.write_text(str(self.path / self._log))

@@ -1,11 +1,12 @@
 """The requests that go to W&B past its SDK."""
 
-import contextlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import httpx
+
+from ranklog._base import suppress
 
 from ..interface import BackendError, BusyError, Target, explain_status
 from .mark import MARK
@@ -76,7 +77,7 @@ class Server:
     def end_with(self, summary: dict[str, Any], exit_code: int) -> None:
         """Repeat the SDK's last upload with another summary. The run is whole without it, so it is tried once."""
         files = {"wandb-summary.json": {"offset": 0, "content": [json.dumps(summary)]}}
-        with contextlib.suppress(httpx.HTTPError):
+        with suppress(httpx.HTTPError):
             self._upload({"files": files, "complete": True, "exitcode": exit_code})
 
     def _upload(self, body: dict[str, Any]) -> httpx.Response:

@@ -26,6 +26,7 @@ from ranklog._base import (
     is_locked,
     masking,
     on_network,
+    suppress,
 )
 from ranklog._contract import reduce_rules
 from ranklog._contract.protocol import About, AboutDaemon, Destination
@@ -98,7 +99,7 @@ def _install() -> Iterator[Finding]:
     versions = {"ranklog": __version__}
     sdks = [backend.sdk for backend in map(installed.find, installed.names()) if backend and backend.sdk]
     for name in ("ranklog-client", *sdks):
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        with suppress(importlib.metadata.PackageNotFoundError):
             versions[name] = importlib.metadata.version(name)
     if versions.pop("ranklog-client", None):
         yield Finding("FAIL", "ranklog and ranklog-client overwrite each other; uninstall both, then install one")

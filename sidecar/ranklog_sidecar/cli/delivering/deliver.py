@@ -1,12 +1,11 @@
 """`wait` and `snapshot`: what is done with a run once its job has ended."""
 
-import contextlib
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ranklog._base import RanklogError, as_text, until
+from ranklog._base import RanklogError, as_text, suppress, until
 from ranklog._link.background import ensure_daemon
 
 from ...store import LOCAL, Copy, snapshots
@@ -39,7 +38,7 @@ def snapshot(run: RunArgument, file: Path) -> None:
     state = directory.state()
     if not (state.settled or state.snapshot or isinstance(directory, Copy) or source.link.spools(state.spec.id)):
         # Its processes have gone, so the verdict is moments away, and the file should hold it.
-        with contextlib.suppress(RanklogError, OSError):  # a full disk may let no daemon start
+        with suppress(RanklogError, OSError):  # a full disk may let no daemon start
             ensure_daemon(source.link.home)
             until(lambda: directory.state().settled, 15 if state.state != "running" else 2, pause=0.1)
     try:

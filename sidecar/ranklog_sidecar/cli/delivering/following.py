@@ -1,11 +1,10 @@
 """`sync --follow`: sends live runs from the shared home, for jobs whose nodes cannot reach their backends."""
 
-import contextlib
 import math
 import time
 
 from ranklog._backends import choice
-from ranklog._base import RanklogError
+from ranklog._base import RanklogError, suppress
 from ranklog._contract.fields import BackendName
 from ranklog._contract.protocol import Sync
 from ranklog._contract.views import RunDetail
@@ -35,7 +34,7 @@ def keep_up(source: Source, reference: str | None, named: list[BackendName], tim
     else:
         tell("following the runs in the shared home; Ctrl-C ends it")
     looked = -math.inf
-    with contextlib.suppress(KeyboardInterrupt):
+    with suppress(KeyboardInterrupt):
         while time.monotonic() < deadline:
             if not reference and time.monotonic() - looked >= _LOOK_FOR_NEW_RUNS:
                 looked = time.monotonic()

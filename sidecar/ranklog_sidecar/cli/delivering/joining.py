@@ -1,8 +1,6 @@
 """Joins the parts that a job's nodes could not deliver to the rest of their run."""
 
-import contextlib
-
-from ranklog._base import RanklogError, SharedHome
+from ranklog._base import RanklogError, SharedHome, suppress
 from ranklog._contract.protocol import About, AboutDaemon
 from ranklog._link import orphans, parts
 from ranklog._link.link import Link
@@ -18,7 +16,7 @@ def join_parts(source: Source, chosen: str | None) -> bool:
     """Return False if some are left. Parts alone begin a run only if rank 0's is among them, or its id was given."""
     home, shared, is_whole = source.link.home, SharedHome.find(), True
     for address in {header.address for _, header in orphans.readable_spools(home) if is_rendezvous(header.address)}:
-        with contextlib.suppress(RanklogError):
+        with suppress(RanklogError):
             Link(home, address).collect_orphans()
     parts.leave_orphans(home)
     for run, spools in parts.waiting(shared).items():

@@ -1,6 +1,5 @@
 """`sync`: sends what is left over here, or a snapshot, to the vendors."""
 
-import contextlib
 import os
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -9,7 +8,7 @@ import typer
 from msgspec import structs
 
 from ranklog._backends import choice, installed
-from ranklog._base import RanklogError, as_text
+from ranklog._base import RanklogError, as_text, suppress
 from ranklog._contract.fields import BackendName
 from ranklog._contract.protocol import Destination, RunSpec, Sync
 
@@ -175,7 +174,7 @@ def _explain_nothing_to_send(source: Source, reference: str | None, *, all_whole
 
 def _moved(run: RunDir) -> dict[BackendName, Destination]:
     """Where an earlier sync has sent the run, which its snapshot does not know."""
-    with contextlib.suppress(JournalError):  # the file may be here to replace a damaged journal
+    with suppress(JournalError):  # the file may be here to replace a damaged journal
         return {name: to for name, to in run.state().spec.backends.items() if to.id} if run.exists() else {}
     return {}
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import time
 from collections.abc import Callable, Iterable
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
 
-from ranklog._base import RanklogError, RefusedError
+from ranklog._base import RanklogError, RefusedError, suppress
 from ranklog._contract.views import RunDetail
 from ranklog._link.background import ensure_courier, ensure_daemon
 from ranklog._link.orphans import readable_spools
@@ -36,7 +35,7 @@ def wait_for(
     with _Display() as display:
         while True:
             pending: dict[str, list[str]] = {}
-            with contextlib.suppress(RanklogError):  # a spool that stays is reported below
+            with suppress(RanklogError):  # a spool that stays is reported below
                 source.link.collect_orphans()
             for reference in set(references()) - done:
                 if reasons := _pending(source, reference, display, ended=ended):

@@ -1,12 +1,11 @@
 """`run --on-stall=kill`: ends a job that hangs, so that its GPUs are free before the collective's own time-out."""
 
-import contextlib
 import subprocess
 import time
 
 import psutil
 
-from ranklog._base import RanklogError
+from ranklog._base import RanklogError, suppress
 from ranklog._contract.protocol import Ending, ReportExit
 from ranklog._contract.queries import Explain
 from ranklog._contract.views import Why
@@ -25,7 +24,7 @@ _FOR_OTHER_NODES = 2 * _LOOK_EVERY  # each has a wrapper of its own, which must 
 def end_if_hung(job: subprocess.Popen[bytes], name: str, source: Source) -> bool:
     """Wait until the job ends or hangs, and return whether it was ended here."""
     while True:
-        with contextlib.suppress(subprocess.TimeoutExpired):
+        with suppress(subprocess.TimeoutExpired):
             job.wait(_LOOK_EVERY)
             return False
         # The daemon answers from its journal, so the evidence is on disk by now.
@@ -39,7 +38,7 @@ def end_if_hung(job: subprocess.Popen[bytes], name: str, source: Source) -> bool
 def _find_and_report(job: str, pids: set[int], source: Source) -> Why | None:
     """A rank's spool leads to its daemon, wherever that is. With no rank here, the job's name finds its runs."""
     home = source.link.home
-    with contextlib.suppress(RanklogError, OSError):  # a daemon that is away says nothing about the job
+    with suppress(RanklogError, OSError):  # a daemon that is away says nothing about the job
         links = {
             header.hello.run.id: Link(home, header.address, spool.secrets().token)
             for spool, header in orphans.readable_spools(home)
@@ -58,7 +57,7 @@ def _find_and_report(job: str, pids: set[int], source: Source) -> Why | None:
 
 def _family(pid: int) -> list[psutil.Process]:
     """The job first, and then all that it has started."""
-    with contextlib.suppress(psutil.NoSuchProcess):
+    with suppress(psutil.NoSuchProcess):
         leader = psutil.Process(pid)
         return [leader, *leader.children(recursive=True)]
     return []
@@ -67,8 +66,8 @@ def _family(pid: int) -> list[psutil.Process]:
 def _end(pid: int) -> None:
     """A launcher gives its ranks sessions of their own, and a stopped rank takes only SIGKILL."""
     family = _family(pid)
-    with contextlib.suppress(psutil.NoSuchProcess, IndexError):
+    with suppress(psutil.NoSuchProcess, IndexError):
         family[0].terminate()
     for process in psutil.wait_procs(family, _LAST_WORDS)[1]:
-        with contextlib.suppress(psutil.Error):
+        with suppress(psutil.Error):
             process.kill()

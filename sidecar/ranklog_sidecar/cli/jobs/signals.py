@@ -15,7 +15,7 @@ import threading
 import time
 from collections.abc import Iterator
 
-from ranklog._base import until
+from ranklog._base import suppress, until
 
 # These concern the wrapper's own process, or stop it as they stop the job.
 _OWN = ("KILL", "STOP", "TSTP", "TTIN", "TTOU", "CHLD", "PIPE", "XFSZ", "SEGV", "BUS", "FPE", "ILL", "TRAP", "SYS")
@@ -100,7 +100,7 @@ class Relay:
 
     def _relay(self, job: subprocess.Popen[bytes]) -> None:
         while received := self._received.get():
-            with contextlib.suppress(ProcessLookupError, PermissionError):  # it has ended, or become another user's
+            with suppress(ProcessLookupError, PermissionError):  # it has ended, or become another user's
                 self._pass_on(job, *received)
 
     def _pass_on(self, job: subprocess.Popen[bytes], number: int, when: float) -> None:

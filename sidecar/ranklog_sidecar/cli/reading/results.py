@@ -1,6 +1,5 @@
 """`logs`, `download` and `diff`: what a run has left."""
 
-import contextlib
 import shlex
 import sys
 import time
@@ -9,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ranklog._base import as_text
+from ranklog._base import as_text, suppress
 from ranklog._base.nesting import dotted
 from ranklog._contract.fields import MOST_RANKS
 from ranklog._contract.queries import ReadLogs
@@ -31,7 +30,7 @@ def logs(
     """Print what the ranks printed."""
     source, run = Source.holding(run)
     after = count = 0
-    with contextlib.suppress(KeyboardInterrupt):
+    with suppress(KeyboardInterrupt):
         while True:
             page = source.ask(ReadLogs(run, rank, after), LogPage)
             for line in page.lines:

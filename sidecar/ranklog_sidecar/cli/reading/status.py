@@ -1,6 +1,5 @@
 """`status`: how the runs and their ranks are doing now."""
 
-import contextlib
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,7 +10,7 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from ranklog._base import RanklogError
+from ranklog._base import RanklogError, suppress
 from ranklog._contract.views import RankView, RunDetail
 
 from ...model.detect.alerts import duration
@@ -38,7 +37,7 @@ def status(
         else:
             tell("there are no runs yet; try `ranklog demo`")
         return
-    with contextlib.suppress(KeyboardInterrupt), Live(_view(runs), console=out, auto_refresh=False) as live:
+    with suppress(KeyboardInterrupt), Live(_view(runs), console=out, auto_refresh=False) as live:
         while True:
             live.refresh()
             time.sleep(_REFRESH)

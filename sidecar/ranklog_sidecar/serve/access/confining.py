@@ -1,13 +1,12 @@
 """Holds a job's token to adding to its run. Where the run goes, and with which keys, is the home's owner's to say."""
 
-import contextlib
 import hashlib
 from collections.abc import Iterable, Mapping
 
 import msgspec
 from msgspec import structs
 
-from ranklog._base import write_private
+from ranklog._base import suppress, write_private
 from ranklog._contract.fields import BackendName
 from ranklog._contract.protocol import Batch, Destination, ReportExit, RunSpec, Sync
 
@@ -55,7 +54,7 @@ class Confinement:
                 backends, keys = _brought(task)
                 given |= {self._hash(name, backends[name], keys[name]) for name in keys.keys() & backends.keys()}
         if given and not given <= (known := self._known()):
-            with contextlib.suppress(OSError):  # a full disk must not fail a batch that is committed
+            with suppress(OSError):  # a full disk must not fail a batch that is committed
                 write_private(self._path, "\n".join(sorted(known | given)).encode())
 
     def returned_keys(self, tasks: Iterable[Task], spec: RunSpec) -> dict[BackendName, str]:

@@ -3,7 +3,6 @@
 They and their port are kept on disk, so that a restarted daemon is found again.
 """
 
-import contextlib
 import hmac
 import logging
 import threading
@@ -12,7 +11,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from ranklog._base import Home, RefusedError, write_private
+from ranklog._base import Home, RefusedError, suppress, write_private
 from ranklog._contract.protocol import Grant
 
 from ...store import Store
@@ -46,7 +45,7 @@ class Grants:
         self._lock = threading.Lock()
         self._listening: set[str] = set()
         self._file = _File()
-        with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
+        with suppress(FileNotFoundError, msgspec.DecodeError):
             self._file = msgspec.json.decode(self._path.read_bytes(), type=_File)
 
     def reopen(self) -> None:

@@ -5,7 +5,6 @@ from this machine, as through `ssh -L`, works only for the Unix user who opened 
 the daemon, unless a certificate keeps impostors out.
 """
 
-import contextlib
 import math
 import os
 import secrets
@@ -14,7 +13,7 @@ import time
 
 import msgspec
 
-from ranklog._base import Home, RefusedError, write_private
+from ranklog._base import Home, RefusedError, suppress, write_private
 
 from ...store.accounts import LOCAL, Accounts, User, digest_of
 
@@ -155,5 +154,5 @@ class Sessions:
     def _save(self, kept: _File) -> None:
         """On a full disk the change holds until the daemon stops, so that the page can still be used to make room."""
         self._kept = kept
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             write_private(self._path, msgspec.json.encode(kept))

@@ -1,6 +1,5 @@
 """The ZeroMQ listener. A request is two frames, a token and a message; the reply is one."""
 
-import contextlib
 import functools
 import os
 import threading
@@ -10,7 +9,7 @@ from concurrent.futures import Future
 
 import zmq
 
-from ranklog._base import RanklogError
+from ranklog._base import RanklogError, suppress
 from ranklog._contract import protocol
 from ranklog._contract.protocol import Reply
 
@@ -84,5 +83,5 @@ class ZmqServer:
         self._wake()
 
     def _wake(self) -> None:
-        with contextlib.suppress(BlockingIOError):
+        with suppress(BlockingIOError):
             os.write(self._wake_write, b".")

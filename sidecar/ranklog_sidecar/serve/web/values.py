@@ -1,6 +1,5 @@
 """Every run's config and summary, flat, for the page's table. They are kept in a file, which is rebuilt if lost."""
 
-import contextlib
 import itertools
 import threading
 import time
@@ -11,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from ranklog._base import digest, write_private
+from ranklog._base import digest, suppress, write_private
 from ranklog._base.nesting import dotted
 from ranklog._contract import records
 from ranklog._contract.records import Media
@@ -118,5 +117,5 @@ class KnownValues:
 
     def _save(self, known: dict[str, tuple[str, Values]]) -> None:
         self._known, self._is_saved = known, True
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             write_private(self._file, records.frame(msgspec.msgpack.encode(known)))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from ranklog._base import drafting, try_lock, until
+from ranklog._base import drafting, suppress, try_lock, until
 
 from . import checksums, schema, verifying
 from .contents import RunState
@@ -176,7 +176,7 @@ class JournalFile:
     def _stamp(self) -> tuple[int, int]:
         """Every commit changes the journal's time or its WAL's size."""
         wal_bytes = 0
-        with contextlib.suppress(FileNotFoundError):
+        with suppress(FileNotFoundError):
             wal_bytes = os.stat(f"{self.path}-wal").st_size
         return _status(self.path).st_mtime_ns, wal_bytes
 
@@ -273,7 +273,7 @@ def _drafting(path: Path) -> Iterator[Path]:
     with drafting(path) as draft:
         yield draft
         sync_to_disk(draft)
-    with contextlib.suppress(OSError):  # not every file system syncs directories
+    with suppress(OSError):  # not every file system syncs directories
         sync_to_disk(path.parent)
         sync_to_disk(path.parent.parent)
 

@@ -1,7 +1,6 @@
 """One table of a journal. Every read and write goes through here, so that none can skip the checksums."""
 
 import collections
-import contextlib
 import math
 import sqlite3
 import time
@@ -10,6 +9,8 @@ from itertools import chain
 from typing import Any
 
 import msgspec
+
+from ranklog._base import suppress
 
 from . import checksums
 from .checksums import Layout
@@ -79,7 +80,7 @@ class Table:
         try:
             yield from cursor if self._stamp is None else checksums.checked(self.layout.name, cursor)
         finally:
-            with contextlib.suppress(sqlite3.ProgrammingError):  # the connection has closed before its last reader
+            with suppress(sqlite3.ProgrammingError):  # the connection has closed before its last reader
                 cursor.close()
 
     def _check_whole(self) -> None:
