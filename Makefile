@@ -41,6 +41,7 @@ lint: .venv/ready lint-page
 	$(BIN)/lint-imports
 
 lint-page: tests/page/node_modules/ready
+	$(<D)/.bin/prettier --print-width 120 --check $(STATIC)/*.js $(STATIC)/*.css tests/page/*.js tests/page/*.ts
 	$(<D)/.bin/eslint --config tests/page/eslint.config.js --max-warnings 0 $(STATIC)
 	$(<D)/.bin/tsc --project tests/page
 	for file in LICENSE dist/uPlot.iife.min.js dist/uPlot.min.css; do cmp $(<D)/uplot/$$file $(STATIC)/uplot/$${file#dist/} || exit; done

@@ -111,8 +111,7 @@ interface StoredBlob {
 }
 
 type Media = { files: StoredBlob[]; caption: string | null; rank: number } & (
-  | { kind: "text" | "histogram"; text: string }
-  | { kind: "image" | "audio" | "video" | "html" | "table"; text: null }
+  { kind: "text" | "histogram"; text: string } | { kind: "image" | "audio" | "video" | "html" | "table"; text: null }
 );
 
 /** The content of a table's file. A cell that has `_image` stands for that one of the item's files. */

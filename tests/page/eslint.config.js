@@ -7,4 +7,5 @@ export default [
   { ignores: ["**/uplot/"] },
   js.configs.recommended,
   { languageOptions: { globals: { ...globals.browser, uPlot: "readonly" } } },
+  { rules: { "one-var": ["error", "never"] } },
 ];

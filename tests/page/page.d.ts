@@ -15,9 +15,31 @@ type Span = [first: number, last: number];
 // address.js
 
 type Setting =
-  | "code" | "view" | "user" | "id" | "run"
-  | "search" | "state" | "project" | "owner" | "where" | "sort" | "group" | "column" | "rows"
-  | "keys" | "axis" | "zoom" | "smooth" | "log" | "each" | "rank" | "heat" | "plain" | "console" | "find";
+  | "code"
+  | "view"
+  | "user"
+  | "id"
+  | "run"
+  | "search"
+  | "state"
+  | "project"
+  | "owner"
+  | "where"
+  | "sort"
+  | "group"
+  | "column"
+  | "rows"
+  | "keys"
+  | "axis"
+  | "zoom"
+  | "smooth"
+  | "log"
+  | "each"
+  | "rank"
+  | "heat"
+  | "plain"
+  | "console"
+  | "find";
 type Settings = Partial<Record<Setting, string | number | (string | number)[]>>;
 
 // api.js
@@ -58,7 +80,13 @@ type ChartView = { axis: string; window: Span | undefined; ranks: number[]; smoo
 type Chart = Lazy & Disposing & { show(sources: ChartSource[], view: ChartView): void };
 
 /** A smoothed line comes right after its faint one. */
-type Line = { name: string; pen: Pen; role: "main" | "faint" | "smoothed" | "thin" | "tail"; points: Point[]; steps?: number[] };
+type Line = {
+  name: string;
+  pen: Pen;
+  role: "main" | "faint" | "smoothed" | "thin" | "tail";
+  points: Point[];
+  steps?: number[];
+};
 
 interface Drawing extends Pick<ChartView, "axis" | "window" | "log"> {
   lines: Line[];
@@ -83,4 +111,11 @@ type Plot = HTMLDivElement & {
   point(x: number | undefined, isOwn: boolean): void;
   dispose(): void;
 };
-type Reading = Pick<Line, "name" | "pen" | "role"> & { at: number; value: Value; low?: Value; high?: Value; step?: number; smoothed?: Value };
+type Reading = Pick<Line, "name" | "pen" | "role"> & {
+  at: number;
+  value: Value;
+  low?: Value;
+  high?: Value;
+  step?: number;
+  smoothed?: Value;
+};

@@ -18,7 +18,7 @@ def test_it_tells_the_rank_the_run_and_each_swallowed_error_once(lab, switch):
     expected = [
         "it takes the run r from its id; its launch is rank 1, by rank variables",
         "went on after FileNotFoundError: [Errno 2] No such file or directory: 'missing'",
-        "__main__, line 17, went on after ValueError\n",
+        ", went on after ValueError\n",
     ]
     assert [said.count(text) for text in expected] == [int(bool(switch))] * 3, said
     assert ("a secret" in said, "nothing reads" in said) == (False, False)

@@ -35,11 +35,13 @@ export function go(/** @type {Settings} */ changes) {
 }
 
 /** A whole word, or one drag of a slider, is one step of the history. @param {Setting} name @param {(text: string) => string} convert */
-export const typed = (name, convert = String) => (/** @type {Event} */ event) => {
-  history[typing === name ? "replaceState" : "pushState"](null, "", link({ [name]: convert(valueOf(event)) }));
-  typing = name;
-  dispatchEvent(new Event("hashchange"));
-};
+export const typed =
+  (name, convert = String) =>
+  (/** @type {Event} */ event) => {
+    history[typing === name ? "replaceState" : "pushState"](null, "", link({ [name]: convert(valueOf(event)) }));
+    typing = name;
+    dispatchEvent(new Event("hashchange"));
+  };
 
 export const picked = (/** @type {Setting} */ name) => (/** @type {Event} */ event) => go({ [name]: valueOf(event) });
 
@@ -51,7 +53,9 @@ function valueOf(/** @type {Event} */ event) {
 /** The stretch that the viewer has zoomed to, if it is of this axis. @returns {Span | undefined} */
 export function zoomOn(/** @type {string} */ axis) {
   const [first, last, ...name] = read("zoom").split("~");
-  return name.join("~") === axis && Number(first) < Number(last) && isFinite(+last - +first) ? [+first, +last] : undefined;
+  return name.join("~") === axis && Number(first) < Number(last) && isFinite(+last - +first)
+    ? [+first, +last]
+    : undefined;
 }
 
 /** @param {string} axis @param {Span | undefined} span */

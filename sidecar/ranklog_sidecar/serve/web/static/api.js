@@ -18,9 +18,12 @@ class DaemonError extends Error {
 
 /** @param {string} route @param {{ query?: Query, method?: string, body?: object, secret?: string | null, patience?: number }} options */
 async function request(route, { query = {}, method = "GET", body, secret = session, patience = PATIENCE } = {}) {
-  const pairs = Object.entries(query).flatMap(([name, values]) => [values ?? []].flat().map((value) => [name, String(value)]));
+  const pairs = Object.entries(query).flatMap(([name, values]) =>
+    [values ?? []].flat().map((value) => [name, String(value)]),
+  );
   const headers = { Authorization: `Bearer ${secret}`, ...(body && { "Content-Type": "application/json" }) };
-  let response, content;
+  let response;
+  let content;
   try {
     const options = { method, headers, body: JSON.stringify(body), signal: AbortSignal.timeout(patience) };
     response = await fetch(`ui/${route}?${new URLSearchParams(pairs)}`, options);
@@ -29,7 +32,10 @@ async function request(route, { query = {}, method = "GET", body, secret = sessi
     throw new DaemonError("The daemon does not answer. If it has stopped, `ranklog ui` starts it again.", 0);
   }
   if (response.ok) return content;
-  const /** @type {Refusal} */ refusal = await content.text().then(JSON.parse).catch(() => ({}));
+  const /** @type {Refusal} */ refusal = await content
+      .text()
+      .then(JSON.parse)
+      .catch(() => ({}));
   throw new DaemonError(refusal.detail ?? `HTTP ${response.status}`, response.status);
 }
 
@@ -42,7 +48,8 @@ export const get = (route, query) => parsed(request(route, { query }));
 export const post = (route, query, body) => parsed(request(route, { query, body, method: "POST" }));
 
 /** @param {Reference} run @param {StoredBlob} file @param {number} [most] bytes */
-export const getBlob = (run, { sha256 }, most) => request("blob", { query: { run, sha256, most }, patience: 10 * PATIENCE });
+export const getBlob = (run, { sha256 }, most) =>
+  request("blob", { query: { run, sha256, most }, patience: 10 * PATIENCE });
 
 export const isSignedIn = () => session !== null;
 
@@ -53,11 +60,17 @@ export function followOtherTabs() {
   return session !== before;
 }
 
-const end = (/** @type {string | null} */ secret) => secret && request("session", { method: "DELETE", secret }).catch(() => {});
+const end = (/** @type {string | null} */ secret) =>
+  secret && request("session", { method: "DELETE", secret }).catch(() => {});
 
 /** @param {string} secret @param {boolean} token whether it is an account's, and not a link's code */
 export async function signIn(secret, token) {
-  const options = { method: "POST", query: { token }, secret: encodeURIComponent(secret.trim()), patience: PATIENCE / 6 };
+  const options = {
+    method: "POST",
+    query: { token },
+    secret: encodeURIComponent(secret.trim()),
+    patience: PATIENCE / 6,
+  };
   const /** @type {SignedIn} */ reply = await parsed(request("session", options));
   const replaced = localStorage.getItem(SESSION);
   session = reply.session;

@@ -11,7 +11,8 @@ const MOST_AXES = 200;
 const MOST_SMOOTHING = 0.99999;
 
 // Up to 0.9 the slider's place is the weight. From there, each 0.1 adds a nine, which is what long runs need.
-const weightAt = (/** @type {number} */ place) => (place <= 0.9 ? place : Number((1 - 10 ** (8 - 10 * place)).toFixed(6)));
+const weightAt = (/** @type {number} */ place) =>
+  place <= 0.9 ? place : Number((1 - 10 ** (8 - 10 * place)).toFixed(6));
 const placeOf = (/** @type {number} */ weight) => (weight <= 0.9 ? weight : (8 - Math.log10(1 - weight)) / 10);
 
 /** The names that the filter lets through, in order. @param {string[]} names */
@@ -22,40 +23,80 @@ export function wanted(names) {
 
 /** @param {{ alone: boolean, extras?: Child }} options `alone` for the page of one run */
 export function charts({ alone, extras }) {
-  let most = PAGE, again = () => {};
-  const search = h("input", { type: "search", placeholder: "Filter keys", ariaLabel: "Filter keys", oninput: typed("keys") });
-  const smoothing = h("input", { type: "range", min: "0", max: "1.3", step: "0.02", oninput: typed("smooth", (place) => String(weightAt(Number(place)))) });
+  let most = PAGE;
+  let again = () => {};
+  const search = h("input", {
+    type: "search",
+    placeholder: "Filter keys",
+    ariaLabel: "Filter keys",
+    oninput: typed("keys"),
+  });
+  const smoothing = h("input", {
+    type: "range",
+    min: "0",
+    max: "1.3",
+    step: "0.02",
+    oninput: typed("smooth", (place) => String(weightAt(Number(place)))),
+  });
   const logScale = h("input", { type: "checkbox", onchange: picked("log") });
-  const axes = region("span", (/** @type {Entry[]} */ options, /** @type {string} */ axis) => menu("X axis", options, axis, picked("axis")));
+  const axes = region("span", (/** @type {Entry[]} */ options, /** @type {string} */ axis) =>
+    menu("X axis", options, axis, picked("axis")),
+  );
   const zoomOut = h("button", { onclick: () => zoomTo("", undefined) }, "Zoom out");
   const tiles = h("div.tiles.filled");
   const showCards = keyed(tiles, (key) => chart(key, alone));
   const rest = region("div", (/** @type {number} */ left, /** @type {string} */ absence) =>
-    absence ? h("p.card.empty", absence) : moreButton(left, PAGE, "chart", () => ((most += PAGE), again())));
-  const controls = h("div.row", h("h2", "Curves"), zoomOut, extras, h("label", "Smoothing", smoothing), h("label", logScale, "Log scale"), axes, search);
+    absence ? h("p.card.empty", absence) : moreButton(left, PAGE, "chart", () => ((most += PAGE), again())),
+  );
+  const controls = h(
+    "div.row",
+    h("h2", "Curves"),
+    zoomOut,
+    extras,
+    h("label", "Smoothing", smoothing),
+    h("label", logScale, "Log scale"),
+    axes,
+    search,
+  );
 
   /** @param {Source[]} sources @param {number[]} ranks @param {boolean} [hasMedia] the filter has let something else through */
   function show(sources, ranks, hasMedia = false) {
     again = () => show(sources, ranks, hasMedia);
-    const keys = sources.map((source) => new Map(source.keys.filter((key) => key.kinds.includes("number")).map((key) => [key.name, key])));
+    const keys = sources.map(
+      (source) => new Map(source.keys.filter((key) => key.kinds.includes("number")).map((key) => [key.name, key])),
+    );
     const all = [...new Set(keys.flatMap((own) => [...own.keys()]))];
     const metrics = [...new Set(sources.flatMap((source) => source.keys.flatMap((key) => key.axis ?? [])))];
     const smooth = Math.min(MOST_SMOOTHING, Math.max(0, Number(read("smooth")) || 0));
     const axis = /^(step$|time$|key:)/.test(read("axis")) ? read("axis") : "";
     if (search.value !== read("keys")) search.value = read("keys");
-    [smoothing.value, smoothing.title, logScale.checked, zoomOut.hidden] = [String(placeOf(smooth)), String(smooth), !!read("log"), !read("zoom")];
+    [smoothing.value, smoothing.title, logScale.checked, zoomOut.hidden] = [
+      String(placeOf(smooth)),
+      String(smooth),
+      !!read("log"),
+      !read("zoom"),
+    ];
     axes.show(axisOptions(metrics, all), axis === "step" && !metrics.length ? "" : axis);
 
     const names = wanted(all);
     showCards(names.slice(0, most)).forEach((card, n) => {
-      const own = sources.flatMap((source, m) => (keys[m].has(names[n]) ? [{ ...source, last: /** @type {Key} */ (keys[m].get(names[n])) }] : []));
+      const own = sources.flatMap((source, m) =>
+        keys[m].has(names[n]) ? [{ ...source, last: /** @type {Key} */ (keys[m].get(names[n])) }] : [],
+      );
       const metric = own.find(({ last }) => last.axis)?.last.axis;
       const x = axis || (metric ? `key:${metric}` : "step");
       card.show(own, { axis: x, window: zoomOn(x), ranks, smooth, log: logScale.checked });
     });
     const isEmpty = !sources.some((source) => source.keys.length);
     controls.hidden = isEmpty;
-    rest.show(names.length - most, isEmpty ? "Nothing is logged so far." : read("keys") && !names.length && !hasMedia ? `No key matches “${read("keys")}”.` : "");
+    rest.show(
+      names.length - most,
+      isEmpty
+        ? "Nothing is logged so far."
+        : read("keys") && !names.length && !hasMedia
+          ? `No key matches “${read("keys")}”.`
+          : "",
+    );
   }
 
   return Object.assign(h("div.stack", controls, tiles, rest), { show, dispose: () => void showCards([]) });
@@ -63,7 +104,12 @@ export function charts({ alone, extras }) {
 
 /** @param {string[]} metrics @param {string[]} keys @returns {Entry[]} */
 function axisOptions(metrics, keys) {
-  const /** @type {Entry[]} */ steps = metrics.length ? [["", "Each key's step metric"], ["step", "Step"]] : [["", "Step"]];
+  const /** @type {Entry[]} */ steps = metrics.length
+      ? [
+          ["", "Each key's step metric"],
+          ["step", "Step"],
+        ]
+      : [["", "Step"]];
   const others = [...new Set([...metrics, ...keys.slice(0, MOST_AXES).sort(byName)])];
   return [...steps, ["time", "Running time"], ...others.map((name) => /** @type {Entry} */ ([`key:${name}`, name]))];
 }

@@ -7,12 +7,18 @@ export const MOST_CHOSEN = 50;
 const COLOURS = 12;
 
 /** @returns {Map<Reference, number>} each run's place */
-export const chosen = () => new Map(readAll("run").slice(0, MOST_CHOSEN).flatMap((run, place) => (run ? [[run, place]] : [])));
+export const chosen = () =>
+  new Map(
+    readAll("run")
+      .slice(0, MOST_CHOSEN)
+      .flatMap((run, place) => (run ? [[run, place]] : [])),
+  );
 
 /** @param {Reference[]} runs @param {boolean} isChosen */
 export function choose(runs, isChosen) {
   const places = readAll("run").map((run) => (!isChosen && runs.includes(run) ? "" : run));
-  for (const run of isChosen ? runs.filter((run) => !places.includes(run)) : []) places[places.includes("") ? places.indexOf("") : places.length] = run;
+  for (const run of isChosen ? runs.filter((run) => !places.includes(run)) : [])
+    places[places.includes("") ? places.indexOf("") : places.length] = run;
   go({ run: places.slice(0, Math.min(MOST_CHOSEN, places.findLastIndex(Boolean) + 1)) });
 }
 

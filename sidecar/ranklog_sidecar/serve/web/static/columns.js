@@ -5,10 +5,17 @@ import { get } from "./api.js";
 import { h, lazily, region } from "./dom.js";
 import { dialog } from "./parts.js";
 
-const /** @type {Map<string, string>} */ NAMES = new Map([["name", "Run"], ["step", "Last step"], ["active", "Last activity"], ["cause", "Cause of failure"]]);
+const /** @type {Map<string, string>} */ NAMES = new Map([
+    ["name", "Run"],
+    ["step", "Last step"],
+    ["active", "Last activity"],
+    ["cause", "Cause of failure"],
+  ]);
 
 export const columnName = (/** @type {string} */ column) =>
-  /^(?:config|summary)\.(.*)/s.exec(column)?.[1] ?? NAMES.get(column) ?? column.charAt(0).toUpperCase() + column.slice(1);
+  /^(?:config|summary)\.(.*)/s.exec(column)?.[1] ??
+  NAMES.get(column) ??
+  column.charAt(0).toUpperCase() + column.slice(1);
 
 /** @param {() => TableQuery} query @param {string[]} shown */
 export function pickColumns(query, shown) {
@@ -20,13 +27,26 @@ export function pickColumns(query, shown) {
     list.show(offered, present());
   }
   const list = region("div.choices", (/** @type {typeof offered} */ names, /** @type {string[]} */ ticked) => [
-    names.map(([name, differs]) => h("label", h("input", { type: "checkbox", checked: ticked.includes(name), onchange: () => toggle(name) }),
-      name.includes(".") ? name : columnName(name), differs && h("span.tag", "differs"))),
+    names.map(([name, differs]) =>
+      h(
+        "label",
+        h("input", { type: "checkbox", checked: ticked.includes(name), onchange: () => toggle(name) }),
+        name.includes(".") ? name : columnName(name),
+        differs && h("span.tag", "differs"),
+      ),
+    ),
     !names.length && h("p.quiet", "No key matches."),
   ]);
-  const search = h("input", { type: "search", placeholder: "Any config or summary key", ariaLabel: "Find a column", oninput: () => body.want(search.value) });
+  const search = h("input", {
+    type: "search",
+    placeholder: "Any config or summary key",
+    ariaLabel: "Find a column",
+    oninput: () => body.want(search.value),
+  });
   const reset = h("button", { onclick: () => (go({ column: "" }), box.close()) }, "Back to the usual columns");
-  const body = lazily(h("div.stack", search, list, reset), async () => list.show((offered = await get("columns", { ...query(), search: search.value })), present()));
+  const body = lazily(h("div.stack", search, list, reset), async () =>
+    list.show((offered = await get("columns", { ...query(), search: search.value })), present()),
+  );
   const box = dialog("Columns", body);
   body.want("");
   search.focus();

@@ -3,12 +3,25 @@
 import { getBlob, post } from "./api.js";
 import { h } from "./dom.js";
 
-const TYPES = new Map(Object.entries({
-  png: "image/png", jpg: "image/jpeg", jpeg: "image/jpeg", gif: "image/gif", webp: "image/webp", bmp: "image/bmp",
-  wav: "audio/wav", mp3: "audio/mpeg", flac: "audio/flac", ogg: "video/ogg", mp4: "video/mp4", webm: "video/webm",
-}));
+const TYPES = new Map(
+  Object.entries({
+    png: "image/png",
+    jpg: "image/jpeg",
+    jpeg: "image/jpeg",
+    gif: "image/gif",
+    webp: "image/webp",
+    bmp: "image/bmp",
+    wav: "audio/wav",
+    mp3: "audio/mpeg",
+    flac: "audio/flac",
+    ogg: "video/ogg",
+    mp4: "video/mp4",
+    webm: "video/webm",
+  }),
+);
 
-export const typeOf = (/** @type {StoredBlob} */ file) => TYPES.get(file.name.split(".").at(-1)?.toLowerCase() ?? "") ?? "application/octet-stream";
+export const typeOf = (/** @type {StoredBlob} */ file) =>
+  TYPES.get(file.name.split(".").at(-1)?.toLowerCase() ?? "") ?? "application/octet-stream";
 
 /** Gives files addresses, and frees them together. @param {Reference} run */
 export function addresses(run) {

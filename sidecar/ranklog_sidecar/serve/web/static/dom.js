@@ -10,7 +10,8 @@ export function h(spec, ...children) {
   return element;
 }
 
-const present = (/** @type {unknown[]} */ children) => /** @type {(Node | string)[]} */ (children.flat(Infinity).filter((child) => child || child === 0));
+const present = (/** @type {unknown[]} */ children) =>
+  /** @type {(Node | string)[]} */ (children.flat(Infinity).filter((child) => child || child === 0));
 
 /** An element that follows its facts. What has not changed stays, so focus, scrolling and a click half made survive a poll.
  * @type {<Facts extends unknown[]>(spec: Spec, build: (...facts: Facts) => Child) => Region<Facts>} */
@@ -30,7 +31,8 @@ export function region(spec, build) {
 /** In a region it moves with what it stands for, and is never reused for another. @param {string} identity @param {HTMLElement} element */
 export const identified = (identity, element) => ((element.dataset.identity = identity), element);
 
-const identityOf = (/** @type {Node | null} */ node) => (node instanceof HTMLElement ? node.dataset.identity : undefined);
+const identityOf = (/** @type {Node | null} */ node) =>
+  node instanceof HTMLElement ? node.dataset.identity : undefined;
 
 const LIVE_PROPERTIES = ["onclick", "onchange", "checked", "indeterminate"];
 
@@ -40,7 +42,8 @@ function updateChildren(old, wanted) {
   const selected = children.map((child) => /** @type {HTMLOptionElement} */ (child).selected);
   const known = new Map([...old.childNodes].map((child) => [identityOf(child), child]));
   children.forEach((child, n) => {
-    const there = old.childNodes[n] ?? null, identity = identityOf(child);
+    const there = old.childNodes[n] ?? null;
+    const identity = identityOf(child);
     const had = identity === undefined ? identityOf(there) === undefined && there : known.get(identity);
     if (had && had !== there) old.insertBefore(had, there);
     if (!had) old.insertBefore(child, there);
@@ -54,7 +57,8 @@ function updateChildren(old, wanted) {
 
 /** @param {Element} old @param {Element} wanted */
 function updateElement(old, wanted) {
-  for (const name of old.getAttributeNames()) if (!wanted.hasAttribute(name) && name !== "open") old.removeAttribute(name);
+  for (const name of old.getAttributeNames())
+    if (!wanted.hasAttribute(name) && name !== "open") old.removeAttribute(name);
   for (const { name, value } of wanted.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   for (const name of LIVE_PROPERTIES) if (name in old) Reflect.set(old, name, Reflect.get(wanted, name));
   updateChildren(old, wanted);
@@ -69,7 +73,10 @@ export function keyed(container, make) {
     for (const [name, element] of elements) if (!next.has(name)) (element.dispose?.(), element.remove());
     const order = [...next.values()];
     // Moving an element would stop its clip, so only the new ones are put in.
-    order.forEach((element, n) => container.children[n] !== element && container.insertBefore(element, container.children[n] ?? null));
+    order.forEach(
+      (element, n) =>
+        container.children[n] !== element && container.insertBefore(element, container.children[n] ?? null),
+    );
     elements = next;
     return order;
   };
@@ -79,26 +86,37 @@ export function keyed(container, make) {
  * A new choice of the viewer's is shown at once. New data waits its turn, so that a large live run cannot keep the daemon busy.
  * @template {HTMLElement} E @param {E} element @param {() => Promise<void>} update */
 export function lazily(element, update) {
-  let visible = false, busy = false, restsUntil = 0, wanted = ["", ""], shown = wanted;
+  let visible = false;
+  let busy = false;
+  let restsUntil = 0;
+  let wanted = ["", ""];
+  let shown = wanted;
   async function catchUp() {
-    while (visible && !busy && (shown[0] !== wanted[0] || (shown[1] !== wanted[1] && performance.now() >= restsUntil))) {
+    while (
+      visible &&
+      !busy &&
+      (shown[0] !== wanted[0] || (shown[1] !== wanted[1] && performance.now() >= restsUntil))
+    ) {
       const [asked, start] = [wanted, performance.now()];
       [busy, element.ariaBusy] = [true, String(shown[0] !== wanted[0])];
       try {
         await update();
         [shown, restsUntil] = [asked, performance.now() + 3 * (performance.now() - start)];
       } catch (error) {
-        if (!/** @type {Fault} */ (error).fromDaemon) throw error;
+        if (!(/** @type {Fault} */ (error).fromDaemon)) throw error;
         return; // the page's own polling reports it, and asks again
       } finally {
         [busy, element.ariaBusy] = [false, "false"];
       }
     }
   }
-  new IntersectionObserver((entries) => {
-    visible = entries[entries.length - 1].isIntersecting;
-    catchUp();
-  }, { rootMargin: "100px" }).observe(element);
+  new IntersectionObserver(
+    (entries) => {
+      visible = entries[entries.length - 1].isIntersecting;
+      catchUp();
+    },
+    { rootMargin: "100px" },
+  ).observe(element);
   /** @type {Lazy["want"]} */
   const want = (choice, version) => {
     wanted = [JSON.stringify([choice]), JSON.stringify([version])];

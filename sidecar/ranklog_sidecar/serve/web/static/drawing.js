@@ -9,15 +9,22 @@ export function drawingOf(curves, { axis, window, ranks, smooth, log }, alone) {
   const /** @type {Drawing} */ drawing = { axis, window, log, lines: [], band: [], faults: [], dividers: [], bars: [] };
   for (const { source, curve } of curves) {
     const pen = alone ? { colour: ranks.length ? "ink" : "accent", dashed: false } : source.pen;
-    for (const points of curve.tails) drawing.lines.push({ name: "superseded", pen: { colour: "quiet", dashed: true }, points, role: "tail" });
-    ranks.forEach((rank, n) => drawing.lines.push({ name: `rank ${rank}`, pen: penOf(n), points: curve.ranks[rank] ?? [], role: "thin" }));
+    for (const points of curve.tails)
+      drawing.lines.push({ name: "superseded", pen: { colour: "quiet", dashed: true }, points, role: "tail" });
+    ranks.forEach((rank, n) =>
+      drawing.lines.push({ name: `rank ${rank}`, pen: penOf(n), points: curve.ranks[rank] ?? [], role: "thin" }),
+    );
     if (!(ranks.length && curve.reduce === "sum")) {
-      const name = alone ? curve.reduce : source.name, steps = curve.steps ?? undefined;
+      const name = alone ? curve.reduce : source.name;
+      const steps = curve.steps ?? undefined;
       drawing.lines.push({ name, pen, points: curve.rows, steps, role: smooth ? "faint" : "main" });
-      if (smooth) drawing.lines.push({ name: `${name}, smoothed`, pen, points: curve.smoothed ?? [], role: "smoothed" });
+      if (smooth)
+        drawing.lines.push({ name: `${name}, smoothed`, pen, points: curve.smoothed ?? [], role: "smoothed" });
     }
     if (alone && !ranks.length && curve.reduce !== "sum") {
-      drawing.band = curve.rows.flatMap(([x, , low, high]) => (isNumber(low) && isNumber(high) ? [[x, low, high]] : []));
+      drawing.band = curve.rows.flatMap(([x, , low, high]) =>
+        isNumber(low) && isNumber(high) ? [[x, low, high]] : [],
+      );
     }
     for (const [x, value] of curve.rows) if (!isNumber(value)) drawing.faults.push([x, alone ? "bad" : pen.colour]);
     for (const [number, x] of curve.attempts) drawing.dividers.push([x, `attempt ${number}`]);

@@ -16,7 +16,10 @@ function ask(title, content, button, act) {
   async function onsubmit(/** @type {Event} */ event) {
     event.preventDefault();
     button.disabled = true;
-    await act().then(() => (box.close(), go({})), (/** @type {Fault} */ error) => refusal.replaceChildren(...withCode(error.message)));
+    await act().then(
+      () => (box.close(), go({})),
+      (/** @type {Fault} */ error) => refusal.replaceChildren(...withCode(error.message)),
+    );
     button.disabled = false;
   }
   const cancel = h("button", { type: "button", onclick: () => box.close() }, "Cancel");
@@ -29,15 +32,33 @@ export function editRun(run, detail) {
   const name = h("input", { defaultValue: detail.name, required: true, maxLength: 256 });
   const tags = h("input", { defaultValue: detail.tags.join(", ") });
   const notes = h("textarea", { defaultValue: detail.notes ?? "", rows: 5, maxLength: 16_384 });
-  const changed = (/** @type {HTMLInputElement | HTMLTextAreaElement} */ field) => (field.value === field.defaultValue ? undefined : field.value);
-  const fields = [h("label.field", "Name", name), h("label.field", "Tags, with commas between them", tags), h("label.field", "Notes", notes)];
+  const changed = (/** @type {HTMLInputElement | HTMLTextAreaElement} */ field) =>
+    field.value === field.defaultValue ? undefined : field.value;
+  const fields = [
+    h("label.field", "Name", name),
+    h("label.field", "Tags, with commas between them", tags),
+    h("label.field", "Notes", notes),
+  ];
   ask("Edit the run", fields, h("button.main", "Save"), () =>
-    post("edit", { run }, { name: changed(name), notes: changed(notes), tags: changed(tags)?.split(",").filter((each) => each.trim()) }));
+    post(
+      "edit",
+      { run },
+      {
+        name: changed(name),
+        notes: changed(notes),
+        tags: changed(tags)
+          ?.split(",")
+          .filter((each) => each.trim()),
+      },
+    ),
+  );
 }
 
 /** @param {Reference} run @param {string} name */
 export function stopRun(run, name) {
-  const effect = withCode("This sets `run.should_stop` in every rank. The job stops only if its script, or its adapter, reads that.");
+  const effect = withCode(
+    "This sets `run.should_stop` in every rank. The job stops only if its script, or its adapter, reads that.",
+  );
   ask(`Ask ${name} to stop?`, h("p", effect), h("button.main", "Ask it to stop"), () => post("stop", { run }));
 }
 
@@ -54,14 +75,28 @@ async function onlyCopies(run) {
 /** @param {Reference[]} runs @param {(run: Reference) => string | undefined} nameOf @param {(gone: Reference[]) => void} onRemoval */
 export function removeRuns(runs, nameOf, onRemoval) {
   const words = (/** @type {Reference} */ run) => nameOf(run) ?? partsOf(run)[1];
-  const items = runs.map((run) => h("li", words(run))), button = h("button.danger", { disabled: true }, "Delete");
-  const warnings = runs.map(async (run, n) => items[n].append(...(await onlyCopies(run)).map((line) => h("div.refusal", withCode(line)))));
+  const items = runs.map((run) => h("li", words(run)));
+  const button = h("button.danger", { disabled: true }, "Delete");
+  const warnings = runs.map(async (run, n) =>
+    items[n].append(...(await onlyCopies(run)).map((line) => h("div.refusal", withCode(line)))),
+  );
   Promise.allSettled(warnings).then(() => (button.disabled = false)); // a run that cannot be read can still be deleted
-  const content = [h("ul", items), h("p", "The values and files are deleted for good, whether or not they are delivered. What the backends have stays there.")];
+  const content = [
+    h("ul", items),
+    h(
+      "p",
+      "The values and files are deleted for good, whether or not they are delivered. What the backends have stays there.",
+    ),
+  ];
   ask(`Delete ${count(runs.length, "run")}?`, content, button, async () => {
-    const /** @type {Reference[]} */ gone = [], /** @type {string[]} */ refusals = [];
+    const /** @type {Reference[]} */ gone = [];
+    /** @type {string[]} */ const refusals = [];
     for (const run of runs) {
-      await post("remove", { run }).then(() => gone.push(run), (/** @type {Fault} */ error) => (error.status === 404 ? gone.push(run) : refusals.push(`${words(run)}: ${error.message}.`)));
+      await post("remove", { run }).then(
+        () => gone.push(run),
+        (/** @type {Fault} */ error) =>
+          error.status === 404 ? gone.push(run) : refusals.push(`${words(run)}: ${error.message}.`),
+      );
     }
     if (gone.length) onRemoval(gone);
     if (refusals.length) throw new Error(refusals.join(" "));
@@ -73,14 +108,28 @@ export function shareProject(me, project, shared) {
   const effect = shared
     ? "Every account of this daemon will be able to read all your runs in it, now and later, with their config, console and files. Only you can change them."
     : "Only you and the admins will be able to read your runs in it.";
-  ask(shared ? `Share the project ${project}?` : `Make the project ${project} private?`, h("p", effect), h("button.main", shared ? "Share" : "Make it private"),
-    async () => (me.shares = await post("share", { project, shared })));
+  ask(
+    shared ? `Share the project ${project}?` : `Make the project ${project} private?`,
+    h("p", effect),
+    h("button.main", shared ? "Share" : "Make it private"),
+    async () => (me.shares = await post("share", { project, shared })),
+  );
 }
 
 /** Also those with no run left, whose next run would be shared. @param {Me} me */
 export function listShares(me) {
-  const line = (/** @type {string} */ project) => h("div.row.apart",
-    h("a", { href: `#${new URLSearchParams({ project })}`, onclick: () => box.close() }, project),
-    h("button", { ariaLabel: `Make ${project} private`, onclick: () => (box.close(), shareProject(me, project, false)) }, "Make it private…"));
-  const box = dialog("The projects that you share", [h("p", "Every account of this daemon can read your runs in these."), me.shares?.map(line)]);
+  const line = (/** @type {string} */ project) =>
+    h(
+      "div.row.apart",
+      h("a", { href: `#${new URLSearchParams({ project })}`, onclick: () => box.close() }, project),
+      h(
+        "button",
+        { ariaLabel: `Make ${project} private`, onclick: () => (box.close(), shareProject(me, project, false)) },
+        "Make it private…",
+      ),
+    );
+  const box = dialog("The projects that you share", [
+    h("p", "Every account of this daemon can read your runs in these."),
+    me.shares?.map(line),
+  ]);
 }

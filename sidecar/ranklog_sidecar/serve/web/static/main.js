@@ -13,9 +13,15 @@ import { count, ownerName } from "./words.js";
 
 const SLOW = 4000;
 
-const [main, outage, who, sharesButton, signOutButton] = ["main", "#outage", "#who", "#shares", "#sign-out"].map((name) => /** @type {HTMLElement} */ (document.querySelector(name)));
-let /** @type {View | undefined} */ view, /** @type {string | undefined} */ viewName, /** @type {Me | undefined} */ me;
-let wake = () => {}, isStale = false, notice = "";
+const [main, outage, who, sharesButton, signOutButton] = ["main", "#outage", "#who", "#shares", "#sign-out"].map(
+  (name) => /** @type {HTMLElement} */ (document.querySelector(name)),
+);
+let /** @type {View | undefined} */ view;
+/** @type {string | undefined} */ let viewName;
+/** @type {Me | undefined} */ let me;
+let wake = () => {};
+let isStale = false;
+let notice = "";
 
 const warn = (/** @type {string} */ message) => outage.replaceChildren(...(message ? withCode(message) : []));
 
@@ -32,7 +38,9 @@ function show(content, next, name) {
 
 function showViewer() {
   signOutButton.hidden = !isSignedIn();
-  who.textContent = me ? `${ownerName(me, me.user)}${me.admin && me.user !== me.local[0] ? " (admin)" : ""} on ${me.host}` : "";
+  who.textContent = me
+    ? `${ownerName(me, me.user)}${me.admin && me.user !== me.local[0] ? " (admin)" : ""} on ${me.host}`
+    : "";
   sharesButton.hidden = !me?.shares?.length;
   sharesButton.textContent = `Sharing ${count(me?.shares?.length ?? 0, "project")}`;
 }
@@ -75,7 +83,10 @@ async function useCode() {
   history.replaceState(null, "", link({ code: "" }));
   me = viewName = undefined;
   show(h("div"));
-  return signIn(code, false).then(() => "", (/** @type {Fault} */ error) => error.message);
+  return signIn(code, false).then(
+    () => "",
+    (/** @type {Fault} */ error) => error.message,
+  );
 }
 
 async function route() {
@@ -85,7 +96,8 @@ async function route() {
   if (!me) return start(viewerPage(), "");
   const [user, id] = [read("user") || me.user, read("id")];
   const name = id ? referenceOf({ user, id }) : read("view") === "compare" ? "compare" : "table";
-  if (name !== viewName) return start(id ? runPage(name, me) : name === "compare" ? comparePage() : tablePage(me), name);
+  if (name !== viewName)
+    return start(id ? runPage(name, me) : name === "compare" ? comparePage() : tablePage(me), name);
   view?.render?.();
   isStale = true;
   wake();
@@ -95,9 +107,15 @@ async function route() {
 async function start(next, name) {
   show(next, next, name);
   while (next === view) {
-    const [began, warning] = [performance.now(), setTimeout(() => next === view && warn("The daemon is slow to answer. What you see may be out of date."), SLOW)];
+    const [began, warning] = [
+      performance.now(),
+      setTimeout(() => next === view && warn("The daemon is slow to answer. What you see may be out of date."), SLOW),
+    ];
     isStale = false;
-    const hurry = await Promise.all([next.refresh(), me && refreshShares(me)]).then(([answer]) => answer, (/** @type {Fault} */ error) => error);
+    const hurry = await Promise.all([next.refresh(), me && refreshShares(me)]).then(
+      ([answer]) => answer,
+      (/** @type {Fault} */ error) => error,
+    );
     clearTimeout(warning);
     if (next !== view) return;
     const error = hurry instanceof Error ? hurry : undefined;

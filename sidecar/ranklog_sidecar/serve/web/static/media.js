@@ -14,7 +14,9 @@ const AS_TEXT = /"(?:[^"\\]|\\.)*"|(NaN|-?Infinity|(?<![\d.])-?\d{16,}(?![\d.eE]
 
 /** @param {Reference} run @param {string} key */
 export function gallery(run, key) {
-  let /** @type {unknown} */ version, /** @type {Gallery | undefined} */ shown, urls = addresses(run);
+  let /** @type {unknown} */ version;
+  /** @type {Gallery | undefined} */ let shown;
+  let urls = addresses(run);
   let /** @type {number | undefined} */ pinned; // the viewer's choice; until then, the newest
   const slider = h("input", { type: "range", min: "0", hidden: true, ariaLabel: `Item of ${key}`, oninput: slide });
   const [label, items] = [h("span.latest"), h("div.items")];
@@ -24,20 +26,31 @@ export function gallery(run, key) {
     card.want(pinned, version);
   }
 
-  const card = lazily(h("section.card.gallery", h("div.row", h("h3", { title: key }, key), slider, label), items), async () => {
-    const index = pinned, found = await get("media", { run, key, index });
-    if (JSON.stringify([found.step, found.items]) !== JSON.stringify([shown?.step, shown?.items])) {
-      const fresh = addresses(run), byRank = found.items.some((item) => item.rank);
-      const figures = await paged(found.items, ITEMS, "item", (item) => figure(run, item, fresh, byRank));
-      if (index === undefined && pinned !== undefined) return fresh.free(); // a clip has begun meanwhile
-      clear();
-      items.replaceChildren(...figures.elements, figures.more);
-      card.classList.toggle("wide", found.items.some((item) => item.kind === "table"));
-      [shown, urls] = [found, fresh];
-    }
-    label.textContent = found.step === null ? "" : `step ${exact(found.step)}${found.count > 1 ? ` (${found.index + 1} of ${found.count})` : ""}`;
-    Object.assign(slider, { max: found.count - 1, hidden: found.count < 2 }).value = String(pinned ?? found.index);
-  });
+  const card = lazily(
+    h("section.card.gallery", h("div.row", h("h3", { title: key }, key), slider, label), items),
+    async () => {
+      const index = pinned;
+      const found = await get("media", { run, key, index });
+      if (JSON.stringify([found.step, found.items]) !== JSON.stringify([shown?.step, shown?.items])) {
+        const fresh = addresses(run);
+        const byRank = found.items.some((item) => item.rank);
+        const figures = await paged(found.items, ITEMS, "item", (item) => figure(run, item, fresh, byRank));
+        if (index === undefined && pinned !== undefined) return fresh.free(); // a clip has begun meanwhile
+        clear();
+        items.replaceChildren(...figures.elements, figures.more);
+        card.classList.toggle(
+          "wide",
+          found.items.some((item) => item.kind === "table"),
+        );
+        [shown, urls] = [found, fresh];
+      }
+      label.textContent =
+        found.step === null
+          ? ""
+          : `step ${exact(found.step)}${found.count > 1 ? ` (${found.index + 1} of ${found.count})` : ""}`;
+      Object.assign(slider, { max: found.count - 1, hidden: found.count < 2 }).value = String(pinned ?? found.index);
+    },
+  );
 
   function clear() {
     items.querySelectorAll(".plot").forEach((each) => /** @type {Plot} */ (each).dispose());
@@ -46,7 +59,10 @@ export function gallery(run, key) {
 
   // A new step must not cut a clip off. The slider's end follows the run again.
   items.addEventListener("play", () => card.want((pinned ??= shown?.index), version), { capture: true });
-  return Object.assign(card, { show: (/** @type {unknown} */ given) => card.want(pinned, (version = given)), dispose: clear });
+  return Object.assign(card, {
+    show: (/** @type {unknown} */ given) => card.want(pinned, (version = given)),
+    dispose: clear,
+  });
 }
 
 /** The first page, and a button that puts the next one after it.
@@ -84,7 +100,9 @@ async function content(run, { kind, files: [file, ...images], text, caption }, u
   if (kind === "audio" || kind === "video") return h(kind, { src: await urls.of(file), controls: true });
   const source = await (await getBlob(run, file)).text();
   if (kind === "html") return framed(source);
-  const { columns, data } = /** @type {LoggedTable} */ (JSON.parse(source.replace(AS_TEXT, (all, bare) => (bare ? `"${bare}"` : all))));
+  const { columns, data } = /** @type {LoggedTable} */ (
+    JSON.parse(source.replace(AS_TEXT, (all, bare) => (bare ? `"${bare}"` : all)))
+  );
   const words = (/** @type {Json} */ value) => (typeof value === "string" ? value : JSON.stringify(value));
   const cell = async (/** @type {Cell} */ value) => {
     const image = value?._image && images[value._image - 1];
@@ -104,13 +122,28 @@ function picture(run, file, src, caption) {
     box.classList.add("wide");
     box.addEventListener("close", own.free);
   }
-  return h("button.picture", { ariaLabel: `Enlarge ${caption || "the image"}`, onclick: enlarge }, h("img", { src, alt: caption }));
+  return h(
+    "button.picture",
+    { ariaLabel: `Enlarge ${caption || "the image"}`, onclick: enlarge },
+    h("img", { src, alt: caption }),
+  );
 }
 
 /** @param {number[]} counts @param {number[]} edges */
 function histogram(counts, edges) {
   const element = plot("a histogram");
-  const bars = counts.map((height, n) => /** @type {[number, number, number]} */ ([edges[n], edges[n + 1], Number(height)]));
-  element.draw({ axis: "key:value", window: undefined, log: false, lines: [], band: [], faults: [], dividers: [], bars });
+  const bars = counts.map(
+    (height, n) => /** @type {[number, number, number]} */ ([edges[n], edges[n + 1], Number(height)]),
+  );
+  element.draw({
+    axis: "key:value",
+    window: undefined,
+    log: false,
+    lines: [],
+    band: [],
+    faults: [],
+    dividers: [],
+    bars,
+  });
   return element;
 }

@@ -1,18 +1,24 @@
 // Paints a drawing on a plot's canvas. Runs share no steps, so each line has its own xs, which uPlot's series cannot.
 
 const /** @type {Record<Line["role"], [width: number, alpha: number]>} */ STROKES = {
-  main: [1.6, 1], smoothed: [1.8, 1], thin: [1.2, 1], faint: [1, 0.2], tail: [1.2, 0.55],
-};
+    main: [1.6, 1],
+    smoothed: [1.8, 1],
+    thin: [1.2, 1],
+    faint: [1, 0.2],
+    tail: [1.2, 0.55],
+  };
 const FEW_POINTS = 30;
 
 export const colour = (/** @type {string} */ name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
 
 /** @param {uPlot} plot @param {Drawing} drawing @param {Scale} xs @param {Scale} ys */
 export function paint(plot, { lines, band, faults, dividers, bars, log }, xs, ys) {
-  const { ctx, bbox } = plot, pixel = uPlot.pxRatio;
+  const { ctx, bbox } = plot;
+  const pixel = uPlot.pxRatio;
   const bounded = (/** @type {number} */ place) => Math.max(-1e5, Math.min(1e5, place)); // a canvas gives up on a line that ends too far away
   const x = (/** @type {number} */ value) => bounded(plot.valToPos(xs.place(value), "x", true));
-  const y = (/** @type {number} */ value) => bounded(plot.valToPos(ys.place(log ? Math.max(value, Number.MIN_VALUE) : value), "y", true));
+  const y = (/** @type {number} */ value) =>
+    bounded(plot.valToPos(ys.place(log ? Math.max(value, Number.MIN_VALUE) : value), "y", true));
   const pen = (/** @type {Pen} */ { colour: name, dashed }, /** @type {number} */ width, alpha = 1) => {
     ctx.strokeStyle = ctx.fillStyle = colour(name);
     [ctx.lineWidth, ctx.globalAlpha, ctx.lineJoin] = [width * pixel, alpha, "bevel"];
@@ -29,7 +35,8 @@ export function paint(plot, { lines, band, faults, dividers, bars, log }, xs, ys
   for (const [at, , high] of band.toReversed()) ctx.lineTo(x(at), y(high));
   ctx.fill();
   ctx.globalAlpha = 0.8;
-  for (const [from, to, height] of bars) ctx.fillRect(x(from), y(height), Math.max(pixel, x(to) - x(from) - pixel), y(0) - y(height));
+  for (const [from, to, height] of bars)
+    ctx.fillRect(x(from), y(height), Math.max(pixel, x(to) - x(from) - pixel), y(0) - y(height));
 
   // A mark along the top for each value that is not finite. The line goes on through the values that are.
   for (const [at, name] of faults) {
@@ -37,16 +44,27 @@ export function paint(plot, { lines, band, faults, dividers, bars, log }, xs, ys
     ctx.fillRect(x(at) - pixel, bbox.top, 2 * pixel, 8 * pixel);
   }
   [ctx.font, ctx.textAlign, ctx.textBaseline] = [`${10 * pixel}px system-ui, sans-serif`, "right", "top"];
-  dividers.filter(([at]) => x(at) >= bbox.left - 1 && x(at) <= bbox.left + bbox.width + 1).forEach(([at, label], n) => {
-    pen({ colour: "quiet", dashed: true }, 1);
-    ctx.moveTo(x(at), bbox.top);
-    ctx.lineTo(x(at), bbox.top + bbox.height);
-    ctx.stroke();
-    ctx.fillText(label, Math.max(x(at) - 4 * pixel, bbox.left + ctx.measureText(label).width), bbox.top + (10 + 11 * (n % 3)) * pixel);
-  });
+  dividers
+    .filter(([at]) => x(at) >= bbox.left - 1 && x(at) <= bbox.left + bbox.width + 1)
+    .forEach(([at, label], n) => {
+      pen({ colour: "quiet", dashed: true }, 1);
+      ctx.moveTo(x(at), bbox.top);
+      ctx.lineTo(x(at), bbox.top + bbox.height);
+      ctx.stroke();
+      ctx.fillText(
+        label,
+        Math.max(x(at) - 4 * pixel, bbox.left + ctx.measureText(label).width),
+        bbox.top + (10 + 11 * (n % 3)) * pixel,
+      );
+    });
 
-  for (const line of [...lines.filter(({ role }) => role === "faint"), ...lines.filter(({ role }) => role !== "faint")]) {
-    const points = line.points.flatMap(([at, value]) => (typeof value === "number" && (!log || value > 0) ? [[x(at), y(value)]] : []));
+  for (const line of [
+    ...lines.filter(({ role }) => role === "faint"),
+    ...lines.filter(({ role }) => role !== "faint"),
+  ]) {
+    const points = line.points.flatMap(([at, value]) =>
+      typeof value === "number" && (!log || value > 0) ? [[x(at), y(value)]] : [],
+    );
     pen(line.pen, ...STROKES[line.role]);
     for (const [left, top] of points) ctx.lineTo(left, top);
     ctx.stroke();

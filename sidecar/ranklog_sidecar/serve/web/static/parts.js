@@ -7,16 +7,38 @@ export const badge = (/** @type {string} */ name) => h(`span.badge.is-${name}`, 
 
 export const tag = (/** @type {string} */ name) => h("span.tag", { title: name }, name);
 
-export const withCode = (/** @type {string} */ message) => message.split("`").map((part, n) => (n % 2 ? h("code", part) : part));
+export const withCode = (/** @type {string} */ message) =>
+  message.split("`").map((part, n) => (n % 2 ? h("code", part) : part));
 
 export function facts(/** @type {Entry[]} */ entries) {
-  return h("table.facts", h("tbody", entries.map(([key, value]) => h("tr", h("th", { scope: "row" }, key), h("td", value)))));
+  return h(
+    "table.facts",
+    h(
+      "tbody",
+      entries.map(([key, value]) => h("tr", h("th", { scope: "row" }, key), h("td", value))),
+    ),
+  );
 }
 
 /** @param {Child[]} headers @param {Child[][]} rows */
 export function grid(headers, rows) {
-  const cells = (/** @type {"th" | "td"} */ kind, /** @type {Child[]} */ row) => h("tr", row.map((cell) => h(kind, cell)));
-  return h("div.scroll", { tabIndex: 0 }, h("table.grid", h("thead", cells("th", headers)), h("tbody", rows.map((row) => cells("td", row)))));
+  const cells = (/** @type {"th" | "td"} */ kind, /** @type {Child[]} */ row) =>
+    h(
+      "tr",
+      row.map((cell) => h(kind, cell)),
+    );
+  return h(
+    "div.scroll",
+    { tabIndex: 0 },
+    h(
+      "table.grid",
+      h("thead", cells("th", headers)),
+      h(
+        "tbody",
+        rows.map((row) => cells("td", row)),
+      ),
+    ),
+  );
 }
 
 /** Says how many it adds, and how many are left. @param {number} left @param {number} page @param {string} noun @param {() => void} onclick */
@@ -29,7 +51,11 @@ export function moreButton(left, page, noun, onclick) {
  * @param {string} label @param {Entry[]} options each a value and its words @param {string} chosen @param {(event: Event) => void} onchange */
 export function menu(label, options, chosen, onchange) {
   const all = options.some(([value]) => value === chosen) ? options : [...options, [chosen, chosen]];
-  return h("select", { onchange, ariaLabel: label }, all.map(([value, words]) => h("option", { value, selected: value === chosen }, words)));
+  return h(
+    "select",
+    { onchange, ariaLabel: label },
+    all.map(([value, words]) => h("option", { value, selected: value === chosen }, words)),
+  );
 }
 
 /** A window over the page, which Escape closes. @param {string} title @param {Child} content */

@@ -10,39 +10,99 @@ const FONT = "11px system-ui, sans-serif";
 const KEYS = "Arrows move the cursor, + and - zoom, and 0 zooms out.";
 
 const /** @type {Set<Plot>} */ plots = new Set();
-matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => plots.forEach((each) => each.drawing && each.draw(each.drawing)));
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () =>
+  plots.forEach((each) => each.drawing && each.draw(each.drawing)),
+);
 
 /** @param {string} name @param {{ onZoom?: (span: Span | undefined) => void, onPoint?: (value: Value | undefined) => void }} listeners */
 export function plot(name, { onZoom, onPoint } = {}) {
-  let /** @type {uPlot | undefined} */ chart, /** @type {Scale} */ xs, /** @type {Scale} */ ys, /** @type {number | undefined} */ cursor;
-  let /** @type {number | undefined} */ mouse, isPointedAt = false;
+  let /** @type {uPlot | undefined} */ chart;
+  /** @type {Scale} */ let xs;
+  /** @type {Scale} */ let ys;
+  /** @type {number | undefined} */ let cursor;
+  let /** @type {number | undefined} */ mouse;
+  let isPointedAt = false;
   const readout = region("div.readout", describePoints);
-  const element = /** @type {Plot} */ (h("div.plot", { tabIndex: 0, role: "group", ariaLabel: `Chart of ${name}. ${KEYS}`, onkeydown, onblur: () => pointAll(undefined) }, readout));
+  const element = /** @type {Plot} */ (
+    h(
+      "div.plot",
+      {
+        tabIndex: 0,
+        role: "group",
+        ariaLabel: `Chart of ${name}. ${KEYS}`,
+        onkeydown,
+        onblur: () => pointAll(undefined),
+      },
+      readout,
+    )
+  );
   const drawing = () => /** @type {Drawing} */ (element.drawing);
   const valueAt = (/** @type {number} */ left) => xs.value(chart?.posToVal(left, "x") ?? 0);
-  const resizing = new ResizeObserver(() => element.clientWidth && chart?.setSize({ width: element.clientWidth, height: HEIGHT }));
+  const resizing = new ResizeObserver(
+    () => element.clientWidth && chart?.setSize({ width: element.clientWidth, height: HEIGHT }),
+  );
   readout.ariaLive = "polite";
 
   /** @param {() => Scale} scale @param {(chart: uPlot) => number} most @returns {uPlot.Axis} */
   const axis = (scale, most) => ({
-    font: FONT, stroke: () => colour("quiet"), ticks: { show: false }, gap: 4, grid: { stroke: () => colour("rule"), width: 1 },
-    splits: (own) => scale().ticks(Math.max(2, most(own))).map(scale().place),
-    values: (own) => scale().ticks(Math.max(2, most(own))).map(scale().label),
+    font: FONT,
+    stroke: () => colour("quiet"),
+    ticks: { show: false },
+    gap: 4,
+    grid: { stroke: () => colour("rule"), width: 1 },
+    splits: (own) =>
+      scale()
+        .ticks(Math.max(2, most(own)))
+        .map(scale().place),
+    values: (own) =>
+      scale()
+        .ticks(Math.max(2, most(own)))
+        .map(scale().label),
   });
 
   function create() {
-    const longest = (/** @type {string[] | null} */ labels) => Math.max(3, ...(labels ?? []).map((label) => label.length));
-    const made = new uPlot({
-      width: element.clientWidth, height: HEIGHT, legend: { show: false }, series: [{}, { paths: () => null, points: { show: false } }], padding: [8, 22, 0, 0],
-      scales: { x: { time: false, range: () => xs.range }, y: { range: () => ys.range } },
-      axes: [
-        { ...axis(() => xs, (own) => own.width / (drawing().axis === "time" || drawing().window ? 110 : 80)), size: 24 },
-        { ...axis(() => ys, () => 5), size: (_, labels) => 10 + 7 * longest(labels) },
+    const longest = (/** @type {string[] | null} */ labels) =>
+      Math.max(3, ...(labels ?? []).map((label) => label.length));
+    const made = new uPlot(
+      {
+        width: element.clientWidth,
+        height: HEIGHT,
+        legend: { show: false },
+        series: [{}, { paths: () => null, points: { show: false } }],
+        padding: [8, 22, 0, 0],
+        scales: { x: { time: false, range: () => xs.range }, y: { range: () => ys.range } },
+        axes: [
+          {
+            ...axis(
+              () => xs,
+              (own) => own.width / (drawing().axis === "time" || drawing().window ? 110 : 80),
+            ),
+            size: 24,
+          },
+          {
+            ...axis(
+              () => ys,
+              () => 5,
+            ),
+            size: (_, labels) => 10 + 7 * longest(labels),
+          },
+        ],
+        cursor: {
+          y: false,
+          points: { show: false },
+          drag: { x: !!onZoom, setScale: false, dist: 5 },
+          bind: { dblclick: () => () => (onZoom?.(undefined), null) },
+        },
+        hooks: { draw: [(own) => paint(own, drawing(), xs, ys)], setSelect: [zoomToSelection] },
+      },
+      [
+        [0, 1],
+        [0, 1],
       ],
-      cursor: { y: false, points: { show: false }, drag: { x: !!onZoom, setScale: false, dist: 5 }, bind: { dblclick: () => () => (onZoom?.(undefined), null) } },
-      hooks: { draw: [(own) => paint(own, drawing(), xs, ys)], setSelect: [zoomToSelection] },
-    }, [[0, 1], [0, 1]], element);
-    made.over.onpointermove = made.over.onpointerdown = (event) => pointAll(valueAt((mouse = event.clientX - made.over.getBoundingClientRect().left)));
+      element,
+    );
+    made.over.onpointermove = made.over.onpointerdown = (event) =>
+      pointAll(valueAt((mouse = event.clientX - made.over.getBoundingClientRect().left)));
     made.over.onpointerleave = (event) => event.pointerType === "mouse" && pointAll((mouse = undefined));
     resizing.observe(element);
     plots.add(element);
@@ -58,34 +118,50 @@ export function plot(name, { onZoom, onPoint } = {}) {
   /** Rounded to a thousandth of its length, which keeps the address short. @param {number} first @param {number} last */
   function zoom(first, last) {
     const digits = Math.max(drawing().axis === "step" ? 0 : -300, Math.floor(Math.log10(last - first)) - 2);
-    const [from, to] = [Math.floor(first / 10 ** digits), Math.ceil(last / 10 ** digits)].map((count) => Number(`${count}e${digits}`));
+    const [from, to] = [Math.floor(first / 10 ** digits), Math.ceil(last / 10 ** digits)].map((count) =>
+      Number(`${count}e${digits}`),
+    );
     if (from < to) onZoom?.([from, to]);
   }
 
   /** A line has one point beyond each edge, unless it ends inside. @param {number} first @param {number} last */
   function zoomOut(first, last) {
     const { window, lines } = drawing();
-    const goesOn = window && lines.some(({ points }) => points.length && (points[0][0] <= window[0] || points[points.length - 1][0] >= window[1]));
+    const goesOn =
+      window &&
+      lines.some(
+        ({ points }) => points.length && (points[0][0] <= window[0] || points[points.length - 1][0] >= window[1]),
+      );
     if (goesOn) zoom(first, last);
     else onZoom?.(undefined);
   }
 
   function onkeydown(/** @type {KeyboardEvent} */ event) {
     if (!chart || event.ctrlKey || event.metaKey || event.altKey) return;
-    const [first, last] = xs.range.map(xs.value), middle = cursor ?? (first + last) / 2;
+    const [first, last] = xs.range.map(xs.value);
+    const middle = cursor ?? (first + last) / 2;
     const /** @type {Record<string, (() => void) | undefined>} */ actions = {
-      ArrowLeft: () => step(event.shiftKey ? -20 : -1), ArrowRight: () => step(event.shiftKey ? 20 : 1), Home: () => step(-Infinity), End: () => step(Infinity),
-      "+": () => zoom((first + middle) / 2, (last + middle) / 2), "-": () => zoomOut(2 * first - middle, 2 * last - middle), 0: () => onZoom?.(undefined),
-      Escape: () => pointAll(undefined),
-    };
+        ArrowLeft: () => step(event.shiftKey ? -20 : -1),
+        ArrowRight: () => step(event.shiftKey ? 20 : 1),
+        Home: () => step(-Infinity),
+        End: () => step(Infinity),
+        "+": () => zoom((first + middle) / 2, (last + middle) / 2),
+        "-": () => zoomOut(2 * first - middle, 2 * last - middle),
+        0: () => onZoom?.(undefined),
+        Escape: () => pointAll(undefined),
+      };
     mouse = undefined;
     if (actions[event.key]) (event.preventDefault(), actions[event.key]?.());
   }
 
   function step(/** @type {number} */ by) {
-    const [first, last] = xs.range.map(xs.value), slack = (last - first) * 1e-9;
+    const [first, last] = xs.range.map(xs.value);
+    const slack = (last - first) * 1e-9;
     const all = drawing().lines.flatMap(({ role, points }) => (role === "smoothed" ? [] : points.map(([x]) => x)));
-    const places = [...new Set(all)].filter((x) => x >= first - slack && x <= last + slack).sort((a, b) => a - b).map((x) => /** @type {Point} */ ([x, 0]));
+    const places = [...new Set(all)]
+      .filter((x) => x >= first - slack && x <= last + slack)
+      .sort((a, b) => a - b)
+      .map((x) => /** @type {Point} */ ([x, 0]));
     const from = cursor === undefined ? (by > 0 ? -1 : places.length) : nearest(places, cursor);
     pointAll(places[Math.max(0, Math.min(places.length - 1, from + by))]?.[0]);
   }
@@ -108,11 +184,18 @@ export function plot(name, { onZoom, onPoint } = {}) {
   };
   element.draw = (given) => {
     [element.drawing, xs, ys] = [given, xScale(given), yScale(given)];
-    if (chart) chart.setData([[0, 1], [0, 1]]);
+    if (chart)
+      chart.setData([
+        [0, 1],
+        [0, 1],
+      ]);
     else chart = create();
     chart.redraw(false, true);
     // Once uPlot has drawn, since the values may have moved under a mouse that rests.
-    if (cursor !== undefined) requestAnimationFrame(() => (mouse === undefined ? element.point(cursor, isPointedAt) : pointAll(valueAt(mouse))));
+    if (cursor !== undefined)
+      requestAnimationFrame(() =>
+        mouse === undefined ? element.point(cursor, isPointedAt) : pointAll(valueAt(mouse)),
+      );
   };
   element.dispose = () => (plots.delete(element), resizing.disconnect(), chart?.destroy());
   return element;

@@ -7,31 +7,59 @@ import { duration, nameRanks } from "./words.js";
 
 const MOST_CHOSEN = 8;
 const WELL = ["running", "finished", "waiting", "stopped", "absent"];
-const /** @type {Record<string, number | undefined>} */ MOVES = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -64, ArrowDown: 64 };
+const /** @type {Record<string, number | undefined>} */ MOVES = {
+    ArrowLeft: -1,
+    ArrowRight: 1,
+    ArrowUp: -64,
+    ArrowDown: 64,
+  };
 
-const healthOf = (/** @type {RankView | undefined} */ rank) => (!rank ? "absent" : rank.health === "ok" ? rank.state : rank.health);
+const healthOf = (/** @type {RankView | undefined} */ rank) =>
+  !rank ? "absent" : rank.health === "ok" ? rank.state : rank.health;
 
-const clicked = () => [...new Set(readAll("rank").filter((text) => /^\d{1,5}$/.test(text)).map(Number))].slice(-MOST_CHOSEN);
+const clicked = () =>
+  [
+    ...new Set(
+      readAll("rank")
+        .filter((text) => /^\d{1,5}$/.test(text))
+        .map(Number),
+    ),
+  ].slice(-MOST_CHOSEN);
 
 export function chooseRank(/** @type {number} */ rank) {
-  go({ rank: clicked().includes(rank) ? clicked().filter((other) => other !== rank) : [...clicked(), rank].slice(-MOST_CHOSEN) });
+  go({
+    rank: clicked().includes(rank)
+      ? clicked().filter((other) => other !== rank)
+      : [...clicked(), rank].slice(-MOST_CHOSEN),
+  });
 }
 
 function describe(/** @type {RankView} */ rank) {
   const timers = Object.entries(rank.timers).map(([section, seconds]) => `${section} ${duration(seconds)}`);
-  return [`${rank.host}, pid ${rank.pid}`, rank.step !== null && `step ${rank.step}`, ...timers].filter(Boolean).join(" · ");
+  return [`${rank.host}, pid ${rank.pid}`, rank.step !== null && `step ${rank.step}`, ...timers]
+    .filter(Boolean)
+    .join(" · ");
 }
 
 export function rankGrid() {
   let /** @type {(RankView | undefined)[]} */ ranks = [];
   const squares = h("div.squares", { role: "group", ariaLabel: "Ranks. Arrows move between them.", onkeydown });
-  const legend = region("div.health", (/** @type {[string, number[]][]} */ groups) => groups.map(([health, members]) => h("span", badge(health), nameRanks(members))));
-  const details = region("div", (/** @type {RankView[]} */ shown) => shown.map((rank) => h("div.rank", h("strong", `rank ${rank.rank}`), h("span.quiet", describe(rank)))));
-  const ailing = () => ranks.filter(Boolean).filter((rank) => !WELL.includes(healthOf(rank))).map((rank) => rank.rank);
+  const legend = region("div.health", (/** @type {[string, number[]][]} */ groups) =>
+    groups.map(([health, members]) => h("span", badge(health), nameRanks(members))),
+  );
+  const details = region("div", (/** @type {RankView[]} */ shown) =>
+    shown.map((rank) => h("div.rank", h("strong", `rank ${rank.rank}`), h("span.quiet", describe(rank)))),
+  );
+  const ailing = () =>
+    ranks
+      .filter(Boolean)
+      .filter((rank) => !WELL.includes(healthOf(rank)))
+      .map((rank) => rank.rank);
 
   /** The grid is one stop for Tab, however many ranks it has. */
   function onkeydown(/** @type {KeyboardEvent} */ event) {
-    const all = /** @type {HTMLElement[]} */ ([...squares.children]), from = /** @type {HTMLElement} */ (event.target);
+    const all = /** @type {HTMLElement[]} */ ([...squares.children]);
+    const from = /** @type {HTMLElement} */ (event.target);
     const to = all[all.indexOf(from) + (MOVES[event.key] ?? NaN)];
     if (to) (event.preventDefault(), to.focus());
   }
@@ -48,9 +76,12 @@ export function rankGrid() {
     for (const view of views) ranks[view.rank] = view;
     if (squares.children.length !== size) {
       squares.className = size > 64 ? "squares dense" : "squares";
-      squares.replaceChildren(...ranks.map((_, n) => h("button", { tabIndex: n ? -1 : 0, onclick: () => chooseRank(n) }, size <= 64 && n)));
+      squares.replaceChildren(
+        ...ranks.map((_, n) => h("button", { tabIndex: n ? -1 : 0, onclick: () => chooseRank(n) }, size <= 64 && n)),
+      );
     }
-    const /** @type {Map<string, number[]>} */ groups = new Map(), pressed = clicked();
+    const /** @type {Map<string, number[]>} */ groups = new Map();
+    const pressed = clicked();
     ranks.forEach((rank, n) => {
       const health = healthOf(rank);
       (groups.get(health) ?? groups.set(health, []).get(health))?.push(n);

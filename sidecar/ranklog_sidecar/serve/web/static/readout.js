@@ -18,24 +18,47 @@ export function nearest(points, x) {
  * @param {Drawing} drawing @param {number} x @param {number} reach @returns {Reading[]} */
 export function pointsAt({ lines }, x, reach) {
   return lines.flatMap(({ name, pen, role, points, steps }, n) => {
-    if (role === "smoothed" || !points.length || x < points[0][0] - reach || x > points[points.length - 1][0] + reach) return [];
-    const index = nearest(points, x), [at, value, low, high] = points[index], averages = role === "faint" ? lines[n + 1].points : [];
-    return [{ name, pen, role, at, value, low, high, step: steps?.[index], smoothed: averages[nearest(averages, at)]?.[1] }];
+    if (role === "smoothed" || !points.length || x < points[0][0] - reach || x > points[points.length - 1][0] + reach)
+      return [];
+    const index = nearest(points, x);
+    const [at, value, low, high] = points[index];
+    const averages = role === "faint" ? lines[n + 1].points : [];
+    return [
+      { name, pen, role, at, value, low, high, step: steps?.[index], smoothed: averages[nearest(averages, at)]?.[1] },
+    ];
   });
 }
 
 /** @param {Reading[]} readings @param {string} axis */
 export function describePoints(readings, axis) {
-  const where = (/** @type {Reading} */ { at, step }) => (axis === "step" ? `step ${exact(at)}`
-    : `${axis === "time" ? duration(at) : `${axis.slice(4)} ${exact(at)}`}${step === undefined ? "" : `, step ${exact(step)}`}`);
+  const where = (/** @type {Reading} */ { at, step }) =>
+    axis === "step"
+      ? `step ${exact(at)}`
+      : `${axis === "time" ? duration(at) : `${axis.slice(4)} ${exact(at)}`}${step === undefined ? "" : `, step ${exact(step)}`}`;
   const height = (/** @type {Reading} */ { value, smoothed }) => Number(smoothed ?? value) || 0;
   const isOnePlace = new Set(readings.map(where)).size === 1;
   const [only] = readings.length === 1 ? readings : [];
-  return readings.length > 0 && [
-    isOnePlace && h("div.quiet", where(readings[0])),
-    h("table", h("tbody", readings.toSorted((a, b) => height(b) - height(a)).map((each) => h("tr",
-      h("th", swatch(each.pen), each.name), h("td", exact(each.value)),
-      each.smoothed !== undefined && h("td.quiet", `smoothed ${brief(each.smoothed)}`), !isOnePlace && h("td.quiet", where(each)))))),
-    typeof only?.low === "number" && h("div.quiet", `ranks from ${exact(only.low)} to ${exact(only.high ?? null)}`),
-  ];
+  return (
+    readings.length > 0 && [
+      isOnePlace && h("div.quiet", where(readings[0])),
+      h(
+        "table",
+        h(
+          "tbody",
+          readings
+            .toSorted((a, b) => height(b) - height(a))
+            .map((each) =>
+              h(
+                "tr",
+                h("th", swatch(each.pen), each.name),
+                h("td", exact(each.value)),
+                each.smoothed !== undefined && h("td.quiet", `smoothed ${brief(each.smoothed)}`),
+                !isOnePlace && h("td.quiet", where(each)),
+              ),
+            ),
+        ),
+      ),
+      typeof only?.low === "number" && h("div.quiet", `ranks from ${exact(only.low)} to ${exact(only.high ?? null)}`),
+    ]
+  );
 }

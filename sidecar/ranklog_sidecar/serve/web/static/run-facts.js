@@ -9,19 +9,58 @@ import { count, date, duration, exact, leftOut, ownerName } from "./words.js";
 /** @param {RunDetail} run @param {boolean} isStopping @param {Me} me */
 export function describeHeading(run, isStopping, me) {
   const reference = referenceOf(run);
-  const isLive = run.state === "running" && !run.snapshot, isShared = run.user === me.user && me.shares?.includes(run.project);
-  const parts = [`by ${ownerName(me, run.user)}`, run.id, count(run.world_size, "rank"), run.attempts > 1 && `attempt ${run.attempts}`,
-    run.step !== null && `step ${exact(run.step)}`, `started ${date(run.started)}`, run.duration && `ran ${duration(run.duration)}`];
+  const isLive = run.state === "running" && !run.snapshot;
+  const isShared = run.user === me.user && me.shares?.includes(run.project);
+  const parts = [
+    `by ${ownerName(me, run.user)}`,
+    run.id,
+    count(run.world_size, "rank"),
+    run.attempts > 1 && `attempt ${run.attempts}`,
+    run.step !== null && `step ${exact(run.step)}`,
+    `started ${date(run.started)}`,
+    run.duration && `ran ${duration(run.duration)}`,
+  ];
   const dropped = Object.entries(run.dropped).map(([reason, number]) => `${number} (${reason})`);
-  const buttons = mayChange(me, reference) ? [
-    h("button", { onclick: () => editRun(reference, run) }, "Edit…"),
-    run.user === me.user && me.shares && h("button", { onclick: () => shareProject(me, run.project, !isShared) }, isShared ? "Make the project private…" : "Share the project…"),
-    isLive && h("button", { disabled: isStopping, onclick: () => stopRun(reference, run.name) }, isStopping ? "Asked to stop" : "Stop…"),
-    !isLive && h("button", { onclick: () => removeRuns([reference], () => run.name, () => location.replace("#")) }, "Delete…"),
-  ] : h("span.quiet", "You can only read this run.");
+  const buttons = mayChange(me, reference)
+    ? [
+        h("button", { onclick: () => editRun(reference, run) }, "Edit…"),
+        run.user === me.user &&
+          me.shares &&
+          h(
+            "button",
+            { onclick: () => shareProject(me, run.project, !isShared) },
+            isShared ? "Make the project private…" : "Share the project…",
+          ),
+        isLive &&
+          h(
+            "button",
+            { disabled: isStopping, onclick: () => stopRun(reference, run.name) },
+            isStopping ? "Asked to stop" : "Stop…",
+          ),
+        !isLive &&
+          h(
+            "button",
+            {
+              onclick: () =>
+                removeRuns(
+                  [reference],
+                  () => run.name,
+                  () => location.replace("#"),
+                ),
+            },
+            "Delete…",
+          ),
+      ]
+    : h("span.quiet", "You can only read this run.");
   return [
     h("div.row", h("h1", run.name, badge(run.state), run.tags.map(tag)), buttons),
-    h("p.quiet", h("a", { href: `#${new URLSearchParams({ project: run.project })}` }, run.project), isShared && " (shared)", " · ", parts.filter(Boolean).join(" · ")),
+    h(
+      "p.quiet",
+      h("a", { href: `#${new URLSearchParams({ project: run.project })}` }, run.project),
+      isShared && " (shared)",
+      " · ",
+      parts.filter(Boolean).join(" · "),
+    ),
     run.notes && h("p.notes", run.notes),
     dropped.length > 0 && h("p.refusal", `Dropped values: ${dropped.join(", ")}`),
   ];
@@ -29,13 +68,22 @@ export function describeHeading(run, isStopping, me) {
 
 export function describeBackends(/** @type {RunDetail["backends"]} */ backends) {
   const lines = Object.entries(backends).map(([name, backend]) => {
-    const link = backend.url && /^https?:\/\//.test(backend.url) && h("a", { href: backend.url, target: "_blank", rel: "noreferrer" }, "Open ↗");
+    const link =
+      backend.url &&
+      /^https?:\/\//.test(backend.url) &&
+      h("a", { href: backend.url, target: "_blank", rel: "noreferrer" }, "Open ↗");
     const thinned = backend.thinned ? `, ${exact(backend.thinned)} thinned` : "";
     const lacking = backend.only_in_journal ?? [];
     const state = backend.state === "delivered" && lacking.length ? "incomplete" : backend.state;
     return h(
       "div.backend",
-      h("div.row", h("strong", name), badge(state), h("span.quiet", `${exact(backend.pending)} pending${thinned}`), link),
+      h(
+        "div.row",
+        h("strong", name),
+        badge(state),
+        h("span.quiet", `${exact(backend.pending)} pending${thinned}`),
+        link,
+      ),
       backend.offline && h("div.quiet", backend.url ?? "Offline: its files are built when the run ends."),
       backend.error && h("div.refusal", withCode(backend.error)),
       lacking.map((item) => h("div.refusal", withCode(`Only in the journal: ${leftOut(item)}`))),

@@ -23,8 +23,11 @@ export function runPage(reference, me) {
   let /** @type {Overview | undefined} */ overview;
   let mostGalleries = PAGE;
 
-  const obstacle = region("div.empty", (/** @type {string} */ title, /** @type {string} */ reason) =>
-    title && [h("h1", title), h("p", withCode(reason)), h("a", { href: "#" }, "All runs")]);
+  const obstacle = region(
+    "div.empty",
+    (/** @type {string} */ title, /** @type {string} */ reason) =>
+      title && [h("h1", title), h("p", withCode(reason)), h("a", { href: "#" }, "All runs")],
+  );
   const heading = region("div.heading", describeHeading);
   const why = region("section.card.failure", describeWhy);
   const alerts = region("section.card.alerts", describeAlerts);
@@ -32,14 +35,35 @@ export function runPage(reference, me) {
   const backends = region("section.card", describeBackends);
   const [config, summary] = ["Config", "Summary"].map(factsCard);
   const [grid, heat, files, output] = [rankGrid(), heatCard(reference), filesCard(reference), consoleCard(reference)];
-  const perRank = h("input", { type: "checkbox", onchange: (event) => (perRank.checked ? picked("each")(event) : go({ each: "", rank: "" })) });
-  const legend = region("div.legend", (/** @type {number[]} */ ranks) => ranks.map((rank, n) => h("span", swatch(penOf(n)), `rank ${rank}`)));
+  const perRank = h("input", {
+    type: "checkbox",
+    onchange: (event) => (perRank.checked ? picked("each")(event) : go({ each: "", rank: "" })),
+  });
+  const legend = region("div.legend", (/** @type {number[]} */ ranks) =>
+    ranks.map((rank, n) => h("span", swatch(penOf(n)), `rank ${rank}`)),
+  );
   const curves = charts({ alone: true, extras: [legend, h("label", perRank, "Per rank")] });
   const galleries = h("div.tiles");
   const showGalleries = keyed(galleries, (key) => gallery(reference, key));
-  const rest = region("div", (/** @type {number} */ left) => moreButton(left, PAGE, "media key", () => ((mostGalleries += PAGE), render())));
-  const content = h("div.stack", { hidden: true }, heading, why, alerts, attempts, h("div.pair", grid, backends), curves, galleries, rest, heat,
-    h("div.tiles.filled", config, summary), files, output);
+  const rest = region("div", (/** @type {number} */ left) =>
+    moreButton(left, PAGE, "media key", () => ((mostGalleries += PAGE), render())),
+  );
+  const content = h(
+    "div.stack",
+    { hidden: true },
+    heading,
+    why,
+    alerts,
+    attempts,
+    h("div.pair", grid, backends),
+    curves,
+    galleries,
+    rest,
+    heat,
+    h("div.tiles.filled", config, summary),
+    files,
+    output,
+  );
 
   function render() {
     content.hidden = !overview;
@@ -49,7 +73,13 @@ export function runPage(reference, me) {
     heading.show({ ...run, ranks: [], files: [], stacks: [] }, overview.stop_requested, me);
     why.show(overview.why);
     // Beside a failure, the deaths are its cause or the launcher's doing.
-    alerts.show(run.alerts.filter((alert) => !(alert.active && ((alert.kind === "dead" && run.failure) || alert.message === overview?.why?.cause))), run.stacks);
+    alerts.show(
+      run.alerts.filter(
+        (alert) =>
+          !(alert.active && ((alert.kind === "dead" && run.failure) || alert.message === overview?.why?.cause)),
+      ),
+      run.stacks,
+    );
     attempts.show(overview.attempts);
     grid.show(run.ranks, run.world_size);
     backends.show(run.backends);
@@ -64,7 +94,9 @@ export function runPage(reference, me) {
     rest.show(names.length - mostGalleries);
     heat.show(overview);
     config.show(overview.config);
-    summary.show(overview.summary.map(([key, value]) => [key, value + (run.partial.includes(key) ? " (ranks to come)" : "")]));
+    summary.show(
+      overview.summary.map(([key, value]) => [key, value + (run.partial.includes(key) ? " (ranks to come)" : "")]),
+    );
     files.show(run.files);
     output.show(overview.lines, run.world_size);
   }
@@ -79,22 +111,37 @@ export function runPage(reference, me) {
       if (!(status === 404 || (status === 503 && !overview))) throw error;
       overview = undefined;
       if (status === 404) obstacle.show("No such run", `${message}. If it is about to start, it will appear here.`);
-      else obstacle.show(`The run ${partsOf(reference)[1]} cannot be read`, `${message}. \`ranklog doctor\` on the daemon's host says more.`);
+      else
+        obstacle.show(
+          `The run ${partsOf(reference)[1]} cannot be read`,
+          `${message}. \`ranklog doctor\` on the daemon's host says more.`,
+        );
     }
     if (body.isConnected) render();
   }
 
   const body = h("div", obstacle, content);
-  return Object.assign(body, { refresh, render, dispose: () => void [curves.dispose(), heat.dispose(), showGalleries([])] });
+  return Object.assign(body, {
+    refresh,
+    render,
+    dispose: () => void [curves.dispose(), heat.dispose(), showGalleries([])],
+  });
 }
 
 function factsCard(/** @type {string} */ title) {
-  let most = MOST_FACTS, /** @type {Entry[]} */ all = [];
-  const card = region("section.card", (/** @type {Entry[]} */ entries, /** @type {number} */ shown) => entries.length > 0 && [
-    h("h2", title),
-    facts(entries.toSorted(([a], [b]) => byName(a, b)).slice(0, shown)),
-    moreButton(entries.length - shown, MOST_FACTS, "key", () => show(all, (most += MOST_FACTS))),
-  ]);
+  let most = MOST_FACTS;
+  /** @type {Entry[]} */ let all = [];
+  const card = region(
+    "section.card",
+    (/** @type {Entry[]} */ entries, /** @type {number} */ shown) =>
+      entries.length > 0 && [
+        h("h2", title),
+        facts(entries.toSorted(([a], [b]) => byName(a, b)).slice(0, shown)),
+        moreButton(entries.length - shown, MOST_FACTS, "key", () => show(all, (most += MOST_FACTS))),
+      ],
+  );
   const { show } = card;
-  return Object.assign(/** @type {HTMLElement} */ (card), { show: (/** @type {Entry[]} */ entries) => show((all = entries), most) });
+  return Object.assign(/** @type {HTMLElement} */ (card), {
+    show: (/** @type {Entry[]} */ entries) => show((all = entries), most),
+  });
 }

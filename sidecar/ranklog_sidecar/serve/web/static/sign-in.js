@@ -6,18 +6,31 @@ import { withCode } from "./parts.js";
 
 /** @param {string} message @param {() => void} onSignIn */
 export function signInForm(message, onSignIn) {
-  const token = h("input", { type: "password", autocomplete: "current-password", placeholder: "rl_…", ariaLabel: "Token", required: true });
+  const token = h("input", {
+    type: "password",
+    autocomplete: "current-password",
+    placeholder: "rl_…",
+    ariaLabel: "Token",
+    required: true,
+  });
   const refusal = h("p.refusal", { role: "alert" }, withCode(message));
   function onsubmit(/** @type {Event} */ event) {
     event.preventDefault();
     refusal.replaceChildren();
-    signIn(token.value, true).then(onSignIn, (/** @type {Fault} */ error) => refusal.replaceChildren(...withCode(error.message)));
+    signIn(token.value, true).then(onSignIn, (/** @type {Fault} */ error) =>
+      refusal.replaceChildren(...withCode(error.message)),
+    );
   }
   return h(
     "form.empty",
     { onsubmit },
     h("h1", "Sign in"),
-    h("p", withCode("Run `ranklog ui` and open the link that it prints. On a lab's daemon, you can also paste your account's token.")),
+    h(
+      "p",
+      withCode(
+        "Run `ranklog ui` and open the link that it prints. On a lab's daemon, you can also paste your account's token.",
+      ),
+    ),
     h("div.row", token, h("button.main", "Sign in")),
     refusal,
   );

@@ -16,15 +16,28 @@ const MENUS = /** @type {const} */ (["state", "project", "owner"]);
 
 /** @returns {TableQuery} */
 const query = () => ({
-  search: read("search"), state: read("state"), project: read("project"), owner: read("owner"), where: readAll("where"),
-  sort: read("sort"), group: read("group"), column: readAll("column"),
-  most: Math.max(1, Math.trunc(Number(read("rows"))) || PAGE), offset: -new Date().getTimezoneOffset(),
+  search: read("search"),
+  state: read("state"),
+  project: read("project"),
+  owner: read("owner"),
+  where: readAll("where"),
+  sort: read("sort"),
+  group: read("group"),
+  column: readAll("column"),
+  most: Math.max(1, Math.trunc(Number(read("rows"))) || PAGE),
+  offset: -new Date().getTimezoneOffset(),
 });
 
 export function tablePage(/** @type {Me} */ me) {
-  let /** @type {RunsTable | undefined} */ table, refusal = "";
+  let /** @type {RunsTable | undefined} */ table;
+  let refusal = "";
   const search = h("input", { type: "search", placeholder: "Search", ariaLabel: "Search", oninput: typed("search") });
-  const filter = h("input", { placeholder: "Filter, such as lr<0.1", ariaLabel: "Add a filter", pattern: ".+[<=>].*", title: "A key, one of = != < <= > >=, and a value" });
+  const filter = h("input", {
+    placeholder: "Filter, such as lr<0.1",
+    ariaLabel: "Add a filter",
+    pattern: ".+[<=>].*",
+    title: "A key, one of = != < <= > >=, and a value",
+  });
   function onsubmit(/** @type {Event} */ event) {
     event.preventDefault();
     if (filter.value) go({ where: [...readAll("where"), filter.value.trim()] });
@@ -33,7 +46,16 @@ export function tablePage(/** @type {Me} */ me) {
   const menus = region("div.row", describeMenus);
   const columns = h("button", { onclick: () => pickColumns(query, table?.columns ?? []) }, "Columns");
   const tally = h("span.quiet.tally");
-  const bar = h("div.row", { hidden: true }, h("h1", "Runs"), tally, search, h("form", { onsubmit }, filter), menus, columns);
+  const bar = h(
+    "div.row",
+    { hidden: true },
+    h("h1", "Runs"),
+    tally,
+    search,
+    h("form", { onsubmit }, filter),
+    menus,
+    columns,
+  );
   const chips = region("div.row", describeFilters);
   const problem = region("div.card.empty", describeRefusal);
   const rows = region("div.stack", describeRows);
@@ -45,19 +67,32 @@ export function tablePage(/** @type {Me} */ me) {
   function describeActions(runs, hidden, href, withHidden) {
     const all = [...runs, ...hidden];
     const mayDelete = runs.length > 0 && runs.every((run) => mayChange(me, run));
-    return all.length > 0 && [
-      runs.length > 0 && h("a.button.main", { href }, `Compare ${count(runs.length, "run")}`),
-      hidden.length > 0 && h("a.button", { href: withHidden }, `Compare with ${exact(hidden.length)} hidden`),
-      all.length === MOST_CHOSEN && h("span.quiet", "That is the most."),
-      h("button", { onclick: () => choose(all, false) }, "Clear"),
-      mayDelete && h("button", { onclick: () => removeRuns(runs, nameOf, (gone) => choose(gone, false)) }, `Delete ${count(runs.length, "run")}…`),
-    ];
+    return (
+      all.length > 0 && [
+        runs.length > 0 && h("a.button.main", { href }, `Compare ${count(runs.length, "run")}`),
+        hidden.length > 0 && h("a.button", { href: withHidden }, `Compare with ${exact(hidden.length)} hidden`),
+        all.length === MOST_CHOSEN && h("span.quiet", "That is the most."),
+        h("button", { onclick: () => choose(all, false) }, "Clear"),
+        mayDelete &&
+          h(
+            "button",
+            { onclick: () => removeRuns(runs, nameOf, (gone) => choose(gone, false)) },
+            `Delete ${count(runs.length, "run")}…`,
+          ),
+      ]
+    );
   }
 
   function showActions() {
-    const inSight = new Set(shownRows().map(referenceOf)), ticked = [...chosen().keys()];
+    const inSight = new Set(shownRows().map(referenceOf));
+    const ticked = [...chosen().keys()];
     const places = readAll("run").map((run) => (inSight.has(run) ? run : ""));
-    actions.show(ticked.filter((run) => inSight.has(run)), ticked.filter((run) => !inSight.has(run)), link({ view: "compare", run: places }), link({ view: "compare" }));
+    actions.show(
+      ticked.filter((run) => inSight.has(run)),
+      ticked.filter((run) => !inSight.has(run)),
+      link({ view: "compare", run: places }),
+      link({ view: "compare" }),
+    );
   }
 
   function render() {
@@ -68,7 +103,10 @@ export function tablePage(/** @type {Me} */ me) {
     problem.show(refusal);
     if (!table) return;
     showActions();
-    tally.textContent = (table.matched < table.total ? `${exact(table.matched)} of ` : "") + exact(table.total) + (table.unread ? `, reading ${exact(table.unread)}` : "");
+    tally.textContent =
+      (table.matched < table.total ? `${exact(table.matched)} of ` : "") +
+      exact(table.total) +
+      (table.unread ? `, reading ${exact(table.unread)}` : "");
     menus.show(table.menus, table.columns, asked);
     rows.show(refusal ? undefined : table, asked, [...chosen()]);
   }
@@ -95,19 +133,49 @@ function describeMenus(values, columns, asked) {
   const groups = [...new Set([...columns.filter((name) => name.startsWith("config.")), "group", ...MENUS, "ranks"])];
   return [
     // A menu that is in force is never hidden.
-    MENUS.map((name) => h("span", { hidden: !(values[name].length > 1 || asked[name]) },
-      menu(name, [["", `Any ${name}`], ...values[name].map((value) => /** @type {Entry} */ ([value, value]))], asked[name], picked(name)))),
-    menu("Group by", [["", "No groups"], ...groups.map((name) => /** @type {Entry} */ ([name, `By ${name.replace("config.", "")}`]))], asked.group, picked("group")),
+    MENUS.map((name) =>
+      h(
+        "span",
+        { hidden: !(values[name].length > 1 || asked[name]) },
+        menu(
+          name,
+          [["", `Any ${name}`], ...values[name].map((value) => /** @type {Entry} */ ([value, value]))],
+          asked[name],
+          picked(name),
+        ),
+      ),
+    ),
+    menu(
+      "Group by",
+      [["", "No groups"], ...groups.map((name) => /** @type {Entry} */ ([name, `By ${name.replace("config.", "")}`]))],
+      asked.group,
+      picked("group"),
+    ),
   ];
 }
 
 function describeFilters(/** @type {string[]} */ filters) {
-  return filters.map((text) => h("button.chip", { ariaLabel: `Remove the filter ${text}`, onclick: () => go({ where: filters.filter((other) => other !== text) }) }, text, " ✕"));
+  return filters.map((text) =>
+    h(
+      "button.chip",
+      {
+        ariaLabel: `Remove the filter ${text}`,
+        onclick: () => go({ where: filters.filter((other) => other !== text) }),
+      },
+      text,
+      " ✕",
+    ),
+  );
 }
 
 function describeRefusal(/** @type {string} */ message) {
   const clear = () => go({ search: "", where: "", sort: "", group: "" });
-  return message && [h("p.refusal", { role: "alert" }, withCode(message)), h("button", { onclick: clear }, "Clear the filters and the order")];
+  return (
+    message && [
+      h("p.refusal", { role: "alert" }, withCode(message)),
+      h("button", { onclick: clear }, "Clear the filters and the order"),
+    ]
+  );
 }
 
 /** @param {RunsTable | undefined} table @param {TableQuery} asked @param {[Reference, number][]} places */
@@ -115,11 +183,23 @@ function describeRows(table, asked, places) {
   if (!table) return false;
   if (!table.total) {
     const advice = withCode("Try `ranklog demo --sweep`, or add this to every rank. The run appears here by itself.");
-    return h("div.empty", h("h1", "No runs yet"), h("p", advice), h("pre", 'run = ranklog.init(project="digits")\nrun.log({"loss": loss}, step=step)'));
+    return h(
+      "div.empty",
+      h("h1", "No runs yet"),
+      h("p", advice),
+      h("pre", 'run = ranklog.init(project="digits")\nrun.log({"loss": loss}, step=step)'),
+    );
   }
   const clear = () => go({ search: "", where: "", state: "", project: "", owner: "" });
-  if (!table.matched) return h("div.card.empty", h("p", "No run matches."), h("button", { onclick: clear }, "Clear the search and the filters"));
+  if (!table.matched)
+    return h(
+      "div.card.empty",
+      h("p", "No run matches."),
+      h("button", { onclick: clear }, "Clear the search and the filters"),
+    );
   const more = () => go({ rows: asked.most + PAGE });
-  const rest = asked.group ? table.more > 0 && h("button.more", { onclick: more }, "Show more groups") : moreButton(table.more, PAGE, "run", more);
+  const rest = asked.group
+    ? table.more > 0 && h("button.more", { onclick: more }, "Show more groups")
+    : moreButton(table.more, PAGE, "run", more);
   return [runsTable(table, asked, new Map(places)), rest];
 }

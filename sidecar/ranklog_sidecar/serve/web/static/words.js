@@ -18,9 +18,14 @@ export function exact(value) {
 }
 
 export const brief = (/** @type {Value} */ value) =>
-  exact(typeof value === "number" && Math.abs(value) < 1e15 && Math.abs(value) >= 1e5 ? Math.round(value) : rounded(value, 5));
+  exact(
+    typeof value === "number" && Math.abs(value) < 1e15 && Math.abs(value) >= 1e5
+      ? Math.round(value)
+      : rounded(value, 5),
+  );
 
-const rounded = (/** @type {Value} */ value, /** @type {number} */ digits) => (typeof value === "number" ? Number(value.toPrecision(digits)) : value);
+const rounded = (/** @type {Value} */ value, /** @type {number} */ digits) =>
+  typeof value === "number" ? Number(value.toPrecision(digits)) : value;
 
 /** As short as it can be with no digit lost, such as 100.15M. @param {number} value */
 export function tick(value) {
@@ -32,14 +37,25 @@ export function duration(/** @type {number} */ seconds) {
   if (seconds > 0 && seconds < 1) return `${rounded(seconds * 1000, 3)} ms`;
   if (seconds < 120) return `${rounded(seconds, 4)} s`;
   const whole = Math.round(seconds);
-  const parts = [[Math.floor(whole / 86400), "d"], [Math.floor(whole / 3600) % 24, "h"], [Math.floor(whole / 60) % 60, "min"], [whole % 60, "s"]];
-  return parts.filter(([number]) => number).flat().join(" ");
+  const parts = [
+    [Math.floor(whole / 86400), "d"],
+    [Math.floor(whole / 3600) % 24, "h"],
+    [Math.floor(whole / 60) % 60, "min"],
+    [whole % 60, "s"],
+  ];
+  return parts
+    .filter(([number]) => number)
+    .flat()
+    .join(" ");
 }
 
 export const size = (/** @type {number} */ bytes) =>
-  bytes < 1000 ? count(bytes, "byte") : `${rounded(bytes / 1000 ** Math.floor(Math.log10(bytes) / 3), 3)} ${"kMGTP"[Math.floor(Math.log10(bytes) / 3) - 1]}B`;
+  bytes < 1000
+    ? count(bytes, "byte")
+    : `${rounded(bytes / 1000 ** Math.floor(Math.log10(bytes) / 3), 3)} ${"kMGTP"[Math.floor(Math.log10(bytes) / 3) - 1]}B`;
 
-export const date = (/** @type {number} */ seconds) => new Date(seconds * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+export const date = (/** @type {number} */ seconds) =>
+  new Date(seconds * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 
 /** Such as "ranks 0-2, 5". They come sorted. @param {number[]} ranks */
 export function nameRanks(ranks) {
@@ -54,6 +70,10 @@ export const ownerName = (me, user) => (user === me.local[0] ? me.local[1] : use
 
 /** Such as "8 values and 1 file (the reason)". @param {LeftOut} item */
 export function leftOut({ values, files, others, reason }) {
-  const amounts = [values && count(values, "value"), files && count(files, "file"), others && count(others, "other item")];
+  const amounts = [
+    values && count(values, "value"),
+    files && count(files, "file"),
+    others && count(others, "other item"),
+  ];
   return `${amounts.filter(Boolean).join(" and ")} (${reason})`;
 }
