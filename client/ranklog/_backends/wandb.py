@@ -96,7 +96,7 @@ class Wandb(Backend):
         names += [("tag", old, new) for old, new in zip(filter(None, spec.tags), fitted.tags, strict=True)]
         cut = [(what, new) for what, old, new in names if new and new != old]
         found = [f"W&B takes a {what} of {len(new)} characters at most, so it gets {new!r}" for what, new in cut]
-        return found + ["W&B takes no empty tag, so it is left out"] * ("" in spec.tags)
+        return found + (["W&B takes no empty tag, so it is left out"] if "" in spec.tags else [])
 
 
 def fit(spec: RunSpec) -> RunSpec:

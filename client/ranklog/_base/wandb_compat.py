@@ -104,7 +104,7 @@ def module_attribute(name: str) -> Any:
     """W&B's own classes and charts serve, if its SDK is installed."""
     if name == "login":
         return login
-    hint = ": run the script with `ranklog run --intercept` and the real wandb" * (name in ("sweep", "agent"))
+    hint = ": run the script with `ranklog run --intercept` and the real wandb" if name in ("sweep", "agent") else ""
     try:
         if name in _FROM_THE_SDK:
             return getattr(sdk(), name)

@@ -38,7 +38,7 @@ class _Tap:
         _inside.tap = True
         try:
             *lines, rest = (self._line + text).split("\n")
-            self._line = _last_drawn(rest) + "\r" * rest.endswith("\r")
+            self._line = _last_drawn(rest) + ("\r" if rest.endswith("\r") else "")
             for line in lines:
                 known = list(listeners.items())
                 for listener, _ in [(each, done) for each, done in known if not done()] or known:

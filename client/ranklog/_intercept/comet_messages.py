@@ -37,11 +37,7 @@ class Carrier:
         self._last_steps: dict[str, int] = {}
 
     def take(self, message: Any) -> None:
-        if (member := self.run._member()) is not self._used:
-            self._used = member
-            member.speak_up()
-            member.before_closing.append(self._sum_up)
-            self.run.define_metric(f"{BESIDE}*", reduce="first", per_rank=False, summary="none")
+        self._begin_in_this_process()
         match type(message).__name__.removesuffix("Message"):
             case "Metric":
                 self._metric(message.metric, message.context)
@@ -57,10 +53,7 @@ class Carrier:
             case "ModelGraph":
                 self.run._write_details("graph", "model", message.graph[:1_000_000])
             case "UploadFile":
-                self._upload(Path(message.file_path), message)
-                if message.clean:
-                    with suppress(OSError):
-                        os.unlink(message.file_path)
+                self._upload_file(message)
             case "UploadInMemory":
                 self._upload(_content(message.file_like), message)
             case "Log3DCloud":
@@ -99,6 +92,19 @@ class Carrier:
             metadata=artifact.metadata,
         )
         return artifact
+
+    def _begin_in_this_process(self) -> None:
+        if (member := self.run._member()) is not self._used:
+            self._used = member
+            member.speak_up()
+            member.before_closing.append(self._sum_up)
+            self.run.define_metric(f"{BESIDE}*", reduce="first", per_rank=False, summary="none")
+
+    def _upload_file(self, message: Any) -> None:
+        self._upload(Path(message.file_path), message)
+        if message.clean:  # the SDK's own copy
+            with suppress(OSError):
+                os.unlink(message.file_path)
 
     def _metric(self, metric: dict[str, Any], context: str | None) -> None:
         value, given, epoch = metric["metricValue"], metric["step"], metric["epoch"]

@@ -19,7 +19,7 @@ from .._base import Home, claims, digest, suppress
 from .._launch.run_ids import Identity
 from .._run import carried_config
 from .._run.handle import Run
-from .._run.opening import Origin
+from .._run.specs import Origin
 from . import runs
 from .comet_messages import Carrier
 

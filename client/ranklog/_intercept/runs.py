@@ -9,7 +9,7 @@ from .._launch import launchers
 from .._link.link import Link
 from .._run import opening
 from .._run.handle import Run
-from .._run.opening import Origin
+from .._run.specs import Origin
 from . import ignored
 from .board import Board
 

@@ -7,7 +7,7 @@ from typing import Any
 from .._capture import tensorboard
 from .._capture.tensorboard import Written
 from .._run.handle import Run
-from .._run.opening import Origin
+from .._run.specs import Origin
 from . import runs
 
 _NAME = "tensorboard"

@@ -17,7 +17,7 @@ _MOST_SECONDS = 20.0  # Slurm's default KillWait is 30
 _FOR_THE_OTHER_RANKS, _FOR_A_DAEMON_ELSEWHERE = 3.0, 10.0
 
 
-class Run(NamedTuple):
+class UnsafeRun(NamedTuple):
     """A run that the rank was writing to."""
 
     home: str
@@ -35,14 +35,14 @@ def main() -> None:
     try:
         deadline = time.monotonic() + min(_MOST_SECONDS, env.exit_wait())
         for run in runs:
-            _see_to(Run(*run), deadline)
+            _see_to(UnsafeRun(*run), deadline)
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
         signal.raise_signal(signal.SIGTERM)
 
 
-def _see_to(run: Run, deadline: float) -> None:
+def _see_to(run: UnsafeRun, deadline: float) -> None:
     link = Link(Home(Path(run.home)), run.address)
 
     def is_drained() -> bool:

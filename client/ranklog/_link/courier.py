@@ -28,9 +28,10 @@ def main() -> None:
     while time.monotonic() - busy < _LINGER:
         time.sleep(0.05)
         watcher.scan()
-        for spool in watcher.failing_for(_PATIENCE_WITH_A_SHARED_HOME) if is_shared else ():
-            with suppress(OSError, RanklogError):
-                parts.leave(spool, spool.header())
+        if is_shared:
+            for spool in watcher.failing_for(_PATIENCE_WITH_A_SHARED_HOME):
+                with suppress(OSError, RanklogError):
+                    parts.leave(spool, spool.header())
         if watcher.has_work(_PATIENCE):
             busy = time.monotonic()
 

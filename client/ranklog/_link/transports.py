@@ -181,7 +181,7 @@ class HttpTransport:
         try:
             response = self._client.post(f"{self.address}/v1/batch", content=frame)
         except self._errors as error:
-            hint = "; name its authority in RANKLOG_CA_FILE" * ("CERTIFICATE_VERIFY" in str(error))
+            hint = "; name its authority in RANKLOG_CA_FILE" if "CERTIFICATE_VERIFY" in str(error) else ""
             raise UnreachableError(
                 f"cannot reach the daemon at {self.address}: {str(error) or type(error).__name__}{hint}"
             ) from None

@@ -91,10 +91,11 @@ class Encoder:
             self.output.write(Values(*self.output.stamp(), step, 1.0, numbers, counted), len(numbers))
         elif data:
             self._log_anything(data, None, 1.0, True, KeyStep(step, counted))
-            for key in numbers if numbers and len(self._row_keys) < self._limits.keys_per_call else ():
-                with suppress(UnloggableError, TypeError):  # then it is counted at each call
-                    checks.check_key(key, self._limits)
-                    self._row_keys.add(key)
+            if numbers and len(self._row_keys) < self._limits.keys_per_call:
+                for key in numbers:
+                    with suppress(UnloggableError, TypeError):  # then it is counted at each call
+                        checks.check_key(key, self._limits)
+                        self._row_keys.add(key)
 
     @property
     def next_step(self) -> int:

@@ -40,7 +40,7 @@ def log_files(
     except Exception as error:  # a file that is missing or unreadable must not end training
         output.refuse(str(path), error)
     if left_out:
-        more = f", and {len(left_out) - _MOST_NAMED} more" * (len(left_out) > _MOST_NAMED)
+        more = f", and {len(left_out) - _MOST_NAMED} more" if len(left_out) > _MOST_NAMED else ""
         output.refuse(f"part of {path}", UnloggableError(", ".join(left_out[:_MOST_NAMED]) + more), len(left_out))
 
 

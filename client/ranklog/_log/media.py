@@ -198,8 +198,9 @@ class Table(_Item):
             self.columns = list(map(str, range(len(self.data[0]) if self.data else 0) if columns is None else columns))
 
     def add_data(self, *cells: Any) -> None:
-        unlabelled = len(cells) + self._labels == len(self.columns)
-        self.data.append([None] * self._labels * unlabelled + list(cells))
+        lacks_labels = len(cells) + self._labels == len(self.columns)
+        blanks = [None] * self._labels if lacks_labels else []
+        self.data.append([*blanks, *cells])
 
     def _parts(self, store: Store, limits: Limits) -> tuple[list[Blob], str | None]:
         images: list[Blob] = []

@@ -58,7 +58,7 @@ def _scaled(pixels: Any) -> Any:
 
 def _black_and_white(least: float, most: float, *, deep: bool) -> tuple[float, float]:
     """The first usual scale that the values fit, or else their own range. `deep` allows for 16 bits."""
-    for black, white in [(0, 1), (-1, 1), (0, 255)] + [(0, 65535)] * deep:
+    for black, white in [(0, 1), (-1, 1), (0, 255)] + ([(0, 65535)] if deep else []):
         # Rounding, resampling and a model's output overshoot a little.
         slack = 0.1 * (most - least) + 0.01 * white
         too_dark = white > 1 and least < most < white / 8  # labels or a feature map, which would look black

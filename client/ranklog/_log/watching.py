@@ -44,9 +44,10 @@ def watch(model: Any, what: str | None, every: int, prefix: str, log: Log) -> li
     handles, every = [], max(1, every)
     if what in ("parameters", "all"):
         handles.append(model.register_forward_hook(_Hook(log, every, f"parameters/{prefix}")))
-    for name, parameter in model.named_parameters() if what in ("gradients", "all") else ():
-        if parameter.requires_grad:
-            handles.append(parameter.register_hook(_Hook(log, every, f"gradients/{prefix}{name}")))
+    if what in ("gradients", "all"):
+        for name, parameter in model.named_parameters():
+            if parameter.requires_grad:
+                handles.append(parameter.register_hook(_Hook(log, every, f"gradients/{prefix}{name}")))
     return handles
 
 

@@ -5,16 +5,13 @@ import functools
 import itertools
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple
-
-import msgspec
+from typing import Any, Literal
 
 from .._backends import choice, installed
 from .._backends.defaults import Defaults
 from .._base import (
-    SUPERVISED,
     RanklogError,
     claims,
     debug,
@@ -22,7 +19,6 @@ from .._base import (
     is_locked,
     masking,
     processes,
-    redecoded,
     wandb_compat,
     warn_once,
 )
@@ -33,7 +29,7 @@ from .._contract.limits import Limits
 from .._contract.protocol import RunSpec
 from .._contract.queries import ShowRun
 from .._contract.views import RunDetail
-from .._launch import launchers, ray_workers, run_ids, schedulers, tasks, wrapper
+from .._launch import launchers, run_ids, tasks, wrapper
 from .._launch.launchers import Launch
 from .._launch.run_ids import Identity, Request
 from .._launch.tasks import Question
@@ -41,12 +37,13 @@ from .._link.background import check_installed
 from .._link.link import Link
 from .._log.config import to_setting
 from .._spool.reading import Secrets
-from . import carried_config, registry
+from . import carried_config, registry, specs
 from .handle import Run
 from .mappings import fields_of
 from .member import Member
 from .registry import members
-from .roles import JoinArgs, RunRef, VendorId
+from .roles import JoinArgs, RunRef
+from .specs import Labels, Origin, Route
 
 Mode = Literal["online", "offline", "disabled"]
 
@@ -54,21 +51,6 @@ _unrecorded = itertools.count(1)
 
 current: Run | None = None
 """The run of the latest `init()`, until `ranklog.finish()`."""
-
-
-class Origin(NamedTuple):
-    """The tracker whose call of its own opens a run."""
-
-    tracker: str
-    whole_rows: bool = False
-    sweep: str | None = None
-    vendor_id: VendorId = lambda _: None
-    config: Any = None
-    """What the script gave the tracker, whose adapter records it. Here it only tells one training from another."""
-    known_name: str | None = None
-    """What the tracker calls a run that it has already. It stands in for a made-up name."""
-    options: Callable[[str], dict[str, str]] = lambda _: {}
-    """Gives the spec's, from the run's id at the tracker."""
 
 
 def init(
@@ -112,103 +94,76 @@ def init(
             if value is not None and key not in ("settings", "unsupported")
         }
         return init(**wandb_compat.arguments_in(settings) | given | unsupported)
-    project, name, id, group, job_type, notes = map(_decoded, (project, name, id, group, job_type, notes))
+    project, name, id, group, job_type, notes = map(specs.decoded, (project, name, id, group, job_type, notes))
     _check_texts(project=project, name=name, id=id, group=group, entity=entity, job_type=job_type, address=address)
     _check_rank(rank, world_size)
     wandb_compat.ignore("init", unsupported)
+
+    # All settings are read first, so that a bad one raises before anything has changed.
     defaults = Defaults()
     launch_name = defaults.launch_name() if id is None else None
-    name = name or defaults.text("name")
     wandb_compat.check_resume(resume, named=bool(id or launch_name or wrapper.has_made_up_id()))
-    captured = automatic.choose(capture)
-    chosen_mode = _choose_mode(mode)
-    disabled = chosen_mode == "disabled"
+    captured, reductions = automatic.choose(capture), reduce_rules.from_environment()
+    env.exit_wait()
     fields = wandb_compat.chosen_fields({} if config is None else fields_of(config), unsupported)
     carried_config.learn_secrets(fields)
-    name = masking.mask_label(name, 256)  # now, since the ranks agree on it through claims and stores
-    reductions = reduce_rules.from_environment()
-    found = choice.with_notifications(choice.find(backends, chosen_mode, project, entity), chosen_mode)
-    link = Link.find(address, token)
-    keyless = choice.keyless(backends, found, chosen_mode, project, entity) if link.address else {}
-    project = project or next((d.project for d in found.destinations.values() if d.project), protocol.DEFAULT_PROJECT)
-    env.exit_wait()  # a bad value should not surface only at exit
+    name = masking.mask_label(name or defaults.text("name"), 256)  # now, since the ranks pass it to each other
+    route = Route.find(Link.find(address, token), backends, mode=_choose_mode(mode), project=project, entity=entity)
     launch = _own_launch(rank)
 
-    is_same_kind = current is not None and current._ref.spec.written_for == (_origin and _origin.tracker)
-    if current and is_same_kind and launch.worker and id is None and not launchers.is_importing_main():
-        return current  # a forked DataLoader or pool worker helps with its rank's run
-    if current is not None and wandb_compat.finishes_previous(reinit):
+    if current and id is None and _only_helps(current, launch, _origin):
+        return current
+    if current and wandb_compat.finishes_previous(reinit):
         current.finish()
-    if disabled:
-        identity, question = unrecorded_identity(id, name, project), None
-    else:
-        request = Request(
-            rank=launch.rank if rank is None else rank,
-            world_size=world_size,
-            id=id,
-            name=name,
-            project=project,
-            launch_name=launch_name,
-            tracker=_origin and _origin.tracker,
-            describe=functools.partial(_describe, name, project, _origin.config if _origin else fields),
-        )
-        identity, question = _identity(link, launch, request, is_rank_given=rank is not None)
-    debug(f"it takes the run {identity.id} from {identity.source}; its launch is {launch.describe()}")
-    if _origin and (to := found.destinations.get(_origin.tracker)):
-        found.destinations[_origin.tracker] = msgspec.structs.replace(to, id=_origin.vendor_id(identity))
-    if _origin and _origin.known_name and not identity.named:
-        identity = identity._replace(name=_origin.known_name[:256])
-    given_group = group or defaults.text("group")
-    spec = _checked(
-        RunSpec(
-            id=identity.id,
-            name=identity.name,
-            project=identity.project,
-            named=identity.named,
-            tags=_as_tags(defaults.tags() if tags is None else tags),
-            group=given_group or _engines_group(),
-            has_engines_group=not given_group and _engines_group() is not None,
-            notes=defaults.text("notes") if notes is None else notes,
-            job_type=job_type or defaults.text("job_type"),
-            backends=found.destinations,
-            grace=env.seconds("RANKLOG_GRACE"),
-            silent_after=env.seconds("RANKLOG_SILENT_AFTER"),
-            keyless=keyless,
-            job=env.text(SUPERVISED),
-            stalled_after=env.seconds("RANKLOG_STALLED_AFTER"),
-            off=choice.all_off(chosen_mode, but=found.destinations),
-            offline=chosen_mode == "offline",
-            written_for=_origin and _origin.tracker,
-            whole_rows=bool(_origin and _origin.whole_rows),
-            sweep=_origin and _origin.sweep,
-            options=_origin.options(_origin.vendor_id(identity) or identity.id) if _origin else {},
-            publish=link.address is None and link.home.needs_copies(on_cluster=launch.is_on_cluster),
-            privacy=installed.privacy(_switches),
-        )
+
+    # Which run is it? Every rank of a launch finds the same answer by itself.
+    request = Request(
+        rank=launch.rank if rank is None else rank,
+        world_size=world_size,
+        id=id,
+        name=name,
+        project=route.project,
+        launch_name=launch_name,
+        tracker=_origin and _origin.tracker,
+        describe=functools.partial(_describe, name, route.project, _origin.config if _origin else fields),
     )
-    spec = carried_config.masked_labels(spec, fields, Secrets(link.token, found.keys).texts)
+    if route.is_disabled:
+        identity, question = unrecorded_identity(id, name, route.project), None
+    else:
+        identity, question = _identity(route.link, launch, request, is_rank_given=rank is not None)
+    debug(f"it takes the run {identity.id} from {identity.source}; its launch is {launch.describe()}")
+
+    labels = Labels(tags=tags, group=group, notes=notes, job_type=job_type)
+    spec = specs.spec_of(identity, labels, route, launch, defaults, origin=_origin, switches=_switches)
+    spec = carried_config.masked_labels(spec, fields, route.secrets.texts)
     for backend in spec.backends:
         installed.get(backend).check(spec, defaults.sources)
         installed.get(backend).note_opened()
-    ref = RunRef(spec, link.address, str(link.home.path), disabled, capture=captured, folder=os.fsdecode(dir or ""))
-    ref.question = question
+    home, folder = str(route.link.home.path), os.fsdecode(dir or "")
+    ref = RunRef(spec, route.link.address, home, route.is_disabled, capture=captured, folder=folder, question=question)
     if launchers.is_importing_main():  # it joins at first use, once it knows whether it is a rank
         ref.config = {str(key): value for key, value in fields.items()}
         current = Run(ref)
         return current
 
-    if disabled:
+    if route.is_disabled:
         members.pop(ref.key, None)
-    secrets = Secrets(link.token, found.keys)
-    run = _join(ref, link, JoinArgs(launch, secrets, rank, world_size, vendor_id=_origin and _origin.vendor_id))
+    joining = JoinArgs(launch, route.secrets, rank, world_size, vendor_id=_origin and _origin.vendor_id)
+    run = _join(ref, route.link, joining)
     run.config.update(fields)
     for pattern, reducer in reductions.items():
         run.define_metric(pattern, reduce=reducer)
-    _announce(members[ref.key], found, identity.source)
+    _announce(members[ref.key], route.found, identity.source)
     if sync_tensorboard:
         tensorboard.listen(run._log_tensorboard)
     current = run
     return run
+
+
+def _only_helps(run: Run, launch: Launch, origin: Origin | None) -> bool:
+    """A forked DataLoader or pool worker helps with its rank's run, and opens none."""
+    is_same_kind = run._ref.spec.written_for == (origin and origin.tracker)
+    return is_same_kind and launch.worker and not launchers.is_importing_main()
 
 
 def unfinished() -> Run | None:
@@ -276,11 +231,6 @@ def _describe(name: str | None, project: str, config: Any) -> str:
     return claims.name_of(name, project, json.dumps(settings, sort_keys=True))
 
 
-def _engines_group() -> str | None:
-    """What the trials of one search, or the runs of one Slurm job or array, have in common."""
-    return ((worker := ray_workers.find()) and worker.experiment) or schedulers.slurm_group()
-
-
 def unrecorded_identity(id: str | None, name: str | None, project: str) -> Identity:
     return Identity(id or f"unrecorded-{next(_unrecorded)}", name or "unrecorded", project, False, "")
 
@@ -308,10 +258,10 @@ def _join(ref: RunRef, link: Link, joining: JoinArgs) -> Run:
 def _announce(member: Member, found: choice.Found, source: str) -> None:
     spec, link = member.ref.spec, Link(member.link.home, member.ref.address)
     places = [f"the daemon at {link.address}" if link.address else "the local journal"]
-    places += [name + " (offline)" * to.offline for name, to in spec.backends.items()]
+    places += [name + (" (offline)" if to.offline else "") for name, to in spec.backends.items()]
     member.whereabouts = f"{', '.join(places)}; identity from {source}"
-    if member.announce_run():
-        for name, to in spec.backends.items() if link.home.serves(link.address) else ():
+    if member.announce_run() and link.home.serves(link.address):
+        for name, to in spec.backends.items():
             if (variable := installed.get(name).key_variable) and not to.offline and name not in found.keys:
                 advice = f"The run is kept: set {variable} and run `ranklog sync`."
                 warn_once((spec.id, name), f"{name} has no API key. {advice}")
@@ -331,26 +281,9 @@ def _check_texts(**texts: object) -> None:
             raise RanklogError(f"{what} must be 1 to {longest} printable characters, not {text!r}")
 
 
-def _as_tags(tags: Iterable[str]) -> tuple[str, ...]:
-    return tuple(map(_decoded, tags if isinstance(tags, Iterable) and not isinstance(tags, str) else (tags,)))
-
-
-def _decoded(text: Any) -> Any:
-    """It may come from a command line that the locale could not decode."""
-    return redecoded(text) if isinstance(text, str) else text
-
-
 def _check_rank(rank: object, world_size: object) -> None:
     if world_size is not None and not (isinstance(world_size, int) and 1 <= world_size <= MOST_RANKS):
         raise RanklogError(f"world_size must be a whole number from 1 to {MOST_RANKS}, not {world_size!r}")
     size = world_size or MOST_RANKS
     if rank is not None and not (isinstance(rank, int) and 0 <= rank < size):
         raise RanklogError(f"rank must be a whole number from 0 to {size - 1}, not {rank!r}")
-
-
-def _checked(spec: RunSpec) -> RunSpec:
-    """Apply the daemon's own checks now, while an error can still reach the caller."""
-    try:
-        return msgspec.msgpack.decode(msgspec.msgpack.encode(spec), type=RunSpec)
-    except (msgspec.MsgspecError, TypeError, ValueError) as error:
-        raise RanklogError(f"bad argument to init(): {error}") from None

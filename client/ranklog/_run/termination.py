@@ -63,7 +63,7 @@ def _linger(writers: list[tuple[Link, Hello]]) -> None:
         if hello.slurm and try_lock(lock) and (not hello.may_restart or slurm.why_ended(hello.slurm, hello.started)):
             os.set_inheritable(lock, True)
             locks.append(lock)
-            runs.append(lingering.Run(str(link.home.path), link.address, hello.run.id, needs_a_wait(hello)))
+            runs.append(lingering.UnsafeRun(str(link.home.path), link.address, hello.run.id, needs_a_wait(hello)))
     if runs:
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])  # Slurm may send it twice
         os.execv(sys.executable, [sys.executable, "-c", _LINGER, json.dumps([runs, locks])])

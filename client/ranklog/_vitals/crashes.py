@@ -81,7 +81,7 @@ def read(path: Path, alive: float) -> tuple[str, str] | None:
     thread = next((block for block in threads if block.startswith("Current")), threads[-1] if threads else "")
     frames = _FRAME.findall(thread)[:_MOST_FRAMES][::-1]
     lines = [f'  File "{file[-200:]}", line {line}, in {function[:100]}\n' for file, line, function in frames]
-    return fatal[1][:100], "Traceback (most recent call last):\n" * bool(lines) + "".join(lines)
+    return fatal[1][:100], ("Traceback (most recent call last):\n" if lines else "") + "".join(lines)
 
 
 def _own_file() -> io.FileIO | None:

@@ -47,9 +47,8 @@ def why_ended(job: SlurmJob, since: float) -> str | None:
         reason = _STATES.get(facts.get("JobState", ""))
     if reason is None:
         return None
-    return f"Slurm ended job {job.id}: {_REASONS[reason]}" + ", and requeued" * (
-        is_requeued and reason != "JOB REQUEUE"
-    )
+    sequel = ", and requeued" if is_requeued and reason != "JOB REQUEUE" else ""
+    return f"Slurm ended job {job.id}: {_REASONS[reason]}{sequel}"
 
 
 @functools.lru_cache(maxsize=8)

@@ -17,7 +17,8 @@ STANDARD_LIBRARY = os.path.dirname(os.__file__)
 def of_main_thread(*, resting: bool) -> Stack:
     main = threading.main_thread()
     innermost = sys._current_frames().get(main.ident or 0)
-    frames = [_line(frame) for frame, _ in (traceback.walk_stack(innermost) if innermost else ())][::-1]
+    frames = [_line(frame) for frame, _ in traceback.walk_stack(innermost)] if innermost else []
+    frames.reverse()
     resting = resting or _is_at_a_prompt(frames)
     if len(frames) > MOST_FRAMES:  # under a framework, the user's own code is at either end
         del frames[MOST_FRAMES // 4 : -3 * MOST_FRAMES // 4]

@@ -21,5 +21,6 @@ def alert_messages(raised: Sequence[RaisedAlert]) -> Iterator[tuple[int, AlertMe
             continue
         alerts = [each.finding.alert for each in group if not each.finding.quiet]
         lines = [alert.message for alert in alerts[:_MOST_LINES]]
-        lines += [f"and {len(alerts) - _MOST_LINES} more"] * (len(alerts) > _MOST_LINES)
+        if len(alerts) > _MOST_LINES:
+            lines.append(f"and {len(alerts) - _MOST_LINES} more")
         yield group[-1].number, AlertMessage(kind, "\n".join(lines), alerts[0].step) if alerts else None

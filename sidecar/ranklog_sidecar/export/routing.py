@@ -43,13 +43,14 @@ class Routing:
             if destination.url is None or _same(destination.url, stored.url):
                 backends[name] = structs.replace(destination, url=stored.url)
         account = None if user == LOCAL.name else user
-        for name, to in backends.items() if account else ():
-            url = to.url
-            if (backend := installed.find(name)) and backend.writes_files:
-                url = self._directory(name, user)
-            elif backend and url is None and not (backend.cloud_urls or name in job_keys):
-                url = self._default_url(name)
-            backends[name] = structs.replace(to, url=url, directory=None)
+        if account:
+            for name, to in backends.items():
+                url = to.url
+                if (backend := installed.find(name)) and backend.writes_files:
+                    url = self._directory(name, user)
+                elif backend and url is None and not (backend.cloud_urls or name in job_keys):
+                    url = self._default_url(name)
+                backends[name] = structs.replace(to, url=url, directory=None)
         return structs.replace(hello, run=structs.replace(hello.run, backends=backends, account=account))
 
     def key(self, run: RunDir, backend: BackendName, url: str | None) -> str | None:

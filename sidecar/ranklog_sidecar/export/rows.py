@@ -122,7 +122,8 @@ class Rows:
                 progress.suspect = 0
             progress.unexplained = 0
         else:
-            progress.unexplained += not (self.searching or error.can_go_on)
+            if not (self.searching or error.can_go_on):
+                progress.unexplained += 1
             progress.suspect, progress.window = last, max(1, doubted // 2)
         self.sent = progress.position
 

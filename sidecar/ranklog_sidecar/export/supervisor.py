@@ -147,54 +147,66 @@ class Supervisor:
             if not keep_keys:
                 self._run.delete_key(name)
             return False
+        return self._start_if_due(name, backend, backend.seen, state)
+
+    def _start_if_due(
+        self, name: BackendName, backend: _BackendState, seen: progress.Progress, state: RunState
+    ) -> bool:
+        """Return whether the backend still needs attention, with no person's help."""
+        destination = state.spec.backends[name]
         if objection := self._elsewhere.get(name) or self._lasting_objection(name, state):
-            self._report(name, backend.seen, objection, queued=True, stuck=True)
+            self._report(name, seen, objection, queued=True, stuck=True)
             return False
         # Offline files cannot be continued, so they are built at the end, unless the script has a folder for them.
         is_awaited = self._run.user == LOCAL.name and installed.get(name).offline_folder(state.spec)
         if destination.offline and not state.is_last_word and not is_awaited:
             return False
-        if installed.only_alerts(name) and backend.seen.alerts >= state.raised and not state.is_last_word:
+        if installed.only_alerts(name) and seen.alerts >= state.raised and not state.is_last_word:
             return False
         key, variable = self._key(name, destination), installed.get(name).key_variable
         if variable and key is None and not destination.offline:
             fix = (
                 "run `ranklog sync`" if self._run.user == LOCAL.name else "resume the run, or have the admin store one"
             )
-            self._report(name, backend.seen, f"there is no API key; set {variable} and {fix}", queued=True)
+            self._report(name, seen, f"there is no API key; set {variable} and {fix}", queued=True)
             return False
         is_local = destination.offline and not installed.get(name).writes_files
         if not is_local and (objection := self._routing.objection(self._run, name, destination.url, key)):
-            self._report(name, backend.seen, objection, queued=True)
+            self._report(name, seen, objection, queued=True)
             return False
         if (destination, key) != (backend.destination, backend.key):
             backend.destination, backend.key, backend.failures, backend.retry_at = destination, key, 0, 0.0
         if self._clock() >= backend.retry_at and backend.failures < _MOST_FAILURES:
-            if backend.seen.stuck:  # or `sync` would take the old verdict for that of the try which it asked for
-                self._report(name, backend.seen, None)
-            if not self._slots.acquire(self._run.user, id(backend), urgent=backend.served != state.settled):
-                if not backend.seen.error:
-                    busy = f"waiting for one of the daemon's {self._settings.max_exporters} exporters"
-                    self._report(name, backend.seen, busy, queued=True)
-                return True
-            backend.served = state.settled
-            assignment = Assignment(
-                run="../..",  # from the exporter's working directory, since the two may decode paths differently
-                backend=name,
-                key=key,
-                timeout=self._settings.vendor_timeout,
-                thin_after=self._settings.thin_after,
-                destination=destination,
-            )
-            try:
-                backend.child = self._start(self._run.backend(name), assignment)
-                backend.started = self._clock()
-                backend.asked_to_stop = backend.overdue = backend.asked_again = False
-            except OSError:
-                self._slots.release(self._run.user)
-                backend.retry_at = self._clock() + 5
-                log.exception("cannot start the %s exporter of %r", name, self._run.id)
+            self._start_exporter(name, backend, seen, state)
         return backend.failures < _MOST_FAILURES
+
+    def _start_exporter(
+        self, name: BackendName, backend: _BackendState, seen: progress.Progress, state: RunState
+    ) -> None:
+        if seen.stuck:  # or `sync` would take the old verdict for that of the try which it asked for
+            self._report(name, seen, None)
+        if not self._slots.acquire(self._run.user, id(backend), urgent=backend.served != state.settled):
+            if not seen.error:
+                busy = f"waiting for one of the daemon's {self._settings.max_exporters} exporters"
+                self._report(name, seen, busy, queued=True)
+            return
+        backend.served = state.settled
+        assignment = Assignment(
+            run="../..",  # from the exporter's working directory, since the two may decode paths differently
+            backend=name,
+            key=backend.key,
+            timeout=self._settings.vendor_timeout,
+            thin_after=self._settings.thin_after,
+            destination=state.spec.backends[name],
+        )
+        try:
+            backend.child = self._start(self._run.backend(name), assignment)
+            backend.started = self._clock()
+            backend.asked_to_stop = backend.overdue = backend.asked_again = False
+        except OSError:
+            self._slots.release(self._run.user)
+            backend.retry_at = self._clock() + 5
+            log.exception("cannot start the %s exporter of %r", name, self._run.id)
 
     def _lasting_objection(self, name: BackendName, state: RunState) -> str | None:
         """Why no exporter can succeed until a person has acted."""

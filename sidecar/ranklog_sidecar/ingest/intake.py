@@ -84,23 +84,26 @@ class Intake:
                 continue
             if record.serial >= writer.serials:
                 writer.serials, writer.last_time = record.serial + 1, record.time
-            if isinstance(record, records.Stepped):
-                self._take_stepped(writer, record, payload)
-            elif isinstance(record, Files):
-                self._take_files(writer, record)
-            elif isinstance(record, Console | System):
-                self._take_note(writer, record, len(payload))
-            elif isinstance(record, Labels):
-                self.labels.append((writer, record))
-            elif isinstance(record, UserAlert):
-                self.alerts.append((writer, record))
-            else:
-                self._take_settings(writer, record)
+            self._take_record(writer, record, payload)
         self._counting.end_batch(writer, self._now, sent_all=batch.uploaded or batch.status.ending is not None)
         writer.position = (
             (batch.start // SEGMENT_SPAN + 1) * SEGMENT_SPAN if batch.sealed else batch.start + scan.consumed
         )
         return scan.consumed == len(batch.data)
+
+    def _take_record(self, writer: Writer, record: records.AnyRecord, payload: bytes) -> None:
+        if isinstance(record, records.Stepped):
+            self._take_stepped(writer, record, payload)
+        elif isinstance(record, Files):
+            self._take_files(writer, record)
+        elif isinstance(record, Console | System):
+            self._take_note(writer, record, len(payload))
+        elif isinstance(record, Labels):
+            self.labels.append((writer, record))
+        elif isinstance(record, UserAlert):
+            self.alerts.append((writer, record))
+        else:
+            self._take_settings(writer, record)
 
     def _take_blocks(self, writer: Writer, payloads: list[bytes]) -> list[bytes]:
         """Return the records that are left. If any key is refused, all go one by one, so that each loss is counted."""
@@ -113,10 +116,10 @@ class Intake:
         if not parsed or not self._counting.take_blocks(writer, parsed, self._now):
             return payloads
         for block, _ in parsed:
-            serial, time = block.matrix[1:3, block.matrix[1].argmax()].tolist()
-            if serial >= writer.serials:
-                writer.serials, writer.last_time = int(serial) + 1, time
-            self.times += block.matrix[2].tolist()
+            newest = block.serials.argmax()
+            if block.serials[newest] >= writer.serials:
+                writer.serials, writer.last_time = int(block.serials[newest]) + 1, float(block.times[newest])
+            self.times += block.times.tolist()
         return rest
 
     def _admits(self, keys: tuple[str, ...]) -> bool:

@@ -5,6 +5,7 @@ After any exception, discard the recorder: its memory may be ahead of the journa
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from operator import attrgetter
 
 import msgspec
@@ -33,6 +34,26 @@ _SETTLE = 0.5  # for a verdict's last corrections, and for helpers' orphans
 _AFTER_THE_SCHEDULER = 8.0  # it ends all nodes at once, and soon this one
 _VITALS_EVERY = 30.0  # a rank that logs nothing has its memory and waiting time saved this often
 _SEEN_BY_BACKENDS = attrgetter("entries", "files", "state", "failure", "attempts", "spec", "raised", "trouble")
+
+
+@dataclass(kw_only=True)
+class _Commit:
+    """What the steps of one commit hand on to each other."""
+
+    now: float
+    intake: Intake
+    seen_by_backends: object
+    """As it was before."""
+    touched: dict[int, Writer] = field(default_factory=dict)
+    """The writers that must be saved."""
+    has_new_roster: bool = False
+    """A writer has come, ended or changed its part."""
+    stale_keys: set[str] = field(default_factory=set)
+    """Their rows must be reduced again."""
+
+    def touch(self, *writers: Writer) -> None:
+        for writer in writers:
+            self.touched[writer.number] = writer
 
 
 class Recorder:
@@ -81,52 +102,33 @@ class Recorder:
         """Return each batch's next position, or None where the writer must say hello first."""
         state = self.state
         with self._journal.transaction():
-            state.snapshot = state.snapshot and not batches  # whoever writes to a copy makes it their own
+            if batches:
+                state.snapshot = False  # whoever writes to a copy makes it their own
             if state.followed_until < now:
                 state.followed_until = 0.0
             if state.snapshot:
                 self._save_state()
                 return []
-            before = _SEEN_BY_BACKENDS(state)
             intake = Intake(self._journal, self._cells, self._waiting, self._counting, self._settings.limits, now)
-            touched: dict[int, Writer] = {}
-            regroup = self._take_hellos(batches, touched, now)
-            stale = self._revise(regroup=regroup, redefine=False)
-            positions: list[int | None] = []
-            for batch in batches:
-                writer = self.writers.get(batch.writer)
-                if writer is not None and writer.lost and batch.hello is None:
-                    writer = None  # its keys went when it was given up, and its hello brings them back
-                if writer is not None:
-                    regroup |= self._receive(writer, batch, intake, touched, now)
-                positions.append(writer.position if writer else None)
-            regroup |= self._give_up_the_silent(touched, now)
+            commit = _Commit(now=now, intake=intake, seen_by_backends=_SEEN_BY_BACKENDS(state))
 
-            stale |= self._revise(regroup=regroup, redefine="define" in intake.kinds)
-            touched |= {writer.number: writer for writer in self._counting.add_to_cells(now, self._grace)}
-            if stale:
-                self._cells.replay(stale, now)
-            for writer, labels in intake.labels:
-                self._naming.assign(writer, labels)
-            if regroup or intake.labels:
-                self._naming.refresh(self._cells.roster)
-            state.defined += not intake.kinds.isdisjoint(("define", "details", "carried"))
+            self._take_hellos(commit, batches)
+            self._revise(commit)  # so that the batches are read with their new writers known
+            positions = [self._take_batch(commit, batch) for batch in batches]
+            self._give_up_the_silent(commit)
+            self._revise(commit)
+
+            self._fill_cells(commit)
+            self._relabel(commit)
             self._update_state(now)
             if state.out_of_order and self._has_all_calls(now):
-                self._place_again(touched, now)
-            self.monitor.pass_on(intake.alerts, now)
-            noted = self.monitor.check(now, regrouped=regroup, reconfigured="config" in intake.kinds)
-            touched |= {writer.number: writer for writer in noted}
-            self._journal.add_notes(note._replace(number=n) for n, note in enumerate(intake.notes, state.notes + 1))
-            state.notes += len(intake.notes)
-            # The output of ranks that linger after a failure must not reopen the vendor's run again and again.
-            if intake.kinds or before != _SEEN_BY_BACKENDS(state) or (intake.notes and not state.settled):
-                state.revision += 1
-                state.changed = now
-            state.settled = self._is_settled(now)
-            state.configured += regroup or not intake.kinds.isdisjoint(("config", "job"))
+                self._place_again(commit)
+            self._raise_alerts(commit)
+            self._add_notes(intake)
+
+            self._count_changes(commit)
             self._seal()
-            self._journal.save_writers(touched.values())
+            self._journal.save_writers(commit.touched.values())
             self._save_state()
         return positions
 
@@ -150,7 +152,8 @@ class Recorder:
         """The backends of a run that has ended are not told, since its keys have gone."""
         self._naming.edit(edit, now)
         self.state.edits, self.state.changed = self.state.edits + 1, now
-        self.state.revision += not self.state.is_last_word
+        if not self.state.is_last_word:
+            self.state.revision += 1
 
     def report_exit(self, ending: Ending) -> None:
         known = self.state.job_exit
@@ -164,17 +167,59 @@ class Recorder:
     def _grace(self) -> float:
         return self._settings.grace if self.state.spec.grace is None else self.state.spec.grace
 
-    def _take_hellos(self, batches: Sequence[Batch], touched: dict[int, Writer], now: float) -> bool:
-        """Return whether any was news."""
-        news = False
+    def _take_hellos(self, commit: _Commit, batches: Sequence[Batch]) -> None:
         for batch in batches:
             if batch.hello is not None and self.is_news(batch.hello):
                 if writer := self.writers.get(batch.writer):
                     writer.hello = structs.replace(writer.hello, run=batch.hello.run)
                 else:
-                    writer = self._add_writer(batch.hello, now)
-                touched[writer.number], news = writer, True
-        return news
+                    writer = self._add_writer(batch.hello, commit.now)
+                commit.touch(writer)
+                commit.has_new_roster = True
+
+    def _take_batch(self, commit: _Commit, batch: Batch) -> int | None:
+        writer = self.writers.get(batch.writer)
+        if writer is None:
+            return None
+        if writer.lost and batch.hello is None:  # its keys went when it was given up, and its hello brings them back
+            return None
+        self._receive(commit, writer, batch)
+        return writer.position
+
+    def _fill_cells(self, commit: _Commit) -> None:
+        commit.touch(*self._counting.add_to_cells(commit.now, self._grace))
+        if commit.stale_keys:
+            self._cells.replay(commit.stale_keys, commit.now)
+
+    def _relabel(self, commit: _Commit) -> None:
+        for writer, labels in commit.intake.labels:
+            self._naming.assign(writer, labels)
+        if commit.has_new_roster or commit.intake.labels:
+            self._naming.refresh(self._cells.roster)
+
+    def _raise_alerts(self, commit: _Commit) -> None:
+        self.monitor.pass_on(commit.intake.alerts, commit.now)
+        has_new_config = "config" in commit.intake.kinds
+        commit.touch(*self.monitor.check(commit.now, regrouped=commit.has_new_roster, reconfigured=has_new_config))
+
+    def _add_notes(self, intake: Intake) -> None:
+        numbered = enumerate(intake.notes, self.state.notes + 1)
+        self._journal.add_notes(note._replace(number=number) for number, note in numbered)
+        self.state.notes += len(intake.notes)
+
+    def _count_changes(self, commit: _Commit) -> None:
+        """Exporters and readers tell by these counts whether there is anything new for them."""
+        state, kinds = self.state, commit.intake.kinds
+        if not kinds.isdisjoint(("define", "details", "carried")):
+            state.defined += 1
+        if commit.has_new_roster or not kinds.isdisjoint(("config", "job")):
+            state.configured += 1
+        # The output of ranks that linger after a failure must not reopen the vendor's run again and again.
+        has_new_output = commit.intake.notes and not state.settled
+        if kinds or has_new_output or commit.seen_by_backends != _SEEN_BY_BACKENDS(state):
+            state.revision += 1
+            state.changed = commit.now
+        state.settled = self._is_settled(commit.now)
 
     def _add_writer(self, hello: Hello, now: float) -> Writer:
         self.state.started = min(self.state.started, hello.started)
@@ -182,8 +227,8 @@ class Recorder:
         writer = self.writers[hello.writer] = Writer(number, hello, progressed=now, records=0, is_movable=True)
         return writer
 
-    def _receive(self, writer: Writer, batch: Batch, intake: Intake, touched: dict[int, Writer], now: float) -> bool:
-        """Return whether the roster has changed."""
+    def _receive(self, commit: _Commit, writer: Writer, batch: Batch) -> None:
+        intake, now = commit.intake, commit.now
         position, status, lost, heard = writer.position, writer.status, writer.lost, writer.heard
         drained = intake.take(writer, batch) and batch.drained
         if intake.times:
@@ -208,9 +253,10 @@ class Recorder:
         if drained:
             writer.caught_up = now
             if (batch.status.next_step or 0) > writer.next_step:
-                writer.next_step, touched[writer.number] = batch.status.next_step or 0, writer
+                writer.next_step = batch.status.next_step or 0
+                commit.touch(writer)
             if count_missing(writer, batch.status):
-                touched[writer.number] = writer
+                commit.touch(writer)
         if ending is None:
             self._live[writer.number] = writer
         else:
@@ -218,12 +264,12 @@ class Recorder:
         self.monitor.receive(writer, batch, now)
         has_old_vitals = batch.status.memory and now // _VITALS_EVERY != heard // _VITALS_EVERY
         if (position, status, lost) != (writer.position, writer.status, False) or batch.laps or has_old_vitals:
-            touched[writer.number] = writer
-        return lost or structs.replace(status, dropped=writer.status.dropped) != writer.status
+            commit.touch(writer)
+        if lost or structs.replace(status, dropped=writer.status.dropped) != writer.status:
+            commit.has_new_roster = True
 
-    def _give_up_the_silent(self, touched: dict[int, Writer], now: float) -> bool:
-        """Return whether there were any."""
-        roster = self._cells.roster
+    def _give_up_the_silent(self, commit: _Commit) -> None:
+        roster, now = self._cells.roster, commit.now
         cutoff = now - (_AFTER_THE_SCHEDULER if roster.was_ended_by_scheduler else self.monitor.silent_after)
         silent = [writer for writer in self._live.values() if writer.heard < cutoff]
         # Silence alone may be a network outage. Beside a rank that has died, it is a death too.
@@ -233,13 +279,13 @@ class Recorder:
         lost = [w for w in silent if doomed or now - w.heard > self._settings.lost_after]
         for writer in lost:
             writer.lost = True
-            touched[writer.number] = self._live.pop(writer.number)
-        return bool(lost)
+            commit.touch(self._live.pop(writer.number))
+            commit.has_new_roster = True
 
-    def _revise(self, *, regroup: bool, redefine: bool) -> set[str]:
-        """Bring the roster and the rules up to date, and return the keys whose rows that outdates."""
-        cells, stale = self._cells, set[str]()
-        if regroup:
+    def _revise(self, commit: _Commit) -> None:
+        """Bring the roster and the rules up to date, and note the keys whose rows that outdates."""
+        cells, stale = self._cells, commit.stale_keys
+        if commit.has_new_roster:
             old, cells.roster = cells.roster, Roster(self.writers.values())
             cells.recheck()
             self._counting.regroup(cells.roster)
@@ -252,13 +298,12 @@ class Recorder:
             if is_renumbered:
                 self.state.out_of_order = True
                 cells.remember_exported()
-        if regroup or redefine:
+        if commit.has_new_roster or "define" in commit.intake.kinds:
             definitions = cells.roster.winners(self._journal.settings("define"))
             if definitions != cells.rules.definitions:
                 rules, cells.rules = cells.rules, Rules(definitions)
                 closed = (key for key, series in cells.series.items() if series.closed_to > FIRST_STEP)
                 stale.update(key for key in closed if not rules[key].gives_the_same_as(cells.rules[key]))
-        return stale
 
     def _update_state(self, now: float) -> None:
         roster, state = self._cells.roster, self.state
@@ -279,15 +324,15 @@ class Recorder:
         is_busy = self._cells.any_open() or self._counting.any_waiting
         return self._cells.roster.is_over(now, self._grace) and not is_busy
 
-    def _place_again(self, touched: dict[int, Writer], now: float) -> None:
+    def _place_again(self, commit: _Commit) -> None:
         """Give the calls with no step the steps that they would have had, had they arrived in their true order."""
         state, mover = self.state, Mover(self._journal, self._cells.sealer)
         if not state.thinned:  # or most of the calls are gone
             self._counting.place_again(mover)
-            touched |= self._cells.roster.writers
+            commit.touch(*self._cells.roster.writers.values())
         if mover.first_changed:
-            self._cells.redo(mover.first_changed, now)
-            state.revision, state.changed = state.revision + 1, now
+            self._cells.redo(mover.first_changed, commit.now)
+            state.revision, state.changed = state.revision + 1, commit.now
         state.out_of_order = False
 
     def _seal(self) -> None:

@@ -19,7 +19,9 @@ def spell_ranks(ranks: Iterable[int]) -> str:
     *parts, last = map(_range, runs)
     if runs[_MOST_PARTS:]:
         parts, last = parts[:_MOST_PARTS], f"{sum(map(len, runs[_MOST_PARTS:]))} more"
-    return f"{_noun(runs)} {', '.join(parts)}{' and ' * bool(parts)}{last}"
+    if not parts:
+        return f"{_noun(runs)} {last}"
+    return f"{_noun(runs)} {', '.join(parts)} and {last}"
 
 
 def _runs(ranks: Iterable[int]) -> list[list[int]]:

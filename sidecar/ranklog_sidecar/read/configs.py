@@ -1,8 +1,10 @@
 """What follows from all ranks' configs. A page asks every second, so it is kept until one of them changes."""
 
 import threading
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
 from typing import Any, NamedTuple
+
+from cachetools import LRUCache
 
 from ..model.detect import presence
 from ..model.detect.alerts import Finding
@@ -21,14 +23,13 @@ class Configs(NamedTuple):
     """Each attempt's own config, and its job's description."""
 
 
-_kept: OrderedDict[tuple[object, ...], Configs] = OrderedDict()
+_kept = LRUCache[tuple[object, ...], Configs](_MOST_RUNS)
 _lock = threading.Lock()
 
 
 def of(journal: Journal, roster: Roster, state: RunState) -> Configs:
     with _lock:
         if known := _kept.get(name := (journal.path, state.uid, state.configured)):
-            _kept.move_to_end(name)
             return known
     settings = {kind: journal.settings(kind) for kind in ("config", "job")}
     own: defaultdict[tuple[str, int], list[Setting]] = defaultdict(list)
@@ -44,6 +45,4 @@ def of(journal: Journal, roster: Roster, state: RunState) -> Configs:
     if sum(sizes.values()) * len(by_attempt) <= _MOST_BYTES:
         with _lock:
             _kept[name] = found
-            if len(_kept) > _MOST_RUNS:
-                _kept.popitem(last=False)
     return found

@@ -103,7 +103,7 @@ def _add_from_all_numbers(
         shown = charting.within(xs, query.window)
         chosen = shown[charting.notable(xs[shown], rows.matrix[HEAD:, shown], buckets)]
         drawn = rows.take(chosen)
-        found.steps = drawn.integers(0)
+        found.steps = drawn.places()
         found.rows = [(x, *row[1:]) for x, row in zip(xs[chosen].tolist(), items.chart_rows(drawn), strict=True)]
     if query.smoothing:
         if query.axis == "step":
@@ -144,7 +144,7 @@ def _tail(journal: Journal, reader: Reader, query: ShowCurve, attempt: int) -> L
     each = (lines.of_writers(journal, key, [writer], int(start) - 2, LAST_STEP).get(writer) for writer in writers)
     if (own := next(filter(None, each), None)) is None or own.last < start:
         return []
-    steps = own.take(charting.notable(own.order, own.matrix[-1:], _BUCKETS_OF_A_TAIL)).integers(0)
+    steps = own.take(charting.notable(own.order, own.matrix[-1:], _BUCKETS_OF_A_TAIL)).places()
     runtime, tail = Runtime(reader.roster), []
     for step, points in journal.points_at(steps, writers, [key]):
         contributions = contributions_by_key(points, sources, [key]).get(key)

@@ -69,17 +69,16 @@ def of_writers(journal: Journal, key: str, writers: Collection[int] | None, afte
 def places_on(axis: str, journal: Journal, reader: Reader, key: str, rows: Block) -> Floats:
     """Each row's x, by time or by a step metric. It is NaN where the step metric had no value yet."""
     if axis == "time":
-        return running_time(reader, rows.matrix[2])
+        return running_time(reader, rows.times)
     metric = axis.removeprefix("key:")
     if metric not in reader.series or not (values := of_values(journal, reader, metric)).size:
         return np.full(len(rows), np.nan)
     steps = rows.order.copy()
-    for own, anchors in (
-        _anchors(journal, reader, key, metric) if len(rows) and reader.rules.axes[key] == metric else ()
-    ):
-        places = np.minimum(np.searchsorted(rows.order, own), len(rows) - 1)
-        is_row = rows.order[places] == own
-        steps[places[is_row]] = anchors[is_row]
+    if len(rows) and reader.rules.axes[key] == metric:
+        for own, anchors in _anchors(journal, reader, key, metric):
+            places = np.minimum(np.searchsorted(rows.order, own), len(rows) - 1)
+            is_row = rows.order[places] == own
+            steps[places[is_row]] = anchors[is_row]
     before = np.searchsorted(values[0], steps, "right") - 1
     return np.where(before >= 0, values[1, before], np.nan)
 

@@ -60,9 +60,9 @@ def of_rank(
 def as_rows(key: str, sealed: Sealed) -> Page:
     rows: list[Row] = []
     for block in sealed.blocks:
-        counts = repeat(1) if sealed.writers else block.integers(1)
-        attempts = repeat(sealed.writers[block.owner].attempt) if sealed.writers else block.integers(3)
-        rows += map(Row, repeat(key), block.integers(0), block.numbers(0), counts, attempts, block.matrix[2].tolist())
+        counts = repeat(1) if sealed.writers else map(int, block.counts.tolist())
+        attempts = repeat(sealed.writers[block.owner].attempt) if sealed.writers else map(int, block.attempts.tolist())
+        rows += map(Row, repeat(key), block.places(), block.numbers(0), counts, attempts, block.times.tolist())
     return Page(rows, sealed.upto)
 
 

@@ -30,7 +30,8 @@ def of_files(journal: Journal, roster: Roster) -> list[FileView]:
         record = item.record
         name = record.name, record.type is None, item.rank if item.contested else None
         version, content = newest.get(name, (-1, []))
-        version += content != record.files
+        if content != record.files:
+            version += 1
         newest[name] = version, record.files
         view = FileView(
             name=record.name,
@@ -69,7 +70,7 @@ def find(journal: Journal, roster: Roster, name: str, version: int | str | None)
     if inside and version is None:
         return list(inside.values())
     names = ", ".join(map(repr, list(dict.fromkeys(view.name for view, _ in known))[:20]))
-    raise RefusedError(f"the run has no file {name!r}" + f"; it has {names}" * bool(names), "not_found")
+    raise RefusedError(f"the run has no file {name!r}" + (f"; it has {names}" if names else ""), "not_found")
 
 
 def content_path(run: RunDir, sha256: str) -> Path:

@@ -61,7 +61,8 @@ def _memory(journal: Journal, state: RunState, writer: Writer) -> str:
     if (memory := writer.memory) is None:
         return ""
     parts = [f"{_size(memory.resident)} in the process"]
-    parts += [f"its control group's limit is {_size(memory.limit)}"] * bool(memory.limit)
+    if memory.limit:
+        parts.append(f"its control group's limit is {_size(memory.limit)}")
     parts += [f"{_size(memory.host_free)} of {_size(memory.host_total)} free on its host"]
     notes = journal.notes_before(state.notes + 1, _NOTES_PASSED, _NOTES_READ, host=writer.hello.host)
     records = (note.record for note in notes)

@@ -51,7 +51,7 @@ def stage(store: Store, file: Path, scratch: Path) -> tuple[RunDir, RunState]:
     except JournalError as error:
         if error.may_pass:  # the trouble is this home's
             raise
-        hint = ". Was it copied whole, and unpacked?" * isinstance(error, DamageError)
+        hint = ". Was it copied whole, and unpacked?" if isinstance(error, DamageError) else ""
         raise RanklogError(str(error).replace(str(scratch), str(file)) + hint) from None
     finally:
         scratch.unlink(missing_ok=True)

@@ -66,9 +66,10 @@ class Artifacts:
         elif any(name.startswith("media/images/") for name in found):
             table = next(path for name, path in found.items() if name.endswith("table.json"))
             self.tables[artifact.client_id] = values.table_with_images(json.loads(table.read_bytes()), found)
-        for copy in _staged(found) if is_copied else ():
-            with suppress(OSError):
-                copy.unlink()
+        if is_copied:
+            for copy in _staged(found):
+                with suppress(OSError):
+                    copy.unlink()
         return receipt
 
     def wait(self, query: ShowReceipt, timeout: float | None) -> Receipt:

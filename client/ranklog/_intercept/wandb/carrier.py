@@ -113,6 +113,20 @@ class Carrier:
                 self._log(whole)
             case "summary":
                 self._summarise(record.summary)
+            case "files":
+                for item in record.files.files:
+                    self._save(item.path, _POLICIES[item.policy])
+            case "artifact":
+                request = proto.LogArtifactRequest(artifact=record.artifact, history_step=self.rows.step)
+                self.artifacts.log(request, self.rows.filled)
+            case "tbrecord":
+                self._events.add(record.tbrecord)
+            case _:
+                self._describe(member, kind, record)
+
+    def _describe(self, member: Member, kind: str, record: Any) -> None:
+        """The records that hold neither a value nor a file."""
+        match kind:
             case "config":
                 self.settings.configure(self.run, member, record.config)
             case "run":
@@ -120,12 +134,6 @@ class Carrier:
             case "metric":
                 self.settings.define(member, record)
                 self.rows.axes = Axes(dict(self.settings.axes))
-            case "files":
-                for item in record.files.files:
-                    self._save(item.path, _POLICIES[item.policy])
-            case "artifact":
-                request = proto.LogArtifactRequest(artifact=record.artifact, history_step=self.rows.step)
-                self.artifacts.log(request, self.rows.filled)
             case "alert":
                 alert = record.alert
                 member.output.write(
@@ -136,8 +144,6 @@ class Carrier:
                 is_error = kind == "output" and said.output_type == proto.OutputRecord.STDERR
                 for line in said.line.splitlines():
                     member.output.write(Console(*member.output.stamp(), line, is_error))
-            case "tbrecord":
-                self._events.add(record.tbrecord)
             case "telemetry":
                 carry(member, kind, record)
             case "preempting":

@@ -20,7 +20,7 @@ from ..._link.link import Link
 from ..._log import files
 from ..._run import carried_config
 from ..._run.handle import Run
-from ..._run.opening import Origin
+from ..._run.specs import Origin
 from .. import runs
 from . import earlier as looking
 from .asking import Vendor

@@ -65,13 +65,14 @@ def lines(target: Target, notes: Sequence[Note]) -> Iterator[Any]:
 
 def samples(notes: Sequence[Note]) -> Iterator[Any]:
     for _, _, host, record in notes:
-        for name, value in record.data.items() if isinstance(record, System) else ():
-            device, _, figure = name.rpartition(".")
-            theirs = _GPU_NAMES.get(figure) if device.startswith("gpu.") else _SYSTEM_NAMES.get(name)
-            if theirs is None:  # Comet has no panel for it
-                continue
-            key = f"{device}.{theirs}" if device else theirs
-            yield _metric(Point(f"{host}.sys.{key}", value, step=None), record.time)
+        if isinstance(record, System):
+            for name, value in record.data.items():
+                device, _, figure = name.rpartition(".")
+                theirs = _GPU_NAMES.get(figure) if device.startswith("gpu.") else _SYSTEM_NAMES.get(name)
+                if theirs is None:  # Comet has no panel for it
+                    continue
+                key = f"{device}.{theirs}" if device else theirs
+                yield _metric(Point(f"{host}.sys.{key}", value, step=None), record.time)
 
 
 def parameters(config: dict[str, Any]) -> Iterator[Any]:

@@ -11,7 +11,7 @@ from ..interface import AlertMessage, BackendError, BusyError, Connection, Descr
 from . import layout, limits
 from .artifacts import JOURNAL_TAG, Artifacts
 from .read_back import MlflowReadBack
-from .run import Metrics, Run
+from .run import Metrics, MlflowRun
 from .store import Store
 
 _STATUS = {"finished": "FINISHED", "failed": "FAILED", "crashed": "KILLED"}
@@ -36,7 +36,7 @@ class Mlflow(Connection):
 
     def open(self, known: int) -> int:
         found = self._store.find_run() or self._store.make_run()
-        self._run = Run(self._store, found, self._leave_out_field)
+        self._run = MlflowRun(self._store, found, self._leave_out_field)
         self._rows, self._system_figures = Metrics(self._run), Metrics(self._run)
         self._artifacts = Artifacts(self._store, found)
         self.url = self._store.page_of(found)

@@ -13,7 +13,7 @@ from ..interface import BackendError, Target
 from ..reading import MEDIA, File, ReadBack, Value
 from . import layout
 from .artifacts import Artifacts
-from .run import Run, identity
+from .run import MlflowRun, identity
 from .store import Store
 
 _AT_A_STEP = re.compile(r"[^/]+/(?P<folder>.+)/(?P<step>-?\d+)[-.][^/]*")
@@ -27,7 +27,7 @@ class MlflowReadBack(ReadBack):
         store = Store(target, may_create=False)
         if (found := store.find_run()) is None:
             raise BackendError("MLflow does not have the run")
-        self._run, self._artifacts = Run(store, found, leave_out=lambda *_: None), Artifacts(store, found)
+        self._run, self._artifacts = MlflowRun(store, found, leave_out=lambda *_: None), Artifacts(store, found)
 
     def values(self) -> Iterator[Value]:
         for name in self._run.metrics_so_far():

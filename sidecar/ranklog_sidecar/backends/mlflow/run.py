@@ -8,7 +8,7 @@ from . import limits, sdk
 from .store import DELETED, Store
 
 
-class Run:
+class MlflowRun:
     """Every call waits for the store's answer. Any thread may make one."""
 
     def __init__(self, store: Store, found: Any, leave_out: Callable[[str, RejectedError], None]) -> None:
@@ -86,7 +86,7 @@ class Metrics:
     A file store keeps both, so it is asked what it has whenever that is in doubt.
     """
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: MlflowRun) -> None:
         self._run = run
         self._in_doubt = True
         """An earlier exporter, or a call that failed, may have delivered some of what comes next."""

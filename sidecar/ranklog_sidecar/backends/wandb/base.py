@@ -256,7 +256,7 @@ class Base(interface.Connection):
         is_stale = before is None or before.config != description.config or before.spec != spec
         if is_stale:
             self._configure({key: value for key, value in description.config.items() if key not in ("_wandb", MARK)})
-        self._send_carried(description.carried, before.carried if before else {}, again="config/" * is_stale)
+        self._send_carried(description.carried, before.carried if before else {}, with_config=is_stale)
         nested = description.details.get(NESTED, {}).items()
         self._history.paths = {key: list(map(str, path)) for key, path in nested if isinstance(path, list) and path}
         if description.environment and (before is None or before.environment != description.environment):
@@ -277,9 +277,9 @@ class Base(interface.Connection):
         self._run.config._items.update(config)
         self._interface.publish_config(data=config)
 
-    def _send_carried(self, now: dict[str, bytes], before: dict[str, bytes], *, again: str) -> None:
+    def _send_carried(self, now: dict[str, bytes], before: dict[str, bytes], *, with_config: bool) -> None:
         for name, data in now.items():
-            if data != before.get(name) or (again and name.startswith(again)):
+            if data != before.get(name) or (with_config and name.startswith("config/")):
                 try:
                     self._interface._publish(originals.record(data))
                 except (ValueError, DecodeError) as error:

@@ -38,7 +38,8 @@ def publish(run: Any, facts: dict[str, Any]) -> None:
 def send_note(run: Any, note: Note, *, is_plain: bool) -> None:
     """What is `plain` looks as the SDK itself would have sent it, with no word of its rank or host."""
     if isinstance(note.record, Console):
-        write_line(run, f"[rank {note.rank}] " * (not is_plain) + note.record.text, stderr=note.record.stderr)
+        line = note.record.text if is_plain else f"[rank {note.rank}] {note.record.text}"
+        write_line(run, line, stderr=note.record.stderr)
         return
     stats = proto.StatsRecord()
     stats.timestamp.FromMicroseconds(int(note.record.time * 1e6))

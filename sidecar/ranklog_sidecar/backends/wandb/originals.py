@@ -40,7 +40,9 @@ def text_of(item: Media) -> str:
 
 def files_of(item: Media) -> dict[str, Blob]:
     """By their names in the run's folder."""
-    named = {content.safe_path(blob.name): blob for blob in (item.original.files if item.original else ())}
+    if item.original is None:
+        return {}
+    named = {content.safe_path(blob.name): blob for blob in item.original.files}
     return {name: blob for name, blob in named.items() if name.startswith("media/")}
 
 

@@ -18,7 +18,7 @@ PATIENCE = 20.0
 def reach(launch: Launch) -> str:
     """Say what this rank found. Raises RanklogError, with the same facts, if it does not reach the daemon."""
     link, size = Link.find(), launch.world_size or launchers.world_size()
-    who = f"rank {launch.rank}" + f" of {size}" * bool(size) + f" on {socket.gethostname()}, by {launch.launcher}"
+    who = f"rank {launch.rank}" + (f" of {size}" if size else "") + f" on {socket.gethostname()}, by {launch.launcher}"
     try:
         if launch.doubt:
             raise RanklogError(f"{launch.doubt}; give them one RANKLOG_RUN_ID and, across nodes, one RANKLOG_ADDRESS")

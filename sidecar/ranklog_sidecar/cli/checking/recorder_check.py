@@ -29,5 +29,5 @@ def try_out() -> str:
         raise RanklogError(f"torch {torch.__version__} has no flight recorder for gloo that ranklog knows")
     if not (has_counted and trace.calls):
         raise RanklogError(f"the flight recorder of torch {torch.__version__} is off; set TORCH_FR_BUFFER_SIZE=2000")
-    nccl = "; on NCCL, finding a slow rank needs TORCH_NCCL_ENABLE_TIMING=1" * ("nccl" in recorders)
+    nccl = "; on NCCL, finding a slow rank needs TORCH_NCCL_ENABLE_TIMING=1" if "nccl" in recorders else ""
     return f"the flight recorder of torch {torch.__version__} can be read{nccl}"

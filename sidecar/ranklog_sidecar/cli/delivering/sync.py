@@ -71,49 +71,74 @@ def sync(
     has_all_parts = join_parts(source, file and as_text(file))
     send_foreign_orphans(source)
     source.collect_orphans()
-    named = choice.find(",".join(to), None).destinations if to else {}
-    wanted = choice.named_backends(",".join(to or ())) or {}
-    if disabled := [name for name in wanted if name not in named]:
+    named, reference = _named_backends(to), file and as_text(file)
+    if follow:
+        raise typer.Exit(not keep_up(source, reference, named, timeout))
+    if file and (os.path.isfile(file) or file.endswith(".ranklog")):
+        requests = [_for_snapshot(source, Path(file), named, move)]
+    elif reference and any(move):
+        requests = [_for_move(source.store.find(LOCAL, reference), named, move)]
+    else:
+        requests = _for_leftovers(source, reference, named, explains=has_all_parts)
+    if requests:
+        _deliver(source, requests, timeout)
+    raise typer.Exit(not has_all_parts)
+
+
+def _named_backends(to: list[str] | None) -> list[BackendName]:
+    if not to:
+        return []
+    named = choice.find(",".join(to), None).destinations
+    if disabled := [name for name in choice.named_backends(",".join(to)) or {} if name not in named]:
         switch = choice.switched_off(disabled[0])
         raise RanklogError(f"{switch} keeps runs from {disabled[0]}; change that, or leave out --to {disabled[0]}")
-    if follow:
-        raise typer.Exit(not keep_up(source, file and as_text(file), list(named), timeout))
-    requests, waiting, all_whole = [], [], True
-    if file and (os.path.isfile(file) or file.endswith(".ranklog")):
-        home = source.link.home.prepare()
-        run, state = snapshots.stage(source.store, Path(file), home.control / f"incoming-{os.getpid()}")
-        stored = as_online(state.spec.backends | _moved(run))
-        if not (backends := list(named or stored or choice.find(None, None).destinations)):
-            tell("the run has no backend and no vendor key is set, so it is only copied here; --to names one")
-        request = request_for(state.spec.id, stored, backends, [])
-        try:
-            requests.append(_moving(request, state.spec, list(request.backends), move))
-        except RanklogError:
-            run.incoming.unlink()
-            raise
-    elif file and any(move):
-        run = source.store.find(LOCAL, as_text(file))
-        spec = run.state().spec
-        backends = list(named or spec.backends)
-        if run.user == LOCAL.name:
-            offline = [name for name, old in spec.backends.items() if old.offline and not named]
-            request = request_for(run.id, spec.backends, backends, offline)
-        else:  # this shell's keys and URLs are not that user's
-            request = Sync(f"{run.user}/{run.id}")
-        requests.append(_moving(request, spec, backends, move))
-    else:
-        for directory in [source.store.find(LOCAL, as_text(file))] if file else source.store.visible_to():
-            if (left := _leftovers(directory, list(named), chosen=bool(file))) and delivers_itself(directory, left):
-                tell(f"{left.run} is being delivered by its job's own daemon")
-                waiting.append(left.run)
-            elif left:
-                requests.append(left)
-            elif _report_shortfalls(directory):
-                all_whole = False
-    if not requests:
-        if not waiting and has_all_parts:
-            _explain_nothing_to_send(source, file and as_text(file), all_whole=all_whole)
-        raise typer.Exit(not has_all_parts)
+    return list(named)
+
+
+def _for_snapshot(source: Source, file: Path, named: list[BackendName], move: _Move) -> Sync:
+    home = source.link.home.prepare()
+    run, state = snapshots.stage(source.store, file, home.control / f"incoming-{os.getpid()}")
+    stored = as_online(state.spec.backends | _moved(run))
+    if not (backends := list(named or stored or choice.find(None, None).destinations)):
+        tell("the run has no backend and no vendor key is set, so it is only copied here; --to names one")
+    request = request_for(state.spec.id, stored, backends, [])
+    try:
+        return _moving(request, state.spec, list(request.backends), move)
+    except RanklogError:
+        run.incoming.unlink()
+        raise
+
+
+def _for_move(run: RunDir, named: list[BackendName], move: _Move) -> Sync:
+    spec = run.state().spec
+    backends = list(named or spec.backends)
+    if run.user == LOCAL.name:
+        offline = [name for name, old in spec.backends.items() if old.offline and not named]
+        request = request_for(run.id, spec.backends, backends, offline)
+    else:  # this shell's keys and URLs are not that user's
+        request = Sync(f"{run.user}/{run.id}")
+    return _moving(request, spec, backends, move)
+
+
+def _for_leftovers(source: Source, reference: str | None, named: list[BackendName], *, explains: bool) -> list[Sync]:
+    """With `explains`, it says why if there is nothing to send."""
+    requests, is_any_on_its_way, all_whole = [], False, True
+    directories = [source.store.find(LOCAL, reference)] if reference else source.store.visible_to()
+    for directory in directories:
+        left = _leftovers(directory, named, chosen=bool(reference))
+        if left and delivers_itself(directory, left):
+            tell(f"{left.run} is being delivered by its job's own daemon")
+            is_any_on_its_way = True
+        elif left:
+            requests.append(left)
+        elif _report_shortfalls(directory):
+            all_whole = False
+    if explains and not (requests or is_any_on_its_way):
+        _explain_nothing_to_send(source, reference, all_whole=all_whole)
+    return requests
+
+
+def _deliver(source: Source, requests: list[Sync], timeout: float | None) -> None:
     for name in dict.fromkeys(name for request in requests for name in request.backends):
         if switch := choice.switched_off(name):
             tell(f"{switch} keeps runs from {name}, so nothing is uploaded there; to upload, set RANKLOG_MODE=online")
@@ -130,7 +155,6 @@ def sync(
         for name, view in source.detail(reference).backends.items():
             for line in (*view.changes, view.url or view.shown_state):
                 tell(f"{reference} -> {name}: {line}")
-    raise typer.Exit(not has_all_parts)
 
 
 def _report_shortfalls(directory: RunDir) -> bool:

@@ -138,4 +138,4 @@ def _as_csv(value: object) -> object:
 
 def _listed(names: list[str]) -> str:
     more = len(names) - _MOST_NAMED
-    return ", ".join(map(repr, names[:_MOST_NAMED])) + f", and {more} more" * (more > 0)
+    return ", ".join(map(repr, names[:_MOST_NAMED])) + (f", and {more} more" if more > 0 else "")

@@ -34,7 +34,7 @@ def logs(
         while True:
             page = source.ask(ReadLogs(run, rank, after), LogPage)
             for line in page.lines:
-                print(f"[rank {line.rank}] " * (rank is None) + safe(line.text.expandtabs()))
+                print((f"[rank {line.rank}] " if rank is None else "") + safe(line.text.expandtabs()))
             sys.stdout.flush()
             if page.after == after:
                 if page.is_over or not follow:

@@ -123,10 +123,10 @@ def _print(found: list[_Run], keys: list[str]) -> None:
             time.strftime("%Y-%m-%d %H:%M", time.localtime(info.started)) if info.started else None,
             *(info.duration and duration(info.duration), info.step),
             *(run[key] for key in keys),
-            *[info.cause and info.cause[:100]] * has_causes,
+            *([info.cause and info.cause[:100]] if has_causes else []),
         )
         for run in found
         for info in [run.info]
     )
     headers = "id", "name", "project", "state", "ranks", "attempts", "started", "duration", "step"
-    print_table((*headers, *keys, *["cause"] * has_causes), rows)
+    print_table((*headers, *keys, *(["cause"] if has_causes else [])), rows)

@@ -32,7 +32,8 @@ def show(run: RunOrFile, json: JsonOption = False) -> None:
 
 def print_detail(run: RunDetail) -> None:
     _print_verdict(run)
-    summary = [(key + " (ranks to come)" * (key in run.partial), _brief(value)) for key, value in dotted(run.summary)]
+    labels = {key: f"{key} (ranks to come)" for key in run.partial}
+    summary = [(labels.get(key, key), _brief(value)) for key, value in dotted(run.summary)]
     _print_table(("summary", "value"), summary)
     for text in backend_lines(run):
         out.print(text, soft_wrap=True)
@@ -51,7 +52,9 @@ def print_detail(run: RunDetail) -> None:
 
 
 def heading(run: RunDetail) -> Text:
-    facts = f", {_count(run.world_size, 'rank')}, {_count(run.attempts, 'attempt')}" + " (a snapshot)" * run.snapshot
+    facts = f", {_count(run.world_size, 'rank')}, {_count(run.attempts, 'attempt')}"
+    if run.snapshot:
+        facts += " (a snapshot)"
     if run.copy and run.copy.age is not None:
         facts += f" (its node cannot be reached, so this is its copy of {duration(max(0.0, run.copy.age))} ago)"
     return Text.assemble((safe(run.name), "bold"), safe(f" ({run.id}) of {run.project}: "), state(run.state), facts)
@@ -59,7 +62,7 @@ def heading(run: RunDetail) -> Text:
 
 def backend_lines(run: RunDetail) -> Iterator[Text]:
     for name, view in run.backends.items():
-        notes = ", offline" * view.offline + f", {view.pending} pending" * bool(view.pending)
+        notes = (", offline" if view.offline else "") + (f", {view.pending} pending" if view.pending else "")
         yield Text.assemble("\n", (f"{name}: ", "bold"), state(view.shown_state), notes)
         lacking = [f"only in the journal: {each.amount} ({each.reason})" for each in view.only_in_journal]
         refusal = view.last_refusal and f"last left out: {view.last_refusal}"
@@ -132,4 +135,4 @@ def _brief(value: Any) -> Any:
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"

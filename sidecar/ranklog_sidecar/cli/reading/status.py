@@ -78,7 +78,7 @@ def _describe(run: RunDetail) -> Iterator[RenderableType]:
         yield _ranks(run.ranks)
     numbers = [(key, value) for key, value in run.summary.items() if type(value) in (int, float)]
     if numbers:
-        more = f"  and {len(numbers) - _MOST_VALUES} more" * (len(numbers) > _MOST_VALUES)
+        more = f"  and {len(numbers) - _MOST_VALUES} more" if len(numbers) > _MOST_VALUES else ""
         yield Text("\n" + "  ".join(f"{safe(key)}={value:.6g}" for key, value in numbers[:_MOST_VALUES]) + more)
     if run.dropped:
         yield Text("dropped: " + ", ".join(f"{n} ({safe(reason)})" for reason, n in run.dropped.items()), "yellow")

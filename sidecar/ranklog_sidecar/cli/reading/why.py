@@ -26,12 +26,18 @@ def why(run: RunOrFile, json: JsonOption = False) -> None:
 
 
 def evidence(answer: Why) -> list[str]:
-    lines = [f"also {other}" for other in answer.others] + [f"then: {answer.ending}"] * bool(answer.ending)
+    lines = [f"also {other}" for other in answer.others]
+    if answer.ending:
+        lines.append(f"then: {answer.ending}")
     if answer.host is not None:
         when = "has logged no step" if answer.step is None else f"last logged step {answer.step}"
         lines += ["", f"Rank {answer.rank} on {answer.host} (pid {answer.pid}) {when}."]
+    if answer.stack.startswith(" "):  # a traceback has a heading of its own
+        lines.append("Its stack:")
     if answer.stack:
-        lines += ["Its stack:"] * answer.stack.startswith(" ") + [answer.stack]
+        lines.append(answer.stack)
     if answer.output:
         lines += ["Its last output:", textwrap.indent("\n".join(line.text for line in answer.output), "  ")]
-    return lines + [f"Its memory: {answer.memory}."] * bool(answer.memory)
+    if answer.memory:
+        lines.append(f"Its memory: {answer.memory}.")
+    return lines

@@ -239,7 +239,7 @@ class Cells:
         for block in blocks:
             alike[self.roster.sources[block.owner].attempt, block.keys, block.order.tobytes()].append(block)
         for group in alike.values():
-            yield self._arrival([block.owner for block in group], group[0].keys, group[0].integers(0))
+            yield self._arrival([block.owner for block in group], group[0].keys, group[0].places())
 
     def _arrival(self, writers: Sequence[int], keys: tuple[str, ...], steps: list[int]) -> _Arrival:
         roster = self.roster
@@ -254,9 +254,7 @@ class Cells:
         stored = touched - self._unsaved.keys()
         steps = self._recent.open_at(stored) if stored else {}
         steps |= {step: self._unsaved[step] for step in touched - stored}
-        newest: dict[tuple[str, ...], tuple[int, int]] = {}
-        lowest: dict[tuple[tuple[str, ...], int], int] = {}
-        for keys, numbers, attempt, bits, _, goes_back in arrivals:
+        for keys, numbers, attempt, bits, _, _ in arrivals:
             for number in numbers:
                 if (step := steps.get(number)) is None:
                     steps[number] = OpenStep(number, now, attempt, {keys: bits})
@@ -264,17 +262,7 @@ class Cells:
                     step.cells[keys] |= bits
                 else:
                     contribute(step, keys, attempt, bits, now)
-            if goes_back:
-                lowest[keys, attempt] = min(lowest.get((keys, attempt), LAST_STEP), *numbers)
-            newest[keys] = max(newest.get(keys, (0, FIRST_STEP)), (attempt, max(numbers)))
-        for (keys, attempt), first in lowest.items():
-            for key in keys:
-                self._rewind(self.series[key], attempt, first)
-        for keys, last in newest.items():
-            for key in keys:
-                if last > ((series := self.series[key]).attempt, series.step):
-                    series.attempt, series.step = last
-                    self.changed.add(key)
+        self._move_series(arrivals)
         if self._are_whole_rows:
             self._unsaved |= steps
             return
@@ -288,6 +276,23 @@ class Cells:
             self._overdue, self._recheck_after = True, min([cursor, *(step - 1 for step in complete)])
         else:
             self._close(steps.values(), now)
+
+    def _move_series(self, arrivals: Sequence[_Arrival]) -> None:
+        """Back to where a resumed job has begun, and on to each key's newest step."""
+        newest: dict[tuple[str, ...], tuple[int, int]] = {}
+        lowest: dict[tuple[tuple[str, ...], int], int] = {}
+        for keys, numbers, attempt, _, _, goes_back in arrivals:
+            if goes_back:
+                lowest[keys, attempt] = min(lowest.get((keys, attempt), LAST_STEP), *numbers)
+            newest[keys] = max(newest.get(keys, (0, FIRST_STEP)), (attempt, max(numbers)))
+        for (keys, attempt), first in lowest.items():
+            for key in keys:
+                self._rewind(self.series[key], attempt, first)
+        for keys, last in newest.items():
+            for key in keys:
+                if last > ((series := self.series[key]).attempt, series.step):
+                    series.attempt, series.step = last
+                    self.changed.add(key)
 
     def _rewind(self, series: Series, attempt: int, step: int) -> None:
         """A resumed job has logged this key here, so what earlier attempts logged from here on never led anywhere."""
@@ -320,8 +325,9 @@ class Cells:
         if closing:
             self._closer.close(closing, now)
         self._recent.save_open(still_open, emptied)
-        for step in emptied if self._unsaved else ():
-            self._unsaved.pop(step.step, None)
+        if self._unsaved:
+            for step in emptied:
+                self._unsaved.pop(step.step, None)
 
 
 def _keys_of(points: Sequence[Point]) -> tuple[str, ...]:

@@ -49,11 +49,12 @@ class Closer:
         steps = sorted(closing)
         blocks = self._blocks_at(steps)
         done = 0
-        for rows in self._reduced(blocks, steps, closing) if blocks else ():
-            start = bisect.bisect_left(steps, rows.steps[0])
-            self._close_slowly(steps[done:start], closing, blocks, now)
-            self._shelve(rows, now)
-            done = start + len(rows.steps)
+        if blocks:
+            for rows in self._reduced(blocks, steps, closing):
+                start = bisect.bisect_left(steps, rows.steps[0])
+                self._close_slowly(steps[done:start], closing, blocks, now)
+                self._shelve(rows, now)
+                done = start + len(rows.steps)
         self._close_slowly(steps[done:], closing, blocks, now)
 
     def _blocks_at(self, steps: Sequence[int]) -> list[Block]:
@@ -102,7 +103,7 @@ class Closer:
     def _stands(self, rows: Rows) -> bool:
         """Whether no later attempt has gone back to these steps."""
         cells = self._cells
-        ends = (cells.rewinds.end(cells.series[key].id, int(block.matrix[3, 0])) for key, block in rows.by_key.items())
+        ends = (cells.rewinds.end(cells.series[key].id, int(block.attempts[0])) for key, block in rows.by_key.items())
         return bool(rows.steps[-1] < min(ends))
 
     def _has_helpers(self, rows: Rows) -> bool:
@@ -142,8 +143,9 @@ class Closer:
             key = column.key
             for step, value in zip(column.steps, column.values, strict=True):
                 news[step][key] = value
-            for step in self._unchanged(column, old) if old and not key.startswith(BESIDE) else ():
-                del news[step][key]
+            if old and not key.startswith(BESIDE):
+                for step in self._unchanged(column, old):
+                    del news[step][key]
             if self.exported:
                 for step, time, value in zip(column.steps, column.times, column.values, strict=True):
                     if self.exported.recognises(key, step, time, value):

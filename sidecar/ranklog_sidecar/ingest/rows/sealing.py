@@ -109,7 +109,7 @@ class Sealer:
             return None
         after[0] = page[-1][0]
         if block := items.of_rows(series, page):
-            self._journal.delete_rows(series, block.integers(0))
+            self._journal.delete_rows(series, block.places())
             self._journal.shelve_rows(series, block)
         return 100 + len(page)
 
@@ -125,7 +125,7 @@ class Sealer:
                 if values >= 10 * _BUDGET:
                     break
         if blocks := items.of_entries(page):
-            self._journal.delete_entries(number for block in blocks for number in block.integers(0))
+            self._journal.delete_entries(number for block in blocks for number in block.places())
             self._journal.entry_blocks.add(blocks)
             self.note_entry_block()
         return _BUDGET if values >= 10 * _BUDGET else None

@@ -40,7 +40,8 @@ class ByKey:
     def take_blocks(self, writer: Writer, blocks: Sequence[Parsed], now: float) -> bool:
         self._blocks += blocks
         for block, _ in blocks:
-            step, serial = block.matrix[:2, block.matrix[1].argmax()].tolist()
+            newest = block.serials.argmax()
+            step, serial = block.order[newest].item(), block.serials[newest].item()
             if serial > self._last_in_a_block:
                 writer.step, self._last_in_a_block = int(step), int(serial)
         return True

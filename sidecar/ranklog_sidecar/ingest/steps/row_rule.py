@@ -263,7 +263,7 @@ class RowRule:
 
 
 def call_in(stretch: Stretch, index: int) -> Call:
-    step, _, time = stretch.block.matrix[:3, index].tolist()
+    step, time = stretch.block.order[index].item(), stretch.block.times[index].item()
     return Call(int(step), stretch.counted, time, stretch.block.keys)
 
 

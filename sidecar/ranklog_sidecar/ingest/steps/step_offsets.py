@@ -106,7 +106,7 @@ class StepOffsets:
                 self._note_given(point.writer, point.keys, point.serial)
         for block, counted in blocks:
             if not counted and self._offsets.get(block.owner):
-                self._note_given(block.owner, block.keys, min(block.integers(1)))
+                self._note_given(block.owner, block.keys, int(block.serials.min()))
 
     def _note_given(self, writer: int, keys: Iterable[str], serial: int) -> None:
         for key in self._offsets[writer].keys() & keys:

@@ -45,7 +45,8 @@ class Stragglers:
         if before and pulse.calls != before.calls:
             writer.progressed = now
         if writer.step is None and pulse.calls >= _BEGUN and (before is None or pulse.calls != before.calls):
-            writer.pace = writer.pace.after([pulse.time] * (2 - bool(writer.pace.gaps)))
+            times = [pulse.time] if writer.pace.gaps else [pulse.time, pulse.time]  # a first gap needs two
+            writer.pace = writer.pace.after(times)
         if before is None:
             self._shares[writer.number] = waiting.Shares(pulse)
         elif pulse.looks > before.looks:

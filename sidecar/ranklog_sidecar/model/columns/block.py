@@ -14,13 +14,29 @@ Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
 HEAD = 4
-"""The lines before the keys'. The first rises from item to item.
+"""The lines before the keys'. The first rises from item to item. A block has a property for each.
 
-    a point: step, serial, time, weight
-    a row:   step, n, time, attempt
-    an entry: number, step, time, queued
+    points:  order (the step),   serials,     times, weights
+    rows:    order (the step),   counts,      times, attempts
+    entries: order (the number), entry_steps, times, queued
 """
 EXACT = 2**53
+
+
+def integers(line: Floats) -> list[int]:
+    found: list[int] = line.astype(np.int64).tolist()
+    return found
+
+
+class _line:  # noqa: N801
+    """A name for one line of the head."""
+
+    def __init__(self, number: int) -> None:
+        self._number = number
+
+    def __get__(self, block: Block, _: type) -> Floats:
+        line: Floats = block.matrix[self._number]
+        return line
 
 
 class Block(Struct, gc=False):
@@ -38,10 +54,10 @@ class Block(Struct, gc=False):
     def __len__(self) -> int:
         return self.matrix.shape[1]  # type: ignore[no-any-return]
 
-    @property
-    def order(self) -> Floats:
-        order: Floats = self.matrix[0]
-        return order
+    order = _line(0)
+    serials = counts = entry_steps = _line(1)
+    times = _line(2)
+    weights = attempts = queued = _line(3)
 
     @property
     def first(self) -> int:
@@ -51,9 +67,9 @@ class Block(Struct, gc=False):
     def last(self) -> int:
         return int(self.matrix[0, -1])
 
-    def integers(self, line: int) -> list[int]:
-        found: list[int] = self.matrix[line].astype(np.int64).tolist()
-        return found
+    def places(self) -> list[int]:
+        """The `order`, as integers."""
+        return integers(self.order)
 
     def numbers(self, index: int) -> list[Any]:
         """One key's values, each with the type that it was logged as."""
@@ -127,6 +143,6 @@ def merged(blocks: Sequence[Block], *, by_serial: bool = False) -> Block:
     block = side_by_side(blocks)
     if (block.order[1:] > block.order[:-1]).all():
         return block
-    places = np.lexsort((block.matrix[1], block.order)) if by_serial else np.argsort(block.order, kind="stable")
+    places = np.lexsort((block.serials, block.order)) if by_serial else np.argsort(block.order, kind="stable")
     ordered = block.order[places]
     return block.take(places[np.append(ordered[1:] != ordered[:-1], True)])

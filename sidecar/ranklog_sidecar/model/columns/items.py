@@ -10,7 +10,7 @@ import numpy as np
 
 from ..downsample import ChartRow
 from ..reduce import Point, Reduced
-from .block import EXACT, HEAD, Block, merged, of_items
+from .block import EXACT, HEAD, Block, integers, merged, of_items
 from .reducing import ROW_KEYS
 
 Entry = tuple[int, int, float, float, dict[str, Any], dict[str, Any] | None]
@@ -44,9 +44,9 @@ def of_points(points: Iterable[Point]) -> tuple[list[Block], list[Point]]:
 
 def points(block: Block) -> Iterator[Point]:
     data, axes = block.mappings()
-    (times, weights), size = block.matrix[2:HEAD].tolist(), 32 * len(block.keys)
+    times, weights, size = block.times.tolist(), block.weights.tolist(), 32 * len(block.keys)
     for step, serial, time, weight, values, at in zip(
-        block.integers(0), block.integers(1), times, weights, data, axes, strict=True
+        block.places(), integers(block.serials), times, weights, data, axes, strict=True
     ):
         anchors = at and {axis: (place, False) for axis, place in at.items()}
         yield Point(step, block.owner, serial, time, weight, values, block.keys, size, axes=anchors or None)
@@ -63,12 +63,12 @@ def of_rows(series: int, rows: Iterable[tuple[int, Reduced]]) -> Block | None:
 
 
 def rows(block: Block) -> Iterator[tuple[int, Reduced]]:
-    fields = block.numbers(0), block.integers(1), block.integers(3), block.matrix[2].tolist(), *_band(block)
-    return zip(block.integers(0), map(Reduced, *fields), strict=True)
+    fields = block.numbers(0), integers(block.counts), integers(block.attempts), block.times.tolist(), *_band(block)
+    return zip(block.places(), map(Reduced, *fields), strict=True)
 
 
 def chart_rows(block: Block) -> Iterator[ChartRow]:
-    return zip(block.integers(0), _without_nan(block, 0), *_band(block), strict=True)
+    return zip(block.places(), _without_nan(block, 0), *_band(block), strict=True)
 
 
 def outline(block: Block, span: int) -> list[tuple[int, list[ChartRow]]]:
@@ -107,7 +107,8 @@ def of_entries(entries: Iterable[Entry]) -> list[Block]:
 
 
 def entries(block: Block) -> Iterator[Entry]:
-    return zip(block.integers(0), block.integers(1), *block.matrix[2:HEAD].tolist(), *block.mappings(), strict=True)
+    head = block.places(), integers(block.entry_steps), block.times.tolist(), block.queued.tolist()
+    return zip(*head, *block.mappings(), strict=True)
 
 
 def _band(block: Block) -> tuple[list[Any], list[Any]]:

@@ -98,9 +98,10 @@ def parse(writer: int, payloads: Sequence[bytes], least: int) -> tuple[list[Pars
             return [Parsed(block, shape.counted)], []
     lengths = np.fromiter(map(len, payloads), np.int64, len(payloads))
     found: defaultdict[tuple[tuple[str, ...], bool], list[tuple[Block, NDArray[np.intp]]]] = defaultdict(list)
-    for length in sizes if 2 * len(sizes) <= len(payloads) else ():
-        for shape, block, places in _by_shape(writer, payloads, np.flatnonzero(lengths == length), length):
-            found[shape.keys, shape.counted].append((block, places))
+    if 2 * len(sizes) <= len(payloads):
+        for length in sizes:
+            for shape, block, places in _by_shape(writer, payloads, np.flatnonzero(lengths == length), length):
+                found[shape.keys, shape.counted].append((block, places))
     parsed, left = [], np.ones(len(payloads), np.bool_)
     for (_, counted), parts in found.items():
         if len(block := merged([block for block, _ in parts], by_serial=True)) >= least:

@@ -210,7 +210,7 @@ def first_difference(rows: Block) -> int | None:
 def entries_of(rows: Rows, first: int, now: float, curves: Mapping[str, tuple[Floats, Flags]]) -> Block:
     """The export log's entries for these rows, numbered from `first`, with the ranks' `curves` beside them."""
     blocks, count = list(rows.by_key.values()), len(rows.steps)
-    times = np.max([block.matrix[2] for block in blocks], axis=0)
+    times = np.max([block.times for block in blocks], axis=0)
     head = np.arange(first, first + count), rows.steps, times, np.full(count, now)
     none = np.zeros(count, np.bool_)
     lines = {key: (own.matrix[HEAD], none if own.whole is None else own.whole[0]) for key, own in rows.by_key.items()}

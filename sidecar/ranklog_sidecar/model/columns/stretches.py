@@ -35,7 +35,7 @@ class Stretch(Struct):
     @property
     def serial(self) -> int:
         """Of its first call."""
-        return int(self.block.matrix[1, 0])
+        return int(self.block.serials[0])
 
     def calls(self) -> list[Values]:
         points: Iterable[Any] = items.points(self.block)
@@ -46,7 +46,7 @@ class Stretch(Struct):
         return Stretch(parts[0], self.counted), Stretch(parts[1], self.counted)
 
     def count_before(self, serial: int) -> int:
-        return int(np.searchsorted(self.block.matrix[1], serial))
+        return int(np.searchsorted(self.block.serials, serial))
 
     def at(self, rows: Floats) -> Block:
         """Its points in these rows. Each keeps its own count, so that it can be moved."""
@@ -63,7 +63,7 @@ class Stretch(Struct):
 def in_call_order(stretches: Sequence[Stretch]) -> list[Stretch] | None:
     """None if their calls are mixed, or a stretch's steps go back."""
     ordered = sorted(stretches, key=lambda stretch: stretch.serial)
-    serials = np.concatenate([stretch.block.matrix[1] for stretch in ordered])
+    serials = np.concatenate([stretch.block.serials for stretch in ordered])
     return ordered if (serials[1:] > serials[:-1]).all() else None
 
 

@@ -149,7 +149,7 @@ def _absence(
         doing = "compiling" if stacks.is_compiling(ranks[absent[0]].stack.frames) else "busy"
         message = _listed([f"{spell_ranks(each.ranks)} {_are(each.ranks)} {doing} {each.place}" for each in places])
         return Diagnosis(blamed, f"{message}; {waited} in {calls}", is_busy=True)
-    verb = "waiting " * (kind == "blocked")
+    verb = "waiting " if kind == "blocked" else ""
     where = _listed([f"{spell_ranks(each.ranks)} {_are(each.ranks)} {verb}{each.place}" for each in places])
     return Diagnosis(blamed, f"{who} never entered {calls}; {waited}; {where}")
 

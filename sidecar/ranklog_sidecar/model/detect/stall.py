@@ -97,11 +97,12 @@ def stalled(
     # Ranks that no collective ties together can hang one by one. After a common pause, some are just heard sooner.
     going = (rank for rank in ranks if rank.going > floor / 2 and not is_worth_a_look(rank.idle, floor))
     ahead = sorted(rank.step for rank in going if rank.step is not None)
-    for rank in paced if 2 * len(ahead) >= len(ranks) else ():
-        behind = rank.step is not None and rank.step < ahead[0]
-        waits = rank.stack is not None and stacks.waits_for_peers(rank.stack.frames)
-        if behind and not waits and rank.idle > patience(rank.pace, floor) and rank.still >= floor / 2:
-            yield [rank], _describe([rank], floor, aside=", while the others go on")
+    if 2 * len(ahead) >= len(ranks):
+        for rank in paced:
+            behind = rank.step is not None and rank.step < ahead[0]
+            waits = rank.stack is not None and stacks.waits_for_peers(rank.stack.frames)
+            if behind and not waits and rank.idle > patience(rank.pace, floor) and rank.still >= floor / 2:
+                yield [rank], _describe([rank], floor, aside=", while the others go on")
 
 
 def _describe(ranks: Sequence[Activity], floor: float, diagnosis: Diagnosis | None = None, aside: str = "") -> Finding:

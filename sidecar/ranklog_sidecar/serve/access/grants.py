@@ -51,8 +51,9 @@ class Grants:
     def reopen(self) -> None:
         with self._lock:
             self._expire()
-            for interface in list(self._file.ports) if self._file.tokens else ():
-                self._open(interface)
+            if self._file.tokens:
+                for interface in list(self._file.ports):
+                    self._open(interface)
 
     def grant(self, run: str, interface: str) -> Grant:
         token = Accounts(self._home).new_token()

@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from os import PathLike
 from typing import Annotated, Any
 
@@ -111,17 +111,12 @@ def make_app(service: Service) -> FastAPI:
         swagger_ui_parameters={"validatorUrl": None},
     )
     _add_page(app, service)
-    accounts, figures = service.accounts, metrics.registry(service)
-
-    def authenticate(request: Request) -> User:
-        return accounts.authenticate(bearer(request))
+    figures = metrics.registry(service)
 
     def admit(request: Request, _: Annotated[object, Depends(HTTPBearer(auto_error=False))]) -> User:
-        user = authenticate(request)
+        user = service.accounts.authenticate(bearer(request))
         service.quotas.count_request(user.name)
         return user
-
-    Caller = Annotated[User, Depends(admit)]  # noqa: N806
 
     @app.get("/healthz")
     async def health() -> dict[str, str]:
@@ -131,6 +126,13 @@ def make_app(service: Service) -> FastAPI:
     def prometheus() -> Response:
         return Response(generate_latest(figures), media_type=CONTENT_TYPE_LATEST)
 
+    _add_logging(app, service, admit)
+    _add_reading(app, service, admit)
+    return app
+
+
+def _add_logging(app: FastAPI, service: Service, admit: Callable[..., User]) -> None:
+    Caller = Annotated[User, Depends(admit)]  # noqa: N806
     # With no example, the documentation page makes one up from the bounds, and "Try it out" logs at step -2**53.
     body = {"schema": LogBody.model_json_schema(), "example": {"data": {"loss": 0.5}, "step": 1}}
     schema = {"requestBody": {"required": True, "content": {"application/json": body}}}
@@ -156,7 +158,7 @@ def make_app(service: Service) -> FastAPI:
     async def batch(request: Request) -> Response:
         reply: Reply
         try:
-            user = authenticate(request)
+            user = service.accounts.authenticate(bearer(request))
             async with bodies.received(request, service, user) as frame:
                 answered = service.submit(frame, lambda: user)
             reply = await asyncio.wrap_future(answered)
@@ -164,6 +166,10 @@ def make_app(service: Service) -> FastAPI:
             reply = refusal(error)
         status = _STATUS.get(reply.code, 400) if isinstance(reply, Refusal) else 200
         return Response(protocol.encode(reply), status, media_type="application/octet-stream")
+
+
+def _add_reading(app: FastAPI, service: Service, admit: Callable[..., User]) -> None:
+    Caller = Annotated[User, Depends(admit)]  # noqa: N806
 
     @app.get("/v1/runs")
     def runs(user: Caller) -> Response:
@@ -205,8 +211,6 @@ def make_app(service: Service) -> FastAPI:
     def show(id: str, user: Caller) -> Response:
         """The same as `ranklog show --json`. The id may also be a name, or the start of an id."""
         return Response(to_json(reader.answer(service.store, user, ShowRun(id))), media_type="application/json")
-
-    return app
 
 
 class HttpServer:

@@ -13,7 +13,7 @@ from ...store import LOCAL, RunDir, User
 from ..service import Service
 from . import bodies
 from .replies import as_json
-from .viewers import Daemon, Run, Viewer
+from .viewers import Daemon, NamedRun, Viewer
 
 router = APIRouter()
 
@@ -31,7 +31,7 @@ class _Labels(BaseModel, extra="forbid"):
 
 
 @router.post("/edit")
-async def edit(service: Daemon, viewer: Viewer, run: Run, request: Request) -> Response:
+async def edit(service: Daemon, viewer: Viewer, run: NamedRun, request: Request) -> Response:
     async with bodies.received(request, service, viewer, _MOST_BYTES) as body:
         labels = bodies.parsed(body, _Labels, most_items=_MOST_ITEMS, longest_key=_LONGEST_KEY)
     if labels.name and not labels.name.isprintable():
@@ -41,12 +41,12 @@ async def edit(service: Daemon, viewer: Viewer, run: Run, request: Request) -> R
 
 
 @router.post("/stop")
-async def stop(service: Daemon, viewer: Viewer, run: Run) -> Response:
+async def stop(service: Daemon, viewer: Viewer, run: NamedRun) -> Response:
     return await _done(service, viewer, run, RequestStop(run.id))
 
 
 @router.post("/remove")
-async def remove(service: Daemon, viewer: Viewer, run: Run) -> Response:
+async def remove(service: Daemon, viewer: Viewer, run: NamedRun) -> Response:
     return await _done(service, viewer, run, Remove(run.id))
 
 

@@ -13,7 +13,7 @@ from ranklog._base import RefusedError
 
 from ...read.versions import content_path, listed
 from .replies import HEADERS, as_json
-from .viewers import Run, Viewer
+from .viewers import NamedRun, Viewer
 
 router = APIRouter()
 
@@ -37,14 +37,14 @@ _tickets: dict[str, _Ticket] = {}
 
 
 @router.get("/files")
-def files(run: Run, index: Annotated[int, Query(ge=0, le=2**62)]) -> Response:
+def files(run: NamedRun, index: Annotated[int, Query(ge=0, le=2**62)]) -> Response:
     """What one of the run's files or artifacts consists of."""
     with run.reading() as journal:
         return as_json([blob for stored in listed(journal)[index : index + 1] for blob in stored.record.files])
 
 
 @router.get("/blob")
-def blob(run: Run, sha256: Sha256, most: Annotated[int, Query(ge=0, le=2**24)] = 0) -> Response:
+def blob(run: NamedRun, sha256: Sha256, most: Annotated[int, Query(ge=0, le=2**24)] = 0) -> Response:
     if not most:
         return FileResponse(content_path(run, sha256), media_type="application/octet-stream", headers=_AS_BYTES)
     with content_path(run, sha256).open("rb") as file:
@@ -52,7 +52,9 @@ def blob(run: Run, sha256: Sha256, most: Annotated[int, Query(ge=0, le=2**24)] =
 
 
 @router.post("/ticket")
-async def ticket(viewer: Viewer, run: Run, sha256: Sha256, name: Annotated[str, Query(max_length=4096)]) -> Response:
+async def ticket(
+    viewer: Viewer, run: NamedRun, sha256: Sha256, name: Annotated[str, Query(max_length=4096)]
+) -> Response:
     path = await run_in_threadpool(content_path, run, sha256)  # it may hash a checkpoint
     for expired in [secret for secret, each in _tickets.items() if each.expires < time.monotonic()]:
         _tickets.pop(expired, None)

@@ -19,7 +19,7 @@ from . import changes, files, replies, table, viewers, views
 from .replies import as_json
 from .table import TableQuery
 from .values import KnownValues
-from .viewers import Daemon, Run, Viewer
+from .viewers import Daemon, NamedRun, Viewer
 
 MOST_COMPARED = 50
 
@@ -71,10 +71,10 @@ _Table = Annotated[TableQuery, Depends(_table_query)]
 _Window = Annotated[tuple[float, float] | None, Depends(_window)]
 
 
-def _runs_of(request: Request, service: Service, viewer: User, query: TableQuery) -> tuple[list[table.Run], int]:
+def _runs_of(request: Request, service: Service, viewer: User, query: TableQuery) -> tuple[list[table.ListedRun], int]:
     listed = service.store.readable(viewer)
     values, unread = request.app.state.values.of(listed, query.keys)
-    return [table.Run(each, values.get(name, {})) for name, each in listed.items()], unread
+    return [table.ListedRun(each, values.get(name, {})) for name, each in listed.items()], unread
 
 
 @_reading.get("/runs")
@@ -91,7 +91,7 @@ def columns(request: Request, service: Daemon, viewer: Viewer, query: _Table) ->
 
 
 @_reading.get("/run")
-def overview(run: Run) -> Response:
+def overview(run: NamedRun) -> Response:
     return as_json(views.answer(run, ShowOverview(run.id)))
 
 
@@ -122,18 +122,18 @@ def curves(
 
 
 @_reading.get("/heat")
-def heat(run: Run, window: _Window, key: str | None = None) -> Response:
+def heat(run: NamedRun, window: _Window, key: str | None = None) -> Response:
     return as_json(views.answer(run, ShowHeat(run.id, key, window)))
 
 
 @_reading.get("/media")
-def media(run: Run, key: str, index: Annotated[int | None, Query(ge=0)] = None) -> Response:
+def media(run: NamedRun, key: str, index: Annotated[int | None, Query(ge=0)] = None) -> Response:
     return as_json(views.gallery(run, key, index))
 
 
 @_reading.get("/console")
 def console(
-    run: Run,
+    run: NamedRun,
     rank: Annotated[int | None, Query(ge=0, lt=MOST_RANKS)] = None,
     search: _Search = "",
     before: Annotated[int | None, Query(ge=1, le=2**62)] = None,

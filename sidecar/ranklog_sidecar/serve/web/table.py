@@ -110,7 +110,7 @@ def _home_owner() -> str:
         return "(local)"
 
 
-class Run(NamedTuple):
+class ListedRun(NamedTuple):
     """A run with its values."""
 
     listed: Listed
@@ -137,7 +137,7 @@ class Run(NamedTuple):
         return f"{value:.5g}" if is_measured else text, text
 
 
-def table(runs: Sequence[Run], query: TableQuery) -> Table:
+def table(runs: Sequence[ListedRun], query: TableQuery) -> Table:
     menus = {name: sorted({value for run in runs if (value := run.get(name))}, key=sortable) for name in _MENUS}
     found = _filtered(runs, query)
     columns = [name for name in dict.fromkeys(query.columns or _usual_columns(found, query)) if name not in _ALWAYS]
@@ -146,17 +146,18 @@ def table(runs: Sequence[Run], query: TableQuery) -> Table:
     found = _sorted(found, query.sort)
     groups: list[Group] = []
     room = query.most
-    for members in _grouped(found, query.group) if found else ():
-        if room > 0:
-            shown = members[: _ROWS_A_GROUP if query.group else room]
-            value = None if members[0].get(query.group) is None else members[0].cell(query.group, query.offset)[1]
-            groups.append(Group(value, len(members), [_row(run, columns, query.offset) for run in shown]))
-            room -= len(shown)
+    if found:
+        for members in _grouped(found, query.group):
+            if room > 0:
+                shown = members[: _ROWS_A_GROUP if query.group else room]
+                value = None if members[0].get(query.group) is None else members[0].cell(query.group, query.offset)[1]
+                groups.append(Group(value, len(members), [_row(run, columns, query.offset) for run in shown]))
+                room -= len(shown)
     more = len(found) - sum(group.count if query.group else len(group.rows) for group in groups)
     return Table(len(runs), len(found), menus, columns, groups, more)
 
 
-def offered(runs: Sequence[Run], query: TableQuery) -> list[tuple[str, bool]]:
+def offered(runs: Sequence[ListedRun], query: TableQuery) -> list[tuple[str, bool]]:
     """The columns whose names hold the search, each with whether the runs differ in it. Those come first."""
     found, wanted = _filtered(runs, query), query.search.casefold()
     differing = _differing(found)
@@ -165,19 +166,19 @@ def offered(runs: Sequence[Run], query: TableQuery) -> list[tuple[str, bool]]:
     return [(name, name in differing) for name in itertools.islice(names, _MOST_OFFERED)]
 
 
-def _filtered(runs: Iterable[Run], query: TableQuery) -> list[Run]:
+def _filtered(runs: Iterable[ListedRun], query: TableQuery) -> list[ListedRun]:
     """The newest first. Live runs go by their start, or they would change places with every value."""
     for test in query.filters:
         runs = [run for run in runs if test.passes(run.get(test.key))]
     return sorted(runs, key=_recency, reverse=True)
 
 
-def _recency(run: Run) -> tuple[bool, float]:
+def _recency(run: ListedRun) -> tuple[bool, float]:
     is_live = run.listed.run.state == "running"
     return is_live, run.listed.resumed if is_live else run.listed.active
 
 
-def _differing(runs: Sequence[Run]) -> dict[str, None]:
+def _differing(runs: Sequence[ListedRun]) -> dict[str, None]:
     """Among the newest. First come the keys that most runs have, and last the texts that all have their own of."""
     compared = runs[:_MOST_COMPARED]
     seen: defaultdict[str, set[Any]] = defaultdict(set)
@@ -192,17 +193,17 @@ def _differing(runs: Sequence[Run]) -> dict[str, None]:
     return dict.fromkeys(sorted((key for key in seen if len(seen[key]) > 1), key=place))
 
 
-def _usual_columns(runs: Sequence[Run], query: TableQuery) -> list[str]:
+def _usual_columns(runs: Sequence[ListedRun], query: TableQuery) -> list[str]:
     keys = list(_differing(runs)) or [key for run in runs[:1] for key in run.values if key.startswith("summary.")]
     config, summary = (
         [key for key in keys if key.startswith(kind)][:_MOST_DIFFERENCES] for kind in ("config.", "summary.")
     )
-    columns = [*config, *summary, *_USUAL, "project"] + ["cause"] * any(run.listed.run.cause for run in runs)
+    columns = [*config, *summary, *_USUAL, "project"] + (["cause"] if any(run.listed.run.cause for run in runs) else [])
     return columns + [name for name in [query.sort.removeprefix("-")] if name]
 
 
-def _searched(runs: list[Run], words: set[str], columns: Sequence[str], offset: int) -> list[Run]:
-    def holds(run: Run, word: str) -> bool:
+def _searched(runs: list[ListedRun], words: set[str], columns: Sequence[str], offset: int) -> list[ListedRun]:
+    def holds(run: ListedRun, word: str) -> bool:
         info = run.listed.run
         labels = " ".join((info.name, info.id, info.state, *info.tags, *run.listed.trouble))
         return word in labels.casefold() or any(
@@ -212,7 +213,7 @@ def _searched(runs: list[Run], words: set[str], columns: Sequence[str], offset: 
     return [run for run in runs if all(holds(run, word) for word in words)]
 
 
-def _sorted(runs: list[Run], sort: str) -> list[Run]:
+def _sorted(runs: list[ListedRun], sort: str) -> list[ListedRun]:
     """Runs with no value come last, in either direction."""
     if not sort:
         return runs
@@ -222,16 +223,16 @@ def _sorted(runs: list[Run], sort: str) -> list[Run]:
     return [run for _, run in known] + [run for value, run in pairs if value is None or value != value]
 
 
-def _grouped(runs: list[Run], column: str) -> Iterable[list[Run]]:
+def _grouped(runs: list[ListedRun], column: str) -> Iterable[list[ListedRun]]:
     """In the order of their first runs, so that sorting puts the best group first."""
     if not column:
         return [runs]
-    groups: defaultdict[str, list[Run]] = defaultdict(list)
+    groups: defaultdict[str, list[ListedRun]] = defaultdict(list)
     for run in runs:
         groups[repr(run.get(column))].append(run)
     return groups.values()
 
 
-def _row(run: Run, columns: Sequence[str], offset: int) -> TableRow:
+def _row(run: ListedRun, columns: Sequence[str], offset: int) -> TableRow:
     info, cells = run.listed.run, [run.cell(name, offset) for name in columns]
     return TableRow(info.user, info.id, info.name, info.state, run.listed.trouble, info.tags, cells)

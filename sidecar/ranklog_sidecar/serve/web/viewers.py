@@ -69,7 +69,7 @@ def _run(service: Daemon, viewer: Viewer, run: str) -> RunDir:
     return find(service, viewer, run)
 
 
-Run = Annotated[RunDir, Depends(_run)]
+NamedRun = Annotated[RunDir, Depends(_run)]
 
 
 @router.post("/session")

@@ -1,9 +1,9 @@
 """What the page is told about one run, beyond what the CLI is."""
 
 import threading
-from collections import OrderedDict
 from typing import Any
 
+from cachetools import LRUCache
 from msgspec import Struct, structs
 
 from ranklog._base.nesting import dotted
@@ -23,7 +23,7 @@ _LINES, _NOTES_SEARCHED, _NOTES_AT_ONCE = 200, 100_000, 2000
 
 Facts = list[tuple[str, str]]
 
-_kept: OrderedDict[object, bytes] = OrderedDict()
+_kept = LRUCache[object, bytes](_MOST_KEPT_BYTES, lambda drawn: max(len(drawn), _MOST_KEPT_BYTES // 1024))
 _lock = threading.Lock()
 
 
@@ -177,13 +177,19 @@ def _keys(journal: Journal, facts: reader.Reader) -> list[Key]:
 def _attempt(view: AttemptView) -> Attempt:
     changes = [(name, f"{exact(old)} \u2192 {exact(new)}"[:_LONGEST_FACT]) for name, (old, new) in view.changes.items()]
     cause, message = (view.failure.headline, view.failure.message) if view.failure else (None, "")
-    return Attempt(view.number, view.state, view.started, view.step, cause, message * ("\n" in message), changes)
+    return Attempt(view.number, view.state, view.started, view.step, cause, message if "\n" in message else "", changes)
 
 
 def _facts(nested: dict[str, Any]) -> Facts:
     facts = [(key, exact(value)) for key, value in dotted(nested)]
-    cut = [(key, text[:_LONGEST_FACT] + "\u2026" * (len(text) > _LONGEST_FACT)) for key, text in facts[:_MOST_FACTS]]
-    return cut + [("\u2026", f"{len(facts) - len(cut)} more are in `ranklog show`")] * (len(facts) > len(cut))
+    shown = [(key, _shortened(text)) for key, text in facts[:_MOST_FACTS]]
+    if len(facts) > len(shown):
+        shown.append(("\u2026", f"{len(facts) - len(shown)} more are in `ranklog show`"))
+    return shown
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_FACT else f"{text[:_LONGEST_FACT]}\u2026"
 
 
 def _drawing(journal: Journal, query: ShowCurve | ShowHeat) -> bytes:
@@ -192,7 +198,6 @@ def _drawing(journal: Journal, query: ShowCurve | ShowHeat) -> bytes:
     name = journal.path, state.uid, state.revision, state.changed, query
     with _lock:
         if state.settled and (known := _kept.get(name)):
-            _kept.move_to_end(name)
             return known
     if isinstance(query, ShowCurve):
         drawn = to_json(curves.curve(journal, query))
@@ -201,8 +206,6 @@ def _drawing(journal: Journal, query: ShowCurve | ShowHeat) -> bytes:
 
         drawn = to_json(heat.heat(journal, query))
     with _lock:
-        if state.settled:
+        if state.settled and len(drawn) <= _MOST_KEPT_BYTES:
             _kept[name] = drawn
-            while sum(map(len, _kept.values())) > _MOST_KEPT_BYTES or len(_kept) > 1024:
-                _kept.popitem(last=False)
     return drawn

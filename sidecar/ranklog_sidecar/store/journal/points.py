@@ -79,10 +79,11 @@ class Points(JournalFile):
     ) -> list[Block]:
         """The points at these rising steps."""
         found = []
-        for label in self.point_blocks.labels(steps[0] - 1, steps[-1], writers) if steps else ():
-            own = steps[bisect.bisect_left(steps, label.first) : bisect.bisect_right(steps, label.last)]
-            if own and (only is None or not set(only).isdisjoint(label.keys)):
-                found.append(self.point_blocks.load(label, only).at(own))
+        if steps:
+            for label in self.point_blocks.labels(steps[0] - 1, steps[-1], writers):
+                own = steps[bisect.bisect_left(steps, label.first) : bisect.bisect_right(steps, label.last)]
+                if own and (only is None or not set(only).isdisjoint(label.keys)):
+                    found.append(self.point_blocks.load(label, only).at(own))
         return found
 
     def last_step(self) -> int:

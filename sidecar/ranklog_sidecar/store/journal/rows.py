@@ -149,7 +149,8 @@ class Rows(JournalFile):
         earlier = "series = ? AND attempt < ? AND step >= ? AND step < ?"
         deleted = self._tables["rows"].delete(earlier, series, attempt, step, end)
         for label in self.row_blocks.labels(step - 1, end - 1, [series]):
-            steps, attempts = (block := self.row_blocks.load(label)).matrix[[0, 3]]
+            block = self.row_blocks.load(label)
+            steps, attempts = block.order, block.attempts
             if len(kept := block.take((steps < step) | (steps >= end) | (attempts >= attempt))) < len(block):
                 self.row_blocks.remove([label])
                 self.row_blocks.add([kept])

@@ -7,7 +7,7 @@ import pytest
 from ranklog._base import Home, RefusedError
 from ranklog._contract.views import RunInfo
 from ranklog_sidecar.serve.web import values
-from ranklog_sidecar.serve.web.table import Run, TableQuery, offered, table
+from ranklog_sidecar.serve.web.table import ListedRun, TableQuery, offered, table
 from ranklog_sidecar.store import Store
 from ranklog_sidecar.store.listing import Listed
 from tests.support.lab import only
@@ -19,7 +19,7 @@ def run(name, active, state="finished", cause=None, **given):
     found = {"config.batch": 32, "config.out": f"/runs/{name}"} | {
         key.replace("_", ".", 1): v for key, v in given.items()
     }
-    return Run(Listed(info, "", active, active), found)
+    return ListedRun(Listed(info, "", active, active), found)
 
 
 RUNS = [
