@@ -20,6 +20,8 @@ REPEATS = "/repeats"
 """After a key, it names the points that an intercepted script logged at a step where that key had one already."""
 NONE = -1
 """Stands beside a point that has no step, or no epoch."""
+CONTEXT = "context"
+"""The kind of detail that holds the context, such as `train`, in which an intercepted script logged a parameter."""
 CLOUD = "3d-image"
 """Comet's name for a scene of 3D points. Here it is the type of an artifact, which holds the scene's files."""
 THUMBNAIL = "thumbnail.png"

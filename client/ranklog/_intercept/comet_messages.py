@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from .._backends.comet import CLOUD, NONE, REPEATS, THUMBNAIL, beside
+from .._backends.comet import CLOUD, CONTEXT, NONE, REPEATS, THUMBNAIL, beside
 from .._base import digest, suppress
 from .._base.masking import mask_data, mask_data_in, mask_settings
 from .._contract.records import BESIDE
@@ -110,7 +110,7 @@ class Carrier:
         value, given, epoch = metric["metricValue"], metric["step"], metric["epoch"]
         key, step = self._place(_in_context(metric["metricName"], context), given)
         data = {key: _NON_FINITE.get(value, value) if type(value) is str else value}
-        if step is None:
+        if step is None or step != given:
             data[beside(key, "step")] = NONE if given is None else given
         if step is None or epoch is not None:
             data[beside(key, "epoch")] = NONE if epoch is None else epoch
@@ -131,7 +131,13 @@ class Carrier:
 
     def _parameter(self, parameter: dict[str, Any], context: str | None) -> None:
         name, value = parameter["paramName"], parameter["paramValue"]
-        (self._progress if name in _PROGRESS else self.run.config)[_in_context(name, context)] = value
+        key = _in_context(name, context)
+        if name in _PROGRESS:
+            self._progress[key] = value
+            return
+        if context:
+            self.run._write_details(CONTEXT, key, context)
+        self.run.config[key] = value
 
     def _upload(self, content: Path | bytes, message: Any) -> None:
         """An image is media to ranklog too, and all else is a file."""

@@ -27,6 +27,9 @@ EVERYTHING = """
     with experiment.validate():
         for batch in range(3):
             experiment.log_metric("loss", batch, step=20)
+        experiment.log_parameter("sizes", [1, {"a": None}])
+    experiment.log_metric("between", 1, step=20.5)
+    experiment.log_other("nothing", None)
     experiment.log_other("best", 0.25)
     experiment.log_image(Image.new("RGB", (2, 2)), "black", step=3)
     experiment.log_html("<b>hi</b>")
@@ -88,7 +91,7 @@ def test_the_dashboard_looks_as_it_did(lab, comet):
     ours = lab.intercepted(script, "--size", 3).wait().reports
     assert (ours[0][1:], ours[1], len(real[1]) > 2) == (real[0][1:], ["MainThread", "ranklog-sender"], True)
     expected, found = (dashboard(comet.experiments[each[0][0]]) for each in (real, ours))
-    assert (len(expected["metrics"]), len(expected["uploads"]), expected["parameters"]["size"]) == (14, 13, 3)
+    assert (len(expected["metrics"]), len(expected["uploads"]), expected["parameters"]["size"]) == (15, 13, 3)
     assert len(expected["writes"]) == 6
     for part in expected:
         assert found[part] == expected[part], part

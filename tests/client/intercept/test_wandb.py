@@ -36,6 +36,8 @@ EVERYTHING = """
     wandb.log({"masked": wandb.Image(np.zeros((4, 6, 3), "uint8"), masks=mask), "cloud": wandb.Object3D(np.eye(3))})
     wandb.log({"yes": True, "none": None, "list": [1, 2], "huge": 2**70, "deep": {"er": {"a.b": 1}}})
     run.summary["best"] = run.summary["loss"]
+    for changing in (1, {"inner": 2}, 3):
+        wandb.log({"changing": changing})
     run.summary["gone"] = 1
     del run.summary["gone"]
     run.name, run.tags = "renamed", (*run.tags, "b")
@@ -71,7 +73,7 @@ def test_the_dashboard_looks_as_it_did(lab, wandb):
     (real,), (ours,) = both_ways(lab, EVERYTHING)
     assert (ours[:2], ours[2], "wandb-core" in real[2]) == (real[:2], [], True)
     expected, found = dashboard(wandb, "real"), dashboard(wandb, "ours")
-    assert (len(expected["rows"]), len(expected["artifacts"]), expected["files"]["out/log.txt"]) == (16, 4, b"late")
+    assert (len(expected["rows"]), len(expected["artifacts"]), expected["files"]["out/log.txt"]) == (19, 4, b"late")
     for part in expected:
         assert found[part] == expected[part], part
     shown = lab.show("ours")

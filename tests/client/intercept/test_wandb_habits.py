@@ -54,6 +54,7 @@ def test_the_stop_button_interrupts_the_script_and_the_run_ends_as_after_ctrl_c(
     job = lab.intercepted(
         """
         import wandb
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a test run in the background has it ignored
         run = wandb.init(project="p", id="r")
         print("a line")
         while True:
@@ -64,7 +65,7 @@ def test_the_stop_button_interrupts_the_script_and_the_run_ends_as_after_ctrl_c(
     )
     eventually(lambda: "r" in wandb.runs and wandb.runs["r"].history)
     wandb.runs["r"].stopped = True
-    job.wait(None)
+    job.wait(-signal.SIGINT)
     assert ("KeyboardInterrupt" in job.stderr, f"{wandb.url}/lab/p/runs/r" in job.stderr) == (True, True)
     assert wandb.runs["r"].exit_code == 255
     assert wandb.runs["r"].lines("output.log")[0].split(" ", 1)[1].strip() == "a line"

@@ -109,7 +109,7 @@ class Offline(_Base):
     def close(self, outcome: Outcome | None) -> None:
         experiment, description = self._experiment, self._description
         assert description
-        for message in messages.parameters(description.config):
+        for _, message in messages.parameters(description):
             experiment._enqueue_message(message)
         experiment.log_others(messages.others(description))
         if graph := description.details.get("graph", {}).get("model"):
@@ -251,17 +251,14 @@ class Online(_Base):
         self._said["job", ""] = facts
 
     def describe(self, description: Description) -> None:
-        parameters = [
-            m
-            for m in messages.parameters(description.config)
-            if self._is_news("parameter", m.get_param_name(), m.param)
-        ]
+        news = {key: m for key, m in messages.parameters(description) if self._is_news("parameter", key, m.param)}
+        parameters = list(news.values())
         for first in range(0, len(parameters), self.window):
             with self._refusable("parameters"):
                 self._connection.log_parameters_batch(
                     list(map(MessageBatchItem, parameters[first : first + self.window]))
                 )
-        self._said |= {("parameter", message.get_param_name()): message.param for message in parameters}
+        self._said |= {("parameter", key): message.param for key, message in news.items()}
         if description.spec.tags and self._is_news("tags", "", description.spec.tags):
             with self._refusable("tags"):
                 self._connection.add_tags(list(description.spec.tags))

@@ -6,6 +6,7 @@ from typing import Any
 
 from comet_ml.messages import MetricMessage, ParameterMessage, StandardOutputMessage
 
+from ranklog._backends.comet import CONTEXT
 from ranklog._base import shorten
 from ranklog._base.nesting import dotted
 from ranklog._contract.records import Console, System
@@ -75,11 +76,16 @@ def samples(notes: Sequence[Note]) -> Iterator[Any]:
                 yield _metric(Point(f"{host}.sys.{key}", value, step=None), record.time)
 
 
-def parameters(config: dict[str, Any]) -> Iterator[Any]:
-    for key, value in dotted(config, dot="|"):  # the SDK's own separator
-        message = ParameterMessage()
-        message.set_param(_name(key), None if value is None else as_value(value), source="manual")
-        yield message
+def parameters(description: Description) -> Iterator[tuple[str, Any]]:
+    """Each key with its message. A list that an intercepted script's SDK has made stays one."""
+    contexts = description.details.get(CONTEXT, {})
+    for key, value in dotted(description.config, dot="|"):  # the SDK's own separator
+        context = contexts.get(key)
+        is_as_made = value is None or (isinstance(value, list) and description.spec.written_for == "comet")
+        name = key.removeprefix(f"{context}_") if context else key
+        message = ParameterMessage(context=context)
+        message.set_param(_name(name), plain(value) if is_as_made else as_value(value), source="manual")
+        yield key, message
 
 
 def other_for(news: AlertMessage) -> tuple[str, str]:
@@ -93,7 +99,8 @@ def others(description: Description) -> dict[str, Any]:
     given = {"Name": spec.name, "ranklog/id": spec.id, "group": spec.group, "notes": spec.notes}
     given["job_type"] = spec.job_type
     named = {name: value for name, value in given.items() if value}
-    return {_name(key): as_value(value) for key, value in (description.summary | named).items()}
+    values = description.summary | named
+    return {_name(key): None if value is None else as_value(value) for key, value in values.items()}
 
 
 def _name(key: str) -> str:

@@ -267,7 +267,7 @@ class Base(interface.Connection):
         self._axes = Axes(description.axes)
         details.send_changes(self._run, before.details if before else {}, description.details, self.leave_out)
         # W&B's own summary is whatever arrived last, which after a late value is not the last step.
-        if summary := self._renamed(description.latest | description.summary):
+        if summary := self._renamed(self._history.unambiguous(description.latest) | description.summary):
             removed = [key for key, value in summary.items() if value is None and self._is_its_own]
             self._history.set_summary({key: summary[key] for key in summary.keys() - removed}, removed)
         self._described = description

@@ -53,6 +53,9 @@ class History:
             record.step.num = step
         for key, text in texts.items():
             self._add_item(record.item, key, text)
+        if self.paths:  # a value may replace a dict, or a dict a value, so the summary needs them in their order
+            for key in texts:
+                self._last.pop(key, None)
         self._last |= texts
         interface_of(self._run)._publish_history(record)
 
@@ -68,6 +71,15 @@ class History:
             self._add_item(record.remove, key, "")
         interface_of(self._run)._publish_summary(record)
         self._publish(as_texts(dict(sorted(values.items()))))  # a dict comes before what was set inside it
+
+    def unambiguous(self, latest: dict[str, Any]) -> dict[str, Any]:
+        """Without the keys that were logged both as a value and as a dict, of which only the rows know the last."""
+        clashing = set()
+        for key in latest.keys() & self.paths.keys():
+            path = self.paths[key]
+            if above := {".".join(path[:length]) for length in range(1, len(path))} & latest.keys():
+                clashing |= {key, *above}
+        return {key: value for key, value in latest.items() if key not in clashing}
 
     def _publish(self, texts: dict[str, str]) -> None:
         record = proto.SummaryRecord()

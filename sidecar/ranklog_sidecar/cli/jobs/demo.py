@@ -16,7 +16,7 @@ from ..console import out, print_table, tell
 from ..delivering.waiting import wait_for
 from ..reading.show import print_detail
 from ..source import Source
-from .launch import supervise
+from .launch import as_in_a_shell, supervise
 
 
 def demo(
@@ -45,7 +45,7 @@ def demo(
     script = ["-m", f"{__package__}.digits", str(epochs), json.dumps(backends), json.dumps(sweep)]
     code = supervise([*torchrun, *rendezvous, *script], environment)
     if code:
-        raise typer.Exit(code)
+        raise typer.Exit(as_in_a_shell(code))
 
     references = source.references(f"{id}-job")
     delivered = wait_for(source, lambda: references, env.exit_wait())

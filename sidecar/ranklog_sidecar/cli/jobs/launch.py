@@ -3,6 +3,7 @@
 import contextlib
 import enum
 import os
+import signal
 import subprocess
 import time
 from collections.abc import Callable
@@ -63,12 +64,20 @@ def run(
         source.link.ensure_adopter()
     guard = (lambda process: hangs.end_if_hung(process, job, source)) if on_stall is OnStall.kill else None
     launches = Wrapper.open(job, source.link.home, on_any_node="SLURM_JOB_ID" in os.environ and not own.task)
-    code = supervise(command, environment | hooks, guard)
+    ending = supervise(command, environment | hooks, guard)
+    code = as_in_a_shell(ending)
     try:
         _see_delivered(source, job, code, timeout, launches)
     except RanklogError as error:  # the job's own exit code matters more
         tell(str(error))
+    if ending == -signal.SIGINT:  # a shell's loop goes on after Ctrl-C, unless its command dies of that
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
     raise typer.Exit(code)
+
+
+def as_in_a_shell(ending: int) -> int:
+    return ending if ending >= 0 else 128 - ending
 
 
 def _naming(job: str, own: Launch) -> dict[str, str]:
@@ -91,7 +100,7 @@ def _lasting_name(own: Launch, source: Source) -> str | None:
 def supervise(
     command: list[str], environment: dict[str, str], guard: Callable[[subprocess.Popen[bytes]], bool] | None = None
 ) -> int:
-    """Return the exit code as a shell would. A `guard` watches the job, and says whether it has ended it."""
+    """Return its exit code, or minus the signal that it died of. A `guard` watches the job, and says whether it has ended it."""
     with contextlib.closing(Relay(command)) as relay:
         try:
             job = subprocess.Popen(command, env=environment, close_fds=False)  # mpirun hands its ranks a descriptor
@@ -99,8 +108,7 @@ def supervise(
             tell(f"cannot run {command[0]}: {error.strerror}")
             raise typer.Exit(127 if isinstance(error, FileNotFoundError) else 126) from None
         with relay.passing_on_to(job):
-            code = hangs.EXIT_CODE if guard and guard(job) else job.wait()
-    return code if code >= 0 else 128 - code
+            return hangs.EXIT_CODE if guard and guard(job) else job.wait()
 
 
 def _see_delivered(source: Source, job: str, code: int, timeout: float, launches: Wrapper) -> None:
