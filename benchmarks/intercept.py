@@ -8,6 +8,8 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 
+import psutil
+
 from benchmarks.report import Line
 from benchmarks.trackers import OPEN, rig
 from ranklog_sidecar.store import Store
@@ -62,19 +64,20 @@ def daemon_seconds(opening: str, *, spread: int) -> float:
         jobs = lab.ranks(source, RANKS, RANKLOG_BACKENDS="none")
         lab.wait_for(*(f"ready{rank}" for rank in range(RANKS)))
         time.sleep(1)
-        before = sum(lab.daemon().cpu_times()[:2])
+        daemon = psutil.Process(lab.daemon().pid)
+        before = sum(daemon.cpu_times()[:2])
         lab.touch("go")
         for job in jobs:
             job.wait()
         (run,) = Store(lab.home).visible_to()
         eventually(lambda: run.state().settled)
         assert run.state().entries >= STEPS
-        return sum(lab.daemon().cpu_times()[:2]) - before
+        return sum(daemon.cpu_times()[:2]) - before
 
 
 def in_the_daemon() -> Iterator[Line]:
     for spread, ranks in enumerate(("agree", "differ, so that each gets a curve")):
-        pairs = [[daemon_seconds(opening, spread=spread) for opening in (UNCHANGED, NATIVE)] for _ in range(3)]
+        pairs = [[daemon_seconds(opening, spread=spread) for opening in (UNCHANGED, NATIVE)] for _ in range(ROUNDS)]
         ours, native = map(statistics.median, zip(*pairs, strict=True))
         figures = f"{ours:.2f} s", f"native {native:.2f} s", f"{ours / native:.2f} times native"
         yield Line(f"The daemon's CPU for intercepted ranks that {ranks}", *figures, "1.5 times", ours <= 1.5 * native)

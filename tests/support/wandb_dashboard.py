@@ -14,7 +14,7 @@ _OF_THE_SDK = "visualize", "mask/", "bounding_box/"
 def both_ways(lab, source, *args):
     """The script's first argument is the run's id, "real" and then "ours". Return what it has reported each time."""
     script = lab.unchanged(source)
-    real = lab.start(sys.executable, script, "real", *args, **QUIET).wait()
+    real = lab.start(sys.executable, script, "real", *args, WANDB_DATA_DIR=lab.path / "real", **QUIET).wait()
     return real.reports, lab.intercepted(script, "ours", *args, WANDB_DATA_DIR=lab.path / "ours").wait().reports
 
 

@@ -51,7 +51,7 @@ class Encoder:
         self.output = output
         self._limits = output.limits
         self._steps = Steps(output.limits.keys_per_call)
-        self._row_keys: set[str] = set()
+        self.row_keys: set[str] = set()
         self._ignored: set[str] = set()
         self._sizes: dict[type, dict[str, int]] = {Config: {}, Summary: {}}
         self._room: dict[type, int] = dict.fromkeys(self._sizes, output.limits.config_bytes)
@@ -84,18 +84,32 @@ class Encoder:
                 return self._log_anything(numbers, None, weight, commit, KeyStep(step, counted))
         return self._log_anything(data, step, weight, commit)
 
+    def log_known(self, numbers: dict[str, Any], step: int, counted: bool) -> None:
+        """The quick path of `log_row`, for numbers whose keys are all in `row_keys`."""
+        output = self.output
+        if not self._on_use and (writer := output.writer):
+            output.serials = serials = output.serials + 1
+            try:
+                payload = encode(Values(serials - 1, time.time(), step, 1.0, numbers, counted))
+                if len(payload) <= output.largest_record:
+                    return writer.spool.append(payload)
+            except (OSError, TypeError):  # the thorough path counts the loss, or mends an odd kind of key
+                pass
+            writer.save_status()  # the serial number that went unused is no loss
+        return self._log_anything(numbers, None, 1.0, True, KeyStep(step, counted))
+
     def log_row(self, data: dict[str, Any], step: int, counted: bool) -> None:
         """For a run of whole rows, whose caller counts the steps."""
         numbers = data if _are_floats(map(type, data.values())) else values.as_numbers(data, self._limits)
-        if numbers and self._row_keys.issuperset(numbers) and not self._on_use:
-            self.output.write(Values(*self.output.stamp(), step, 1.0, numbers, counted), len(numbers))
+        if numbers and self.row_keys.issuperset(numbers):
+            self.log_known(numbers, step, counted)
         elif data:
             self._log_anything(data, None, 1.0, True, KeyStep(step, counted))
-            if numbers and len(self._row_keys) < self._limits.keys_per_call:
+            if numbers and len(self.row_keys) < self._limits.keys_per_call:
                 for key in numbers:
                     with suppress(UnloggableError, TypeError):  # then it is counted at each call
                         checks.check_key(key, self._limits)
-                        self._row_keys.add(key)
+                        self.row_keys.add(key)
 
     @property
     def next_step(self) -> int:

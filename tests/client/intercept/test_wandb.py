@@ -38,6 +38,8 @@ EVERYTHING = """
     run.summary["best"] = run.summary["loss"]
     for changing in (1, {"inner": 2}, 3):
         wandb.log({"changing": changing})
+    for key in ("odd key", "odd key", np.str_("odd key")):
+        wandb.log({key: 0.5})
     run.summary["gone"] = 1
     del run.summary["gone"]
     run.name, run.tags = "renamed", (*run.tags, "b")
@@ -73,7 +75,7 @@ def test_the_dashboard_looks_as_it_did(lab, wandb):
     (real,), (ours,) = both_ways(lab, EVERYTHING)
     assert (ours[:2], ours[2], "wandb-core" in real[2]) == (real[:2], [], True)
     expected, found = dashboard(wandb, "real"), dashboard(wandb, "ours")
-    assert (len(expected["rows"]), len(expected["artifacts"]), expected["files"]["out/log.txt"]) == (19, 4, b"late")
+    assert (len(expected["rows"]), len(expected["artifacts"]), expected["files"]["out/log.txt"]) == (22, 4, b"late")
     for part in expected:
         assert found[part] == expected[part], part
     shown = lab.show("ours")
@@ -81,8 +83,8 @@ def test_the_dashboard_looks_as_it_did(lab, wandb):
     kinds = [shown["summary"][key][0]["kind"] for key in ("image", "spread", "page", "curve_table")]
     assert kinds == ["image", "histogram", "html", "table"]
     assert 0 < wandb.runs["ours"].history[-1]["_runtime"] <= wandb.runs["ours"].summary["_runtime"]
-    assert list((lab.path / "ours").rglob("staging")) == [lab.path / "ours/artifacts/staging"]
-    assert list((lab.path / "ours/artifacts/staging").iterdir()) == []
+    left_by_real, left_by_ours = (len(list((lab.path / side).rglob("staging/tmp*"))) for side in ("real", "ours"))
+    assert left_by_ours == left_by_real  # some versions of the SDK stage a table twice, and forget one copy
 
 
 def test_each_row_arrives_once_at_its_own_step_though_the_exporter_is_killed(lab, wandb):

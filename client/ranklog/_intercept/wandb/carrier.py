@@ -69,6 +69,7 @@ class Carrier:
         self.settings.axes = dict(start.axes)
         self._paths: dict[str, KeyPath] = {}
         self._flat_keys: set[str] = set()
+        """Those that are not nested, and that have passed the encoder's checks."""
         self.summary = Summary(self._paths)
         self.rows = Rows(start.step, self.summary.values)
         self.rows.axes = Axes(dict(start.axes))
@@ -90,14 +91,20 @@ class Carrier:
         """The quick path. Return False if the call holds anything that the SDK must convert."""
         if (member := members.get(self._key)) is not self._used or member is None:
             member = self._use()
-        if not (_are_floats(map(type, data.values())) and self._flat_keys.issuperset(data)):
+        are_known = _are_floats(map(type, data.values())) and self._flat_keys.issuperset(data)
+        if are_known and data and step is None and commit is None and not self.rows.axes.patterns:
+            self.rows.log_next(member, data)
+            self.summary.values.update(data)
+            return True
+        if not are_known:
             if (leaves := values.plain_leaves(data, member.output.limits)) is None:
                 return False
             data = {self._key_of(path): value for path, value in leaves.items()}
-            if len(self._flat_keys) < member.output.limits.keys_per_run:
-                self._flat_keys.update(path[0] for path in leaves if len(path) == 1)
+            flat = {path[0] for path in leaves if len(path) == 1}
         if self.rows.log(member, data, None if self.ignores_steps else step, commit):
             self.summary.values.update(data)
+        if not are_known:
+            self._flat_keys |= flat & member.encoder.row_keys
         return True
 
     def take(self, record: Any) -> None:

@@ -37,6 +37,15 @@ class Rows:
             writer.next_step = self.step
         return True
 
+    def log_next(self, member: Member, floats: dict[str, float]) -> None:
+        """The usual call: floats under known keys, with no step, and no step metric to add."""
+        self.filled = here = self.step
+        self.step = here + 1
+        encoder = member.encoder
+        encoder.log_known(floats, here, self._counted)
+        if writer := encoder.output.writer:
+            writer.next_step = self.step
+
     def _go_to(self, member: Member, step: int, count: int) -> bool:
         """A resumed job may begin at an earlier step. The journal then takes its values, though W&B does not."""
         if not 0 <= step <= LARGEST_STEP:

@@ -100,7 +100,10 @@ def _lasting_name(own: Launch, source: Source) -> str | None:
 def supervise(
     command: list[str], environment: dict[str, str], guard: Callable[[subprocess.Popen[bytes]], bool] | None = None
 ) -> int:
-    """Return its exit code, or minus the signal that it died of. A `guard` watches the job, and says whether it has ended it."""
+    """Return its exit code, or minus the signal that it died of.
+
+    A `guard` watches the job, and says whether it has ended it.
+    """
     with contextlib.closing(Relay(command)) as relay:
         try:
             job = subprocess.Popen(command, env=environment, close_fds=False)  # mpirun hands its ranks a descriptor

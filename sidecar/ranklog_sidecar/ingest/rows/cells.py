@@ -6,6 +6,7 @@ Open cells live in the journal, and only the newest in memory too, so a crash lo
 from __future__ import annotations
 
 import functools
+import heapq
 import itertools
 import math
 import operator
@@ -142,13 +143,25 @@ class Cells:
 
     def sweep_in_order(self, now: float, is_whole: Callable[[OpenStep], bool]) -> bool:
         """As `sweep`, for a run of whole rows: none closes before those under it."""
-        most = self._page if any(map(is_whole, self.open_after(FIRST_STEP, 1))) else 0
-        due = list(itertools.takewhile(is_whole, self.open_after(FIRST_STEP, most)))
+        most = self._page
+        due = list(itertools.takewhile(is_whole, itertools.islice(self._open_in_order(), most)))
         if due:
             self._close(due, now, everything=True)
             self._state.closed_row = max(self._state.closed_row, due[-1].step)
         self._end_sweep()
-        return 0 < len(due) == most
+        return len(due) == most
+
+    def _open_in_order(self) -> Iterator[OpenStep]:
+        unsaved = map(self._unsaved.__getitem__, sorted(self._unsaved))
+        stored = (each for each in self._stored_open() if each.step not in self._unsaved)
+        return heapq.merge(unsaved, stored, key=operator.attrgetter("step"))
+
+    def _stored_open(self) -> Iterator[OpenStep]:
+        """In growing pages, since the fastest rank may have opened far more steps than are due."""
+        after, most = FIRST_STEP, 1
+        while page := self._journal.open_after(after, most):
+            yield from page
+            after, most = page[-1].step, min(8 * most, 512)
 
     def open_after(self, step: int, most: int) -> list[OpenStep]:
         stored = self._journal.open_after(step, most)
