@@ -34,7 +34,7 @@ _FIELDS = {
 
 
 def beside(key: str, field: str) -> str:
-    """The key that holds a point's `step` or `epoch`, or whose name ends in its `context=`."""
+    """The key that holds a point's `step`, `epoch` or `time`, or whose name ends in its `context=`."""
     return f"{BESIDE}{field}:{key}"
 
 

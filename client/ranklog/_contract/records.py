@@ -4,6 +4,7 @@ A frame is a two-byte marker, the payload's length and its CRC-32, then the payl
 MessagePack array whose first item is its kind.
 """
 
+import contextlib
 import itertools
 import struct
 import zlib
@@ -12,7 +13,6 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 from msgspec import Meta, Struct
 
-from .._base import suppress
 from .fields import MOST_RANKS, Count, Label, Rank, Seconds, Sha256
 
 LARGEST_STEP = 2**53  # the vendors' JSON holds no larger integer exactly
@@ -299,7 +299,7 @@ def scan(data: bytes, salt: int, *, sealed: bool) -> Scan:
 def _take_frames(data: bytes, offset: int, salt: int, payloads: list[bytes]) -> int:
     """`payload_at` for as long as it succeeds, with no call for each frame. Return where it stopped."""
     unpack, head, last, alike = FRAME_HEAD.unpack_from, FRAME_HEAD.size, 0, 0
-    with suppress(struct.error):  # the end
+    with contextlib.suppress(struct.error):  # the end
         while True:
             marker, length, crc = unpack(data, offset)
             if marker != MARKER or (end := offset + head + length) > len(data):

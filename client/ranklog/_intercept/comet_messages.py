@@ -4,6 +4,7 @@ import io
 import json
 import math
 import os
+import time
 from pathlib import Path
 from typing import Any
 
@@ -110,6 +111,7 @@ class Carrier:
         value, given, epoch = metric["metricValue"], metric["step"], metric["epoch"]
         key, step = self._place(_in_context(metric["metricName"], context), given)
         data = {key: _NON_FINITE.get(value, value) if type(value) is str else value}
+        data[beside(key, "time")] = time.time()  # a row has one time, and may hold points that lie far apart
         if step is None or step != given:
             data[beside(key, "step")] = NONE if given is None else given
         if step is None or epoch is not None:

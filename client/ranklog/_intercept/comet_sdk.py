@@ -15,15 +15,17 @@ from comet_ml.config import get_global_experiment, set_global_experiment
 from comet_ml.experiment import CometExperiment
 from comet_ml.logging_messages import EXPERIMENT_LIVE
 
-from .._base import Home, claims, digest, suppress
+from .._base import Home, claims, digest, suppress, until
+from .._launch import launchers
 from .._launch.run_ids import Identity
 from .._run import carried_config
 from .._run.handle import Run
 from .._run.specs import Origin
-from . import runs
+from . import page, runs
 from .comet_messages import Carrier
 
 _NAME = "comet"
+_URL_WAIT = 20.0
 _NOT_CARRIED = "register_callback", "set_offline_zip_uploader", "unregister_callback"
 _ASKING_THE_SERVER = (
     "get_metric",
@@ -73,7 +75,7 @@ def patch(sdk: Any) -> None:
     ]
     changes += [
         (Experiment, "_raise_for_missing_api_key", _nothing),
-        (Experiment, "url", property(lambda self: self._carrier.run.url if self.alive else "")),
+        (Experiment, "url", property(_url)),
         (Experiment, "get_artifact", _get_artifact),
         (Experiment, "create_symlink", _create_symlink),
         (OfflineExperiment, "_create_offline_archive", _no_archive),
@@ -108,6 +110,8 @@ def _start(self: Any, *_: Any, **__: Any) -> None:
     self.id = key or _key_for(Identity(run.id, run.name, run.project, False, ""))
     claims.agree(home, (_NAME, self.id), [run.id, run.project])
     _connect(self, run)
+    if runs.speaks_for(run) and not launchers.is_importing_main():
+        page.announce_later(run, _NAME)
     if self.parse_args:
         self.set_cmd_args()
     if self._log_code and run._may_be_rank_0() and os.path.isfile(sys.argv[0]):
@@ -116,6 +120,18 @@ def _start(self: Any, *_: Any, **__: Any) -> None:
 
 def _connect(self: Any, run: Run) -> None:
     self._carrier, self.alive, self.run_id = Carrier(run, self), True, self.id
+
+
+def _url(self: Any) -> str:
+    """The first reading waits a little for the daemon to open the experiment, as the SDK's start would have."""
+    if not self.alive:
+        return ""
+    run = self._carrier.run
+    to = run._ref.spec.backends.get(_NAME)
+    if to and not to.offline and not vars(self).get("_has_waited"):
+        self._has_waited = True
+        until(lambda: run.url, _URL_WAIT, pause=0.2)
+    return str(run.url)
 
 
 def _key_for(run: Identity) -> str:

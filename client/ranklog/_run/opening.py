@@ -104,7 +104,7 @@ def init(
     launch_name = defaults.launch_name() if id is None else None
     wandb_compat.check_resume(resume, named=bool(id or launch_name or wrapper.has_made_up_id()))
     captured, reductions = automatic.choose(capture), reduce_rules.from_environment()
-    env.exit_wait()
+    env.exit_wait()  # only to check it, or a bad value would surface at exit
     fields = wandb_compat.chosen_fields({} if config is None else fields_of(config), unsupported)
     carried_config.learn_secrets(fields)
     name = masking.mask_label(name or defaults.text("name"), 256)  # now, since the ranks pass it to each other

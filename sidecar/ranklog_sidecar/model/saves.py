@@ -53,6 +53,8 @@ def repeated_by(new: Save, saves: Sequence[S]) -> S | None:
 
 def overtaken_by(new: Save, saves: Sequence[S]) -> list[S]:
     """The later saves from which a late one would take the last word or an alias, at a backend that goes by arrival."""
+    if new.record.original:  # its SDK would have sent each rank's save once, in whatever order they came
+        return []
     rivals = (save for save in saves if _same_place(save, new) and not _are_together(save, new))
     later = [save for save in rivals if save.record.time > new.record.time]
     holders = {alias: index for index, save in enumerate(later) for alias in save.record.aliases}

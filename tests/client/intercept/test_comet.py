@@ -26,7 +26,8 @@ EVERYTHING = """
     experiment.log_metric("odd", float("nan"), step=20, epoch=2)
     with experiment.validate():
         for batch in range(3):
-            experiment.log_metric("loss", batch, step=20)
+            experiment.log_metric("loss", batch, step=1)
+            time.sleep(0.002)
         experiment.log_parameter("sizes", [1, {"a": None}])
     experiment.log_metric("between", 1, step=20.5)
     experiment.log_other("nothing", None)
@@ -53,7 +54,8 @@ EVERYTHING = """
     experiment.set_model_graph("Linear()")
     report([experiment.get_key(),
             experiment.get_name(), experiment.get_parameter("lr"), experiment.get_metric("accuracy")])
-    report(sorted(thread.name for thread in threading.enumerate()))
+    report(sorted({thread.name for thread in threading.enumerate()} - {"rank" "log-page"}))
+    report(experiment.url.endswith(experiment.get_key()))
     experiment.end()
 """
 
@@ -66,6 +68,7 @@ def dashboard(experiment):
         return "_".join(filter(None, (item.get("context"), item[field])))
 
     metrics = [(name(m, "metricName"), m["step"], m.get("epoch"), m["metricValue"]) for m in experiment.metrics]
+    validated = [m for m in experiment.metrics if m.get("context") == "validate"]
     uploads = [
         (each.get("figName") or each["fileName"], each.get("type", "image" if "figName" in each else None),
          each.get("step"), each.get("groupingName"), each.get("type") == "embeddings" or each["sha256"])
@@ -74,6 +77,7 @@ def dashboard(experiment):
     return {
         "place": (experiment.project, experiment.workspace, experiment.tags, experiment.crashed),
         "metrics": sorted(metric for metric in metrics if metric[0] != "process duration"),
+        "by time": [m["metricValue"] for m in sorted(validated, key=lambda m: m["timestamp"])],
         "parameters": experiment.params,
         "others": {key: value for key, value in experiment.others.items() if not key.startswith(("ranklog/", "sys."))},
         "uploads": sorted(uploads, key=str),
@@ -88,7 +92,9 @@ def dashboard(experiment):
 def test_the_dashboard_looks_as_it_did(lab, comet):
     script = lab.unchanged(EVERYTHING)
     real = lab.start(sys.executable, script, "--size", 3).wait().reports
-    ours = lab.intercepted(script, "--size", 3).wait().reports
+    job = lab.intercepted(script, "--size", 3).wait()
+    ours = job.reports
+    assert (ours[2], f"is at {comet.url}{ours[0][0]}" in job.stderr) == (True, True)
     assert (ours[0][1:], ours[1], len(real[1]) > 2) == (real[0][1:], ["MainThread", "ranklog-sender"], True)
     expected, found = (dashboard(comet.experiments[each[0][0]]) for each in (real, ours))
     assert (len(expected["metrics"]), len(expected["uploads"]), expected["parameters"]["size"]) == (15, 13, 3)

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import wandb
 from wandb.sdk import wandb_init, wandb_login, wandb_setup
@@ -22,9 +23,9 @@ from ..._base.torch_compile import untraced
 from ..._capture import console
 from ..._run import carried_config
 from ..._run import opening as native
-from .. import runs, wandb_run
+from .. import page, runs, wandb_run
 from ..wandb_run import AttachId
-from . import asking, opening, page
+from . import asking, opening
 from .artifacts import StillOnItsWayError
 from .carrier import Carrier, Start
 from .service import Interface, Service, opened
@@ -190,8 +191,13 @@ def _on_ready(real: Any, run: Any) -> None:
         if wandb.patched["tensorboard"]:
             carrier.hear_tensorboard()
         if not run._settings.entity and not run._settings._offline:
-            page.learn_later(carrier.run, run._settings)
+            page.announce_later(carrier.run, opening.NAME, functools.partial(_learn_entity, run._settings))
     real(run)
+
+
+def _learn_entity(settings: Any, url: str) -> None:
+    _, entity, _project, _runs, _id = url.rsplit("/", 4)
+    settings.entity = unquote(entity)
 
 
 # A run's calls.

@@ -1,6 +1,7 @@
 """A journal's data as the SDK's messages, within Comet's limits."""
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -35,7 +36,8 @@ def metrics(target: Target, entries: Sequence[Entry]) -> Iterator[Any]:
 
 
 def _metric(point: Point, time: float) -> Any:
-    message = MetricMessage(context=point.context, timestamp=int(time * 1000))
+    when = point.time if type(point.time) is float and math.isfinite(point.time) else time
+    message = MetricMessage(context=point.context, timestamp=int(when * 1000))
     message.set_metric(_name(point.name), as_value(point.value), step=point.step, epoch=point.epoch)
     return message
 

@@ -23,6 +23,8 @@ class Point(NamedTuple):
     step: Any
     epoch: Any = None
     context: str | None = None
+    time: Any = None
+    """None for that of its row."""
 
 
 def of_native(entry: Entry) -> Iterator[Point]:
@@ -43,7 +45,14 @@ def of_intercepted(entry: Entry) -> Iterator[Point]:
         name = own if step is None else own.removesuffix(REPEATS)
         if context := contexts.get(own):
             name = name.removeprefix(f"{context}_")
-        yield Point(name + rank, value, _given(entry.step if step is None else step), _given(epoch), context)
+        yield Point(
+            name=name + rank,
+            value=value,
+            step=_given(entry.step if step is None else step),
+            epoch=_given(epoch),
+            context=context,
+            time=data.get(beside(own, "time")),
+        )
 
 
 def _given(number: Any) -> Any:

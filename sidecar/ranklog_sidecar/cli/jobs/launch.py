@@ -126,8 +126,18 @@ def _see_delivered(source: Source, job: str, code: int, timeout: float, launches
             found = choice.find(filter(installed.find, source.detail(reference).backends), None)
             keys = choice.keys_for_account(found.keys) if source.link.account else found.keys
             source.link.ask(ReportExit(reference, ending, found.destinations, keys), bool)
-    if wait_for(source, lambda: references, timeout) or not source.is_local:
+    is_delivered = wait_for(source, lambda: references, timeout)
+    _say_where(source, references)
+    if is_delivered or not source.is_local:
         return
     for reference in references:
         if source.detail(reference).undelivered:
             undelivered.leave_snapshot(source.link, reference)
+
+
+def _say_where(source: Source, references: list[str]) -> None:
+    """A short job may have ended before its vendor had the run."""
+    for run in map(source.detail, references):
+        for view in run.backends.values():
+            if view.url and not view.offline:
+                tell(f"{run.name} is at {view.url}")
