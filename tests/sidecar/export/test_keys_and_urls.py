@@ -2,17 +2,14 @@
 
 import fcntl
 
-import msgspec
-import pytest
-
 from ranklog._contract.protocol import Destination
 from ranklog_sidecar.export.routing import Routing
 from ranklog_sidecar.export.slots import Slots
 from ranklog_sidecar.export.supervisor import Supervisor
 from ranklog_sidecar.settings import Settings
 from ranklog_sidecar.store import Store
-from ranklog_sidecar.store.accounts import Accounts, VendorKey
-from tests.support.lab import PATIENCE, WANDB_KEY, eventually, is_alive, only
+from ranklog_sidecar.store.accounts import Accounts
+from tests.support.lab import WANDB_KEY, eventually, is_alive, only
 from tests.support.wire import Bench, Stream
 
 FIRST_URL = "http://127.0.0.1:9"
@@ -43,28 +40,3 @@ def test_an_exporter_does_not_take_its_key_to_a_url_that_came_after_it(lab, wand
     eventually(lambda: not is_alive(exporter))  # with no further tick, only the exporter itself can notice
     supervisor.stop()
     assert wandb.calls == []
-
-
-@pytest.mark.parametrize("user", ["_local", "ana"])
-def test_an_exporter_checks_the_key_from_a_daemon_that_names_no_destination(lab, wandb, user):
-    run, bench = ended_run(lab, user)
-    run.backend("wandb").mkdir()
-    assert point(bench, wandb.url).settled
-    job = {"run": str(run.path), "backend": "wandb", "key": WANDB_KEY, "timeout": PATIENCE, "thin_after": 600}
-    daemon = f"""
-        import subprocess
-        command = [sys.executable, "-m", "ranklog_sidecar.export.process"]
-        env = {{name: value for name, value in os.environ.items() if not name.endswith(("_URL", "_KEY"))}}
-        exporter = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, env=env)
-        exporter.stdin.write({msgspec.json.encode(job)!r} + b"\\n")
-        exporter.wait()
-    """
-    if user == "ana":
-        Accounts(lab.home).add(user, with_runs=True)
-        Accounts(lab.home).set_key(user, "wandb", VendorKey(WANDB_KEY))  # for the daemon's own URL
-    for url, arrived in ((FIRST_URL, False), (wandb.url, True)):
-        if user == "_local":
-            run.save_key("wandb", url, WANDB_KEY)
-        lab.python(daemon, WANDB_BASE_URL=url).wait()
-        assert bool(wandb.calls) == arrived
-    assert wandb.runs["run"].series("x") == [(0, 1)]

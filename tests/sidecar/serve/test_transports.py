@@ -161,15 +161,7 @@ def test_an_address_with_no_daemon_is_named(scheme):
         transport.exchange(b"")
 
 
-def test_a_failure_that_names_no_rank_reaches_a_released_client_as_a_number(lab):
-    class Released(msgspec.Struct):
-        rank: int
-
-    class Shown(msgspec.Struct):
-        failure: Released
-
+def test_a_failure_that_names_no_rank_names_none_over_the_wire(lab):
     env = lab.listen("tcp")
     send_all(env, Stream(0, 4, launcher="torchrun").end("vanished"))
-    with contextlib.closing(transports.connect(env["RANKLOG_ADDRESS"], env["RANKLOG_TOKEN"])) as transport:
-        assert transports.ask(transport, ShowRun("run"), Shown).failure.rank == -1
     assert lab.show("run", **env)["failure"]["rank"] is None

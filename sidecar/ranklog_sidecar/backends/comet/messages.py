@@ -2,6 +2,7 @@
 
 import json
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -31,8 +32,10 @@ _GPU_NAMES = {
 
 
 def metrics(target: Target, entries: Sequence[Entry]) -> Iterator[Any]:
-    points_of = points.of_intercepted if target.spec.written_for == "comet" else points.of_native
-    return (_metric(point, entry.time) for entry in entries for point in points_of(entry))
+    if target.spec.written_for != "comet":
+        return (_metric(point, entry.time) for entry in entries for point in points.of_native(entry))
+    found = (_metric(point, entry.time) for entry in entries for point in points.of_intercepted(entry))
+    return iter(sorted(found, key=operator.attrgetter("local_timestamp")))  # as the script logged them
 
 
 def _metric(point: Point, time: float) -> Any:
