@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # What needs no torch, and so can run on any Python.
 PORTABLE := tests/sidecar/model tests/sidecar/read tests/client/contract tests/client/run/test_arguments.py \
 	tests/client/backends/test_vendor_switches.py tests/client/log/test_quick_path.py \
-	$(filter-out %/test_alerts.py %/test_resuming.py,$(wildcard tests/sidecar/ingest/test_*.py)) \
+	$(filter-out %/test_alerts.py %/test_resuming.py %/test_any_arrival.py,$(wildcard tests/sidecar/ingest/test_*.py)) \
 	tests/sidecar/serve/test_transports.py tests/released tests/sidecar/serve/web/test_sign_in.py \
 	tests/sidecar/test_settings.py tests/client/log/test_interruptions.py \
 	tests/sidecar/cli/test_cli.py::test_a_usage_error_is_a_message \

@@ -114,7 +114,7 @@ def test_an_intercepted_wandb_run_in_a_checkpoint_goes_on_logging(lab):
         import pickle, wandb
         saved = pickle.load(open(sys.argv[1], "rb"))
         run = saved["run"]
-        report([run.id, saved["id"], run.step, run.config["lr"], isinstance(run, wandb.Run)])
+        report([run.id, saved["id"], run.step, run.config["lr"], isinstance(run, wandb.sdk.wandb_run.Run)])
         run.log({"x": 3})
     """
     job = lab.intercepted(source, FIXTURES / "format3/wandb_run.pickle").wait()

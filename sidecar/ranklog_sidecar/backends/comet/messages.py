@@ -63,10 +63,11 @@ def is_cut(value: Any) -> bool:
 
 
 def lines(target: Target, notes: Sequence[Note]) -> Iterator[Any]:
-    for _, rank, _, record in notes:
+    for number, rank, _, record in notes:
         if isinstance(record, Console):
             prefix = "" if rank == 0 and target.spec.written_for == "comet" else f"[rank {rank}] "
-            yield StandardOutputMessage(output=f"{prefix}{record.text}\n", stderr=record.stderr)
+            # An older SDK orders the lines by their messages' ids.
+            yield StandardOutputMessage(output=f"{prefix}{record.text}\n", stderr=record.stderr, message_id=number)
 
 
 def samples(notes: Sequence[Note]) -> Iterator[Any]:

@@ -97,6 +97,7 @@ class Base(interface.Connection):
             **arguments,
         )
         self._run._console_stop()
+        sdk.keep_to_its_server(self._run)
         self._interface = sdk.interface_of(self._run)
         if not self._steps.own:
             self._run.define_metric(STEP, hidden=True)
