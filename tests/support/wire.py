@@ -5,6 +5,7 @@ import itertools
 
 from msgspec import structs
 
+from ranklog._base import UnreachableError
 from ranklog._contract import records
 from ranklog._contract.protocol import Batch, Ending, Hello, RunSpec, Status
 from ranklog._contract.records import Config, Define, Values
@@ -95,7 +96,11 @@ def send_all(env, *streams):
     with contextlib.closing(transports.connect(env["RANKLOG_ADDRESS"], env["RANKLOG_TOKEN"])) as transport:
         for stream in streams:
             while True:
-                stream.position = transports.send(transport, stream.batch(size=2**20)).position
+                batch = stream.batch(size=2**20)
+                try:
+                    stream.position = transports.send(transport, batch).position
+                except UnreachableError:  # as a rank's sender would, it sends a batch again that got no reply
+                    stream.position = transports.send(transport, batch).position
                 if stream.position == len(stream.data):
                     break
 
