@@ -66,7 +66,6 @@ class Carrier:
         self.api: Any = None
         """The SDK's client for the run's own questions."""
         self.settings = Settings()
-        self.settings.axes = dict(start.axes)
         self._paths: dict[str, KeyPath] = {}
         self._flat_keys: set[str] = set()
         """Those that are not nested, and that have passed the encoder's checks."""
@@ -85,27 +84,32 @@ class Carrier:
 
     def start_elsewhere(self) -> Start:
         self.is_shared = True
-        return structs.replace(self.start, step=self.rows.step, axes=dict(self.settings.axes))
+        return structs.replace(self.start, step=self.rows.step, axes=dict(self.rows.axes.patterns))
 
     def log_plain(self, data: Any, step: int | None, commit: bool | None) -> bool:
         """The quick path. Return False if the call holds anything that the SDK must convert."""
         if (member := members.get(self._key)) is not self._used or member is None:
             member = self._use()
-        are_known = _are_floats(map(type, data.values())) and self._flat_keys.issuperset(data)
-        if are_known and data and step is None and commit is None and not self.rows.axes.patterns:
+        if not (_are_floats(map(type, data.values())) and self._flat_keys.issuperset(data)):
+            return self._log_leaves(member, data, step, commit)
+        if data and step is None and commit is None and not self.rows.axes.patterns:
             self.rows.log_next(member, data)
             self.summary.values.update(data)
-            return True
-        if not are_known:
-            if (leaves := values.plain_leaves(data, member.output.limits)) is None:
-                return False
-            data = {self._key_of(path): value for path, value in leaves.items()}
-            flat = {path[0] for path in leaves if len(path) == 1}
-        if self.rows.log(member, data, None if self.ignores_steps else step, commit):
-            self.summary.values.update(data)
-        if not are_known:
-            self._flat_keys |= flat & member.encoder.row_keys
+        else:
+            self._log_row(member, data, step, commit)
         return True
+
+    def _log_leaves(self, member: Member, data: Any, step: int | None, commit: bool | None) -> bool:
+        """For new or nested keys, and for values that are plain but no floats."""
+        if (leaves := values.plain_leaves(data, member.output.limits)) is None:
+            return False
+        self._log_row(member, {self._key_of(path): value for path, value in leaves.items()}, step, commit)
+        self._flat_keys |= {path[0] for path in leaves if len(path) == 1} & member.encoder.row_keys
+        return True
+
+    def _log_row(self, member: Member, row: dict[str, Any], step: int | None, commit: bool | None) -> None:
+        if self.rows.log(member, row, None if self.ignores_steps else step, commit):
+            self.summary.values.update(row)
 
     def take(self, record: Any) -> None:
         """The kinds that are not named here only steer the SDK's service, or describe what ranklog captures itself."""
@@ -139,8 +143,7 @@ class Carrier:
             case "run":
                 self.settings.relabel(self.run, record.run)
             case "metric":
-                self.settings.define(member, record)
-                self.rows.axes = Axes(dict(self.settings.axes))
+                self.rows.axes = self.settings.define(member, record, self.rows.axes)
             case "alert":
                 alert = record.alert
                 member.output.write(

@@ -7,6 +7,7 @@ from wandb.proto import wandb_internal_pb2
 
 from ..._base.masking import mask_settings
 from ..._contract.records import Carried, Define
+from ..._contract.step_metrics import Axes
 from ..._run.handle import Run
 from ..._run.member import Member
 
@@ -21,8 +22,6 @@ class Settings:
     """What this process has said so far, since the SDK repeats all of it with each change."""
 
     def __init__(self) -> None:
-        self.axes: dict[str, str] = {}
-        """The step metric of each pattern, where W&B adds it to a row that lacks it."""
         self.has_aggregates = False
         self._config: dict[tuple[str, ...], str] = {}
         self._carried: dict[str, str] = {}
@@ -64,7 +63,8 @@ class Settings:
         if changes:
             run.config.update(changes)
 
-    def define(self, member: Member, record: Any) -> None:
+    def define(self, member: Member, record: Any, axes: Axes) -> Axes:
+        """Return the `axes` with this metric's change. They hold the step metrics that W&B adds to a row."""
         name = record.metric.name or record.metric.glob_name
         if name in self._metrics and not record.metric._control.overwrite:
             self._metrics[name].MergeFrom(record)
@@ -72,9 +72,9 @@ class Settings:
             self._metrics[name] = record
         carry(member, f"metric/{name}", self._metrics[name])
         metric, output = self._metrics[name].metric, member.output
-        self.axes.pop(name, None)
+        patterns = {pattern: axis for pattern, axis in axes.patterns.items() if pattern != name}
         if metric.step_metric and metric.options.step_sync:
-            self.axes[name] = metric.step_metric
+            patterns[name] = metric.step_metric
         kinds: list[Any] = [kind for kind in _AGGREGATES if getattr(metric.summary, kind, False)]
         if metric.summary.best:
             kinds.append("max" if metric.goal == proto.MetricRecord.GOAL_MAXIMIZE else "min")
@@ -85,6 +85,7 @@ class Settings:
             output.write(Define(*output.stamp(), name, summaries=tuple(dict.fromkeys(kinds))))
         elif metric._control.overwrite:
             output.write(Define(*output.stamp(), name, summary="last"))
+        return Axes(patterns)
 
 
 def carry(member: Member, name: str, record: Any) -> None:

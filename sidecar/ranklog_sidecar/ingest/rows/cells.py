@@ -144,31 +144,27 @@ class Cells:
     def sweep_in_order(self, now: float, is_whole: Callable[[OpenStep], bool]) -> bool:
         """As `sweep`, for a run of whole rows: none closes before those under it."""
         most = self._page
-        due = list(itertools.takewhile(is_whole, itertools.islice(self._open_in_order(), most)))
+        due = list(itertools.takewhile(is_whole, itertools.islice(self._open_in_order(FIRST_STEP), most)))
         if due:
             self._close(due, now, everything=True)
             self._state.closed_row = max(self._state.closed_row, due[-1].step)
         self._end_sweep()
         return len(due) == most
 
-    def _open_in_order(self) -> Iterator[OpenStep]:
-        unsaved = map(self._unsaved.__getitem__, sorted(self._unsaved))
-        stored = (each for each in self._stored_open() if each.step not in self._unsaved)
+    def open_after(self, step: int, most: int) -> list[OpenStep]:
+        return list(itertools.islice(self._open_in_order(step), most))
+
+    def _open_in_order(self, after: int) -> Iterator[OpenStep]:
+        unsaved = (self._unsaved[number] for number in sorted(self._unsaved) if number > after)
+        stored = (each for each in self._stored_open(after) if each.step not in self._unsaved)
         return heapq.merge(unsaved, stored, key=operator.attrgetter("step"))
 
-    def _stored_open(self) -> Iterator[OpenStep]:
+    def _stored_open(self, after: int) -> Iterator[OpenStep]:
         """In growing pages, since the fastest rank may have opened far more steps than are due."""
-        after, most = FIRST_STEP, 1
+        most = 1
         while page := self._journal.open_after(after, most):
             yield from page
             after, most = page[-1].step, min(8 * most, 512)
-
-    def open_after(self, step: int, most: int) -> list[OpenStep]:
-        stored = self._journal.open_after(step, most)
-        if not self._unsaved:
-            return stored
-        found = {each.step: each for each in stored} | self._unsaved
-        return [found[number] for number in sorted(found) if number > step][:most]
 
     def any_open(self) -> bool:
         return self._journal.any_open()
