@@ -20,7 +20,7 @@ PORTABLE := tests/sidecar/model tests/sidecar/read tests/client/contract tests/c
 	tests/client/intercept/test_wandb_resuming.py::test_training_goes_on_from_the_journal_while_wandb_is_down \
 	tests/client/intercept/test_comet.py::test_the_dashboard_looks_as_it_did
 
-.PHONY: demo test test-all test-oldest test-newest lint lint-page bench bench-faults bench-blame chaos chaos-mlflow docker-check
+.PHONY: demo test test-all test-oldest test-newest soak lint lint-page page-types bench bench-faults bench-blame chaos chaos-mlflow docker-check
 
 demo: .venv-demo/ready
 	.venv-demo/bin/ranklog demo
@@ -34,13 +34,23 @@ test-all: test .venv/deepspeed
 test-oldest test-newest: test-%: .venv-%/ready
 	$(<D)/bin/pytest -n 4 --dist worksteal -m 'not heavy' $(PORTABLE) $(ARGS)
 
+SOAK ?= 20
+soak: .venv/ready
+	SOAK=$(SOAK) $(BIN)/pytest -n 2 --timeout=0 $(shell grep -rl tests.support.properties tests --include='test_*.py') $(ARGS)
+
 lint: .venv/ready lint-page
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-lint-page: tests/page/node_modules/ready
+PAGE_TYPES = $(BIN)/python tests/page/generate_types.py | $(<D)/.bin/prettier --print-width 120 --parser typescript
+
+page-types: tests/page/node_modules/ready .venv/ready
+	$(PAGE_TYPES) > tests/page/daemon.d.ts
+
+lint-page: tests/page/node_modules/ready .venv/ready
+	$(PAGE_TYPES) | diff tests/page/daemon.d.ts -
 	$(<D)/.bin/prettier --print-width 120 --check $(STATIC)/*.js $(STATIC)/*.css tests/page/*.js tests/page/*.ts
 	$(<D)/.bin/eslint --config tests/page/eslint.config.js --max-warnings 0 $(STATIC)
 	$(<D)/.bin/tsc --project tests/page

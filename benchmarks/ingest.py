@@ -46,7 +46,7 @@ def flood(lab: Lab, steps: int) -> Flood:
     lab.serve()
     seconds = race(lab, RANKLOG, steps)
     (run,) = Store(lab.home).visible_to()
-    assert run.state().entries == steps
+    assert run.state().counts.entries == steps
     eventually(lambda: run.state().settled)
     return Flood(seconds, peak_megabytes(lab.daemon().pid))
 

@@ -71,7 +71,7 @@ def daemon_seconds(opening: str, *, spread: int) -> float:
             job.wait()
         (run,) = Store(lab.home).visible_to()
         eventually(lambda: run.state().settled)
-        assert run.state().entries >= STEPS
+        assert run.state().counts.entries >= STEPS
         return sum(daemon.cpu_times()[:2]) - before
 
 

@@ -70,7 +70,9 @@ def drain(lab: Lab, ranks: int, steps: int, keys: int) -> tuple[RunDir, float]:
             ).position
             for number, data in enumerate(spool):
                 assert position == number * SEGMENT_SPAN
-                position = transports.send(transport, Batch("run", hello.writer, position, data, sealed=True)).position
+                position = transports.send(
+                    transport, Batch("run", hello.writer, position, data, ends_segment=True)
+                ).position
             ended = Status(ranks, ending=Ending("finished", time.time()))
             transports.send(transport, Batch("run", hello.writer, position or 0, drained=True, status=ended))
 
@@ -79,7 +81,7 @@ def drain(lab: Lab, ranks: int, steps: int, keys: int) -> tuple[RunDir, float]:
         list(pool.map(send, hellos, spools))
     (run,) = Store(lab.home).visible_to()
     eventually(lambda: not any("journal" in file.path for file in daemon.open_files()))
-    assert (run.state().entries, run.state().settled) == (steps, True)
+    assert (run.state().counts.entries, run.state().settled) == (steps, True)
     return run, sum(daemon.cpu_times()[:2]) - before
 
 

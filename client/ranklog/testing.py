@@ -14,7 +14,7 @@ from unittest import mock
 
 import msgspec
 
-from ._base import Home, until
+from ._base import until
 from ._contract import records
 from ._contract.limits import Limits
 from ._contract.protocol import Ending
@@ -25,7 +25,8 @@ from ._launch.run_ids import Identity, Request
 from ._log.encoder import Encoder
 from ._log.output import Output
 from ._run import opening, registry
-from ._run.member import COMMIT_WAIT, Member
+from ._run.member import Member
+from ._run.reads import COMMIT_WAIT, Reads
 from ._run.roles import JoinArgs, RunRef
 from ._send.writer import Writer
 
@@ -90,27 +91,50 @@ class _Memory:
         pass
 
 
+class _ReadsFromMemory(Reads):
+    """Answers from what this process has logged."""
+
+    def __init__(self, member: Member, run: CapturedRun) -> None:
+        super().__init__(member)
+        self.stop_requested = False
+        self._member, self._captured = member, run
+
+    def latest(self) -> dict[str, RowValue]:
+        self._member.flush(COMMIT_WAIT)
+        return {key: series[max(series)] for key, series in self._captured._series.items()}
+
+    def summary_value(self, key: str) -> Any:
+        return self.latest()[key]
+
+    def history(self, query: History) -> list[Row]:
+        self._member.flush(COMMIT_WAIT)
+        key, is_own = query.key or "", query.rank in (None, self._member.rank) and query.attempt in (None, 1)
+        points = sorted(self._captured._series.get(key, {}).items()) if is_own else []
+        return [Row(key, step, value, 1, 1, 0.0) for step, value in points if query.after is None or step > query.after]
+
+    def request_stop(self) -> None:
+        self.stop_requested = True
+
+
 class _CapturingMember(Member):
     """A member that keeps its records in memory, and reaches no daemon."""
 
+    has_daemon = False
     runs: list[CapturedRun]
 
     def __init__(self, ref: RunRef, joining: JoinArgs | None, inherited: Member | None) -> None:
         super().__init__(ref, joining, inherited)
         self._run = CapturedRun(ref)
         self._memory = _Memory(self._run)
-        self._stop = False
+        self.reads = self._reads = _ReadsFromMemory(self, self._run)
         # Strict, since a test should fail on a value that training would only warn about.
         self.output = Output(self.open_writer, Limits.from_environment(), strict=True)
         self.encoder = Encoder(self.output)
         self.runs.append(self._run)
 
-    def _meet(self, home: Home) -> None:
-        return None
-
     @property
     def stop_requested(self) -> bool:
-        return self._stop
+        return self._reads.stop_requested
 
     def open_writer(self, *, greeting: bool = False) -> Writer:
         return cast(Writer, self._memory)
@@ -128,22 +152,6 @@ class _CapturingMember(Member):
         while self._memory.deferred and until(self._memory.deferred[0], timeout):
             self._memory.deferred.popleft()
         return not self._memory.deferred
-
-    def latest(self) -> dict[str, RowValue]:
-        self.flush(COMMIT_WAIT)
-        return {key: series[max(series)] for key, series in self._run._series.items()}
-
-    def summary_value(self, key: str) -> Any:
-        return self.latest()[key]
-
-    def history(self, query: History) -> list[Row]:
-        self.flush(COMMIT_WAIT)
-        key, is_own = query.key or "", query.rank in (None, self.rank) and query.attempt in (None, 1)
-        points = sorted(self._run._series.get(key, {}).items()) if is_own else []
-        return [Row(key, step, value, 1, 1, 0.0) for step, value in points if query.after is None or step > query.after]
-
-    def request_stop(self) -> None:
-        self._stop = True
 
     def finish(self, ending: Ending, *, wait: bool = False) -> None:
         self.close(ending)

@@ -1,56 +1,11 @@
-// The daemon's JSON, as far as the page reads it. Each type has the name of its struct, and changes with it.
-
-type Json = null | boolean | number | string | Json[] | JsonObject;
-type JsonObject = { [key: string]: Json };
-
-// client/ranklog/_contract/views.py
-
-interface RunInfo {
-  id: string;
-  name: string;
-  project: string;
-  state: string;
-  world_size: number;
-  attempts: number;
-  user: string;
-  started: number;
-  tags: string[];
-  step: number | null;
-  duration: number | null;
-}
-
-interface RunDetail extends RunInfo {
-  notes: string | null;
-  snapshot: boolean;
-  failure: Failure | null;
-  ranks: RankView[];
-  alerts: Alert[];
-  stacks: StackView[];
-  files: FileView[];
-  dropped: Record<string, number>;
-  backends: Record<string, BackendView>;
-  partial: string[];
-}
+// Generated from the daemon's structs by `make page-types`.
 
 interface Failure {
-  message: string;
-}
-
-interface Why {
-  cause: string | null;
   rank: number | null;
-  host: string | null;
-  pid: number | null;
-  stack: string;
-  output: { text: string }[];
-  memory: string;
-  ending: string;
-}
-
-interface Alert {
-  kind: string;
+  host: string;
+  step: number | null;
   message: string;
-  active: boolean;
+  exit_code: number;
 }
 
 interface RankView {
@@ -63,13 +18,20 @@ interface RankView {
   timers: Record<string, number>;
 }
 
+interface Alert {
+  kind: string;
+  rank: number | null;
+  step: number | null;
+  message: string;
+  active: boolean;
+}
+
 interface StackView {
   ranks: number[];
   place: string;
-  frames: [file: string, line: number, name: string][];
+  frames: [file: string, line: number, function: string][];
 }
 
-/** Only an older daemon leaves out the version and the hash, and a daemon serves its own page. */
 interface FileView {
   name: string;
   type: string | null;
@@ -79,7 +41,7 @@ interface FileView {
   aliases: string[];
   step: number | null;
   sha256: string;
-  metadata: Record<string, string>;
+  metadata: Record<string, Json>;
 }
 
 interface LeftOut {
@@ -87,6 +49,7 @@ interface LeftOut {
   values: number;
   files: number;
   others: number;
+  example: string;
 }
 
 interface BackendView {
@@ -95,66 +58,65 @@ interface BackendView {
   error: string | null;
   url: string | null;
   offline: boolean;
+  sent: number;
   thinned: number;
   last_refusal: string | null;
-  /** An older daemon that holds the run on another machine gives none. */
-  only_in_journal?: LeftOut[];
+  changes: string[];
+  stuck: boolean;
+  only_in_journal: LeftOut[];
 }
 
-// client/ranklog/_contract/records.py
+interface AttemptView {
+  number: number;
+  started: number;
+  state: string;
+  failure: Failure | null;
+  step: number | null;
+  config: Record<string, Json>;
+  command: Json;
+  changes: Record<string, [Json, Json]>;
+}
 
-/** The struct is `Blob`, a name that the browser has taken. */
-interface StoredBlob {
-  sha256: string;
+interface CopyView {
+  current: boolean;
+  final: boolean;
+  error: string | null;
+  age: number | null;
+}
+
+interface RunDetail {
+  id: string;
   name: string;
-  size: number;
-}
-
-type Media = { files: StoredBlob[]; caption: string | null; rank: number } & (
-  { kind: "text" | "histogram"; text: string } | { kind: "image" | "audio" | "video" | "html" | "table"; text: null }
-);
-
-/** The content of a table's file. A cell that has `_image` stands for that one of the item's files. */
-type LoggedTable = { columns: Json[]; data: Cell[][] };
-type Cell = (NonNullable<Json> & { _image?: number }) | null;
-
-// sidecar/ranklog_sidecar/read/curves.py and heat.py
-
-/** NaN and the infinities come as strings, and NaN also as null. */
-type Value = number | string | null;
-/** Only a reduced row has the lowest and the highest of the ranks' values. */
-type Point = [x: number, value: Value, lowest?: Value, highest?: Value];
-
-interface Curve {
-  rows: Point[];
-  reduce: string;
-  steps: number[] | null;
-  /** An older daemon that holds the run on another machine gives none. */
-  smoothed?: Point[];
-  /** Only those that were asked for. */
-  ranks: Partial<Record<number, Point[]>>;
-  tails: Point[][];
-  attempts: [number: number, x: number][];
-}
-
-/** Here null is no value. */
-type HeatRank = [rank: number, cells: Value[]];
-
-interface Heat {
-  edges: number[];
-  hosts: [name: string, ranks: HeatRank[]][];
-  is_cut: boolean;
-}
-
-// sidecar/ranklog_sidecar/serve/web/views.py
-
-interface Key {
-  name: string;
-  kinds: ("number" | "text" | "media")[];
-  step: number;
-  value: Value;
-  partial: boolean;
-  axis: string | null;
+  project: string;
+  state: string;
+  world_size: number;
+  attempts: number;
+  user: string;
+  started: number;
+  job: string | null;
+  tags: string[];
+  group: string | null;
+  step: number | null;
+  duration: number | null;
+  cause: string | null;
+  notes: string | null;
+  job_type: string | null;
+  config: Record<string, Json>;
+  summary: Record<string, Json>;
+  failure: Failure | null;
+  ranks: RankView[];
+  alerts: Alert[];
+  stacks: StackView[];
+  files: FileView[];
+  environment: Record<string, Json>;
+  dropped: Record<string, number>;
+  backends: Record<string, BackendView>;
+  snapshot: boolean;
+  attempt_list: AttemptView[];
+  partial: string[];
+  ignored: Record<string, string>;
+  next_step: number;
+  copy: CopyView | null;
 }
 
 interface Attempt {
@@ -164,13 +126,44 @@ interface Attempt {
   step: number | null;
   cause: string | null;
   details: string;
-  changes: Entry[];
+  changes: [string, string][];
+}
+
+interface LogLine {
+  rank: number;
+  time: number;
+  text: string;
+  stderr: boolean;
+}
+
+interface Why {
+  state: string;
+  cause: string | null;
+  is_hung: boolean;
+  rank: number | null;
+  host: string | null;
+  pid: number | null;
+  step: number | null;
+  stack: string;
+  output: LogLine[];
+  memory: string;
+  ending: string;
+  others: string[];
+}
+
+interface Key {
+  name: string;
+  kinds: string[];
+  step: number;
+  value: Value;
+  partial: boolean;
+  axis: string | null;
 }
 
 interface Overview {
   run: RunDetail;
-  config: Entry[];
-  summary: Entry[];
+  config: [string, string][];
+  summary: [string, string][];
   attempts: Attempt[];
   why: Why | null;
   keys: Key[];
@@ -188,6 +181,26 @@ interface Brief {
   config: Record<string, string>;
 }
 
+interface StoredBlob {
+  sha256: string;
+  size: number;
+  name: string;
+}
+
+interface OriginalValue {
+  json: string;
+  files: StoredBlob[];
+}
+
+interface Media {
+  kind: "audio" | "histogram" | "html" | "image" | "table" | "text" | "video";
+  files: StoredBlob[];
+  text: string | null;
+  caption: string | null;
+  rank: number;
+  original: OriginalValue | null;
+}
+
 interface Gallery {
   count: number;
   index: number;
@@ -196,14 +209,9 @@ interface Gallery {
 }
 
 interface ConsolePage {
-  lines: [rank: number, text: string, stderr: boolean][];
+  lines: [number, string, boolean][];
   before: number | null;
 }
-
-// sidecar/ranklog_sidecar/serve/web/table.py
-
-type TableQuery = Record<"search" | "state" | "project" | "owner" | "sort" | "group", string> &
-  Record<"where" | "column", string[]> & { most: number; offset: number };
 
 interface TableRow {
   user: string;
@@ -212,10 +220,9 @@ interface TableRow {
   state: string;
   trouble: string[];
   tags: string[];
-  cells: [shown: string, exactly: string][];
+  cells: [string, string][];
 }
 
-/** The structs are `Group` and `Table`. */
 interface TableGroup {
   value: string | null;
   count: number;
@@ -225,56 +232,25 @@ interface TableGroup {
 interface RunsTable {
   total: number;
   matched: number;
-  menus: Record<"state" | "project" | "owner", string[]>;
+  menus: Record<string, string[]>;
   columns: string[];
   groups: TableGroup[];
   more: number;
   unread: number;
 }
 
-// The routes, in sidecar/ranklog_sidecar/serve/web/
-
-/** USER/ID. */
-type Reference = string;
-type OfRun = { run: Reference };
-type Within = { first?: number; last?: number };
-/** Stands for one run's answer among several. */
-type Trouble = { error: string };
-
-interface Me {
-  user: string;
-  admin: boolean;
-  /** The home's owner: the name of its runs' user, and what to call it. */
-  local: [user: string, name: string];
-  host: string;
-  /** Null where there is nobody to share with. */
-  shares: string[] | null;
+interface Curve {
+  rows: Point[];
+  reduce: string;
+  steps: number[] | null;
+  smoothed: Point[];
+  ranks: Partial<Record<number, Point[]>>;
+  tails: Point[][];
+  attempts: [number, number][];
 }
 
-interface Reads {
-  me: { query: undefined; reply: Me };
-  runs: { query: TableQuery; reply: RunsTable };
-  columns: { query: TableQuery; reply: [name: string, differs: boolean][] };
-  run: { query: OfRun; reply: Overview };
-  briefs: { query: { run: Reference[] }; reply: (Brief | Trouble)[] };
-  curves: {
-    query: Within & { run: Reference[]; key: string; axis: string; rank: number[]; smoothing: number; alone: boolean };
-    reply: (Curve | Trouble)[];
-  };
-  heat: { query: OfRun & Within & { key?: string }; reply: Heat };
-  media: { query: OfRun & { key: string; index?: number }; reply: Gallery };
-  console: { query: OfRun & { rank?: number; search: string; before?: number }; reply: ConsolePage };
-  files: { query: OfRun & { index: number }; reply: StoredBlob[] };
+interface Heat {
+  edges: number[];
+  hosts: [string, HeatRank[]][];
+  is_cut: boolean;
 }
-
-interface Changes {
-  edit: { query: OfRun; reply: object };
-  stop: { query: OfRun; reply: object };
-  remove: { query: OfRun; reply: object };
-  share: { query: { project: string; shared: boolean }; reply: string[] };
-  ticket: { query: OfRun & { sha256: string; name: string }; reply: string };
-}
-
-type Labels = { name?: string; tags?: string[]; notes?: string };
-type SignedIn = { session: string };
-type Refusal = { detail?: string };

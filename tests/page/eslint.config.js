@@ -7,5 +7,5 @@ export default [
   { ignores: ["**/uplot/"] },
   js.configs.recommended,
   { languageOptions: { globals: { ...globals.browser, uPlot: "readonly" } } },
-  { rules: { "one-var": ["error", "never"] } },
+  { rules: { "one-var": ["error", "never"], "max-len": ["error", 120] } },
 ];

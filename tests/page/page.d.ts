@@ -45,6 +45,12 @@ type Settings = Partial<Record<Setting, string | number | (string | number)[]>>;
 // api.js
 
 type Query = Record<string, string | number | boolean | (string | number)[] | null | undefined>;
+type RequestOptions = { query?: Query; method?: string; body?: object; secret?: string | null; patience?: number };
+type Change = <R extends keyof Changes>(
+  route: R,
+  query: Changes[R]["query"],
+  body?: Labels,
+) => Promise<Changes[R]["reply"]>;
 /** What a request or a view may throw. */
 type Fault = Error & { fromDaemon?: boolean; status?: number };
 
@@ -62,7 +68,7 @@ type Region<Facts extends unknown[]> = HTMLElement & { show(...facts: Facts): vo
 type Lazy = HTMLElement & { want(choice: unknown, version?: unknown): void };
 type Disposing = HTMLElement & { dispose?(): void };
 
-// The views and their parts
+// The views
 
 /** `refresh` asks the daemon, and gives true if it should be called again at once. `render` follows the address. */
 type View = Disposing & { refresh(): Promise<boolean | void>; render?(): void };
@@ -105,6 +111,7 @@ interface Scale {
   label(value: number): string;
 }
 
+type PlotListeners = { onZoom?(span: Span | undefined): void; onPoint?(value: Value | undefined): void };
 type Plot = HTMLDivElement & {
   drawing?: Drawing;
   draw(drawing: Drawing): void;

@@ -51,7 +51,7 @@ def contents(journal):
                 journal.rewinds(),
                 journal.alerts_after(0),
                 journal.files_after(0),
-                journal.notes_after(0, -1),
+                journal.observations_after(0, -1),
             ]
         )
 

@@ -52,3 +52,17 @@ def test_new_pickles_name_no_private_module(monkeypatch, tmp_path):
     texts = {argument for _, argument, _ in pickletools.genops(data) if isinstance(argument, str)}
     assert {text for text in texts if text.startswith("ranklog")} == {"ranklog"}
     assert pickle.loads(data)[0].lr == 0.1
+
+
+def test_the_pickle_of_an_intercepted_run_names_no_private_module(lab):
+    source = """
+        import pickle, wandb
+        open("checkpoint", "wb").write(pickle.dumps(wandb.init(id="r", mode="offline")))
+    """
+    lab.intercepted(source, RANKLOG_BACKENDS="none").wait()
+    texts = {argument for _, argument, _ in pickletools.genops((lab.work / "checkpoint").read_bytes())}
+    assert {text for text in texts if str(text).startswith("ranklog")} == {"ranklog", "ranklog.pickles"}
+    lab.intercepted(
+        'import pickle; pickle.load(open("checkpoint", "rb")).log({"x": 1})', RANKLOG_BACKENDS="none"
+    ).wait()
+    assert lab.series("r", "x") == [(0, 1)]

@@ -154,7 +154,7 @@ class Cluster:
         return {run["name"]: (run["state"], self.history(run["id"])) for run in self.runs()}
 
     def published_rows(self):
-        return sum(Copy(path.parent).sealed_state().entries for path in self.shared.glob("runs/*/*/journal.db"))
+        return sum(Copy(path.parent).sealed_state().counts.entries for path in self.shared.glob("runs/*/*/journal.db"))
 
     def inside(self, machine, function):
         """Call it in that machine's network. A socket stays in the network in which it was made."""

@@ -61,6 +61,10 @@ def report(value):
 """
 
 
+def source_of(name):
+    return (Path(__file__).parents[1] / "scripts" / f"{name}.py").read_text()
+
+
 def eventually(check, timeout=PATIENCE):
     """Return the first true result."""
     deadline = time.monotonic() + timeout

@@ -95,6 +95,8 @@ def train(rank):
         groups = [mesh.get_group("tp"), mesh.get_group("dp")]
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(64, 64)) if plan.ddp else None
     run = open_run(rank)
+    if plan.fault in ("gil", "stopped"):  # on a busy machine, it could freeze before the daemon has heard of it
+        run.flush(300)
     print(f"rank {rank} is ready")
     chance = random.Random(plan.seed * 100 + rank)
     for step in range(plan.steps):

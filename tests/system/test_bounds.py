@@ -5,41 +5,14 @@ import os
 import psutil
 import pytest
 
-from tests.support.lab import NO_EXIT_WAIT, eventually
+from tests.support.lab import NO_EXIT_WAIT, eventually, source_of
 
 MIB = 2**20
 
 
 @pytest.mark.heavy
 def test_200_forks_while_the_sender_is_busy_neither_hang_nor_repeat(lab):
-    job = lab.python("""
-        import gc, threading
-        run = ranklog.init(id="r", world_size=1)
-        run.define_metric("*", reduce="sum")
-        steps, stop = 0, False
-
-        def chatter():
-            global steps
-            while not stop:
-                run.log({"x": 1.0}, step=steps)
-                steps += 1
-                time.sleep(0.001)
-
-        thread = threading.Thread(target=chatter)
-        thread.start()
-        for number in range(200):
-            if (pid := os.fork()) == 0:
-                gc.collect()
-                if number % 2:
-                    run.log({"forked": 1}, step=0)
-                gc.collect()
-                (sys.exit if number % 4 < 2 else os._exit)(0)
-            assert os.waitpid(pid, 0)[1] == 0
-        stop = True
-        thread.join()
-        report([steps, run.history("forked")])
-        wait_for("end")
-    """)
+    job = lab.python(source_of("bounds"))
     ((steps, forked),) = eventually(lambda: job.reports)
     assert (forked, lab.show("r")["state"]) == ([[0, 100]], "running")
     lab.touch("end")

@@ -31,8 +31,6 @@ class Backend:
     """Its `url` is a directory. For an account's run, that is the one in the daemon's own `url_variable`."""
     takes_any_url = False
     """Its `url` need not be http:// or https://."""
-    alerts_only = False
-    """It gets no copy of the run. Its `connection` is a function, called whenever there is something to tell."""
 
     owner_option: str | None = None
     """Its word for the account or team that a run belongs to, in `init(backends=...)`."""

@@ -7,8 +7,8 @@ from msgspec import structs
 
 from .._base import RanklogError, Setting, env, unquote
 from .._contract.fields import BackendName
-from .._contract.protocol import Destination, RunSpec
-from . import installed, notify, settings_files
+from .._contract.protocol import NOTIFY, Destination, RunSpec
+from . import installed, settings_files
 from .backend import Backend
 
 Backends = Iterable[str] | Mapping[str, Mapping[str, Any] | None]
@@ -61,9 +61,9 @@ def find(backends: Backends | None, mode: str | None, project: str | None = None
 
 
 def with_notifications(found: Found, mode: str | None) -> Found:
-    if not env.text("RANKLOG_NOTIFY") or switched_off(notify.NAME, mode):
+    if not env.text("RANKLOG_NOTIFY") or switched_off(NOTIFY, mode):
         return found
-    more = find([notify.NAME], mode)
+    more = find([NOTIFY], mode)
     return Found(found.destinations | more.destinations, found.keys | more.keys)
 
 
@@ -127,13 +127,13 @@ def all_off(mode: str | None = None, but: Container[str] = ()) -> tuple[BackendN
 
 def as_allowed_here(spec: RunSpec) -> RunSpec:
     """For a handle from a checkpoint, which remembers another job's choice."""
-    off = tuple(filter(switched_off, dict.fromkeys([*all_off(), *spec.backends])))
-    backends = {name: structs.replace(to, offline=to.offline or name in off) for name, to in spec.backends.items()}
+    off = tuple(filter(switched_off, dict.fromkeys([*all_off(), *spec.destinations])))
+    backends = {name: structs.replace(to, offline=to.offline or name in off) for name, to in spec.destinations.items()}
     keyless = {name: to for name, to in spec.keyless.items() if name not in off}
     offline = spec.offline or _mode(Backend(), None, None).value == "offline"
     privacy = spec.privacy | installed.privacy()
     return structs.replace(
-        spec, backends=backends, keyless=keyless, off=(*spec.off, *off), offline=offline, privacy=privacy
+        spec, destinations=backends, keyless=keyless, off=(*spec.off, *off), offline=offline, privacy=privacy
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from .._base import RanklogError, suppress
 from .._contract.fields import BACKEND_NAME
 from .._contract.privacy import Privacy
+from .._contract.protocol import NOTIFY
 from . import notify
 from .backend import Backend
 from .comet import Comet
@@ -17,7 +18,7 @@ _VENDORS: dict[str, Wandb | Comet] = {"wandb": Wandb(), "comet": Comet()}
 AUTOMATIC: dict[str, Backend] = dict(_VENDORS)
 """A job that names no backend gets those of these that it has a key for, and is spared the slow search."""
 
-loaded = AUTOMATIC | {notify.NAME: notify.Notify()}
+loaded = AUTOMATIC | {NOTIFY: notify.Notify()}
 
 
 def names() -> list[str]:
@@ -44,10 +45,6 @@ def find(name: str) -> Backend | None:
     with suppress(RanklogError):
         return get(name)
     return None
-
-
-def only_alerts(name: str) -> bool:
-    return name in loaded and loaded[name].alerts_only
 
 
 def privacy(given: Mapping[str, Mapping[str, Any]] | None = None) -> dict[str, Privacy]:

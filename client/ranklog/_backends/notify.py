@@ -1,4 +1,4 @@
-"""Notifications, which are kept and sent as a backend is. Their URLs are its key."""
+"""A job's settings for notifications. Their URLs are secrets, and are found and kept as a backend's key is."""
 
 import re
 from collections.abc import Mapping
@@ -7,15 +7,11 @@ from .._base import RanklogError
 from .._contract.protocol import RunSpec
 from .backend import Backend
 
-NAME = "notify"
-
 
 class Notify(Backend):
     """A job gets it by setting RANKLOG_NOTIFY, beside whichever backends it has."""
 
-    connection = "ranklog_sidecar.export.notifying:tell"
     key_variable = "RANKLOG_NOTIFY"
-    alerts_only = True
 
     def check(self, spec: RunSpec, sources: Mapping[str, str]) -> None:
         given = self.settings().get("key")

@@ -1,10 +1,7 @@
-"""SHA-256 of short texts. As `random` does, it spares a process the 4 MB of OpenSSL that hashlib loads."""
+"""SHA-256 of short texts."""
 
-import importlib
-import importlib.util
-
-_sha256 = importlib.import_module(next(filter(importlib.util.find_spec, ("_sha2", "_sha256", "hashlib")))).sha256
+import hashlib
 
 
 def digest(data: bytes) -> bytes:
-    return bytes(_sha256(data).digest())
+    return hashlib.sha256(data).digest()

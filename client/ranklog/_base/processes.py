@@ -1,13 +1,13 @@
 """Facts about this process and its ancestors."""
 
 import os
-import socket
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from .debugging import suppress
+from .errors import RanklogError
 
 _PROC = Path("/proc")
 CLOCK_TICK = 1 / os.sysconf("SC_CLK_TCK")
@@ -31,9 +31,7 @@ class Process(NamedTuple):
         return _read(f"{self.pid}/cmdline").replace("\0", " ")
 
     def started(self) -> float:
-        """By the wall clock, and up to a tick too early. Now, on a system that does not tell."""
-        if not _PROC.exists():
-            return time.time()
+        """By the wall clock, and up to a tick too early."""
         ticks = int(self.key.rpartition("/")[2])
         return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + ticks * CLOCK_TICK
 
@@ -44,6 +42,11 @@ class Process(NamedTuple):
 
     def is_on_this_host(self) -> bool:
         return self.key.rsplit("/", 2)[0] == current().key.rsplit("/", 2)[0]
+
+    def process_group(self) -> int | None:
+        with suppress(OSError):
+            return os.getpgid(self.pid)
+        return None
 
     def children(self) -> list["Process"]:
         pids = (int(name) for name in os.listdir(_PROC) if name.isdecimal())
@@ -56,8 +59,6 @@ class Process(NamedTuple):
 
 
 def find(pid: int) -> Process | None:
-    if not (_PROC / "self").exists():
-        return _find_with_ps(pid)
     head, _, tail = _read(f"{pid}/stat").rpartition(") ")
     if not tail:
         return None
@@ -69,7 +70,8 @@ def find(pid: int) -> Process | None:
 
 def current() -> Process:
     process = find(os.getpid())
-    assert process is not None
+    if process is None:
+        raise RanklogError("ranklog needs Linux, with /proc mounted")
     return process
 
 
@@ -86,13 +88,3 @@ def _read(name: str) -> str:
         return os.fsdecode((_PROC / name).read_bytes())
     except OSError:
         return ""
-
-
-def _find_with_ps(pid: int) -> Process | None:
-    import subprocess
-
-    command = ["ps", "-o", "ppid=", "-o", "lstart=", "-o", "comm=", "-p", str(pid)]
-    fields = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"LC_ALL": "C"}).stdout.split()
-    if not fields:
-        return None
-    return Process(pid, int(fields[0]), " ".join(fields[6:]), f"{socket.gethostname()}/{pid}/{'-'.join(fields[1:6])}")

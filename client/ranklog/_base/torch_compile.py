@@ -5,6 +5,7 @@ from collections.abc import Callable
 from types import CodeType
 from typing import TypeVar
 
+from . import patches
 from .debugging import suppress
 
 F = TypeVar("F", bound=Callable[..., object])
@@ -21,7 +22,7 @@ def untraced(function: F) -> F:
 
 def tell_torch() -> None:
     """It does nothing until torch is imported, so call it again."""
-    if _waiting and (torch := sys.modules.get("torch")):
+    if _waiting and (torch := sys.modules.get("torch")) and patches.is_on("compile"):
         with suppress(AttributeError):  # still being imported, or a version without these private names
             frames = torch._C._dynamo.eval_frame
             skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)

@@ -14,38 +14,38 @@ from .._vitals import crashes
 from . import console, job
 from .system import Sampler
 
-PARTS = ("command", "host", "git", "packages", "console", "system", "collectives", "crashes")
+KINDS = ("command", "host", "git", "packages", "console", "system", "collectives", "crashes")
 _LINE_OF_KEY = re.compile(r"\s*[A-Za-z0-9+/=]+\s*")
 
 
 def choose(capture: Iterable[str] | None) -> tuple[str, ...]:
-    """Parts to have, or parts with a leading minus to leave out."""
+    """Kinds to have, or kinds with a leading minus to leave out."""
     if capture is None and (capture := env.text("RANKLOG_CAPTURE")) is None:
-        return PARTS
+        return KINDS
     names = capture.replace(",", " ").split() if isinstance(capture, str) else list(capture or ())
-    if unknown := [name for name in names if str(name).removeprefix("-") not in (*PARTS, "none")]:
-        raise RanklogError(f"{unknown[0]!r} is nothing to capture; choose from {', '.join(PARTS)}, or none")
+    if unknown := [name for name in names if str(name).removeprefix("-") not in (*KINDS, "none")]:
+        raise RanklogError(f"{unknown[0]!r} is nothing to capture; choose from {', '.join(KINDS)}, or none")
     leaving_out = bool(names) and all(name.startswith("-") for name in names)
-    return tuple(part for part in PARTS if (leaving_out or part in names) and f"-{part}" not in names)
+    return tuple(kind for kind in KINDS if (leaving_out or kind in names) and f"-{kind}" not in names)
 
 
 class Capture:
-    """Records the chosen parts for one writer, until it is stopped."""
+    """Records the chosen kinds for one writer, until it is stopped."""
 
-    def __init__(self, output: Output, writer: Writer, home: Home, parts: Collection[str]) -> None:
+    def __init__(self, output: Output, writer: Writer, home: Home, kinds: Collection[str]) -> None:
         self._output = output
         self._writer = writer
         self._in_private_key = False
         self._sampler = None
         # A spawned child's command line is multiprocessing's, but it restores sys.argv.
-        if writer.hello.rank == 0 and (facts := job.describe(parts)):
+        if writer.hello.rank == 0 and (facts := job.describe(kinds)):
             self._write(Job(*output.stamp(), config.to_setting(facts, limits.Limits())))
-        if "console" in parts:
+        if "console" in kinds:
             console.listen(self._hear, lambda: writer.work_done)
-        if "crashes" in parts:
+        if "crashes" in kinds:
             crashes.record_in(writer.spool.crash_path)
-        writer.vitals.wants_collectives = "collectives" in parts
-        if "system" in parts:
+        writer.vitals.wants_collectives = "collectives" in kinds
+        if "system" in kinds:
             with suppress(OSError):
                 self._sampler = Sampler(home.control / "system.lock", writer.hello.run.id, self._sample)
 

@@ -13,18 +13,18 @@ from .._base import suppress
 from .._base.masking import mask_arguments
 
 
-def describe(parts: Collection[str]) -> dict[str, Any]:
+def describe(kinds: Collection[str]) -> dict[str, Any]:
     facts: dict[str, Any] = {}
-    if "command" in parts:
+    if "command" in kinds:
         facts |= {"command": mask_arguments(sys.argv), "executable": sys.executable}
-    if "host" in parts:
+    if "host" in kinds:
         facts |= {"host": socket.gethostname(), "os": f"{os.uname().sysname}-{os.uname().release}"}
         with suppress(KeyError, OSError):  # a container's user may have no name
             facts["user"] = getpass.getuser()
-    if "git" in parts:
+    if "git" in kinds:
         with suppress(OSError):
             facts |= _git(Path(sys.argv[0]).absolute().parent) or _git(Path.cwd())
-    if "packages" in parts:
+    if "packages" in kinds:
         facts |= {"python": sys.version.split()[0], "packages": _packages()}
     return facts
 

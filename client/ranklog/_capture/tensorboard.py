@@ -71,8 +71,8 @@ def patch(module: Any) -> None:
         (module.SummaryWriter, "add_embedding", lambda it, *_, **__: _hear_of(it._get_file_writer(), "add_embedding")),
     ]
     methods = [(kind, name, _followed_by(getattr(kind, name), hook)) for kind, name, hook in hooks]
-    if not getattr(files, "_is_heard", False):
-        files._is_heard = True
+    if not getattr(files, "ranklog_hears", False):
+        files.ranklog_hears = True
         for method in methods:
             setattr(*method)
 

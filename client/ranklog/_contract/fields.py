@@ -9,7 +9,7 @@ MOST_RANKS = 65_536
 RunId = Annotated[str, Meta(min_length=1, max_length=128)]
 WriterId = Annotated[str, Meta(pattern="^[0-9a-f]{16}$", max_length=16)]
 Sha256 = Annotated[str, Meta(pattern="^[0-9a-f]{64}$", max_length=64)]
-Label = Annotated[str, Meta(max_length=1024)]
+ShortText = Annotated[str, Meta(max_length=1024)]
 Key = Annotated[str, Meta(max_length=16_384)]
 Rank = Annotated[int, Meta(ge=0, lt=MOST_RANKS)]
 Count = Annotated[int, Meta(ge=0, le=2**62)]

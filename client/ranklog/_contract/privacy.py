@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from .fields import Count, Label
+from .fields import Count, ShortText
 
 CONSOLE = "console"
 ARGUMENTS = "arguments"
@@ -27,11 +27,11 @@ GPU_FIGURES = "gpu.percent", "gpu.memory_bytes", "gpu.watts", "gpu.celsius"
 class Privacy(Struct, frozen=True, omit_defaults=True):
     """One process's switches for one vendor."""
 
-    withheld: Annotated[tuple[Label, ...], Meta(max_length=64)] = ()
+    withheld: Annotated[tuple[ShortText, ...], Meta(max_length=64)] = ()
     """The console, facts of the job's description, and system figures."""
-    replaced: Annotated[dict[Label, Label], Meta(max_length=64)] = {}
+    replaced: Annotated[dict[ShortText, ShortText], Meta(max_length=64)] = {}
     """Facts for which the job gave other text. `program` is the first word of the command."""
-    ignored_files: Annotated[tuple[Label, ...], Meta(max_length=1024)] = ()
+    ignored_files: Annotated[tuple[ShortText, ...], Meta(max_length=1024)] = ()
     """Globs, in which no wildcard matches a slash."""
     gpus: Annotated[tuple[Count, ...], Meta(max_length=1024)] = ()
     """The only ones whose figures are sent, if any are named."""

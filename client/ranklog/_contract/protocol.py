@@ -8,10 +8,10 @@ store these structs too: never rename or remove a field.
 from typing import Annotated, Literal, NamedTuple
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from .._base.errors import RefusedError
-from .fields import MOST_RANKS, BackendName, Count, Key, Label, Rank, RunId, Seconds, Sha256, WriterId
+from .fields import MOST_RANKS, BackendName, Count, Key, Rank, RunId, Seconds, Sha256, ShortText, WriterId
 from .privacy import Privacy
 from .queries import PageQuery, Query
 from .vitals import Laps, Memory, Pulse, Stack
@@ -20,6 +20,8 @@ VERSION = 2
 _PREFIX = b"RL" + bytes([VERSION])
 
 DEFAULT_PROJECT = "uncategorized"
+NOTIFY = "notify"
+"""The name under which notifications have a key and a state of delivery. No backend has it."""
 
 Role = Literal["rank", "helper", "guest"]
 
@@ -28,17 +30,17 @@ class Destination(Struct, frozen=True, omit_defaults=True):
     """Where one backend sends a run. The key travels apart."""
 
     offline: bool = False
-    url: Label | None = None
-    owner: Label | None = None
+    url: ShortText | None = None
+    owner: ShortText | None = None
     """The account or team there, such as an entity or a workspace."""
-    project: Label | None = None
+    project: ShortText | None = None
     id: RunId | None = None
     """The run's id there. `ranklog sync` sets it when it chooses the place, which a resume then leaves alone."""
-    project_id: Label | None = None
+    project_id: ShortText | None = None
     """The backend's own id for a project that exists there. `project` beats it."""
-    continues: Label | None = None
+    continues: ShortText | None = None
     """The backend's own id for a run that exists there, and that this one goes into."""
-    directory: Label | None = None
+    directory: ShortText | None = None
     """The job's working directory, where the `url` is relative or has a default there. Never used for an account."""
 
 
@@ -46,41 +48,47 @@ class RunSpec(Struct, frozen=True, omit_defaults=True):
     """What `init()` chose: a run's names, labels and backends."""
 
     id: RunId
-    name: Label
-    project: Label
+    name: ShortText
+    project: ShortText
     named: bool = False
     """The user chose the name, so it replaces an earlier attempt's, and the one that a backend has."""
-    tags: Annotated[tuple[Label, ...], Meta(max_length=1024)] = ()
-    group: Label | None = None
+    tags: Annotated[tuple[ShortText, ...], Meta(max_length=1024)] = ()
+    group: ShortText | None = None
     notes: Annotated[str, Meta(max_length=16_384)] | None = None
-    job_type: Label | None = None
-    backends: dict[BackendName, Destination] = {}
+    job_type: ShortText | None = None
+    destinations: dict[BackendName, Destination] = field(default={}, name="backends")
+    """All that the daemon delivers to: the backends, and NOTIFY."""
     grace: Seconds | None = None
     silent_after: Seconds | None = None
     keyless: dict[BackendName, Destination] = {}
     """The job named no backend and has no key for these. Each is used if its account has one."""
-    job: Label | None = None
+    job: ShortText | None = None
     """Names the `ranklog run` that watches the newest attempt."""
     stalled_after: Seconds | None = None
     off: tuple[BackendName, ...] = ()
     """The job has switched these off, so one that an earlier attempt used goes offline."""
-    account: Label | None = None
+    account: ShortText | None = None
     """Set by a lab's daemon, so that a snapshot of the run goes on as the same run at its backends."""
     offline: bool = False
     """ranklog's own switch is set, which goes for backends that the job has not installed too."""
-    written_for: Label | None = None
+    written_for: ShortText | None = None
     """The tracker whose calls were intercepted. A backend of that name shows the run as its own SDK would."""
     whole_rows: bool = False
     """A step is one row for all keys, and rank 0's calls count the steps. Backends get rows whole and in order."""
-    sweep: Label | None = None
+    sweep: ShortText | None = None
     publish: bool = False
-    """The daemon keeps a sealed copy in its own shared home, for the user's other machines."""
+    """The daemon keeps a copy in its own shared home, for the user's other machines."""
     privacy: dict[BackendName, Privacy] = {}
     """What this process keeps from each vendor. Exporters read it from every writer's hello."""
     has_engines_group: bool = False
     """The script gave no group, and it has the one of its Slurm job or Ray search."""
-    options: Annotated[dict[Label, Annotated[str, Meta(max_length=4096)]], Meta(max_length=64)] = {}
+    options: Annotated[dict[ShortText, Annotated[str, Meta(max_length=4096)]], Meta(max_length=64)] = {}
     """How the script opened the tracker that it was `written_for`, where only that one's backend understands it."""
+
+    @property
+    def backends(self) -> dict[BackendName, Destination]:
+        """Those that get a copy of the run."""
+        return {name: to for name, to in self.destinations.items() if name != NOTIFY}
 
 
 class SlurmJob(NamedTuple):
@@ -97,14 +105,14 @@ class Hello(Struct, frozen=True, omit_defaults=True):
     run: RunSpec
     role: Role
     rank: Rank
-    host: Label
+    host: ShortText
     pid: Count
     started: Seconds
-    launcher: Label = "script"
+    launcher: ShortText = "script"
     parent: WriterId | None = None
     """The writer that made the handle and then started this rank."""
-    node: Label = ""
-    generation: Label = ""
+    node: ShortText = ""
+    generation: ShortText = ""
     """Ranks of one node that differ in this were not started together."""
     may_restart: bool = False
     slurm: SlurmJob | None = None
@@ -133,7 +141,7 @@ class Status(Struct, frozen=True, omit_defaults=True):
     """What a writer says of itself with every batch."""
 
     world_size: Annotated[int, Meta(ge=1, le=MOST_RANKS)] | None = None
-    dropped: Annotated[dict[Label, Count], Meta(max_length=64)] = {}
+    dropped: Annotated[dict[ShortText, Count], Meta(max_length=64)] = {}
     ending: Ending | None = None
     rank0_only: bool = False
     """The framework logs on rank 0 alone, so nothing waits for the others."""
@@ -158,7 +166,7 @@ class Batch(Struct, tag="batch", omit_defaults=True):
     data: bytes = b""
     floor: Count = 0
     """The writer can send nothing before this position."""
-    sealed: bool = False
+    ends_segment: bool = field(default=False, name="sealed")
     """The data ends its segment, which will not grow."""
     drained: bool = False
     """Nothing more was waiting."""
@@ -186,28 +194,28 @@ class Upload(Struct, tag="upload"):
 class RequestStop(Struct, tag="stop"):
     """Sets `should_stop` in the run's current attempt."""
 
-    run: Label
+    run: ShortText
 
 
 class Edit(Struct, tag="edit"):
     """Gives a run a new name, new tags or new notes."""
 
-    run: Label
-    name: Label | None = None
-    tags: Annotated[tuple[Label, ...], Meta(max_length=1024)] | None = None
+    run: ShortText
+    name: ShortText | None = None
+    tags: Annotated[tuple[ShortText, ...], Meta(max_length=1024)] | None = None
     notes: Annotated[str, Meta(max_length=16_384)] | None = None
 
 
 class Remove(Struct, tag="remove"):
     """Deletes a run that has ended."""
 
-    run: Label
+    run: ShortText
 
 
 class ReportExit(Struct, tag="exit"):
     """`ranklog run` saw the job fail. The run may be delivered and its keys gone by now, so it brings its own."""
 
-    run: Label
+    run: ShortText
     ending: Ending
     backends: dict[BackendName, Destination] = {}
     keys: dict[BackendName, Key] = {}
@@ -216,7 +224,7 @@ class ReportExit(Struct, tag="exit"):
 class Sync(Struct, tag="sync"):
     """Deliver a run now, to these destinations and with these keys."""
 
-    run: Label
+    run: ShortText
     backends: dict[BackendName, Destination] = {}
     keys: dict[BackendName, Key] = {}
     follow: bool = False
@@ -226,7 +234,7 @@ class Sync(Struct, tag="sync"):
 class Share(Struct, tag="share"):
     """Lets every account of the daemon read one of the caller's projects, or not. The answer lists the shared ones."""
 
-    project: Label | None = None
+    project: ShortText | None = None
     shared: bool = True
 
 
@@ -238,7 +246,7 @@ class AskBackend(Struct, tag="ask"):
     destination: Destination
     question: bytes
     key: Key | None = None
-    occasion: Label = ""
+    occasion: ShortText = ""
     shared_for: Annotated[float, Meta(ge=0, le=3600)] = 0.0
     """For so long, all who ask the same on the same occasion get one answer."""
 

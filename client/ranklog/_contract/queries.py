@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from .fields import BackendName, Count, Label, Rank, Sha256, Step
+from .fields import BackendName, Count, Rank, Sha256, ShortText, Step
 
 MOST_RANKS_SHOWN = 16
 
@@ -19,19 +19,19 @@ class ListRuns(Struct, tag="runs"):
 class ShowRun(Struct, tag="show"):
     """Asks for one run's details."""
 
-    run: Label
+    run: ShortText
 
 
 class Explain(Struct, tag="explain"):
     """Asks what is wrong with a run, and for the evidence."""
 
-    run: Label
+    run: ShortText
 
 
 class Latest(Struct, tag="latest"):
     """Asks for each key's last value."""
 
-    run: Label
+    run: ShortText
     whole: bool = False
     """In place of a sum that still waits for ranks, give the one before."""
 
@@ -39,7 +39,7 @@ class Latest(Struct, tag="latest"):
 class History(Struct, tag="history"):
     """Asks for a page of rows."""
 
-    run: Label
+    run: ShortText
     key: str | None = None
     rank: Rank | None = None
     after: Step | None = None
@@ -52,7 +52,7 @@ class History(Struct, tag="history"):
 class ReadColumn(Struct, tag="column"):
     """Asks for a page of one key's values, as arrays."""
 
-    run: Label
+    run: ShortText
     key: str
     rank: Rank | None = None
     after: Step | None = None
@@ -61,7 +61,7 @@ class ReadColumn(Struct, tag="column"):
 class ReadLogs(Struct, tag="logs"):
     """Asks for a page of the ranks' console lines."""
 
-    run: Label
+    run: ShortText
     rank: Rank | None = None
     after: Count = 0
 
@@ -69,7 +69,7 @@ class ReadLogs(Struct, tag="logs"):
 class FindFiles(Struct, tag="files"):
     """Asks what a file, a directory of files or an artifact holds."""
 
-    run: Label
+    run: ShortText
     name: str
     version: int | str | None = None
     """A number or an alias. None is the newest."""
@@ -78,7 +78,7 @@ class FindFiles(Struct, tag="files"):
 class ReadFile(Struct, tag="file"):
     """Asks for a chunk of a file."""
 
-    run: Label
+    run: ShortText
     sha256: Sha256
     offset: Count
 
@@ -86,28 +86,28 @@ class ReadFile(Struct, tag="file"):
 class ShowReceipt(Struct, tag="receipt"):
     """Asks what a backend has made of an intercepted script's artifact."""
 
-    run: Label
+    run: ShortText
     backend: BackendName
-    name: Label
-    digest: Label
+    name: ShortText
+    digest: ShortText
 
 
 class ShowOverview(Struct, tag="overview"):
     """Asks for what a run's web page shows at first, as JSON."""
 
-    run: Label
+    run: ShortText
 
 
 class ShowBrief(Struct, tag="brief"):
     """Asks for what the web page needs to set a run beside others, as JSON."""
 
-    run: Label
+    run: ShortText
 
 
 class ShowCurve(Struct, tag="curve", frozen=True):
     """Asks for one run's part of a chart of the web page, as JSON."""
 
-    run: Label
+    run: ShortText
     key: str
     axis: str = "step"
     """`step`, `time`, or `key:` and a step metric."""
@@ -125,7 +125,7 @@ class ShowCurve(Struct, tag="curve", frozen=True):
 class ShowHeat(Struct, tag="heat", frozen=True):
     """Asks for a heat map of the ranks, as JSON."""
 
-    run: Label
+    run: ShortText
     key: str | None = None
     """None is the time that they wait."""
     window: tuple[_Finite, _Finite] | None = None

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 from msgspec import Meta, Struct
 
-from .fields import MOST_RANKS, Count, Label, Rank, Seconds, Sha256
+from .fields import MOST_RANKS, Count, Rank, Seconds, Sha256, ShortText
 
 LARGEST_STEP = 2**53  # the vendors' JSON holds no larger integer exactly
 MARKER = b"\xc1R"  # 0xC1 starts no MessagePack value and occurs in no UTF-8 text
@@ -35,7 +35,7 @@ class Blob(Struct, frozen=True):
 
     sha256: Sha256
     size: Count
-    name: Label
+    name: ShortText
 
 
 class OriginalValue(Struct, frozen=True, omit_defaults=True):
@@ -50,7 +50,7 @@ class OriginalFiles(Struct, frozen=True):
     """What an intercepted tracker's SDK said of some files. Only that tracker's backend reads it."""
 
     record: Blob
-    digest: Label
+    digest: ShortText
     """Ranks that give the same have saved the same."""
 
 
@@ -62,7 +62,7 @@ class Media(Struct, frozen=True, omit_defaults=True):
     """Its content; after a table's own, that of the images in its cells."""
     text: str | None = None
     """The content of a text or a histogram, which need no file."""
-    caption: Label | None = None
+    caption: ShortText | None = None
     rank: Rank = 0
     original: OriginalValue | None = None
     """It stands for all of a call's items under one key, and the first of them has it."""
@@ -134,11 +134,11 @@ class Summary(Record, tag=3):
 class Define(Record, tag=4):
     """One call of `define_metric`."""
 
-    pattern: Label
+    pattern: ShortText
     reduce: Reducer | None = None
     per_rank: bool | None = None
     summary: Aggregate | None = None
-    step_metric: Label | None = None
+    step_metric: ShortText | None = None
     default: bool = False
     """An adapter's reduction for exactly this key, which gives way to any `define_metric` that matches it."""
     summaries: tuple[Aggregate, ...] = ()
@@ -161,11 +161,11 @@ class Attachments(Record, tag=5):
 class Files(Record, tag=6):
     """One plain file, or an artifact."""
 
-    name: Label
+    name: ShortText
     files: list[Blob]
-    type: Label | None = None
+    type: ShortText | None = None
     """An artifact's; a plain file has none."""
-    aliases: list[Label] = []
+    aliases: list[ShortText] = []
     metadata: dict[str, Any] = {}
     step: Step | None = None
     """The last that its writer had logged. The daemon fills it in."""
@@ -187,7 +187,7 @@ class Console(Record, tag=7):
 class System(Record, tag=8):
     """One sample of a node's load."""
 
-    data: dict[Label, float]
+    data: dict[ShortText, float]
 
 
 class Job(Record, tag=9):
@@ -206,15 +206,15 @@ class Details(Record, tag=11):
 class Labels(Record, tag=12):
     """A new name, new tags or new notes."""
 
-    name: Label | None = None
-    tags: Annotated[tuple[Label, ...], Meta(max_length=1024)] | None = None
+    name: ShortText | None = None
+    tags: Annotated[tuple[ShortText, ...], Meta(max_length=1024)] | None = None
     notes: Annotated[str, Meta(max_length=16_384)] | None = None
 
 
 class UserAlert(Record, tag=13):
     """One call of `alert`."""
 
-    title: Label
+    title: ShortText
     text: Annotated[str, Meta(max_length=16_384)]
     level: Level
     wait: Seconds | None = None
@@ -224,7 +224,7 @@ class UserAlert(Record, tag=13):
 class Carried(Record, tag=14):
     """A record of an intercepted tracker's SDK, as that made it. It takes the place of an earlier one of its name."""
 
-    name: Label
+    name: ShortText
     data: bytes
 
 
@@ -273,10 +273,10 @@ class Scan(NamedTuple):
     """Damaged stretches that were skipped."""
 
 
-def scan(data: bytes, salt: int, *, sealed: bool) -> Scan:
+def scan(data: bytes, salt: int, *, ends_segment: bool) -> Scan:
     """Split bytes into payloads, skipping damage.
 
-    An unfinished last frame is left for next time. In a sealed segment it is the torn tail of a
+    An unfinished last frame is left for next time. At the end of a segment it is the torn tail of a
     `log()` that never returned, so it is skipped and not counted.
     """
     payloads: list[bytes] = []
@@ -288,12 +288,12 @@ def scan(data: bytes, salt: int, *, sealed: bool) -> Scan:
             break
         else:
             # An unfinished frame may follow the damage; stop at its marker.
-            marker = -1 if sealed else data.find(MARKER[:1], offset + 1)
+            marker = -1 if ends_segment else data.find(MARKER[:1], offset + 1)
             while marker >= 0 and not _is_unfinished(data, marker):
                 marker = data.find(MARKER[:1], marker + 1)
             offset, corrupt = len(data) if marker < 0 else marker, corrupt + 1
             break
-    return Scan(payloads, len(data) if sealed else offset, corrupt)
+    return Scan(payloads, len(data) if ends_segment else offset, corrupt)
 
 
 def _take_frames(data: bytes, offset: int, salt: int, payloads: list[bytes]) -> int:

@@ -187,7 +187,7 @@ class BackendView(Struct):
 
 
 class CopyView(Struct):
-    """How the run's sealed copy in the shared home stands."""
+    """How the run's copy in the shared home stands."""
 
     current: bool
     final: bool

@@ -4,7 +4,7 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
 
-from .fields import MOST_RANKS, Count, Label, Rank, Seconds
+from .fields import MOST_RANKS, Count, Rank, Seconds, ShortText
 
 MOST_SECTIONS, MOST_LAPS, MOST_FRAMES = 64, 48, 48
 MOST_GROUPS, MOST_CALLS, MOST_SPANS = 16, 4, 16
@@ -18,15 +18,15 @@ class Lap(NamedTuple):
     seconds: Seconds
 
 
-Laps = Annotated[dict[Label, Annotated[list[Lap], Meta(max_length=MOST_LAPS)]], Meta(max_length=MOST_SECTIONS)]
+Laps = Annotated[dict[ShortText, Annotated[list[Lap], Meta(max_length=MOST_LAPS)]], Meta(max_length=MOST_SECTIONS)]
 
 
 class Frame(NamedTuple):
     """One line of a stack."""
 
-    file: Label
+    file: ShortText
     line: Count
-    function: Label
+    function: ShortText
 
 
 class Call(NamedTuple):
@@ -34,10 +34,10 @@ class Call(NamedTuple):
 
     number: Count
     """Each process group counts its own, so its members' calls of one number belong together."""
-    operation: Label
-    tensors: Label = ""
+    operation: ShortText
+    tensors: ShortText = ""
     """Such as `float32[4, 8]`. Empty where ranks may rightly differ."""
-    elements: Label = ""
+    elements: ShortText = ""
     """What must be equal on all members: the tensors without their shapes."""
 
 
@@ -52,11 +52,11 @@ class Span(NamedTuple):
 class Wait(Struct, frozen=True, omit_defaults=True):
     """The oldest call of a rank that has not ended."""
 
-    group: Label
+    group: ShortText
     call: Call
     members: Annotated[tuple[Span, ...], Meta(max_length=MOST_SPANS)]
     """Whom the call needs. Empty if they are too irregular to list."""
-    title: Label = ""
+    title: ShortText = ""
     """What people call the group. Empty for the whole job."""
     is_pair: bool = False
     """A send or a receive, whose number means nothing to the peer."""
@@ -66,7 +66,7 @@ class Trace(Struct, frozen=True, omit_defaults=True):
     """The end of a rank's flight record."""
 
     calls: Annotated[
-        dict[Label, Annotated[tuple[Call, ...], Meta(max_length=MOST_CALLS)]], Meta(max_length=MOST_GROUPS)
+        dict[ShortText, Annotated[tuple[Call, ...], Meta(max_length=MOST_CALLS)]], Meta(max_length=MOST_GROUPS)
     ] = {}
     """The last ones that have ended, by process group."""
     wait: Wait | None = None

@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 from .._base import Home, claims, digest, processes
 from .._contract.protocol import RunSpec
 from .._launch import meetings, schedulers
-from .._launch.launchers import Launch
+from .._launch.launch import Launch
 from .._launch.stores import FileStore, Store
 
 

@@ -13,6 +13,7 @@ from .._base import digest, suppress
 from .._base.masking import mask_data, mask_data_in, mask_settings
 from .._contract.records import BESIDE
 from .._log import codecs, files, media
+from .._run.access import member_of
 from .._run.handle import Run
 from .._run.member import Member
 
@@ -52,7 +53,7 @@ class Carrier:
                 markup = mask_data(getattr(message, "html", None) or getattr(message, "htmlOverride", ""))
                 self.run.log({"html": media.WithOriginal(media.Html(markup), json.dumps({"type": message.type}), {})})
             case "ModelGraph":
-                self.run._write_details("graph", "model", message.graph[:1_000_000])
+                member_of(self.run).write_details("graph", "model", message.graph[:1_000_000])
             case "UploadFile":
                 self._upload_file(message)
             case "UploadInMemory":
@@ -65,7 +66,7 @@ class Carrier:
             case kind if kind in _AS_THEY_ARE:
                 self.log_message(_original(message))
             case other:
-                self.run._ignore(f"Comet's {other}")
+                member_of(self.run).ignore(f"Comet's {other}")
 
     def log_message(self, fields: dict[str, Any]) -> None:
         """One that means something only to Comet. To the page and the other backends it is a small file."""
@@ -83,7 +84,7 @@ class Carrier:
         facts = {"version": version, "version_tags": sorted(artifact.version_tags), "assets": assets}
         original = json.dumps(mask_data_in(facts), default=str).encode()
         files.log_original(
-            self.run._member().encoder,
+            member_of(self.run).encoder,
             found,
             artifact.name,
             original,
@@ -95,7 +96,7 @@ class Carrier:
         return artifact
 
     def _begin_in_this_process(self) -> None:
-        if (member := self.run._member()) is not self._used:
+        if (member := member_of(self.run)) is not self._used:
             self._used = member
             member.speak_up()
             member.before_closing.append(self._sum_up)
@@ -138,7 +139,7 @@ class Carrier:
             self._progress[key] = value
             return
         if context:
-            self.run._write_details(CONTEXT, key, context)
+            member_of(self.run).write_details(CONTEXT, key, context)
         self.run.config[key] = value
 
     def _upload(self, content: Path | bytes, message: Any) -> None:
@@ -158,14 +159,14 @@ class Carrier:
         kinds = {item.file_name: item.type for item in message.items}
         fields = {"type": CLOUD, "step": message.step, "metadata": mask_settings(message.metadata), "items": kinds}
         original = json.dumps(fields, default=str).encode()
-        encoder = self.run._member().encoder
+        encoder = member_of(self.run).encoder
         files.log_original(encoder, found, message.name, original, digest(original).hex(), type=CLOUD)
         for path in found.values():  # the SDK made them for this message
             path.unlink(missing_ok=True)
 
     def _log_files(self, name: str, content: Path | bytes, original: dict[str, Any]) -> None:
         mark = digest(json.dumps(_without_ids(original)).encode()).hex()
-        files.log_original(self.run._member().encoder, {name: content}, name, json.dumps(original).encode(), mark)
+        files.log_original(member_of(self.run).encoder, {name: content}, name, json.dumps(original).encode(), mark)
 
     def _sum_up(self) -> None:
         self._experiment._log_embedding_groups()

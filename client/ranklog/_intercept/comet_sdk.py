@@ -19,6 +19,7 @@ from .._base import Home, claims, digest, suppress, until
 from .._launch import launchers
 from .._launch.run_ids import Identity
 from .._run import carried_config
+from .._run.access import member_of, ref_of
 from .._run.handle import Run
 from .._run.specs import Origin
 from . import page, runs
@@ -114,7 +115,7 @@ def _start(self: Any, *_: Any, **__: Any) -> None:
         page.announce_later(run, _NAME)
     if self.parse_args:
         self.set_cmd_args()
-    if self._log_code and run._may_be_rank_0() and os.path.isfile(sys.argv[0]):
+    if self._log_code and runs.may_be_rank_0(run) and os.path.isfile(sys.argv[0]):
         self.log_code(sys.argv[0])
 
 
@@ -127,7 +128,7 @@ def _url(self: Any) -> str:
     if not self.alive:
         return ""
     run = self._carrier.run
-    to = run._ref.spec.backends.get(_NAME)
+    to = ref_of(run).spec.backends.get(_NAME)
     if to and not to.offline and not vars(self).get("_has_waited"):
         self._has_waited = True
         until(lambda: run.url, _URL_WAIT, pause=0.2)
@@ -195,7 +196,7 @@ def _nothing(*_: Any, **__: Any) -> None:
 
 def _not_carried(name: str) -> Callable[..., None]:
     call = f"comet_ml.Experiment.{name}"
-    return lambda self, *_, **__: self._carrier.run._ignore(call) if self.alive else None
+    return lambda self, *_, **__: member_of(self._carrier.run).ignore(call) if self.alive else None
 
 
 def _reduce(self: Any) -> tuple[Any, ...]:

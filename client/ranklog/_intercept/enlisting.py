@@ -111,13 +111,13 @@ def _join(board: Board, post: Post) -> Member | None:
     if any(not (member.ref.disabled or member.ref.guest or (member.finished and member.quiet)) for member in known):
         return None
     is_genuine = board.is_genuine(post)
-    found = choice.for_watching(post.spec.backends, is_genuine=is_genuine, needs_keys=link.address is None)
-    spec = structs.replace(post.spec, backends=found.destinations, job=env.text(SUPERVISED))
+    found = choice.for_watching(post.spec.destinations, is_genuine=is_genuine, needs_keys=link.address is None)
+    spec = structs.replace(post.spec, destinations=found.destinations, job=env.text(SUPERVISED))
     if not is_genuine:
         publish = link.address is None and link.home.needs_copies(on_cluster=True)
         spec = structs.replace(spec, keyless={}, publish=publish, privacy=spec.privacy | installed.privacy())
     ref = RunRef(spec, link.address, str(link.home.path), capture=automatic.choose(None))
-    member = registry.member_of(ref, JoinArgs(launchers.detect(), Secrets(link.token, found.keys), quiet=True))
+    member = registry.enrol(ref, JoinArgs(launchers.detect(), Secrets(link.token, found.keys), quiet=True))
     with suppress(RanklogError):
         member.try_open()
     return member

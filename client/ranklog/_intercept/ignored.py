@@ -5,6 +5,7 @@ import atexit
 from .._base import RanklogError, suppress, warn_once
 from .._launch import launchers
 from .._run import opening
+from .._run.access import member_of
 from .._run.handle import Run
 from .._run.registry import members
 
@@ -19,7 +20,7 @@ def left_alone(sdk: str, error: Exception) -> None:
 
 def list_with(run: Run) -> None:
     for sdk, warning in _warnings.items():
-        run._ignore(sdk, warning)
+        member_of(run).ignore(sdk, warning)
 
 
 def _list_at_exit() -> None:

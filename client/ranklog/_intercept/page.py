@@ -4,9 +4,10 @@ import threading
 import time
 from collections.abc import Callable
 
-from .._base import RanklogError, say, suppress
+from .._base import RanklogError, back_off, say, suppress
 from .._contract.queries import ShowRun
 from .._contract.views import RunDetail
+from .._run.access import member_of, ref_of
 from .._run.handle import Run
 from . import runs
 
@@ -15,12 +16,12 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
 
 def announce_later(run: Run, tracker: str, learn: Callable[[str], None] = lambda url: None) -> None:
     """`learn` gets the URL in every rank, and the one that speaks for the job prints it."""
-    if (to := run._ref.spec.backends.get(tracker)) and not to.offline:
+    if (to := ref_of(run).spec.backends.get(tracker)) and not to.offline:
         threading.Thread(target=_announce, args=(run, tracker, learn), name="ranklog-page", daemon=True).start()
 
 
 def _announce(run: Run, tracker: str, learn: Callable[[str], None]) -> None:
-    member, pause = run._member(), _FIRST_PAUSE
+    member, tries = member_of(run), 0
     while not member.finished:
         with suppress(RanklogError, OSError):
             view = member.link.ask(ShowRun(run.id), RunDetail).backends.get(tracker)
@@ -29,5 +30,5 @@ def _announce(run: Run, tracker: str, learn: Callable[[str], None]) -> None:
                 if runs.speaks_for(run):
                     say(f"{run.name} is at {view.url}")
                 return
-        time.sleep(pause)
-        pause = min(1.5 * pause, _LONGEST_PAUSE)
+        time.sleep(back_off(tries, _LONGEST_PAUSE, first=_FIRST_PAUSE))
+        tries += 1

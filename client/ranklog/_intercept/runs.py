@@ -8,6 +8,7 @@ from .._base import RanklogError, say, suppress, warn_once
 from .._launch import launchers
 from .._link.link import Link
 from .._run import opening
+from .._run.access import key_of, member_of, ref_of
 from .._run.handle import Run
 from .._run.specs import Origin
 from . import ignored
@@ -18,39 +19,43 @@ _posted: dict[tuple[int, str], tuple[Board, int]] = {}
 
 def open_run(origin: Origin, backends: choice.Backends, project: str | None, **arguments: Any) -> Run:
     run = opening.init(project, backends=backends, _origin=origin, **arguments)
-    if not (run._ref.disabled or launchers.is_importing_main() or (launch := launchers.detect()).worker):
+    if not (ref_of(run).disabled or launchers.is_importing_main() or (launch := launchers.detect()).worker):
         ignored.list_with(run)
-        member = run._member()
+        member = member_of(run)
         if not member.is_undecided and member.rank == launch.rank:  # or else it may be a task that trains alone
             _post(run, Board(launch))
     return run
 
 
+def may_be_rank_0(run: Run) -> bool:
+    return not ref_of(run).disabled and member_of(run).may_be_rank_0
+
+
 def speaks_for(run: Run) -> bool:
     """Whether this is rank 0, or the rank that opened the run in its stead."""
-    return run._may_be_rank_0() or (os.getpid(), run._key) in _posted
+    return may_be_rank_0(run) or (os.getpid(), key_of(run)) in _posted
 
 
 def _post(run: Run, board: Board) -> None:
     try:
-        if number := board.post(run._ref.spec):
-            _posted[os.getpid(), run._key] = board, number
+        if number := board.post(ref_of(run).spec):
+            _posted[os.getpid(), key_of(run)] = board, number
     except RanklogError as error:
         warn_once("board", f"the other ranks are not watched: {error}")
 
 
 def close(run: Run) -> None:
     """Once this process has finished the run."""
-    if opening.current is not None and opening.current._key == run._key:
+    if opening.current is not None and key_of(opening.current) == key_of(run):
         opening.current = None
-    if posted := _posted.pop((os.getpid(), run._key), None):
+    if posted := _posted.pop((os.getpid(), key_of(run)), None):
         with suppress(RanklogError):
             posted[0].close(posted[1])
 
 
 def any_open(but: str) -> bool:
     """Whether this process or another rank has a run of another tracker open."""
-    if (own := opening.unfinished()) and own._ref.spec.written_for != but:
+    if (own := opening.unfinished()) and ref_of(own).spec.written_for != but:
         return True
     board, number = Board(launchers.detect()), 0
     while post := board.read(number := number + 1):

@@ -6,6 +6,7 @@ from typing import Any
 
 from .._capture import tensorboard
 from .._capture.tensorboard import Written
+from .._run.from_tensorboard import log_written
 from .._run.handle import Run
 from .._run.specs import Origin
 from . import runs
@@ -29,9 +30,9 @@ class _OnlyTracker:
             self._open(written.root)
         while self._run and self._early:
             if (earlier := self._early.popleft()).root == self._root:
-                self._run._log_tensorboard(earlier)
+                log_written(self._run, earlier)
         if self._run:
-            self._run._log_tensorboard(written)
+            log_written(self._run, written)
 
     def _open(self, root: str) -> None:
         if self._run:

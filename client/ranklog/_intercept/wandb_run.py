@@ -1,4 +1,4 @@
-"""Takes an intercepted W&B run along to another process. Checkpoints hold these names: never rename one."""
+"""Takes an intercepted W&B run along to another process. Old checkpoints name this module, `AttachId` and `_arrive`."""
 
 import json
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 import wandb
 
+from .._run.access import key_of, ref_of
 from .._run.handle import Run
 from .wandb.carrier import Carrier, Start
 from .wandb.service import Interface, opened, run_record_for_attaching
@@ -18,7 +19,7 @@ class AttachId(str):
 
     def __reduce__(self) -> tuple[Any, ...]:
         start = json.dumps(msgspec.to_builtins(self.carrier.start_elsewhere()))
-        return _attach_id, (self.carrier.run, start)
+        return wandb_attach_id, (self.carrier.run, start)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """An earlier release pickled the whole run with its id."""
@@ -26,7 +27,7 @@ class AttachId(str):
 
 
 def attach_id(carrier: Carrier) -> AttachId:
-    id = AttachId(carrier.run._vendor_id)
+    id = AttachId(ref_of(carrier.run).vendor_id)
     id.carrier = carrier
     return id
 
@@ -38,15 +39,18 @@ def expect(id: AttachId) -> None:
     opened[str.__str__(id)] = Interface(carrier, lambda record: run_record_for_attaching(carrier, record))
 
 
-def _attach_id(run: Run, start: str) -> AttachId:
-    known = opened.get(run._vendor_id)
-    is_same = known is not None and known.carrier.run._key == run._key
+def wandb_attach_id(run: Run, start: str) -> AttachId:
+    known = opened.get(ref_of(run).vendor_id)
+    is_same = known is not None and key_of(known.carrier.run) == key_of(run)
     return attach_id(known.carrier if known and is_same else Carrier(run, msgspec.json.decode(start, type=Start)))
+
+
+wandb_attach_id.__module__ = "ranklog.pickles"
 
 
 def _arrive(run: Run, step: int, resumed: bool, config: dict[str, Any], axes: dict[str, str]) -> Any:
     """A run that an earlier release pickled. Like any of the SDK's, it attaches at its first use."""
-    run._ref.config |= config
+    ref_of(run).config |= config
     start = Start(step=step, resumed=resumed, axes=axes)
     arrived = wandb.sdk.wandb_run.Run.__new__(wandb.sdk.wandb_run.Run)
     vars(arrived).update(_attach_id=attach_id(Carrier(run, start)), _init_pid=0, _is_finished=False)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._base import Home, RanklogError, env, suppress, until
-from .._link import parts
+from .._link import stranded
 from .._link.link import Link
 from .._link.undelivered import leave_snapshot, wait_for_delivery
 
@@ -53,6 +53,6 @@ def _see_to(run: UnsafeRun, deadline: float) -> None:
     until(lambda: all(spool.is_orphan() for spool, _ in link.spools(run.id)), _FOR_THE_OTHER_RANKS)
     if run.address is not None:
         if not until(is_drained, min(_FOR_A_DAEMON_ELSEWHERE, deadline - time.monotonic()), pause=0.2):
-            parts.leave_orphans(link.home, run.id)
+            stranded.leave_orphans(link.home, run.id)
     elif run.needs_a_wait and not wait_for_delivery(link, run.id, deadline - time.monotonic()):
         leave_snapshot(link, run.id)

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from .._base import is_locked, processes, suppress, try_lock
-from .launchers import Launch
+from .launch import Launch
 from .stores import FileStore
 
 _held: dict[Path, int] = {}

@@ -18,7 +18,7 @@ from .._contract.protocol import Grant
 from .._link import rendezvous
 from . import marks, ray_workers, schedulers, torchrun
 from .handover import Handover, Posting
-from .launchers import Launch
+from .launch import Launch
 from .stores import FileStore, RayStore, Store, TorchStore
 
 Agree = Callable[[tuple[object, ...], list[Any]], list[Any]]

@@ -1,7 +1,7 @@
 """Finds the run that a launch continues after Slurm has requeued its job.
 
 A launch's first guess, its *opening*, goes by its place in the job, such as the number of its step. But a sweep that
-skips the trials that are done puts the later ones in their places. So the job notes each run's work, and its end.
+skips the trials that are done puts the later ones in their places. So the job store each run's work, and its end.
 """
 
 import sys
@@ -15,17 +15,17 @@ class JobRuns:
     """The runs of one Slurm job, through all its starts."""
 
     def __init__(self) -> None:
-        self._notes = FileStore(f"runs of {schedulers.slurm_key()}")
+        self._store = FileStore(f"runs of {schedulers.slurm_key()}")
         self._start = schedulers.requeues()
 
     def propose(self, opening: str, description: str) -> str:
         """The opening of an earlier start that this one continues, or a new one."""
-        notes, work = self._notes, _work(description)
-        if not self._start or (notes.look_up(f"{opening}/did/{work}") and self._take(opening, by=opening)):
+        store, work = self._store, _work(description)
+        if not self._start or (store.look_up(f"{opening}/did/{work}") and self._take(opening, by=opening)):
             return opening
-        if (same := notes.look_up(f"first to do/{work}")) and self._take(same, by=opening):
+        if (same := store.look_up(f"first to do/{work}")) and self._take(same, by=opening):
             if same != opening:
-                notes.agree(f"{self._start}/has shifted", "yes")
+                store.agree(f"{self._start}/has shifted", "yes")
             return same
         if self._is_changed_restart(opening) and self._take(opening, by=opening):
             return opening
@@ -33,23 +33,23 @@ class JobRuns:
 
     def note_opened(self, opening: str, description: str, id: str) -> None:
         work = _work(description)
-        self._notes.agree(f"{opening}/id", id)
-        self._notes.agree(f"{opening}/did/{work}", "yes")
-        self._notes.agree(f"first to do/{work}", opening)
+        self._store.agree(f"{opening}/id", id)
+        self._store.agree(f"{opening}/did/{work}", "yes")
+        self._store.agree(f"first to do/{work}", opening)
 
     def note_finished(self, id: str) -> None:
-        self._notes.agree(f"finished/{id}", "yes")
+        self._store.agree(f"finished/{id}", "yes")
 
     def _is_changed_restart(self, opening: str) -> bool:
         """Whether other work in this place may be the same training, as with a new `--resume` flag."""
-        if (id := self._notes.look_up(f"{opening}/id")) is None:  # no earlier start came this far
+        if (id := self._store.look_up(f"{opening}/id")) is None:  # no earlier start came this far
             return True
-        if self._notes.look_up(f"finished/{id}"):
-            self._notes.agree(f"{self._start}/has shifted", "yes")
-        return self._notes.look_up(f"{self._start}/has shifted") is None
+        if self._store.look_up(f"finished/{id}"):
+            self._store.agree(f"{self._start}/has shifted", "yes")
+        return self._store.look_up(f"{self._start}/has shifted") is None
 
     def _take(self, earlier: str, *, by: str) -> bool:
-        return self._notes.agree(f"{self._start}/taken/{earlier}", by) == by
+        return self._store.agree(f"{self._start}/taken/{earlier}", by) == by
 
 
 def _work(description: str) -> str:

@@ -13,7 +13,7 @@ from .._base import SUPERVISED, RanklogError, Setting, claims, digest, processes
 from .._contract.protocol import DEFAULT_PROJECT
 from .._link.link import Link
 from . import launchers, meetings, schedulers, torchrun, wrapper
-from .launchers import Launch
+from .launch import Launch
 from .meetings import Meeting
 from .requeues import JobRuns
 from .stores import FileStore

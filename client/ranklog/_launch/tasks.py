@@ -6,7 +6,7 @@ and seeds just as unrelated trainings do. So such a task gets a first id, and it
 - It is a rank once it has a process group, or if it has task 0's command, name, project and config when it first logs.
 - It is alone if it differs, and has trained for a while with no process group.
 
-Task 0 is rank 0 of its run either way. The tasks leave notes for each other, and nobody waits in `init()` or `log()`.
+Task 0 is rank 0 of its run either way. The tasks leave store for each other, and nobody waits in `init()` or `log()`.
 """
 
 import sys
@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from .._base import Home, claims, processes
+from .._base import Home, claims
 from . import launchers, meetings, schedulers
-from .launchers import Launch
+from .launch import Launch
 from .run_ids import Identity, Request, name_for
 from .stores import FileStore
 
@@ -43,16 +43,16 @@ class Question(Struct, frozen=True):
     """What the run would be called if all tasks were its ranks."""
     first_id: str
     is_shared: bool
-    """Whether the notes are in the shared home."""
+    """Whether the store are in the shared home."""
     is_id_given: bool
 
 
 class Inquiry:
-    """Reads and leaves the notes that answer a question."""
+    """Reads and leaves the store that answer a question."""
 
     def __init__(self, question: Question, home: Home) -> None:
         self.question = question
-        self._notes = _notes(question.root, home, is_shared=question.is_shared)
+        self._store = _store(question.root, home, is_shared=question.is_shared)
         self._run = f"{question.start}/{_GIVEN if question.is_id_given else question.common_id}"
         self._answer = f"{question.start}/{question.common_id}/answer/{question.rank}"
 
@@ -65,21 +65,21 @@ class Inquiry:
     @property
     def answer(self) -> Answer | None:
         """It may come from a process that this task has started."""
-        kind, _, id = (self._notes.look_up(self._answer) or "").partition(" ")
+        kind, _, id = (self._store.look_up(self._answer) or "").partition(" ")
         return Answer(id, kind == "alone") if id else None
 
     def decide(self, *, is_alone: bool) -> Answer:
         question = self.question
         offer = f"alone {self._id_alone()}" if is_alone else f"rank {self._id_of_ranks()}"
-        kind, _, id = self._notes.agree(self._answer, offer).partition(" ")
+        kind, _, id = self._store.agree(self._answer, offer).partition(" ")
         if question.rank > 0:
-            self._notes.agree(f"{question.start}/{question.rank} was", kind)
-            self._notes.agree(f"{self._run}/some task is {kind}", "yes")
+            self._store.agree(f"{question.start}/{question.rank} was", kind)
+            self._store.agree(f"{self._run}/some task is {kind}", "yes")
         return Answer(id, kind == "alone")
 
     def earlier_answer(self) -> bool | None:
         """Whether this task is alone, if its first run tells. Tasks that are alone go on at their own pace."""
-        kind = self._notes.look_up(f"{self.question.start}/{self.question.rank} was")
+        kind = self._store.look_up(f"{self.question.start}/{self.question.rank} was")
         if kind == "alone":
             return True
         return False if kind and self.question.is_id_given else None
@@ -88,23 +88,23 @@ class Inquiry:
 
     def post_descriptions(self, descriptions: Iterable[str], *, are_all: bool) -> None:
         for description in descriptions:
-            self._notes.agree(f"{self._run}/task 0 is/{description}", "yes")
-        self._notes.agree(f"{self._run}/task 0 has {'said all' if are_all else 'begun'}", "yes")
+            self._store.agree(f"{self._run}/task 0 is/{description}", "yes")
+        self._store.agree(f"{self._run}/task 0 has {'said all' if are_all else 'begun'}", "yes")
 
     def are_others_alone(self) -> bool | None:
         """None until one of them knows."""
-        if self._notes.look_up(f"{self._run}/some task is rank"):
+        if self._store.look_up(f"{self._run}/some task is rank"):
             return False
-        return True if self._notes.look_up(f"{self._run}/some task is alone") else None
+        return True if self._store.look_up(f"{self._run}/some task is alone") else None
 
     # What the other tasks hear.
 
     def is_like_task_0(self, description: str) -> bool | None:
         """None while task 0 has not come, or may yet add to its config."""
         # These come first, since they are posted last.
-        has_said_all = self._notes.look_up(f"{self._run}/task 0 has said all")
-        has_begun = self._notes.look_up(f"{self._run}/task 0 has begun")
-        if self._notes.look_up(f"{self._run}/task 0 is/{description}"):
+        has_said_all = self._store.look_up(f"{self._run}/task 0 has said all")
+        has_begun = self._store.look_up(f"{self._run}/task 0 has begun")
+        if self._store.look_up(f"{self._run}/task 0 is/{description}"):
             return True
         began_otherwise = has_begun and self._id_of_task_0() != self.question.first_id
         return False if has_said_all or began_otherwise else None
@@ -115,12 +115,12 @@ class Inquiry:
     def has_twin(self, description: str) -> bool:
         """Whether another task that asks has this description too."""
         rank = str(self.question.rank)
-        if self._notes.agree(f"{self._run}/first like/{description}", rank) != rank:
-            self._notes.agree(f"{self._run}/several like/{description}", "yes")
-        return self._notes.look_up(f"{self._run}/several like/{description}") is not None
+        if self._store.agree(f"{self._run}/first like/{description}", rank) != rank:
+            self._store.agree(f"{self._run}/several like/{description}", "yes")
+        return self._store.look_up(f"{self._run}/several like/{description}") is not None
 
     def _id_of_task_0(self) -> str | None:
-        return self._notes.look_up(_key_of_task_0(self.question.start, self.question.common_id))
+        return self._store.look_up(_key_of_task_0(self.question.start, self.question.common_id))
 
     def _id_of_ranks(self) -> str:
         return self._id_of_task_0() or self.question.common_id
@@ -131,7 +131,7 @@ class Inquiry:
         if question.rank == 0 or question.is_id_given or question.first_id != question.common_id:
             return question.first_id
         is_free = self._id_of_task_0() not in (None, question.common_id)
-        if is_free and self._notes.agree(f"keeps/{question.common_id}", str(question.rank)) == str(question.rank):
+        if is_free and self._store.agree(f"keeps/{question.common_id}", str(question.rank)) == str(question.rank):
             return question.common_id
         return _own_id(question.common_id, question.rank)
 
@@ -141,15 +141,15 @@ def place(launch: Launch, home: Home, common: Identity, request: Request) -> tup
     meeting = meetings.of(launch, home)
     root, start = meeting.root, _start()
     is_shared = _can_share(root, launch)
-    notes = _notes(root, home, is_shared=is_shared)
+    store = _store(root, home, is_shared=is_shared)
     is_id_given = bool(request.id or request.launch_name)
     id = common.id
     if launch.worker:  # it follows its task
-        id = notes.look_up(f"first id/{id}/{request.rank}") or id
+        id = store.look_up(f"first id/{id}/{request.rank}") or id
     elif (request.world_size or launchers.world_size() or 0) > 1:
-        return _renamed(common, notes.look_up(_key_of_task_0(start, id)) or id, request), None
+        return _renamed(common, store.look_up(_key_of_task_0(start, id)) or id, request), None
     elif not is_id_given:
-        id = _first_id(notes, start, id, request)
+        id = _first_id(store, start, id, request)
         meeting.tickets[id] = meeting.tickets[common.id]
     question = Question(
         root=root,
@@ -162,7 +162,7 @@ def place(launch: Launch, home: Home, common: Identity, request: Request) -> tup
         is_id_given=is_id_given,
     )
     if request.rank == 0 and not launch.worker:
-        notes.agree(_key_of_task_0(start, common.id), id)
+        store.agree(_key_of_task_0(start, common.id), id)
     return _renamed(common, id, request), question
 
 
@@ -176,14 +176,14 @@ def answer_below(question: Question, launch: Launch, home: Home) -> Answer | Non
     return inquiry.decide(is_alone=launch.task is None)
 
 
-def _first_id(notes: FileStore, start: str, common_id: str, request: Request) -> str:
-    """Tasks that look alike get the same. These notes outlast a requeue, so each task comes back to its own run."""
+def _first_id(store: FileStore, start: str, common_id: str, request: Request) -> str:
+    """Tasks that look alike get the same. These store outlast a requeue, so each task comes back to its own run."""
     id = _own_id(common_id, request.rank)
-    if notes.look_up(f"{start}/{request.rank} was") != "alone":
+    if store.look_up(f"{start}/{request.rank} was") != "alone":
         description = claims.name_of(sys.argv, request.describe())
-        if notes.agree(f"first description/{common_id}", description) == description:
+        if store.agree(f"first description/{common_id}", description) == description:
             id = common_id
-    return notes.agree(f"first id/{common_id}/{request.rank}", id)
+    return store.agree(f"first id/{common_id}/{request.rank}", id)
 
 
 def _renamed(common: Identity, id: str, request: Request) -> Identity:
@@ -201,7 +201,8 @@ def _key_of_task_0(start: str, common_id: str) -> str:
 
 
 def _start() -> str:
-    task = schedulers.find(processes.current())
+    facts = launchers.facts()
+    task = schedulers.task_of(facts, facts.process)
     return f"{task and task.key}/{schedulers.requeues()}/{schedulers.srun_port()}"
 
 
@@ -210,5 +211,5 @@ def _can_share(root: str, launch: Launch) -> bool:
     return (launch.several_nodes or launch.launcher == "srun") and FileStore(f"tasks/{root}").is_usable()
 
 
-def _notes(root: str, home: Home, *, is_shared: bool) -> FileStore:
+def _store(root: str, home: Home, *, is_shared: bool) -> FileStore:
     return FileStore(f"tasks/{root}", None if is_shared else home)

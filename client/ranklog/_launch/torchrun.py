@@ -7,6 +7,7 @@ import itertools
 import os
 import re
 import sys
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .._base import Home, claims, processes
@@ -22,9 +23,9 @@ class Members(NamedTuple):
     all: list[str]
 
 
-def may_grow(agent: processes.Process) -> bool:
+def may_grow(agent: processes.Process, variables: Mapping[str, str]) -> bool:
     """Whether `--nnodes` allows more than one node."""
-    most = (_option(agent, "nnodes") or "1").rpartition(":")[2]
+    most = (_option(agent, "nnodes", variables) or "1").rpartition(":")[2]
     return most.isdecimal() and int(most) > 1
 
 
@@ -83,7 +84,7 @@ def _members(store: Any, id: str) -> Members | None:
         return None
 
 
-def _option(agent: processes.Process, name: str) -> str | None:
+def _option(agent: processes.Process, name: str, variables: Mapping[str, str] = os.environ) -> str | None:
     """The first, since the script's own arguments come later."""
     found = re.search(rf" --{name.replace('_', '[-_]')}[= ](\S+)", agent.command())
-    return found[1] if found else os.environ.get(f"PET_{name.upper()}")
+    return found[1] if found else variables.get(f"PET_{name.upper()}")

@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 
 from .._base import SUPERVISED, Home, claims, env, processes, suppress, write_private
-from .launchers import Launch
+from .launch import Launch
 from .stores import FileStore
 
 # Launchers and shells set these anew for each start, so they say nothing about the work.
@@ -35,53 +35,53 @@ class Seat(msgspec.Struct):
 class Wrapper:
     """What the launches under one `ranklog run` have noted for each other."""
 
-    def __init__(self, name: str, notes: FileStore) -> None:
+    def __init__(self, name: str, store: FileStore) -> None:
         self._name = name
-        self._notes = notes
+        self._store = store
 
     @classmethod
     def open(cls, name: str, home: Home, *, on_any_node: bool) -> "Wrapper":
         """For `ranklog run` itself. In a batch script, its launches may begin `on_any_node`."""
         scope = f"wrapper/{name}"
-        notes = FileStore(scope) if on_any_node and FileStore(scope).is_usable() else FileStore(scope, home)
-        notes.agree("open", "yes")
-        return cls(name, notes)
+        store = FileStore(scope) if on_any_node and FileStore(scope).is_usable() else FileStore(scope, home)
+        store.agree("open", "yes")
+        return cls(name, store)
 
     @classmethod
     def find(cls, home: Home) -> "Wrapper | None":
         """None outside `ranklog run`, and on a host that does not see its notes."""
         if (name := env.text(SUPERVISED)) is None:
             return None
-        for notes in (FileStore(f"wrapper/{name}", home), FileStore(f"wrapper/{name}")):
-            if notes.look_up("open"):
-                return cls(name, notes)
+        for store in (FileStore(f"wrapper/{name}", home), FileStore(f"wrapper/{name}")):
+            if store.look_up("open"):
+                return cls(name, store)
         return None
 
     @property
     def has_several_launches(self) -> bool:
-        return self._notes.look_up("several launches") is not None
+        return self._store.look_up("several launches") is not None
 
     def note_launch(self, launch: Launch) -> None:
-        if self._notes.agree("first launch", launch.root) != launch.root:
-            self._notes.agree("several launches", "yes")
+        if self._store.agree("first launch", launch.root) != launch.root:
+            self._store.agree("several launches", "yes")
 
     def propose_id(self, opening: str, work: str) -> str:
         """`opening` names one run of one launch, and is the id that it would have without the wrapper."""
-        if known := self._notes.look_up(f"id/{opening}"):
+        if known := self._store.look_up(f"id/{opening}"):
             return known
         if restarted := self._restarted_by(opening, work):
             return restarted
         if not has_made_up_id():
             return opening
-        number = next(n for n in itertools.count(1) if self._notes.agree(f"number/{n}", opening) == opening)
+        number = next(n for n in itertools.count(1) if self._store.agree(f"number/{n}", opening) == opening)
         return self._name if number == 1 else f"{self._name}-{number}"
 
     def note_id(self, opening: str, work: str, id: str) -> None:
         """Once the launch's nodes have agreed on it."""
-        self._notes.agree(f"id/{opening}", id)
-        self._notes.agree(f"time/{opening}", str(time.time()))
+        self._store.agree(f"id/{opening}", id)
+        self._store.agree(f"time/{opening}", str(time.time()))
         for number in itertools.count(1):
-            if self._notes.agree(f"work/{work}/{number}", opening) == opening:
+            if self._store.agree(f"work/{work}/{number}", opening) == opening:
                 return
 
     def take_seat(self, id: str, launcher: str, rank: int, *, has_failed: bool = False) -> None:
@@ -98,13 +98,13 @@ class Wrapper:
     def _restarted_by(self, opening: str, work: str) -> str | None:
         """The failed run of the same work, which only one launch can restart."""
         for number in itertools.count(1):
-            if (earlier := self._notes.look_up(f"work/{work}/{number}")) is None:
+            if (earlier := self._store.look_up(f"work/{work}/{number}")) is None:
                 break
-            id = self._notes.look_up(f"id/{earlier}")
-            successor = self._notes.look_up(f"after/{earlier}")
-            opened = float(self._notes.look_up(f"time/{earlier}") or "inf")
+            id = self._store.look_up(f"id/{earlier}")
+            successor = self._store.look_up(f"after/{earlier}")
+            opened = float(self._store.look_up(f"time/{earlier}") or "inf")
             if successor is None and id and self._has_failed(id, opened):
-                successor = self._notes.agree(f"after/{earlier}", opening)
+                successor = self._store.agree(f"after/{earlier}", opening)
             if successor == opening:
                 return id
         return None
@@ -121,7 +121,7 @@ class Wrapper:
         return any(opened <= seat.since < began for seat in seats if seat.has_failed or seat.process.is_on_this_host())
 
     def _seats(self, id: str) -> Path:
-        path = self._notes.path(f"seats/{id}")
+        path = self._store.path(f"seats/{id}")
         assert path is not None
         return path
 

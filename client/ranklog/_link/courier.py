@@ -3,7 +3,7 @@
 import time
 
 from .._base import Home, RanklogError, SharedHome, on_network, suppress
-from . import parts
+from . import stranded
 from .background import mark_started, take_lock
 from .link import Link
 from .orphans import Watcher
@@ -31,7 +31,7 @@ def main() -> None:
         if is_shared:
             for spool in watcher.failing_for(_PATIENCE_WITH_A_SHARED_HOME):
                 with suppress(OSError, RanklogError):
-                    parts.leave(spool, spool.header())
+                    stranded.leave(spool, spool.header())
         if watcher.has_work(_PATIENCE):
             busy = time.monotonic()
 

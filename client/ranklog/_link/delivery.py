@@ -82,7 +82,7 @@ class Delivery:
     def _send_batch(self, status: Status) -> bool:
         batch = Batch(self._hello.run.id, self._hello.writer, self.position, floor=self._floor, pulse=self.pulse)
         if self._room:
-            batch.data, batch.sealed, batch.drained = self._spool.read(self.position, self._room)
+            batch.data, batch.ends_segment, batch.drained = self._spool.read(self.position, self._room)
             batch.uploaded = not self._blobs and not self._spool.blobs()
             if self._skip_oversized(batch.data):
                 return False
@@ -101,7 +101,7 @@ class Delivery:
             return False
         self._room = ack.frame_bytes - _ENVELOPE_BYTES
         self._advance(ack.position)
-        end = (batch.start // SEGMENT_SPAN + 1) * SEGMENT_SPAN if batch.sealed else batch.start + len(batch.data)
+        end = (batch.start // SEGMENT_SPAN + 1) * SEGMENT_SPAN if batch.ends_segment else batch.start + len(batch.data)
         return bool(room) and batch.drained and ack.position == end
 
     def _advance(self, position: int) -> None:

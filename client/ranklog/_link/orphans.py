@@ -13,7 +13,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from .._base import Home, RanklogError, RefusedError, suppress, try_lock, warn_once
+from .._base import Home, RanklogError, RefusedError, back_off, suppress, try_lock, warn_once
 from .._contract.protocol import Ending, Status
 from .._spool.reading import Header, Secrets, Spool
 from .._vitals import crashes, memory, slurm
@@ -145,7 +145,7 @@ class Watcher:
             if not try_lock(status, fcntl.LOCK_SH):
                 fcntl.lockf(status, fcntl.LOCK_SH)
                 died = time.time()
-        pause = 0.1
+        failures = 0
         while spool.status_path.exists() and spool.is_orphan():  # a live writer replaces a status that was removed
             try:
                 header = spool.header()  # a task of srun may have changed its run since
@@ -159,6 +159,6 @@ class Watcher:
             except (RanklogError, OSError) as error:
                 self._failing.setdefault(spool.path, time.monotonic())
                 warn_once(spool.path, f"{spool.path} is not delivered yet: {error}")
-                time.sleep(pause)
-                pause = min(pause * 2, _LONGEST_PAUSE)
+                time.sleep(back_off(failures, _LONGEST_PAUSE, first=0.2))
+                failures += 1
         self._failing.pop(spool.path, None)

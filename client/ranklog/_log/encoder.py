@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import structs
 
-from .._base import UnloggableError, masking, say, suppress, warn_once
+from .._base import RanklogError, UnloggableError, masking, say, suppress, warn_once
 from .._base.nesting import dotted
 from .._contract import checks, records
 from .._contract.records import LARGEST_STEP, AxisSteps, Config, Media, Part, Parts, Summary, Value, Values, encode
@@ -225,6 +225,15 @@ class Encoder:
             call.axes = {axis: places.get(axis) or self._steps.last(axis) for axis in needed} or None
             self._write_call(place, call, weight)
 
+    def skip_to(self, key: str, step: int) -> None:
+        """Make `step` the key's next one, while it still counts as having had none given."""
+        try:
+            if key not in self._steps:
+                self._admit(key)
+        except RanklogError:  # `log` refuses it, and keeps the call's other keys
+            return
+        self._steps.skip_to(key, step)
+
     def _admit(self, key: str) -> None:
         checks.check_key(key, self._limits)
         if len(self._steps) >= self._limits.keys_per_run:
@@ -245,7 +254,7 @@ class Encoder:
             cuda.check(value)
             return "device", value, part
         if items := media.items_of(wandb_objects.to_media(value, self.ignore)):
-            return "media", [item._store(self.output.store, self._limits) for item in items], None
+            return "media", [media.stored(item, self.output.store, self._limits) for item in items], None
         converted = values.to_value(value, self._limits)
         return "host", masking.mask_data(converted) if type(converted) is str else converted, part
 

@@ -211,7 +211,7 @@ class Table(_Item):
             if hasattr(type(cell), "getbands") or hasattr(cell, "savefig"):
                 cell = Image(cell)
             if isinstance(cell, Image):
-                images.extend(cell._store(store, limits).files)
+                images.extend(stored(cell, store, limits).files)
                 return {"_image": len(images)}
             return mask_data_in(config.to_setting(cell, limits))
 
@@ -243,7 +243,12 @@ class WithOriginal(_Item):
             return structs.replace(known, name=name) if known else store(content, name)
 
         original = OriginalValue(self._text, tuple(files.values()))
-        return structs.replace(self._item._store(store_once, limits), original=original)
+        return structs.replace(stored(self._item, store_once, limits), original=original)
+
+
+def stored(item: _Item, store: Store, limits: Limits) -> Media:
+    """Put an item's files in the spool. It is no method of the item, whose names are the user's."""
+    return item._store(store, limits)  # noqa: SLF001
 
 
 def _with_row_labels(frame: Any) -> Any:

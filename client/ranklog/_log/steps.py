@@ -65,6 +65,11 @@ class Steps:
                 del self._uncommitted[key]
         return KeyStep(step, self._counted[key])
 
+    def skip_to(self, key: str, step: int) -> None:
+        own = self.take(key, None, commit=True)
+        self.take(key, max(own.step, step) - 1, commit=True)
+        self._counted[key] = own.counted
+
     def last(self, key: str) -> KeyStep:
         key_set = self.key_set
         if key in key_set.keys:

@@ -15,7 +15,7 @@ from typing import Any
 
 from msgspec import structs
 
-from .._base import suppress
+from .._base import patches, suppress
 from .._base.masking import mask_text
 from .._contract.fields import MOST_RANKS
 from .._contract.protocol import Ending
@@ -57,11 +57,10 @@ def watch(on_failure: Callable[[Ending], None], on_exit: Callable[[Ending, BaseE
     if not _hooked:
         _hooked = True
         atexit.register(_at_exit)
-        sys.excepthook = functools.partial(_excepthook, sys.excepthook)
-        for owner, name in ((sys, "exit"), (builtins, "exit"), (builtins, "quit")):
-            if hasattr(owner, name) and not hasattr(builtins, "get_ipython"):
-                setattr(owner, name, _recording(getattr(owner, name)))
-        _watch_exit_codes()
+        if patches.is_on("exits"):
+            _watch_exits()
+        if patches.is_on("exit_codes"):
+            _watch_exit_codes()
 
 
 def ending_of(error: BaseException | None) -> Ending:
@@ -83,6 +82,13 @@ def _format(error: BaseException) -> str:
     if len(text) > _LONGEST_MESSAGE:
         text = text[: _LONGEST_MESSAGE // 3] + b"\n[...]\n" + text[-2 * _LONGEST_MESSAGE // 3 :]
     return text.decode(errors="ignore")
+
+
+def _watch_exits() -> None:
+    sys.excepthook = functools.partial(_excepthook, sys.excepthook)
+    for owner, name in ((sys, "exit"), (builtins, "exit"), (builtins, "quit")):
+        if hasattr(owner, name) and not hasattr(builtins, "get_ipython"):
+            setattr(owner, name, _recording(getattr(owner, name)))
 
 
 def _excepthook(previous: Any, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:

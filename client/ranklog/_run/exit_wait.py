@@ -33,7 +33,7 @@ def before_exit(writers: list[tuple[Link, Hello]], ending: Ending) -> None:
 
 def needs_a_wait(hello: Hello) -> bool:
     """Not under `ranklog run`, which waits itself."""
-    return hello.run.job is None and bool(hello.run.backends or hello.run.publish)
+    return hello.run.job is None and bool(hello.run.destinations or hello.run.publish)
 
 
 def _is_the_one(link: Link, hello: Hello, ending: Ending) -> bool:

@@ -23,7 +23,7 @@ from .._log import files, wandb_objects
 from . import carried_config, endings
 from .mappings import Config, Summary
 from .member import Member
-from .registry import member_of, members
+from .registry import enrol, members
 from .roles import RunRef
 from .wandb_calls import WandbCalls
 
@@ -214,17 +214,19 @@ class Run(WandbCalls):
 
     def latest(self) -> dict[str, Any]:
         """Each key's reduced value at its last step."""
-        return {} if self._ref.disabled else {key: _plain(value) for key, value in self._member().latest().items()}
+        return (
+            {} if self._ref.disabled else {key: _plain(value) for key, value in self._member().reads.latest().items()}
+        )
 
     def history(self, key: str, rank: int | None = None, *, attempt: int | None = None) -> list[tuple[int, Any]]:
         """A key's reduced values, or one rank's own, by step. With `attempt`, all that this attempt logged."""
-        rows = [] if self._ref.disabled else self._member().history(History(self.id, key, rank, attempt=attempt))
+        rows = [] if self._ref.disabled else self._member().reads.history(History(self.id, key, rank, attempt=attempt))
         return [(row.step, _plain(row.value)) for row in rows]
 
     def request_stop(self) -> None:
         """Make `should_stop` true in every process of the run's current attempt."""
         if not self._ref.disabled:
-            self._member().request_stop()
+            self._member().reads.request_stop()
 
     def __enter__(self) -> Run:
         self._member()
@@ -262,7 +264,7 @@ class Run(WandbCalls):
         member = members.get(self._key)
         if member is None:
             self._ref.config = carried_config.restored(self._ref.config)
-            member = member_of(self._ref)
+            member = enrol(self._ref)
             member.try_open()
         return member
 

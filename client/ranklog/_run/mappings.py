@@ -93,7 +93,7 @@ class Summary(_Logged):
     def as_dict(self) -> dict[str, Any]:
         """A guest sees the whole run's. A rank lists only what it has set, since that needs no daemon."""
         member: Member = self._member()
-        return (member.detail().summary if member.ref.guest and not member.ref.disabled else {}) | member.summary
+        return (member.reads.detail().summary if member.ref.guest and not member.ref.disabled else {}) | member.summary
 
     def __getitem__(self, key: str) -> Any:
         """A key that was not set here reads as its last logged value. While the daemon is down, it reads as absent."""
@@ -101,7 +101,7 @@ class Summary(_Logged):
         if key in member.summary or member.ref.disabled:
             return member.summary[key]
         try:
-            return member.summary_value(key)
+            return member.reads.summary_value(key)
         except RanklogError as error:
             warn_once("summary", f"{error}. Meanwhile run.summary holds only what this process has set in it.")
             raise _UnreadError(f"{key!r} cannot be read: {error}") from None

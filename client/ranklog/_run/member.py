@@ -1,55 +1,45 @@
-"""This process's part in one run: its role, its writer, and how it leaves."""
+"""This process as a member of one run: it opens a writer, and closes it with an ending."""
 
 from __future__ import annotations
 
 import errno
-import os
-import socket
 import sys
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from msgspec import structs
-
-from .._backends import choice
-from .._base import Home, RanklogError, UnreachableError, masking, say, warn_once
-from .._base.env import exit_wait, flag, token
+from .._base import RanklogError, say, warn_once
+from .._base.env import exit_wait, flag
 from .._capture import job
 from .._capture.automatic import Capture
 from .._contract.limits import Limits
-from .._contract.protocol import Ending, Grant, Hello, OpenPort, Request, RequestStop, RunSpec
-from .._contract.queries import History, Latest, ShowRun
-from .._contract.records import Job, RowValue
-from .._contract.views import Row, RunDetail
-from .._launch import launchers, meetings, schedulers, tasks
-from .._launch.handover import Posting
+from .._contract.protocol import Ending, Hello, Role
+from .._contract.records import Job
+from .._launch import launchers, tasks
 from .._link import undelivered
 from .._link.link import Link
-from .._link.rendezvous import is_rendezvous
 from .._log.config import to_setting
 from .._log.encoder import Encoder
 from .._log.output import Output, warn_unwritable
 from .._log.run_folder import RunFolder
 from .._send.writer import Writer
-from .._spool.reading import Secrets, Spool
-from .outcomes import OutcomeNotes
-from .roles import JoinArgs, RunRef, choose_role, nearest_ancestor
+from .._spool.reading import Secrets
+from .outcomes import Outcomes
+from .placement import Placement
+from .reads import COMMIT_WAIT, Reads
+from .roles import JoinArgs, RunRef
 from .undecided import Undecided
 
-COMMIT_WAIT = 5.0
-_READ_WAIT = 30.0
 _HELPER_WAIT = 1.0  # whoever adopts its spool finishes the work
 UNWOUND = "_ranklog_finished_during"
-
-T = TypeVar("T")
 
 
 class Member:
     """The state behind all of this process's handles on one run."""
+
+    has_daemon = True
 
     def __init__(self, ref: RunRef, joining: JoinArgs | None, inherited: Member | None) -> None:
         """`inherited` is the parent's member, in a forked child."""
@@ -65,66 +55,53 @@ class Member:
         self.before_closing: list[Callable[[], None]] = []
         self._capture: Capture | None = None
         self.closed: list[Writer] = []
-        self._limits = Limits.from_environment()
         self.whereabouts = ""
         """Where the run goes and how it was found, for the line that announces it."""
-        self._successor: Member | None = None
+        self.successor: Member | None = None
         """The run that the process has moved on to, leaving this one open."""
         self._predecessors: list[Member] = []
         self._opening = threading.RLock()
         self._is_opening = False
-        self._launch = joining.launch if joining else launchers.detect()
-        self._given_world_size = (joining.world_size if joining else None) or self._launch.world_size
-        self._posting: Posting | None = None
         self._retry_at = 0.0
-        self._vendor_id = joining.vendor_id if joining else None
 
-        home = Home(Path(ref.home))
-        address = ref.address
-        question = ref.question if ref.question and ref.question.first_id == ref.spec.id else None
-        ancestor = None if ref.disabled else nearest_ancestor(home, address, ref.spec.id)
-        is_ancestor_moving = False
-        if question and not joining and (answer := tasks.answer_below(question, self._launch, home)):
-            ref.move_to(answer.id)
-            is_ancestor_moving = self._launch.task is None or answer.id != question.first_id
-            ancestor = ancestor or nearest_ancestor(home, address, ref.spec.id)
-        self.role, rank, self._parent = choose_role(ref, self._launch, joining, ancestor[1].hello if ancestor else None)
-        follows = ancestor is not None and self.role == "helper"  # it may not see the launch as its rank does
-        self._meeting = None if address or ref.disabled or follows else self._meet(home)
-        if (
-            ancestor
-            and address is None
-            and (follows or (is_rendezvous(ancestor[1].address) and not is_ancestor_moving))
-        ):
-            address = ancestor[1].address
-        elif self._meeting:
-            address = self._meeting.address_for(ref.spec.id)
-        self.rank: int = inherited.rank if inherited and self.role == "helper" else rank
-        self._spec = ref.spec if joining or inherited or ancestor else choice.as_allowed_here(ref.spec)
-        secrets = joining.secrets if joining else _find_secrets(ref, inherited, ancestor[0] if ancestor else None)
-        self.link = Link(home, address, secrets.token)
-        self._keep_secrets(secrets)
-        self._outcomes = OutcomeNotes(home, self._launch, question)
-
+        parents = inherited.placement if inherited else None
+        self.placement: Placement = Placement(ref, joining, parents, has_daemon=self.has_daemon)
+        question = self.placement.question
+        self._outcomes = Outcomes(self.link.home, self.placement.launch, question)
         self._undecided: Undecided | None = None
-        self._is_alone = False
-        """It is a task that writes as the only rank of its run, if only for the time being."""
+        limits, strict = Limits.from_environment(), flag("RANKLOG_STRICT")
         if question and joining and self.role == "rank":
-            self._undecided = Undecided(tasks.Inquiry(question, home), ref.spec, joining.world_size, self._settle)
-            self._take_place(self._undecided.inquiry.guess)
-            self.output: Output = self._undecided.output(self.open_writer, self._limits, strict=flag("RANKLOG_STRICT"))
+            inquiry = tasks.Inquiry(question, self.link.home)
+            self._undecided = Undecided(inquiry, ref.spec, joining.world_size, self._settle)
+            self.placement.assume(inquiry.guess)
+            self.output: Output = self._undecided.output(self.open_writer, limits, strict=strict)
         else:
-            self.output = Output(self.open_writer, self._limits, strict=flag("RANKLOG_STRICT"))
+            self.output = Output(self.open_writer, limits, strict=strict)
         self.encoder = Encoder(self.output)
         self.encoder.set_axes(self.definitions)
+        self.reads = Reads(self)
 
-    def _meet(self, home: Home) -> meetings.Meeting | None:
-        return meetings.of(self._launch, home) if self._launch.several_nodes else None
+    @property
+    def role(self) -> Role:
+        return self.placement.role
+
+    @property
+    def rank(self) -> int:
+        return self.placement.rank
+
+    @property
+    def link(self) -> Link:
+        return self.placement.link
+
+    @property
+    def may_be_rank_0(self) -> bool:
+        """A task of srun may yet turn out to be a training of its own."""
+        return self.rank == 0 or self.is_undecided
 
     @property
     def world_size(self) -> int:
         writer = self.output.writer or (self.closed[0] if self.closed else None)
-        found = (writer and writer.world_size) or self._given_world_size or launchers.world_size()
+        found = (writer and writer.world_size) or self.placement.given_world_size or launchers.world_size()
         return max(found or 1, self.rank + 1)
 
     @property
@@ -164,27 +141,15 @@ class Member:
         if self.finished:
             name = self.ref.spec.name
             warn_once(self.ref.key, f"the run {name} got values after finish(); they are added to it")
-        hello = Hello(
-            writer=os.urandom(8).hex(),
-            run=self._spec_to_send(),
-            role="helper" if self.finished else self.role,
-            rank=0 if self._is_alone else self.rank,
-            host=socket.gethostname(),
-            pid=os.getpid(),
-            started=time.time(),
-            launcher=self._launch.launcher,
-            parent=self._parent,
-            node=self._launch.node,
-            generation=self._launch.generation,
-            may_restart=self._launch.may_restart,
-            slurm=schedulers.slurm_job(),
-        )
+        hello = self.placement.new_hello(has_finished=self.finished)
         try:
             self.output.writer = writer = self._make_writer(hello, self.output.dropped, greeting=greeting)
         except OSError:
             self._retry_at = time.monotonic() + 1
             raise
-        if not (self.is_undecided and self._is_alone):  # a node that joins the others after all needs no daemon
+        if not (
+            self.is_undecided and self.placement.is_alone
+        ):  # a node that joins the others after all needs no daemon
             self.link.ensure_adopter()
         if hello.role == "rank":
             if not self.is_undecided:
@@ -192,19 +157,13 @@ class Member:
             self._capture = Capture(self.output, writer, self.link.home, self.ref.capture)
         return writer
 
-    def _spec_to_send(self) -> RunSpec:
-        return structs.replace(self._spec, job=None) if is_rendezvous(self.link.address) else self._spec
-
     def _make_known(self, writer: Writer) -> None:
         """To the job's other nodes, and to later launches."""
-        if self._meeting and self.link.address is None and not self._is_alone:
-            run = writer.hello.run.id
-            self._posting = self._meeting.post(run, lambda on: self.link.ask(OpenPort(run, on), Grant))
+        self.placement.invite_other_nodes(writer.hello.run.id)
         self._outcomes.begin(writer.hello)
 
     def _greet_anew(self, writer: Writer) -> None:
-        hello = structs.replace(writer.hello, run=self._spec_to_send(), rank=0 if self._is_alone else self.rank)
-        writer.readdress(hello, self.link, self._secrets)
+        writer.readdress(self.placement.renewed(writer.hello), self.link, self.placement.secrets)
 
     def is_held(self) -> bool:
         """Look whether an undecided task knows its run by now."""
@@ -212,24 +171,12 @@ class Member:
             self._undecided.look()
         return self.is_undecided
 
-    def _take_place(self, answer: tasks.Answer) -> None:
-        self._is_alone = answer.is_alone
-        if self._meeting:
-            address = None if answer.is_alone else self._meeting.address_for(answer.id)
-            self.link = Link(self.link.home, address, self._secrets.token)
-
     def _settle(self, answer: tasks.Answer) -> None:
-        was_held, was_alone = self.is_undecided, self._is_alone
-        self.ref.move_to(answer.id, self._vendor_id)
-        if answer.is_alone:
-            self._launch, self._given_world_size, self.rank = launchers.as_alone(self._launch), 1, 0
-        if was_held:
-            moved = self.ref.spec
-            self._spec = structs.replace(self._spec, id=moved.id, name=moved.name, backends=moved.backends)
-            self._take_place(answer)
+        was_held, was_alone = self.is_undecided, self.placement.is_alone
+        self.placement.settle(self.ref, answer, has_sent_nothing=was_held)
         if (writer := self.output.writer) is None:  # the disk is full
             return
-        writer.set_world_size(self._given_world_size)
+        writer.set_world_size(self.placement.given_world_size)
         if was_held:
             self._greet_anew(writer)
             self.link.ensure_adopter()
@@ -255,9 +202,9 @@ class Member:
                 self._capture.stop()
             writer.discard()
             return refusal
-        self._come_back()
-        for earlier in () if self.ref.guest else others:
-            earlier._move_on(self)
+        self.come_back()
+        if not self.ref.guest:
+            self._predecessors += [earlier for earlier in others if earlier.step_aside(self)]
         return None
 
     def speak_up(self, own: tuple[RunRef, Secrets] | None = None) -> None:
@@ -267,18 +214,13 @@ class Member:
         if own:
             ref, secrets = own
             with self._opening:  # the thread that enlisted it may be at it
-                self.ref, self._spec = ref, ref.spec
-                self._keep_secrets(secrets)
+                self.ref, self.placement.spec = ref, ref.spec
+                self.placement.keep_secrets(secrets)
                 if writer := self.output.writer:
                     self._greet_anew(writer)
         self.quiet = False
         if writer := self.output.writer:
             writer.report_now()
-
-    def _keep_secrets(self, secrets: Secrets) -> None:
-        masking.remember(secrets.texts)
-        is_labs = self.link.account and not self.link.starts_with_the_job
-        self._secrets = Secrets(secrets.token, choice.keys_for_account(secrets.keys)) if is_labs else secrets
 
     def announce_run(self) -> bool:
         spec = self.ref.spec
@@ -292,20 +234,22 @@ class Member:
 
     def set_work_done(self, work_done: bool) -> None:
         """For an adapter, which knows better than the order of `init()` calls whose work is under way."""
-        self._successor = None
+        self.successor = None
         if writer := self.output.writer:
             writer.set_work_done(work_done)
 
-    def _move_on(self, successor: Member) -> None:
-        """Until this run is used again, a failure of the process is not its own."""
-        if (writer := self.output.writer) and not writer.work_done:
-            self._successor = successor
-            successor._predecessors.append(self)
-            writer.set_work_done(True)
-            self.encoder.on_next_use(self._come_back)
+    def step_aside(self, successor: Member) -> bool:
+        """Until this run is used again, a failure of the process is not its own. False if it had done so before."""
+        writer = self.output.writer
+        if writer is None or writer.work_done:
+            return False
+        self.successor = successor
+        writer.set_work_done(True)
+        self.encoder.on_next_use(self.come_back)
+        return True
 
-    def _come_back(self) -> None:
-        if self._successor:
+    def come_back(self) -> None:
+        if self.successor:
             self.set_work_done(False)
 
     def try_open(self, *, greeting: bool = False) -> Writer | None:
@@ -329,44 +273,21 @@ class Member:
         writers = [*self.closed, writer] if writer else self.closed
         return bool(writers) and all(each.flush(deadline - time.monotonic(), patient=patient) for each in writers)
 
-    def latest(self) -> dict[str, RowValue]:
-        return self._catch_up().ask(Latest(self.ref.spec.id), dict[str, RowValue])
+    def write_details(self, kind: str, name: str, value: Any) -> None:
+        if not self.ref.disabled:
+            self.encoder.write_details(kind, name, value)
 
-    def summary_value(self, key: str) -> Any:
-        """A key's last value, or else what another process or attempt set. Raises KeyError if there is neither."""
-        link, run = self._catch_up(patient=False), self.ref.spec.id
-        latest = link.ask(Latest(run, whole=True), dict[str, RowValue])
-        return latest[key] if key in latest else link.ask(ShowRun(run), RunDetail).summary[key]
-
-    def detail(self) -> RunDetail:
-        return self.ask(ShowRun(self.ref.spec.id), RunDetail)
-
-    def ask(self, request: Request, kind: type[T]) -> T:
-        """Once the daemon has all that this process has logged. It gives up at once if the daemon is down."""
-        return self._catch_up(patient=False).ask(request, kind)
-
-    def key_for(self, backend: str) -> str | None:
-        return self._secrets.keys.get(backend)
-
-    def history(self, query: History) -> list[Row]:
-        return list(self._catch_up().history(query))
-
-    def request_stop(self) -> None:
-        self._catch_up().ask(RequestStop(self.ref.spec.id), bool)
-        self.flush(COMMIT_WAIT)  # the acknowledgement brings the flag back
-
-    def _catch_up(self, *, patient: bool = True) -> Link:
-        if not self.flush(_READ_WAIT, patient=patient):
-            raise UnreachableError(
-                f"cannot read the run {self.ref.spec.id}: the daemon has not taken this process's values"
-            )
-        self.link.collect_orphans(self.ref.spec.id)
-        return self.link
+    def ignore(self, call: str, warning: str | None = None) -> None:
+        """Warn of a tracker's call that is not carried, and list it with the run."""
+        if self.ref.disabled or self.finished:
+            warn_once(call, warning or f"{call} is not carried, and is ignored")
+        else:
+            self.encoder.ignore(call, warning)
 
     def finish(self, ending: Ending, *, wait: bool = False) -> None:
         deadline = self.close(ending)
-        for outer in [member for member in self._predecessors if member._successor is self]:
-            outer._come_back()  # as a sweep's own run does, between its trials
+        for outer in [member for member in self._predecessors if member.successor is self]:
+            outer.come_back()  # as a sweep's own run does, between its trials
         # In a `finally`, nothing tells yet whether the exception in flight will end the process.
         if ending.kind == "finished" and (error := sys.exc_info()[1]) is not None and self.closed:
             vars(error).setdefault(UNWOUND, []).append(self.closed[0].hello.writer)
@@ -401,8 +322,7 @@ class Member:
     def wait_closed(self, deadline: float) -> None:
         for writer in self.closed:
             writer.wait_closed(deadline)
-        if self._posting:
-            self._posting.leave(deadline)
+        self.placement.leave(deadline)
 
     def amend(self, ending: Ending) -> None:
         """The exception that was in flight at `finish()` has ended the process after all."""
@@ -420,28 +340,20 @@ class Member:
         return Writer(
             hello,
             self.link,
-            self._secrets,
-            cap=self._limits.spool_bytes,
+            self.placement.secrets,
+            cap=self.output.limits.spool_bytes,
             world_size=self._world_size_to_send(),
             dropped=dropped,
             serials=lambda: self.output.serials,
             first_segment=first_segment,
             greeting=greeting,
             quiet=lambda: self.quiet,
-            is_guess=self._launch.is_guess and self.rank == self._launch.rank,
+            is_guess=self.placement.is_guess,
             held=self.is_held,
         )
 
     def _world_size_to_send(self) -> int | None:
         """The daemon never lowers one."""
         if self._undecided is None or self._undecided.is_settled:
-            return self._given_world_size
-        return 1 if self._is_alone else None
-
-
-def _find_secrets(ref: RunRef, inherited: Member | None, ancestor: Spool | None) -> Secrets:
-    """A handle carries none, so they come from the process that made it, or else from the environment."""
-    if inherited:
-        return inherited._secrets
-    secrets = ancestor.secrets() if ancestor else Secrets()
-    return Secrets(secrets.token or token(), choice.keys_for(ref.spec.backends) | secrets.keys)
+            return self.placement.given_world_size
+        return 1 if self.placement.is_alone else None

@@ -18,6 +18,7 @@ from .._base import (
     env,
     is_locked,
     masking,
+    patches,
     processes,
     wandb_compat,
     warn_once,
@@ -30,14 +31,15 @@ from .._contract.protocol import RunSpec
 from .._contract.queries import ShowRun
 from .._contract.views import RunDetail
 from .._launch import launchers, run_ids, tasks, wrapper
-from .._launch.launchers import Launch
+from .._launch.launch import Launch
 from .._launch.run_ids import Identity, Request
 from .._launch.tasks import Question
 from .._link.background import check_installed
 from .._link.link import Link
 from .._log.config import to_setting
 from .._spool.reading import Secrets
-from . import carried_config, registry, specs
+from . import carried_config, from_tensorboard, registry, specs
+from .access import joined_member, ref_of
 from .handle import Run
 from .mappings import fields_of
 from .member import Member
@@ -104,6 +106,7 @@ def init(
     launch_name = defaults.launch_name() if id is None else None
     wandb_compat.check_resume(resume, named=bool(id or launch_name or wrapper.has_made_up_id()))
     captured, reductions = automatic.choose(capture), reduce_rules.from_environment()
+    patches.check()
     env.exit_wait()  # only to check it, or a bad value would surface at exit
     fields = wandb_compat.chosen_fields({} if config is None else fields_of(config), unsupported)
     carried_config.learn_secrets(fields)
@@ -136,7 +139,7 @@ def init(
     labels = Labels(tags=tags, group=group, notes=notes, job_type=job_type)
     spec = specs.spec_of(identity, labels, route, launch, defaults, origin=_origin, switches=_switches)
     spec = carried_config.masked_labels(spec, fields, route.secrets.texts)
-    for backend in spec.backends:
+    for backend in spec.destinations:
         installed.get(backend).check(spec, defaults.sources)
         installed.get(backend).note_opened()
     home, folder = str(route.link.home.path), os.fsdecode(dir or "")
@@ -155,20 +158,20 @@ def init(
         run.define_metric(pattern, reduce=reducer)
     _announce(members[ref.key], route.found, identity.source)
     if sync_tensorboard:
-        tensorboard.listen(run._log_tensorboard)
+        tensorboard.listen(functools.partial(from_tensorboard.log_written, run))
     current = run
     return run
 
 
 def _only_helps(run: Run, launch: Launch, origin: Origin | None) -> bool:
     """A forked DataLoader or pool worker helps with its rank's run, and opens none."""
-    is_same_kind = run._ref.spec.written_for == (origin and origin.tracker)
+    is_same_kind = ref_of(run).spec.written_for == (origin and origin.tracker)
     return is_same_kind and launch.worker and not launchers.is_importing_main()
 
 
 def unfinished() -> Run | None:
     """The current run, unless this process has finished it. What the module's calls log even then is still added."""
-    member = current and members.get(current._key)
+    member = current and joined_member(current)
     return None if member and member.finished else current
 
 
@@ -184,7 +187,7 @@ def attach(id: str, *, address: str | None = None, token: str | None = None) -> 
     link.collect_orphans(id)
     detail = link.ask(ShowRun(id), RunDetail)
     found = choice.find(_uploading(detail), None)
-    spec = RunSpec(detail.id, detail.name, detail.project, backends=found.destinations, privacy=installed.privacy())
+    spec = RunSpec(detail.id, detail.name, detail.project, destinations=found.destinations, privacy=installed.privacy())
     ref = RunRef(spec, link.address, str(link.home.path), guest=True, config=detail.config)
     return _join(ref, link, JoinArgs(launchers.detect(), Secrets(link.token, found.keys), None, detail.world_size))
 
@@ -258,10 +261,10 @@ def _join(ref: RunRef, link: Link, joining: JoinArgs) -> Run:
 def _announce(member: Member, found: choice.Found, source: str) -> None:
     spec, link = member.ref.spec, Link(member.link.home, member.ref.address)
     places = [f"the daemon at {link.address}" if link.address else "the local journal"]
-    places += [name + (" (offline)" if to.offline else "") for name, to in spec.backends.items()]
+    places += [name + (" (offline)" if to.offline else "") for name, to in spec.destinations.items()]
     member.whereabouts = f"{', '.join(places)}; identity from {source}"
     if member.announce_run() and link.home.serves(link.address):
-        for name, to in spec.backends.items():
+        for name, to in spec.destinations.items():
             if (variable := installed.get(name).key_variable) and not to.offline and name not in found.keys:
                 advice = f"The run is kept: set {variable} and run `ranklog sync`."
                 warn_once((spec.id, name), f"{name} has no API key. {advice}")

@@ -4,13 +4,13 @@ import sys
 
 from .._base import Home
 from .._contract.protocol import Ending, Hello
-from .._launch.launchers import Launch
+from .._launch.launch import Launch
 from .._launch.requeues import JobRuns
 from .._launch.tasks import Question
 from .._launch.wrapper import Wrapper
 
 
-class OutcomeNotes:
+class Outcomes:
     """For the launches under the same `ranklog run`, and for those after a requeue."""
 
     def __init__(self, home: Home, launch: Launch, question: Question | None) -> None:

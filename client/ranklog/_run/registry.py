@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from .._base import suppress, torch_compile
+from .._base import patches, suppress, torch_compile
 from .._contract.protocol import Ending, Hello
 from .._launch import launchers, ray_workers, run_ids, schedulers
 from .._link.link import Link
@@ -28,7 +28,7 @@ def new_member(ref: RunRef, joining: JoinArgs | None = None) -> Member:
     return Member(ref, joining, _inherited.get(ref.key))
 
 
-def member_of(ref: RunRef, joining: JoinArgs | None = None) -> Member:
+def enrol(ref: RunRef, joining: JoinArgs | None = None) -> Member:
     """Of those that make one at the same moment, the first to finish wins. A member holds nothing until it opens."""
     member = members.get(ref.key)
     if member is None:
@@ -43,14 +43,15 @@ def member_of(ref: RunRef, joining: JoinArgs | None = None) -> Member:
 
 def watch_exit() -> None:
     endings.watch(_on_failure, _on_exit)
-    ray_workers.when_the_function_ends(_on_function_end)
-    if schedulers.slurm_job() and not launchers.is_data_worker():
+    if patches.is_on("ray"):
+        ray_workers.when_the_function_ends(_on_function_end)
+    if schedulers.slurm_job() and patches.is_on("sigterm") and not launchers.is_data_worker():
         termination.watch(_ranks)
 
 
 def join(ref: RunRef, joining: JoinArgs) -> None:
     """For `init()` and `attach()`, which raise the daemon's refusal."""
-    member = member_of(ref, joining)
+    member = enrol(ref, joining)
     member.speak_up((ref, joining.secrets))
     if refusal := member.join([other for other in members.values() if other is not member]):
         del members[ref.key]

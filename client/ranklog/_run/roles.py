@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 from .._base import Home, processes
 from .._contract.protocol import Hello, Role, RunSpec
 from .._launch import launchers
-from .._launch.launchers import Launch
+from .._launch.launch import Launch
 from .._launch.run_ids import Identity, name_for
 from .._launch.tasks import Question
 from .._link import orphans
@@ -48,17 +48,23 @@ class RunRef(Struct, omit_defaults=True):
         id = self.former_ids.get(self.spec.id, self.spec.id)
         return sys.intern(repr((self.home, self.address, self.account, id, self.disabled, self.guest)))
 
+    @property
+    def vendor_id(self) -> str:
+        """The run's id at the tracker that the script was written for."""
+        to = self.spec.backends.get(self.spec.written_for or "")
+        return (to and to.id) or self.spec.id
+
     def move_to(self, id: str, vendor_id: VendorId | None = None) -> None:
         self.question, spec = None, self.spec
         if id == spec.id:
             return
         name = spec.name if spec.named else name_for(id)
-        backends = dict(spec.backends)
+        backends = dict(spec.destinations)
         if vendor_id and spec.written_for in backends:
             identity = Identity(id=id, name=name, project=spec.project, named=spec.named, source="")
             backends[spec.written_for] = structs.replace(backends[spec.written_for], id=vendor_id(identity))
         self.former_ids = {id: spec.id}
-        self.spec = structs.replace(spec, id=id, name=name, backends=backends)
+        self.spec = structs.replace(spec, id=id, name=name, destinations=backends)
 
 
 class JoinArgs(NamedTuple):

@@ -13,7 +13,7 @@ from .._base import SUPERVISED, RanklogError, env, redecoded
 from .._contract.fields import BackendName
 from .._contract.protocol import DEFAULT_PROJECT, Destination, RunSpec
 from .._launch import ray_workers, schedulers
-from .._launch.launchers import Launch
+from .._launch.launch import Launch
 from .._launch.run_ids import Identity
 from .._link.link import Link
 from .._spool.reading import Secrets
@@ -97,7 +97,7 @@ def spec_of(
         has_engines_group=engines_group is not None,
         notes=defaults.text("notes") if labels.notes is None else labels.notes,
         job_type=labels.job_type or defaults.text("job_type"),
-        backends=route.found.destinations,
+        destinations=route.found.destinations,
         keyless=route.keyless,
         off=choice.all_off(route.mode, but=route.found.destinations),
         offline=route.mode == "offline",
@@ -117,13 +117,13 @@ def decoded(text: Any) -> Any:
 
 
 def _written_for(origin: Origin, spec: RunSpec, identity: Identity) -> RunSpec:
-    backends, vendor_id = dict(spec.backends), origin.vendor_id(identity)
+    backends, vendor_id = dict(spec.destinations), origin.vendor_id(identity)
     if to := backends.get(origin.tracker):
         backends[origin.tracker] = structs.replace(to, id=vendor_id)
     return structs.replace(
         spec,
         name=origin.known_name[:256] if origin.known_name and not spec.named else spec.name,
-        backends=backends,
+        destinations=backends,
         written_for=origin.tracker,
         whole_rows=origin.whole_rows,
         sweep=origin.sweep,

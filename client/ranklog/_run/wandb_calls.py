@@ -9,9 +9,8 @@ from typing import Any, get_args
 
 from msgspec import structs
 
-from .._base import RanklogError, as_text, env, suppress, wandb_compat, warn_once
+from .._base import RanklogError, as_text, env, suppress, wandb_compat
 from .._base.masking import mask_text
-from .._capture.tensorboard import Written
 from .._contract.records import Labels, Level, UserAlert
 from .._log import files, run_folder, wandb_objects, watching
 from .._log.run_folder import RunFolder
@@ -43,7 +42,7 @@ class WandbCalls:
     def url(self) -> str:
         """The run's page at its first online backend. It is empty until that has opened the run."""
         with suppress(RanklogError):
-            views = () if self._ref.disabled else self._member().detail().backends.values()
+            views = () if self._ref.disabled else self._member().reads.detail().backends.values()
             return next((view.url for view in views if view.url and not view.offline), "")
         return ""
 
@@ -56,7 +55,7 @@ class WandbCalls:
     def log_model(self, path: Any, name: str | None = None, aliases: Iterable[str] | None = None) -> None:
         """Save a file or a directory as an artifact of the type "model"."""
         self.log_artifact(
-            path, name or f"run-{self._vendor_id}-{os.path.basename(path)}", "model", aliases=aliases or ()
+            path, name or f"run-{self._ref.vendor_id}-{os.path.basename(path)}", "model", aliases=aliases or ()
         )
 
     def log_code(
@@ -80,7 +79,7 @@ class WandbCalls:
 
     def mark_preempting(self) -> None:
         """Tell W&B that the job is about to be stopped, so that a sweep starts it again."""
-        self._write_details("preempting", str(os.getpid()), True)
+        self._member().write_details("preempting", str(os.getpid()), True)
 
     def watch(self, *args: Any, **kwargs: Any) -> None:
         """On rank 0, log histograms of a model's gradients or parameters. It takes the arguments of `wandb.watch`."""
@@ -97,12 +96,13 @@ class WandbCalls:
         idx: int | None = None,
         log_graph: bool = False,
     ) -> None:
+        member = self._member()
         if log_graph:
-            self._ignore("watch(log_graph=True)")
+            member.ignore("watch(log_graph=True)")
         for offset, model in enumerate(models if isinstance(models, list | tuple) else [models]):
             if not hasattr(model, "named_parameters"):
-                self._ignore(f"watch({type(model).__name__})")
-            elif self._may_be_rank_0() and id(model) not in (member := self._member()).watching:
+                member.ignore(f"watch({type(model).__name__})")
+            elif member.may_be_rank_0 and not self._ref.disabled and id(model) not in member.watching:
                 number = len(member.watching) if idx is None else idx + offset
                 prefix = f"graph_{number}" if number else ""
                 member.watching[id(model)] = watching.watch(model, log, log_freq, prefix, record)
@@ -125,29 +125,6 @@ class WandbCalls:
         api = wandb_compat.sdk().Api({name: value for name, value in place.items() if value})
         return api.artifact(artifact_or_name, type=type)
 
-    @property
-    def _vendor_id(self) -> str:
-        to = self._ref.spec.backends.get(self._ref.spec.written_for or "")
-        return (to and to.id) or self._ref.spec.id
-
-    def _may_be_rank_0(self) -> bool:
-        """A task of Slurm may yet turn out to have a run of its own."""
-        if self._ref.disabled:
-            return False
-        member = self._member()
-        return member.rank == 0 or member.is_undecided
-
-    def _log_tensorboard(self, written: Written) -> None:
-        if self._ref.disabled or (member := self._member()).finished:
-            return
-        member.speak_up()
-        for kind in written.others:
-            self._ignore(f"TensorBoard's {kind}")
-        if written.hparams:
-            self.config.update(written.hparams)  # type: ignore[attr-defined]
-        if written.values:
-            self.log(written.values, written.step)
-
     def _log_wandb_artifact(self, artifact: Any, aliases: Any) -> None:
         encoder = self._member().encoder
         facts = {"aliases": aliases, "metadata": artifact.metadata, "description": artifact.description}
@@ -168,16 +145,6 @@ class WandbCalls:
         if not self._ref.disabled:
             output = self._member().output
             output.write(Labels(*output.stamp(), **{field: value}))
-
-    def _write_details(self, kind: str, name: str, value: Any) -> None:
-        if not self._ref.disabled:
-            self._member().encoder.write_details(kind, name, value)
-
-    def _ignore(self, call: str, warning: str | None = None) -> None:
-        if self._ref.disabled or self._member().finished:
-            warn_once(call, warning or f"{call} is not carried, and is ignored")
-        else:
-            self._member().encoder.ignore(call, warning)
 
     def _folder(self) -> RunFolder:
         member = self._member()

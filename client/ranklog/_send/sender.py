@@ -6,7 +6,7 @@ import threading
 import time
 from typing import Protocol
 
-from .._base import RanklogError, RefusedError, UnreachableError, suppress, until, warn_once
+from .._base import RanklogError, RefusedError, UnreachableError, back_off, suppress, until, warn_once
 from .._contract.protocol import Ack, Status
 from .._link.delivery import Delivery
 
@@ -88,7 +88,7 @@ class Sender:
         return self.hopeless or waited >= (self._patience if isinstance(self.error, UnreachableError) else _PATIENCE)
 
     def _run(self) -> None:
-        failing_since = None
+        failing_since, failures = None, 0
         while not (self._stopped or self.done):
             try:
                 greeting = self._delivery.is_greeting
@@ -96,6 +96,7 @@ class Sender:
                 pause = self._step()
                 if not greeting:  # a daemon may take every hello and still refuse the data
                     self.error = self._asking_since = failing_since = None
+                    failures = 0
             except Exception as error:  # whatever went wrong, the spool keeps the data for the next try
                 self.error = error if isinstance(error, RanklogError) else RanklogError(f"cannot send: {error!r}")
                 failing_since = failing_since or time.monotonic()
@@ -104,7 +105,9 @@ class Sender:
                     topic = getattr(error, "code", type(error))
                     warn_once(topic, f"{self.error}. Training goes on; the data waits in the spool.")
                 self._source.unanswered()
-                pause = min(0.005 + max(0.0, outage - self._patience) / 2, _LONGEST_PAUSE)
+                if outage >= self._patience:
+                    failures += 1
+                pause = back_off(failures, _LONGEST_PAUSE, first=0.007)
             if pause and not self.done:
                 self._rest(pause)
 

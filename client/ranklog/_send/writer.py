@@ -11,7 +11,7 @@ from .._base import RanklogError, UnreachableError, is_locked, processes, torch_
 from .._contract.protocol import Ack, Ending, Hello, Status
 from .._contract.views import SHORTFALL_TOPIC
 from .._launch import launchers
-from .._link import orphans, parts
+from .._link import orphans, stranded
 from .._link.delivery import Delivery
 from .._link.link import Link
 from .._link.rendezvous import is_rendezvous, is_resolved
@@ -174,7 +174,7 @@ class Writer:
         if not until(self._write_deferred, deadline - time.monotonic()):
             self.dropped["device_timeout"] += len(self.deferred)
             self.deferred.clear()
-        self.spool.seal()
+        self.spool.finish()
         serials = self._serials()
         self._serials = lambda: serials  # later ones are the next writer's
         self.save_status()
@@ -188,7 +188,7 @@ class Writer:
 
     def wait_closed(self, deadline: float) -> bool:
         until(lambda: self.done or self._sender.hopeless, deadline - time.monotonic())
-        if not self.done and not (self._is_stranded() and self._leave_part()):
+        if not self.done and not (self._is_stranded() and self._leave_in_shared_home()):
             self._link.ensure_adopter()
             cause = str(self._sender.error or "the daemon has not confirmed everything yet")
             if self._link.address is None and self._delivery.ack is None:
@@ -203,12 +203,12 @@ class Writer:
             return False
         return self.hello.slurm is not None or not is_resolved(self._link.home, address)
 
-    def _leave_part(self) -> bool:
+    def _leave_in_shared_home(self) -> bool:
         if not self._sender.stop():
             return self._sender.done
         if self._sender.error and not self._sender.is_mute:
             warn_once(UnreachableError, f"{self._sender.error}.")
-        if self._sender.done or parts.leave(self.spool, self._header):
+        if self._sender.done or stranded.leave(self.spool, self._header):
             self._sender.done = True
         return self._sender.done
 
@@ -312,4 +312,4 @@ def _connect(link: Link) -> Transport:
 
 
 def _is_mute(link: Link, header: Header) -> bool:
-    return is_rendezvous(link.address) and not parts.is_first_to_speak(link.home, header, "warns")
+    return is_rendezvous(link.address) and not stranded.is_first_to_speak(link.home, header, "warns")

@@ -57,7 +57,7 @@ class Chunk(NamedTuple):
     """Bytes of one segment, and whether they end it, and the spool."""
 
     data: bytes
-    sealed: bool
+    ends_segment: bool
     drained: bool
 
 
@@ -123,7 +123,7 @@ class Spool:
     def read(self, position: int, most: int) -> Chunk:
         data, left = self._read(position, most)
         segment, last = position // SEGMENT_SPAN, max(self.segments(), default=-1)
-        return Chunk(data, sealed=left <= 0 and segment <= last, drained=left <= 0 and segment >= last)
+        return Chunk(data, ends_segment=left <= 0 and segment <= last, drained=left <= 0 and segment >= last)
 
     def release(self, segment: int) -> None:
         """Delete an acknowledged segment."""

@@ -1,11 +1,12 @@
 """The writing side of a spool.
 
 No method waits for a lock, so threads, signal handlers and finalizers may append at any moment. The kernel keeps
-appends apart. A segment stays unsealed for as long as any of them may still be writing to it.
+appends apart. A segment stays in use for as long as any of them may still be writing to it.
 """
 
 import errno
 import fcntl
+import hashlib
 import io
 import itertools
 import os
@@ -41,7 +42,7 @@ class SpoolClosedError(OSError):
 
 
 class _Closed:
-    """Takes the place of the open segment once the spool is sealed."""
+    """Takes the place of the open segment once the spool is finished."""
 
     def write(self, data: bytes) -> NoReturn:
         raise SpoolClosedError(errno.EBADF, "the run has finished")
@@ -67,7 +68,7 @@ class OwnSpool(Spool):
         self._number = first_segment
         self._starts = {first_segment: 0}
         self._file: io.FileIO | _Closed = _CLOSED
-        self._unsealed: dict[int, tuple[int, weakref.ref[io.FileIO]]] = {}
+        self._in_use: dict[int, tuple[int, weakref.ref[io.FileIO]]] = {}
         """Each one's descriptor, and its file object, which lives until the last write to it returns."""
         self._is_torn = False
         self._appending = 0
@@ -78,7 +79,7 @@ class OwnSpool(Spool):
         try:
             self._make_missing_files()
             self._file = self._open_segment(first_segment)
-            self._unsealed[first_segment] = self._file.fileno(), weakref.ref(self._file)
+            self._in_use[first_segment] = self._file.fileno(), weakref.ref(self._file)
             owned.add(home.spools / name)
             self.path = self.path.rename(home.spools / name)
         except OSError:
@@ -110,8 +111,6 @@ class OwnSpool(Spool):
 
     def add_blob(self, source: BinaryIO, name: str, size: int, limit: int) -> Blob:
         """Copy, since a checkpoint may be overwritten or deleted as soon as the call returns."""
-        import hashlib  # far faster on files than `_digest`, and only those who log files pay for loading it
-
         if size > limit:
             raise UnloggableError(f"{name} is over {limit} bytes (RANKLOG_MAX_FILE_BYTES)", "too_large")
         if self._blob_bytes + size > 2 * limit and self._measure_blobs() + size > 2 * limit:
@@ -157,28 +156,28 @@ class OwnSpool(Spool):
                     failed += 1
         return failed
 
-    def seal(self) -> None:
+    def finish(self) -> None:
         self._file = _CLOSED
 
     # The sender's side.
 
     def repair(self) -> None:
-        """Put back what a cleaner of scratch space has removed, and seal the segments that nobody writes to."""
+        """Put back what a cleaner of scratch space has removed, and end the segments that nobody writes to."""
         with suppress(OSError):  # a full disk; the next round tries again
             if self._make_missing_files():
                 warn_once("removed", f"something removed files from {self.path}. Logging goes on in new ones.")
             if self._is_torn or not self._is_whole():
                 self._rotate()
-            self._seal_idle(restore=True)
+            self._end_idle(restore=True)
 
     def read(self, position: int, most: int) -> Chunk:
         segment = position // SEGMENT_SPAN
-        # Before the read: a segment that was sealed then is whole in it.
-        last, closed, unsealed = self._number, self._file is _CLOSED, segment in self._unsealed
+        # Before the read: a segment that had ended then is whole in it.
+        last, closed, in_use = self._number, self._file is _CLOSED, segment in self._in_use
         data, left = self._read(position, most)
-        if not unsealed:
-            return Chunk(data, sealed=left <= 0 and segment <= last, drained=left <= 0 and segment >= last)
-        return Chunk(data, sealed=False, drained=left == 0 and segment >= last and not closed)
+        if not in_use:
+            return Chunk(data, ends_segment=left <= 0 and segment <= last, drained=left <= 0 and segment >= last)
+        return Chunk(data, ends_segment=False, drained=left == 0 and segment >= last and not closed)
 
     def release(self, segment: int) -> None:
         self._released = self._starts.get(segment + 1, self._released)
@@ -197,7 +196,7 @@ class OwnSpool(Spool):
         if self._is_torn or (held and held + size > self._segment_bytes):
             with suppress(FileNotFoundError):  # the directory has gone, and the open file serves meanwhile
                 self._rotate()
-            self._seal_idle(restore=False)
+            self._end_idle(restore=False)
         self._free_until = min(self._released + self._cap, self._starts.get(self._number, 0) + self._segment_bytes)
 
     def _is_whole(self) -> bool:
@@ -216,21 +215,21 @@ class OwnSpool(Spool):
         file = self._open_segment(number)
         handles = file.fileno(), weakref.ref(file)
         if self._number + 1 == number and self._file is not _CLOSED:
-            self._unsealed[number], self._starts[number] = handles, self._written
+            self._in_use[number], self._starts[number] = handles, self._written
             self._number, self._file, self._is_torn = number, file, False
         else:
             os.close(handles[0])
 
-    def _seal_idle(self, *, restore: bool) -> None:
+    def _end_idle(self, *, restore: bool) -> None:
         """A segment that has been removed is still whole behind its descriptor."""
-        for number, (descriptor, file) in list(self._unsealed.items()):
+        for number, (descriptor, file) in list(self._in_use.items()):
             if file() is not None:
                 continue
             if not (path := self._segment_path(number)).exists():
-                if not restore or number not in self._unsealed:
+                if not restore or number not in self._in_use:
                     continue
                 write_private(path, os.pread(descriptor, os.fstat(descriptor).st_size, 0))
-            if self._unsealed.pop(number, None):
+            if self._in_use.pop(number, None):
                 os.close(descriptor)
 
     def _open_segment(self, number: int) -> io.FileIO:
@@ -275,8 +274,8 @@ class OwnSpool(Spool):
 
     def _close_files(self) -> None:
         self._file = _CLOSED
-        unsealed, self._unsealed, status, self._status = self._unsealed, {}, self._status, -1
-        for descriptor in (status, *(descriptor for descriptor, _ in unsealed.values())):
+        in_use, self._in_use, status, self._status = self._in_use, {}, self._status, -1
+        for descriptor in (status, *(descriptor for descriptor, _ in in_use.values())):
             if descriptor >= 0:
                 os.close(descriptor)
 

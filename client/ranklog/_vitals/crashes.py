@@ -9,7 +9,7 @@ import time
 import weakref
 from pathlib import Path
 
-from .._base import suppress
+from .._base import patches, suppress
 
 _HOLD = int(signal.SIGABRT)  # in seconds, as `hold_aborts` explains
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
@@ -38,7 +38,7 @@ def hold_aborts() -> None:
     No Python handler runs before an abort takes effect. So the C library's `sleep` goes in as the handler to which
     faulthandler passes the signal on. Its argument is the signal's number, and that gives other threads six seconds.
     """
-    if not _holds and signal.getsignal(signal.SIGABRT) is signal.SIG_DFL:
+    if not _holds and patches.is_on("abort_hold") and signal.getsignal(signal.SIGABRT) is signal.SIG_DFL:
         _set_hold(True)
 
 

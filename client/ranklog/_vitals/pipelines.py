@@ -8,7 +8,7 @@ import gc
 import sys
 from typing import Any, NamedTuple
 
-from .._base import import_hook
+from .._base import import_hook, patches
 
 
 class _Library(NamedTuple):
@@ -38,7 +38,7 @@ def watch() -> None:
             for stage in gc.get_referrers(*_with_subclasses(stage_class)):
                 if issubclass(type(stage), stage_class):
                     _note(library, stage)
-        if library not in _hooked:
+        if library not in _hooked and patches.is_on("pipelines"):
             _hooked.add(library)
             import_hook.when_imported(library.module, functools.partial(_patch, library))
 

@@ -12,9 +12,10 @@ from msgspec import structs
 from .._base import Home, RanklogError, say, suppress, warn_once
 from .._contract.records import Define
 from .._run import endings, opening, registry
+from .._run.access import joined_member, key_of, member_of, ref_of
 from .._run.handle import Run
 from .._run.member import Member
-from .._run.registry import member_of, members
+from .._run.registry import enrol
 from .._run.roles import JoinArgs, RunRef
 from . import _shared
 
@@ -23,12 +24,12 @@ _trained: weakref.WeakKeyDictionary[Member, bool] = weakref.WeakKeyDictionary()
 
 
 def note_training(run: Run, *, failed: bool = False) -> None:
-    if member := members.get(run._key):
+    if member := joined_member(run):
         _trained[member] = failed or _trained.get(member, False)
 
 
 def has_training(run: Run) -> bool:
-    member = members.get(run._key)
+    member = joined_member(run)
     return member is not None and (member in _trained or member.finished)
 
 
@@ -37,20 +38,20 @@ def end_by_exception(run: Run, error: BaseException | None) -> None:
     if type(error).__name__ == "TrialPruned":
         run.summary["optuna/state"] = "pruned"
         _shared.set_work_done(run, True)
-    elif (ending := endings.ending_of(error)).kind == "failed" and (writer := run._member().try_open()):
+    elif (ending := endings.ending_of(error)).kind == "failed" and (writer := member_of(run).try_open()):
         writer.note_ending(ending)
     note_training(run, failed=True)
 
 
 def leave(run: Run) -> None:
     """End this process's part without waiting. A failure that was noted stands."""
-    if (member := members.get(run._key)) and not member.ref.disabled:
+    if (member := joined_member(run)) and not member.ref.disabled:
         member.close(endings.ending_of(None))
 
 
 def stay(run: Run, *, goes_back: bool) -> None:
     """Train on in the same run: as a new attempt, if the steps go back or the last one has had its ending."""
-    member = members.get(run._key)
+    member = joined_member(run)
     if member is None or member.ref.disabled or member.role != "rank" or not has_training(run):
         return
     if goes_back or member.finished or _trained[member]:
@@ -63,13 +64,13 @@ def stay(run: Run, *, goes_back: bool) -> None:
 
 def beside(run: Run, id: str, name: str, config: dict[str, Any], *, guest: bool = False) -> Run:
     """A new run with the same destinations and keys. It is no `init()`, which all ranks would have to count alike."""
-    model = members.get(run._key) or registry.new_member(run._ref)
-    spec = structs.replace(model._spec, id=id, name=name, named=True)
-    ref = structs.replace(run._ref, spec=spec, config={}, guest=guest)
+    model = joined_member(run) or registry.new_member(ref_of(run))
+    spec = structs.replace(model.placement.spec, id=id, name=name, named=True)
+    ref = structs.replace(ref_of(run), spec=spec, config={}, guest=guest)
     made = _join(ref, model, {} if guest else config)
     if not guest:
         model.announce(f"training starts over, so it goes to a new run: {name} ({id})")
-    if opening.current is not None and opening.current._key == run._key and not guest:
+    if opening.current is not None and key_of(opening.current) == key_of(run) and not guest:
         opening.current = made
     return made
 
@@ -80,11 +81,13 @@ def suffixed(text: str, suffix: str, longest: int = 128) -> str:
 
 def _join(ref: RunRef, model: Member, config: dict[str, Any]) -> Run:
     rank = model.rank if model.role == "rank" else None
-    member_of(ref, JoinArgs(model._launch, model._secrets, rank, model._given_world_size)).try_open()
+    placement = model.placement
+    joining = JoinArgs(placement.launch, placement.secrets, rank, placement.given_world_size)
+    enrol(ref, joining).try_open()
     run = Run(ref)
     run.config.update(config)
     if not ref.guest:
-        _define_alike(model, run._member())
+        _define_alike(model, member_of(run))
     return run
 
 
@@ -148,7 +151,7 @@ class Fits:
 
     def _take_turn(self) -> None:
         self._turn += 1
-        if os.getpid() != self._owner and not self._run._ref.disabled:
+        if os.getpid() != self._owner and not ref_of(self._run).disabled:
             with suppress(OSError):  # another rank was first
                 os.symlink("fit", self._path(self._turn))
 
@@ -159,7 +162,7 @@ class Fits:
         if guest and self._visited and self._visited.id == id:
             return
         try:
-            run = beside(self._run, id, name, self._start._ref.config, guest=guest)
+            run = beside(self._run, id, name, ref_of(self._start).config, guest=guest)
         except (RanklogError, OSError) as error:
             warn_once(self._mark, f"cannot open the run {id}, so this fit goes on in {self._run.id}: {error}")
             self._number = number
@@ -172,7 +175,7 @@ class Fits:
             self._run, self._number, self._visited = run, number, None
 
     def _path(self, turn: int) -> str:
-        return f"{_claims(self._run._ref.home)}/{self._mark}-{turn}"
+        return f"{_claims(ref_of(self._run).home)}/{self._mark}-{turn}"
 
 
 class Adapter:
@@ -184,6 +187,10 @@ class Adapter:
         if "_fits" not in state:  # an older pickle
             state["_fits"] = Fits(state.pop("_run"), fixed=True)
         self.__dict__.update(state)
+
+    def end_by_exception(self, error: BaseException | None) -> None:
+        self._fits.note_training()
+        end_by_exception(self._run, error)
 
     @property
     def _run(self) -> Run:

@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from .._base import RanklogError, suppress, warn_once
+from .._base import suppress, warn_once
 from .._contract import checks
 from .._log import values
+from .._run.access import member_of
 from .._run.handle import Run
 from .._run.member import Member
 
@@ -55,7 +56,7 @@ _positions: weakref.WeakKeyDictionary[Member, _Position] = weakref.WeakKeyDictio
 def log(run: Run, data: Any, step: Any, *, now: int | None = None, media: bool = False, **options: Any) -> None:
     """`run.log`, with no step meaning `now`, or else the step of the latest numbers."""
     with suppress(Exception):  # `run.log` meets the same trouble, and counts it
-        step = _choose(run._member(), data, step, now, media, options.get("commit") is not False)
+        step = _choose(member_of(run), data, step, now, media, options.get("commit") is not False)
     run.log(data, step, **options)
 
 
@@ -80,18 +81,5 @@ def _choose(member: Member, data: Mapping[str, Any], step: Any, now: int | None,
     if now is not None or (skipping and not counted):
         return step
     for key in skipping:
-        _skip(member, key, step)
+        member.encoder.skip_to(key, step)
     return None
-
-
-def _skip(member: Member, key: str, step: int) -> None:
-    """Make `step` the key's next one, while it still counts as having had none given."""
-    steps = member.encoder._steps
-    try:
-        if key not in steps:
-            member.encoder._admit(key)
-    except RanklogError:  # `run.log` refuses it, and keeps the call's other keys
-        return
-    own = steps.take(key, None, commit=True)
-    steps.take(key, max(own.step, step) - 1, commit=True)
-    steps._counted[key] = own.counted

@@ -6,6 +6,7 @@ from typing import Any
 
 from .._base import warn_once
 from .._contract.records import Define, Reducer
+from .._run.access import member_of
 from .._run.handle import Run
 from .._run.member import Member
 
@@ -60,10 +61,10 @@ def _reducer(result: Any) -> Reducer:
 
 
 def _define(run: Run, key: str, reducer: Reducer) -> None:
-    defined = _defined.setdefault(run._member(), {})
+    defined = _defined.setdefault(member_of(run), {})
     if key not in defined:
         defined[key] = reducer
-        if not (member := run._member()).ref.disabled and len(key) <= _LONGEST_PATTERN:
+        if not (member := member_of(run)).ref.disabled and len(key) <= _LONGEST_PATTERN:
             member.output.write(Define(*member.output.stamp(), key, reducer, default=True))
     if defined[key] != reducer:
         warn_once(

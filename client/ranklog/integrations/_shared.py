@@ -3,6 +3,7 @@
 import sys
 from typing import Any
 
+from .._run.access import member_of
 from .._run.handle import Run
 from .._run.opening import init
 
@@ -13,21 +14,20 @@ def open_run(run: Run | None, project: str | None, arguments: dict[str, Any]) ->
 
 
 def may_be_rank0(run: Run) -> bool:
-    """A task of `srun` may yet turn out to be a training of its own."""
-    return run.rank == 0 or run._member().is_undecided
+    return member_of(run).may_be_rank_0
 
 
 def declare_rank0_only(run: Run) -> None:
-    if writer := run._member().try_open():
+    if writer := member_of(run).try_open():
         writer.declare_rank0_only()
 
 
 def set_work_done(run: Run, work_done: bool) -> None:
-    run._member().set_work_done(work_done)
+    member_of(run).set_work_done(work_done)
 
 
 def add_data_time(run: Run, seconds: float) -> None:
-    if writer := run._member().output.writer:
+    if writer := member_of(run).output.writer:
         writer.vitals.timers.add("data", seconds)
 
 

@@ -81,6 +81,5 @@ class _OnException:
     def __call__(self, runner: Any) -> None:
         for logger in runner.loggers.values():
             if isinstance(logger, RanklogLogger):
-                logger._fits.note_training()
-                _fits.end_by_exception(logger.logger, runner.exception)
+                logger.end_by_exception(runner.exception)
         type(runner).on_exception(runner, runner)

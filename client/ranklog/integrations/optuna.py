@@ -17,6 +17,7 @@ import optuna
 
 from .._base import RanklogError, warn_once
 from .._contract.queries import History
+from .._run.access import member_of
 from .._run.handle import Run
 from .._run.opening import init
 from ._fits import suffixed
@@ -80,11 +81,11 @@ class _Reporter(threading.Thread):
             self._report(final=True)
 
     def _report(self, *, final: bool) -> None:
-        member = self._handle._member()
+        member = member_of(self._handle)
         try:
             # Until the end, a step counts only once its cell has closed: one rank's value is not the mean.
             query = History(member.ref.spec.id, self._metric, after=self._reported, closed=not final)
-            rows = [] if member.ref.disabled else member.history(query)
+            rows = [] if member.ref.disabled else member.reads.history(query)
             for row in rows:
                 self._reported = row.step
                 if isinstance(row.value, int | float) and row.step >= 0:

@@ -11,7 +11,7 @@ from ranklog._contract.protocol import Destination, RunSpec
 from ranklog._contract.views import Failure
 
 from ..store import LOCAL, Blobs
-from ..store.journal import Entry, Note, StoredFiles
+from ..store.journal import Entry, Observation, StoredFiles
 from .reading import ReadBack
 
 STOP_MARK = "stop"
@@ -223,7 +223,7 @@ class Connection:
 
     def describe(self, description: Description) -> None: ...
 
-    def send_notes(self, notes: Sequence[Note]) -> None: ...
+    def send_observations(self, observations: Sequence[Observation]) -> None: ...
 
     def send_alert(self, news: AlertMessage) -> None: ...
 

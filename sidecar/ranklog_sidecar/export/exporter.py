@@ -7,6 +7,8 @@ from collections.abc import Callable
 
 import msgspec
 
+from ranklog._base import back_off
+
 from ..backends.interface import BusyError, Connection, Direct, Outcome, RejectedError
 from ..model.roster import Roster
 from ..model.runtime import Runtime
@@ -14,7 +16,6 @@ from ..store.journal import Journal, RunState
 from ..store.progress import Progress
 from .accounting import Accountant
 from .extras import Extras
-from .retries import back_off
 from .rows import Rows
 from .withholding import Withholding
 
@@ -45,20 +46,20 @@ class Exporter:
         self._retry_at = self._due_at = 0.0
         self._closing: RunState | None = None
         if progress.destination.offline:
-            progress.position = progress.files = progress.notes = progress.alerts = 0
+            progress.position = progress.files = progress.observations = progress.alerts = 0
         known = progress.position
         self._accountant = Accountant(connection, progress, mask)
         self._rows = Rows(journal, connection, progress, self._accountant, thin_after)
         if known and not self._rows.sent and not connection.starts_over:  # the backend has lost the run
-            progress.files, progress.sealed, progress.media = 0, (0, 0), None
+            progress.files, progress.proven, progress.media = 0, (0, 0), None
         if isinstance(connection, Direct) and (progress.media is None or known == 0):
             # The vendor's own mark counts media too, and so did the position before media had one.
             progress.media = max(progress.media or 0, progress.position)
         self._opened_at = self._rows.sent
         self._extras = Extras(journal, connection, progress, self._rows, self._accountant, clock)
         with journal.transaction():
-            media = journal.entries_after(progress.sealed[0], with_media=True)
-            files = journal.files_after(progress.sealed[1], max(0, progress.files - progress.sealed[1]))
+            media = journal.entries_after(progress.proven[0], with_media=True)
+            files = journal.files_after(progress.proven[1], max(0, progress.files - progress.proven[1]))
             sent = itertools.takewhile(lambda entry: entry.number <= self._rows.sent, media)
             withholding = Withholding.of(journal, progress.backend)
             connection.repair(
@@ -112,9 +113,9 @@ class Exporter:
         with self._journal.transaction():
             state = self._journal.state()
             live = state.state == "running" and not state.is_last_word
-            first = self._opened_at == rows.sent < state.entries
+            first = self._opened_at == rows.sent < state.counts.entries
             due = may_try and (first or not live or now >= self._due_at)
-            ending = state.is_last_word and rows.sent >= state.entries and not rows.searching
+            ending = state.is_last_word and rows.sent >= state.counts.entries and not rows.searching
             all_sent = extras.send_due(state, ending=ending, due=due)
             page, overdue = rows.next_page() if due else ([], False)
         if ending and all_sent:
@@ -124,11 +125,11 @@ class Exporter:
             extras.give_up(rows_are_safe=progress.position >= rows.sent)
         if page:
             rows.send(page, overdue=overdue, save=self._store)
-        elif progress.position >= state.entries:
+        elif progress.position >= state.counts.entries:
             progress.error, self._failures = None, 0
-        if due and ((page and (rows.sent < state.entries or not live)) or extras.has_more_notes(state)):
+        if due and ((page and (rows.sent < state.counts.entries or not live)) or extras.has_more_observations(state)):
             return 0.0
-        if due and rows.sent >= state.entries and (page or extras.joined_rows_since(now)):
+        if due and rows.sent >= state.counts.entries and (page or extras.joined_rows_since(now)):
             self._due_at = self._clock() + pause_at(time.time() - state.started, self._connection.longest_pause)
         return _BRISK if any(self._clock() - task.started < _IDLE for task in extras.tasks) else _IDLE
 
@@ -145,8 +146,8 @@ class Exporter:
             failure = Withholding.of(self._journal, progress.backend).failure(state.failure)
         self._connection.close(Outcome(state.state, failure, runtime.total, runtime.end) if state.settled else None)
         self._rows.confirm(self._rows.sent)
-        progress.sealed = self._rows.sent, progress.files
-        progress.closed = state.revision, state.settled
+        progress.proven = self._rows.sent, progress.files
+        progress.closed = state.counts.revision, state.settled
         progress.error, progress.url, progress.unexplained = None, self._connection.url, 0
 
     def _store(self) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 from ..backends.interface import DAMAGED, BusyError, Connection, Description, Direct
 from ..model.detect.alerts import RaisedAlert
 from ..read.reader import Reader
-from ..store.journal import DamageError, Entry, Journal, Note, RunState, StoredFiles
+from ..store.journal import DamageError, Entry, Journal, Observation, RunState, StoredFiles
 from ..store.progress import Progress
 from .accounting import Accountant
 from .alerts import GATHERING, alert_messages
@@ -17,9 +17,9 @@ from .side_task import SideTask
 from .withholding import IGNORED_FILE, Withholding
 
 _DESCRIBE_EVERY = 10.0
-_PAGE_NOTES = 1000
+_PAGE_OBSERVATIONS = 1000
 _PAGE_MEDIA = 32
-_LOST_NOTES = "any console lines and system figures that went with it"
+_LOST_OBSERVATIONS = "any console lines and system figures that went with it"
 
 
 class Extras:
@@ -42,11 +42,11 @@ class Extras:
         self._accountant = accountant
         self._direct = connection if isinstance(connection, Direct) else None
         self._description = SideTask("the config and summary", clock, aside=bool(self._direct))
-        self._notes = SideTask("the console and system figures", clock, aside=bool(self._direct))
+        self._observations = SideTask("the console and system figures", clock, aside=bool(self._direct))
         self._alerts = SideTask("alerts", clock, aside=True)
         self._media = SideTask("media", clock, aside=True)
         self._files = SideTask("files", clock, aside=True)
-        self.tasks = self._description, self._notes, self._alerts, self._media, self._files
+        self.tasks = self._description, self._observations, self._alerts, self._media, self._files
         self._described: tuple[int, bool] = -1, False
         """The revision, and whether it was the last word."""
         self._describe_at = 0.0
@@ -67,44 +67,50 @@ class Extras:
         # While rows are in doubt, nothing else may share their requests.
         alone = self._rows.searching and not self._direct
         due = due or bool(self._direct)
-        described = self._described == (state.revision, ending)
-        is_time = self._clock() >= self._describe_at or state.defined != self._defined
+        described = self._described == (state.counts.revision, ending)
+        is_time = self._clock() >= self._describe_at or state.counts.defined != self._defined
         if self._description.ready and not described and (ending or (due and is_time)):
-            self._defined = state.defined
+            self._defined = state.counts.defined
             description = self._read_description(state, ending=ending, alone=alone)
-            self._description.start(partial(self._describe, description, (-1 if alone else state.revision, ending)))
-        if self._notes.ready and due and not alone and progress.notes < state.notes:
-            notes = self._journal.notes_after(progress.notes, _PAGE_NOTES)
-            self._notes.start(partial(self._send_notes, notes, self._withholding()))
+            self._description.start(
+                partial(self._describe, description, (-1 if alone else state.counts.revision, ending))
+            )
+        if self._observations.ready and due and not alone and progress.observations < state.counts.observations:
+            observations = self._journal.observations_after(progress.observations, _PAGE_OBSERVATIONS)
+            self._observations.start(partial(self._send_observations, observations, self._withholding()))
         alerts = self._journal.alerts_after(progress.alerts)
         gathered = alerts and (ending or not 0 <= time.time() - alerts[0].time < GATHERING)
         if self._alerts.ready and gathered and not alone:
             self._alerts.start(partial(self._send_alerts, alerts, self._withholding()))
-        if self._files.ready and progress.files < state.files:
+        if self._files.ready and progress.files < state.counts.files:
             item = self._journal.files_after(progress.files, 1)[0]
             self._files.start(partial(self._upload, item, self._withholding()))
-        if self._media.ready and progress.media is not None and progress.media < state.entries:
+        if self._media.ready and progress.media is not None and progress.media < state.counts.entries:
             entries = self._journal.entries_after(progress.media, with_media=True)
             if page := list(map(self._rows.as_shown, itertools.islice(entries, _PAGE_MEDIA))):
                 self._media.start(partial(self._attach, page))
             else:
-                progress.media = state.entries
+                progress.media = state.counts.entries
             entries.close()
         return (
             not any(task.busy or task.error for task in self.tasks)
-            and self._described == (state.revision, True)
-            and progress.notes >= state.notes
-            and progress.files >= state.files
+            and self._described == (state.counts.revision, True)
+            and progress.observations >= state.counts.observations
+            and progress.files >= state.counts.files
             and not alerts
-            and (progress.media is None or progress.media >= state.entries)
+            and (progress.media is None or progress.media >= state.counts.entries)
         )
 
     def joined_rows_since(self, moment: float) -> bool:
         """Whether the SDK was given something that it uploads with the rows."""
-        return not self._direct and max(self._description.started, self._notes.started) >= moment
+        return not self._direct and max(self._description.started, self._observations.started) >= moment
 
-    def has_more_notes(self, state: RunState) -> bool:
-        return self._notes.ready and self._progress.notes < state.notes and not self._rows.searching
+    def has_more_observations(self, state: RunState) -> bool:
+        return (
+            self._observations.ready
+            and self._progress.observations < state.counts.observations
+            and not self._rows.searching
+        )
 
     def give_up(self, *, rows_are_safe: bool) -> None:
         """A task may fail because the SDK is broken, which only a new exporter mends. That waits for the metrics."""
@@ -119,10 +125,10 @@ class Extras:
         self._connection.describe(description)
         self._described, self._describe_at = as_of, self._clock() + _DESCRIBE_EVERY
 
-    def _send_notes(self, notes: Sequence[Note], withholding: Withholding) -> None:
-        if shown := withholding.notes(notes):
-            self._connection.send_notes(shown)
-        self._progress.notes = notes[-1].number
+    def _send_observations(self, observations: Sequence[Observation], withholding: Withholding) -> None:
+        if shown := withholding.observations(observations):
+            self._connection.send_observations(shown)
+        self._progress.observations = observations[-1].number
 
     def _send_alerts(self, alerts: list[RaisedAlert], withholding: Withholding) -> None:
         for number, news in alert_messages(alerts):
@@ -160,7 +166,7 @@ class Extras:
             summary["ranklog/failure"] = failure.headline if failure else "none"
             summary["ranklog/attempts"] = state.attempts
         if any(not (raised.finding.quiet or raised.finding.level) for raised in self._journal.alerts_after(0)):
-            summary["ranklog/alerts"] = ", ".join(state.trouble) or "none"
+            summary["ranklog/alerts"] = ", ".join(state.health.trouble) or "none"
         if thinned := self._accountant.thinned:
             summary["ranklog/thinned_values"] = thinned
         latest = {
@@ -192,12 +198,14 @@ class Extras:
         return state.attempts > 1 and (not state.spec.written_for or any(e and e.kind != "finished" for e in endings))
 
     def _may_send_summary(self) -> bool:
-        """A refusal that no row explains was for the notes, which go only once. A second is for the summary."""
+        """A refusal that no row explains was for the observations, which go only once. A second is for the summary."""
         progress = self._progress
         if progress.unexplained > 1:
             self._connection.leave_out("the summary", "the backend refuses every upload that has it")
             return False
         if progress.unexplained:
-            self._connection.leave_out(_LOST_NOTES, "the backend refused an upload for which no row was to blame")
+            self._connection.leave_out(
+                _LOST_OBSERVATIONS, "the backend refused an upload for which no row was to blame"
+            )
             self._summary_after = self._rows.sent
         return True

@@ -21,8 +21,9 @@ from ..store.journal import Journal
 from . import sdk_processes
 from .child import SEARCHING, STUCK, Assignment
 from .exporter import Exporter
+from .failures import describe_error
 from .isolation import import_backend, leave, mask_key
-from .retries import describe_error
+from .notifications import notifying
 from .targets import target_of
 
 _LAST_CALL = 3.0  # lets a request in flight end, since a backend may get it again
@@ -71,10 +72,10 @@ def _export(assignment: Assignment, run: RunDir, stopping: threading.Event) -> i
         progress.save(run, assignment.backend, value)
 
     try:
-        backend = installed.get(assignment.backend)
-        if backend.alerts_only:
-            import_backend(backend.connection, ())(run, journal, current, save, assignment.key)
+        if isinstance(current, progress.NotifyProgress):
+            notifying.tell(run, journal, current, save, assignment.key or "")
             return 0
+        backend = installed.get(assignment.backend)
         os.environ.update(backend.environment)
         name = backend.offline_connection if current.destination.offline else backend.connection
         target = target_of(run, journal, current, work, key=assignment.key, timeout=assignment.timeout)

@@ -22,8 +22,8 @@ from ..read.reader import Reader
 from ..store import Copy, RunDir, progress
 from . import environment
 from .comparing import Comparison, by_key, compare_files, compare_values
+from .failures import describe_error
 from .isolation import import_backend, leave, mask_key
-from .retries import describe_error
 from .targets import target_of
 
 T = TypeVar("T")

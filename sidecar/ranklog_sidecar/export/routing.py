@@ -10,10 +10,10 @@ from ranklog import Backend
 from ranklog._backends import installed
 from ranklog._base import unquote
 from ranklog._contract.fields import BackendName
-from ranklog._contract.protocol import Destination, Hello, RunSpec
+from ranklog._contract.protocol import NOTIFY, Destination, Hello, RunSpec
 
 from ..store import LOCAL, Accounts, RunDir, VendorKey
-from . import notify_policy
+from .notifications import policy
 
 
 class Routing:
@@ -35,7 +35,7 @@ class Routing:
 
     def complete(self, user: str, hello: Hello, job_keys: Collection[str]) -> Hello:
         """Add the backends that the account has keys for, where the job left the choice open."""
-        backends = dict(hello.run.backends)
+        backends = dict(hello.run.destinations)
         for name, stored in self._stored(user).items():
             destination = backends.get(name) or hello.run.keyless.get(name)
             if destination is None or name in job_keys:
@@ -51,7 +51,7 @@ class Routing:
                 elif backend and url is None and not (backend.cloud_urls or name in job_keys):
                     url = self._default_url(name)
                 backends[name] = structs.replace(to, url=url, directory=None)
-        return structs.replace(hello, run=structs.replace(hello.run, backends=backends, account=account))
+        return structs.replace(hello, run=structs.replace(hello.run, destinations=backends, account=account))
 
     def key(self, run: RunDir, backend: BackendName, url: str | None) -> str | None:
         """The job's own or else its account's, and only for the URL that it came with."""
@@ -71,7 +71,7 @@ class Routing:
     ) -> None:
         """Store the keys that came for the run's own URLs. Only a sync or a new rank may `replace` one."""
         for name, key in keys.items():
-            theirs, ours = given.get(name), spec.backends.get(name)
+            theirs, ours = given.get(name), spec.destinations.get(name)
             if theirs and ours and theirs.url == ours.url:
                 stored = run.key(name, ours.url)
                 if stored is None:
@@ -82,9 +82,9 @@ class Routing:
     def objection(self, run: RunDir, name: BackendName, url: str | None, key: str | None) -> str | None:
         if run.user == LOCAL.name:
             return None
+        if name == NOTIFY:
+            return policy.objection(key or "", self._may_notify)
         backend = installed.get(name)
-        if backend.alerts_only:
-            return notify_policy.objection(key or "", self._may_notify)
         if backend.writes_files:
             is_allowed = url is not None and url == self._directory(name, run.user)
             return (

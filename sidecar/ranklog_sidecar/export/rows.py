@@ -155,12 +155,14 @@ class Rows:
 def filled_in(journal: Journal, entries: Iterable[Entry]) -> Iterator[Entry]:
     runtime, state = Runtime(Roster(journal.writers())), journal.state()
     # An earlier release noted only the first given step of the whole run.
-    is_by_attempt = state.first_given is None or state.first_given >= min(state.given_from.values(), default=math.inf)
+    is_by_attempt = state.numbering.first_given is None or state.numbering.first_given >= min(
+        state.numbering.given_from.values(), default=math.inf
+    )
     for entry in entries:
         attempt = runtime.attempt_at(entry.time)
-        given = state.given_from.get(attempt) if is_by_attempt else state.first_given
+        given = state.numbering.given_from.get(attempt) if is_by_attempt else state.numbering.first_given
         counted = given is None or entry.step < given
-        revises = any(entry.number > after and entry.step <= upto for after, upto in state.renumbered)
+        revises = any(entry.number > after and entry.step <= upto for after, upto in state.numbering.renumbered)
         yield entry._replace(runtime=runtime.at(entry.time), counted=counted, attempt=attempt, revises=revises)
 
 

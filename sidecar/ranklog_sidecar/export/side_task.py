@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
+from ranklog._base import back_off
+
 from ..backends import BusyError
-from .retries import back_off, describe_error
+from .failures import describe_error
 
 
 class SideTask:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ranklog._backends import installed
-from ranklog._base import RanklogError
+from ranklog._base import RanklogError, back_off
 from ranklog._contract.fields import BackendName
 from ranklog._contract.protocol import Destination
 from ranklog._contract.views import SHORTFALL_TOPIC, BackendView
@@ -20,7 +20,6 @@ from ..store import LOCAL, RunDir, progress
 from ..store.journal import RunState
 from ..store.progress import Progress
 from .child import SEARCHING, STUCK, Assignment, Child
-from .retries import back_off
 from .routing import Routing
 from .slots import Slots
 
@@ -86,7 +85,7 @@ class Supervisor:
         if self._clock() - self._looked < _LOOK_EVERY:
             return self._busy
         self._looked = self._clock()
-        backends = [(name, self._backends.setdefault(name, _BackendState())) for name in state.spec.backends]
+        backends = [(name, self._backends.setdefault(name, _BackendState())) for name in state.spec.destinations]
         self._busy = any([self._attend(name, backend, state, keep_keys=keep_keys) for name, backend in backends])  # noqa: C419
         return self._busy
 
@@ -124,7 +123,7 @@ class Supervisor:
             self._reap(backend, max(0.0, deadline - self._clock()))
 
     def _attend(self, name: BackendName, backend: _BackendState, state: RunState, *, keep_keys: bool) -> bool:
-        destination = state.spec.backends[name]
+        destination = state.spec.destinations[name]
         code = backend.child.exit_code() if backend.child else None
         previous, backend.seen = backend.seen, progress.load(self._run, state, name)
         backend.view = backend.seen.view(state)
@@ -133,7 +132,7 @@ class Supervisor:
         if backend.child:
             if code is None:
                 # An upload would have to start over.
-                backend.uploading = backend.seen.files < state.files and not (
+                backend.uploading = backend.seen.files < state.counts.files and not (
                     backend.seen.error or backend.seen.held_up
                 )
                 self._check(name, backend, destination)
@@ -153,7 +152,7 @@ class Supervisor:
         self, name: BackendName, backend: _BackendState, seen: progress.Progress, state: RunState
     ) -> bool:
         """Return whether the backend still needs attention, with no person's help."""
-        destination = state.spec.backends[name]
+        destination = state.spec.destinations[name]
         if objection := self._elsewhere.get(name) or self._lasting_objection(name, state):
             self._report(name, seen, objection, queued=True, stuck=True)
             return False
@@ -161,7 +160,7 @@ class Supervisor:
         is_awaited = self._run.user == LOCAL.name and installed.get(name).offline_folder(state.spec)
         if destination.offline and not state.is_last_word and not is_awaited:
             return False
-        if installed.only_alerts(name) and seen.alerts >= state.raised and not state.is_last_word:
+        if not seen.has_news(state):
             return False
         key, variable = self._key(name, destination), installed.get(name).key_variable
         if variable and key is None and not destination.offline:
@@ -197,7 +196,7 @@ class Supervisor:
             key=backend.key,
             timeout=self._settings.vendor_timeout,
             thin_after=self._settings.thin_after,
-            destination=state.spec.backends[name],
+            destination=state.spec.destinations[name],
         )
         try:
             backend.child = self._start(self._run.backend(name), assignment)
@@ -210,7 +209,7 @@ class Supervisor:
 
     def _lasting_objection(self, name: BackendName, state: RunState) -> str | None:
         """Why no exporter can succeed until a person has acted."""
-        spec, destination = state.spec, state.spec.backends[name]
+        spec, destination = state.spec, state.spec.destinations[name]
         try:
             backend = installed.get(name)
         except RanklogError as error:

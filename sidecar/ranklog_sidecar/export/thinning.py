@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from ..model.downsample import notable
 from ..store.journal import Entry
 
 
@@ -25,9 +26,8 @@ def thin(entries: Sequence[Entry], budget: int) -> list[Entry]:
         length = math.ceil(len(points) / stretches)
         for start in range(0, len(points), length):
             stretch = points[start : start + length]
-            numbers = [point for point in stretch if not math.isnan(point[0])] or stretch
-            first_nan = next((point for point in stretch if math.isnan(point[0])), stretch[-1])
-            kept = {min(numbers)[1], max(numbers)[1], first_nan[1], stretch[-1][1]}
+            values = [value for value, _ in stretch]
+            kept = {stretch[place][1] for place in (*notable(values), -1)}
             dropped.update((key, index) for _, index in stretch if index not in kept)
     thinned = (
         entry._replace(data={key: value for key, value in entry.data.items() if (key, index) not in dropped})

@@ -14,7 +14,7 @@ from ranklog._contract.records import Console
 from ranklog._contract.views import Failure
 
 from ..backends.interface import AlertMessage
-from ..store.journal import Journal, Note, StoredFiles
+from ..store.journal import Journal, Observation, StoredFiles
 
 IGNORED_FILE = "the job's ignore_globs match it"
 _NO_TRACEBACK = "its traceback is withheld, as its console is"
@@ -57,15 +57,15 @@ class Withholding:
                 shown["command"] += arguments
         return shown
 
-    def notes(self, notes: Sequence[Note]) -> list[Note]:
+    def observations(self, observations: Sequence[Observation]) -> list[Observation]:
         shown = []
-        for note in notes:
-            record, host = note.record, self._aliases.get(note.host, note.host)
+        for observation in observations:
+            record, host = observation.record, self._aliases.get(observation.host, observation.host)
             if isinstance(record, Console):
                 if CONSOLE not in self._withheld:
-                    shown.append(note._replace(host=host))
+                    shown.append(observation._replace(host=host))
             elif figures := {name: value for name, value in record.data.items() if self._shows_figure(name)}:
-                shown.append(note._replace(host=host, record=structs.replace(record, data=figures)))
+                shown.append(observation._replace(host=host, record=structs.replace(record, data=figures)))
         return shown
 
     def failure(self, failure: Failure | None) -> Failure | None:

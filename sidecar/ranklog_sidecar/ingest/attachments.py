@@ -98,8 +98,8 @@ class PendingFiles:
             self._append(save)
 
     def _append(self, save: StoredFiles) -> None:
-        self._state.files += 1
-        self._journal.add_file(save._replace(number=self._state.files))
+        self._state.counts.files += 1
+        self._journal.add_file(save._replace(number=self._state.counts.files))
 
 
 def _point_of(record: Attachments, writer: Writer) -> Point:

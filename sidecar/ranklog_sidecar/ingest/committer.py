@@ -66,7 +66,9 @@ class Committer:
         for (index, batch), position in zip(batches.items(), positions, strict=True):
             if hello := batch.hello:  # a repeated one must not undo the key that a sync has corrected
                 replace = batch.writer in fresh and hello.role == "rank"
-                self._routing.keep_keys(self._run, recorder.state.spec, hello.run.backends, batch.keys, replace=replace)
+                self._routing.keep_keys(
+                    self._run, recorder.state.spec, hello.run.destinations, batch.keys, replace=replace
+                )
             if position is not None:
                 replies[index] = self._ack(recorder, batch.writer, position, now)
         return replies
@@ -105,7 +107,7 @@ class Committer:
         if sender.hello.rank == 0:
             news = [finding for finding in recorder.monitor.active if finding.alert.kind in _TOLD_TO_THE_JOB]
             notices |= {" ".join(each.identity): f"{each.alert.kind}: {each.alert.message}" for each in news[:8]}
-            if key := recorder.state.incomplete_key:
+            if key := recorder.state.gaps.incomplete_key:
                 notices["incomplete"] = (
                     f"{key!r} is a DTensor of which some ranks did not log their part, so that step has no value. "
                     "Log it on every rank, with no guard."

@@ -38,7 +38,11 @@ class Task(NamedTuple):
     def backlog(self) -> int | None:
         """Which segment it ends, if more are waiting behind it."""
         batch = self.request
-        return batch.start // SEGMENT_SPAN if isinstance(batch, Batch) and batch.sealed and not batch.drained else None
+        return (
+            batch.start // SEGMENT_SPAN
+            if isinstance(batch, Batch) and batch.ends_segment and not batch.drained
+            else None
+        )
 
 
 class Inbox:

@@ -28,7 +28,7 @@ from ranklog._spool.reading import SEGMENT_SPAN
 from ..model.containers import has_more_containers
 from ..model.roster import Setting
 from ..model.writer import Writer
-from ..store.journal import Journal, Note
+from ..store.journal import Journal, Observation
 from .attachments import PendingFiles
 from .rows.cells import Cells
 from .steps.counting import Counting
@@ -46,7 +46,7 @@ class Intake:
     ) -> None:
         self.times: list[float] = []
         """Of the last batch's numbers."""
-        self.notes: list[Note] = []
+        self.observations: list[Observation] = []
         """Not numbered yet."""
         self.kinds: set[str] = set()
         """The kinds of settings that changed."""
@@ -66,7 +66,7 @@ class Intake:
         writer.position, self.times = max(writer.position, batch.floor), []
         if batch.start != writer.position:
             return False
-        scan = records.scan(batch.data, records.salt_of(batch.writer), sealed=batch.sealed)
+        scan = records.scan(batch.data, records.salt_of(batch.writer), ends_segment=batch.ends_segment)
         _count(writer, "corrupt", scan.corrupt)
         if writer.records is not None:
             writer.records += len(scan.payloads)
@@ -87,7 +87,7 @@ class Intake:
             self._take_record(writer, record, payload)
         self._counting.end_batch(writer, self._now, sent_all=batch.uploaded or batch.status.ending is not None)
         writer.position = (
-            (batch.start // SEGMENT_SPAN + 1) * SEGMENT_SPAN if batch.sealed else batch.start + scan.consumed
+            (batch.start // SEGMENT_SPAN + 1) * SEGMENT_SPAN if batch.ends_segment else batch.start + scan.consumed
         )
         return scan.consumed == len(batch.data)
 
@@ -97,7 +97,7 @@ class Intake:
         elif isinstance(record, Files):
             self._take_files(writer, record)
         elif isinstance(record, Console | System):
-            self._take_note(writer, record, len(payload))
+            self._take_observation(writer, record, len(payload))
         elif isinstance(record, Labels):
             self.labels.append((writer, record))
         elif isinstance(record, UserAlert):
@@ -125,8 +125,11 @@ class Intake:
     def _admits(self, keys: tuple[str, ...]) -> bool:
         if keys == self._keys:
             return True
-        new = [key for key in keys if key not in self._cells.series]
-        if len(keys) > self._limits.keys_per_call or len(self._cells.series) + len(new) > self._limits.keys_per_run:
+        new = [key for key in keys if key not in self._cells.keys.series]
+        if (
+            len(keys) > self._limits.keys_per_call
+            or len(self._cells.keys.series) + len(new) > self._limits.keys_per_run
+        ):
             return False
         try:
             for key in new:
@@ -134,7 +137,7 @@ class Intake:
         except UnloggableError:
             return False
         for key in new:
-            self._cells.ensure_series(key)
+            self._cells.keys.add(key)
         self._keys = keys
         return True
 
@@ -154,7 +157,7 @@ class Intake:
         if len(payload) > self._limits.string_bytes or (_UINT64 in payload and _has_huge_integer(data)):
             data = self._filter(writer, data)
         if (keys := tuple(data)) != self._keys:  # else they have just passed
-            if len(keys) > self._limits.keys_per_call or not data.keys() <= self._cells.series.keys():
+            if len(keys) > self._limits.keys_per_call or not data.keys() <= self._cells.keys.series.keys():
                 data = self._filter(writer, data)
             self._keys = tuple(data)
         return data
@@ -191,7 +194,7 @@ class Intake:
                 self._check_files(item.original.files)
         return value
 
-    def _take_note(self, writer: Writer, record: Console | System, size: int) -> None:
+    def _take_observation(self, writer: Writer, record: Console | System, size: int) -> None:
         if isinstance(record, Console):
             writer.console_bytes += size
         if size > self._limits.string_bytes or (
@@ -199,14 +202,14 @@ class Intake:
         ):
             _count(writer, "console_lines", 1)
         else:
-            self.notes.append(Note(0, writer.hello.rank, writer.hello.host, record))
+            self.observations.append(Observation(0, writer.hello.rank, writer.hello.host, record))
 
     def _filter(self, writer: Writer, data: dict[str, Any]) -> dict[str, Any]:
         kept: dict[str, Any] = {}
         for key, value in data.items():
             try:
-                known = key in self._cells.series
-                full = not known and len(self._cells.series) >= self._limits.keys_per_run
+                known = key in self._cells.keys.series
+                full = not known and len(self._cells.keys.series) >= self._limits.keys_per_run
                 if full or len(kept) >= self._limits.keys_per_call:
                     raise UnloggableError("too many keys", "too_many_keys")
                 checks.check_key(key, self._limits)
@@ -215,7 +218,7 @@ class Intake:
                 _count(writer, error.reason, 1)
             else:
                 if not known:
-                    self._cells.ensure_series(key)
+                    self._cells.keys.add(key)
         return kept
 
     def _take_settings(self, writer: Writer, record: records.Keyed | Define | Carried) -> None:

@@ -53,12 +53,12 @@ class Naming:
 
     def redirect(self, backends: Mapping[BackendName, Destination]) -> None:
         state = self._state
-        state.spec = structs.replace(state.spec, backends={**state.spec.backends, **backends})
+        state.spec = structs.replace(state.spec, destinations={**state.spec.destinations, **backends})
         if backends:
             self._settle()
 
     def _settle(self) -> None:
-        self._state.synced = Settled(self._state.spec.backends, max(self._roster.writers, default=0))
+        self._state.synced = Settled(self._state.spec.destinations, max(self._roster.writers, default=0))
 
     def _note_edits(self, values: Mapping[str, object], now: float) -> None:
         """An edit comes after all that the job has said so far, whatever the clocks of its hosts show."""

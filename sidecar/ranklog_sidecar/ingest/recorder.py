@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-import msgspec
 from msgspec import structs
 
 from ranklog._contract.fields import BackendName
@@ -33,7 +32,9 @@ from .watching.monitor import Monitor
 _SETTLE = 0.5  # for a verdict's last corrections, and for helpers' orphans
 _AFTER_THE_SCHEDULER = 8.0  # it ends all nodes at once, and soon this one
 _VITALS_EVERY = 30.0  # a rank that logs nothing has its memory and waiting time saved this often
-_SEEN_BY_BACKENDS = attrgetter("entries", "files", "state", "failure", "attempts", "spec", "raised", "trouble")
+_SEEN_BY_BACKENDS = attrgetter(
+    "counts.entries", "counts.files", "counts.raised", "health.trouble", "state", "failure", "attempts", "spec"
+)
 
 
 @dataclass(kw_only=True)
@@ -79,7 +80,7 @@ class Recorder:
             self._waiting = PendingFiles(journal, self.state, blobs)
             self._counting = counting.of_run(journal, self.state, self._cells, self._waiting)
             self.monitor = Monitor(journal, self.state, self._cells, settings)
-        self._saved = msgspec.msgpack.encode(self.state)
+        self._saved = self.state.encode()
         self._live = {writer.number: writer for writer in self.writers.values() if writer.ending is None}
         for writer in self._live.values():
             writer.heard = now  # nobody could be heard while the daemon was away
@@ -92,7 +93,7 @@ class Recorder:
     @property
     def only_ranks_bring_news(self) -> bool:
         """The job is running well, so its heartbeats are clock enough."""
-        return self.live_writers > 0 and self.state.failure is None and not self._cells.roster.has_ended
+        return self.live_writers > 0 and self.state.failure is None and not self._cells.keys.roster.has_ended
 
     @property
     def at_rest(self) -> bool:
@@ -113,18 +114,18 @@ class Recorder:
             commit = _Commit(now=now, intake=intake, seen_by_backends=_SEEN_BY_BACKENDS(state))
 
             self._take_hellos(commit, batches)
-            self._revise(commit)  # so that the batches are read with their new writers known
+            self._update_roster_and_rules(commit)  # so that the batches are read with their new writers known
             positions = [self._take_batch(commit, batch) for batch in batches]
             self._give_up_the_silent(commit)
-            self._revise(commit)
+            self._update_roster_and_rules(commit)
 
             self._fill_cells(commit)
             self._relabel(commit)
             self._update_state(now)
-            if state.out_of_order and self._has_all_calls(now):
+            if state.numbering.out_of_order and self._has_all_calls(now):
                 self._place_again(commit)
             self._raise_alerts(commit)
-            self._add_notes(intake)
+            self._add_observations(intake)
 
             self._count_changes(commit)
             self._seal()
@@ -139,10 +140,10 @@ class Recorder:
         return known.status.quiet and hello.run != known.hello.run and hello.by_token == known.hello.by_token
 
     def should_stop(self, writer: str) -> bool:
-        return self._cells.roster.sources[self.writers[writer].number].attempt <= self.state.stop_attempt
+        return self._cells.keys.roster.sources[self.writers[writer].number].attempt <= self.state.stop_attempt
 
     def next_step(self, key: str) -> int:
-        series = self._cells.series.get(key)
+        series = self._cells.keys.series.get(key)
         return series.step + 1 if series and series.attempt else 0
 
     def request_stop(self) -> None:
@@ -151,9 +152,9 @@ class Recorder:
     def edit(self, edit: Edit, now: float) -> None:
         """The backends of a run that has ended are not told, since its keys have gone."""
         self._naming.edit(edit, now)
-        self.state.edits, self.state.changed = self.state.edits + 1, now
+        self.state.counts.edits, self.state.changed = self.state.counts.edits + 1, now
         if not self.state.is_last_word:
-            self.state.revision += 1
+            self.state.counts.revision += 1
 
     def report_exit(self, ending: Ending) -> None:
         known = self.state.job_exit
@@ -195,29 +196,29 @@ class Recorder:
         for writer, labels in commit.intake.labels:
             self._naming.assign(writer, labels)
         if commit.has_new_roster or commit.intake.labels:
-            self._naming.refresh(self._cells.roster)
+            self._naming.refresh(self._cells.keys.roster)
 
     def _raise_alerts(self, commit: _Commit) -> None:
         self.monitor.pass_on(commit.intake.alerts, commit.now)
         has_new_config = "config" in commit.intake.kinds
         commit.touch(*self.monitor.check(commit.now, regrouped=commit.has_new_roster, reconfigured=has_new_config))
 
-    def _add_notes(self, intake: Intake) -> None:
-        numbered = enumerate(intake.notes, self.state.notes + 1)
-        self._journal.add_notes(note._replace(number=number) for number, note in numbered)
-        self.state.notes += len(intake.notes)
+    def _add_observations(self, intake: Intake) -> None:
+        numbered = enumerate(intake.observations, self.state.counts.observations + 1)
+        self._journal.add_observations(observation._replace(number=number) for number, observation in numbered)
+        self.state.counts.observations += len(intake.observations)
 
     def _count_changes(self, commit: _Commit) -> None:
         """Exporters and readers tell by these counts whether there is anything new for them."""
         state, kinds = self.state, commit.intake.kinds
         if not kinds.isdisjoint(("define", "details", "carried")):
-            state.defined += 1
+            state.counts.defined += 1
         if commit.has_new_roster or not kinds.isdisjoint(("config", "job")):
-            state.configured += 1
+            state.counts.configured += 1
         # The output of ranks that linger after a failure must not reopen the vendor's run again and again.
-        has_new_output = commit.intake.notes and not state.settled
+        has_new_output = commit.intake.observations and not state.settled
         if kinds or has_new_output or commit.seen_by_backends != _SEEN_BY_BACKENDS(state):
-            state.revision += 1
+            state.counts.revision += 1
             state.changed = commit.now
         state.settled = self._is_settled(commit.now)
 
@@ -269,7 +270,7 @@ class Recorder:
             commit.has_new_roster = True
 
     def _give_up_the_silent(self, commit: _Commit) -> None:
-        roster, now = self._cells.roster, commit.now
+        roster, now = self._cells.keys.roster, commit.now
         cutoff = now - (_AFTER_THE_SCHEDULER if roster.was_ended_by_scheduler else self.monitor.silent_after)
         silent = [writer for writer in self._live.values() if writer.heard < cutoff]
         # Silence alone may be a network outage. Beside a rank that has died, it is a death too.
@@ -282,31 +283,31 @@ class Recorder:
             commit.touch(self._live.pop(writer.number))
             commit.has_new_roster = True
 
-    def _revise(self, commit: _Commit) -> None:
-        """Bring the roster and the rules up to date, and note the keys whose rows that outdates."""
+    def _update_roster_and_rules(self, commit: _Commit) -> None:
+        """Also note the keys whose rows that outdates."""
         cells, stale = self._cells, commit.stale_keys
         if commit.has_new_roster:
-            old, cells.roster = cells.roster, Roster(self.writers.values())
+            old, cells.keys.roster = cells.keys.roster, Roster(self.writers.values())
             cells.recheck()
-            self._counting.regroup(cells.roster)
+            self._counting.regroup(cells.keys.roster)
             is_renumbered = False
             for number, before in old.sources.items():
-                writer, after = cells.roster.writers[number], cells.roster.sources[number]
+                writer, after = cells.keys.roster.writers[number], cells.keys.roster.sources[number]
                 if before != after and (writer.step is not None or writer.place):
-                    stale.update(cells.series)
+                    stale.update(cells.keys.series)
                     is_renumbered |= (before.attempt, before.is_helper) != (after.attempt, after.is_helper)
             if is_renumbered:
-                self.state.out_of_order = True
+                self.state.numbering.out_of_order = True
                 cells.remember_exported()
         if commit.has_new_roster or "define" in commit.intake.kinds:
-            definitions = cells.roster.winners(self._journal.settings("define"))
-            if definitions != cells.rules.definitions:
-                rules, cells.rules = cells.rules, Rules(definitions)
-                closed = (key for key, series in cells.series.items() if series.closed_to > FIRST_STEP)
-                stale.update(key for key in closed if not rules[key].gives_the_same_as(cells.rules[key]))
+            definitions = cells.keys.roster.winners(self._journal.settings("define"))
+            if definitions != cells.keys.rules.definitions:
+                rules, cells.keys.rules = cells.keys.rules, Rules(definitions)
+                closed = (key for key, series in cells.keys.series.items() if series.closed_to > FIRST_STEP)
+                stale.update(key for key in closed if not rules[key].gives_the_same_as(cells.keys.rules[key]))
 
     def _update_state(self, now: float) -> None:
-        roster, state = self._cells.roster, self.state
+        roster, state = self._cells.keys.roster, self.state
         if roster.is_over(now, self._grace):
             horizon = math.inf
         elif now < self._opened + self._grace:  # ranks that the daemon has never heard get their grace anew
@@ -322,18 +323,18 @@ class Recorder:
 
     def _has_all_calls(self, now: float) -> bool:
         is_busy = self._cells.any_open() or self._counting.any_waiting
-        return self._cells.roster.is_over(now, self._grace) and not is_busy
+        return self._cells.keys.roster.is_over(now, self._grace) and not is_busy
 
     def _place_again(self, commit: _Commit) -> None:
         """Give the calls with no step the steps that they would have had, had they arrived in their true order."""
         state, mover = self.state, Mover(self._journal, self._cells.sealer)
-        if not state.thinned:  # or most of the calls are gone
+        if not state.gaps.thinned:  # or most of the calls are gone
             self._counting.place_again(mover)
-            commit.touch(*self._cells.roster.writers.values())
+            commit.touch(*self._cells.keys.roster.writers.values())
         if mover.first_changed:
             self._cells.redo(mover.first_changed, commit.now)
-            state.revision, state.changed = state.revision + 1, commit.now
-        state.out_of_order = False
+            state.counts.revision, state.changed = state.counts.revision + 1, commit.now
+        state.numbering.out_of_order = False
 
     def _seal(self) -> None:
         sealer = self._cells.sealer
@@ -351,14 +352,17 @@ class Recorder:
         state, waiting = self.state, self._journal.open_after(FIRST_STEP, 1)
         after, upto = self._thinned_to, waiting[0].step - 1 if waiting else self._journal.last_step()
         if after is not None and upto > after and (gone := self._journal.thin_points(after, upto, KEPT_STEPS)):
-            first, last = state.thinned or (after, upto)
-            state.thinned, state.thinned_points = (min(first, after), max(last, upto)), state.thinned_points + gone
+            first, last = state.gaps.thinned or (after, upto)
+            state.gaps.thinned, state.gaps.thinned_points = (
+                (min(first, after), max(last, upto)),
+                state.gaps.thinned_points + gone,
+            )
         self._thinned_to = upto if after is None else max(after, upto)
 
     def _is_settled(self, now: float) -> bool:
         if self.state.state == "running" or self._cells.any_open() or self._counting.any_waiting:
             return False
-        roster = self._cells.roster
+        roster = self._cells.keys.roster
         if roster.has_ended and not roster.is_over(now, self._grace):  # a rank that joins late may change the cause
             return False
         restarting = self.state.failure and any(w.hello.may_restart for w in roster.current.values())
@@ -366,6 +370,6 @@ class Recorder:
         return not 0 <= now - self.state.changed < (max(self._grace, _SETTLE) if restarting else _SETTLE)
 
     def _save_state(self) -> None:
-        if (encoded := msgspec.msgpack.encode(self.state)) != self._saved:
+        if (encoded := self.state.encode()) != self._saved:
             self._journal.save_state(self.state)
             self._saved = encoded

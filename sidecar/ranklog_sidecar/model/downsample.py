@@ -25,7 +25,7 @@ def extremes(rows: Sequence[ChartRow]) -> list[ChartRow]:
     return [rows[index] for index in notable(values, lows, highs)]
 
 
-def notable(values: Sequence[Any], lows: Sequence[Any], highs: Sequence[Any]) -> list[int]:
+def notable(values: Sequence[Any], lows: Sequence[Any] = (), highs: Sequence[Any] = ()) -> list[int]:
     """Where the lowest and highest value and band are, and the first value that is not finite."""
     chosen: set[int] = set()
     for column, picks in ((values, (min, max)), (lows, (min,)), (highs, (max,))):
@@ -37,7 +37,7 @@ def notable(values: Sequence[Any], lows: Sequence[Any], highs: Sequence[Any]) ->
 
 
 def _finite(column: Sequence[Any]) -> Sequence[Any]:
-    if column[0] is None and column.count(None) == len(column):  # one rank has no band
+    if not column or (column[0] is None and column.count(None) == len(column)):  # one rank has no band
         return ()
     with contextlib.suppress(TypeError):
         if math.isfinite(sum(column)):

@@ -3,22 +3,22 @@
 import itertools
 from collections.abc import Iterable
 
-_MOST_PARTS = 8
+_MOST_RANGES = 8
 
 
 def name_ranks(ranks: Iterable[int]) -> str:
     """Such as "rank 3" or "ranks 0-2, 5"."""
     runs = _runs(ranks)
-    more = f" and {sum(map(len, runs[_MOST_PARTS:]))} more" if runs[_MOST_PARTS:] else ""
-    return f"{_noun(runs)} {', '.join(map(_range, runs[:_MOST_PARTS]))}{more}"
+    more = f" and {sum(map(len, runs[_MOST_RANGES:]))} more" if runs[_MOST_RANGES:] else ""
+    return f"{_noun(runs)} {', '.join(map(_range, runs[:_MOST_RANGES]))}{more}"
 
 
 def spell_ranks(ranks: Iterable[int]) -> str:
     """For the subject of a sentence, such as "ranks 0, 2 and 3"."""
     runs = [part for run in _runs(ranks) for part in ([run] if len(run) > 2 else [[rank] for rank in run])]
     *parts, last = map(_range, runs)
-    if runs[_MOST_PARTS:]:
-        parts, last = parts[:_MOST_PARTS], f"{sum(map(len, runs[_MOST_PARTS:]))} more"
+    if runs[_MOST_RANGES:]:
+        parts, last = parts[:_MOST_RANGES], f"{sum(map(len, runs[_MOST_RANGES:]))} more"
     if not parts:
         return f"{_noun(runs)} {last}"
     return f"{_noun(runs)} {', '.join(parts)} and {last}"

@@ -229,10 +229,10 @@ def reduce_steps(
         block.append(step)
     for block in alike.values():
         first = steps[block[0]]
-        sharing: dict[tuple[int, ...], list[str]] = {}
+        keys_by_places: dict[tuple[int, ...], list[str]] = {}
         for key, cell in _counting(first, sources, keys[block[0]]).items():
-            sharing.setdefault(tuple(cell), []).append(key)
-        for places, names in sharing.items():
+            keys_by_places.setdefault(tuple(cell), []).append(key)
+        for places, names in keys_by_places.items():
             grid = _Grid([steps[step][place] for step in block for place in places], len(places))
             who = [sources[first[place].writer] for place in places]
             n, attempt = len({source.rank for source in who}), who[0].attempt
@@ -266,9 +266,7 @@ class _Grid:
     def __init__(self, points: Sequence[Point], width: int) -> None:
         self._width = width
         self._data = [point.data for point in points]
-        self._weights = [point.weight for point in points]
-        self._unweighted = self._weights.count(1.0) == len(points)
-        self._totals = list(map(math.fsum, self._cells(self._weights)))
+        self._weights = list(self._cells([point.weight for point in points]))
         self.times = list(map(max, self._cells([point.time for point in points])))
 
     def values(self, keys: Sequence[str]) -> Iterable[Sequence[Any]]:
@@ -283,20 +281,16 @@ class _Grid:
         try:
             if not math.isfinite(sum(flat)):
                 return None
-            if self._width == 1:
-                return flat, [None] * len(flat), [None] * len(flat)
-            cells = list(self._cells(flat))
-            ordered = list(map(sorted, cells))  # quicker than min and max together
-            lows, highs = [cell[0] for cell in ordered], [cell[-1] for cell in ordered]
-            if reducer != "mean":
-                combine: Any = {"min": min, "max": max, "sum": _sum, "first": operator.itemgetter(0)}[reducer]
-                return list(map(combine, cells)), lows, highs
-            terms = cells if self._unweighted else self._cells(map(operator.mul, self._weights, flat))
-            sums = zip(map(math.fsum, terms), self._totals, lows, highs, strict=True)
-            means = [low if low == high else total / weight for total, weight, low, high in sums]
-        except (TypeError, ValueError, OverflowError, ZeroDivisionError):
+        except (TypeError, OverflowError):
             return None
-        return (means, lows, highs) if math.isfinite(sum(means)) else None
+        if self._width == 1:
+            return flat, [None] * len(flat), [None] * len(flat)
+        cells = list(self._cells(flat))
+        values = [_combine(cell, weights, reducer) for cell, weights in zip(cells, self._weights, strict=True)]
+        if not math.isfinite(sum(values)):
+            return None
+        ordered = list(map(sorted, cells))  # quicker than min and max together
+        return values, [cell[0] for cell in ordered], [cell[-1] for cell in ordered]
 
     def _cells(self, flat: Iterable[Any]) -> Iterator[tuple[Any, ...]]:
         return zip(*[iter(flat)] * self._width, strict=True)

@@ -63,7 +63,7 @@ def merged(stored: RunSpec, starts: Sequence[Start], settled: Settled) -> RunSpe
         silent_after=newest.silent_after,
         stalled_after=newest.stalled_after,
         account=newest.account,
-        backends=backends,
+        destinations=backends,
         keyless=owner.keyless,
         off=owner.off,
         offline=owner.offline,
@@ -119,9 +119,9 @@ def _since(settled: Settled, starts: Sequence[Start]) -> list[Start]:
 def _after_start(before: Backends, choices: Sequence[RunSpec]) -> Backends:
     """The first of the choices decides. The others only add backends that it neither names nor has switched off."""
     decisive, *others = choices
-    chosen = dict(decisive.backends)
+    chosen = dict(decisive.destinations)
     for other in others:
-        for name, destination in other.backends.items():
+        for name, destination in other.destinations.items():
             if name not in decisive.off and not decisive.offline:
                 chosen.setdefault(name, destination)
     backends = dict(before)

@@ -29,7 +29,7 @@ _lock = threading.Lock()
 
 def of(journal: Journal, roster: Roster, state: RunState) -> Configs:
     with _lock:
-        if known := _kept.get(name := (journal.path, state.uid, state.configured)):
+        if known := _kept.get(name := (journal.path, state.uid, state.counts.configured)):
             return known
     settings = {kind: journal.settings(kind) for kind in ("config", "job")}
     own: defaultdict[tuple[str, int], list[Setting]] = defaultdict(list)

@@ -52,9 +52,9 @@ def heat(journal: Journal, query: ShowHeat) -> Heat:
 def _affordable(journal: Journal, reader: Reader, key: str, after: int, upto: int) -> int:
     """The step after which all ranks together have few enough blocks, going by rank 0's."""
     writers = [number for number, source in reader.roster.sources.items() if source.rank == 0]
-    labels = [label for label in journal.point_blocks.labels(after, upto, writers) if key in label.keys]
+    extents = [extent for extent in journal.point_blocks.extents(after, upto, writers) if key in extent.keys]
     most = max(2, _MOST_BLOCKS // reader.roster.world_size)
-    return max(after, labels[-most].first - 1) if len(labels) > most else after
+    return max(after, extents[-most].first - 1) if len(extents) > most else after
 
 
 def _waiting(reader: Reader, columns: int) -> Heat:

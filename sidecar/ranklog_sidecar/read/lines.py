@@ -91,9 +91,9 @@ def running_time(reader: Reader, times: Floats) -> Floats:
 def _anchors(journal: Journal, reader: Reader, key: str, metric: str) -> Iterator[tuple[Floats, Floats]]:
     """Where keys count their own steps, rank 0's points say at which step the metric stood when each was logged."""
     for writer in (number for number, source in reader.roster.sources.items() if source.rank == 0):
-        for label in journal.point_blocks.labels(owners=[writer]):
-            if key in label.keys and metric in label.axes and metric not in label.keys:
-                block = journal.point_blocks.load(label)
+        for extent in journal.point_blocks.extents(owners=[writer]):
+            if key in extent.keys and metric in extent.axes and metric not in extent.keys:
+                block = journal.point_blocks.load(extent)
                 yield block.order, block.matrix[HEAD + len(block.keys) + block.axes.index(metric)]
         points = (point for point in journal.loose_after(FIRST_STEP, [writer]) if key in point.data)
         if pairs := [(point.step, at) for point in points if (at := point.step_of(metric)) is not None]:

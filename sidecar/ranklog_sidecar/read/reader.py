@@ -32,7 +32,7 @@ from ..store.listing import info_of
 from . import attempts, configs, health, receipts, sealed_pages, versions, why
 
 _PAGE_ROWS, _PAGE_POINTS, _PAGE_BYTES = 20_000, 50_000, 2 * 2**20
-_COLUMN_ROWS, _PAGE_NOTES = 2**17, 500
+_COLUMN_ROWS, _PAGE_OBSERVATIONS = 2**17, 500
 _ANSWERS: dict[type, Any] = {
     ShowRun: RunDetail,
     Explain: Why,
@@ -96,12 +96,14 @@ class Reader:
 
     def detail(self, run: RunDir) -> RunDetail:
         state = self._journal.state()
-        dropped = +Counter(incomplete=state.incomplete, thinned_calls=state.thinned_points, too_late=state.too_late)
+        dropped = +Counter(
+            incomplete=state.gaps.incomplete, thinned_calls=state.gaps.thinned_points, too_late=state.gaps.too_late
+        )
         for writer in self.roster.writers.values():
             dropped.update(writer.status.dropped)
             dropped.update(writer.refused)
         dropped.update("file_missing" for writer, _ in self._journal.waiting() if self.roster.writers[writer].ending)
-        backends = {name: progress.load(run, state, name) for name in state.spec.backends}
+        backends = {name: progress.load(run, state, name) for name in state.spec.destinations}
         dropped.update({f"{name}_rejected": each.rejected for name, each in backends.items() if each.rejected})
         known = configs.of(self._journal, self.roster, state)
         findings = health.findings(self._journal, self.roster, state, known.conflicts)
@@ -113,7 +115,7 @@ class Reader:
             summary=self.summary(),
             failure=state.failure,
             ranks=health.ranks(self.roster, state, findings),
-            alerts=[*state.alerts, *(finding.alert for finding in findings)],
+            alerts=[*state.health.alerts, *(finding.alert for finding in findings)],
             stacks=[view for finding in findings if finding.alert.active for view in finding.stacks],
             files=versions.of_files(self._journal, self.roster),
             environment=self.environment(),
@@ -227,10 +229,10 @@ class Reader:
 
     def logs(self, rank: int | None, after: int) -> LogPage:
         lines, size, state = [], 0, self._journal.state()
-        for note in self._journal.notes_after(after, _PAGE_NOTES):
-            after, record = note.number, note.record
-            if isinstance(record, Console) and rank in (None, note.rank):
-                lines.append(LogLine(note.rank, record.time, record.text, record.stderr))
+        for observation in self._journal.observations_after(after, _PAGE_OBSERVATIONS):
+            after, record = observation.number, observation.record
+            if isinstance(record, Console) and rank in (None, observation.rank):
+                lines.append(LogLine(observation.rank, record.time, record.text, record.stderr))
                 if (size := size + len(record.text)) >= _PAGE_BYTES:
                     break
         return LogPage(lines, after, state.state != "running" or state.snapshot)

@@ -43,9 +43,9 @@ def of_rank(
     journal: Journal, series: Series, writers: Mapping[int, Origin], rewinds: Rewinds, after: int, most: int
 ) -> Sealed | None:
     """None where a loose point comes too soon, or where two of the rank's values meet at a step."""
-    if not (labels := journal.point_blocks.labels(after, LAST_STEP, writers, most // LONG + 2)):
+    if not (extents := journal.point_blocks.extents(after, LAST_STEP, writers, most // LONG + 2)):
         return None
-    upto = next((point.step - 1 for point in journal.loose_after(after, writers, labels[-1].last)), labels[-1].last)
+    upto = next((point.step - 1 for point in journal.loose_after(after, writers, extents[-1].last)), extents[-1].last)
     blocks = [
         part
         for block in journal.point_blocks.within(after, upto, writers, only=[series.key])

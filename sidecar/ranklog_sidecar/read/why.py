@@ -11,7 +11,7 @@ from ..model.writer import Writer
 from ..store.journal import Journal, RunState
 
 _GRAVEST_FIRST = ("stalled", "dead", "silent", "non_finite", "straggler", "quota", "config_conflict")
-_LINES, _NOTES_READ, _NOTES_PASSED = 10, 500, 200_000
+_LINES, _OBSERVATIONS_READ, _OBSERVATIONS_PASSED = 10, 500, 200_000
 
 
 def explain(journal: Journal, roster: Roster, state: RunState, findings: Sequence[Finding]) -> Why:
@@ -52,7 +52,12 @@ def _last_lines(journal: Journal, state: RunState, writer: Writer) -> list[LogLi
     """Of this attempt, and without the traceback that Python prints as the rank ends."""
     hello, ending = writer.hello, writer.ending
     until = ending.time if ending and ending.kind == "failed" else float("inf")
-    records = (note.record for note in journal.notes_before(state.notes + 1, _NOTES_PASSED, _NOTES_READ, hello.rank))
+    records = (
+        observation.record
+        for observation in journal.observations_before(
+            state.counts.observations + 1, _OBSERVATIONS_PASSED, _OBSERVATIONS_READ, hello.rank
+        )
+    )
     said = [each for each in records if isinstance(each, Console) and hello.started <= each.time <= until]
     return [LogLine(hello.rank, each.time, each.text, each.stderr) for each in reversed(said[:_LINES])]
 
@@ -64,8 +69,10 @@ def _memory(journal: Journal, state: RunState, writer: Writer) -> str:
     if memory.limit:
         parts.append(f"its control group's limit is {_size(memory.limit)}")
     parts += [f"{_size(memory.host_free)} of {_size(memory.host_total)} free on its host"]
-    notes = journal.notes_before(state.notes + 1, _NOTES_PASSED, _NOTES_READ, host=writer.hello.host)
-    records = (note.record for note in notes)
+    observations = journal.observations_before(
+        state.counts.observations + 1, _OBSERVATIONS_PASSED, _OBSERVATIONS_READ, host=writer.hello.host
+    )
+    records = (observation.record for observation in observations)
     sample = next((each.data for each in records if isinstance(each, System) and each.time >= writer.hello.started), {})
     if used := [size for name, size in sample.items() if name.startswith("gpu.") and name.endswith(".memory_bytes")]:
         parts.append(f"{_size(max(used))} in use on its host's fullest GPU")

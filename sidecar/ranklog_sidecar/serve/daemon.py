@@ -12,7 +12,7 @@ import time
 
 from ranklog._base import Home, RanklogError, SharedHome, UnreachableError, on_network, suppress
 from ranklog._contract import protocol
-from ranklog._link import parts
+from ranklog._link import stranded
 from ranklog._link.background import mark_started
 from ranklog._link.orphans import Watcher
 from ranklog._link.transports import REPLY_TIMEOUT
@@ -100,9 +100,9 @@ def _join_parts(service: Service) -> None:
     while True:
         time.sleep(_HOUSEKEEPING)
         held = {worker.directory.id for worker in service.workers() if worker.publishes}
-        for run, spools in parts.waiting(SharedHome.find() if held else None).items():
+        for run, spools in stranded.waiting(SharedHome.find() if held else None).items():
             try:
-                parts.deliver(spools if run in held else [], lambda *_: _InProcess(service))
+                stranded.deliver(spools if run in held else [], lambda *_: _InProcess(service))
             except (RanklogError, OSError) as error:
                 log.error("%s", error)
 

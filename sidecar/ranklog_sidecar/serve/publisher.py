@@ -56,7 +56,7 @@ class Publisher:
     def show(self, state: RunState) -> bool:
         """Tell it how the run stands, and return whether it has more to do."""
         if self._state is None or publishing.stamp_of(state) != publishing.stamp_of(self._state):
-            self._state = structs.replace(state)
+            self._state = state.copy()
             if _news_of(state) != self._published:
                 self._news.set()
         if self._thread.ident is None:
@@ -114,7 +114,7 @@ class Publisher:
         is_alive = bool(theirs and state.state == "running" != theirs.state and theirs.attempts <= state.attempts)
         self.is_superseded = bool(theirs and is_ahead(theirs, state) and not is_alive)
         if self.is_superseded:
-            self.elsewhere = dict.fromkeys(state.spec.backends, "another machine has gone on with this run")
+            self.elsewhere = dict.fromkeys(state.spec.destinations, "another machine has gone on with this run")
         else:
             sender = self._copy.sender() or Sender("", [])
             names = sender.backends if sender.host != socket.gethostname() else ()
@@ -126,7 +126,7 @@ class Publisher:
                 started = time.monotonic()
                 record.journal = publishing.publish(self._run, self._copy)
                 self._due = time.monotonic() + max(self._every, _REST * (time.monotonic() - started))
-        for name in state.spec.backends:
+        for name in state.spec.destinations:
             if (now := progress.load(self._run, state, name)) != self._progress.get(name):
                 progress.save(self._copy, name, now)
                 self._progress[name] = now

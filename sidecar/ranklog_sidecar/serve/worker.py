@@ -35,7 +35,7 @@ from ..settings import Settings
 from ..store import Copy, RunDir, retention, snapshots
 from ..store.journal import DamageError
 from .access.confining import Confinement
-from .sharing import Sharing
+from .holding import Holding
 
 _TICK = 0.1
 _LINGER = 0.5
@@ -77,13 +77,13 @@ class Worker(threading.Thread):
         self._routing = routing
         self.load = Load(1, {})
         self._committer = Committer(run, settings, routing)
-        self._sharing = Sharing(run, copy, self._committer, self._supervisor, settings.publish_every, grant)
+        self._holding = Holding(run, copy, self._committer, self._supervisor, settings.publish_every, grant)
         self._confinement = Confinement(run)
         self._trouble = ""
 
     @property
     def publishes(self) -> bool:
-        return self._sharing.is_holder
+        return self._holding.is_holder
 
     def stop(self) -> None:
         self._stopping.set()
@@ -103,11 +103,11 @@ class Worker(threading.Thread):
             if tasks or active:
                 busy = time.monotonic()
             elif time.monotonic() - busy > _LINGER:
-                self._sharing.stop()
+                self._holding.stop()
                 self._committer.close()  # before retiring, so that a successor never meets an open journal
                 if self._retire(self):
                     return
-        self._sharing.stop()
+        self._holding.stop()
         self._supervisor.stop()
         self._committer.close()
 
@@ -120,11 +120,11 @@ class Worker(threading.Thread):
 
     def _cycle(self, tasks: list[Task]) -> bool:
         """Return whether the run still needs a worker."""
-        now, committer, supervisor, sharing = time.time(), self._committer, self._supervisor, self._sharing
+        now, committer, supervisor, holding = time.time(), self._committer, self._supervisor, self._holding
         if committer.was_removed:
             committer.close()
         committer.conditions = self._conditions()
-        as_sent = sharing.settle_holder(tasks, now)
+        as_sent = holding.settle_holder(tasks, now)
         tasks = [self._confinement.confine(task) for task in as_sent]
         commands = {task.reply: task.request for task in tasks if isinstance(task.request, Command)}
         replies = {future: self._run_command(command, now) for future, command in commands.items()}
@@ -136,13 +136,13 @@ class Worker(threading.Thread):
         active = False
         if recorder := committer.recorder:
             self._keep_returned_keys(as_sent, recorder.state.spec)
-            active = sharing.step(recorder.state) or not recorder.at_rest or recorder.is_undecided
-            if not (sharing.is_unsure or recorder.is_undecided):
+            active = holding.step(recorder.state) or not recorder.at_rest or recorder.is_undecided
+            if not (holding.is_unsure or recorder.is_undecided):
                 active |= supervisor.step(
-                    recorder.state, keep_keys=recorder.live_writers > 0, elsewhere=sharing.elsewhere
+                    recorder.state, keep_keys=recorder.live_writers > 0, elsewhere=holding.elsewhere
                 )
         self.load = Load(recorder.live_writers, supervisor.pending(recorder.state)) if recorder else Load(0, {})
-        notices = supervisor.notices() | sharing.notices()
+        notices = supervisor.notices() | holding.notices()
         for task in tasks:
             reply = replies[task.reply]
             if isinstance(reply, Ack):
@@ -155,7 +155,7 @@ class Worker(threading.Thread):
     def _keep_returned_keys(self, tasks: list[Task], spec: RunSpec) -> None:
         self._confinement.remember_keys(tasks)
         keys = self._confinement.returned_keys(tasks, spec)
-        self._routing.keep_keys(self.directory, spec, spec.backends, keys, replace=False)
+        self._routing.keep_keys(self.directory, spec, spec.destinations, keys, replace=False)
 
     def _run_command(self, command: Command, now: float) -> Reply:
         if isinstance(command, Remove):
@@ -176,7 +176,7 @@ class Worker(threading.Thread):
             recorder.report_exit(command.ending)
         else:
             recorder.redirect(command.backends)
-            self._sharing.after_sync(recorder.state, command, now)
+            self._holding.after_sync(recorder.state, command, now)
             if not (command.follow and self._supervisor.running):
                 self._supervisor.retry_now()
         spec, replace = recorder.state.spec, isinstance(command, Sync)
@@ -190,7 +190,7 @@ class Worker(threading.Thread):
             ):
                 return Refusal("conflict", "the run is live; end its job first")
         id, home = self.directory.id, Home(self.directory.path.parents[2])
-        self._sharing.remove_copy()
+        self._holding.remove_copy()
         self._supervisor.stop()
         self._committer.close()
         retention.remove(self.directory)
@@ -202,7 +202,7 @@ class Worker(threading.Thread):
         if self.directory.incoming.exists():
             present = self._committer.open(now).state if self.directory.exists() else None
             if snapshots.should_take(self.directory, present):
-                self._sharing.stop()
+                self._holding.stop()
                 self._supervisor.stop()
                 self._committer.close()
                 snapshots.take(self.directory, present)

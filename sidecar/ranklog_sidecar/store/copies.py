@@ -1,4 +1,4 @@
-"""A run's sealed copy in the shared home, as any of the user's machines reads it."""
+"""A run's copy in the shared home, as any of the user's machines reads it."""
 
 import contextlib
 import os
@@ -39,7 +39,7 @@ class _Sealed(Journal):
     """The copy of a run whose daemon has vanished says "running" for ever, so it is read as it would have ended."""
 
     def __init__(self, copy: "Copy") -> None:
-        super().__init__(copy.journal, sealed=True)
+        super().__init__(copy.journal, immutable=True)
         self._copy = copy
         self._failure: list[Failure | None] = []
 
@@ -59,7 +59,7 @@ class Copy(RunDir):
         return _Sealed(self)
 
     def sealed_state(self) -> RunState:
-        with contextlib.closing(Journal(self.journal, sealed=True)) as journal, journal.transaction():
+        with contextlib.closing(Journal(self.journal, immutable=True)) as journal, journal.transaction():
             return journal.state()
 
     @property

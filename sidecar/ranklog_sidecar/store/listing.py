@@ -70,10 +70,10 @@ def read(run: RunDir) -> Listed:
         return Listed(RunInfo(run.id, run.id, "", kind, 0, 0, run.user, 0.0), kind, error=str(error))
     spans = Runtime(roster).spans or [(state.started, state.started)]
     active = max([*spans[-1], *(writer.last_time for writer in roster.writers.values())])
-    version = f"{state.uid}/{state.revision}/{state.configured}/{state.settled}"
+    version = f"{state.uid}/{state.counts.revision}/{state.counts.configured}/{state.settled}"
     is_unpublished = (copy := publishing.view(run, state)) is not None and not copy.current
     is_open = bool(progress.undelivered(run, state)) or not state.is_last_word or is_unpublished or run.holds_keys()
-    return Listed(info_of(run, state, roster), version, active, spans[-1][0], state.trouble, is_open)
+    return Listed(info_of(run, state, roster), version, active, spans[-1][0], state.health.trouble, is_open)
 
 
 class Listing:

@@ -5,7 +5,7 @@ import msgspec
 from ranklog._backends import installed
 from ranklog._base import write_private
 from ranklog._contract.fields import BackendName
-from ranklog._contract.protocol import Destination
+from ranklog._contract.protocol import NOTIFY, Destination
 from ranklog._contract.views import BackendView, LeftOut
 
 from . import checked_json
@@ -48,9 +48,9 @@ class Progress(msgspec.Struct):
     window: int = 0
     skipped_to: int = 0
     files: int = 0
-    notes: int = 0
+    observations: int = msgspec.field(default=0, name="notes")
     alerts: int = 0
-    sealed: tuple[int, int] = (0, 0)
+    proven: tuple[int, int] = msgspec.field(default=(0, 0), name="sealed")
     """The entries and files as of the last close, up to which uploads are proven too."""
     backend: str = ""
     stuck: bool = False
@@ -66,7 +66,6 @@ class Progress(msgspec.Struct):
 
     receipts: dict[int, str] = {}
     """The backend's own ids for the latest artifacts, by their numbers in the journal."""
-    notified: Notified = msgspec.field(default_factory=Notified)
     is_counted: bool = False
     """The ledger was kept from the run's first entry on. A release that had none left things out in silence."""
     earlier_thinned: int = msgspec.field(default=0, name="thinned")
@@ -92,24 +91,25 @@ class Progress(msgspec.Struct):
         """All else that is left out."""
         return sum(tally.total for tally in self.ledger.tallies.values()) - self.thinned
 
-    def refuse(self, why: str) -> None:
-        """For a backend with no `Connection`, which saves this together with the mark that it moves."""
-        tally = self.ledger.tally(why)
-        tally.others.add(str(len(tally.others)))
-        self.last_refusal = why
-
     def note_receipt(self, number: int, id: str) -> None:
         self.receipts = dict([*self.receipts.items(), (number, id)][-_MOST_RECEIPTS:])
 
     def only_in_journal(self, state: RunState) -> list[LeftOut]:
         found = self.ledger.views()
-        if state.incomplete and state.settled and not installed.only_alerts(self.backend):
+        if state.gaps.incomplete and state.settled:
             reason = "some ranks never logged their parts, so there is no row"
-            found.append(LeftOut(reason, values=state.incomplete, example=state.incomplete_key))
+            found.append(LeftOut(reason, values=state.gaps.incomplete, example=state.gaps.incomplete_key))
         return found
 
     def is_done(self, state: RunState) -> bool:
-        return self.closed == (state.revision, state.settled) and (state.settled or state.snapshot)
+        return self.closed == (state.counts.revision, state.settled) and (state.settled or state.snapshot)
+
+    def pending(self, state: RunState) -> int:
+        return max(0, state.counts.entries - self.whole_to) + max(0, state.counts.files - self.files)
+
+    def has_news(self, state: RunState) -> bool:
+        """Whether it needs a process now, given that it is not done. An exporter stays for as long as its run."""
+        return True
 
     def view(self, state: RunState) -> BackendView:
         if self.is_done(state):
@@ -118,12 +118,10 @@ class Progress(msgspec.Struct):
             name = "waiting" if self.queued else "retrying"
         else:
             name = "sending" if self.url and not self.destination.offline else "waiting"
-        pending = max(0, state.entries - self.whole_to) + max(0, state.files - self.files)
-        pending = max(0, state.raised - self.alerts) if installed.only_alerts(self.backend) else pending
         changes = backend.changes(state.spec) if (backend := installed.find(self.backend)) else []
         return BackendView(
             state=name,
-            pending=pending,
+            pending=self.pending(state),
             error=self.error or self.held_up,
             url=self.url,
             offline=self.destination.offline,
@@ -136,11 +134,33 @@ class Progress(msgspec.Struct):
         )
 
 
+class NotifyProgress(Progress):
+    """The same file for notifications, which carry only alerts and the verdict."""
+
+    notified: Notified = msgspec.field(default_factory=Notified)
+
+    def refuse(self, why: str) -> None:
+        """It is saved together with the mark that the caller moves."""
+        tally = self.ledger.tally(why)
+        tally.others.add(str(len(tally.others)))
+        self.last_refusal = why
+
+    def only_in_journal(self, state: RunState) -> list[LeftOut]:
+        return self.ledger.views()
+
+    def pending(self, state: RunState) -> int:
+        return max(0, state.counts.raised - self.alerts)
+
+    def has_news(self, state: RunState) -> bool:
+        return self.pending(state) > 0 or state.is_last_word
+
+
 def load(run: RunDir, state: RunState, backend: BackendName) -> Progress:
     """Progress towards another destination, or of another journal, counts for nothing."""
-    fresh = Progress(state.uid, state.spec.backends[backend], backend=backend, is_counted=True)
+    kind = NotifyProgress if backend == NOTIFY else Progress
+    fresh = kind(state.uid, state.spec.destinations[backend], backend=backend, is_counted=True)
     try:
-        found = checked_json.decode((run.backend(backend) / "progress.json").read_bytes(), Progress)
+        found = checked_json.decode((run.backend(backend) / "progress.json").read_bytes(), kind)
     except (FileNotFoundError, msgspec.DecodeError):
         return fresh
     found.backend = backend
@@ -150,13 +170,13 @@ def load(run: RunDir, state: RunState, backend: BackendName) -> Progress:
 
 
 def undelivered(run: RunDir, state: RunState) -> list[BackendName]:
-    return [name for name in state.spec.backends if not load(run, state, name).is_done(state)]
+    return [name for name in state.spec.destinations if not load(run, state, name).is_done(state)]
 
 
 def _inherited(old: Progress, ancestor: Ancestor, journal: str) -> Progress:
     """What the backend got beyond the copy is lost to this journal, whose own entries take those numbers."""
     position, files = min(old.position, ancestor.entries), min(old.files, ancestor.files)
-    return Progress(
+    inherited = type(old)(
         journal,
         old.destination,
         position,
@@ -165,14 +185,16 @@ def _inherited(old: Progress, ancestor: Ancestor, journal: str) -> Progress:
         last_refusal=old.last_refusal,
         skipped_to=position,
         files=files,
-        notes=min(old.notes, ancestor.notes),
+        observations=min(old.observations, ancestor.observations),
         alerts=min(old.alerts, ancestor.raised),
-        sealed=(min(old.sealed[0], position), min(old.sealed[1], files)),
+        proven=(min(old.proven[0], position), min(old.proven[1], files)),
         backend=old.backend,
-        notified=old.notified,
         is_counted=old.is_counted,
         media=None if old.media is None else min(old.media, ancestor.entries),
     )
+    if isinstance(old, NotifyProgress) and isinstance(inherited, NotifyProgress):
+        inherited.notified = old.notified
+    return inherited
 
 
 def save(run: RunDir, backend: str, progress: Progress) -> None:

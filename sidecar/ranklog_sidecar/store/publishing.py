@@ -31,7 +31,7 @@ class Record(msgspec.Struct):
 
 
 def stamp_of(state: RunState) -> Stamp:
-    return state.uid, state.revision + state.edits, state.settled
+    return state.uid, state.counts.revision + state.counts.edits, state.settled
 
 
 def load(run: RunDir) -> Record:
@@ -71,7 +71,7 @@ def publish(run: RunDir, copy: Copy) -> Stamp:
 
 def carry_progress(source: RunDir, target: RunDir, state: RunState) -> None:
     """Where the source has come further. An offline backend's files stay behind, so its progress counts for nothing."""
-    for name in state.spec.backends:
+    for name in state.spec.destinations:
         theirs, ours = progress.load(source, state, name), progress.load(target, state, name)
         if not theirs.destination.offline and (theirs.position, theirs.alerts) > (ours.position, ours.alerts):
             progress.save(target, name, structs.replace(theirs, error=None, stuck=False))
@@ -80,9 +80,13 @@ def carry_progress(source: RunDir, target: RunDir, state: RunState) -> None:
 def take_over(copy: Copy, run: RunDir, present: RunState | None) -> None:
     """Make the copy this machine's journal. It gets a new uid, since its last holder may have gone further."""
     with _staged(copy, run, present) as (journal, state):
-        if present and not present.snapshot and present.entries > _held_of(present, state):
+        if present and not present.snapshot and present.counts.entries > _held_of(present, state):
             run.journal.replace(run.path / f"left-behind-{present.uid}.ranklog")
-        state.ancestors.append(Ancestor(state.uid, state.entries, state.files, state.notes, state.raised))
+        state.ancestors.append(
+            Ancestor(
+                state.uid, state.counts.entries, state.counts.files, state.counts.observations, state.counts.raised
+            )
+        )
         state.uid = os.urandom(8).hex()
         roster = Roster(journal.writers())
         unended = [writer for writer in roster.writers.values() if writer.ending is None]
@@ -121,7 +125,9 @@ def _staged(copy: Copy, run: RunDir, present: RunState | None) -> Iterator[tuple
         with contextlib.closing(Journal(run.incoming, writable=True)) as journal, journal.transaction():
             state = journal.state()
             if present and present.snapshot:  # `ranklog sync` has chosen these
-                state.spec = structs.replace(state.spec, backends=state.spec.backends | present.spec.backends)
+                state.spec = structs.replace(
+                    state.spec, destinations=state.spec.destinations | present.spec.destinations
+                )
             yield journal, state
             journal.save_state(state)
     except BaseException:

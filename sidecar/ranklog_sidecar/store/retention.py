@@ -10,7 +10,6 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from ranklog._backends import installed
 from ranklog._base import Home, SharedHome, claims, suppress
 from ranklog._link.orphans import readable_spools
 
@@ -125,12 +124,14 @@ def _reason_to_keep(run: RunDir, journal: Journal, rule: _Rule) -> str | None:
 
 def _why_needed(run: RunDir, state: RunState) -> str | None:
     """Why a run that has nothing left to send is still not safe elsewhere."""
-    backends = [progress.load(run, state, name) for name in state.spec.backends if not installed.only_alerts(name)]
+    backends = [progress.load(run, state, name) for name in state.spec.backends]
     if not backends or any(backend.destination.offline for backend in backends):
         return "the only whole copy, or an offline file, is here"
     if any(backend.only_in_journal(state) for backend in backends):
         return "part of the run is only in the journal; `ranklog show` says which"
-    may_lack_some = state.spec.whole_rows or state.files > 1  # repeated steps, and versions written over each other
+    may_lack_some = (
+        state.spec.whole_rows or state.counts.files > 1
+    )  # repeated steps, and versions written over each other
     if may_lack_some and not all(backend.is_counted for backend in backends):
         return "an older ranklog has sent it, and did not count what it left out; `ranklog verify` tells"
     if any(run.path.glob("left-behind-*.ranklog")):

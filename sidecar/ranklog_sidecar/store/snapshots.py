@@ -8,7 +8,6 @@ from pathlib import Path
 
 from msgspec import structs
 
-from ranklog._backends import installed
 from ranklog._base import RanklogError, RefusedError
 from ranklog._base.backups import set_aside
 from ranklog._contract.protocol import Upload
@@ -67,7 +66,7 @@ def should_take(run: RunDir, present: RunState | None) -> bool:
     if incoming.uid == present.uid:
         if present.snapshot and _age(incoming) > _age(present):
             return True
-        if present.snapshot or incoming.revision <= present.revision:
+        if present.snapshot or incoming.counts.revision <= present.counts.revision:
             run.incoming.unlink()
             return False
     elif present.snapshot and (incoming.ancestor(present.uid) or not progress.undelivered(run, present)):
@@ -84,12 +83,8 @@ def take(run: RunDir, present: RunState | None) -> None:
     with contextlib.closing(Journal(run.incoming, writable=True)) as journal, journal.transaction():
         state = journal.state()
         # The file does not choose where a key is sent: the URL comes from whoever syncs it.
-        backends = {
-            name: structs.replace(to, url=None)
-            for name, to in state.spec.backends.items()
-            if not installed.only_alerts(name)
-        }
-        state.spec = structs.replace(state.spec, backends=backends | (present.spec.backends if present else {}))
+        backends = {name: structs.replace(to, url=None) for name, to in state.spec.backends.items()}
+        state.spec = structs.replace(state.spec, destinations=backends | (present.spec.destinations if present else {}))
         state.spec = structs.replace(state.spec, publish=False)
         state.snapshot = True
         journal.save_state(state)
@@ -111,19 +106,19 @@ def _unpack(journal: Journal, run: RunDir) -> None:
 
 
 def _age(state: RunState) -> tuple[int, bool]:
-    return state.revision, state.settled
+    return state.counts.revision, state.settled
 
 
 def _goes_on_from(old: RunState, new: RunState) -> bool:
     """Whether the new journal holds all that the old one does."""
     if ancestor := new.ancestor(old.uid):
-        return old.entries <= ancestor.entries
-    return old.uid == new.uid and old.entries <= new.entries and old.files <= new.files
+        return old.counts.entries <= ancestor.entries
+    return old.uid == new.uid and old.counts.entries <= new.counts.entries and old.counts.files <= new.counts.files
 
 
 def _is_outdated(snapshot: Path, state: RunState) -> bool:
     try:
-        with contextlib.closing(Journal(snapshot, sealed=True)) as journal, journal.transaction():
+        with contextlib.closing(Journal(snapshot, immutable=True)) as journal, journal.transaction():
             return _goes_on_from(journal.state(), state)
     except JournalError:
         return False

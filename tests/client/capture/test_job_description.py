@@ -74,7 +74,7 @@ def test_a_node_is_sampled_by_one_rank_only(lab):
 
     def notes():
         with only(Store(lab.home).visible_to()).reading() as journal:
-            return journal.notes_after(0, 1000)
+            return journal.observations_after(0, 1000)
 
     already = len(notes())
     eventually(lambda: len(notes()) > already + 20)

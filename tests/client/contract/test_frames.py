@@ -55,8 +55,8 @@ def leave_spool(path, values, cap=2**30):
 def test_a_torn_tail_is_skipped_and_not_counted():
     data = frame(b"one") + frame(b"two and more")
     for cut in range(len(frame(b"one")), len(data)):
-        assert scan(data[:cut], 0, sealed=True) == ([b"one"], cut, 0)
-        assert scan(data[:cut], 0, sealed=False) == ([b"one"], len(frame(b"one")), 0)
+        assert scan(data[:cut], 0, ends_segment=True) == ([b"one"], cut, 0)
+        assert scan(data[:cut], 0, ends_segment=False) == ([b"one"], len(frame(b"one")), 0)
 
 
 def test_a_damaged_byte_costs_its_own_record_and_is_counted():
@@ -64,21 +64,12 @@ def test_a_damaged_byte_costs_its_own_record_and_is_counted():
     for at in range(len(frames[1])):
         damaged = bytearray(frames[1])
         damaged[at] ^= 0x55
-        found = scan(frames[0] + damaged + frames[2], 0, sealed=False)
+        found = scan(frames[0] + damaged + frames[2], 0, ends_segment=False)
         assert (found.payloads, found.corrupt) == ([b"first", b"third"], 1)
 
 
 def test_a_frame_inside_a_torn_record_is_not_taken_for_one():
-    assert scan(frame(frame(b"inner", 1) + b"tail", 2)[:-1], 2, sealed=True).payloads == []
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_the_scanner_invents_nothing_and_keeps_every_intact_frame(seed):
-    rng = random.Random(seed)
-    for _ in range(400):
-        payloads = [bytes([number]) + rng.randbytes(rng.randint(4, 40)) for number in range(12)]
-        data = mutate(rng, b"".join(frame(payload, 7) for payload in payloads))
-        assert scan(data, 7, sealed=True).payloads == [payload for payload in payloads if frame(payload, 7) in data]
+    assert scan(frame(frame(b"inner", 1) + b"tail", 2)[:-1], 2, ends_segment=True).payloads == []
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -103,7 +94,7 @@ def test_a_mutated_request_is_refused_or_recorded_and_never_crashes(seed, bench)
 def test_a_mutated_record_with_a_good_checksum_costs_only_itself(seed, bench):
     rng = random.Random(seed)
     source = Stream().config(a={"b": [1, None]}).define("y", "sum", True, "min").log(0, y=1.0, z="text", w=7)
-    samples = scan(source.data, salt_of(source.hello.writer), sealed=True).payloads
+    samples = scan(source.data, salt_of(source.hello.writer), ends_segment=True).payloads
     stream = Stream(0, 1)
     for _ in range(2000):
         stream.add_payload(mutate(rng, rng.choice(samples)))

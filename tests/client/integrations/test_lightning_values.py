@@ -3,6 +3,7 @@
 import csv
 
 from tests.client.integrations.test_lightning import main
+from tests.support.lab import source_of
 
 
 def steps(lab, run, key):
@@ -10,47 +11,7 @@ def steps(lab, run, key):
 
 
 def test_ranks_are_reduced_as_sync_dist_would_and_calls_with_no_step_land_where_training_is(lab):
-    source = main("""
-        import torchmetrics
-        from lightning.pytorch.loggers import CSVLogger
-
-        class Reducing(Model):
-            def __init__(self):
-                super().__init__()
-                self.total = torchmetrics.SumMetric()
-            def log_all(self, stage, value):
-                for kind, sync in (("plain", False), ("synced", True)):
-                    options = dict(sync_dist=sync, batch_size=1 + 2 * self.global_rank)
-                    for how in ("sum", "max", torch.min, "mean"):
-                        name = f"{kind}/{stage}/{getattr(how, '__name__', how)}"
-                        self.log(name, value, reduce_fx=how, on_step=True, on_epoch=True, **options)
-                        self.log(name + "/alone", value, reduce_fx=how, **options)
-                    self.log(f"{kind}/{stage}/zero", value, reduce_fx="sum", rank_zero_only=True, **options)
-            def training_step(self, batch):
-                value = 1.0 + self.global_step + 8 * self.global_rank
-                self.log_all("train", value)
-                self.log_dict(dict.fromkeys(["own/early", "own/late"], value), reduce_fx="sum")
-                self.total.update(value)
-                self.log("synced/metric", self.total, reduce_fx="sum", on_step=False, on_epoch=True)
-                return super().training_step(batch)
-            def validation_step(self, batch, index, dataloader_idx):
-                self.log_all("val", 1.0 + index + 4 * self.global_rank + 100 * dataloader_idx)
-                if dataloader_idx == 0:
-                    self.logger.log_text("each", text=str(index))
-            def val_dataloader(self):
-                return [torch.utils.data.DataLoader(torch.ones(4, 1))] * 2
-            def on_validation_epoch_end(self):
-                self.logger.log_image("image", [torch.zeros(2, 2)])
-                self.logger.log_metrics({"direct": 1.0})
-            def on_train_epoch_end(self):
-                self.logger.log_table("table", columns=["a"], data=[[1]])
-
-        loggers = [RanklogLogger(id="r"), CSVLogger("stock", "", "")]
-        options = dict(strategy="ddp_fork", max_epochs=3, num_sanity_val_steps=0, enable_autolog_hparams=False)
-        loggers[0].experiment.define_metric("own/e*", reduce="max")
-        make_trainer(loggers, **options).fit(Reducing())
-        loggers[0].experiment.define_metric("own/late", reduce="min")
-    """)
+    source = main(source_of("lightning_values"))
     lab.python(source).wait()
     lab.wait()
     stock, stored = {}, {}
@@ -98,52 +59,7 @@ def test_one_logger_gives_each_fit_a_run_with_its_own_config_test_and_ending(lab
 
 
 def test_tuning_resuming_pruning_and_fabric_overwrite_nothing(lab):
-    source = main("""
-        import optuna
-        from lightning.fabric import Fabric
-        from lightning.pytorch.tuner import Tuner
-
-        def fit(logger, model, checkpoint=None, **more):
-            trainer = make_trainer(logger, devices=1, **more)
-            try:
-                trainer.fit(model, ckpt_path=checkpoint)
-            except (ValueError, optuna.TrialPruned):
-                pass
-            return trainer
-
-        model, trainer = Model(), make_trainer(RanklogLogger(name="tuned"), devices=1)
-        Tuner(trainer).lr_find(model, num_training=5, update_attr=False)
-        trainer.fit(model)
-        trainer.fit_loop.max_epochs = 2
-        trainer.fit(model)
-        trainer.save_checkpoint("tuned.ckpt")
-
-        logger = RanklogLogger(name="resumed")
-        fit(logger, Model(fail=True))
-        fit(logger, Model(), "tuned.ckpt", max_epochs=3)
-
-        run = ranklog.init(name="given")
-        for base in (0.0, 100.0):
-            fit(RanklogLogger(run=run), Model(base))
-
-        class Pruned(Model):
-            def on_train_epoch_end(self):
-                raise optuna.TrialPruned
-        logger = RanklogLogger(name="search")
-        fit(logger, Pruned())
-        fit(logger, Model(100.0))
-
-        for name in ("counted", "counted", "stepped"):  # the second resumes the first
-            fabric = Fabric(loggers=RanklogLogger(id=name), accelerator="cpu")
-            for step in range(12):
-                fabric.log("loss", 1.0, step=10 * step if name == "stepped" else None)
-                if step % 4 == 3:
-                    fabric.log_dict({"val": 1.0})
-                    fabric.logger.log_image("image", [torch.zeros(2, 2)])
-            if name == "stepped":
-                fabric.log("loss", 2.0, step=0)
-            fabric.logger.experiment.finish()
-    """)
+    source = main(source_of("lightning_reductions"))
     job = lab.python(source).wait()
     lab.wait()
     assert {

@@ -1,8 +1,10 @@
 """The frameworks' own loggers under interception, with both vendors down for the whole job."""
 
+import textwrap
+
 import pytest
 
-from tests.support.lab import free_port, only
+from tests.support.lab import free_port, only, source_of
 
 
 @pytest.fixture
@@ -22,35 +24,7 @@ def train(lab, wandb, comet):
     return run
 
 
-LIGHTNING = """
-    import lightning as L, torch, wandb
-    from lightning.pytorch.loggers import CometLogger, WandbLogger
-
-    class Model(L.LightningModule):
-        def __init__(self, lr=0.1):
-            super().__init__()
-            self.save_hyperparameters()
-            self.layer = torch.nn.Linear(1, 1)
-        def training_step(self, batch, _):
-            self.log("train/step", float(self.global_step))
-            return self.layer(batch).sum()
-        def test_step(self, batch, _):
-            self.log("test/score", self.hparams.lr)
-        def configure_optimizers(self):
-            return torch.optim.SGD(self.parameters(), self.hparams.lr)
-
-    class Data(L.LightningDataModule):
-        def __init__(self, scale):
-            super().__init__()
-            self.collate = lambda items: scale * torch.stack(items)
-        def train_dataloader(self):
-            return torch.utils.data.DataLoader(torch.ones(8, 1), collate_fn=self.collate)
-        test_dataloader = train_dataloader
-
-    def trainer(strategy, loggers):
-        return L.Trainer(accelerator="cpu", devices=2, strategy=strategy, max_epochs=1, logger=loggers,
-                         log_every_n_steps=1, enable_progress_bar=False, enable_model_summary=False)
-"""
+LIGHTNING = source_of("stock_lightning")
 
 
 @pytest.mark.parametrize("strategy", ["ddp_spawn", "ddp_fork", "ddp"])
@@ -66,7 +40,7 @@ def test_lightning_gives_each_vendor_one_run_for_fit_and_test(lab, wandb, comet,
         fitter.test(model, Data(2), verbose=False)
         loggers[0].experiment.log({"after": 1})
     """
-    train(LIGHTNING + main, strategy)
+    train(LIGHTNING + textwrap.dedent(main), strategy)
     (id, run), experiment = only(list(wandb.runs.items())), only(comet.experiments)
     keys = [next(key for key in ("before", "train/step", "test/score", "after") if key in row) for row in run.received]
     assert keys == ["before", *["train/step"] * 4, "test/score", "after"]
@@ -99,7 +73,7 @@ def test_optuna_gives_a_run_for_each_trial_of_ddp(wandb, train):
     study.optimize(objective, 2)
     report([trial.value for trial in study.trials])
     """
-    scores = only(train(LIGHTNING + main).reports)
+    scores = only(train(LIGHTNING + textwrap.dedent(main)).reports)
     found = {run.fields["displayName"]: (run.config["trial"], run.summary["test/score"]) for run in wandb.runs.values()}
     assert (found, sorted(scores)) == ({f"trial{n}": (n, scores[n]) for n in range(2)}, [0.25, 0.5])
 
@@ -127,32 +101,7 @@ def test_catalyst_carries_both_loggers_into_its_ddp_engine(wandb, comet, train):
 
 
 def test_accelerate_and_transformers_give_a_run_for_each_training_and_trial(wandb, train):
-    source = """
-        import accelerate, torch, transformers, wandb
-
-        accelerator = accelerate.Accelerator(cpu=True, log_with="wandb")
-        accelerator.init_trackers("p", {"lr": 0.1}, {"wandb": {"name": "accelerate"}})
-        for step in range(3):
-            accelerator.wait_for_everyone()
-            accelerator.log({"loss": step / 2}, step=2 * step)
-        accelerator.get_tracker("wandb").finish() if accelerator.is_main_process else None
-
-        class Model(torch.nn.Linear):
-            def forward(self, inputs, labels):
-                return {"loss": ((super().forward(inputs) - labels) ** 2).mean()}
-
-        data = [{"inputs": torch.ones(1), "labels": torch.ones(1)}] * 8
-        arguments = transformers.TrainingArguments(
-            "out", use_cpu=True, ddp_backend="gloo", report_to="wandb", run_name="plain", max_steps=3, logging_steps=1,
-            per_device_train_batch_size=2, save_strategy="no", disable_tqdm=True)
-        trainer = transformers.Trainer(
-            args=arguments, model_init=lambda: Model(1, 1), train_dataset=data, eval_dataset=data)
-        trainer.train()
-        trainer.hyperparameter_search(
-            lambda trial: {"learning_rate": trial.suggest_float("learning_rate", 0.01, 0.1)}, n_trials=2,
-            backend="optuna", hp_name=lambda trial: f"trial{trial.number}")
-        accelerator.wait_for_everyone()
-    """
+    source = source_of("stock_trainer")
     train(source, ranks=2)
     runs = {run.fields["displayName"]: run for run in wandb.runs.values()}
     assert (sorted(runs), len(wandb.runs)) == (["accelerate", "plain", "trial0", "trial1"], 4)

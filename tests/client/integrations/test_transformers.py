@@ -1,4 +1,7 @@
+import textwrap
+
 from tests.standins import wandb_offline
+from tests.support.lab import source_of
 
 
 def test_report_to_finds_the_callback_and_a_stop_request_ends_training(lab):
@@ -49,42 +52,8 @@ def test_a_rank_that_loads_slowly_is_named_with_no_timer_in_the_script(lab):
     assert [(alert["kind"], alert["rank"]) for alert in lab.show()["alerts"]] == [("straggler", 1)]
 
 
-SEARCH = """
-    import optuna, torch, transformers
-    from ranklog.integrations.transformers import RanklogCallback
-
-    class Model(torch.nn.Linear):
-        def __init__(self):
-            super().__init__(1, 1)
-            self.calls = 0
-        def forward(self, x, labels):
-            self.calls += 1
-            if (trainer.args.learning_rate, self.calls) == (0.4, 2):
-                raise ValueError("bad trial")
-            if (trainer.args.learning_rate, trainer.args.auto_find_batch_size, self.calls) == (0.5, True, 2):
-                raise RuntimeError("CUDA out of memory.")
-            return {"loss": super().forward(x).sum()}
-
-    def make_trainer(callback, **more):
-        global trainer
-        options = dict(max_steps=4, logging_steps=1, save_steps=2, use_cpu=True, disable_tqdm=True, report_to="none")
-        data = [{"x": [1.0], "labels": [1]}] * 8
-        arguments = transformers.TrainingArguments("out", **options | more)
-        trainer = transformers.Trainer(
-            None, arguments, train_dataset=data, eval_dataset=data, model_init=Model, callbacks=[callback]
-        )
-        return trainer
-
-    def search(rates, **more):
-        trainer.hyperparameter_search(
-            lambda trial: {"learning_rate": trial.suggest_float("learning_rate", *[rates[trial.number]] * 2)},
-            n_trials=len(rates), backend="optuna", catch=[ValueError], **more
-        )
-"""
-
-
 def test_each_trial_and_each_training_is_a_run_as_with_the_stock_callback(lab):
-    source = f"""{SEARCH}
+    main = """
     class Pruner(optuna.pruners.BasePruner):
         def prune(self, study, trial):
             return trial.number == 1
@@ -103,7 +72,7 @@ def test_each_trial_and_each_training_is_a_run_as_with_the_stock_callback(lab):
     search([0.1, 0.2])
     raise ValueError("after the search")
     """
-    lab.python(source, WANDB_MODE="offline").wait(1)
+    lab.python(source_of("transformers_search") + textwrap.dedent(main), WANDB_MODE="offline").wait(1)
     lab.wait()
     assert {run["name"]: (run["state"], run["attempts"]) for run in lab.runs() if run["name"] != "retried"} == {
         **dict.fromkeys(["trial-0", "trial-1", "trial-3", "again", "named-trial-0", "named-trial-1"], ("finished", 1)),

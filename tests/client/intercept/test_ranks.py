@@ -128,7 +128,7 @@ def test_a_node_that_never_calls_the_tracker_joins_and_sends_its_system_figures(
 
     def sampled():
         with Store(lab.home).find(LOCAL, "r").reading() as journal:
-            return {note.rank for note in journal.notes_after(0, 1000)} == {0, 1}
+            return {note.rank for note in journal.observations_after(0, 1000)} == {0, 1}
 
     eventually(lambda: len(lab.peek("r").get("ranks", ())) == 2 and sampled())
     lab.touch("go")

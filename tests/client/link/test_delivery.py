@@ -155,7 +155,7 @@ def test_the_ending_is_sent_only_after_the_last_file(rank, daemon):
     rank.drain().save(CONTENT)
     rank.drain(ENDED)
     endings = [isinstance(request, Batch) and bool(request.status.ending) for request in daemon.requests]
-    assert (endings.index(True), daemon.run.state().files) == (len(endings) - 1, 1)
+    assert (endings.index(True), daemon.run.state().counts.files) == (len(endings) - 1, 1)
 
 
 def test_files_go_in_chunks_and_leave_the_spool_when_whole(rank, daemon):

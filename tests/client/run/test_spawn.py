@@ -7,37 +7,11 @@ from multiprocessing import reduction
 
 import ranklog
 from ranklog._run.spawning import carrying_closures
+from tests.support.lab import source_of
 
 
 def test_spawn_carries_closures_and_the_current_run_while_tensors_and_queues_stay_shared(lab):
-    job = lab.python("""
-        import threading, torch, torch.multiprocessing as mp
-
-        class Top:
-            pass
-
-        def is_top(value):
-            return type(value) is Top
-
-        def main():
-            ranklog.init(id="r")
-            shared, queue, scale = torch.zeros(2), mp.get_context("spawn").SimpleQueue(), 10
-
-            def train(rank, transform, top):
-                shared[rank] = transform(rank + 1)
-                queue.put(is_top(top))
-                ranklog.log({"x": rank}, step=0)
-
-            ranklog.spawn(train, (lambda value: value * scale, Top()), nprocs=2)
-            report([shared.tolist(), queue.get(), queue.get(), ranklog.run.history("x")])
-            try:
-                ranklog.spawn(train, (abs, {"guard": threading.Lock()}))
-            except ranklog.RanklogError as error:
-                report(str(error))
-
-        if __name__ == "__main__":
-            main()
-    """).wait()
+    job = lab.python(source_of("spawned_closures")).wait()
     assert job.reports[0] == [[10, 20], True, True, [[0, 0.5]]]
     assert job.reports[1].startswith("cannot send top['guard'] (a lock)")
 

@@ -1,34 +1,8 @@
-from tests.support.lab import eventually, only
+from tests.support.lab import eventually, only, source_of
 
 
 def test_the_common_wandb_script_runs_unchanged(lab, wandb):
-    job = lab.python("""
-        import numpy as np
-        import ranklog as wandb
-
-        wandb.login()
-        wandb.init(project="p", name="warm-up", backends=[])
-        run = wandb.init(project="p", id="r", config={"lr": 0.1}, resume="allow", reinit=True,
-                         dir="logs", save_code=True)
-        wandb.config.epochs = 2
-        wandb.config.update({"lr": 0.2}, allow_val_change=True)
-        wandb.define_metric("loss", summary="min")
-        wandb.define_metric("val/*", step_metric="epoch")
-        wandb.watch(object(), log="all")
-        for epoch in range(wandb.config.epochs):
-            wandb.log({"loss": 9.0}, commit=False)
-            wandb.log({"loss": wandb.config["lr"] + epoch}, commit=False)
-            wandb.log({"epoch": epoch, "val/image": wandb.Image(np.zeros((4, 4, 3)), caption="black")})
-        wandb.run.summary["best"] = wandb.summary["epoch"]
-        wandb.finish(quiet=True)
-        for mistake in (lambda: wandb.init(projekt="p"), lambda: wandb.agent):
-            try:
-                mistake()
-            except Exception as error:
-                report(str(error))
-        report([wandb.run, ranklog.attach("warm-up").name])
-        os._exit(0)
-    """).wait()
+    job = lab.python(source_of("wandb_style_training")).wait()
     lab.wait()
     run = only(wandb.runs)
     assert (run.series("loss"), run.series("epoch")) == ([(0, 0.2), (1, 1.2)], [(0, 0), (1, 1)])
@@ -44,41 +18,7 @@ def test_the_common_wandb_script_runs_unchanged(lab, wandb):
 
 
 def test_wandbs_other_calls_and_its_own_objects_work_too(lab, wandb):
-    job = lab.python("""
-        import pathlib, pickle, numpy as np, torch, wandb as sdk
-        import ranklog as wandb
-        from tensorboardX import SummaryWriter
-
-        key = os.environ.pop("WANDB_API_KEY")
-        wandb.login(key=key)
-        run = wandb.init(settings=wandb.Settings(project="p", run_id="r"), sync_tensorboard=True)
-        wandb.define_metric("loss", summary="min,max")
-        model = torch.nn.Linear(2, 1)
-        wandb.watch(model, log="all", log_freq=2)
-        for step in range(4):
-            model(torch.ones(2)).sum().backward()
-            wandb.log({"loss": step / 2})
-        pickle.loads(pickle.dumps(model))(torch.ones(2))
-        table = wandb.Table(columns=["x", "y"], data=[[1, 2]])
-        wandb.log({"curve": wandb.plot.line(table, "x", "y"), "image": sdk.Image(np.zeros((2, 2, 3), "uint8"))})
-        with SummaryWriter("events") as writer:
-            writer.add_scalar("board", 1.5, 3)
-        pathlib.Path("notes.txt").write_text("saved")
-        wandb.save("*.txt")
-        pathlib.Path(run.dir, "model.bin").write_text("weights")
-        wandb.save("model.bin")
-        artifact = wandb.Artifact("data", "dataset")
-        artifact.add_file("notes.txt")
-        wandb.log_artifact(artifact).wait()
-        wandb.log_model("notes.txt", "net")
-        wandb.log_code(name="code")
-        wandb.alert("Look", "at this", wandb.AlertLevel.ERROR)
-        wandb.mark_preempting()
-        run.tags, run.notes = ["late"], "added"
-        while not run.url:
-            time.sleep(0.1)
-        report([run.step, run.url.endswith("/p/runs/r")])
-    """).wait()
+    job = lab.python(source_of("wandb_style_files")).wait()
     lab.wait()
     run, shown = wandb.runs["r"], lab.show("r")
     assert (job.reports, shown["dropped"], shown["ignored"]) == ([[5, True]], {}, {})

@@ -132,7 +132,7 @@ def test_a_plugin_that_cannot_be_loaded_is_named_and_harms_no_other(lab, tiny, i
 
 def naming(*names):
     stream = Stream(world_size=1).log(0, x=1).end()
-    spec = structs.replace(stream.hello.run, backends=dict.fromkeys(names, Destination()))
+    spec = structs.replace(stream.hello.run, destinations=dict.fromkeys(names, Destination()))
     stream.hello = structs.replace(stream.hello, run=spec)
     return stream
 

@@ -114,7 +114,7 @@ def test_fitting_leaves_good_names_alone_and_keeps_long_ones_apart():
 def test_a_name_that_cannot_be_fitted_is_explained_to_a_labs_user(lab, id, project):
     run = Store(lab.home.prepare()).place("ana", id)
     run.make(id)
-    state = RunState("uid", RunSpec(id, "name", project, backends={"wandb": Destination()}), 1.0)
+    state = RunState("uid", RunSpec(id, "name", project, destinations={"wandb": Destination()}), 1.0)
     supervisor = Supervisor(run, Settings(), Slots(1), Routing(Accounts(lab.home), None))
     assert not supervisor.step(state, keep_keys=True)
     assert "have the admin run `ranklog sync " in only(supervisor.notices())

@@ -22,7 +22,7 @@ def store_run(lab, id, *, lacking=None, whole_rows=False):
     state = bench.send(after=100).send(after=100).state
     bench.journal.close()
     for name in state.spec.backends:
-        done = progress.Progress(state.uid, Destination(), position=1, closed=(state.revision, True))
+        done = progress.Progress(state.uid, Destination(), position=1, closed=(state.counts.revision, True))
         if name == lacking:
             done.ledger.tally("it was refused").add_values(1, first=1, last=1)
         progress.save(run, name, done)

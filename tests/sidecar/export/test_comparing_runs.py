@@ -12,7 +12,7 @@ from ranklog_sidecar.store.progress import Progress
 
 
 def progress(position=100, **tallies):
-    made = Progress("uid", Destination(), position, sealed=(position, 2))
+    made = Progress("uid", Destination(), position, proven=(position, 2))
     for reason, (count, first, last) in tallies.items():
         made.ledger.tally(reason).add_values(count, first=first, last=last)
     return made

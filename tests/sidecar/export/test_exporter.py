@@ -47,9 +47,9 @@ class Memory(Connection):
         self._call("describe")
         self.descriptions.append(description)
 
-    def send_notes(self, notes):
-        self._call("send_notes")
-        self.lines += [note.record.text for note in notes]
+    def send_observations(self, observations):
+        self._call("send_observations")
+        self.lines += [observation.record.text for observation in observations]
 
     def send_alert(self, news):
         self._call("send_alert")
@@ -172,7 +172,7 @@ def test_a_new_exporter_resumes_from_where_the_backend_stands(export, backend, h
 
 
 def test_a_backend_that_has_lost_the_run_gets_its_files_again_too(export, backend):
-    export.saved = Progress("uid", Destination(), position=3, files=1, sealed=(3, 1))
+    export.saved = Progress("uid", Destination(), position=3, files=1, proven=(3, 1))
     backend.open = lambda known: 0
     assert export.add_file("model.pt").log(range(3)).end().delivers()
     assert (backend.steps, backend.files) == ([0, 1, 2], ["model.pt"])
@@ -189,7 +189,7 @@ def test_a_new_exporter_offers_for_repair_the_content_that_was_sent_and_never_cl
     backend.repair = lambda entries, files: offered.extend(
         [*(e.step for e in entries), *(f.record.name for f in files)]
     )
-    export.saved = Progress("uid", Destination(), position=2, files=2, sealed=(1, 1))
+    export.saved = Progress("uid", Destination(), position=2, files=2, proven=(1, 1))
     export.add_media(range(3)).add_file("a").add_file("b").add_file("c").end().open()
     assert offered == [1, "b"]
 
@@ -315,7 +315,7 @@ def test_a_refusal_that_ends_the_connection_leaves_the_search_to_the_next_export
 
 # What goes beside the rows, and the end.
 
-SIDE_CALLS = ["describe", "send_notes", "send_alert", "upload"]
+SIDE_CALLS = ["describe", "send_observations", "send_alert", "upload"]
 
 
 def with_everything(export):

@@ -167,5 +167,5 @@ def test_the_counts_of_a_release_without_a_ledger_are_kept_through_every_later_s
 
 def test_a_step_that_lacks_some_ranks_parts_is_only_in_the_journal(bench):
     state = msgspec.structs.replace(bench.state, incomplete=3, settled=True)
-    view = progress.Progress("uid", Destination(), closed=(state.revision, True), backend="wandb").view(state)
+    view = progress.Progress("uid", Destination(), closed=(state.counts.revision, True), backend="wandb").view(state)
     assert (view.shown_state, [each.values for each in view.only_in_journal]) == ("incomplete", [3])

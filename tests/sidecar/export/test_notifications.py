@@ -5,9 +5,9 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-
-from ranklog_sidecar.export import notify_policy
 from ranklog_sidecar.export.apprising import Message, Services
+
+from ranklog_sidecar.export.notifications import policy
 from tests.support.lab import NO_EXIT_WAIT, eventually, only
 
 
@@ -200,7 +200,7 @@ def test_a_lab_daemon_calls_only_what_its_admin_allows(lab, hook, allowed):
     ],
 )
 def test_which_urls_a_list_allows(url, allowed):
-    assert (notify_policy.objection(url, ["json://hooks.lab:8000", "slack://", "mailto://mail.lab"]) is None) == allowed
+    assert (policy.objection(url, ["json://hooks.lab:8000", "slack://", "mailto://mail.lab"]) is None) == allowed
 
 
 def test_a_value_that_is_no_url_is_an_error_that_does_not_quote_it(lab):

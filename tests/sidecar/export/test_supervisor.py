@@ -64,7 +64,7 @@ class Run:
         return progress.load(self.directory, self.state, self.backend)
 
     def send_to(self, destination, key):
-        self.state.spec = structs.replace(self.state.spec, backends={self.backend: destination})
+        self.state.spec = structs.replace(self.state.spec, destinations={self.backend: destination})
         if key:
             self.directory.save_key(self.backend, destination.url, key)
 
@@ -251,7 +251,7 @@ def test_a_failing_exporter_gives_way_soon_unless_it_is_throttled(make, throttle
 
 def test_an_exporter_keeps_its_slot_until_its_upload_is_over(make):
     first, _ = make("first"), make("second")
-    first.state.files = 1
+    first.state.counts.files = 1
     assert (first.step(61), first.child.asked_to_stop) == (True, False)
     first.record(files=1)
     assert (first.step(), first.child.asked_to_stop) == (True, True)
@@ -281,7 +281,7 @@ def test_a_run_that_has_not_been_seen_yet_goes_before_one_that_has_had_a_turn(ma
 def test_the_key_and_the_sdks_files_go_after_delivery_and_the_last_writer(run):
     (work := run.directory.backend("wandb") / "work").mkdir(parents=True)
     run.state.settled = True
-    run.record(closed=(run.state.revision, True))
+    run.record(closed=(run.state.counts.revision, True))
     assert (run.step(), work.exists(), run.directory.holds_keys()) == (True, True, True)
     run.child.code = 0
     assert (run.step(keep_keys=True), work.exists(), run.directory.holds_keys()) == (False, False, True)
@@ -289,8 +289,8 @@ def test_the_key_and_the_sdks_files_go_after_delivery_and_the_last_writer(run):
 
 
 def test_a_run_that_has_changed_since_its_close_keeps_its_key_and_is_sent_again(run):
-    run.record(closed=(run.state.revision, True))
-    run.state.settled, run.state.revision = True, run.state.revision + 1
+    run.record(closed=(run.state.counts.revision, True))
+    run.state.settled, run.state.counts.revision = True, run.state.counts.revision + 1
     assert (run.exit(0), len(run.children), run.directory.holds_keys()) == (True, 2, True)
 
 

@@ -5,7 +5,7 @@ from ranklog._contract.records import Console, System
 from ranklog._contract.views import Failure
 from ranklog_sidecar.backends import AlertMessage
 from ranklog_sidecar.export.withholding import Withholding
-from ranklog_sidecar.store.journal import Note
+from ranklog_sidecar.store.journal import Observation
 from tests.support.wire import Stream
 
 
@@ -17,9 +17,10 @@ def withholding(privacy):
 
 def test_no_host_is_named_in_figures_alerts_or_the_failure():
     hiding = withholding(Privacy(replaced={"host": "alias"}))
-    assert [note.host for note in hiding.notes([Note(1, 1, "gpu-2.lab", System(0, 0, {"cpu_percent": 1}))])] == [
-        "alias-1"
-    ]
+    assert [
+        observation.host
+        for observation in hiding.observations([Observation(1, 1, "gpu-2.lab", System(0, 0, {"cpu_percent": 1}))])
+    ] == ["alias-1"]
     assert hiding.alert(AlertMessage("dead", "rank 1 on gpu-2.lab: gone", 1)).text == "rank 1 on alias-1: gone"
     failure = hiding.failure(Failure(0, "gpu-1.lab", 3, "cannot reach gpu-2.lab."))
     assert failure.headline == "rank 0 on alias (last logged step 3): cannot reach alias-1."
@@ -27,9 +28,14 @@ def test_no_host_is_named_in_figures_alerts_or_the_failure():
 
 def test_only_the_chosen_figures_are_left_and_another_ranks_console_is_withheld_too():
     figures = {"cpu_percent": 1, "memory_bytes": 2, "gpu.0.watts": 3, "gpu.1.watts": 4, "gpu.1.celsius": 5}
-    notes = [Note(1, 1, "gpu-2.lab", Console(0, 0, "text", False)), Note(2, 1, "gpu-2.lab", System(1, 0, figures))]
-    shown = withholding(Privacy(withheld=("console", "cpu_percent", "gpu.celsius"), gpus=(1,))).notes(notes)
-    assert [note.record.data for note in shown] == [{"memory_bytes": 2, "gpu.1.watts": 4}]
+    observations = [
+        Observation(1, 1, "gpu-2.lab", Console(0, 0, "text", False)),
+        Observation(2, 1, "gpu-2.lab", System(1, 0, figures)),
+    ]
+    shown = withholding(Privacy(withheld=("console", "cpu_percent", "gpu.celsius"), gpus=(1,))).observations(
+        observations
+    )
+    assert [observation.record.data for observation in shown] == [{"memory_bytes": 2, "gpu.1.watts": 4}]
 
 
 def test_facts_are_replaced_or_left_out():

@@ -1,18 +1,15 @@
 """The same calls give the same journal, in any order of arrival and with any delay.
 
 One machine makes a job's calls, and delivers them to a journal piecemeal, late, and through restarts of the daemon. At
-the end, a second journal gets the same calls at once and in their true order. Set SOAK to a number of examples to
-explore beyond the fixed ones, and SHRINK to spend minutes on making a failure small.
+the end, a second journal gets the same calls at once and in their true order.
 """
 
 import math
-import os
 import tempfile
 from collections import Counter
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 from msgspec import structs
@@ -20,6 +17,7 @@ from msgspec import structs
 from ranklog._contract.records import Labels, Values
 from ranklog_sidecar.backends.wandb.steps import Steps
 from ranklog_sidecar.export.rows import filled_in
+from tests.support.properties import examples
 from tests.support.wire import Bench, Script, Stream
 
 KEYS = st.lists(st.sampled_from(["loss", "val", "epoch"]), min_size=1, max_size=2, unique=True)
@@ -187,19 +185,6 @@ def outcome(bench, lots):
     }
 
 
-def chosen_settings(examples):
-    soak = int(os.environ.get("SOAK", 0))
-    return settings(
-        max_examples=soak or examples,
-        derandomize=not soak,
-        database=None,
-        phases=[Phase.generate, Phase.shrink] if os.environ.get("SHRINK") else [Phase.generate],
-        deadline=None,
-        stateful_step_count=25,
-        suppress_health_check=list(HealthCheck),
-    )
-
-
 @pytest.mark.parametrize("machine", [Job, InterceptedJob])
 def test_the_same_calls_give_the_same_journal(machine):
-    run_state_machine_as_test(machine, settings=chosen_settings(60))
+    run_state_machine_as_test(machine, settings=examples(60))

@@ -125,7 +125,7 @@ def test_blocks_give_what_a_plain_model_does(seed, tmp_path, small_blocks):
     streams, cells = make_job(rng)
     bench, (reduced, own) = deliver(streams, tmp_path / "journal.db", rng), model(cells)
     assert answers(bench) == (reduced, own)
-    assert bench.journal.point_blocks.labels()
+    assert bench.journal.point_blocks.extents()
 
     history = [(row.key, row.step, repr((row.value, row.n, row.attempt, row.time))) for row in bench.reader.history()]
     assert sorted(history) == sorted(
@@ -135,7 +135,7 @@ def test_blocks_give_what_a_plain_model_does(seed, tmp_path, small_blocks):
     )
     assert [(key, step) for key, step, _ in history] == sorted(reduced, key=lambda cell: cell[::-1])
     entries = list(bench.journal.entries_after(0))
-    assert [entry.number for entry in entries] == list(range(1, bench.state.entries + 1))
+    assert [entry.number for entry in entries] == list(range(1, bench.state.counts.entries + 1))
     exported = {(key, entry.step): value for entry in entries for key, value in entry.data.items()}
     found = list(bench.reader.history())
     assert [row for row in found if not same(exported[row.key, row.step], row.value)] == []
@@ -165,7 +165,7 @@ def test_the_export_log_and_the_charts_are_the_same_with_no_blocks_at_all(seed, 
             for axis in ("step", "time")
         ]
         spans = bench.journal.spans(1, FIRST_STEP, LAST_STEP)
-        blocks = bench.journal.point_blocks.labels()
+        blocks = bench.journal.point_blocks.extents()
         return bool(blocks), repr((list(bench.journal.entries_after(0)), charts, spans))
 
     has_blocks, with_blocks = outcome("blocks.db")

@@ -25,7 +25,7 @@ def without_hello(stream):
 
 
 def with_key(stream, key):
-    spec = structs.replace(stream.hello.run, backends={"wandb": Destination()})
+    spec = structs.replace(stream.hello.run, destinations={"wandb": Destination()})
     return structs.replace(stream.batch(), hello=structs.replace(stream.hello, run=spec), keys={"wandb": key})
 
 

@@ -9,7 +9,7 @@ from ranklog_sidecar.ingest.inbox import Inbox, Task
 def take(box, **segments):
     """Put a backlog for each writer with a segment, and a heartbeat for each with None."""
     for writer, segment in segments.items():
-        box.put(Task(Batch("run", writer, (segment or 0) * SEGMENT_SPAN, sealed=segment is not None), Future()))
+        box.put(Task(Batch("run", writer, (segment or 0) * SEGMENT_SPAN, ends_segment=segment is not None), Future()))
     return [task.request.writer for task in box.take(0, {}, 3)]
 
 

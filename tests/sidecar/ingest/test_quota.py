@@ -51,8 +51,8 @@ def test_at_the_quota_every_row_is_kept_and_new_points_are_thinned(bench, lot):
                 rank.log(step, x=float(step + 2 * number))
         bench.send(ranks[0]).send(ranks[1])
     assert [step for step, *_ in bench.rows("x", rank=1)] == [*range(100), 194, 291, 388]
-    assert (bench.alerts(), bench.state.thinned_points) == ([("quota", None, True)], 2 * 297)
+    assert (bench.alerts(), bench.state.gaps.thinned_points) == ([("quota", None, True)], 2 * 297)
 
     bench.send(ranks[0].log(50, x=0.0).log(150, x=0.0), ranks[1]).send(*ranks, after=11)
     assert bench.rows("x") == [(step, 26 if step == 50 else step + 1, 2) for step in range(400)]
-    assert bench.state.too_late == 1
+    assert bench.state.gaps.too_late == 1

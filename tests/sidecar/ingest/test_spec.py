@@ -20,7 +20,7 @@ def rank(number, started=1.0, *, quiet=False, spec=None, **hello):
 
 
 def to(destination, **more):
-    return {"backends": {"wandb": destination}, **more}
+    return {"destinations": {"wandb": destination}, **more}
 
 
 def labels(bench):
@@ -41,7 +41,7 @@ def test_a_watched_rank_decides_once_it_calls_the_tracker_itself(bench):
     first = rank(0, quiet=True, spec=to(OFFLINE))
     bench.send(rank(1, spec=to(OFFLINE)), first)
     assert bench.recorder.is_undecided
-    first.hello = structs.replace(first.hello, run=structs.replace(first.hello.run, backends={"wandb": ONLINE}))
+    first.hello = structs.replace(first.hello, run=structs.replace(first.hello.run, destinations={"wandb": ONLINE}))
     first.status = structs.replace(first.status, quiet=False)
     assert bench.send(first).state.spec.backends == {"wandb": ONLINE}
     assert not bench.recorder.is_undecided
@@ -54,7 +54,7 @@ def test_a_lower_rank_that_never_calls_the_tracker_is_not_waited_for_long(bench)
 
 
 def test_a_higher_rank_adds_no_backend_that_the_lowest_has_switched_off(bench):
-    higher = rank(1, spec={"backends": {"wandb": ONLINE, "comet": ONLINE}})
+    higher = rank(1, spec={"destinations": {"wandb": ONLINE, "comet": ONLINE}})
     assert bench.send(higher).send(rank(0, spec={"off": ("wandb",)})).state.spec.backends == {"comet": ONLINE}
 
 
@@ -111,7 +111,7 @@ def test_of_ranks_that_each_rename_the_run_the_lowest_wins(bench):
 def test_a_journal_that_holds_only_the_outcome_of_its_edits_keeps_them(tmp_path):
     bench = Bench(tmp_path / "journal.db").send(rank(0, spec=CHOSEN | to(OFFLINE)))
     state = bench.state
-    state.spec = structs.replace(state.spec, name="renamed", tags=("c",), backends={"wandb": ONLINE})
+    state.spec = structs.replace(state.spec, name="renamed", tags=("c",), destinations={"wandb": ONLINE})
     with bench.journal.transaction():
         bench.journal.save_state(state)
     bench.restart()
@@ -121,9 +121,9 @@ def test_a_journal_that_holds_only_the_outcome_of_its_edits_keeps_them(tmp_path)
 
 
 def test_the_hellos_inside_a_snapshot_never_choose_where_it_goes(bench):
-    bench.send(rank(1, spec={"backends": {"tensorboard": Destination(url="/theirs")}, "publish": True}))
+    bench.send(rank(1, spec={"destinations": {"tensorboard": Destination(url="/theirs")}, "publish": True}))
     state = bench.state
-    state.spec, state.snapshot = structs.replace(state.spec, backends={}, publish=False), True
+    state.spec, state.snapshot = structs.replace(state.spec, destinations={}, publish=False), True
     with bench.journal.transaction():
         bench.journal.save_state(state)
     bench.restart()

@@ -42,7 +42,7 @@ def test_blocks_give_the_rows_and_entries_that_single_calls_give(tmp_path, monke
     in_blocks = 0
     for seed in seeds:
         bench, quick = play(tmp_path / f"quick{seed}", seed)
-        in_blocks += sum(label.length for label in bench.journal.entry_blocks.labels())
+        in_blocks += sum(extent.length for extent in bench.journal.entry_blocks.extents())
         with monkeypatch.context() as patch:
             patch.setattr(intake, "_LEAST_FOR_A_BLOCK", math.inf)
             patch.setattr(closing, "_LEAST_POINTS", math.inf)

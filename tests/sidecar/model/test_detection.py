@@ -67,7 +67,7 @@ def test_a_hang_is_raised_once_with_equal_stacks_grouped_and_clears_with_progres
     assert (bench.alerts(), healths(bench)) == ([("stalled", 3, True)], ["waiting"] * 3 + ["stalled"])
     for rank in ranks:  # one after another, as they are heard
         train(bench, [rank], 1)
-    assert (bench.alerts(), healths(bench), bench.state.trouble) == ([("stalled", 3, False)], ["ok"] * 4, [])
+    assert (bench.alerts(), healths(bench), bench.state.health.trouble) == ([("stalled", 3, False)], ["ok"] * 4, [])
 
 
 def test_a_rank_that_recovers_and_ends_before_its_peer_is_heard_raises_no_second_stall(bench):

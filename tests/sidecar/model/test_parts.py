@@ -21,10 +21,10 @@ def test_a_part_is_never_read_or_sent_as_the_whole_and_a_late_one_completes_it(b
     assert bench.rows("norm", rank=0) == [(0, 3.0, 1), (1, 6.0, 1)]
 
     bench.send(first, second, after=100).send(first, second, after=100)
-    assert (bench.exported(), bench.state.incomplete) == ([(0, {"norm": 5.0})], 1)
+    assert (bench.exported(), bench.state.gaps.incomplete) == ([(0, {"norm": 5.0})], 1)
     bench.restart()
     bench.send(norm(second, 1, 8.0).end(), first.end())
-    assert (bench.exported()[1:], bench.state.incomplete) == ([(1, {"norm": 10.0})], 0)
+    assert (bench.exported()[1:], bench.state.gaps.incomplete) == ([(1, {"norm": 10.0})], 0)
 
 
 def test_the_rank_whose_part_is_nan_is_named(bench):

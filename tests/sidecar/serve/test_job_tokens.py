@@ -82,9 +82,9 @@ def test_every_field_of_a_spec_is_either_harmless_or_the_owners():
 @pytest.mark.parametrize("is_first", [True, False], ids=["before the owner", "as a later attempt"])
 def test_a_token_cannot_say_where_its_run_goes(lab, job, is_first):
     chosen, foreign = lab.path / "chosen", lab.path / "foreign"
-    own = Stream(0, 1, spec={"backends": {"tensorboard": Destination(url=str(chosen))}}).log(0, x=1).end()
+    own = Stream(0, 1, spec={"destinations": {"tensorboard": Destination(url=str(chosen))}}).log(0, x=1).end()
     theirs = {"tensorboard": Destination(url=str(foreign)), "wandb": Destination(url="http://127.0.0.1:9")}
-    wishes = {"backends": theirs, "project": "public", "publish": True, "off": ("tensorboard",), "offline": True}
+    wishes = {"destinations": theirs, "project": "public", "publish": True, "off": ("tensorboard",), "offline": True}
     forged = Stream(0, 1, started=99.0, spec=wishes).log(1, x=2).end(time=100.0)
     if not is_first:
         job.send(job.owner, own)
@@ -104,7 +104,7 @@ def test_a_token_cannot_say_where_its_run_goes(lab, job, is_first):
 
 
 def test_a_job_is_delivered_when_remote_ranks_come_first_and_when_rank_0_moves(lab, wandb, job):
-    spec = {"backends": {"wandb": Destination(url=wandb.url)}}
+    spec = {"destinations": {"wandb": Destination(url=wandb.url)}}
     remote, local = Stream(1, 2, spec=spec, host="far").log(0, x=3.0), Stream(0, 2, spec=spec).log(0, x=1.0)
     assert job.send(job.token, remote, wandb=WANDB_KEY).notices == {}
     job.send(job.owner, local, wandb=WANDB_KEY)

@@ -39,7 +39,10 @@ QUESTIONS = {
     "later entries": lambda journal: [next(journal.entries_after(number)) for number in range(0, 400, 50)],
     "open cells": lambda journal: journal.open_before(math.inf, 100),
     "files": lambda journal: (journal.files_named("net"), journal.files_after(0), journal.waiting()),
-    "notes": lambda journal: (journal.notes_after(40, 100), journal.notes_before(100, 100, 100, rank=1, host="host")),
+    "notes": lambda journal: (
+        journal.observations_after(40, 100),
+        journal.observations_before(100, 100, 100, rank=1, host="host"),
+    ),
     "alerts": lambda journal: journal.alerts_after(0),
 }
 
@@ -66,7 +69,7 @@ def sound(tmp_path_factory):
     for letter in "ab":
         second[0].add(Files, "net", [Blob(letter * 64, 0, "net.pt")], "model")
     bench.send(*second)
-    assert bench.journal.row_blocks.labels() != [] != bench.journal.point_blocks.labels()
+    assert bench.journal.row_blocks.extents() != [] != bench.journal.point_blocks.extents()
     bench.journal.close()
     return bench.path
 
@@ -74,7 +77,7 @@ def sound(tmp_path_factory):
 def answers(path):
     """Each question is asked by itself, so that one that meets the damage does not excuse the others."""
     found = {}
-    with contextlib.closing(Journal(path, sealed=True)) as journal:
+    with contextlib.closing(Journal(path, immutable=True)) as journal:
         for name, ask in QUESTIONS.items():
             with contextlib.suppress(DamageError), journal.transaction():
                 found[name] = msgspec.msgpack.encode(ask(journal))

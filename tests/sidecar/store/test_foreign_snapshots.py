@@ -18,7 +18,7 @@ from ranklog_sidecar.cli.snapshot_file import SnapshotFile
 from ranklog_sidecar.model.columns.block import Block
 from ranklog_sidecar.store import Store, snapshots
 from ranklog_sidecar.store.journal import FIRST_STEP, LAST_STEP, packing
-from ranklog_sidecar.store.journal.shelves import Label
+from ranklog_sidecar.store.journal.shelves import Extent
 from tests.support.lab import RANKLOG
 
 # Format 3 has no checksums, so a change reaches the parsers, as one with forged checksums would.
@@ -128,14 +128,14 @@ def edits_of(data):
 def test_any_bytes_are_a_block_of_the_labels_shape_or_are_refused(length):
     matrix = np.arange(6.0 * length).reshape(6, length)
     packed = packing.pack(Block(1, ("a", "b"), matrix, np.ones((2, length), np.bool_)))
-    label = Label(1, 1, 0, length - 1, length, encode((("a", "b"), ())))
-    assert np.array_equal(packing.unpack(label, packed, None).matrix, matrix)
+    extent = Extent(1, 1, 0, length - 1, length, encode((("a", "b"), ())))
+    assert np.array_equal(packing.unpack(extent, packed, None).matrix, matrix)
 
     @given(edits_of(packed), st.just(length) | st.integers(), st.sampled_from([None, ["b"]]))
     @settings(SEEDED, max_examples=400)
     def check(data, claimed, only):
         with contextlib.suppress(ValueError, msgspec.DecodeError):
-            block = packing.unpack(label._replace(length=claimed), data, only)
+            block = packing.unpack(extent._replace(length=claimed), data, only)
             assert (len(block), block.first, block.last) == (claimed, 0, length - 1)
             assert len(block.numbers(0)) == claimed
 

@@ -98,7 +98,7 @@ class Artifacts:
     def _receipt(self, query: ShowReceipt) -> Receipt:
         query.run = self._member.ref.spec.id
         try:
-            return self._member.ask(query, Receipt)
+            return self._member.reads.ask(query, Receipt)
         except (RanklogError, OSError) as error:
             return Receipt(trouble=str(error))
 

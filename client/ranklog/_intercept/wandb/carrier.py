@@ -14,6 +14,7 @@ from ..._contract import records
 from ..._contract.records import NESTED, Console, UserAlert
 from ..._contract.step_metrics import Axes
 from ..._log.following import SavedFiles
+from ..._run.access import key_of, member_of
 from ..._run.handle import Run
 from ..._run.member import Member
 from ..._run.registry import members
@@ -72,7 +73,7 @@ class Carrier:
         self.summary = Summary(self._paths)
         self.rows = Rows(start.step, self.summary.values)
         self.rows.axes = Axes(dict(start.axes))
-        self._key, self._forks = run._key, _forks
+        self._key, self._forks = key_of(run), _forks
         self._used: Member | None = None
         self._unclaimed: set[str] = set()
         """Media that the SDK has written, and that no row has referred to yet."""
@@ -165,7 +166,7 @@ class Carrier:
         has_others = self.is_shared or _forks != self._forks or (self._used and self._used.world_size > 1)
         if not self.is_finished and (has_others or self.settings.has_aggregates):
             try:
-                stored = summary.of_journal(self.member.detail())
+                stored = summary.of_journal(self.member.reads.detail())
             except (RanklogError, OSError):
                 stored = {}
         last_step = {"_step": self.rows.step - 1} if self.rows.step else {}
@@ -188,7 +189,7 @@ class Carrier:
 
     def _use(self) -> Member:
         """At first use in each process, since a fork leaves the parent's threads and files behind."""
-        member = self.run._member()
+        member = member_of(self.run)
         member.speak_up()
         self.artifacts, self.saved = Artifacts(member), SavedFiles(member.encoder)
         self._events, self._unclaimed = EventFiles(self.saved), set()

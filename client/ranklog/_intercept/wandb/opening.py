@@ -19,6 +19,7 @@ from ..._launch import launchers
 from ..._link.link import Link
 from ..._log import files
 from ..._run import carried_config
+from ..._run.access import member_of, ref_of
 from ..._run.handle import Run
 from ..._run.specs import Origin
 from .. import runs
@@ -78,19 +79,19 @@ def open_run(settings: Any, config: dict[str, Any], given: Mapping[str, Any]) ->
         capture=[part for part in automatic.choose(None) if (part, settings.console) != ("console", "redirect")],
         _switches={NAME: given},
     )
-    _place(settings, run._vendor_id)
+    _place(settings, ref_of(run).vendor_id)
     if earlier.is_secondhand:
-        earlier = looking.completed(earlier, run._member().link, vendor_of(run, key), resumes=resumes)
+        earlier = looking.completed(earlier, member_of(run).link, vendor_of(run, key), resumes=resumes)
     return _interface(run, settings, earlier)
 
 
 def vendor_of(run: Run, key: str | None = None) -> Vendor | None:
-    member = run._member()
+    member = member_of(run)
     to: Destination | None = member.ref.spec.backends.get(NAME)
     if to is None or to.offline:
         return None
     to = structs.replace(to, project=to.project or run.project)
-    return Vendor(link=member.link, run=run.id, destination=to, key=key or member.key_for(NAME))
+    return Vendor(link=member.link, run=run.id, destination=to, key=key or member.placement.secrets.keys.get(NAME))
 
 
 def _check_resume(settings: Any, earlier: Earlier) -> None:

@@ -55,7 +55,7 @@ class Rows:
             error = UnloggableError(f"as in W&B, the step {step} must not be below {self.step}", "earlier_step")
             member.output.refuse(None, error, count)
             return False
-        if step < self.step and member.rank == 0 and "wandb" in member.ref.spec.backends:
+        if step < self.step and member.rank == 0 and "wandb" in member.ref.spec.destinations:
             steps = f"the steps from {step} to {self.step - 1}"
             warn_once((member.ref.key, "went back"), f"W&B takes no step twice, so {steps} will be only in the journal")
         self.step, self._counted = step, False

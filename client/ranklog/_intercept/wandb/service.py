@@ -10,6 +10,7 @@ from wandb.sdk.interface.interface_shared import InterfaceShared
 
 from ..._base import UnloggableError
 from ..._run import carried_config
+from ..._run.access import joined_member, key_of, ref_of
 from ..._run.registry import members
 from .carrier import Carrier
 from .settings import proto
@@ -89,7 +90,7 @@ class Interface(InterfaceShared):
             case "history_step":
                 response.history_step_response.step = carrier.rows.step
             case "stop_status":
-                member = members.get(carrier.run._key)  # the SDK asks on a thread of its own
+                member = joined_member(carrier.run)  # the SDK asks on a thread of its own
                 is_asked = member is not None and member.stop_requested
                 response.stop_status_response.run_should_stop = is_asked and not carrier.is_finished
             case "attach":
@@ -150,7 +151,7 @@ class Service:
 
     def teardown(self, exit_code: int) -> Any:
         for interface in list(opened.values()):
-            if interface.carrier.run._key in members:  # or else it is the parent's, from before a fork
+            if key_of(interface.carrier.run) in members:  # or else it is the parent's, from before a fork
                 interface.carrier.finish(exit_code)
         opened.clear()
         return self._real and self._real.teardown(exit_code)
@@ -168,7 +169,7 @@ class Service:
 
 def run_record_for_attaching(carrier: Carrier, record: Any) -> Any:
     run, settings = carrier.run, carrier.start.settings
-    record.run_id, record.project, record.entity = run._vendor_id, run.project, settings.get("entity") or ""
+    record.run_id, record.project, record.entity = ref_of(run).vendor_id, run.project, settings.get("entity") or ""
     record.display_name, record.notes, record.resumed = run.name, run.notes or "", carrier.start.resumed
     record.tags.extend(run.tags)
     member = carrier.member

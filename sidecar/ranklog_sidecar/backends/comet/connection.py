@@ -17,7 +17,7 @@ import comet_ml
 from comet_ml.batch_utils import MessageBatchItem
 from comet_ml.messages import InstalledPackagesMessage
 
-from ...store.journal import Entry, Note, StoredFiles
+from ...store.journal import Entry, Observation, StoredFiles
 from .. import interface
 from ..interface import BackendError, BusyError, Connection, Description, Outcome, RejectedError, StuckError, Target
 from . import assets, messages, originals
@@ -72,8 +72,8 @@ class Offline(_Base):
             for _, asset in self._media(entry):
                 self._add(asset)
 
-    def send_notes(self, notes: Sequence[Note]) -> None:
-        for message in (*messages.lines(self.target, notes), *messages.samples(notes)):
+    def send_observations(self, observations: Sequence[Observation]) -> None:
+        for message in (*messages.lines(self.target, observations), *messages.samples(observations)):
             self._experiment._enqueue_message(message)
 
     def send_alert(self, news: interface.AlertMessage) -> None:
@@ -144,7 +144,7 @@ class Online(_Base):
         self._marked = time.monotonic()
         self._said: dict[tuple[str, str], Any] = {}
         self._printed = 0
-        """A retry must not repeat the lines up to this note."""
+        """A retry must not repeat the lines up to this observation."""
         self._ended = False
 
     @staticmethod
@@ -187,14 +187,14 @@ class Online(_Base):
             with self._refusable(entry, f"{asset.name} at step {asset.step}", key):
                 self._uploader.add(asset)
 
-    def send_notes(self, notes: Sequence[Note]) -> None:
-        unprinted = [note for note in notes if note.number > self._printed]
+    def send_observations(self, observations: Sequence[Observation]) -> None:
+        unprinted = [observation for observation in observations if observation.number > self._printed]
         if lines := list(map(MessageBatchItem, messages.lines(self.target, unprinted))):
             with self._refusable("console lines"):
                 self._rest.send_stdout_batch(lines, self._key)
-        self._printed = notes[-1].number
+        self._printed = observations[-1].number
         with self._refusable("system figures"):
-            self._samples.send(list(messages.samples(notes)))
+            self._samples.send(list(messages.samples(observations)))
 
     def send_alert(self, news: interface.AlertMessage) -> None:
         if self.target.spec.written_for == "comet":

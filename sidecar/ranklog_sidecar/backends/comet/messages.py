@@ -14,7 +14,7 @@ from ranklog._base.nesting import dotted
 from ranklog._contract.records import Console, System
 
 from ...model.jsonable import plain
-from ...store.journal import Entry, Note
+from ...store.journal import Entry, Observation
 from ..interface import AlertMessage, Description, Target
 from . import assets, points
 from .assets import Asset
@@ -62,16 +62,16 @@ def is_cut(value: Any) -> bool:
     return isinstance(value, str) and len(value) > LONGEST_TEXT
 
 
-def lines(target: Target, notes: Sequence[Note]) -> Iterator[Any]:
-    for number, rank, _, record in notes:
+def lines(target: Target, observations: Sequence[Observation]) -> Iterator[Any]:
+    for number, rank, _, record in observations:
         if isinstance(record, Console):
             prefix = "" if rank == 0 and target.spec.written_for == "comet" else f"[rank {rank}] "
             # An older SDK orders the lines by their messages' ids.
             yield StandardOutputMessage(output=f"{prefix}{record.text}\n", stderr=record.stderr, message_id=number)
 
 
-def samples(notes: Sequence[Note]) -> Iterator[Any]:
-    for _, _, host, record in notes:
+def samples(observations: Sequence[Observation]) -> Iterator[Any]:
+    for _, _, host, record in observations:
         if isinstance(record, System):
             for name, value in record.data.items():
                 device, _, figure = name.rpartition(".")

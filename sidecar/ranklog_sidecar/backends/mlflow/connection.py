@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from ranklog._base.nesting import dotted
 from ranklog._contract.records import System
 
-from ...store.journal import Entry, Note, StoredFiles
+from ...store.journal import Entry, Observation, StoredFiles
 from ..interface import AlertMessage, BackendError, BusyError, Connection, Description, Outcome, RejectedError, Target
 from . import layout, limits
 from .artifacts import JOURNAL_TAG, Artifacts
@@ -104,13 +104,15 @@ class Mlflow(Connection):
         self._run.set_tags(tags)
         self._keep_whole(tags, limits.LONGEST_TAG)
 
-    def send_notes(self, notes: Sequence[Note]) -> None:
+    def send_observations(self, observations: Sequence[Observation]) -> None:
         try:
             self._system_figures.send(
-                self._run.metric(f"system/{note.host}/{name}", value, note.record.time, note.number)
-                for note in notes
-                if isinstance(note.record, System)
-                for name, value in note.record.data.items()
+                self._run.metric(
+                    f"system/{observation.host}/{name}", value, observation.record.time, observation.number
+                )
+                for observation in observations
+                if isinstance(observation.record, System)
+                for name, value in observation.record.data.items()
             )
         except RejectedError as error:
             self._leave_out_field("system figures", error)

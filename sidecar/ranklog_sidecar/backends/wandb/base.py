@@ -19,7 +19,7 @@ from ranklog._contract.protocol import RunSpec
 from ranklog._contract.records import NESTED, Console, Media
 from ranklog._contract.step_metrics import Axes
 
-from ...store.journal import DamageError, Entry, Note, StoredFiles
+from ...store.journal import DamageError, Entry, Observation, StoredFiles
 from .. import content, interface
 from ..interface import Description, Outcome, Target
 from . import details, job, media, names, originals, sdk
@@ -181,17 +181,17 @@ class Base(interface.Connection):
         known = {axis: self._last_axes[axis] for axis in self._axes.lacking(entry.data) if axis in self._last_axes}
         return known | (entry.axes or {}) | entry.data
 
-    def send_notes(self, notes: Sequence[Note]) -> None:
-        for note in notes:
-            if isinstance(note.record, Console):
-                is_plain = self._is_its_own and note.rank == 0
+    def send_observations(self, observations: Sequence[Observation]) -> None:
+        for observation in observations:
+            if isinstance(observation.record, Console):
+                is_plain = self._is_its_own and observation.rank == 0
             else:
-                is_plain = note.host == self._host_of_the_panels(note)
-            job.send_note(self._run, note, is_plain=is_plain)
+                is_plain = observation.host == self._host_of_the_panels(observation)
+            job.send_observation(self._run, observation, is_plain=is_plain)
 
-    def _host_of_the_panels(self, note: Note) -> str:
+    def _host_of_the_panels(self, observation: Observation) -> str:
         """One node's figures have W&B's own names, and the others' a label."""
-        self._first_host = self._first_host or self.target.environment.get("host") or note.host
+        self._first_host = self._first_host or self.target.environment.get("host") or observation.host
         return self._first_host
 
     def send_alert(self, news: interface.AlertMessage) -> None:

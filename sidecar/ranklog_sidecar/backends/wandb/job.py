@@ -6,7 +6,7 @@ from typing import Any
 
 from ranklog._contract.records import Console
 
-from ...store.journal import Note
+from ...store.journal import Observation
 from . import figures
 from .sdk import interface_of, proto, upload_now, write_line
 
@@ -35,15 +35,15 @@ def publish(run: Any, facts: dict[str, Any]) -> None:
         upload_now(run, [path.name])
 
 
-def send_note(run: Any, note: Note, *, is_plain: bool) -> None:
+def send_observation(run: Any, observation: Observation, *, is_plain: bool) -> None:
     """What is `plain` looks as the SDK itself would have sent it, with no word of its rank or host."""
-    if isinstance(note.record, Console):
-        line = note.record.text if is_plain else f"[rank {note.rank}] {note.record.text}"
-        write_line(run, line, stderr=note.record.stderr)
+    if isinstance(observation.record, Console):
+        line = observation.record.text if is_plain else f"[rank {observation.rank}] {observation.record.text}"
+        write_line(run, line, stderr=observation.record.stderr)
         return
     stats = proto.StatsRecord()
-    stats.timestamp.FromMicroseconds(int(note.record.time * 1e6))
-    label = "" if is_plain else f"/l:{note.host}"  # as W&B's shared mode labels nodes
-    for name, value in figures.as_wandb_names_them(note.record.data).items():
+    stats.timestamp.FromMicroseconds(int(observation.record.time * 1e6))
+    label = "" if is_plain else f"/l:{observation.host}"  # as W&B's shared mode labels nodes
+    for name, value in figures.as_wandb_names_them(observation.record.data).items():
         stats.item.add(key=name + label, value_json=json.dumps(value))
     interface_of(run)._publish(proto.Record(stats=stats))

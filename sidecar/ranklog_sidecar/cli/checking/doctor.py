@@ -31,12 +31,12 @@ from ranklog._base import (
 from ranklog._contract import reduce_rules
 from ranklog._contract.protocol import About, AboutDaemon, Destination
 from ranklog._launch import launchers
-from ranklog._launch.launchers import Launch
-from ranklog._link import parts, transports
+from ranklog._launch.launch import Launch
+from ranklog._link import stranded, transports
 from ranklog._link.link import Link
 from ranklog._spool.reading import Spool
 
-from ...export.retries import describe_error
+from ...export.failures import describe_error
 from ...store import Store
 from ...store.journal import DamageError, Journal, JournalError
 from ..console import out, safe
@@ -91,8 +91,8 @@ def _shared() -> Iterator[Finding]:
     shared, home = SharedHome.find(), Home.find()
     if shared and home.needs_copies(on_cluster=launchers.detect().is_on_cluster):
         yield Finding("ok", f"runs are published in {shared.prepare().path}, for your other machines")
-    if waiting := parts.waiting(shared):
-        yield Finding("note", f"parts of {len(waiting)} runs did not reach their daemon; run `ranklog sync`")
+    if waiting := stranded.waiting(shared):
+        yield Finding("note", f"spools of {len(waiting)} runs did not reach their daemon; run `ranklog sync`")
 
 
 def _install() -> Iterator[Finding]:

@@ -8,7 +8,7 @@ from ranklog._base import RanklogError, RefusedError, claims, until
 from ranklog._contract.protocol import About, AboutDaemon, Grant, OpenPort
 from ranklog._contract.queries import Latest
 from ranklog._launch import launchers, meetings
-from ranklog._launch.launchers import Launch
+from ranklog._launch.launch import Launch
 from ranklog._link import transports
 from ranklog._link.link import Link
 

@@ -27,7 +27,7 @@ def keep_up(source: Source, reference: str | None, named: list[BackendName], tim
     followed: dict[str, _Followed] = {}
     if reference:
         run = source.store.find(LOCAL, reference)
-        backends = named or list(run.state().spec.backends or choice.find(None, None).destinations)
+        backends = named or list(run.state().spec.destinations or choice.find(None, None).destinations)
         if not backends:
             raise RanklogError(f"{reference} has no backend, and no vendor key is set; name one with --to")
         followed[run.id] = _Followed(source, run.id, backends)
@@ -56,7 +56,7 @@ def delivers_itself(run: RunDir, request: Sync) -> bool:
     if not (isinstance(run, Copy) and run.is_live):
         return False
     state = run.state()
-    own = [progress.load(run, state, name) for name in request.backends if name in state.spec.backends]
+    own = [progress.load(run, state, name) for name in request.backends if name in state.spec.destinations]
     return len(own) == len(request.backends) and not any(each.error or each.destination.offline for each in own)
 
 
@@ -67,8 +67,8 @@ def _wanted(copy: Copy, named: list[BackendName]) -> list[BackendName]:
     except JournalError:
         return []
     if state.state == "running":
-        return named or list(state.spec.backends)
-    return [name for name in progress.undelivered(copy, state) if not state.spec.backends[name].offline]
+        return named or list(state.spec.destinations)
+    return [name for name in progress.undelivered(copy, state) if not state.spec.destinations[name].offline]
 
 
 class _Followed:
@@ -98,7 +98,9 @@ class _Followed:
         if state.settled and is_online and not detail.undelivered and not detail.awaits_copy:
             self._report(detail)
             return True
-        stored = state.spec.backends | as_online({name: to for name, to in state.spec.backends.items() if to.offline})
+        stored = state.spec.destinations | as_online(
+            {name: to for name, to in state.spec.backends.items() if to.offline}
+        )
         request = request_for(self._id, stored, self._backends, [])
         if not self._asked and delivers_itself(run, request):
             self._say("its job's own daemon is delivering it")

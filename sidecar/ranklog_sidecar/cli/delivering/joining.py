@@ -2,7 +2,7 @@
 
 from ranklog._base import RanklogError, SharedHome, suppress
 from ranklog._contract.protocol import About, AboutDaemon
-from ranklog._link import orphans, parts
+from ranklog._link import orphans, stranded
 from ranklog._link.link import Link
 from ranklog._link.rendezvous import is_rendezvous
 
@@ -18,8 +18,8 @@ def join_parts(source: Source, chosen: str | None) -> bool:
     for address in {header.address for _, header in orphans.readable_spools(home) if is_rendezvous(header.address)}:
         with suppress(RanklogError):
             Link(home, address).collect_orphans()
-    parts.leave_orphans(home)
-    for run, spools in parts.waiting(shared).items():
+    stranded.leave_orphans(home)
+    for run, spools in stranded.waiting(shared).items():
         ranks = {header.hello.rank for _, header in spools}
         is_known = source.store.freshest(source.store.place(LOCAL.name, run)).exists()
         try:
@@ -29,7 +29,7 @@ def join_parts(source: Source, chosen: str | None) -> bool:
                     f"`ranklog sync`. If rank 0 never called init(), run `ranklog sync {run}` here"
                 )
             source.link.ask(About(), AboutDaemon)  # which starts it
-            parts.deliver(spools, lambda *_: source.link.connect())
+            stranded.deliver(spools, lambda *_: source.link.connect())
             tell(f"joined {name_ranks(ranks)} to {run}")
         except RanklogError as error:
             tell(f"{run} still lacks {name_ranks(ranks)}: {error}")

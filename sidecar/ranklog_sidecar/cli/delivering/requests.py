@@ -10,11 +10,7 @@ from ranklog._contract.protocol import Destination, Sync
 
 def as_online(stored: dict[BackendName, Destination]) -> dict[BackendName, Destination]:
     """For a run from a machine with no internet. The URL comes from this shell."""
-    return {
-        name: structs.replace(old, url=None, directory=None, offline=False)
-        for name, old in stored.items()
-        if not installed.only_alerts(name)
-    }
+    return {name: structs.replace(old, url=None, directory=None, offline=False) for name, old in stored.items()}
 
 
 def request_for(

@@ -111,10 +111,10 @@ def _for_snapshot(source: Source, file: Path, named: list[BackendName], move: _M
 
 def _for_move(run: RunDir, named: list[BackendName], move: _Move) -> Sync:
     spec = run.state().spec
-    backends = list(named or spec.backends)
+    backends = list(named or spec.destinations)
     if run.user == LOCAL.name:
-        offline = [name for name, old in spec.backends.items() if old.offline and not named]
-        request = request_for(run.id, spec.backends, backends, offline)
+        offline = [name for name, old in spec.destinations.items() if old.offline and not named]
+        request = request_for(run.id, spec.destinations, backends, offline)
     else:  # this shell's keys and URLs are not that user's
         request = Sync(f"{run.user}/{run.id}")
     return _moving(request, spec, backends, move)
@@ -163,7 +163,7 @@ def _report_shortfalls(directory: RunDir) -> bool:
         state = directory.state()
     except JournalError:  # reported already
         return False
-    views = {name: progress.load(directory, state, name).view(state) for name in state.spec.backends}
+    views = {name: progress.load(directory, state, name).view(state) for name in state.spec.destinations}
     shortfalls = [text for name, view in views.items() if (text := view.shortfall(name))]
     for shortfall in shortfalls:
         tell(f"{directory.id}: {shortfall}")
@@ -175,7 +175,7 @@ def _explain_nothing_to_send(source: Source, reference: str | None, *, all_whole
     places, unread, options = [], False, " or ".join(f"--to {name}" for name in installed.names())
     for directory in [source.store.find(LOCAL, reference)] if reference else source.store.visible_to():
         try:
-            places.append(directory.state().spec.backends.values())
+            places.append(directory.state().spec.destinations.values())
         except JournalError:  # reported already
             unread = True
     if reference and unread:
@@ -206,7 +206,7 @@ def _moved(run: RunDir) -> dict[BackendName, Destination]:
 def _moving(request: Sync, spec: RunSpec, names: list[BackendName], move: _Move) -> Sync:
     if any(move):
         # With two, a run that one vendor has whole would be sent to it a second time.
-        if len(names) != 1 or not (old := request.backends.get(names[0]) or spec.backends.get(names[0])):
+        if len(names) != 1 or not (old := request.backends.get(names[0]) or spec.destinations.get(names[0])):
             raise RanklogError("--id, --project and --entity are for one backend of the run; name it with --to")
         request.backends[names[0]] = move.applied(spec, old)
     return request
@@ -218,7 +218,7 @@ def _leftovers(directory: RunDir, named: list[BackendName], *, chosen: bool) -> 
     except JournalError as error:
         tell(str(error))
         return None
-    stored = state.spec.backends
+    stored = state.spec.destinations
     undelivered = progress.undelivered(directory, state)
     if directory.user != LOCAL.name:  # this shell's keys are not that user's
         return Sync(f"{directory.user}/{directory.id}") if undelivered else None

@@ -56,7 +56,7 @@ def verify(
     source.require_local("verify")
     directory = source.collect_orphans().store.find(LOCAL, run)
     state = directory.state()
-    names = [name for name in state.spec.backends if not installed.only_alerts(name)]
+    names = list(state.spec.backends)
     if not names:
         raise RanklogError(f"{run} has no backend, so it is only here; `ranklog sync RUN --to BACKEND` sends it")
     if unknown := [name for name in backend or () if name not in names]:

@@ -16,7 +16,7 @@ from ranklog._base import RanklogError, digest, env, interception
 from ranklog._contract import reduce_rules
 from ranklog._contract.protocol import Ending, ReportExit
 from ranklog._launch import launchers, meetings, schedulers
-from ranklog._launch.launchers import Launch
+from ranklog._launch.launch import Launch
 from ranklog._launch.wrapper import Wrapper, has_made_up_id
 from ranklog._link import undelivered
 

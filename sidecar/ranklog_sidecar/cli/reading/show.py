@@ -62,8 +62,8 @@ def heading(run: RunDetail) -> Text:
 
 def backend_lines(run: RunDetail) -> Iterator[Text]:
     for name, view in run.backends.items():
-        notes = (", offline" if view.offline else "") + (f", {view.pending} pending" if view.pending else "")
-        yield Text.assemble("\n", (f"{name}: ", "bold"), state(view.shown_state), notes)
+        aside = (", offline" if view.offline else "") + (f", {view.pending} pending" if view.pending else "")
+        yield Text.assemble("\n", (f"{name}: ", "bold"), state(view.shown_state), aside)
         lacking = [f"only in the journal: {each.amount} ({each.reason})" for each in view.only_in_journal]
         refusal = view.last_refusal and f"last left out: {view.last_refusal}"
         for line in filter(None, (view.error, *lacking, refusal, *view.changes, view.url)):

@@ -19,17 +19,17 @@ from msgspec import structs
 from ...model.detect.non_finite import NonFiniteCell
 from ...model.exported import ExportedRows
 from ...model.reduce import Point, Reduced, Rules
-from ...model.rewinds import Rewinds
 from ...model.roster import Roster
 from ...store.journal import FIRST_STEP, LAST_STEP, Journal, OpenStep, RunState, Series
 from .closing import Closer
+from .keys import PAGE_STEPS, Keys
 from .recent import RecentSteps
 from .sealing import Sealer
 
 if TYPE_CHECKING:
     from ...model.columns.block import Block
 
-_PAGE_STEPS, _PAGE_POINTS, _PAGE_NUMBERS = 2000, 8000, 2**20
+_PAGE_NUMBERS = 2**20
 _EVERY_ATTEMPT = 2**31
 
 
@@ -48,21 +48,14 @@ class Cells:
     """Every method runs inside the caller's transaction."""
 
     def __init__(self, journal: Journal, state: RunState, roster: Roster, rules: Rules) -> None:
-        self.roster = roster
-        self.rules = rules
-        self.series = journal.series()
-        self.non_finite_cells: list[NonFiniteCell] = []
-        """Of values that are not finite, until the watch takes them."""
+        self.keys = Keys(journal, roster, rules)
         self._journal = journal
         self._recent = RecentSteps(journal)
         self.sealer = Sealer(journal)
-        self._closer = Closer(journal, state, self, self._recent)
+        self._closer = Closer(journal, state, self.keys, self._recent, self.sealer)
         self._width = 0
         """How many keys its last blocks had."""
-        self.rewinds = Rewinds(journal.rewinds())
         self._state = state
-        self.changed: set[str] = set()
-        """The keys whose series are still to be saved."""
         self._recheck_after: int | None = FIRST_STEP
         self._replayed_to = FIRST_STEP
         self._overdue = False
@@ -70,10 +63,6 @@ class Cells:
         self._are_whole_rows = state.spec.whole_rows
         self._unsaved: dict[int, OpenStep] = {}
         """Whole rows close only in a sweep, and most do in the commit that opens them. The others are saved then."""
-
-    def ensure_series(self, key: str) -> None:
-        self.series[key] = Series(len(self.series) + 1, key)
-        self.changed.add(key)
 
     def add(self, points: Sequence[Point], blocks: Sequence[Block], now: float) -> None:
         if points:
@@ -92,16 +81,16 @@ class Cells:
         """The attempts have been numbered anew. Rows that come out of the replay as they were must not go twice."""
         if self._closer.exported is None:
             self._closer.exported = ExportedRows()
-        for key, series in self.series.items():
+        for key, series in self.keys.series.items():
             self._closer.exported.add(key, self._rows_from(series, FIRST_STEP + 1))
         self._replayed_to = self._journal.last_step()
 
     def replay(self, keys: set[str], now: float) -> None:
         """Open these keys' cells again, because their rule or their attempts have changed."""
         for key in keys:
-            self.series[key].attempt = 0
-            self.rewinds.forget(self.series[key].id)
-            self._journal.delete_rewinds(self.series[key].id)
+            self.keys.series[key].attempt = 0
+            self.keys.rewinds.forget(self.keys.series[key].id)
+            self._journal.delete_rewinds(self.keys.series[key].id)
         for points in self._pages(dict.fromkeys(keys, FIRST_STEP)):
             self._track(list(self._arrivals(points)), now)
 
@@ -110,19 +99,24 @@ class Cells:
         self._recent.forget_all()
         exported = ExportedRows()
         for key, first in first_changed.items():
-            exported.add(key, self._rows_from(self.series[key], first))
-            self._forget_from(self.series[key], first)
-        non_finite, entries = list(self.non_finite_cells), self._state.entries
+            exported.add(key, self._rows_from(self.keys.series[key], first))
+            self._forget_from(self.keys.series[key], first)
+        non_finite, entries = self.take_non_finite(), self._state.counts.entries
         self._closer.exported = exported
         for points in self._pages(first_changed):
             self._track(list(self._arrivals(points)), now)
             while due := self.open_after(FIRST_STEP, self._page):
                 self._close(due, now, everything=True)
         self._closer.exported = None
-        if self._are_whole_rows and (exported.highest_step or 0) > self._state.closed_row:
-            self._state.renumbered.append((entries, exported.highest_step or 0))
-        self.non_finite_cells[:] = non_finite  # they were seen at their old steps
-        self._save_series()
+        if self._are_whole_rows and (exported.highest_step or 0) > self._state.numbering.closed_row:
+            self._state.numbering.renumbered.append((entries, exported.highest_step or 0))
+        self._closer.non_finite = non_finite  # they were seen at their old steps
+        self.keys.save()
+
+    def take_non_finite(self) -> list[NonFiniteCell]:
+        """The cells that have closed with such a value since the last call."""
+        found, self._closer.non_finite = self._closer.non_finite, []
+        return found
 
     def recheck(self) -> None:
         """Look at every open cell again, because fewer ranks are awaited."""
@@ -147,7 +141,7 @@ class Cells:
         due = list(itertools.takewhile(is_whole, itertools.islice(self._open_in_order(FIRST_STEP), most)))
         if due:
             self._close(due, now, everything=True)
-            self._state.closed_row = max(self._state.closed_row, due[-1].step)
+            self._state.numbering.closed_row = max(self._state.numbering.closed_row, due[-1].step)
         self._end_sweep()
         return len(due) == most
 
@@ -171,29 +165,24 @@ class Cells:
 
     def is_finite(self, key: str) -> bool:
         """Whether every rank's value is, at the key's newest closed step."""
-        series = self.series[key]
+        series = self.keys.series[key]
         return _is_finite(self._journal.last_row(series.id, series.step))
 
     def finite_before(self, seen: NonFiniteCell) -> float:
-        series = self.series[seen.key].id
+        series = self.keys.series[seen.key].id
         step = self._journal.last_row_step(series, seen.step - 1)
         return step if _is_finite(self._journal.row(series, step)) else -math.inf
 
     @property
-    def page_of_points(self) -> int:
-        """How many steps to hold in memory at once."""
-        return min(_PAGE_STEPS, _PAGE_POINTS // self.roster.world_size + 1)
-
-    @property
     def _page(self) -> int:
         """The same for blocks, once the run has brought some."""
-        in_blocks = _PAGE_NUMBERS // (self.roster.world_size * (self._width + 4)) if self._width else 0
-        return max(self.page_of_points, min(2 * _PAGE_STEPS, in_blocks))
+        in_blocks = _PAGE_NUMBERS // (self.keys.roster.world_size * (self._width + 4)) if self._width else 0
+        return max(self.keys.page_of_points, min(2 * PAGE_STEPS, in_blocks))
 
     def _pages(self, first: Mapping[str, int]) -> Iterator[list[Point]]:
         """The stored points of each key from that step on, with no other key."""
         after, keys = min(first.values()) - 1, list(first)
-        while page := list(itertools.islice(self._journal.points_after(after, only=keys), self.page_of_points)):
+        while page := list(itertools.islice(self._journal.points_after(after, only=keys), self.keys.page_of_points)):
             after = page[-1][0]
             chosen = []
             for step, points in page:
@@ -204,36 +193,32 @@ class Cells:
 
     def _rows_from(self, series: Series, first: int) -> Iterator[Reduced]:
         after = first - 1
-        while page := self._journal.rows(series.id, after, LAST_STEP, _PAGE_STEPS):
+        while page := self._journal.rows(series.id, after, LAST_STEP, PAGE_STEPS):
             after = page[-1][0]
             yield from (row for _, row in page)
 
     def _forget_from(self, series: Series, first: int) -> None:
         """As if nobody had logged the key at this step or beyond."""
-        earlier = [(attempt, step) for attempt, step in self.rewinds.of(series.id) if step < first]
+        earlier = [(attempt, step) for attempt, step in self.keys.rewinds.of(series.id) if step < first]
         self._journal.rewind(series.id, _EVERY_ATTEMPT, first)
         self._journal.delete_rewinds(series.id)
-        self.rewinds.forget(series.id)
+        self.keys.rewinds.forget(series.id)
         for attempt, step in earlier:
             self._rewind(series, attempt, step)
         series.closed_to = self._journal.last_row_step(series.id, LAST_STEP)
         if series.step >= first:
             last = self._journal.row(series.id, series.closed_to)
             series.attempt, series.step = (last.attempt, series.closed_to) if last else (0, FIRST_STEP)
-        self.changed.add(series.key)
+        self.keys.changed.add(series.key)
         self._closer.outliner.redo(series.id, first)
 
     def _end_sweep(self) -> None:
         if self._unsaved:
             self._recent.save_open(list(self._unsaved.values()), ())
             self._unsaved = {}
-        self._save_series()
+        self.keys.save()
         if self._closer.exported and not self._journal.any_open(FIRST_STEP, self._replayed_to):
             self._closer.exported = None
-
-    def _save_series(self) -> None:
-        self._journal.save_series(self.series[key] for key in self.changed)
-        self.changed.clear()
 
     def _arrivals(self, points: Sequence[Point]) -> Iterator[_Arrival]:
         """A writer's calls at one step come as one, or each of many would regroup the step's keys."""
@@ -246,12 +231,12 @@ class Cells:
         """The ranks that bring the same steps come as one."""
         alike: defaultdict[tuple[object, ...], list[Block]] = defaultdict(list)
         for block in blocks:
-            alike[self.roster.sources[block.owner].attempt, block.keys, block.order.tobytes()].append(block)
+            alike[self.keys.roster.sources[block.owner].attempt, block.keys, block.order.tobytes()].append(block)
         for group in alike.values():
             yield self._arrival([block.owner for block in group], group[0].keys, group[0].places())
 
     def _arrival(self, writers: Sequence[int], keys: tuple[str, ...], steps: list[int]) -> _Arrival:
-        roster = self.roster
+        roster = self.keys.roster
         bits = functools.reduce(operator.or_, (roster.bits.get(writer, 0) for writer in writers))
         goes_back = any(map(roster.may_go_back, writers))
         return _Arrival(keys, steps, roster.sources[writers[0]].attempt, bits, len(writers), goes_back)
@@ -276,7 +261,9 @@ class Cells:
             self._unsaved |= steps
             return
         # The last of a thousand ranks to bring its backlog completes a thousand times the points that it brings.
-        most = max(self._page, 4 * sum(len(each.steps) * each.writers for each in arrivals) // self.roster.world_size)
+        most = max(
+            self._page, 4 * sum(len(each.steps) * each.writers for each in arrivals) // self.keys.roster.world_size
+        )
         doubtful = steps.values() if self._overdue or len(steps) > most else ()
         complete = [step.step for step in doubtful if self._complete(step)]
         if self._overdue or len(complete) > most:
@@ -296,22 +283,22 @@ class Cells:
             newest[keys] = max(newest.get(keys, (0, FIRST_STEP)), (attempt, max(numbers)))
         for (keys, attempt), first in lowest.items():
             for key in keys:
-                self._rewind(self.series[key], attempt, first)
+                self._rewind(self.keys.series[key], attempt, first)
         for keys, last in newest.items():
             for key in keys:
-                if last > ((series := self.series[key]).attempt, series.step):
+                if last > ((series := self.keys.series[key]).attempt, series.step):
                     series.attempt, series.step = last
-                    self.changed.add(key)
+                    self.keys.changed.add(key)
 
     def _rewind(self, series: Series, attempt: int, step: int) -> None:
         """A resumed job has logged this key here, so what earlier attempts logged from here on never led anywhere."""
-        if self.rewinds.lower(series.id, attempt, step) and self._journal.rewind(series.id, attempt, step):
+        if self.keys.rewinds.lower(series.id, attempt, step) and self._journal.rewind(series.id, attempt, step):
             series.closed_to = self._journal.last_row_step(series.id, LAST_STEP)
-            self.changed.add(series.key)
+            self.keys.changed.add(series.key)
             self._closer.outliner.redo(series.id, step)
 
     def _complete(self, step: OpenStep) -> list[tuple[str, ...]]:
-        awaited = self.roster.awaited(step.attempt)
+        awaited = self.keys.roster.awaited(step.attempt)
         return [] if awaited is None else [keys for keys, bits in step.cells.items() if bits & awaited == awaited]
 
     def _close(self, steps: Iterable[OpenStep], now: float, *, everything: bool = False) -> None:

@@ -15,14 +15,15 @@ from ...model.detect.non_finite import NonFiniteCell
 from ...model.exported import ExportedRows
 from ...model.reduce import Column, Point, reduce_steps, same
 from ...store.journal import Entry, Journal, RunState
+from .keys import Keys
 from .outline import Outliner
 from .rank_curves import RankCurves
 from .recent import RecentSteps
+from .sealing import Sealer
 
 if TYPE_CHECKING:
     from ...model.columns.block import Block
     from ...model.columns.reducing import Rows
-    from .cells import Cells
 
 Closing = dict[int, tuple[str, ...]]
 """The keys that close at each step."""
@@ -35,15 +36,17 @@ _MOST_KEYS = 1000
 class Closer:
     """Every method runs inside the caller's transaction."""
 
-    def __init__(self, journal: Journal, state: RunState, cells: Cells, recent: RecentSteps) -> None:
+    def __init__(self, journal: Journal, state: RunState, keys: Keys, recent: RecentSteps, sealer: Sealer) -> None:
         self.outliner = Outliner(journal)
+        self.non_finite: list[NonFiniteCell] = []
         self.exported: ExportedRows | None = None
         """While rows are made again: those that the export log has already."""
         self._journal = journal
         self._state = state
-        self._cells = cells
+        self._keys = keys
         self._recent = recent
-        self._rank_curves = RankCurves(journal, state, cells)
+        self._sealer = sealer
+        self._rank_curves = RankCurves(journal, state, keys)
 
     def close(self, closing: Closing, now: float) -> None:
         steps = sorted(closing)
@@ -60,12 +63,12 @@ class Closer:
     def _blocks_at(self, steps: Sequence[int]) -> list[Block]:
         """Whole blocks where the steps lie close together, since cutting each of thousands costs more than it saves."""
         shelf = self._journal.point_blocks
-        labels = shelf.labels(steps[0] - 1, steps[-1])
+        extents = shelf.extents(steps[0] - 1, steps[-1])
         is_near = (
-            sum(label.length for label in labels) * max((len(each.keys) for each in labels[:8]), default=0) < 2**22
+            sum(extent.length for extent in extents) * max((len(each.keys) for each in extents[:8]), default=0) < 2**22
         )
-        blocks = list(map(shelf.load, labels)) if is_near else self._journal.blocks_at(steps)
-        shelf.forget(label for label in labels if label.last <= steps[-1])
+        blocks = list(map(shelf.load, extents)) if is_near else self._journal.blocks_at(steps)
+        shelf.forget(extent for extent in extents if extent.last <= steps[-1])
         return blocks
 
     def _reduced(self, blocks: Sequence[Block], steps: Sequence[int], closing: Closing) -> Iterator[Rows]:
@@ -73,11 +76,17 @@ class Closer:
         from ...model.columns import items
         from ...model.columns.reducing import reduce_blocks
 
-        cells = self._cells
-        if cells.rules.axes.patterns or self._state.incomplete or self.exported or cells.roster.has_stages:
+        if (
+            self._keys.rules.axes.patterns
+            or self._state.gaps.incomplete
+            or self.exported
+            or self._keys.roster.has_stages
+        ):
             return
         loose = self._journal.loose_steps(steps[0], steps[-1]).intersection(steps)
-        if 0 < len(loose) <= 16 * cells.page_of_points:  # a rank's short batch must not slow down all the others' too
+        if (
+            0 < len(loose) <= 16 * self._keys.page_of_points
+        ):  # a rank's short batch must not slow down all the others' too
             points = [point for at in self._recent.points_at(loose, ()).values() for point in at]
             more, taken = items.of_points(points)
             loose = set(Counter(point.step for point in points) - Counter(point.step for point in taken))
@@ -86,24 +95,26 @@ class Closer:
             steps, (lambda s: () if s in loose else closing[s]) if loose else closing.get
         ):
             stretch = list(alike)
-            if not keys or len(keys) >= _MOST_KEYS or len(stretch) * cells.roster.world_size < _LEAST_POINTS:
+            if not keys or len(keys) >= _MOST_KEYS or len(stretch) * self._keys.roster.world_size < _LEAST_POINTS:
                 continue
-            closed_to = max(cells.series[key].closed_to for key in keys)
+            closed_to = max(self._keys.series[key].closed_to for key in keys)
             if (stretch := stretch[bisect.bisect_right(stretch, closed_to) :]) and not any(
-                cells.rules[key].per_rank for key in keys
+                self._keys.rules[key].per_rank for key in keys
             ):
                 own = (
                     blocks
                     if 2 * len(stretch) > len(steps)
                     else [b.between(stretch[0] - 1, stretch[-1]) for b in blocks]
                 )
-                found = reduce_blocks(own, stretch, keys, cells.roster.sources, cells.rules, _LEAST_POINTS)
+                found = reduce_blocks(own, stretch, keys, self._keys.roster.sources, self._keys.rules, _LEAST_POINTS)
                 yield from (rows for rows in found if self._stands(rows) and not self._has_helpers(rows))
 
     def _stands(self, rows: Rows) -> bool:
         """Whether no later attempt has gone back to these steps."""
-        cells = self._cells
-        ends = (cells.rewinds.end(cells.series[key].id, int(block.attempts[0])) for key, block in rows.by_key.items())
+        ends = (
+            self._keys.rewinds.end(self._keys.series[key].id, int(block.attempts[0]))
+            for key, block in rows.by_key.items()
+        )
         return bool(rows.steps[-1] < min(ends))
 
     def _has_helpers(self, rows: Rows) -> bool:
@@ -115,18 +126,18 @@ class Closer:
         from ...model.columns.reducing import entries_of
 
         for key, block in rows.by_key.items():
-            series = self._cells.series[key]
+            series = self._keys.series[key]
             self._journal.shelve_rows(series.id, block)
             self.outliner.append_block(series.id, block)
             series.closed_to = block.last
-            self._cells.changed.add(key)
+            self._keys.changed.add(key)
         for piece, curves in self._rank_curves.in_pieces(rows):
-            self._journal.entry_blocks.add([entries_of(piece, self._state.entries + 1, now, curves)])
-            self._state.entries += len(piece.steps)
-            self._cells.sealer.note_entry_block()
+            self._journal.entry_blocks.add([entries_of(piece, self._state.counts.entries + 1, now, curves)])
+            self._state.counts.entries += len(piece.steps)
+            self._sealer.note_entry_block()
 
     def _close_slowly(self, steps: Sequence[int], closing: Closing, blocks: Sequence[Block], now: float) -> None:
-        for start in range(0, len(steps), most := self._cells.page_of_points):
+        for start in range(0, len(steps), most := self._keys.page_of_points):
             page = steps[start : start + most]
             parts = (block.between(page[0] - 1, page[-1]) for block in blocks)
             own = [part.at(page) if len(part) > 1 or part.first not in closing else part for part in parts if len(part)]
@@ -134,11 +145,11 @@ class Closer:
 
     def _close_points(self, closing: Closing, blocks: Sequence[Block], now: float) -> None:
         steps = self._recent.points_at(closing, blocks)
-        columns = list(reduce_steps(steps, closing, self._cells.roster.sources, self._cells.rules))
+        columns = list(reduce_steps(steps, closing, self._keys.roster.sources, self._keys.rules))
         columns = list(self._without_superseded(self._set_incomplete_aside(columns)))
-        columns = list(self._without_remnants(columns)) if self._state.thinned else columns
+        columns = list(self._without_remnants(columns)) if self._state.gaps.thinned else columns
         news: dict[int, dict[str, RowValue]] = {step: {} for step in steps}
-        revised = [bisect.bisect_right(column.steps, self._cells.series[column.key].closed_to) for column in columns]
+        revised = [bisect.bisect_right(column.steps, self._keys.series[column.key].closed_to) for column in columns]
         for column, old in zip(columns, revised, strict=True):
             key = column.key
             for step, value in zip(column.steps, column.values, strict=True):
@@ -152,14 +163,14 @@ class Closer:
                         news[step].pop(key, None)
             if column.non_finite:
                 ranks = tuple(sorted({contribution.source.rank for contribution in column.non_finite}))
-                self._cells.non_finite_cells.append(
+                self.non_finite.append(
                     NonFiniteCell(column.attempt, step, key, ranks, cast(float, column.non_finite[0].value))
                 )
-        self._journal.save_rows((self._cells.series[column.key].id, column) for column in columns)
+        self._journal.save_rows((self._keys.series[column.key].id, column) for column in columns)
         self._outline(columns, revised)
         for column in columns:
             if type(column.values[0]) in (int, float):
-                self._cells.sealer.note_rows(self._cells.series[column.key].id, len(column.steps))
+                self._sealer.note_rows(self._keys.series[column.key].id, len(column.steps))
 
         self._enter(steps, closing, news, columns, now)
         self._journal.delete_points([point for points in steps.values() for point in _replaced(points)])
@@ -173,7 +184,7 @@ class Closer:
         now: float,
     ) -> None:
         """Append what is new at each step to the export log."""
-        times, state, rules = _latest_times(columns), self._state, self._cells.rules
+        times, state, rules = _latest_times(columns), self._state, self._keys.rules
         # Numbers under a few keys fit in one entry, and only a column of one row can hold anything else.
         plain = all(type(column.values[0]) in (int, float) for column in columns)
         candidates = self._rank_curves.candidates(columns)
@@ -186,7 +197,7 @@ class Closer:
             lots: Iterable[tuple[Sequence[str], entries.Numbers]] = [(closing[step], {})]
             if rules.axes.patterns:
                 lots = entries.by_step_metric(
-                    step, closing[step], news[step], points_at, self._cells.roster.sources, rules
+                    step, closing[step], news[step], points_at, self._keys.roster.sources, rules
                 )
             for keys, axes in lots:
                 data = news[step] if keys is closing[step] else {k: news[step][k] for k in keys if k in news[step]}
@@ -198,28 +209,28 @@ class Closer:
                     data = data | self._rank_curves.beside(points, asked, unasked) | data  # the script's own keys stand
                 fits = state.spec.whole_rows or (plain and len(data) < 1000)
                 for part in [data] if data and fits else entries.split(data):
-                    state.entries += 1
-                    made.append(Entry(state.entries, step, times.get(step, now), now, part, axes or None))
+                    state.counts.entries += 1
+                    made.append(Entry(state.counts.entries, step, times.get(step, now), now, part, axes or None))
         self._journal.add_entries(made, may_have_media=not plain)
-        self._cells.sealer.note_entries(len(made))
+        self._sealer.note_entries(len(made))
 
     def _set_incomplete_aside(self, columns: list[Column]) -> list[Column]:
         """A cell that lacks some ranks' parts gets no row, and counts as dropped unless they come after all."""
         whole, lacking = [column for column in columns if column.values], [c for c in columns if not c.values]
-        if self._state.incomplete:
-            cells = ((self._cells.series[c.key].id, c.steps[0]) for c in whole if len(c.steps) == 1)
-            self._state.incomplete -= self._journal.delete_incomplete(cells)
+        if self._state.gaps.incomplete:
+            cells = ((self._keys.series[c.key].id, c.steps[0]) for c in whole if len(c.steps) == 1)
+            self._state.gaps.incomplete -= self._journal.delete_incomplete(cells)
         if lacking:
-            self._state.incomplete += self._journal.add_incomplete(
-                (self._cells.series[c.key].id, c.steps[0]) for c in lacking
+            self._state.gaps.incomplete += self._journal.add_incomplete(
+                (self._keys.series[c.key].id, c.steps[0]) for c in lacking
             )
-            self._state.incomplete_key = lacking[-1].key
+            self._state.gaps.incomplete_key = lacking[-1].key
         return whole
 
     def _unchanged(self, column: Column, old: int) -> Iterator[int]:
         """Among a column's first steps, which may have a row already, those that the vendors need not hear of again."""
         for step, value, low, high in zip(column.steps[:old], column.values, column.lows, column.highs, strict=False):
-            row = self._journal.row(self._cells.series[column.key].id, step)
+            row = self._journal.row(self._keys.series[column.key].id, step)
             if row and row.attempt == column.attempt and same(row.value, value):
                 has_other_ranks = low != high and (row.low, row.high) != (low, high)
                 if not (has_other_ranks and self._rank_curves.is_automatic):
@@ -229,9 +240,9 @@ class Closer:
         appended: dict[int, list[tuple[Column, int]]] = {}
         revisions: dict[int, list[int]] = {}
         for column, old in zip(columns, revised, strict=True):
-            series = self._cells.series[column.key]
+            series = self._keys.series[column.key]
             series.closed_to = max(series.closed_to, column.steps[-1])
-            self._cells.changed.add(column.key)
+            self._keys.changed.add(column.key)
             appended.setdefault(series.id, []).append((column, old))
             if old:
                 revisions.setdefault(series.id, []).extend(column.steps[:old])
@@ -244,7 +255,7 @@ class Closer:
     def _without_superseded(self, columns: Iterable[Column]) -> Iterator[Column]:
         for column in columns:
             kept = bisect.bisect_left(
-                column.steps, self._cells.rewinds.end(self._cells.series[column.key].id, column.attempt)
+                column.steps, self._keys.rewinds.end(self._keys.series[column.key].id, column.attempt)
             )
             if kept == len(column.steps):
                 yield column
@@ -253,13 +264,13 @@ class Closer:
 
     def _without_remnants(self, columns: Iterable[Column]) -> Iterator[Column]:
         """Where points were thinned, a late one is all that is left of its cell, and must not pass for the mean."""
-        first, last = self._state.thinned or (0, 0)
+        first, last = self._state.gaps.thinned or (0, 0)
         for column in columns:
-            series = self._cells.series[column.key]
+            series = self._keys.series[column.key]
             doubtful = [step for step in column.steps if first < step <= min(last, series.closed_to)]
             rows = ((step, self._journal.row(series.id, step)) for step in doubtful)
             lost = {step for step, row in rows if row and row.attempt == column.attempt and row.n > column.n}
-            self._state.too_late += len(lost)
+            self._state.gaps.too_late += len(lost)
             if kept := [place for place, step in enumerate(column.steps) if step not in lost]:
                 yield _only(column, kept) if lost else column
 

@@ -12,11 +12,11 @@ from ...model import spread
 from ...model.reduce import Column, Point, contributions_by_key
 from ...model.roster import Roster, Setting
 from ...store.journal import Journal, RunState
+from .keys import Keys
 
 if TYPE_CHECKING:
     from ...model.columns.block import Flags, Floats
     from ...model.columns.reducing import Rows
-    from .cells import Cells
 
 _KIND = "differs"
 _NO_WRITER, _NO_VALUE = 0, b"\xc0"
@@ -25,17 +25,17 @@ _NO_WRITER, _NO_VALUE = 0, b"\xc0"
 class RankCurves:
     """Every method runs inside the caller's transaction."""
 
-    def __init__(self, journal: Journal, state: RunState, cells: Cells) -> None:
+    def __init__(self, journal: Journal, state: RunState, keys: Keys) -> None:
         self._journal = journal
         self._state = state
-        self._cells = cells
+        self._keys = keys
         self._differing = {setting.key for setting in journal.settings(_KIND)}
         """Once ranks have differed under a key, their curves go on where they agree, or they would have gaps."""
 
     @property
     def is_automatic(self) -> bool:
         """An intercepted script would have had a run for each rank, and a pipeline's row is of its last stage alone."""
-        return bool(self._state.spec.written_for) or self._cells.roster.has_stages
+        return bool(self._state.spec.written_for) or self._keys.roster.has_stages
 
     def has_differed(self, key: str) -> bool:
         return key in self._differing
@@ -48,7 +48,7 @@ class RankCurves:
         for column in columns:
             is_text_of_several = isinstance(column.values[0], str) and column.n > 1
             may_differ = is_text_of_several or list(column.lows) != list(column.highs)
-            if self._cells.rules[column.key].per_rank is None and (may_differ or self.has_differed(column.key)):
+            if self._keys.rules[column.key].per_rank is None and (may_differ or self.has_differed(column.key)):
                 found.add(column.key)
         return found
 
@@ -56,13 +56,15 @@ class RankCurves:
         self, points: Sequence[Point], asked: Collection[str], candidates: Collection[str]
     ) -> dict[str, RowValue]:
         """The ranks' own values at the step of these points."""
-        cells, found = self._cells, dict[str, RowValue]()
-        many_log = self._is_crowd(cells.roster)
-        for key, contributions in contributions_by_key(points, cells.roster.sources, [*asked, *candidates]).items():
+        found: dict[str, RowValue] = {}
+        many_log = self._is_crowd(self._keys.roster)
+        for key, contributions in contributions_by_key(
+            points, self._keys.roster.sources, [*asked, *candidates]
+        ).items():
             attempt = contributions[0].source.attempt
-            if points[0].step >= cells.rewinds.end(cells.series[key].id, attempt):
+            if points[0].step >= self._keys.rewinds.end(self._keys.series[key].id, attempt):
                 continue
-            ranks = spread.own_values(contributions, cells.rules[key].reduce)
+            ranks = spread.own_values(contributions, self._keys.rules[key].reduce)
             if key in asked:
                 found |= spread.each_rank(key, ranks)
             elif isinstance(contributions[0].value, Part):
@@ -77,10 +79,10 @@ class RankCurves:
         """As `beside`, for a block's rows. A new piece begins where one more key's ranks differ."""
         from ...model.columns.reducing import first_difference
 
-        keys = [key for key in rows.by_key if self._cells.rules[key].per_rank is None] if self.is_automatic else []
+        keys = [key for key in rows.by_key if self._keys.rules[key].per_rank is None] if self.is_automatic else []
         firsts = {key: 0 if self.has_differed(key) else first_difference(rows.by_key[key]) for key in keys}
         starts = {key: first for key, first in firsts.items() if first is not None}
-        many_log = bool(starts) and self._is_crowd(self._cells.roster)
+        many_log = bool(starts) and self._is_crowd(self._keys.roster)
         for start, end in itertools.pairwise(sorted({0, *starts.values(), len(rows.steps)})):
             piece = rows.between(start, end) if starts else rows
             curves: dict[str, Any] = {}

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from ...store.journal import FIRST_STEP, LAST_STEP, Journal
-from ...store.journal.shelves import Label, Shelf
+from ...store.journal.shelves import Extent, Shelf
 
 _LOOSE_POINTS = 8192
 _LOOSE_ROWS = _LOOSE_ENTRIES = 256
@@ -139,24 +139,24 @@ class Sealer:
     def _merge(self, shelf: Shelf, owner: int) -> int | None:
         from ...model.columns.block import merged
 
-        alike: defaultdict[bytes, list[Label]] = defaultdict(list)
-        for label in sorted(shelf.short(owner), key=lambda each: each.first):
-            alike[label.names].append(label)
-        lots = [lot for labels in alike.values() for lot in _lots(labels) if len(lot) > 1]
+        alike: defaultdict[bytes, list[Extent]] = defaultdict(list)
+        for extent in sorted(shelf.short(owner), key=lambda each: each.first):
+            alike[extent.names].append(extent)
+        lots = [lot for extents in alike.values() for lot in _lots(extents) if len(lot) > 1]
         for lot in lots[:_SHORT_BLOCKS]:
-            block = merged([shelf.load(label) for label in lot], by_serial=True)
+            block = merged([shelf.load(extent) for extent in lot], by_serial=True)
             shelf.remove(lot)
             shelf.add([block])
         return 20 * sum(map(len, lots[:_SHORT_BLOCKS])) or None
 
 
-def _lots(labels: list[Label]) -> Iterable[list[Label]]:
+def _lots(extents: list[Extent]) -> Iterable[list[Extent]]:
     """Neighbours that fill a block."""
-    lot: list[Label] = []
+    lot: list[Extent] = []
     length = 0
-    for label in labels:
-        lot.append(label)
-        if (length := length + label.length) >= label.full_length:
+    for extent in extents:
+        lot.append(extent)
+        if (length := length + extent.length) >= extent.full_length:
             yield lot
             lot, length = [], 0
     yield lot

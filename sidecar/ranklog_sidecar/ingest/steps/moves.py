@@ -81,9 +81,9 @@ class Mover:
         from ...model.columns import items
 
         shelf = self._journal.point_blocks
-        for label in shelf.labels(first - 1, last, [writer]):
-            points = list(items.points(shelf.load(label)))
-            shelf.remove([label])
+        for extent in shelf.extents(first - 1, last, [writer]):
+            points = list(items.points(shelf.load(extent)))
+            shelf.remove([extent])
             self._add(points)
 
     def _add(self, points: Sequence[Point]) -> None:

@@ -70,23 +70,25 @@ class Leader:
         if self.writer is None:
             return rows_among((), (), after, after)
         shelf, wanted, upto = self._journal.point_blocks, set(keys), self._whole_to
-        labels = shelf.labels(after, upto, [self.writer.number], most=_MOST_BLOCKS)
-        held = itertools.accumulate(label.length * wanted.issubset(label.keys) for label in labels)
-        enough = next((label for label, total in zip(labels, held, strict=True) if total > 2 * count), None)
-        if enough or len(labels) == _MOST_BLOCKS:
-            upto = min(upto, (enough or labels[-1]).last)
+        extents = shelf.extents(after, upto, [self.writer.number], most=_MOST_BLOCKS)
+        held = itertools.accumulate(extent.length * wanted.issubset(extent.keys) for extent in extents)
+        enough = next((extent for extent, total in zip(extents, held, strict=True) if total > 2 * count), None)
+        if enough or len(extents) == _MOST_BLOCKS:
+            upto = min(upto, (enough or extents[-1]).last)
         loose = list(itertools.islice(self._journal.loose_after(after, [self.writer.number], upto), 2 * _PAGE))
         if len(loose) == 2 * _PAGE:
             upto = loose[-1].step - 1
-        labels = [label for label in shelf.labels(after, upto, [self.writer.number]) if wanted.intersection(label.keys)]
+        extents = [
+            extent for extent in shelf.extents(after, upto, [self.writer.number]) if wanted.intersection(extent.keys)
+        ]
         loose = [point for point in loose if not wanted.isdisjoint(point.keys)]
-        held_keys = [label.keys for label in labels] + [point.keys for point in loose]
+        held_keys = [extent.keys for extent in extents] + [point.keys for point in loose]
         if not all(map(wanted.issubset, held_keys)):
             return None
-        for label in labels:
-            if label.id not in self._blocks:
-                self._blocks[label.id] = shelf.load(label, ())
-        return rows_among([self._blocks[label.id] for label in labels], [point.step for point in loose], after, upto)
+        for extent in extents:
+            if extent.id not in self._blocks:
+                self._blocks[extent.id] = shelf.load(extent, ())
+        return rows_among([self._blocks[extent.id] for extent in extents], [point.step for point in loose], after, upto)
 
     def _read_page(self, writer: Writer, after: int) -> bool:
         self._rows, self._read = {}, (after, after)
@@ -111,8 +113,8 @@ class RowRule:
 
     def start_over(self) -> None:
         state = self._state
-        state.last_row = state.guest_row = -1
-        state.last_writer, state.highest_rows, state.given_from = 0, {}, {}
+        state.numbering.last_row = state.numbering.guest_row = -1
+        state.numbering.last_writer, state.numbering.highest_rows, state.numbering.given_from = 0, {}, {}
         self._alone = {}
         for writer in self._roster.writers.values():
             writer.place = None
@@ -132,19 +134,21 @@ class RowRule:
         if writer.hello.role == "guest":
             row = self._guests_row(call, period)
             if call.counted:
-                state.guest_row = row
+                state.numbering.guest_row = row
         else:
             row = self._leaders_row(writer, call, period)
-            state.last_row, state.last_writer = max(state.last_row, row), writer.number
+            state.numbering.last_row, state.numbering.last_writer = max(state.numbering.last_row, row), writer.number
             if not call.counted:
-                state.first_given = row if state.first_given is None else min(row, state.first_given)
+                state.numbering.first_given = (
+                    row if state.numbering.first_given is None else min(row, state.numbering.first_given)
+                )
             if alone := self._alone.get(source.attempt):
                 begins_further_on = writer.place is None and row > self._first_row(period)
-                state.out_of_order |= begins_further_on or not alone.isdisjoint(call.keys)
+                state.numbering.out_of_order |= begins_further_on or not alone.isdisjoint(call.keys)
         self._note(writer, call, row, period).last.update(dict.fromkeys(call.keys, row))
         if source.is_helper:  # its calls and the ranks' travel apart, so only in a pause are they sure to be in order
-            state.out_of_order |= period % 2 == 0
-            state.last_helper_call = max(state.last_helper_call, call.time)
+            state.numbering.out_of_order |= period % 2 == 0
+            state.numbering.last_helper_call = max(state.numbering.last_helper_call, call.time)
         return row
 
     def partners(self, writer: Writer, call: Call, leader: Leader) -> dict[str, int | None]:
@@ -220,27 +224,32 @@ class RowRule:
         state, place = self._state, writer.place
         if not call.counted:
             return call.step
-        if place and (call.step, writer.number) == (place.own, state.last_writer):
+        if place and (call.step, writer.number) == (place.own, state.numbering.last_writer):
             return place.step
         own = _counted_on(writer, place, call) if place else call.step
-        return min(max(own, state.last_row + 1, self._first_row(period)), LARGEST_STEP)
+        return min(max(own, state.numbering.last_row + 1, self._first_row(period)), LARGEST_STEP)
 
     def _guests_row(self, call: Call, period: int) -> int:
         """With no step, it shares the row that rank 0 logs next."""
         if not call.counted:
             return call.step
-        return min(max(self._state.last_row + 1, self._state.guest_row + 1, self._first_row(period)), LARGEST_STEP)
+        return min(
+            max(self._state.numbering.last_row + 1, self._state.numbering.guest_row + 1, self._first_row(period)),
+            LARGEST_STEP,
+        )
 
     def _place_alone(self, writer: Writer, place: Place, key: str, leader: Leader) -> int:
         joined = place.last.get(key, FIRST_STEP)
-        self._state.out_of_order |= leader.last_row(key) > joined  # its partner is there, but is not whole yet
+        self._state.numbering.out_of_order |= (
+            leader.last_row(key) > joined
+        )  # its partner is there, but is not whole yet
         self._alone.setdefault(self._roster.sources[writer.number].attempt, set()).add(key)
         place.ahead[key] = place.ahead.get(key, 0) + 1
         place.alone[key] = min(max(place.step, joined + 1, place.alone.get(key, FIRST_STEP) + 1), LARGEST_STEP)
         return place.alone[key]
 
     def _first_row(self, period: int) -> int:
-        earlier = (row for each, row in self._state.highest_rows.items() if each < period)
+        earlier = (row for each, row in self._state.numbering.highest_rows.items() if each < period)
         return min(max(earlier, default=-1) + 1, LARGEST_STEP)
 
     def _note(self, writer: Writer, call: Call, row: int, period: int) -> Place:
@@ -249,17 +258,17 @@ class RowRule:
             place.row = {}
         place.own, place.step = call.step, row
         place.counts |= call.counted
-        self._state.out_of_order |= call.time < self._state.last_helper_call
+        self._state.numbering.out_of_order |= call.time < self._state.numbering.last_helper_call
         if not call.counted and writer.hello.role != "guest":
-            given_from, attempt = self._state.given_from, period // 2
+            given_from, attempt = self._state.numbering.given_from, period // 2
             given_from[attempt] = min(row, given_from.get(attempt, row))
         self._note_row(row, period)
         return place
 
     def _note_row(self, row: int, period: int) -> None:
-        highest = self._state.highest_rows
+        highest = self._state.numbering.highest_rows
         highest[period] = max(row, highest.get(period, row))
-        self._state.out_of_order |= period < max(highest)
+        self._state.numbering.out_of_order |= period < max(highest)
 
 
 def call_in(stretch: Stretch, index: int) -> Call:

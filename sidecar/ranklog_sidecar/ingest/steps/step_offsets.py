@@ -96,11 +96,11 @@ class StepOffsets:
             mover.move(number, self._shifted_calls(number, own, mover))
 
     def _note_arrivals(self, points: Sequence[Point], blocks: Sequence[tuple[Block, bool]]) -> None:
-        roster = self._cells.roster
+        roster = self._cells.keys.roster
         if self._last_turn is None or self._last_turn[0] is not roster:
             self._last_turn = roster, max(map(self._turn, roster.writers), default=_FIRST_TURN)
         if any(self._turn(number) < self._last_turn[1] for number in _writers_of(points, blocks)):
-            self._state.out_of_order = True
+            self._state.numbering.out_of_order = True
         for point in points:
             if not point.counted and self._offsets.get(point.writer):
                 self._note_given(point.writer, point.keys, point.serial)
@@ -115,13 +115,13 @@ class StepOffsets:
                 self._journal.save_settings(_GIVEN, [Setting(key, writer, 0.0, msgspec.msgpack.encode(serial))])
 
     def _turn(self, number: int) -> Turn:
-        roster = self._cells.roster
+        roster = self._cells.keys.roster
         hello = roster.writers[number].hello
         return roster.sources[number].attempt, hello.started if hello.role == "guest" else 0.0
 
     def _last_steps(self) -> dict[str, dict[int, int]]:
         """By key and writer."""
-        sealed = ((label.owner, label.keys, label.last) for label in self._journal.point_blocks.labels())
+        sealed = ((extent.owner, extent.keys, extent.last) for extent in self._journal.point_blocks.extents())
         loose = ((point.writer, point.keys, point.step) for point in self._journal.loose_after(FIRST_STEP))
         found: defaultdict[str, dict[int, int]] = defaultdict(dict)
         for writer, keys, step in itertools.chain(sealed, loose):
@@ -130,7 +130,7 @@ class StepOffsets:
         return found
 
     def _true_offsets(self, key: str, last_steps: dict[int, int]) -> dict[int, int]:
-        roster = self._cells.roster
+        roster = self._cells.keys.roster
         offsets: dict[int, int] = {}
         highest: int | None = None
         for _, alike in itertools.groupby(sorted(last_steps, key=self._turn), self._turn):
@@ -168,7 +168,7 @@ class StepOffsets:
         return step if is_given else min(step + shift, LARGEST_STEP)
 
     def _move_block(self, block: Block) -> list[Block]:
-        writer = self._cells.roster.writers[block.owner]
+        writer = self._cells.keys.roster.writers[block.owner]
         by_offset: defaultdict[int, list[str]] = defaultdict(list)
         for key in block.keys:
             by_offset[self._offset(writer, key)].append(key)
@@ -180,7 +180,7 @@ class StepOffsets:
     def _move(self, points: Sequence[Point]) -> list[Point]:
         moved: list[Point] = []
         for (number, keys, counted), alike in itertools.groupby(points, _ALIKE):
-            writer = self._cells.roster.writers[number]
+            writer = self._cells.keys.roster.writers[number]
             offsets = [self._offset(writer, key) for key in keys] if counted else []
             lot = list(alike)
             if any(offsets):
@@ -194,7 +194,7 @@ class StepOffsets:
         return moved
 
     def _anchor(self, writer: Writer, axis: str, step: int, counted: bool) -> int:
-        if counted and axis not in self._cells.series:  # its value is on its way, so the key is new
+        if counted and axis not in self._cells.keys.series:  # its value is on its way, so the key is new
             return step
         return min(step + self._offset(writer, axis), LARGEST_STEP) if counted else step
 
@@ -207,7 +207,7 @@ class StepOffsets:
 
     def _count_together(self, writer: Writer, number: int) -> bool:
         """The processes of one attempt do, and so do guests that are there at the same time."""
-        roster = self._cells.roster
+        roster = self._cells.keys.roster
         other = roster.writers[number]
         if "guest" not in (writer.hello.role, other.hello.role):
             return roster.sources[number].attempt == roster.sources[writer.number].attempt
@@ -216,7 +216,7 @@ class StepOffsets:
         return writer.hello.role == other.hello.role and overlap
 
     def _begin(self, writer: Writer, key: str) -> int:
-        series, attempt = self._cells.series[key], self._cells.roster.sources[writer.number].attempt
+        series, attempt = self._cells.keys.series[key], self._cells.keys.roster.sources[writer.number].attempt
         is_new = series.attempt == 0 or (series.attempt == attempt == 1 and writer.hello.role != "guest")
         offset = 0 if is_new else max(series.step, series.closed_to) + 1
         self._first[key].append(writer.number)
@@ -224,7 +224,7 @@ class StepOffsets:
 
     def _save(self, writer: int, key: str, offset: int) -> None:
         self._offsets[writer][key] = offset
-        self._state.out_of_order |= self._turn(writer) != _FIRST_TURN
+        self._state.numbering.out_of_order |= self._turn(writer) != _FIRST_TURN
         self._journal.save_settings(_KIND, [Setting(key, writer, 0.0, msgspec.msgpack.encode(offset))])
 
 

@@ -71,9 +71,11 @@ class WholeRows:
         """When each attempt's first record was seen."""
         self._lent: dict[tuple[int, str], int] = {}
         """By writer and key: the last open row that took a value whose own row had closed."""
-        if state.closed_row >= 0 and not state.highest_rows:  # up to format 3, a journal did not keep them
-            state.highest_rows = {2 * state.attempts: state.closed_row}
-        self.regroup(cells.roster)
+        if (
+            state.numbering.closed_row >= 0 and not state.numbering.highest_rows
+        ):  # up to format 3, a journal did not keep them
+            state.numbering.highest_rows = {2 * state.attempts: state.numbering.closed_row}
+        self.regroup(cells.keys.roster)
 
     @property
     def any_waiting(self) -> bool:
@@ -234,7 +236,7 @@ class WholeRows:
     def _is_whole(self, now: float, grace: float, horizon: float) -> Callable[[OpenStep], bool]:
         """A test for open rows. Those that were opened by the `horizon` have waited out the grace."""
         roster = self._roster
-        last = roster.writers.get(self._state.last_writer)
+        last = roster.writers.get(self._state.numbering.last_writer)
         live = [writer for writer in roster.current.values() if writer.ending is None]
         whole_to = {writer.hello.rank: row for writer in live if (row := writer.whole_to) is not None}
         sure_to = self._sure_to(now, grace)
@@ -311,11 +313,11 @@ class WholeRows:
     def _open_row_for(self, writer: Writer, key: str, row: int) -> int:
         """A rank that logs less often than rank 0 counts rows that W&B has passed, so an open one carries its value."""
         state = self._state
-        passed = max(state.closed_row, self._lent.get((writer.number, key), FIRST_STEP))
+        passed = max(state.numbering.closed_row, self._lent.get((writer.number, key), FIRST_STEP))
         still_open = self._cells.open_after(passed, 1) if row <= passed else []
-        if not still_open or still_open[0].step > state.last_row:
+        if not still_open or still_open[0].step > state.numbering.last_row:
             return row
-        self._lent[writer.number, key], state.out_of_order = still_open[0].step, True
+        self._lent[writer.number, key], state.numbering.out_of_order = still_open[0].step, True
         return still_open[0].step
 
     def _rank_0(self, attempt: int) -> Writer | None:
@@ -344,7 +346,7 @@ class WholeRows:
         """What is sure to come is always waited for, since a backend may take no row twice."""
         roster = self._roster
         limits: list[float] = [step - 1 for step in self._files.steps(roster.writers)]
-        last = roster.writers.get(self._state.last_writer)
+        last = roster.writers.get(self._state.numbering.last_writer)
         if last and last.place and last.ending is None and last.whole_to != last.place.step:
             limits.append(last.place.step - 1)
         if self._has_guests and not roster.is_over(now, grace):

@@ -29,7 +29,7 @@ class _History:
     def __init__(self, journal: Journal, cells: Cells) -> None:
         self._journal = journal
         self._cells = cells
-        self._roster = cells.roster
+        self._roster = cells.keys.roster
         self._ranks_by_key: dict[int, dict[str, set[int]]] = {}
 
     def finite_before(self, cell: NonFiniteCell) -> float:
@@ -61,7 +61,9 @@ class Monitor:
         self._cells = cells
         self._settings = settings
         self._alerts = AlertLog(journal.alerts_after(0))
-        state.alerts = [structs.replace(alert, active=False) for alert in state.alerts]  # the ledger takes over
+        state.health.alerts = [
+            structs.replace(alert, active=False) for alert in state.health.alerts
+        ]  # the ledger takes over
         self._stalls, self._stragglers = Stalls(), Stragglers()
         self._config_changed: float | None = None
         self._checked = -math.inf
@@ -94,17 +96,16 @@ class Monitor:
             finding = Finding(alert.message, alert, title=said.title, level=said.level, wait=said.wait)
             if raised := self._alerts.enter(finding, now):
                 self._journal.save_alerts([raised])
-                self._state.raised = self._alerts.count
+                self._state.counts.raised = self._alerts.count
 
     def check(self, now: float, *, regrouped: bool, reconfigured: bool) -> list[Writer]:
         """Return the writers that should be saved."""
-        state, roster = self._state, self._cells.roster
+        state, roster = self._state, self._cells.keys.roster
         ranks = roster.current.values()
         if regrouped or reconfigured:
             self._config_changed = now
-        non_finite_cells, self._cells.non_finite_cells = self._cells.non_finite_cells, []
-        current = (seen for seen in non_finite_cells if seen.attempt == state.attempts)
-        non_finite.add_to_episodes(state.episodes, current, _History(self._journal, self._cells))
+        current = (seen for seen in self._cells.take_non_finite() if seen.attempt == state.attempts)
+        non_finite.add_to_episodes(state.health.episodes, current, _History(self._journal, self._cells))
         costly = state.state == "running" and len(ranks) > _FEW_RANKS
         if costly and 0 <= now - self._checked < len(ranks) * _SECONDS_PER_RANK:
             return []
@@ -123,8 +124,8 @@ class Monitor:
         ]
         if changed := self._alerts.update(findings, now):
             self._journal.save_alerts(changed)
-            state.raised = self._alerts.count
-            state.trouble = sorted({finding.alert.kind for finding in self.active if not finding.quiet})
+            state.counts.raised = self._alerts.count
+            state.health.trouble = sorted({finding.alert.kind for finding in self.active if not finding.quiet})
         return self._note_hangs(changed)
 
     @property
@@ -135,13 +136,13 @@ class Monitor:
     def _active_by_rank(self, kind: str) -> Iterator[tuple[Writer, RaisedAlert]]:
         """The active alerts of a kind whose subject begins with a rank of this attempt."""
         if active := self._alerts.active(kind):
-            current = {writer.hello.writer: writer for writer in self._cells.roster.current.values()}
+            current = {writer.hello.writer: writer for writer in self._cells.keys.roster.current.values()}
             yield from ((w, each) for each in active if (w := current.get(each.finding.subject.partition("/")[0])))
 
     def _note_hangs(self, changed: Iterable[RaisedAlert]) -> list[Writer]:
         """So that the roster, which knows only writers, can give a hang as the cause of the job's end."""
         stalls = [raised.finding for raised in changed if raised.finding.alert.kind == "stalled"]
-        current = {w.hello.writer: w for w in self._cells.roster.current.values()} if stalls else {}
+        current = {w.hello.writer: w for w in self._cells.keys.roster.current.values()} if stalls else {}
         for finding in sorted(stalls, key=lambda each: each.alert.active):
             if writer := current.get(finding.subject.partition("/")[0]):
                 alert = finding.alert
@@ -150,9 +151,9 @@ class Monitor:
 
     def _non_finite_episodes(self) -> list[Finding]:
         state = self._state
-        present = [episode for episode in state.episodes if episode.first.attempt == state.attempts]
-        state.episodes = [episode for episode in present if not all(map(self._cells.is_finite, episode.keys))]
-        return [non_finite.finding(episode, active=episode in state.episodes) for episode in present]
+        present = [episode for episode in state.health.episodes if episode.first.attempt == state.attempts]
+        state.health.episodes = [episode for episode in present if not all(map(self._cells.is_finite, episode.keys))]
+        return [non_finite.finding(episode, active=episode in state.health.episodes) for episode in present]
 
     def _conflicts(self, now: float) -> Iterable[Finding]:
         """Ranks send their config a moment apart, so it is compared once it has come to rest."""
@@ -160,4 +161,4 @@ class Monitor:
         if changed is None or (self._state.state == "running" and now - changed < self._settings.grace):
             return [raised.finding for raised in self._alerts.active("config_conflict")]
         self._config_changed = None
-        return presence.conflicts(self._cells.roster, self._journal.settings("config"))
+        return presence.conflicts(self._cells.keys.roster, self._journal.settings("config"))

@@ -71,8 +71,8 @@ class Stalls:
             return
         gone = {rank: Evidence("silent") for rank in silent}
         gone |= {rank: Evidence("finished") for rank, writer in roster.current.items() if writer.ending}
-        # A rank's last steps were the job's progress too, even if it has ended since.
-        ended = max((writer.progressed for writer in roster.current.values() if writer.ending), default=0)
+        # A rank's end is the job's progress too. Its last steps may have come after its last heartbeat.
+        ended = max((writer.heard for writer in roster.current.values() if writer.ending), default=0)
         live = (writer for rank, writer in roster.current.items() if rank not in gone)
         activities = [self._activity(writer, max(ended, progressed[writer.hello.rank])) for writer in live]
         for group, finding in stall.stalled(activities, floor, gone):

@@ -24,17 +24,23 @@ def notable(xs: Floats, lines: Floats, buckets: int) -> Places:
     """The ends, each line's extremes in so many equal stretches of x, and there the first value that is not finite."""
     if len(xs) <= 2 * buckets:
         return np.arange(len(xs))
-    finite = np.isfinite(lines)
-    lows, highs = np.where(finite, lines, np.inf), np.where(finite, lines, -np.inf)
     chosen = [0, len(xs) - 1]
     for start, end in itertools.pairwise([*_starts(xs, buckets).tolist(), len(xs)]):
-        picks = (
-            *lows[:2, start:end].argmin(axis=1),
-            *highs[::2, start:end].argmax(axis=1),
-            finite[0, start:end].argmin(),
-        )
-        chosen += [start + int(pick) for pick in picks]
+        chosen += (start + extremes(lines[:, start:end])).tolist()
     return np.unique(chosen)
+
+
+def extremes(lines: Floats) -> Places:
+    """As `downsample.notable`, along the last axis. The lines are the values and, if there is a band, its two edges."""
+    finite = np.isfinite(lines)
+    if finite.all():
+        lows = highs = lines
+    else:
+        lows, highs = np.where(finite, lines, np.inf), np.where(finite, lines, -np.inf)
+    picks = [*lows[:2].argmin(axis=-1), *highs[::2].argmax(axis=-1)]
+    if not finite[0].all():
+        picks.append(finite[0].argmin(axis=-1))
+    return np.array(picks)
 
 
 def moving_average(values: Floats, weight: float) -> Floats:

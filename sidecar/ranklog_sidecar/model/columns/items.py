@@ -10,6 +10,7 @@ import numpy as np
 
 from ..downsample import ChartRow
 from ..reduce import Point, Reduced
+from . import charting
 from .block import EXACT, HEAD, Block, integers, merged, of_items
 from .reducing import ROW_KEYS
 
@@ -73,11 +74,10 @@ def chart_rows(block: Block) -> Iterator[ChartRow]:
 
 def outline(block: Block, span: int) -> list[tuple[int, list[ChartRow]]]:
     """What `downsample.extremes` gives for each whole span of these rows, which are all finite."""
-    values, lows, highs = block.matrix[HEAD:, : len(block) // span * span].reshape(3, -1, span)
-    picks = [values.argmin(axis=1), values.argmax(axis=1)]
-    if not np.isnan(block.matrix[HEAD + 1, 0]):
-        picks += [lows.argmin(axis=1), highs.argmax(axis=1)]
-    places = np.unique(np.array(picks) + span * np.arange(len(values)))
+    lines = block.matrix[HEAD:, : len(block) // span * span].reshape(3, -1, span)
+    has_band = not np.isnan(block.matrix[HEAD + 1, 0])
+    picks = charting.extremes(lines if has_band else lines[:1])
+    places = np.unique(picks + span * np.arange(lines.shape[1]))
     marks = zip((places // span).tolist(), chart_rows(block.take(places)), strict=True)
     return [
         (int(block.order[(number + 1) * span - 1]), [row for _, row in group])

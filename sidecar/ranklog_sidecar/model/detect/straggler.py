@@ -12,7 +12,7 @@ from ranklog._contract.vitals import Lap
 from .alerts import duration
 
 _LEAST_LAPS = 8
-_PARTS = 4
+_QUARTERS = 4
 _TIMES_PEERS = 1.5
 _SHARE_OF_STEP = 0.1
 _LEAST_SECONDS = 0.02
@@ -31,8 +31,8 @@ class Timing(NamedTuple):
 
 def timing(laps: Sequence[Lap]) -> Timing:
     seconds = [lap.seconds for lap in laps]
-    parts = [seconds[len(laps) * n // _PARTS : len(laps) * (n + 1) // _PARTS] for n in range(_PARTS)]
-    steady = min(sum(part) / len(part) for part in parts) if len(laps) >= _LEAST_LAPS else 0.0
+    quarters = [seconds[len(laps) * n // _QUARTERS : len(laps) * (n + 1) // _QUARTERS] for n in range(_QUARTERS)]
+    steady = min(sum(quarter) / len(quarter) for quarter in quarters) if len(laps) >= _LEAST_LAPS else 0.0
     period = (laps[-1].ended - laps[0].ended) / max(1, len(laps) - 1)
     return Timing(laps, sum(seconds) / len(laps), steady, period)
 

@@ -15,7 +15,7 @@ from ranklog._contract.vitals import Frame, Pulse
 from . import stacks
 
 _LEAST_LOOKS, _LEAST_CALLS = 12, 2
-_LEAST_SLICES, _MOST_SLICES, _PARTS = 4, 48, 4
+_LEAST_SLICES, _MOST_SLICES, _QUARTERS = 4, 48, 4
 _LEAST_SHARE, _LEAST_SECONDS = 0.15, 0.01
 _SIGMAS = 6.0  # a thousand ranks are judged every second for weeks, and chance must never name one
 _LOOKS_A_STEP = 4  # more than these within one step tell nothing new, since its work may be uneven
@@ -52,7 +52,7 @@ class Shares:
 
 class _Summary(NamedTuple):
     share: float
-    parts: list[float]
+    quarters: list[float]
     looks: float
     """How many independent ones the share is worth."""
     step: float
@@ -68,18 +68,20 @@ def stragglers(ranks: Mapping[int, Shares], step: float, known: Collection[int])
     for rank, own in ordered[: min(_MOST_NAMED, len(ordered) // 2)]:
         lost, mean = peer.share - own.share, (peer.share + own.share) / 2
         noise = math.sqrt(max(0.05, mean * (1 - mean)) * (1 / own.looks + 1 / peer.looks))
-        gaps = [theirs - ours for theirs, ours in zip(peer.parts, own.parts, strict=True)]
+        gaps = [theirs - ours for theirs, ours in zip(peer.quarters, own.quarters, strict=True)]
         is_new = lost > max(_LEAST_SHARE, _SIGMAS * noise) and min(gaps) > _LEAST_SHARE / 2
         if (is_new and lost * peer.step > _LEAST_SECONDS) or (rank in known and lost > _LEAST_SHARE / 2):
-            share = round(20 * statistics.fmean(gaps[_PARTS // 2 :])) * 5  # the first ones may be from before it began
+            share = (
+                round(20 * statistics.fmean(gaps[_QUARTERS // 2 :])) * 5
+            )  # the first ones may be from before it began
             where = f"; it is most often {stacks.place([haunt])}" if (haunt := ranks[rank].haunt) else ""
             yield rank, f"is slow: the others lose about {share}% of each step waiting for it{where}"
 
 
 def _summary(recent: Collection[Slice], step: float) -> _Summary:
     shares, looks, seconds, calls = zip(*recent, strict=True)
-    parts = [shares[len(shares) * n // _PARTS : len(shares) * (n + 1) // _PARTS] for n in range(_PARTS)]
+    quarters = [shares[len(shares) * n // _QUARTERS : len(shares) * (n + 1) // _QUARTERS] for n in range(_QUARTERS)]
     # For a job that logs nothing, each call counts as a step.
     step = max(step, statistics.median(map(operator.truediv, seconds, calls)), 1e-6)
     worth = len(shares) * max(1.0, min(statistics.median(looks), _LOOKS_A_STEP * statistics.median(seconds) / step))
-    return _Summary(sum(shares) / len(shares), [sum(part) / len(part) for part in parts], worth, step)
+    return _Summary(sum(shares) / len(shares), [sum(quarter) / len(quarter) for quarter in quarters], worth, step)

@@ -41,7 +41,7 @@ class Confinement:
         if isinstance(request, ReportExit):
             request = structs.replace(request, backends={}, keys={})
         elif isinstance(request, Batch) and (hello := request.hello):
-            self._named[request.writer] = set(hello.run.backends)
+            self._named[request.writer] = set(hello.run.destinations)
             spec = RunSpec(**{field: getattr(hello.run, field) for field in HARMLESS_FIELDS})
             request = structs.replace(request, hello=structs.replace(hello, run=spec, by_token=True), keys={})
         return task._replace(request=request)
@@ -64,7 +64,7 @@ class Confinement:
         return {
             name: key
             for name, key in offered
-            if name in spec.backends and self._hash(name, spec.backends[name], key) in known
+            if name in spec.destinations and self._hash(name, spec.destinations[name], key) in known
         }
 
     def notices(self, task: Task, recorder: Recorder) -> dict[str, str]:
@@ -72,7 +72,7 @@ class Confinement:
         batch = task.request
         if not isinstance(batch, Batch):
             return {}
-        unheeded = self._named.get(batch.writer, set()) - recorder.state.spec.backends.keys()
+        unheeded = self._named.get(batch.writer, set()) - recorder.state.spec.destinations.keys()
         if not unheeded or not (batch.status.ending or _has_owners_rank(recorder)):
             return {}
         return {
@@ -97,7 +97,7 @@ def _brought(task: Task) -> tuple[Mapping[BackendName, Destination], Mapping[Bac
     if isinstance(request, Sync | ReportExit):
         return request.backends, request.keys
     if isinstance(request, Batch) and request.hello:
-        return request.hello.run.backends, request.keys
+        return request.hello.run.destinations, request.keys
     return {}, {}
 
 

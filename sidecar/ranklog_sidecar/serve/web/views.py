@@ -19,7 +19,7 @@ from . import values
 
 _MOST_KEPT_BYTES = 32 * 2**20
 _MOST_FACTS, _LONGEST_FACT = 5000, 10_000
-_LINES, _NOTES_SEARCHED, _NOTES_AT_ONCE = 200, 100_000, 2000
+_LINES, _OBSERVATIONS_SEARCHED, _OBSERVATIONS_AT_ONCE = 200, 100_000, 2000
 
 Facts = list[tuple[str, str]]
 
@@ -122,16 +122,16 @@ def gallery(run: RunDir, key: str, index: int | None) -> Gallery:
 
 def console(run: RunDir, rank: int | None, text: str, before: int | None) -> ConsolePage:
     with run.reading() as journal:
-        position = before or journal.state().notes + 1
-        lines, end, wanted = list[tuple[int, str, bool]](), max(1, position - _NOTES_SEARCHED), text.casefold()
+        position = before or journal.state().counts.observations + 1
+        lines, end, wanted = list[tuple[int, str, bool]](), max(1, position - _OBSERVATIONS_SEARCHED), text.casefold()
         while position > end and len(lines) < _LINES:
-            notes = journal.notes_before(position, _NOTES_AT_ONCE, -1, rank)
-            position -= _NOTES_AT_ONCE
-            for note in notes:
-                if isinstance(note.record, Console) and wanted in note.record.text.casefold():
-                    lines.append((note.rank, note.record.text, note.record.stderr))
+            observations = journal.observations_before(position, _OBSERVATIONS_AT_ONCE, -1, rank)
+            position -= _OBSERVATIONS_AT_ONCE
+            for observation in observations:
+                if isinstance(observation.record, Console) and wanted in observation.record.text.casefold():
+                    lines.append((observation.rank, observation.record.text, observation.record.stderr))
                     if len(lines) == _LINES:
-                        position = note.number
+                        position = observation.number
                         break
         return ConsolePage(lines[::-1], position if position > 1 else None)
 
@@ -148,8 +148,8 @@ def _overview(run: RunDir, journal: Journal) -> Overview:
         [_attempt(each) for each in detail.attempt_list] if detail.attempts > 1 else [],
         facts.why() if detail.failure or is_hung else None,
         _keys(journal, facts),
-        state.revision,
-        state.notes,
+        state.counts.revision,
+        state.counts.observations,
         any(writer.waiting for writer in facts.roster.current.values()),
         state.stop_attempt >= state.attempts,
     )
@@ -159,7 +159,7 @@ def _brief(journal: Journal) -> Brief:
     facts, state = reader.Reader(journal), journal.state()
     keys = [key for key in _keys(journal, facts) if "number" in key.kinds]
     config = {key: exact(value) for key, value in values.flat(facts.config()).items()}
-    return Brief(state.spec.name, state.state, state.revision, keys, config)
+    return Brief(state.spec.name, state.state, state.counts.revision, keys, config)
 
 
 def _keys(journal: Journal, facts: reader.Reader) -> list[Key]:
@@ -195,7 +195,7 @@ def _shortened(text: str) -> str:
 def _drawing(journal: Journal, query: ShowCurve | ShowHeat) -> bytes:
     """Those of a run that has ended are kept, since several people and reloads ask for the same."""
     state = journal.state()
-    name = journal.path, state.uid, state.revision, state.changed, query
+    name = journal.path, state.uid, state.counts.revision, state.changed, query
     with _lock:
         if state.settled and (known := _kept.get(name)):
             return known

@@ -3,11 +3,9 @@
 from .contents import (
     FIRST_STEP,
     LAST_STEP,
-    Ancestor,
     Entry,
-    Note,
+    Observation,
     OpenStep,
-    RunState,
     Series,
     StoredFiles,
     WaitingCalls,
@@ -16,3 +14,4 @@ from .contents import (
 from .errors import DamageError, JournalError
 from .file import sync_to_disk
 from .queries import Journal
+from .state import Ancestor, RunState

@@ -45,7 +45,7 @@ class Entries(JournalFile):
                 yield Entry(number, step, time, queued, _decode(data), axes and msgspec.msgpack.decode(axes))
 
     def _sealed_entries(self, after: int) -> Iterator[Entry]:
-        while first := self.entry_blocks.labels(after, LAST_STEP, most=1):
+        while first := self.entry_blocks.extents(after, LAST_STEP, most=1):
             from ...model.columns import items
 
             blocks = [block.between(after, first[0].last) for block in self.entry_blocks.within(after, first[0].last)]

@@ -9,14 +9,12 @@ import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-import msgspec
-
 from ranklog._base import drafting, suppress, try_lock, until
 
 from . import checksums, schema, verifying
-from .contents import RunState
 from .errors import DamageError, JournalError, explaining
 from .shelves import Shelf
+from .state import RunState
 from .table import Table
 
 _LOCK_WAIT = 30
@@ -28,14 +26,14 @@ class JournalFile:
     Points, rows and entries begin *loose*, one to a row of their table. Numbers are later sealed into blocks.
     """
 
-    def __init__(self, path: Path, *, writable: bool = False, sealed: bool = False) -> None:
-        """A `sealed` file is only ever replaced whole, so it is read with no lock, which suits a network's disk."""
+    def __init__(self, path: Path, *, writable: bool = False, immutable: bool = False) -> None:
+        """An `immutable` file is only ever replaced whole, so it is read with no lock, which suits a network's disk."""
         self.path = path
         self._begin = "BEGIN IMMEDIATE" if writable else "BEGIN"
         self._unlocked_at: tuple[int, int] | None = None
         with explaining(path), contextlib.ExitStack() as stack:
             self._hold = stack.enter_context(contextlib.ExitStack())  # released after the connection has closed
-            options = "mode=rw" if writable else "mode=ro&immutable=1" if sealed else None
+            options = "mode=rw" if writable else "mode=ro&immutable=1" if immutable else None
             self._db = _connect(path, options) if options else self._connect_to_read()
             stack.callback(self._db.close)
             with _transaction(self._db, "BEGIN"):  # another process may be upgrading it
@@ -72,7 +70,7 @@ class JournalFile:
             contextlib.closing(sqlite3.connect(draft, isolation_level=None)) as db,
         ):
             db.executescript(f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; {schema.FIRST}")
-            db.execute("INSERT INTO run VALUES (?)", (msgspec.msgpack.encode(state),))
+            db.execute("INSERT INTO run VALUES (?)", (state.encode(),))
             _upgrade(db, path)
             db.executescript("PRAGMA incremental_vacuum; PRAGMA journal_mode = WAL")
 
@@ -128,7 +126,7 @@ class JournalFile:
     def overwrite(self, other: "JournalFile") -> None:
         """Give another journal this content, in one commit, so that its readers can go on."""
         with explaining(other.path):
-            self._db.backup(other._db)
+            self._db.backup(other._db)  # noqa: SLF001
 
     def packed_blobs(self) -> Iterator[tuple[str, int, bytes]]:
         """A snapshot's file content: each chunk, with the hash and size of its whole."""

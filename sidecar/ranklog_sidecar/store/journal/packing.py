@@ -8,7 +8,7 @@ import numpy as np
 import zstandard
 
 from ...model.columns.block import HEAD, Block, Floats
-from .shelves import Label
+from .shelves import Extent
 
 _LEAST_TO_COMPRESS = 64
 """A shorter block soon becomes part of a longer one."""
@@ -29,15 +29,15 @@ def pack(block: Block) -> bytes:
     return msgspec.msgpack.encode(([compress(line) for line in planes], whole and compress(whole)))
 
 
-def unpack(label: Label, data: bytes, only: Sequence[str] | None) -> Block:
+def unpack(extent: Extent, data: bytes, only: Sequence[str] | None) -> Block:
     """With `only`, the block has those of its keys alone. Raises ValueError for damaged bytes."""
     lines, flags = _decode(data)
-    keys, count = label.keys, label.length
-    height = len(keys) + len(label.axes)
+    keys, count = extent.keys, extent.length
+    height = len(keys) + len(extent.axes)
     picked = None if only is None else [keys.index(key) for key in only if key in keys]
     wanted = range(HEAD + height) if picked is None else [*range(HEAD), *(HEAD + index for index in picked)]
     try:
-        matrix = _matrix(label, lines, wanted)
+        matrix = _matrix(extent, lines, wanted)
         whole = None
         if flags is not None:
             bits = np.frombuffer(_checked(zstandard.decompress, flags, height * -(-count // 8)), np.uint8)
@@ -45,27 +45,27 @@ def unpack(label: Label, data: bytes, only: Sequence[str] | None) -> Block:
     except (zstandard.ZstdError, IndexError) as error:
         raise ValueError(str(error)) from error
     if picked is None:
-        return Block(label.owner, keys, matrix, whole, label.axes)
+        return Block(extent.owner, keys, matrix, whole, extent.axes)
     picked_keys = tuple(keys[index] for index in picked)
-    return Block(label.owner, picked_keys, matrix, None if whole is None else whole[picked])
+    return Block(extent.owner, picked_keys, matrix, None if whole is None else whole[picked])
 
 
-def unpack_pair(label: Label, data: bytes, key: str) -> Floats:
+def unpack_pair(extent: Extent, data: bytes, key: str) -> Floats:
     """The first line, and one key's."""
     try:
-        return _matrix(label, _decode(data)[0], [0, HEAD + label.keys.index(key)])
+        return _matrix(extent, _decode(data)[0], [0, HEAD + extent.keys.index(key)])
     except (zstandard.ZstdError, IndexError) as error:
         raise ValueError(str(error)) from error
 
 
-def _matrix(label: Label, lines: bytes | list[bytes], wanted: Sequence[int]) -> Floats:
-    height, count = HEAD + len(label.keys) + len(label.axes), label.length
+def _matrix(extent: Extent, lines: bytes | list[bytes], wanted: Sequence[int]) -> Floats:
+    height, count = HEAD + len(extent.keys) + len(extent.axes), extent.length
     if not 0 < count <= _LONGEST or (count > _ALWAYS_SHORT_ENOUGH and count * height > _MOST_NUMBERS):
         raise ValueError(f"it claims {count:,} items of {height:,} numbers")
     matrix = _expanded(lines, height, count, wanted)
     order = matrix[0]
-    if not label.keys or (order[0], order[-1]) != (label.first, label.last) or not (order[1:] >= order[:-1]).all():
-        raise ValueError("it does not hold what its label says")
+    if not extent.keys or (order[0], order[-1]) != (extent.first, extent.last) or not (order[1:] >= order[:-1]).all():
+        raise ValueError("it does not hold what its extent says")
     return matrix
 
 

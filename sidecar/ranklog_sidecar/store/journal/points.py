@@ -80,10 +80,10 @@ class Points(JournalFile):
         """The points at these rising steps."""
         found = []
         if steps:
-            for label in self.point_blocks.labels(steps[0] - 1, steps[-1], writers):
-                own = steps[bisect.bisect_left(steps, label.first) : bisect.bisect_right(steps, label.last)]
-                if own and (only is None or not set(only).isdisjoint(label.keys)):
-                    found.append(self.point_blocks.load(label, only).at(own))
+            for extent in self.point_blocks.extents(steps[0] - 1, steps[-1], writers):
+                own = steps[bisect.bisect_left(steps, extent.first) : bisect.bisect_right(steps, extent.last)]
+                if own and (only is None or not set(only).isdisjoint(extent.keys)):
+                    found.append(self.point_blocks.load(extent, only).at(own))
         return found
 
     def last_step(self) -> int:
@@ -99,10 +99,10 @@ class Points(JournalFile):
     def thin_points(self, after: int, upto: int, every: int) -> int:
         """Keep the points at the multiples of `every` alone, and return how many went."""
         gone = self._tables["points"].delete("step > ? AND step <= ? AND step % ? != 0", after, upto, every)
-        for label in self.point_blocks.labels(after, upto):
-            steps = (block := self.point_blocks.load(label)).order
+        for extent in self.point_blocks.extents(after, upto):
+            steps = (block := self.point_blocks.load(extent)).order
             if len(kept := block.take((steps <= after) | (steps > upto) | (steps % every == 0))) < len(block):
-                self.point_blocks.remove([label])
+                self.point_blocks.remove([extent])
                 self.point_blocks.add([kept])
                 gone += len(block) - len(kept)
         return gone
@@ -112,16 +112,19 @@ class Points(JournalFile):
 
     def _window(self, after: int, upto: int, writers: Iterable[int] | None, most: int) -> int:
         """No further than the first block's end, and than so many steps of any kind of block."""
-        for first in self.point_blocks.labels(after, upto, writers, most=1):
+        for first in self.point_blocks.extents(after, upto, writers, most=1):
             upto = min(upto, first.last)
-            for label in {each.names: each for each in self.point_blocks.labels(after, upto, writers)}.values():
-                if label.length > most and len(steps := self.point_blocks.load(label, ()).between(after, upto)) > most:
+            for extent in {each.names: each for each in self.point_blocks.extents(after, upto, writers)}.values():
+                if (
+                    extent.length > most
+                    and len(steps := self.point_blocks.load(extent, ()).between(after, upto)) > most
+                ):
                     upto = int(steps.order[most - 1])
         return upto
 
     def _sealed_after(self, step: int, writers: Iterable[int] | None, only: Sequence[str] | None) -> Iterator[Point]:
-        while first := self.point_blocks.labels(step, LAST_STEP, writers, most=1):
-            lines = sum(len(only or each.keys) + 4 for each in self.point_blocks.labels(step, first[0].last, writers))
+        while first := self.point_blocks.extents(step, LAST_STEP, writers, most=1):
+            lines = sum(len(only or each.keys) + 4 for each in self.point_blocks.extents(step, first[0].last, writers))
             upto = self._window(step, LAST_STEP, writers, _NUMBERS_AT_ONCE // lines + 1)
             blocks = [block.between(step, upto).copy() for block in self.point_blocks.within(step, upto, writers, only)]
             yield from _of_blocks(blocks)

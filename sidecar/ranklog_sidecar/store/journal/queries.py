@@ -18,10 +18,11 @@ from ...model.detect.alerts import RaisedAlert
 from ...model.downsample import ChartRow
 from ...model.roster import Setting
 from ...model.writer import Writer
-from .contents import FIRST_STEP, LAST_STEP, Note, OpenStep, RunState, Series, StoredFiles, WaitingCalls
+from .contents import FIRST_STEP, LAST_STEP, Observation, OpenStep, Series, StoredFiles, WaitingCalls
 from .entries import Entries
 from .points import Points
 from .rows import Rows
+from .state import RunState
 from .table import EACH, as_json
 
 _encode = msgspec.msgpack.encode
@@ -29,7 +30,7 @@ _decode_cells = msgspec.msgpack.Decoder(list[tuple[tuple[str, ...], str]]).decod
 _decode_stepped = msgspec.msgpack.Decoder(Stepped | WaitingCalls).decode
 _decode_writer = msgspec.msgpack.Decoder(Writer).decode
 _decode_chart_rows = msgspec.msgpack.Decoder(list[ChartRow]).decode
-_decode_note = msgspec.msgpack.Decoder(Console | System).decode
+_decode_observation = msgspec.msgpack.Decoder(Console | System).decode
 _decode_raised = msgspec.msgpack.Decoder(RaisedAlert).decode
 
 
@@ -40,11 +41,11 @@ class Journal(Points, Rows, Entries):
 
     def state(self) -> RunState:
         stored = b"".join(state for (state,) in self._tables["run"].select())
-        return msgspec.msgpack.decode(stored, type=RunState)
+        return RunState.decode(stored)
 
     def save_state(self, state: RunState) -> None:
         self._tables["run"].delete("1")
-        self._tables["run"].put([(_encode(state),)])
+        self._tables["run"].put([(state.encode(),)])
 
     def writers(self) -> list[Writer]:
         return [_decode_writer(state) for _, state in self._tables["writers"].select()]
@@ -169,20 +170,23 @@ class Journal(Points, Rows, Entries):
     def files_named(self, name: str) -> list[StoredFiles]:
         return self._files("name = ? ORDER BY number", name)
 
-    def add_notes(self, notes: Iterable[Note]) -> None:
-        self._tables["notes"].put((note.number, note.rank, note.host, _encode(note.record)) for note in notes)
+    def add_observations(self, observations: Iterable[Observation]) -> None:
+        self._tables["notes"].put(
+            (observation.number, observation.rank, observation.host, _encode(observation.record))
+            for observation in observations
+        )
 
-    def notes_after(self, number: int, most: int) -> list[Note]:
-        return _notes(self._tables["notes"].select("number > ? ORDER BY number LIMIT ?", number, most))
+    def observations_after(self, number: int, most: int) -> list[Observation]:
+        return _observations(self._tables["notes"].select("number > ? ORDER BY number LIMIT ?", number, most))
 
-    def notes_before(
+    def observations_before(
         self, number: int, span: int, most: int, rank: int | None = None, host: str | None = None
-    ) -> list[Note]:
-        """The newest is first. No index has a rank or a host, so only `span` notes are looked at."""
+    ) -> list[Observation]:
+        """The newest is first. No index has a rank or a host, so only `span` observations are looked at."""
         condition = "number < ? AND number >= ? ORDER BY number DESC"
         with contextlib.closing(self._tables["notes"].select(condition, number, number - span)) as rows:
             wanted = (row for row in rows if rank in (None, row[1]) and host in (None, row[2]))
-            return _notes(itertools.islice(wanted, None if most < 0 else most))
+            return _observations(itertools.islice(wanted, None if most < 0 else most))
 
     def _files(self, condition: str, *values: object) -> list[StoredFiles]:
         return [
@@ -197,5 +201,5 @@ class Journal(Points, Rows, Entries):
         ]
 
 
-def _notes(rows: Iterable[tuple[int, int, str, bytes]]) -> list[Note]:
-    return [Note(number, rank, host, _decode_note(record)) for number, rank, host, record in rows]
+def _observations(rows: Iterable[tuple[int, int, str, bytes]]) -> list[Observation]:
+    return [Observation(number, rank, host, _decode_observation(record)) for number, rank, host, record in rows]

@@ -30,9 +30,9 @@ def check(journal: Journal) -> None:
         writers.update(journal.unplaced_writers())
         writers.update(writer for writer, _ in journal.waiting())
         keys: set[str] = set()
-        for label in journal.point_blocks.labels():
-            writers.add(label.owner)
-            keys.update(label.keys)
+        for extent in journal.point_blocks.extents():
+            writers.add(extent.owner)
+            keys.update(extent.keys)
         for point in journal.loose_after(FIRST_STEP):
             writers.add(point.writer)
             keys.update(point.data)

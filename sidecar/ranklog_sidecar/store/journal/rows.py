@@ -44,8 +44,8 @@ class Rows(JournalFile):
         step = int(self._tables["rows"].ask(query, FIRST_STEP, series, upto).fetchone()[0])
         if step == upto:
             return step
-        for label in self.row_blocks.labels(upto, upto, [series], most=1):
-            return max(step, self.row_blocks.load(label, ()).between(FIRST_STEP, upto).last)
+        for extent in self.row_blocks.extents(upto, upto, [series], most=1):
+            return max(step, self.row_blocks.load(extent, ()).between(FIRST_STEP, upto).last)
         return max(step, before.last) if (before := self.row_blocks.ending_by(series, upto)) else step
 
     def rows(self, series: int, after: int, upto: int, most: int = -1) -> list[tuple[int, Reduced]]:
@@ -77,19 +77,19 @@ class Rows(JournalFile):
         """At least so many, if there are as many. Loose rows may stand in for some."""
         found: list[Block] = []
         while (most < 0 or sum(map(len, found)) < most) and after < upto:
-            if not (labels := self.row_blocks.labels(after, LAST_STEP, [series], most=1)) or labels[0].first > upto:
+            if not (extents := self.row_blocks.extents(after, LAST_STEP, [series], most=1)) or extents[0].first > upto:
                 break
-            found.append(self.row_blocks.load(labels[0], only).between(after, upto))
-            after = labels[0].last
+            found.append(self.row_blocks.load(extents[0], only).between(after, upto))
+            after = extents[0].last
         return [block for block in found if len(block)]
 
     def nth_row_after(self, series: int, after: int, n: int) -> int:
         """Where a page of about so many rows ends. It is the last step of all only if nothing lies beyond."""
         query = "SELECT step FROM rows WHERE series = ? AND step > ? ORDER BY step LIMIT 1 OFFSET ?"
         (upto,) = self._tables["rows"].ask(query, series, after, n - 1).fetchone() or [LAST_STEP]
-        for label in self.row_blocks.labels(after, upto, [series], most=n):
-            if (n := n - label.length) <= 0:
-                return min(int(upto), label.last)
+        for extent in self.row_blocks.extents(after, upto, [series], most=n):
+            if (n := n - extent.length) <= 0:
+                return min(int(upto), extent.last)
         return int(upto)
 
     def text_sizes(self, series: Iterable[int], after: int, upto: int) -> Iterator[tuple[int, int]]:
@@ -117,18 +117,18 @@ class Rows(JournalFile):
 
         rows = structs.replace(rows, owner=series)
         while len(rows):
-            label = next(iter(self.row_blocks.labels(rows.first - 1, LAST_STEP, [series], most=1)), None)
-            end = label.last if label else LAST_STEP
+            extent = next(iter(self.row_blocks.extents(rows.first - 1, LAST_STEP, [series], most=1)), None)
+            end = extent.last if extent else LAST_STEP
             own, rows = rows.between(FIRST_STEP, end), rows.between(end, LAST_STEP)
             if (
-                label is None
+                extent is None
                 and (last := self.row_blocks.ending_by(series, LAST_STEP))
                 and last.length + len(own) <= LONG
             ):
-                label = last
-            if label:
-                own = merged([self.row_blocks.load(label), own])
-                self.row_blocks.remove([label])
+                extent = last
+            if extent:
+                own = merged([self.row_blocks.load(extent), own])
+                self.row_blocks.remove([extent])
             self.row_blocks.add([own])
 
     def delete_rows(self, series: int, steps: Iterable[int]) -> None:
@@ -148,11 +148,11 @@ class Rows(JournalFile):
         end = min((step for _, _, step in known), default=LAST_STEP)
         earlier = "series = ? AND attempt < ? AND step >= ? AND step < ?"
         deleted = self._tables["rows"].delete(earlier, series, attempt, step, end)
-        for label in self.row_blocks.labels(step - 1, end - 1, [series]):
-            block = self.row_blocks.load(label)
+        for extent in self.row_blocks.extents(step - 1, end - 1, [series]):
+            block = self.row_blocks.load(extent)
             steps, attempts = block.order, block.attempts
             if len(kept := block.take((steps < step) | (steps >= end) | (attempts >= attempt))) < len(block):
-                self.row_blocks.remove([label])
+                self.row_blocks.remove([extent])
                 self.row_blocks.add([kept])
                 deleted += 1
         self._tables["rewinds"].put([(series, attempt, step)])
@@ -170,7 +170,7 @@ class Rows(JournalFile):
         ends = "SELECT * FROM (SELECT typeof(value) FROM rows WHERE series = ?1 ORDER BY step {} LIMIT 2000)"
         types = self._tables["rows"].ask(f"{ends.format('ASC')} UNION {ends.format('DESC')}", series)
         kinds = {{"blob": "media", "text": "text"}.get(kind, "number") for (kind,) in types}
-        return kinds | {"number" for _ in self.row_blocks.labels(owners=[series], most=1)}
+        return kinds | {"number" for _ in self.row_blocks.extents(owners=[series], most=1)}
 
     def tally(self, series: int, upto: int, how: Aggregate) -> tuple[Value | None, int]:
         """The least, the greatest or the sum of a series' numbers, and their count. NaN wins only a sum."""

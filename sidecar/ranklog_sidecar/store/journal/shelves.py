@@ -25,7 +25,7 @@ _MOST_KEPT_BYTES = 24 * 2**20
 Names = tuple[tuple[str, ...], tuple[str, ...]]
 
 
-class Label(NamedTuple):
+class Extent(NamedTuple):
     """All of a stored block but its numbers."""
 
     id: int
@@ -61,9 +61,9 @@ class Shelf:
     """Blocks by their owner and their range. Asking an empty one loads no NumPy."""
 
     def __init__(self, tables: Mapping[str, Table], name: str) -> None:
-        self._labels = tables[f"{name}_labels"]
+        self._extents = tables[f"{name}_labels"]
         self._data = tables[f"{name}_data"]
-        self._name = self._labels.layout.name
+        self._name = self._extents.layout.name
         self._kept: dict[int, Block] = {}
         self._kept_bytes = 0
 
@@ -72,78 +72,78 @@ class Shelf:
         for block in blocks:
             most = 2 * full_length(len(block.keys))
             for each in [block] if 0 < len(block) <= most else block.pieces(most):
-                (id,) = self._labels.ask(f"SELECT coalesce(max(id), 0) + 1 FROM {self._name}").fetchone()
+                (id,) = self._extents.ask(f"SELECT coalesce(max(id), 0) + 1 FROM {self._name}").fetchone()
                 names = msgspec.msgpack.encode((each.keys, each.axes))
-                self._labels.put([Label(id, each.owner, each.first, each.last, len(each), names)])
+                self._extents.put([Extent(id, each.owner, each.first, each.last, len(each), names)])
                 self._data.put([(id, _packing().pack(each))])
                 if keep and self._kept_bytes < _MOST_KEPT_BYTES:
                     self._kept[id] = each
                     self._kept_bytes += each.matrix.nbytes
 
-    def forget(self, labels: Iterable[Label]) -> None:
-        for label in labels:
-            if (block := self._kept.pop(label.id, None)) is not None:
+    def forget(self, extents: Iterable[Extent]) -> None:
+        for extent in extents:
+            if (block := self._kept.pop(extent.id, None)) is not None:
                 self._kept_bytes -= block.matrix.nbytes
 
-    def remove(self, labels: Sequence[Label]) -> None:
-        self.forget(labels)
-        for table in (self._labels, self._data):
-            table.delete_each("id = ?", [(label.id,) for label in labels])
+    def remove(self, extents: Sequence[Extent]) -> None:
+        self.forget(extents)
+        for table in (self._extents, self._data):
+            table.delete_each("id = ?", [(extent.id,) for extent in extents])
 
-    def labels(
+    def extents(
         self, after: int = FIRST_STEP, upto: int = LAST_STEP, owners: Iterable[int] | None = None, most: int = -1
-    ) -> list[Label]:
+    ) -> list[Extent]:
         """Of those that reach into the range, by where they end."""
         reaching = "last > ? AND first <= ? ORDER BY last LIMIT ?"
         if owners is None:
-            return self._labelled(reaching, after, upto, most)
+            return self._select(reaching, after, upto, most)
         if len(owners := list(owners)) == 1:  # only so does the index give the order
-            return self._labelled(f"owner = ? AND {reaching}", int(owners[0]), after, upto, most)
-        return self._labelled(f"owner IN {EACH} AND {reaching}", as_json(owners), after, upto, most)
+            return self._select(f"owner = ? AND {reaching}", int(owners[0]), after, upto, most)
+        return self._select(f"owner IN {EACH} AND {reaching}", as_json(owners), after, upto, most)
 
-    def load(self, label: Label, only: Sequence[str] | None = None) -> Block:
-        if only is None and (kept := self._kept.get(label.id)) is not None:
+    def load(self, extent: Extent, only: Sequence[str] | None = None) -> Block:
+        if only is None and (kept := self._kept.get(extent.id)) is not None:
             return kept
         with _as_damage():
-            block: Block = _packing().unpack(label, self._data_of(label), only)
+            block: Block = _packing().unpack(extent, self._data_of(extent), only)
         return block
 
     def within(
         self, after: int, upto: int, owners: Iterable[int] | None = None, only: Sequence[str] | None = None
     ) -> Iterator[Block]:
         """Those that reach into the range, whole, and that have one of the keys."""
-        for label in self.labels(after, upto, owners):
-            if only is None or not set(only).isdisjoint(label.keys):
-                yield self.load(label, only)
+        for extent in self.extents(after, upto, owners):
+            if only is None or not set(only).isdisjoint(extent.keys):
+                yield self.load(extent, only)
 
     def pairs(self, owner: int, key: str, after: int, upto: int) -> list[Floats]:
         """Of the owner's blocks that reach into the range, only the first line and one key's."""
-        labels = self.labels(after, upto, [owner])
+        extents = self.extents(after, upto, [owner])
         with _as_damage():
-            return [_packing().unpack_pair(label, self._data_of(label), key) for label in labels]
+            return [_packing().unpack_pair(extent, self._data_of(extent), key) for extent in extents]
 
     def last(self, owner: int | None = None) -> int:
         whose, values = ("", ()) if owner is None else ("WHERE owner = ?", (owner,))
-        (last,) = self._labels.ask(f"SELECT max(last) FROM {self._name} {whose}", *values).fetchone()
+        (last,) = self._extents.ask(f"SELECT max(last) FROM {self._name} {whose}", *values).fetchone()
         return FIRST_STEP if last is None else int(last)
 
-    def ending_by(self, owner: int, upto: int) -> Label | None:
-        return next(iter(self._labelled("owner = ? AND last <= ? ORDER BY last DESC LIMIT 1", owner, upto)), None)
+    def ending_by(self, owner: int, upto: int) -> Extent | None:
+        return next(iter(self._select("owner = ? AND last <= ? ORDER BY last DESC LIMIT 1", owner, upto)), None)
 
-    def short(self, owner: int) -> list[Label]:
-        labels = self._labelled("owner = ? AND length < ?", owner, LONG // 2)
-        return [label for label in labels if label.length < label.full_length // 2]
+    def short(self, owner: int) -> list[Extent]:
+        extents = self._select("owner = ? AND length < ?", owner, LONG // 2)
+        return [extent for extent in extents if extent.length < extent.full_length // 2]
 
     def owners_of_short(self) -> list[int]:
         query = f"SELECT owner FROM {self._name} WHERE length < ? GROUP BY owner HAVING count(*) > 1"
-        return [owner for (owner,) in self._labels.ask(query, LONG // 2)]
+        return [owner for (owner,) in self._extents.ask(query, LONG // 2)]
 
-    def _labelled(self, condition: str, *values: object) -> list[Label]:
-        return list(map(Label._make, self._labels.select(condition, *values)))
+    def _select(self, condition: str, *values: object) -> list[Extent]:
+        return list(map(Extent._make, self._extents.select(condition, *values)))
 
-    def _data_of(self, label: Label) -> bytes:
-        for id, data in self._data.select("id = ?", label.id):
-            if id == label.id and isinstance(data, bytes):
+    def _data_of(self, extent: Extent) -> bytes:
+        for id, data in self._data.select("id = ?", extent.id):
+            if id == extent.id and isinstance(data, bytes):
                 return data
         raise ValueError("its numbers are missing")
 

@@ -3,12 +3,13 @@
 import collections
 import math
 import sqlite3
-import time
+import threading
 from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
 from itertools import chain
 from typing import Any
 
 import msgspec
+from cachetools import TTLCache
 
 from ranklog._base import suppress
 
@@ -22,7 +23,8 @@ _ROWS_A_STATEMENT = 100, 10, 1  # older SQLite builds take 999 values
 _TRUSTED_FOR = 600.0
 _MOST_REMEMBERED = 4096
 
-_trusted_until: dict[tuple[Hashable, str], float] = {}
+_trusted_lock = threading.Lock()
+_trusted = TTLCache[tuple[Hashable, str], bool](_MOST_REMEMBERED, _TRUSTED_FOR)
 """The tables that this process has found whole. A page opens a journal anew for each request."""
 
 
@@ -86,14 +88,14 @@ class Table:
     def _check_whole(self) -> None:
         if self._stamp is None or not self.layout.has_total:
             return
-        known, now = (self._stamp, self.layout.name), time.monotonic()
-        if now < _trusted_until.get(known, -math.inf):
-            return
+        known = self._stamp, self.layout.name
+        with _trusted_lock:
+            if known in _trusted:
+                return
         checksums.check_structure(self._db, self.layout.name)
         checksums.check_total(self._db, self.layout)
-        if len(_trusted_until) >= _MOST_REMEMBERED:
-            _trusted_until.clear()
-        _trusted_until[known] = now + _TRUSTED_FOR
+        with _trusted_lock:
+            _trusted[known] = True
 
 
 def _any_as_stored(value: Any) -> Any:

@@ -1,7 +1,7 @@
 """Reads all of a journal. A snapshot may come from anywhere, so a right checksum does not prove a row sound."""
 
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -12,14 +12,13 @@ from ...model.detect.alerts import RaisedAlert
 from ...model.downsample import ChartRow
 from ...model.writer import Writer
 from . import checksums, schema
-from .contents import RunState
 from .shelves import Names, Shelf
+from .state import RunState
 from .table import Table
 
 _TYPES = {"INTEGER": (int,), "REAL": (float,), "TEXT": (str,), "BLOB": (bytes,), "": (int, float, str, bytes)}
 _MAY_BE_NULL = "axes", "value", "low", "high"
 _RECORDS: dict[tuple[str, str], Any] = {
-    ("run", "state"): RunState,
     ("writers", "state"): Writer,
     ("points", "data"): dict[str, RowValue | Part],
     ("unplaced", "record"): Stepped,
@@ -45,16 +44,19 @@ def verify(db: sqlite3.Connection, tables: Mapping[str, Table], *, has_checksums
             _read_whole(table)
     for name in schema.SHELVES:
         shelf = Shelf(tables, name)
-        for label in shelf.labels():
-            shelf.load(label)
+        for extent in shelf.extents():
+            shelf.load(extent)
+
+
+def _decoder(table: str, column: str) -> Callable[[bytes], object]:
+    if table == "run":
+        return RunState.decode
+    return msgspec.msgpack.Decoder(_RECORDS.get((table, column), Any)).decode
 
 
 def _read_whole(table: Table) -> None:
     layout = table.layout
-    columns = [
-        (name, _TYPES[kind], msgspec.msgpack.Decoder(_RECORDS.get((layout.name, name), Any)).decode)
-        for name, kind in layout.columns.items()
-    ]
+    columns = [(name, _TYPES[kind], _decoder(layout.name, name)) for name, kind in layout.columns.items()]
     for row in table.select():
         for (name, types, decode), value in zip(columns, row, strict=True):
             if not isinstance(value, types) and not (value is None and name in _MAY_BE_NULL):

@@ -9,14 +9,20 @@ let session = localStorage.getItem(SESSION);
 class DaemonError extends Error {
   fromDaemon = true;
 
-  /** @param {string} message @param {number} status */
+  /**
+   * @param {string} message
+   * @param {number} status
+   */
   constructor(message, status) {
     super(message);
     this.status = status;
   }
 }
 
-/** @param {string} route @param {{ query?: Query, method?: string, body?: object, secret?: string | null, patience?: number }} options */
+/**
+ * @param {string} route
+ * @param {RequestOptions} options
+ */
 async function request(route, { query = {}, method = "GET", body, secret = session, patience = PATIENCE } = {}) {
   const pairs = Object.entries(query).flatMap(([name, values]) =>
     [values ?? []].flat().map((value) => [name, String(value)]),
@@ -32,22 +38,30 @@ async function request(route, { query = {}, method = "GET", body, secret = sessi
     throw new DaemonError("The daemon does not answer. If it has stopped, `ranklog ui` starts it again.", 0);
   }
   if (response.ok) return content;
-  const /** @type {Refusal} */ refusal = await content
-      .text()
-      .then(JSON.parse)
-      .catch(() => ({}));
+  /** @type {Refusal} */
+  const refusal = await content
+    .text()
+    .then(JSON.parse)
+    .catch(() => ({}));
   throw new DaemonError(refusal.detail ?? `HTTP ${response.status}`, response.status);
 }
 
-const parsed = async (/** @type {Promise<Blob>} */ reply) => JSON.parse(await (await reply).text());
+/** @param {Promise<Blob>} reply */
+const parsed = async (reply) => JSON.parse(await (await reply).text());
 
 /** @type {<R extends keyof Reads>(route: R, query?: Reads[R]["query"]) => Promise<Reads[R]["reply"]>} */
 export const get = (route, query) => parsed(request(route, { query }));
 
-/** @type {<R extends keyof Changes>(route: R, query: Changes[R]["query"], body?: Labels) => Promise<Changes[R]["reply"]>} */
+/**
+ * @type {Change}
+ */
 export const post = (route, query, body) => parsed(request(route, { query, body, method: "POST" }));
 
-/** @param {Reference} run @param {StoredBlob} file @param {number} [most] bytes */
+/**
+ * @param {Reference} run
+ * @param {StoredBlob} file
+ * @param {number} [most] bytes
+ */
 export const getBlob = (run, { sha256 }, most) =>
   request("blob", { query: { run, sha256, most }, patience: 10 * PATIENCE });
 
@@ -60,10 +74,13 @@ export function followOtherTabs() {
   return session !== before;
 }
 
-const end = (/** @type {string | null} */ secret) =>
-  secret && request("session", { method: "DELETE", secret }).catch(() => {});
+/** @param {string | null} secret */
+const end = (secret) => secret && request("session", { method: "DELETE", secret }).catch(() => {});
 
-/** @param {string} secret @param {boolean} token whether it is an account's, and not a link's code */
+/**
+ * @param {string} secret
+ * @param {boolean} token whether it is an account's, and not a link's code
+ */
 export async function signIn(secret, token) {
   const options = {
     method: "POST",
@@ -71,7 +88,8 @@ export async function signIn(secret, token) {
     secret: encodeURIComponent(secret.trim()),
     patience: PATIENCE / 6,
   };
-  const /** @type {SignedIn} */ reply = await parsed(request("session", options));
+  /** @type {SignedIn} */
+  const reply = await parsed(request("session", options));
   const replaced = localStorage.getItem(SESSION);
   session = reply.session;
   localStorage.setItem(SESSION, session);

@@ -3,7 +3,7 @@
 import { picked, read, typed, zoomOn, zoomTo } from "./address.js";
 import { chart } from "./chart.js";
 import { h, keyed, region } from "./dom.js";
-import { menu, moreButton } from "./parts.js";
+import { menu, moreButton } from "./widgets.js";
 import { byName } from "./words.js";
 
 const PAGE = 24;
@@ -11,11 +11,15 @@ const MOST_AXES = 200;
 const MOST_SMOOTHING = 0.99999;
 
 // Up to 0.9 the slider's place is the weight. From there, each 0.1 adds a nine, which is what long runs need.
-const weightAt = (/** @type {number} */ place) =>
-  place <= 0.9 ? place : Number((1 - 10 ** (8 - 10 * place)).toFixed(6));
-const placeOf = (/** @type {number} */ weight) => (weight <= 0.9 ? weight : (8 - Math.log10(1 - weight)) / 10);
+/** @param {number} place */
+const weightAt = (place) => (place <= 0.9 ? place : Number((1 - 10 ** (8 - 10 * place)).toFixed(6)));
+/** @param {number} weight */
+const placeOf = (weight) => (weight <= 0.9 ? weight : (8 - Math.log10(1 - weight)) / 10);
 
-/** The names that the filter lets through, in order. @param {string[]} names */
+/**
+ * The names that the filter lets through, in order.
+ * @param {string[]} names
+ */
 export function wanted(names) {
   const words = read("keys").toLowerCase().split(/\s+/);
   return [...new Set(names)].filter((name) => words.every((word) => name.toLowerCase().includes(word))).sort(byName);
@@ -39,14 +43,25 @@ export function charts({ alone, extras }) {
     oninput: typed("smooth", (place) => String(weightAt(Number(place)))),
   });
   const logScale = h("input", { type: "checkbox", onchange: picked("log") });
-  const axes = region("span", (/** @type {Entry[]} */ options, /** @type {string} */ axis) =>
-    menu("X axis", options, axis, picked("axis")),
+  const axes = region(
+    "span",
+    /**
+     * @param {Entry[]} options
+     * @param {string} axis
+     */
+    (options, axis) => menu("X axis", options, axis, picked("axis")),
   );
   const zoomOut = h("button", { onclick: () => zoomTo("", undefined) }, "Zoom out");
   const tiles = h("div.tiles.filled");
   const showCards = keyed(tiles, (key) => chart(key, alone));
-  const rest = region("div", (/** @type {number} */ left, /** @type {string} */ absence) =>
-    absence ? h("p.card.empty", absence) : moreButton(left, PAGE, "chart", () => ((most += PAGE), again())),
+  const rest = region(
+    "div",
+    /**
+     * @param {number} left
+     * @param {string} absence
+     */
+    (left, absence) =>
+      absence ? h("p.card.empty", absence) : moreButton(left, PAGE, "chart", () => ((most += PAGE), again())),
   );
   const controls = h(
     "div.row",
@@ -59,7 +74,11 @@ export function charts({ alone, extras }) {
     search,
   );
 
-  /** @param {Source[]} sources @param {number[]} ranks @param {boolean} [hasMedia] the filter has let something else through */
+  /**
+   * @param {Source[]} sources
+   * @param {number[]} ranks
+   * @param {boolean} [hasMedia] the filter has let something else through
+   */
   function show(sources, ranks, hasMedia = false) {
     again = () => show(sources, ranks, hasMedia);
     const keys = sources.map(
@@ -102,14 +121,19 @@ export function charts({ alone, extras }) {
   return Object.assign(h("div.stack", controls, tiles, rest), { show, dispose: () => void showCards([]) });
 }
 
-/** @param {string[]} metrics @param {string[]} keys @returns {Entry[]} */
+/**
+ * @param {string[]} metrics
+ * @param {string[]} keys
+ * @returns {Entry[]}
+ */
 function axisOptions(metrics, keys) {
-  const /** @type {Entry[]} */ steps = metrics.length
-      ? [
-          ["", "Each key's step metric"],
-          ["step", "Step"],
-        ]
-      : [["", "Step"]];
+  /** @type {Entry[]} */
+  const steps = metrics.length
+    ? [
+        ["", "Each key's step metric"],
+        ["step", "Step"],
+      ]
+    : [["", "Step"]];
   const others = [...new Set([...metrics, ...keys.slice(0, MOST_AXES).sort(byName)])];
   return [...steps, ["time", "Running time"], ...others.map((name) => /** @type {Entry} */ ([`key:${name}`, name]))];
 }

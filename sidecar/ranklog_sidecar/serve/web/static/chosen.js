@@ -1,4 +1,5 @@
-// The runs that are chosen for comparing. Each keeps its place in the address, and so its colour, while others come and go.
+// The runs that are chosen for comparing. Each keeps its place in the address, and so its colour, while others come
+// and go.
 
 import { go, readAll } from "./address.js";
 import { h } from "./dom.js";
@@ -14,7 +15,10 @@ export const chosen = () =>
       .flatMap((run, place) => (run ? [[run, place]] : [])),
   );
 
-/** @param {Reference[]} runs @param {boolean} isChosen */
+/**
+ * @param {Reference[]} runs
+ * @param {boolean} isChosen
+ */
 export function choose(runs, isChosen) {
   const places = readAll("run").map((run) => (!isChosen && runs.includes(run) ? "" : run));
   for (const run of isChosen ? runs.filter((run) => !places.includes(run)) : [])
@@ -22,10 +26,14 @@ export function choose(runs, isChosen) {
   go({ run: places.slice(0, Math.min(MOST_CHOSEN, places.findLastIndex(Boolean) + 1)) });
 }
 
-/** When the colours run out, they come again with dashes. @param {number} place */
+/**
+ * When the colours run out, they come again with dashes.
+ * @param {number} place
+ */
 export const penOf = (place) => ({ colour: `line-${place % COLOURS}`, dashed: Math.floor(place / COLOURS) % 2 === 1 });
 
-export function swatch(/** @type {Pen} */ { colour, dashed }) {
+/** @param {Pen} pen */
+export function swatch({ colour, dashed }) {
   const element = h("span.swatch");
   element.style.borderTop = `3px ${dashed ? "dotted" : "solid"} var(--${colour})`;
   return element;

@@ -3,40 +3,54 @@
 import { go, readAll } from "./address.js";
 import { get } from "./api.js";
 import { h, lazily, region } from "./dom.js";
-import { dialog } from "./parts.js";
+import { dialog } from "./widgets.js";
 
-const /** @type {Map<string, string>} */ NAMES = new Map([
-    ["name", "Run"],
-    ["step", "Last step"],
-    ["active", "Last activity"],
-    ["cause", "Cause of failure"],
-  ]);
+/** @type {Map<string, string>} */
+const NAMES = new Map([
+  ["name", "Run"],
+  ["step", "Last step"],
+  ["active", "Last activity"],
+  ["cause", "Cause of failure"],
+]);
 
-export const columnName = (/** @type {string} */ column) =>
+/** @param {string} column */
+export const columnName = (column) =>
   /^(?:config|summary)\.(.*)/s.exec(column)?.[1] ??
   NAMES.get(column) ??
   column.charAt(0).toUpperCase() + column.slice(1);
 
-/** @param {() => TableQuery} query @param {string[]} shown */
+/**
+ * @param {() => TableQuery} query
+ * @param {string[]} shown
+ */
 export function pickColumns(query, shown) {
-  let /** @type {[string, boolean][]} */ offered = [];
+  /** @type {[string, boolean][]} */
+  let offered = [];
   const present = () => (readAll("column").length ? readAll("column") : shown);
-  function toggle(/** @type {string} */ name) {
+  /** @param {string} name */
+  function toggle(name) {
     const others = present().filter((other) => other !== name);
     go({ column: present().includes(name) ? (others.length ? others : ["name"]) : [...others, name] });
     list.show(offered, present());
   }
-  const list = region("div.choices", (/** @type {typeof offered} */ names, /** @type {string[]} */ ticked) => [
-    names.map(([name, differs]) =>
-      h(
-        "label",
-        h("input", { type: "checkbox", checked: ticked.includes(name), onchange: () => toggle(name) }),
-        name.includes(".") ? name : columnName(name),
-        differs && h("span.tag", "differs"),
+  const list = region(
+    "div.choices",
+    /**
+     * @param {typeof offered} names
+     * @param {string[]} ticked
+     */
+    (names, ticked) => [
+      names.map(([name, differs]) =>
+        h(
+          "label",
+          h("input", { type: "checkbox", checked: ticked.includes(name), onchange: () => toggle(name) }),
+          name.includes(".") ? name : columnName(name),
+          differs && h("span.tag", "differs"),
+        ),
       ),
-    ),
-    !names.length && h("p.quiet", "No key matches."),
-  ]);
+      !names.length && h("p.quiet", "No key matches."),
+    ],
+  );
   const search = h("input", {
     type: "search",
     placeholder: "Any config or summary key",

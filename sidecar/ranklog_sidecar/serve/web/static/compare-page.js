@@ -5,17 +5,25 @@ import { get } from "./api.js";
 import { charts } from "./charts.js";
 import { choose, chosen, penOf, swatch } from "./chosen.js";
 import { h, region } from "./dom.js";
-import { badge, grid } from "./parts.js";
+import { badge, grid } from "./widgets.js";
 import { byName, count } from "./words.js";
 
 const MOST_DIFFERENCES = 100;
 
 export function comparePage() {
-  let /** @type {Map<Reference, Brief | Trouble>} */ briefs = new Map();
-  const heading = region("div.row", (/** @type {number} */ size, /** @type {string} */ href) => [
-    h("h1", size ? `${count(size, "run")} compared` : "No runs are chosen"),
-    h("a.button", { href }, "Choose runs"),
-  ]);
+  /** @type {Map<Reference, Brief | Trouble>} */
+  let briefs = new Map();
+  const heading = region(
+    "div.row",
+    /**
+     * @param {number} size
+     * @param {string} href
+     */
+    (size, href) => [
+      h("h1", size ? `${count(size, "run")} compared` : "No runs are chosen"),
+      h("a.button", { href }, "Choose runs"),
+    ],
+  );
   const differences = region("section.card.differences", describeDifferences);
   const curves = charts({ alone: false });
 
@@ -59,11 +67,12 @@ export function comparePage() {
   return Object.assign(body, { refresh, render, dispose: curves.dispose });
 }
 
-function describeDifferences(/** @type {Compared[]} */ runs) {
+/** @param {Compared[]} runs */
+function describeDifferences(runs) {
   const configs = runs.flatMap(({ brief }) => ("config" in brief ? [new Map(Object.entries(brief.config))] : []));
   const keys = [...new Set(configs.flatMap((config) => [...config.keys()]))];
-  const isOnlyUnset = (/** @type {string} */ key) =>
-    Number(new Set(configs.flatMap((config) => config.get(key) ?? [])).size < 2);
+  /** @param {string} key */
+  const isOnlyUnset = (key) => Number(new Set(configs.flatMap((config) => config.get(key) ?? [])).size < 2);
   const differing = keys
     .filter((key) => configs.some((config) => config.get(key) !== configs[0].get(key)))
     .sort((a, b) => isOnlyUnset(a) - isOnlyUnset(b) || byName(a, b));

@@ -4,8 +4,10 @@ import { read, typed } from "./address.js";
 import { get } from "./api.js";
 import { h, lazily } from "./dom.js";
 
-export function consoleCard(/** @type {Reference} */ run) {
-  let /** @type {number | null} */ before = null;
+/** @param {Reference} run */
+export function consoleCard(run) {
+  /** @type {number | null} */
+  let before = null;
   let isPagedBack = false;
   let asked = "";
   const rank = h("input", {
@@ -26,8 +28,7 @@ export function consoleCard(/** @type {Reference} */ run) {
     "button.more",
     {
       hidden: true,
-      onclick: () =>
-        load(before ?? undefined).catch((/** @type {Fault} */ error) => (absence.textContent = error.message)),
+      onclick: () => load(before ?? undefined).catch((error) => (absence.textContent = error.message)),
     },
     "Show earlier lines",
   );
@@ -71,7 +72,10 @@ export function consoleCard(/** @type {Reference} */ run) {
     () => load(),
   );
 
-  /** @param {number} version @param {number} size */
+  /**
+   * @param {number} version
+   * @param {number} size
+   */
   function show(version, size) {
     if (rank.value !== read("console")) rank.value = read("console");
     if (search.value !== read("find")) search.value = read("find");

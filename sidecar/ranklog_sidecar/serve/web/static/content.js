@@ -1,4 +1,5 @@
-// A stored file on the screen or on the viewer's disk. It gets a type from the list below or none, so it never passes for a page.
+// A stored file on the screen or on the viewer's disk. It gets a type from the list below or none, so it never passes
+// for a page.
 
 import { getBlob, post } from "./api.js";
 import { h } from "./dom.js";
@@ -20,24 +21,36 @@ const TYPES = new Map(
   }),
 );
 
-export const typeOf = (/** @type {StoredBlob} */ file) =>
+/** @param {StoredBlob} file */
+export const typeOf = (file) =>
   TYPES.get(file.name.split(".").at(-1)?.toLowerCase() ?? "") ?? "application/octet-stream";
 
-/** Gives files addresses, and frees them together. @param {Reference} run */
+/**
+ * Gives files addresses, and frees them together.
+ * @param {Reference} run
+ */
 export function addresses(run) {
-  const /** @type {string[]} */ urls = [];
+  /** @type {string[]} */
+  const urls = [];
   return {
-    async of(/** @type {StoredBlob} */ file) {
+    /** @param {StoredBlob} file */
+    async of(file) {
       return urls[urls.push(URL.createObjectURL(new Blob([await getBlob(run, file)], { type: typeOf(file) }))) - 1];
     },
     free: () => urls.splice(0).forEach((url) => URL.revokeObjectURL(url)),
   };
 }
 
-/** An empty sandbox: no scripts, no forms, and an origin of its own. @param {string} source */
+/**
+ * An empty sandbox: no scripts, no forms, and an origin of its own.
+ * @param {string} source
+ */
 export const framed = (source) => h("iframe", { sandbox: "", title: "Logged HTML", srcdoc: source });
 
-/** @param {Reference} run @param {StoredBlob} file */
+/**
+ * @param {Reference} run
+ * @param {StoredBlob} file
+ */
 export async function download(run, { sha256, name }) {
   h("a", { href: `ui/download/${await post("ticket", { run, sha256, name })}`, download: "" }).click();
 }

@@ -1,6 +1,10 @@
 // Builds elements. A string always becomes a text node, so nothing that a job logged is ever read as markup.
 
-/** @template {Spec} S @param {S} spec @param {...(Child | Properties<Built<S>>)} children */
+/**
+ * @template {Spec} S
+ * @param {S} spec
+ * @param {...(Child | Properties<Built<S>>)} children
+ */
 export function h(spec, ...children) {
   const [tag, ...classes] = spec.split(".");
   const element = /** @type {Built<S>} */ (document.createElement(tag));
@@ -10,14 +14,19 @@ export function h(spec, ...children) {
   return element;
 }
 
-const present = (/** @type {unknown[]} */ children) =>
+/** @param {unknown[]} children */
+const present = (children) =>
   /** @type {(Node | string)[]} */ (children.flat(Infinity).filter((child) => child || child === 0));
 
-/** An element that follows its facts. What has not changed stays, so focus, scrolling and a click half made survive a poll.
- * @type {<Facts extends unknown[]>(spec: Spec, build: (...facts: Facts) => Child) => Region<Facts>} */
+/**
+ * An element that follows its facts. What has not changed stays, so focus, scrolling and a click half made survive
+ * a poll.
+ * @type {<Facts extends unknown[]>(spec: Spec, build: (...facts: Facts) => Child) => Region<Facts>}
+ */
 export function region(spec, build) {
   const element = /** @type {Region<Parameters<typeof build>>} */ (h(spec, { hidden: true }));
-  let /** @type {string} */ shown;
+  /** @type {string} */
+  let shown;
   element.show = (...facts) => {
     if (shown === (shown = JSON.stringify(facts))) return;
     const focused = document.activeElement;
@@ -28,15 +37,22 @@ export function region(spec, build) {
   return element;
 }
 
-/** In a region it moves with what it stands for, and is never reused for another. @param {string} identity @param {HTMLElement} element */
+/**
+ * In a region it moves with what it stands for, and is never reused for another.
+ * @param {string} identity
+ * @param {HTMLElement} element
+ */
 export const identified = (identity, element) => ((element.dataset.identity = identity), element);
 
-const identityOf = (/** @type {Node | null} */ node) =>
-  node instanceof HTMLElement ? node.dataset.identity : undefined;
+/** @param {Node | null} node */
+const identityOf = (node) => (node instanceof HTMLElement ? node.dataset.identity : undefined);
 
 const LIVE_PROPERTIES = ["onclick", "onchange", "checked", "indeterminate"];
 
-/** @param {Node} old @param {Node} wanted */
+/**
+ * @param {Node} old
+ * @param {Node} wanted
+ */
 function updateChildren(old, wanted) {
   const children = [...wanted.childNodes];
   const selected = children.map((child) => /** @type {HTMLOptionElement} */ (child).selected);
@@ -55,7 +71,10 @@ function updateChildren(old, wanted) {
   if (old instanceof HTMLSelectElement) old.selectedIndex = selected.indexOf(true);
 }
 
-/** @param {Element} old @param {Element} wanted */
+/**
+ * @param {Element} old
+ * @param {Element} wanted
+ */
 function updateElement(old, wanted) {
   for (const name of old.getAttributeNames())
     if (!wanted.hasAttribute(name) && name !== "open") old.removeAttribute(name);
@@ -64,11 +83,17 @@ function updateElement(old, wanted) {
   updateChildren(old, wanted);
 }
 
-/** Shows one element for each name, keeping those that are there already.
- * @template {Disposing} E @param {HTMLElement} container @param {(name: string) => E} make */
+/**
+ * Shows one element for each name, keeping those that are there already.
+ * @template {Disposing} E
+ * @param {HTMLElement} container
+ * @param {(name: string) => E} make
+ */
 export function keyed(container, make) {
-  let /** @type {Map<string, E>} */ elements = new Map();
-  return (/** @type {string[]} */ names) => {
+  /** @type {Map<string, E>} */
+  let elements = new Map();
+  /** @param {string[]} names */
+  function show(names) {
     const next = new Map(names.map((name) => [name, elements.get(name) ?? make(name)]));
     for (const [name, element] of elements) if (!next.has(name)) (element.dispose?.(), element.remove());
     const order = [...next.values()];
@@ -79,12 +104,17 @@ export function keyed(container, make) {
     );
     elements = next;
     return order;
-  };
+  }
+  return show;
 }
 
-/** Calls `update` while the element is on screen, one call at a time, whenever `element.want` has news.
- * A new choice of the viewer's is shown at once. New data waits its turn, so that a large live run cannot keep the daemon busy.
- * @template {HTMLElement} E @param {E} element @param {() => Promise<void>} update */
+/**
+ * Calls `update` while the element is on screen, one call at a time, whenever `element.want` has news. A new choice
+ * of the viewer's is shown at once. New data waits its turn, so that a large live run cannot keep the daemon busy.
+ * @template {HTMLElement} E
+ * @param {E} element
+ * @param {() => Promise<void>} update
+ */
 export function lazily(element, update) {
   let visible = false;
   let busy = false;

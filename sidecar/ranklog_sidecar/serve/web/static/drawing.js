@@ -2,11 +2,18 @@
 
 import { penOf } from "./chosen.js";
 
-const isNumber = (/** @type {Value | undefined} */ value) => typeof value === "number";
+/** @param {Value | undefined} value */
+const isNumber = (value) => typeof value === "number";
 
-/** @param {{ source: ChartSource, curve: Curve }[]} curves @param {ChartView} view @param {boolean} alone @returns {Drawing} */
+/**
+ * @param {{ source: ChartSource, curve: Curve }[]} curves
+ * @param {ChartView} view
+ * @param {boolean} alone
+ * @returns {Drawing}
+ */
 export function drawingOf(curves, { axis, window, ranks, smooth, log }, alone) {
-  const /** @type {Drawing} */ drawing = { axis, window, log, lines: [], band: [], faults: [], dividers: [], bars: [] };
+  /** @type {Drawing} */
+  const drawing = { axis, window, log, lines: [], band: [], faults: [], dividers: [], bars: [] };
   for (const { source, curve } of curves) {
     const pen = alone ? { colour: ranks.length ? "ink" : "accent", dashed: false } : source.pen;
     for (const points of curve.tails)

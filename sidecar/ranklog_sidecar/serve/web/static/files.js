@@ -3,7 +3,7 @@
 import { get, getBlob } from "./api.js";
 import { addresses, download, framed, typeOf } from "./content.js";
 import { h, region } from "./dom.js";
-import { dialog, grid, moreButton, withCode } from "./parts.js";
+import { dialog, grid, moreButton, withCode } from "./widgets.js";
 import { count, exact, size } from "./words.js";
 
 const PAGE = 50;
@@ -11,13 +11,19 @@ const MOST_TEXT = 2 ** 19;
 const MOST_MEDIA = 2 ** 28;
 const COLUMNS = ["Name", "Type", "Version", "Aliases", "Step", "Rank", "Size", "SHA-256", "Metadata", ""];
 
-const explain = (/** @type {Fault} */ error) =>
-  void dialog("That did not work", h("p.refusal", withCode(error.message)));
+/** @param {Fault} error */
+const explain = (error) => void dialog("That did not work", h("p.refusal", withCode(error.message)));
 
-export function filesCard(/** @type {Reference} */ run) {
+/** @param {Reference} run */
+export function filesCard(run) {
   let most = PAGE;
-  /** @type {FileView[]} */ let all = [];
-  /** An artifact of several files opens as a list of them. @param {number} index @param {typeof open} act */
+  /** @type {FileView[]} */
+  let all = [];
+  /**
+   * An artifact of several files opens as a list of them.
+   * @param {number} index
+   * @param {typeof open} act
+   */
   const action = (index, act) => () =>
     get("files", { run, index })
       .then((blobs) =>
@@ -27,7 +33,11 @@ export function filesCard(/** @type {Reference} */ run) {
 
   const card = region(
     "section.card.files",
-    (/** @type {[number, FileView][]} */ files, /** @type {number} */ left) =>
+    /**
+     * @param {[number, FileView][]} files
+     * @param {number} left
+     */
+    (files, left) =>
       files.length > 0 && [
         h("h2", "Files"),
         grid(
@@ -51,12 +61,16 @@ export function filesCard(/** @type {Reference} */ run) {
       ],
   );
   const draw = card.show;
-  const show = (/** @type {FileView[]} */ files) =>
-    draw([...(all = files).entries()].reverse().slice(0, most), files.length - most);
+  /** @param {FileView[]} files */
+  const show = (files) => draw([...(all = files).entries()].reverse().slice(0, most), files.length - most);
   return Object.assign(/** @type {HTMLElement} */ (card), { show });
 }
 
-/** @param {string} name @param {() => void} onOpen @param {() => void} onDownload */
+/**
+ * @param {string} name
+ * @param {() => void} onOpen
+ * @param {() => void} onDownload
+ */
 const buttons = (name, onOpen, onDownload) =>
   h(
     "span.buttons",
@@ -64,32 +78,44 @@ const buttons = (name, onOpen, onDownload) =>
     h("button", { ariaLabel: `Download ${name}`, onclick: onDownload }, "Download"),
   );
 
-/** @param {Reference} run @param {string} title @param {StoredBlob[]} blobs */
+/**
+ * @param {Reference} run
+ * @param {string} title
+ * @param {StoredBlob[]} blobs
+ */
 function list(run, title, blobs) {
-  const rows = region("div.stack", (/** @type {number} */ most) => [
-    grid(
-      ["Name", "Size", ""],
-      blobs.slice(0, most).map((blob) => [
-        blob.name,
-        size(blob.size),
-        buttons(
+  const rows = region(
+    "div.stack",
+    /** @param {number} most */
+    (most) => [
+      grid(
+        ["Name", "Size", ""],
+        blobs.slice(0, most).map((blob) => [
           blob.name,
-          () => open(run, blob).catch(explain),
-          () => download(run, blob).catch(explain),
-        ),
-      ]),
-    ),
-    moreButton(blobs.length - most, 10 * PAGE, "file", () => rows.show(most + 10 * PAGE)),
-  ]);
+          size(blob.size),
+          buttons(
+            blob.name,
+            () => open(run, blob).catch(explain),
+            () => download(run, blob).catch(explain),
+          ),
+        ]),
+      ),
+      moreButton(blobs.length - most, 10 * PAGE, "file", () => rows.show(most + 10 * PAGE)),
+    ],
+  );
   rows.show(10 * PAGE);
   dialog(title, rows).classList.add("wide");
 }
 
-/** @param {Reference} run @param {StoredBlob} file */
+/**
+ * @param {Reference} run
+ * @param {StoredBlob} file
+ */
 async function open(run, file) {
   const urls = addresses(run);
   const kind = typeOf(file).split("/")[0];
-  let /** @type {Child} */ content;
+  /** @type {Child} */
+  let content;
   if (kind === "image" && file.size <= MOST_MEDIA) content = h("img", { src: await urls.of(file), alt: file.name });
   else if ((kind === "audio" || kind === "video") && file.size <= MOST_MEDIA)
     content = h(kind, { src: await urls.of(file), controls: true });

@@ -4,7 +4,7 @@ import { picked, read, zoomOn } from "./address.js";
 import { get } from "./api.js";
 import { h, lazily, region } from "./dom.js";
 import { colour } from "./paint.js";
-import { menu } from "./parts.js";
+import { menu } from "./widgets.js";
 import { chooseRank } from "./rank-grid.js";
 import { brief, byName, duration, exact, nameRanks } from "./words.js";
 
@@ -13,12 +13,20 @@ const MOST_KEYS = 500;
 const FULL_AT = 6; // times the usual distance from the median, so that noise stays pale
 const WAITING = "waiting";
 
-export function heatCard(/** @type {Reference} */ run) {
-  let /** @type {string | undefined} */ key;
-  /** @type {Span | undefined} */ let span;
+/** @param {Reference} run */
+export function heatCard(run) {
+  /** @type {string | undefined} */
+  let key;
+  /** @type {Span | undefined} */
+  let span;
   let redraw = () => {};
-  const choice = region("span", (/** @type {Entry[]} */ options, /** @type {string} */ chosen) =>
-    menu("Heat map of", options, chosen, picked("heat")),
+  const choice = region(
+    "span",
+    /**
+     * @param {Entry[]} options
+     * @param {string} chosen
+     */
+    (options, chosen) => menu("Heat map of", options, chosen, picked("heat")),
   );
   const plain = h("input", { type: "checkbox", onchange: picked("plain") });
   const [map, legend, readout] = [h("div.heat"), h("div.row.quiet"), h("p.quiet.pointed")];
@@ -28,12 +36,23 @@ export function heatCard(/** @type {Reference} */ run) {
     const isWaiting = key === undefined;
     const heat = await get("heat", { run, key, first: span?.[0], last: span?.[1] });
     const words = isWaiting
-      ? { x: duration, value: (/** @type {number} */ share) => `${Math.round(100 * share)}%` }
-      : { x: (/** @type {number} */ step) => `step ${exact(step)}`, value: brief };
+      ? {
+          x: duration,
+          /** @param {number} share */
+          value: (share) => `${Math.round(100 * share)}%`,
+        }
+      : {
+          /** @param {number} step */
+          x: (step) => `step ${exact(step)}`,
+          value: brief,
+        };
     (redraw = () => draw(heat, words))();
   });
 
-  /** @param {Heat} heat @param {{ x: (x: number) => string, value: (value: number) => string }} words */
+  /**
+   * @param {Heat} heat
+   * @param {{ x: (x: number) => string, value: (value: number) => string }} words
+   */
   function draw({ edges, hosts, is_cut }, words) {
     const ranks = hosts.flatMap(([, own]) => own);
     const scale = scaleOf(
@@ -63,7 +82,8 @@ export function heatCard(/** @type {Reference} */ run) {
             if (value !== null) context.fillRect(x, y, 1, 1);
           }),
         );
-        const cellAt = (/** @type {MouseEvent} */ { offsetX, offsetY }) =>
+        /** @param {MouseEvent} mouseEvent */
+        const cellAt = ({ offsetX, offsetY }) =>
           /** @type {const} */ ([
             own[Math.max(0, Math.min(own.length - 1, Math.floor(offsetY / height)))],
             Math.max(0, Math.min(edges.length - 1, Math.floor((offsetX / canvas.clientWidth) * edges.length))),
@@ -73,7 +93,8 @@ export function heatCard(/** @type {Reference} */ run) {
         canvas.onpointermove = (event) => {
           const [[rank, cells], x] = cellAt(event);
           const value = cells[x];
-          readout.textContent = `Rank ${rank} on ${host}, from ${words.x(edges[x])}: ${typeof value === "number" ? words.value(value) : (value ?? "no value")}`;
+          const shown = typeof value === "number" ? words.value(value) : (value ?? "no value");
+          readout.textContent = `Rank ${rank} on ${host}, from ${words.x(edges[x])}: ${shown}`;
         };
         return h(
           "div.host",
@@ -90,7 +111,8 @@ export function heatCard(/** @type {Reference} */ run) {
     legend.replaceChildren(
       h(
         "span",
-        `The first column is from ${words.x(edges[0])}, and the last from ${words.x(edges[edges.length - 1])}${is_cut ? "; zoom a curve to see earlier steps" : ""}`,
+        `The first column is from ${words.x(edges[0])}, and the last from ${words.x(edges[edges.length - 1])}` +
+          (is_cut ? "; zoom a curve to see earlier steps" : ""),
       ),
       scale.ends[0] < scale.ends[1]
         ? h("span", ends[0], h(plain.checked ? "span.ramp.plain" : "span.ramp"), ends[1])
@@ -108,7 +130,8 @@ export function heatCard(/** @type {Reference} */ run) {
     );
   }
 
-  function show(/** @type {Overview} */ { run: detail, keys, has_waiting, revision }) {
+  /** @param {Overview} overview */
+  function show({ run: detail, keys, has_waiting, revision }) {
     const names = keys
       .filter((each) => each.kinds.includes("number"))
       .map((each) => each.name)
@@ -132,13 +155,17 @@ export function heatCard(/** @type {Reference} */ run) {
   return Object.assign(card, { show, dispose: () => (scheme.onchange = null) });
 }
 
-const numbers = (/** @type {Value[]} */ values) =>
-  values.filter((value) => typeof value === "number").sort((a, b) => a - b);
-const median = (/** @type {number[]} */ sorted) =>
-  (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2 || 0;
+/** @param {Value[]} values */
+const numbers = (values) => values.filter((value) => typeof value === "number").sort((a, b) => a - b);
+/** @param {number[]} sorted */
+const median = (sorted) => (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2 || 0;
 
-/** A falling loss would hide the ranks' differences, so each column is set against its own median.
- * @param {Value[][]} rows @param {boolean} isPlain @returns {HeatScale} */
+/**
+ * A falling loss would hide the ranks' differences, so each column is set against its own median.
+ * @param {Value[][]} rows
+ * @param {boolean} isPlain
+ * @returns {HeatScale}
+ */
 function scaleOf(rows, isPlain) {
   if (isPlain) {
     const all = numbers(rows.flat());
@@ -153,7 +180,11 @@ function scaleOf(rows, isPlain) {
   return { ends: [-full, full], strength: (value, x) => (value - medians[x]) / (full || 1) };
 }
 
-/** The few ranks that are far from the median for most of the time. @param {HeatRank[]} ranks @param {HeatScale} scale */
+/**
+ * The few ranks that are far from the median for most of the time.
+ * @param {HeatRank[]} ranks
+ * @param {HeatScale} scale
+ */
 function standingOut(ranks, { strength }) {
   const usual = ranks.map(([rank, cells]) => [
     rank,

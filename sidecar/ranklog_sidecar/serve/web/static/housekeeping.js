@@ -3,22 +3,31 @@
 import { go, partsOf } from "./address.js";
 import { get, post } from "./api.js";
 import { h } from "./dom.js";
-import { dialog, withCode } from "./parts.js";
+import { dialog, withCode } from "./widgets.js";
 import { count, leftOut } from "./words.js";
 
-/** @param {Me} me @param {Reference} run */
+/**
+ * @param {Me} me
+ * @param {Reference} run
+ */
 export const mayChange = (me, run) => [partsOf(run)[0], me.local[0]].includes(me.user);
 
-/** It stays open, with the daemon's reason, if the change is refused.
- * @param {string} title @param {Child} content @param {HTMLButtonElement} button @param {() => Promise<unknown>} act */
+/**
+ * It stays open, with the daemon's reason, if the change is refused.
+ * @param {string} title
+ * @param {Child} content
+ * @param {HTMLButtonElement} button
+ * @param {() => Promise<unknown>} act
+ */
 function ask(title, content, button, act) {
   const refusal = h("p.refusal", { role: "alert" });
-  async function onsubmit(/** @type {Event} */ event) {
+  /** @param {Event} event */
+  async function onsubmit(event) {
     event.preventDefault();
     button.disabled = true;
     await act().then(
       () => (box.close(), go({})),
-      (/** @type {Fault} */ error) => refusal.replaceChildren(...withCode(error.message)),
+      (error) => refusal.replaceChildren(...withCode(error.message)),
     );
     button.disabled = false;
   }
@@ -27,13 +36,17 @@ function ask(title, content, button, act) {
   (box.querySelector("input") ?? cancel).focus();
 }
 
-/** Only what the viewer has changed is sent, so a tag with a comma in it survives a new name. @param {Reference} run @param {RunDetail} detail */
+/**
+ * Only what the viewer has changed is sent, so a tag with a comma in it survives a new name.
+ * @param {Reference} run
+ * @param {RunDetail} detail
+ */
 export function editRun(run, detail) {
   const name = h("input", { defaultValue: detail.name, required: true, maxLength: 256 });
   const tags = h("input", { defaultValue: detail.tags.join(", ") });
   const notes = h("textarea", { defaultValue: detail.notes ?? "", rows: 5, maxLength: 16_384 });
-  const changed = (/** @type {HTMLInputElement | HTMLTextAreaElement} */ field) =>
-    field.value === field.defaultValue ? undefined : field.value;
+  /** @param {HTMLInputElement | HTMLTextAreaElement} field */
+  const changed = (field) => (field.value === field.defaultValue ? undefined : field.value);
   const fields = [
     h("label.field", "Name", name),
     h("label.field", "Tags, with commas between them", tags),
@@ -54,7 +67,10 @@ export function editRun(run, detail) {
   );
 }
 
-/** @param {Reference} run @param {string} name */
+/**
+ * @param {Reference} run
+ * @param {string} name
+ */
 export function stopRun(run, name) {
   const effect = withCode(
     "This sets `run.should_stop` in every rank. The job stops only if its script, or its adapter, reads that.",
@@ -62,7 +78,10 @@ export function stopRun(run, name) {
   ask(`Ask ${name} to stop?`, h("p", effect), h("button.main", "Ask it to stop"), () => post("stop", { run }));
 }
 
-/** What would be lost with a run, as lines of text. @param {Reference} run */
+/**
+ * What would be lost with a run, as lines of text.
+ * @param {Reference} run
+ */
 async function onlyCopies(run) {
   const backends = Object.entries((await get("run", { run })).run.backends);
   if (!backends.length) return ["It has no backend, so this is its only copy."];
@@ -72,9 +91,14 @@ async function onlyCopies(run) {
   ]);
 }
 
-/** @param {Reference[]} runs @param {(run: Reference) => string | undefined} nameOf @param {(gone: Reference[]) => void} onRemoval */
+/**
+ * @param {Reference[]} runs
+ * @param {(run: Reference) => string | undefined} nameOf
+ * @param {(gone: Reference[]) => void} onRemoval
+ */
 export function removeRuns(runs, nameOf, onRemoval) {
-  const words = (/** @type {Reference} */ run) => nameOf(run) ?? partsOf(run)[1];
+  /** @param {Reference} run */
+  const words = (run) => nameOf(run) ?? partsOf(run)[1];
   const items = runs.map((run) => h("li", words(run)));
   const button = h("button.danger", { disabled: true }, "Delete");
   const warnings = runs.map(async (run, n) =>
@@ -85,17 +109,19 @@ export function removeRuns(runs, nameOf, onRemoval) {
     h("ul", items),
     h(
       "p",
-      "The values and files are deleted for good, whether or not they are delivered. What the backends have stays there.",
+      "The values and files are deleted for good, whether or not they are delivered. " +
+        "What the backends have stays there.",
     ),
   ];
   ask(`Delete ${count(runs.length, "run")}?`, content, button, async () => {
-    const /** @type {Reference[]} */ gone = [];
-    /** @type {string[]} */ const refusals = [];
+    /** @type {Reference[]} */
+    const gone = [];
+    /** @type {string[]} */
+    const refusals = [];
     for (const run of runs) {
       await post("remove", { run }).then(
         () => gone.push(run),
-        (/** @type {Fault} */ error) =>
-          error.status === 404 ? gone.push(run) : refusals.push(`${words(run)}: ${error.message}.`),
+        (error) => (error.status === 404 ? gone.push(run) : refusals.push(`${words(run)}: ${error.message}.`)),
       );
     }
     if (gone.length) onRemoval(gone);
@@ -103,10 +129,15 @@ export function removeRuns(runs, nameOf, onRemoval) {
   });
 }
 
-/** @param {Me} me @param {string} project @param {boolean} shared */
+/**
+ * @param {Me} me
+ * @param {string} project
+ * @param {boolean} shared
+ */
 export function shareProject(me, project, shared) {
   const effect = shared
-    ? "Every account of this daemon will be able to read all your runs in it, now and later, with their config, console and files. Only you can change them."
+    ? "Every account of this daemon will be able to read all your runs in it, now and later, " +
+      "with their config, console and files. Only you can change them."
     : "Only you and the admins will be able to read your runs in it.";
   ask(
     shared ? `Share the project ${project}?` : `Make the project ${project} private?`,
@@ -116,9 +147,13 @@ export function shareProject(me, project, shared) {
   );
 }
 
-/** Also those with no run left, whose next run would be shared. @param {Me} me */
+/**
+ * Also those with no run left, whose next run would be shared.
+ * @param {Me} me
+ */
 export function listShares(me) {
-  const line = (/** @type {string} */ project) =>
+  /** @param {string} project */
+  const line = (project) =>
     h(
       "div.row.apart",
       h("a", { href: `#${new URLSearchParams({ project })}`, onclick: () => box.close() }, project),

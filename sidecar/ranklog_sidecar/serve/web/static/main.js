@@ -5,7 +5,7 @@ import { followOtherTabs, get, isSignedIn, signIn, signOut } from "./api.js";
 import { comparePage } from "./compare-page.js";
 import { h } from "./dom.js";
 import { listShares } from "./housekeeping.js";
-import { withCode } from "./parts.js";
+import { withCode } from "./widgets.js";
 import { runPage } from "./run-page.js";
 import { signInForm } from "./sign-in.js";
 import { tablePage } from "./table-page.js";
@@ -16,16 +16,24 @@ const SLOW = 4000;
 const [main, outage, who, sharesButton, signOutButton] = ["main", "#outage", "#who", "#shares", "#sign-out"].map(
   (name) => /** @type {HTMLElement} */ (document.querySelector(name)),
 );
-let /** @type {View | undefined} */ view;
-/** @type {string | undefined} */ let viewName;
-/** @type {Me | undefined} */ let me;
+/** @type {View | undefined} */
+let view;
+/** @type {string | undefined} */
+let viewName;
+/** @type {Me | undefined} */
+let me;
 let wake = () => {};
 let isStale = false;
 let notice = "";
 
-const warn = (/** @type {string} */ message) => outage.replaceChildren(...(message ? withCode(message) : []));
+/** @param {string} message */
+const warn = (message) => outage.replaceChildren(...(message ? withCode(message) : []));
 
-/** @param {HTMLElement} content @param {View} [next] @param {string} [name] */
+/**
+ * @param {HTMLElement} content
+ * @param {View} [next]
+ * @param {string} [name]
+ */
 function show(content, next, name) {
   view?.dispose?.();
   document.querySelectorAll("dialog").forEach((box) => box.close());
@@ -45,7 +53,10 @@ function showViewer() {
   sharesButton.textContent = `Sharing ${count(me?.shares?.length ?? 0, "project")}`;
 }
 
-/** What the viewer shares can change in a terminal, or in another tab. @param {Me} known */
+/**
+ * What the viewer shares can change in a terminal, or in another tab.
+ * @param {Me} known
+ */
 async function refreshShares(known) {
   known.shares = (await get("me")).shares;
   showViewer();
@@ -85,7 +96,7 @@ async function useCode() {
   show(h("div"));
   return signIn(code, false).then(
     () => "",
-    (/** @type {Fault} */ error) => error.message,
+    (error) => error.message,
   );
 }
 
@@ -103,7 +114,10 @@ async function route() {
   wake();
 }
 
-/** @param {View} next @param {string} name */
+/**
+ * @param {View} next
+ * @param {string} name
+ */
 async function start(next, name) {
   show(next, next, name);
   while (next === view) {
@@ -114,10 +128,11 @@ async function start(next, name) {
     isStale = false;
     const hurry = await Promise.all([next.refresh(), me && refreshShares(me)]).then(
       ([answer]) => answer,
-      (/** @type {Fault} */ error) => error,
+      (error) => error,
     );
     clearTimeout(warning);
     if (next !== view) return;
+    /** @type {Fault | undefined} */
     const error = hurry instanceof Error ? hurry : undefined;
     if (error?.status === 401) return followOtherTabs() ? changeViewer() : askToSignIn(error.message);
     warn(error?.message ?? notice);

@@ -3,7 +3,7 @@
 import { get, getBlob } from "./api.js";
 import { addresses, framed } from "./content.js";
 import { h, lazily } from "./dom.js";
-import { dialog, grid, moreButton } from "./parts.js";
+import { dialog, grid, moreButton } from "./widgets.js";
 import { plot } from "./plot.js";
 import { exact } from "./words.js";
 
@@ -12,12 +12,18 @@ const ROWS = 100;
 // Python writes NaN and Infinity bare, which JSON does not allow, and a browser would round a long integer.
 const AS_TEXT = /"(?:[^"\\]|\\.)*"|(NaN|-?Infinity|(?<![\d.])-?\d{16,}(?![\d.eE]))/g;
 
-/** @param {Reference} run @param {string} key */
+/**
+ * @param {Reference} run
+ * @param {string} key
+ */
 export function gallery(run, key) {
-  let /** @type {unknown} */ version;
-  /** @type {Gallery | undefined} */ let shown;
+  /** @type {unknown} */
+  let version;
+  /** @type {Gallery | undefined} */
+  let shown;
   let urls = addresses(run);
-  let /** @type {number | undefined} */ pinned; // the viewer's choice; until then, the newest
+  /** @type {number | undefined} */
+  let pinned; // the viewer's choice; until then, the newest
   const slider = h("input", { type: "range", min: "0", hidden: true, ariaLabel: `Item of ${key}`, oninput: slide });
   const [label, items] = [h("span.latest"), h("div.items")];
 
@@ -60,13 +66,20 @@ export function gallery(run, key) {
   // A new step must not cut a clip off. The slider's end follows the run again.
   items.addEventListener("play", () => card.want((pinned ??= shown?.index), version), { capture: true });
   return Object.assign(card, {
-    show: (/** @type {unknown} */ given) => card.want(pinned, (version = given)),
+    /** @param {unknown} given */
+    show: (given) => card.want(pinned, (version = given)),
     dispose: clear,
   });
 }
 
-/** The first page, and a button that puts the next one after it.
- * @template T @param {T[]} all @param {number} page @param {string} noun @param {(item: T) => Promise<HTMLElement>} make */
+/**
+ * The first page, and a button that puts the next one after it.
+ * @template T
+ * @param {T[]} all
+ * @param {number} page
+ * @param {string} noun
+ * @param {(item: T) => Promise<HTMLElement>} make
+ */
 async function paged(all, page, noun, make) {
   const [elements, more] = [await Promise.all(all.slice(0, page).map(make)), h("div.rest")];
   const offer = () => more.replaceChildren(moreButton(all.length - elements.length, page, noun, add) || "");
@@ -82,29 +95,44 @@ async function paged(all, page, noun, make) {
   return { elements, more };
 }
 
-/** @param {Reference} run @param {Media} item @param {Addresses} urls @param {boolean} byRank */
+/**
+ * @param {Reference} run
+ * @param {Media} item
+ * @param {Addresses} urls
+ * @param {boolean} byRank
+ */
 async function figure(run, item, urls, byRank) {
   const caption = [byRank && `rank ${item.rank}`, item.caption].filter(Boolean).join(": ");
-  const element = await content(run, item, urls).catch((/** @type {Fault} */ error) => {
+  const element = await content(run, item, urls).catch((error) => {
     if (error.fromDaemon && error.status !== 404) throw error;
     return h("p.refusal", `This ${item.kind} cannot be shown.`);
   });
   return h(element.matches(".picture") ? "figure" : "figure.wide", element, caption && h("figcaption", caption));
 }
 
-/** @param {Reference} run @param {Media} item @param {Addresses} urls @returns {Promise<HTMLElement>} */
+/**
+ * @param {Reference} run
+ * @param {Media} item
+ * @param {Addresses} urls
+ * @returns {Promise<HTMLElement>}
+ */
 async function content(run, { kind, files: [file, ...images], text, caption }, urls) {
   if (kind === "text") return h("pre", { tabIndex: 0 }, text);
-  if (kind === "histogram") return histogram(.../** @type {[number[], number[]]} */ (JSON.parse(text)));
+  if (kind === "histogram") {
+    /** @type {[number[], number[]]} */
+    const bins = JSON.parse(text ?? "");
+    return histogram(...bins);
+  }
   if (kind === "image" || file.name.endsWith(".gif")) return picture(run, file, await urls.of(file), caption ?? "");
   if (kind === "audio" || kind === "video") return h(kind, { src: await urls.of(file), controls: true });
   const source = await (await getBlob(run, file)).text();
   if (kind === "html") return framed(source);
-  const { columns, data } = /** @type {LoggedTable} */ (
-    JSON.parse(source.replace(AS_TEXT, (all, bare) => (bare ? `"${bare}"` : all)))
-  );
-  const words = (/** @type {Json} */ value) => (typeof value === "string" ? value : JSON.stringify(value));
-  const cell = async (/** @type {Cell} */ value) => {
+  /** @type {LoggedTable} */
+  const { columns, data } = JSON.parse(source.replace(AS_TEXT, (all, bare) => (bare ? `"${bare}"` : all)));
+  /** @param {Json} value */
+  const words = (value) => (typeof value === "string" ? value : JSON.stringify(value));
+  /** @param {Cell} value */
+  const cell = async (value) => {
     const image = value?._image && images[value._image - 1];
     return h("td", image ? picture(run, image, await urls.of(image), "") : words(value));
   };
@@ -114,7 +142,12 @@ async function content(run, { kind, files: [file, ...images], text, caption }, u
   return h("div", table, rows.more);
 }
 
-/** @param {Reference} run @param {StoredBlob} file @param {string} src @param {string} caption */
+/**
+ * @param {Reference} run
+ * @param {StoredBlob} file
+ * @param {string} src
+ * @param {string} caption
+ */
 function picture(run, file, src, caption) {
   async function enlarge() {
     const own = addresses(run); // the gallery may move on, and free its address
@@ -129,7 +162,10 @@ function picture(run, file, src, caption) {
   );
 }
 
-/** @param {number[]} counts @param {number[]} edges */
+/**
+ * @param {number[]} counts
+ * @param {number[]} edges
+ */
 function histogram(counts, edges) {
   const element = plot("a histogram");
   const bars = counts.map(

@@ -1,25 +1,41 @@
 // Paints a drawing on a plot's canvas. Runs share no steps, so each line has its own xs, which uPlot's series cannot.
 
-const /** @type {Record<Line["role"], [width: number, alpha: number]>} */ STROKES = {
-    main: [1.6, 1],
-    smoothed: [1.8, 1],
-    thin: [1.2, 1],
-    faint: [1, 0.2],
-    tail: [1.2, 0.55],
-  };
+/** @type {Record<Line["role"], [width: number, alpha: number]>} */
+const STROKES = {
+  main: [1.6, 1],
+  smoothed: [1.8, 1],
+  thin: [1.2, 1],
+  faint: [1, 0.2],
+  tail: [1.2, 0.55],
+};
 const FEW_POINTS = 30;
 
-export const colour = (/** @type {string} */ name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
+/** @param {string} name */
+export const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
 
-/** @param {uPlot} plot @param {Drawing} drawing @param {Scale} xs @param {Scale} ys */
+/**
+ * @param {uPlot} plot
+ * @param {Drawing} drawing
+ * @param {Scale} xs
+ * @param {Scale} ys
+ */
 export function paint(plot, { lines, band, faults, dividers, bars, log }, xs, ys) {
   const { ctx, bbox } = plot;
   const pixel = uPlot.pxRatio;
-  const bounded = (/** @type {number} */ place) => Math.max(-1e5, Math.min(1e5, place)); // a canvas gives up on a line that ends too far away
-  const x = (/** @type {number} */ value) => bounded(plot.valToPos(xs.place(value), "x", true));
-  const y = (/** @type {number} */ value) =>
-    bounded(plot.valToPos(ys.place(log ? Math.max(value, Number.MIN_VALUE) : value), "y", true));
-  const pen = (/** @type {Pen} */ { colour: name, dashed }, /** @type {number} */ width, alpha = 1) => {
+  /**
+   * A canvas gives up on a line that ends too far away.
+   * @param {number} place
+   */
+  const bounded = (place) => Math.max(-1e5, Math.min(1e5, place));
+  /** @param {number} value */
+  const x = (value) => bounded(plot.valToPos(xs.place(value), "x", true));
+  /** @param {number} value */
+  const y = (value) => bounded(plot.valToPos(ys.place(log ? Math.max(value, Number.MIN_VALUE) : value), "y", true));
+  /**
+   * @param {Pen} pen
+   * @param {number} width
+   */
+  const pen = ({ colour: name, dashed }, width, alpha = 1) => {
     ctx.strokeStyle = ctx.fillStyle = colour(name);
     [ctx.lineWidth, ctx.globalAlpha, ctx.lineJoin] = [width * pixel, alpha, "bevel"];
     ctx.setLineDash(dashed ? [4 * pixel, 3 * pixel] : []);

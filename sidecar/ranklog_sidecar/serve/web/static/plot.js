@@ -9,18 +9,27 @@ const HEIGHT = 210;
 const FONT = "11px system-ui, sans-serif";
 const KEYS = "Arrows move the cursor, + and - zoom, and 0 zooms out.";
 
-const /** @type {Set<Plot>} */ plots = new Set();
+/** @type {Set<Plot>} */
+const plots = new Set();
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () =>
   plots.forEach((each) => each.drawing && each.draw(each.drawing)),
 );
 
-/** @param {string} name @param {{ onZoom?: (span: Span | undefined) => void, onPoint?: (value: Value | undefined) => void }} listeners */
+/**
+ * @param {string} name
+ * @param {PlotListeners} listeners
+ */
 export function plot(name, { onZoom, onPoint } = {}) {
-  let /** @type {uPlot | undefined} */ chart;
-  /** @type {Scale} */ let xs;
-  /** @type {Scale} */ let ys;
-  /** @type {number | undefined} */ let cursor;
-  let /** @type {number | undefined} */ mouse;
+  /** @type {uPlot | undefined} */
+  let chart;
+  /** @type {Scale} */
+  let xs;
+  /** @type {Scale} */
+  let ys;
+  /** @type {number | undefined} */
+  let cursor;
+  /** @type {number | undefined} */
+  let mouse;
   let isPointedAt = false;
   const readout = region("div.readout", describePoints);
   const element = /** @type {Plot} */ (
@@ -37,13 +46,18 @@ export function plot(name, { onZoom, onPoint } = {}) {
     )
   );
   const drawing = () => /** @type {Drawing} */ (element.drawing);
-  const valueAt = (/** @type {number} */ left) => xs.value(chart?.posToVal(left, "x") ?? 0);
+  /** @param {number} left */
+  const valueAt = (left) => xs.value(chart?.posToVal(left, "x") ?? 0);
   const resizing = new ResizeObserver(
     () => element.clientWidth && chart?.setSize({ width: element.clientWidth, height: HEIGHT }),
   );
   readout.ariaLive = "polite";
 
-  /** @param {() => Scale} scale @param {(chart: uPlot) => number} most @returns {uPlot.Axis} */
+  /**
+   * @param {() => Scale} scale
+   * @param {(chart: uPlot) => number} most
+   * @returns {uPlot.Axis}
+   */
   const axis = (scale, most) => ({
     font: FONT,
     stroke: () => colour("quiet"),
@@ -61,8 +75,8 @@ export function plot(name, { onZoom, onPoint } = {}) {
   });
 
   function create() {
-    const longest = (/** @type {string[] | null} */ labels) =>
-      Math.max(3, ...(labels ?? []).map((label) => label.length));
+    /** @param {string[] | null} labels */
+    const longest = (labels) => Math.max(3, ...(labels ?? []).map((label) => label.length));
     const made = new uPlot(
       {
         width: element.clientWidth,
@@ -109,13 +123,18 @@ export function plot(name, { onZoom, onPoint } = {}) {
     return made;
   }
 
-  function zoomToSelection(/** @type {uPlot} */ own) {
+  /** @param {uPlot} own */
+  function zoomToSelection(own) {
     const { left, width } = own.select;
     own.setSelect({ left: 0, top: 0, width: 0, height: 0 }, false);
     if (width > 0) zoom(valueAt(left), valueAt(left + width));
   }
 
-  /** Rounded to a thousandth of its length, which keeps the address short. @param {number} first @param {number} last */
+  /**
+   * Rounded to a thousandth of its length, which keeps the address short.
+   * @param {number} first
+   * @param {number} last
+   */
   function zoom(first, last) {
     const digits = Math.max(drawing().axis === "step" ? 0 : -300, Math.floor(Math.log10(last - first)) - 2);
     const [from, to] = [Math.floor(first / 10 ** digits), Math.ceil(last / 10 ** digits)].map((count) =>
@@ -124,7 +143,11 @@ export function plot(name, { onZoom, onPoint } = {}) {
     if (from < to) onZoom?.([from, to]);
   }
 
-  /** A line has one point beyond each edge, unless it ends inside. @param {number} first @param {number} last */
+  /**
+   * A line has one point beyond each edge, unless it ends inside.
+   * @param {number} first
+   * @param {number} last
+   */
   function zoomOut(first, last) {
     const { window, lines } = drawing();
     const goesOn =
@@ -136,25 +159,28 @@ export function plot(name, { onZoom, onPoint } = {}) {
     else onZoom?.(undefined);
   }
 
-  function onkeydown(/** @type {KeyboardEvent} */ event) {
+  /** @param {KeyboardEvent} event */
+  function onkeydown(event) {
     if (!chart || event.ctrlKey || event.metaKey || event.altKey) return;
     const [first, last] = xs.range.map(xs.value);
     const middle = cursor ?? (first + last) / 2;
-    const /** @type {Record<string, (() => void) | undefined>} */ actions = {
-        ArrowLeft: () => step(event.shiftKey ? -20 : -1),
-        ArrowRight: () => step(event.shiftKey ? 20 : 1),
-        Home: () => step(-Infinity),
-        End: () => step(Infinity),
-        "+": () => zoom((first + middle) / 2, (last + middle) / 2),
-        "-": () => zoomOut(2 * first - middle, 2 * last - middle),
-        0: () => onZoom?.(undefined),
-        Escape: () => pointAll(undefined),
-      };
+    /** @type {Record<string, (() => void) | undefined>} */
+    const actions = {
+      ArrowLeft: () => step(event.shiftKey ? -20 : -1),
+      ArrowRight: () => step(event.shiftKey ? 20 : 1),
+      Home: () => step(-Infinity),
+      End: () => step(Infinity),
+      "+": () => zoom((first + middle) / 2, (last + middle) / 2),
+      "-": () => zoomOut(2 * first - middle, 2 * last - middle),
+      0: () => onZoom?.(undefined),
+      Escape: () => pointAll(undefined),
+    };
     mouse = undefined;
     if (actions[event.key]) (event.preventDefault(), actions[event.key]?.());
   }
 
-  function step(/** @type {number} */ by) {
+  /** @param {number} by */
+  function step(by) {
     const [first, last] = xs.range.map(xs.value);
     const slack = (last - first) * 1e-9;
     const all = drawing().lines.flatMap(({ role, points }) => (role === "smoothed" ? [] : points.map(([x]) => x)));
@@ -166,7 +192,8 @@ export function plot(name, { onZoom, onPoint } = {}) {
     pointAll(places[Math.max(0, Math.min(places.length - 1, from + by))]?.[0]);
   }
 
-  function pointAll(/** @type {number | undefined} */ x) {
+  /** @param {number | undefined} x */
+  function pointAll(x) {
     for (const other of plots) if (other.drawing?.axis === element.drawing?.axis) other.point(x, other === element);
   }
 

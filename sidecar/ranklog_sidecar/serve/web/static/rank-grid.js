@@ -2,20 +2,21 @@
 
 import { go, readAll } from "./address.js";
 import { h, region } from "./dom.js";
-import { badge } from "./parts.js";
+import { badge } from "./widgets.js";
 import { duration, nameRanks } from "./words.js";
 
 const MOST_CHOSEN = 8;
 const WELL = ["running", "finished", "waiting", "stopped", "absent"];
-const /** @type {Record<string, number | undefined>} */ MOVES = {
-    ArrowLeft: -1,
-    ArrowRight: 1,
-    ArrowUp: -64,
-    ArrowDown: 64,
-  };
+/** @type {Record<string, number | undefined>} */
+const MOVES = {
+  ArrowLeft: -1,
+  ArrowRight: 1,
+  ArrowUp: -64,
+  ArrowDown: 64,
+};
 
-const healthOf = (/** @type {RankView | undefined} */ rank) =>
-  !rank ? "absent" : rank.health === "ok" ? rank.state : rank.health;
+/** @param {RankView | undefined} rank */
+const healthOf = (rank) => (!rank ? "absent" : rank.health === "ok" ? rank.state : rank.health);
 
 const clicked = () =>
   [
@@ -26,7 +27,8 @@ const clicked = () =>
     ),
   ].slice(-MOST_CHOSEN);
 
-export function chooseRank(/** @type {number} */ rank) {
+/** @param {number} rank */
+export function chooseRank(rank) {
   go({
     rank: clicked().includes(rank)
       ? clicked().filter((other) => other !== rank)
@@ -34,7 +36,8 @@ export function chooseRank(/** @type {number} */ rank) {
   });
 }
 
-function describe(/** @type {RankView} */ rank) {
+/** @param {RankView} rank */
+function describe(rank) {
   const timers = Object.entries(rank.timers).map(([section, seconds]) => `${section} ${duration(seconds)}`);
   return [`${rank.host}, pid ${rank.pid}`, rank.step !== null && `step ${rank.step}`, ...timers]
     .filter(Boolean)
@@ -42,13 +45,18 @@ function describe(/** @type {RankView} */ rank) {
 }
 
 export function rankGrid() {
-  let /** @type {(RankView | undefined)[]} */ ranks = [];
+  /** @type {(RankView | undefined)[]} */
+  let ranks = [];
   const squares = h("div.squares", { role: "group", ariaLabel: "Ranks. Arrows move between them.", onkeydown });
-  const legend = region("div.health", (/** @type {[string, number[]][]} */ groups) =>
-    groups.map(([health, members]) => h("span", badge(health), nameRanks(members))),
+  const legend = region(
+    "div.health",
+    /** @param {[string, number[]][]} groups */
+    (groups) => groups.map(([health, members]) => h("span", badge(health), nameRanks(members))),
   );
-  const details = region("div", (/** @type {RankView[]} */ shown) =>
-    shown.map((rank) => h("div.rank", h("strong", `rank ${rank.rank}`), h("span.quiet", describe(rank)))),
+  const details = region(
+    "div",
+    /** @param {RankView[]} shown */
+    (shown) => shown.map((rank) => h("div.rank", h("strong", `rank ${rank.rank}`), h("span.quiet", describe(rank)))),
   );
   const ailing = () =>
     ranks
@@ -56,8 +64,11 @@ export function rankGrid() {
       .filter((rank) => !WELL.includes(healthOf(rank)))
       .map((rank) => rank.rank);
 
-  /** The grid is one stop for Tab, however many ranks it has. */
-  function onkeydown(/** @type {KeyboardEvent} */ event) {
+  /**
+   * The grid is one stop for Tab, however many ranks it has.
+   * @param {KeyboardEvent} event
+   */
+  function onkeydown(event) {
     const all = /** @type {HTMLElement[]} */ ([...squares.children]);
     const from = /** @type {HTMLElement} */ (event.target);
     const to = all[all.indexOf(from) + (MOVES[event.key] ?? NaN)];
@@ -70,7 +81,10 @@ export function rankGrid() {
     return (clicked().length ? clicked() : fallback.slice(0, MOST_CHOSEN)).toSorted((a, b) => a - b);
   }
 
-  /** @param {RankView[]} views @param {number} size */
+  /**
+   * @param {RankView[]} views
+   * @param {number} size
+   */
   function show(views, size) {
     ranks = Array.from({ length: size });
     for (const view of views) ranks[view.rank] = view;
@@ -80,7 +94,8 @@ export function rankGrid() {
         ...ranks.map((_, n) => h("button", { tabIndex: n ? -1 : 0, onclick: () => chooseRank(n) }, size <= 64 && n)),
       );
     }
-    const /** @type {Map<string, number[]>} */ groups = new Map();
+    /** @type {Map<string, number[]>} */
+    const groups = new Map();
     const pressed = clicked();
     ranks.forEach((rank, n) => {
       const health = healthOf(rank);

@@ -4,7 +4,11 @@ import { swatch } from "./chosen.js";
 import { h } from "./dom.js";
 import { brief, duration, exact } from "./words.js";
 
-/** The index of the point that is nearest to x. @param {Point[]} points @param {number} x */
+/**
+ * The index of the point that is nearest to x.
+ * @param {Point[]} points
+ * @param {number} x
+ */
 export function nearest(points, x) {
   let [low, high] = [0, points.length - 1];
   while (high - low > 1) {
@@ -14,8 +18,13 @@ export function nearest(points, x) {
   return high >= 0 && Math.abs(points[high][0] - x) < Math.abs(points[low][0] - x) ? high : low;
 }
 
-/** Each line's nearest point, unless the line ends well before x or begins well after it.
- * @param {Drawing} drawing @param {number} x @param {number} reach @returns {Reading[]} */
+/**
+ * Each line's nearest point, unless the line ends well before x or begins well after it.
+ * @param {Drawing} drawing
+ * @param {number} x
+ * @param {number} reach
+ * @returns {Reading[]}
+ */
 export function pointsAt({ lines }, x, reach) {
   return lines.flatMap(({ name, pen, role, points, steps }, n) => {
     if (role === "smoothed" || !points.length || x < points[0][0] - reach || x > points[points.length - 1][0] + reach)
@@ -29,13 +38,19 @@ export function pointsAt({ lines }, x, reach) {
   });
 }
 
-/** @param {Reading[]} readings @param {string} axis */
+/**
+ * @param {Reading[]} readings
+ * @param {string} axis
+ */
 export function describePoints(readings, axis) {
-  const where = (/** @type {Reading} */ { at, step }) =>
-    axis === "step"
-      ? `step ${exact(at)}`
-      : `${axis === "time" ? duration(at) : `${axis.slice(4)} ${exact(at)}`}${step === undefined ? "" : `, step ${exact(step)}`}`;
-  const height = (/** @type {Reading} */ { value, smoothed }) => Number(smoothed ?? value) || 0;
+  /** @param {Reading} reading */
+  function where({ at, step }) {
+    if (axis === "step") return `step ${exact(at)}`;
+    const place = axis === "time" ? duration(at) : `${axis.slice(4)} ${exact(at)}`;
+    return step === undefined ? place : `${place}, step ${exact(step)}`;
+  }
+  /** @param {Reading} reading */
+  const height = ({ value, smoothed }) => Number(smoothed ?? value) || 0;
   const isOnePlace = new Set(readings.map(where)).size === 1;
   const [only] = readings.length === 1 ? readings : [];
   return (

@@ -3,10 +3,14 @@
 import { referenceOf } from "./address.js";
 import { h } from "./dom.js";
 import { editRun, mayChange, removeRuns, shareProject, stopRun } from "./housekeeping.js";
-import { badge, tag, withCode } from "./parts.js";
+import { badge, tag, withCode } from "./widgets.js";
 import { count, date, duration, exact, leftOut, ownerName } from "./words.js";
 
-/** @param {RunDetail} run @param {boolean} isStopping @param {Me} me */
+/**
+ * @param {RunDetail} run
+ * @param {boolean} isStopping
+ * @param {Me} me
+ */
 export function describeHeading(run, isStopping, me) {
   const reference = referenceOf(run);
   const isLive = run.state === "running" && !run.snapshot;
@@ -66,7 +70,8 @@ export function describeHeading(run, isStopping, me) {
   ];
 }
 
-export function describeBackends(/** @type {RunDetail["backends"]} */ backends) {
+/** @param {RunDetail["backends"]} backends */
+export function describeBackends(backends) {
   const lines = Object.entries(backends).map(([name, backend]) => {
     const link =
       backend.url &&

@@ -9,7 +9,7 @@ import { h, keyed, region } from "./dom.js";
 import { filesCard } from "./files.js";
 import { heatCard } from "./heat.js";
 import { gallery } from "./media.js";
-import { facts, moreButton, withCode } from "./parts.js";
+import { facts, moreButton, withCode } from "./widgets.js";
 import { rankGrid } from "./rank-grid.js";
 import { describeBackends, describeHeading } from "./run-facts.js";
 import { describeAlerts, describeAttempts, describeWhy } from "./trouble.js";
@@ -18,15 +18,22 @@ import { byName } from "./words.js";
 const PAGE = 24;
 const MOST_FACTS = 200;
 
-/** @param {Reference} reference @param {Me} me */
+/**
+ * @param {Reference} reference
+ * @param {Me} me
+ */
 export function runPage(reference, me) {
-  let /** @type {Overview | undefined} */ overview;
+  /** @type {Overview | undefined} */
+  let overview;
   let mostGalleries = PAGE;
 
   const obstacle = region(
     "div.empty",
-    (/** @type {string} */ title, /** @type {string} */ reason) =>
-      title && [h("h1", title), h("p", withCode(reason)), h("a", { href: "#" }, "All runs")],
+    /**
+     * @param {string} title
+     * @param {string} reason
+     */
+    (title, reason) => title && [h("h1", title), h("p", withCode(reason)), h("a", { href: "#" }, "All runs")],
   );
   const heading = region("div.heading", describeHeading);
   const why = region("section.card.failure", describeWhy);
@@ -39,14 +46,18 @@ export function runPage(reference, me) {
     type: "checkbox",
     onchange: (event) => (perRank.checked ? picked("each")(event) : go({ each: "", rank: "" })),
   });
-  const legend = region("div.legend", (/** @type {number[]} */ ranks) =>
-    ranks.map((rank, n) => h("span", swatch(penOf(n)), `rank ${rank}`)),
+  const legend = region(
+    "div.legend",
+    /** @param {number[]} ranks */
+    (ranks) => ranks.map((rank, n) => h("span", swatch(penOf(n)), `rank ${rank}`)),
   );
   const curves = charts({ alone: true, extras: [legend, h("label", perRank, "Per rank")] });
   const galleries = h("div.tiles");
   const showGalleries = keyed(galleries, (key) => gallery(reference, key));
-  const rest = region("div", (/** @type {number} */ left) =>
-    moreButton(left, PAGE, "media key", () => ((mostGalleries += PAGE), render())),
+  const rest = region(
+    "div",
+    /** @param {number} left */
+    (left) => moreButton(left, PAGE, "media key", () => ((mostGalleries += PAGE), render())),
   );
   const content = h(
     "div.stack",
@@ -128,12 +139,18 @@ export function runPage(reference, me) {
   });
 }
 
-function factsCard(/** @type {string} */ title) {
+/** @param {string} title */
+function factsCard(title) {
   let most = MOST_FACTS;
-  /** @type {Entry[]} */ let all = [];
+  /** @type {Entry[]} */
+  let all = [];
   const card = region(
     "section.card",
-    (/** @type {Entry[]} */ entries, /** @type {number} */ shown) =>
+    /**
+     * @param {Entry[]} entries
+     * @param {number} shown
+     */
+    (entries, shown) =>
       entries.length > 0 && [
         h("h2", title),
         facts(entries.toSorted(([a], [b]) => byName(a, b)).slice(0, shown)),
@@ -142,6 +159,7 @@ function factsCard(/** @type {string} */ title) {
   );
   const { show } = card;
   return Object.assign(/** @type {HTMLElement} */ (card), {
-    show: (/** @type {Entry[]} */ entries) => show((all = entries), most),
+    /** @param {Entry[]} entries */
+    show: (entries) => show((all = entries), most),
   });
 }

@@ -6,7 +6,10 @@ const SECONDS = [
   0.001, 0.01, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21_600, 43_200, 86_400,
 ];
 
-/** @param {Drawing} drawing @returns {Scale} */
+/**
+ * @param {Drawing} drawing
+ * @returns {Scale}
+ */
 export function xScale({ axis, window, lines, bars }) {
   const ends = [
     ...lines.flatMap(({ points }) => (points.length ? [points[0][0], points[points.length - 1][0]] : [])),
@@ -30,12 +33,17 @@ export function xScale({ axis, window, lines, bars }) {
   };
 }
 
-/** A superseded tail has often blown up, so it sets the scale only where nothing else is. @param {Drawing} drawing @returns {Scale} */
+/**
+ * A superseded tail has often blown up, so it sets the scale only where nothing else is.
+ * @param {Drawing} drawing
+ * @returns {Scale}
+ */
 export function yScale({ window, log, lines, band, bars }) {
-  const pointsOf = (/** @type {boolean} */ tails) =>
+  /** @param {boolean} tails */
+  const pointsOf = (tails) =>
     lines.flatMap(({ role, points }) => ((role === "tail") === tails ? points.map(([x, y]) => [x, y]) : []));
-  const inside = (/** @type {Value[][]} */ all) =>
-    all.filter(([x]) => !window || (Number(x) >= window[0] && Number(x) <= window[1]));
+  /** @param {Value[][]} all */
+  const inside = (all) => all.filter(([x]) => !window || (Number(x) >= window[0] && Number(x) <= window[1]));
   const rows = [...pointsOf(false), ...band, ...bars.map(([x, , y]) => [x, 0, y])];
   const shown = [inside(rows), inside(pointsOf(true))].find((some) => new Set(some.map(([x]) => x)).size > 1) ?? rows;
   const values = /** @type {number[]} */ (
@@ -53,7 +61,8 @@ export function yScale({ window, log, lines, band, bars }) {
   }
   const [low, high] = spanOf(values, 0.05);
   const unit = unitOf(low, high);
-  const ticks = (/** @type {number} */ most) => multiples(low, high, roundStep(high / most - low / most));
+  /** @param {number} most */
+  const ticks = (most) => multiples(low, high, roundStep(high / most - low / most));
   return {
     range: [low / unit, high / unit],
     place: (y) => y / unit,
@@ -63,7 +72,11 @@ export function yScale({ window, log, lines, band, bars }) {
   };
 }
 
-/** @param {number[]} values @param {number} margin @returns {Span} */
+/**
+ * @param {number[]} values
+ * @param {number} margin
+ * @returns {Span}
+ */
 function spanOf(values, margin) {
   if (!values.length) return [0, 1];
   const [low, high] = [values.reduce((a, b) => Math.min(a, b)), values.reduce((a, b) => Math.max(a, b))];
@@ -72,21 +85,36 @@ function spanOf(values, margin) {
   return [Math.max(low - room, -Number.MAX_VALUE), Math.min(high + room, Number.MAX_VALUE)];
 }
 
-const unitOf = (/** @type {number} */ low, /** @type {number} */ high) => high / 2 - low / 2 || 1;
+/**
+ * @param {number} low
+ * @param {number} high
+ */
+const unitOf = (low, high) => high / 2 - low / 2 || 1;
 
-/** The least of 1, 2 or 5 times a power of ten that is no smaller. @param {number} step */
+/**
+ * The least of 1, 2 or 5 times a power of ten that is no smaller.
+ * @param {number} step
+ */
 function roundStep(step) {
   const power = 10 ** Math.floor(Math.log10(step));
   return power * ([1, 2, 5].find((factor) => factor * power >= step) ?? 10);
 }
 
-/** @param {number} low @param {number} high @param {number} step */
+/**
+ * @param {number} low
+ * @param {number} high
+ * @param {number} step
+ */
 function multiples(low, high, step) {
   const first = Math.ceil(low / step);
   return Array.from({ length: Math.min(50, Math.floor(high / step) - first + 1) || 0 }, (_, n) => (first + n) * step);
 }
 
-/** @param {number} low @param {number} high both are powers of ten @param {number} most */
+/**
+ * @param {number} low
+ * @param {number} high both are powers of ten
+ * @param {number} most
+ */
 function logTicks(low, high, most) {
   if (high - low < 1)
     return multiples(10 ** low, 10 ** high, roundStep((10 ** high - 10 ** low) / most)).filter((y) => y > 0);

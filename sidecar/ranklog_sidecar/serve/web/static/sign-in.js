@@ -2,9 +2,12 @@
 
 import { signIn } from "./api.js";
 import { h } from "./dom.js";
-import { withCode } from "./parts.js";
+import { withCode } from "./widgets.js";
 
-/** @param {string} message @param {() => void} onSignIn */
+/**
+ * @param {string} message
+ * @param {() => void} onSignIn
+ */
 export function signInForm(message, onSignIn) {
   const token = h("input", {
     type: "password",
@@ -14,12 +17,11 @@ export function signInForm(message, onSignIn) {
     required: true,
   });
   const refusal = h("p.refusal", { role: "alert" }, withCode(message));
-  function onsubmit(/** @type {Event} */ event) {
+  /** @param {Event} event */
+  function onsubmit(event) {
     event.preventDefault();
     refusal.replaceChildren();
-    signIn(token.value, true).then(onSignIn, (/** @type {Fault} */ error) =>
-      refusal.replaceChildren(...withCode(error.message)),
-    );
+    signIn(token.value, true).then(onSignIn, (error) => refusal.replaceChildren(...withCode(error.message)));
   }
   return h(
     "form.empty",
@@ -28,7 +30,8 @@ export function signInForm(message, onSignIn) {
     h(
       "p",
       withCode(
-        "Run `ranklog ui` and open the link that it prints. On a lab's daemon, you can also paste your account's token.",
+        "Run `ranklog ui` and open the link that it prints. " +
+          "On a lab's daemon, you can also paste your account's token.",
       ),
     ),
     h("div.row", token, h("button.main", "Sign in")),

@@ -6,7 +6,7 @@ import { choose, chosen, MOST_CHOSEN } from "./chosen.js";
 import { pickColumns } from "./columns.js";
 import { h, region } from "./dom.js";
 import { mayChange, removeRuns } from "./housekeeping.js";
-import { menu, moreButton, withCode } from "./parts.js";
+import { menu, moreButton, withCode } from "./widgets.js";
 import { runsTable } from "./table.js";
 import { count, exact } from "./words.js";
 
@@ -28,8 +28,10 @@ const query = () => ({
   offset: -new Date().getTimezoneOffset(),
 });
 
-export function tablePage(/** @type {Me} */ me) {
-  let /** @type {RunsTable | undefined} */ table;
+/** @param {Me} me */
+export function tablePage(me) {
+  /** @type {RunsTable | undefined} */
+  let table;
   let refusal = "";
   const search = h("input", { type: "search", placeholder: "Search", ariaLabel: "Search", oninput: typed("search") });
   const filter = h("input", {
@@ -38,7 +40,8 @@ export function tablePage(/** @type {Me} */ me) {
     pattern: ".+[<=>].*",
     title: "A key, one of = != < <= > >=, and a value",
   });
-  function onsubmit(/** @type {Event} */ event) {
+  /** @param {Event} event */
+  function onsubmit(event) {
     event.preventDefault();
     if (filter.value) go({ where: [...readAll("where"), filter.value.trim()] });
     filter.value = "";
@@ -61,9 +64,16 @@ export function tablePage(/** @type {Me} */ me) {
   const rows = region("div.stack", describeRows);
   const actions = region("div.row.actions", describeActions);
   const shownRows = () => table?.groups.flatMap((group) => group.rows) ?? [];
-  const nameOf = (/** @type {Reference} */ run) => shownRows().find((row) => referenceOf(row) === run)?.name;
+  /** @param {Reference} run */
+  const nameOf = (run) => shownRows().find((row) => referenceOf(row) === run)?.name;
 
-  /** Only the ticked runs that are in sight count. @param {Reference[]} runs @param {Reference[]} hidden @param {string} href @param {string} withHidden */
+  /**
+   * Only the ticked runs that are in sight count.
+   * @param {Reference[]} runs
+   * @param {Reference[]} hidden
+   * @param {string} href
+   * @param {string} withHidden
+   */
   function describeActions(runs, hidden, href, withHidden) {
     const all = [...runs, ...hidden];
     const mayDelete = runs.length > 0 && runs.every((run) => mayChange(me, run));
@@ -128,7 +138,11 @@ export function tablePage(/** @type {Me} */ me) {
   return Object.assign(h("div.stack", bar, chips, problem, rows, actions), { refresh, render });
 }
 
-/** @param {RunsTable["menus"]} values @param {string[]} columns @param {TableQuery} asked */
+/**
+ * @param {RunsTable["menus"]} values
+ * @param {string[]} columns
+ * @param {TableQuery} asked
+ */
 function describeMenus(values, columns, asked) {
   const groups = [...new Set([...columns.filter((name) => name.startsWith("config.")), "group", ...MENUS, "ranks"])];
   return [
@@ -154,7 +168,8 @@ function describeMenus(values, columns, asked) {
   ];
 }
 
-function describeFilters(/** @type {string[]} */ filters) {
+/** @param {string[]} filters */
+function describeFilters(filters) {
   return filters.map((text) =>
     h(
       "button.chip",
@@ -168,7 +183,8 @@ function describeFilters(/** @type {string[]} */ filters) {
   );
 }
 
-function describeRefusal(/** @type {string} */ message) {
+/** @param {string} message */
+function describeRefusal(message) {
   const clear = () => go({ search: "", where: "", sort: "", group: "" });
   return (
     message && [
@@ -178,7 +194,11 @@ function describeRefusal(/** @type {string} */ message) {
   );
 }
 
-/** @param {RunsTable | undefined} table @param {TableQuery} asked @param {[Reference, number][]} places */
+/**
+ * @param {RunsTable | undefined} table
+ * @param {TableQuery} asked
+ * @param {[Reference, number][]} places
+ */
 function describeRows(table, asked, places) {
   if (!table) return false;
   if (!table.total) {

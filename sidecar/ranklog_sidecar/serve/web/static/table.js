@@ -4,14 +4,22 @@ import { go, link, linkToRun, referenceOf } from "./address.js";
 import { choose, penOf, swatch } from "./chosen.js";
 import { columnName } from "./columns.js";
 import { h, identified } from "./dom.js";
-import { badge, tag } from "./parts.js";
+import { badge, tag } from "./widgets.js";
 import { count } from "./words.js";
 
 const MOST_TAGS = 6;
 
-/** @param {RunsTable} table @param {TableQuery} asked @param {Map<Reference, number>} places */
+/**
+ * @param {RunsTable} table
+ * @param {TableQuery} asked
+ * @param {Map<Reference, number>} places
+ */
 export function runsTable({ columns, groups }, asked, places) {
-  const box = (/** @type {string} */ ariaLabel, /** @type {TableRow[]} */ rows) => {
+  /**
+   * @param {string} ariaLabel
+   * @param {TableRow[]} rows
+   */
+  const box = (ariaLabel, rows) => {
     const runs = rows.map(referenceOf);
     const ticked = runs.filter((run) => places.has(run)).length;
     return h("input", {
@@ -22,7 +30,8 @@ export function runsTable({ columns, groups }, asked, places) {
       onchange: () => choose(runs, !ticked),
     });
   };
-  const line = (/** @type {TableRow} */ row) => {
+  /** @param {TableRow} row */
+  const line = (row) => {
     const place = places.get(referenceOf(row));
     return identified(
       referenceOf(row),
@@ -39,7 +48,8 @@ export function runsTable({ columns, groups }, asked, places) {
       ),
     );
   };
-  const heading = (/** @type {TableGroup} */ { value, count: size, rows }) =>
+  /** @param {TableGroup} tableGroup */
+  const heading = ({ value, count: size, rows }) =>
     h(
       "tr.group",
       h("td.pick", h("label", box(`Choose the group ${value ?? "with no value"}`, rows))),
@@ -79,7 +89,11 @@ export function runsTable({ columns, groups }, asked, places) {
   );
 }
 
-/** A click goes from largest first to smallest first, and then back to the latest activity. @param {string} name @param {string} sort */
+/**
+ * A click goes from largest first to smallest first, and then back to the latest activity.
+ * @param {string} name
+ * @param {string} sort
+ */
 function header(name, sort) {
   const [ariaSort, arrow, next] =
     sort === `-${name}` ? ["descending", " ↓", name] : sort === name ? ["ascending", " ↑", ""] : [null, "", `-${name}`];

@@ -1,13 +1,16 @@
 // What is wrong with a run, and what went wrong in its earlier attempts.
 
 import { h } from "./dom.js";
-import { badge, facts, withCode } from "./parts.js";
+import { badge, facts, withCode } from "./widgets.js";
 import { count, date, exact, nameRanks } from "./words.js";
 
 const MOST_ALERTS = 5;
 const MOST_ATTEMPTS = 4;
 
-/** The same answer as `ranklog why` gives. @param {Why | null} why */
+/**
+ * The same answer as `ranklog why` gives.
+ * @param {Why | null} why
+ */
 export function describeWhy(why) {
   return (
     why?.cause && [
@@ -23,7 +26,10 @@ export function describeWhy(why) {
   );
 }
 
-/** @param {Alert[]} alerts @param {StackView[]} stacks */
+/**
+ * @param {Alert[]} alerts
+ * @param {StackView[]} stacks
+ */
 export function describeAlerts(alerts, stacks) {
   const places = stacks
     .filter((stack) => stack.frames.length)
@@ -47,7 +53,8 @@ export function describeAlerts(alerts, stacks) {
   return [places, folded(lines, MOST_ALERTS, "more alert")];
 }
 
-export function describeAttempts(/** @type {Attempt[]} */ attempts) {
+/** @param {Attempt[]} attempts */
+export function describeAttempts(attempts) {
   const lines = attempts.toReversed().map((attempt, n) => {
     const words = [
       `Attempt ${attempt.number}`,
@@ -76,7 +83,11 @@ export function describeAttempts(/** @type {Attempt[]} */ attempts) {
   return attempts.length > 0 && [h("h2", "Attempts"), h("div.alerts", folded(lines, MOST_ATTEMPTS, "earlier attempt"))];
 }
 
-/** @param {HTMLElement[]} lines @param {number} most @param {string} noun */
+/**
+ * @param {HTMLElement[]} lines
+ * @param {number} most
+ * @param {string} noun
+ */
 const folded = (lines, most, noun) => [
   lines.slice(0, most),
   lines.length > most && h("details", h("summary", count(lines.length - most, noun)), lines.slice(most)),

@@ -4,12 +4,12 @@ import shlex
 import time
 from collections.abc import Callable, Iterator
 
-from ..backends import BackendError
-from ..model.detect.alerts import RaisedAlert
-from ..store import RunDir, progress
-from ..store.journal import Journal, RunState
-from ..store.progress import Progress
-from .alerts import GATHERING, alert_messages
+from ...backends import BackendError
+from ...model.detect.alerts import RaisedAlert
+from ...store import RunDir, progress
+from ...store.journal import Journal, RunState
+from ...store.progress import NotifyProgress
+from ..alerts import GATHERING, alert_messages
 from .apprising import Message, Services
 
 _MOST_AN_HOUR = 10
@@ -18,7 +18,9 @@ _MOST_REFUSALS = 3
 _TITLES = {"stalled": "has stalled", "non_finite": "has logged NaN or an infinity"}
 
 
-def tell(run: RunDir, journal: Journal, current: Progress, save: Callable[[Progress], None], key: str) -> None:
+def tell(
+    run: RunDir, journal: Journal, current: NotifyProgress, save: Callable[[NotifyProgress], None], key: str
+) -> None:
     """Send what is new, and return. Each message is noted as soon as it has gone, so a restart repeats none."""
     with journal.transaction():
         first = journal.alerts_after(current.alerts)[:1]
@@ -32,8 +34,8 @@ def tell(run: RunDir, journal: Journal, current: Progress, save: Callable[[Progr
         teller.tell_failure(state.failure.headline)
     if teller.error:
         raise BackendError(teller.error)
-    current.alerts, current.error = state.raised, None
-    current.closed = (state.revision, state.settled) if state.is_last_word else None
+    current.alerts, current.error = state.counts.raised, None
+    current.closed = (state.counts.revision, state.settled) if state.is_last_word else None
     save(current)
 
 
@@ -41,7 +43,7 @@ class _Teller:
     """A message that is refused holds up no other. It is given up once a later one has gone, and else tried again."""
 
     def __init__(
-        self, key: str, state: RunState, link: str, current: Progress, save: Callable[[Progress], None]
+        self, key: str, state: RunState, link: str, current: NotifyProgress, save: Callable[[NotifyProgress], None]
     ) -> None:
         self.error: str | None = None
         """Why the latest message did not go."""
@@ -55,7 +57,7 @@ class _Teller:
         if len(told.times) == _MOST_AN_HOUR and time.time() - told.times[0] < 3600:
             told.held_back += 1
         else:
-            seems_down = self._refused >= _MOST_REFUSALS and number < self._state.raised
+            seems_down = self._refused >= _MOST_REFUSALS and number < self._state.counts.raised
             if seems_down or not self._send(title, text):
                 self._refused += 1
                 return
@@ -85,7 +87,9 @@ class _Teller:
         return True
 
 
-def _worth_telling(raised: list[RaisedAlert], state: RunState, current: Progress) -> Iterator[tuple[int, str, str]]:
+def _worth_telling(
+    raised: list[RaisedAlert], state: RunState, current: NotifyProgress
+) -> Iterator[tuple[int, str, str]]:
     for number, news in alert_messages(raised):
         if news and news.title is not None:
             yield number, f"says: {news.title}", news.text

@@ -3,14 +3,17 @@
 import { h } from "./dom.js";
 import { count } from "./words.js";
 
-export const badge = (/** @type {string} */ name) => h(`span.badge.is-${name}`, name.replace("_", " "));
+/** @param {string} name */
+export const badge = (name) => h(`span.badge.is-${name}`, name.replace("_", " "));
 
-export const tag = (/** @type {string} */ name) => h("span.tag", { title: name }, name);
+/** @param {string} name */
+export const tag = (name) => h("span.tag", { title: name }, name);
 
-export const withCode = (/** @type {string} */ message) =>
-  message.split("`").map((part, n) => (n % 2 ? h("code", part) : part));
+/** @param {string} message */
+export const withCode = (message) => message.split("`").map((part, n) => (n % 2 ? h("code", part) : part));
 
-export function facts(/** @type {Entry[]} */ entries) {
+/** @param {Entry[]} entries */
+export function facts(entries) {
   return h(
     "table.facts",
     h(
@@ -20,9 +23,16 @@ export function facts(/** @type {Entry[]} */ entries) {
   );
 }
 
-/** @param {Child[]} headers @param {Child[][]} rows */
+/**
+ * @param {Child[]} headers
+ * @param {Child[][]} rows
+ */
 export function grid(headers, rows) {
-  const cells = (/** @type {"th" | "td"} */ kind, /** @type {Child[]} */ row) =>
+  /**
+   * @param {"th" | "td"} kind
+   * @param {Child[]} row
+   */
+  const cells = (kind, row) =>
     h(
       "tr",
       row.map((cell) => h(kind, cell)),
@@ -41,14 +51,25 @@ export function grid(headers, rows) {
   );
 }
 
-/** Says how many it adds, and how many are left. @param {number} left @param {number} page @param {string} noun @param {() => void} onclick */
+/**
+ * Says how many it adds, and how many are left.
+ * @param {number} left
+ * @param {number} page
+ * @param {string} noun
+ * @param {() => void} onclick
+ */
 export function moreButton(left, page, noun, onclick) {
   const words = left > page ? `Show ${page} more of ${count(left, noun)} left` : `Show ${count(left, `more ${noun}`)}`;
   return left > 0 && h("button.more", { onclick }, words);
 }
 
-/** A value that is chosen stays on offer, even when nothing has it any more.
- * @param {string} label @param {Entry[]} options each a value and its words @param {string} chosen @param {(event: Event) => void} onchange */
+/**
+ * A value that is chosen stays on offer, even when nothing has it any more.
+ * @param {string} label
+ * @param {Entry[]} options each a value and its words
+ * @param {string} chosen
+ * @param {(event: Event) => void} onchange
+ */
 export function menu(label, options, chosen, onchange) {
   const all = options.some(([value]) => value === chosen) ? options : [...options, [chosen, chosen]];
   return h(
@@ -58,7 +79,11 @@ export function menu(label, options, chosen, onchange) {
   );
 }
 
-/** A window over the page, which Escape closes. @param {string} title @param {Child} content */
+/**
+ * A window over the page, which Escape closes.
+ * @param {string} title
+ * @param {Child} content
+ */
 export function dialog(title, content) {
   const box = h("dialog", { ariaLabel: title });
   const close = h("button.plain", { type: "button", ariaLabel: "Close", onclick: () => box.close() }, "✕");

@@ -1,4 +1,4 @@
-"""Parts: spools that could not reach their job's daemon, left in the shared home until they are joined to the run."""
+"""Stranded spools, which could not reach their job's daemon. They wait in the shared home to be joined to the run."""
 
 import os
 import shutil

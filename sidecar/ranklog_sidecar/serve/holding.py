@@ -20,7 +20,7 @@ from .publisher import Publisher
 _LAST_COPY = 6.0
 
 
-class Sharing:
+class Holding:
     """For the run's worker alone. A run has one holder: the machine on which its newest attempt began."""
 
     def __init__(
@@ -84,7 +84,7 @@ class Sharing:
             return self._publisher.show(state)
         if (self._supervisor.running or state.followed_until) and time.monotonic() - self._named > LEASE / 6:
             self._named = time.monotonic()
-            online = [name for name, to in state.spec.backends.items() if not to.offline]
+            online = [name for name, to in state.spec.destinations.items() if not to.offline]
             self._copy.name_sender(Sender(socket.gethostname(), online))
         return bool(state.followed_until)
 
@@ -114,7 +114,7 @@ class Sharing:
     def _fetch(self, how: Callable[[Copy, RunDir, RunState | None], None], copy: Copy, now: float) -> None:
         present, theirs = self._committer.open(now).state if self._run.exists() else None, copy.sealed_state()
         is_same_journal = how is publishing.mirror and present is not None and present.uid == theirs.uid
-        if present and is_same_journal and present.revision == theirs.revision:
+        if present and is_same_journal and present.counts.revision == theirs.counts.revision:
             return
         self.stop()
         if not is_same_journal:

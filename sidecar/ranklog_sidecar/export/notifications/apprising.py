@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from ranklog._backends.notify import urls_in
 
-from ..backends import StuckError
+from ...backends import StuckError
 
 _BRIEF_TITLE, _BRIEF_TEXT = 100, 300
 _BETWEEN_PARTS = 32  # for what Apprise puts between a title and a body that share one limit
