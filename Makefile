@@ -9,8 +9,9 @@ unexport PYTHONDONTWRITEBYTECODE
 # What needs no torch, and so can run on any Python.
 PORTABLE := tests/sidecar/model tests/sidecar/read tests/client/contract tests/client/run/test_arguments.py \
 	tests/client/backends/test_vendor_switches.py tests/client/log/test_quick_path.py \
-	$(filter-out %/test_alerts.py %/test_resuming.py %/test_any_arrival.py,$(wildcard tests/sidecar/ingest/test_*.py)) \
-	tests/sidecar/serve/test_transports.py tests/released tests/sidecar/serve/web/test_sign_in.py \
+	$(filter-out %/test_alerts.py %/test_resuming.py %/test_any_arrival.py %/test_blocks.py %/test_stretches.py,$(wildcard tests/sidecar/ingest/test_*.py)) \
+	tests/sidecar/serve/test_transports.py tests/released tests/sidecar/store/test_block_properties.py \
+	tests/sidecar/serve/web/test_table.py \
 	tests/sidecar/test_settings.py tests/client/log/test_interruptions.py \
 	tests/sidecar/cli/test_cli.py::test_a_usage_error_is_a_message \
 	tests/client/link/test_starting.py::test_the_daemon_has_a_session_of_its_own_and_none_of_the_jobs_descriptors \
@@ -20,16 +21,19 @@ PORTABLE := tests/sidecar/model tests/sidecar/read tests/client/contract tests/c
 	tests/client/intercept/test_wandb_resuming.py::test_training_goes_on_from_the_journal_while_wandb_is_down \
 	tests/client/intercept/test_comet.py::test_the_dashboard_looks_as_it_did
 
-.PHONY: demo test test-all test-oldest test-newest soak lint lint-page page-types bench bench-faults bench-blame chaos chaos-mlflow docker-check
+.PHONY: demo test test-all test-long test-oldest test-newest soak lint lint-page page-types bench bench-faults bench-blame chaos chaos-mlflow docker-check
 
 demo: .venv-demo/ready
 	.venv-demo/bin/ranklog demo
 
 test: .venv/ready
-	$(BIN)/pytest -n 4 --dist worksteal -m 'not heavy' $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal -m 'not heavy and not long' $(ARGS)
 
 test-all: test .venv/deepspeed
-	$(BIN)/pytest -n 4 --dist worksteal -m heavy $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal -m 'heavy and not long' $(ARGS)
+
+test-long: .venv/ready
+	$(BIN)/pytest -n 2 -m long $(ARGS)
 
 test-oldest test-newest: test-%: .venv-%/ready
 	$(<D)/bin/pytest -n 4 --dist worksteal -m 'not heavy' $(PORTABLE) $(ARGS)

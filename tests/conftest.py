@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 from pathlib import Path
@@ -15,6 +16,7 @@ from tests.support.wire import Bench
 for name in [name for name in os.environ if name.startswith(FOREIGN)]:
     del os.environ[name]
 os.environ.update(QUIET)
+gc.set_threshold(50_000)
 
 _HEAVY_FIXTURES = {"small_disk", "browser", "cluster", "real_mlflow"}
 

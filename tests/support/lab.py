@@ -1,6 +1,7 @@
 """A machine in miniature: a home, an environment, and real processes that end with the test."""
 
 import contextlib
+import fnmatch
 import json
 import os
 import signal
@@ -72,6 +73,13 @@ def eventually(check, timeout=PATIENCE):
         assert time.monotonic() < deadline, f"still {result!r} after {timeout} s"
         time.sleep(0.05)
     return result
+
+
+def under(folder, pattern):
+    """As `rglob`, which raises if an exporter removes a folder meanwhile."""
+    return [
+        Path(top, name) for top, folders, files in os.walk(folder) for name in fnmatch.filter(folders + files, pattern)
+    ]
 
 
 def free_port():
@@ -277,8 +285,12 @@ class Lab:
         return self.peek(run).get("backends", {}).get(name, {"error": None, "state": None, "sent": 0})
 
     def files_holding(self, secret):
-        files = (path for path in self.path.rglob("*") if path.is_file() and not path.is_symlink())
-        return [path for path in files if secret.encode() in path.read_bytes()]
+        found = []
+        for path in under(self.path, "*"):
+            with contextlib.suppress(FileNotFoundError):
+                if path.is_file() and not path.is_symlink() and secret.encode() in path.read_bytes():
+                    found.append(path)
+        return found
 
     def _variables(self, env):
         return {name: str(value) for name, value in (self.env | env).items() if value is not None}

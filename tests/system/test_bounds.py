@@ -5,7 +5,7 @@ import os
 import psutil
 import pytest
 
-from tests.support.lab import NO_EXIT_WAIT, eventually, source_of
+from tests.support.lab import NO_EXIT_WAIT, eventually, source_of, under
 
 MIB = 2**20
 
@@ -76,7 +76,7 @@ def test_a_spool_at_its_cap_drops_counts_and_recovers(lab):
     lab.touch("flood")
     job = lab.python(FLOOD, RANKLOG_MAX_SPOOL_BYTES=20_000, RANKLOG_ADDRESS=lab.home.address)
     lab.wait_for("flooded")
-    assert sum(path.stat().st_size for path in lab.home.spools.rglob("*.seg")) <= 20_000
+    assert sum(path.stat().st_size for path in under(lab.home.spools, "*.seg")) <= 20_000
     lab.serve()
     lab.touch("room")
     assert_the_loss_is_counted(lab, job, "spool_full")
@@ -103,6 +103,7 @@ def test_a_full_disk_under_both_rank_and_daemon_stops_neither(lab, small_disk):
 
 
 @pytest.mark.heavy
+@pytest.mark.long
 def test_500_runs_on_one_daemon_level_off(lab):
     daemon = psutil.Process(lab.serve().process.pid)
     script = lab.script("""

@@ -13,6 +13,7 @@ def test_random_faults_lose_nothing_and_double_nothing(lab, wandb, comet):
 
 
 @pytest.mark.heavy
+@pytest.mark.long
 def test_mlflow_has_each_point_once_after_kills_of_the_exporter_the_daemon_and_the_server(tmp_path):
     victims = ["exporter", "daemon", "exporter", "server", "daemon"]
     logged, missing, doubled = mlflow_chaos.run(tmp_path, victims, random.Random(1))

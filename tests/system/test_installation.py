@@ -74,7 +74,7 @@ def test_an_installed_copy_logs_a_multi_process_run(lab, source, python, origin)
     assert (packages / "ranklog_sidecar/serve/web/static/index.html").exists()
     lab.start(python.with_name("ranklog"), "wait", "--timeout", 150).wait()
     (row,) = lab.start(python.with_name("ranklog"), "history", "r").wait().reports
-    assert (row["value"], row["n"], len(list(lab.home.runs.rglob("*.zip")))) == (1, 2, 1)
+    assert (row["value"], row["n"], len(under(lab.home.runs, "*.zip"))) == (1, 2, 1)
 
 
 def test_the_thin_client_brings_three_libraries_and_says_what_it_needs(lab, source, python):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.standins import comet_offline, wandb_offline
-from tests.support.lab import COMET_KEY, NO_EXIT_WAIT, WANDB_KEY, only
+from tests.support.lab import COMET_KEY, NO_EXIT_WAIT, WANDB_KEY, only, under
 
 TRAIN = """
     run = ranklog.init("proj", name="four", tags=["a", "b"], group="g", config={"lr": 0.1, "net": {"depth": 3}})
@@ -93,9 +93,9 @@ def test_a_resumed_offline_run_is_one_directory_and_one_archive_with_its_failure
     for step in (0, 3):
         lab.python(script, step).wait(step)
         lab.wait()
-    run = wandb_offline.read_run(only(lab.home.runs.rglob("offline-run-*")))
+    run = wandb_offline.read_run(only(under(lab.home.runs, "offline-run-*")))
     assert ([row["global_step"] for row in run["history"]], run["exit_code"]) == ([0, 3], 3)
-    archive = only(lab.home.runs.rglob("*.zip"))
+    archive = only(under(lab.home.runs, "*.zip"))
     assert [point["step"] for point in comet_offline.read_metrics(archive)] == [0, 3]
     status = comet_offline.read_status(archive)
     assert status["tags"] == ["failed"]
@@ -151,6 +151,7 @@ def test_the_demo_trains_and_goes_online_where_a_key_is_set_and_offline_elsewher
 
 
 @pytest.mark.heavy
+@pytest.mark.long
 def test_the_demos_sweep_makes_a_dozen_runs(lab):
     output = lab.cli("demo", "--sweep", "--epochs", 1).stdout
     runs = json.loads(lab.read("runs", "--json", "--sort", "-val/accuracy"))

@@ -1,5 +1,6 @@
 """Takes an intercepted W&B run along to another process. Old checkpoints name this module, `AttachId` and `_arrive`."""
 
+import importlib
 import json
 from typing import Any
 
@@ -18,6 +19,7 @@ class AttachId(str):
     carrier: Carrier
 
     def __reduce__(self) -> tuple[Any, ...]:
+        importlib.import_module(wandb_attach_id.__module__)  # or cloudpickle would not find it by its name
         start = json.dumps(msgspec.to_builtins(self.carrier.start_elsewhere()))
         return wandb_attach_id, (self.carrier.run, start)
 

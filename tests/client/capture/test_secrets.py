@@ -6,7 +6,7 @@ import os
 import pytest
 
 from tests.sidecar.export.test_notifications import hook  # noqa: F401
-from tests.support.lab import NO_EXIT_WAIT, only
+from tests.support.lab import NO_EXIT_WAIT, only, under
 
 SECRETS = {
     "argument": "hf_" + "aB3" * 11,
@@ -77,7 +77,7 @@ def leaks_in(content):
 def leaks_on_disk(lab):
     """In all but the job's own output, which ranklog leaves as it is."""
     found = {}
-    for path in lab.path.rglob("*"):
+    for path in under(lab.path, "*"):
         if path.is_symlink():
             found[path] = leaks_in(os.readlink(path))
         elif path.is_file() and path.parent.name != "output":

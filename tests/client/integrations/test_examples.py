@@ -13,11 +13,11 @@ EXAMPLES = Path(__file__).parents[3] / "examples"
 @pytest.mark.parametrize(
     ("script", "torchrun", "key", "n", "setting"),
     [
-        ("train_lightning.py", False, "train/loss", 2, "lr"),
+        pytest.param("train_lightning.py", False, "train/loss", 2, "lr", marks=pytest.mark.long),
         ("train_fabric.py", False, "train/loss", 2, "lr"),
         ("train_catalyst.py", False, "train/batch/loss", 1, "lr"),
         ("train_accelerate.py", True, "train/loss", 1, "lr"),
-        ("train_transformers.py", True, "train/loss", 2, "learning_rate"),
+        pytest.param("train_transformers.py", True, "train/loss", 2, "learning_rate", marks=pytest.mark.long),
     ],
 )
 def test_an_example_gives_one_run(lab, wandb, comet, script, torchrun, key, n, setting):
@@ -73,6 +73,7 @@ def test_the_fsdp2_example_logs_the_norms_that_full_tensor_gives(lab, wandb, com
         assert only(wandb.runs).series(key) == only(comet.experiments).series(key) == series
 
 
+@pytest.mark.long
 def test_the_optuna_example_gives_each_trial_its_own_run(lab, wandb, comet):
     lab.python(EXAMPLES / "search_optuna.py").wait()
     lab.wait()

@@ -75,6 +75,7 @@ def test_the_example_script_gives_one_run_that_outlives_its_nodes(lab, slurm):
     assert not any(path.stat().st_mode & 0o077 for path in (slurm.shared, *slurm.shared.rglob("*")))
 
 
+@pytest.mark.long
 def test_a_launcher_on_each_node_gives_the_true_ranks(lab, slurm):
     rank, own, spawner = map(lab.script, (RANK, OWN_LAUNCHER, SPAWNER))
     torchrun = "torchrun --nnodes=2 --nproc-per-node=2 --rdzv-backend=c10d --rdzv-endpoint=n1:29400"

@@ -130,7 +130,7 @@ def test_the_default_home_avoids_network_file_systems(tmp_path, monkeypatch):
     assert str(Home.find().path) == f"/var/tmp/ranklog-{os.geteuid()}"
 
 
-def test_without_proc_ps_tells_the_family(monkeypatch, tmp_path):
+def test_a_system_without_proc_is_named(monkeypatch, tmp_path):
     monkeypatch.setattr(processes, "_PROC", tmp_path)
-    assert processes.current() == processes.current()
-    assert (processes.current().parent, next(processes.ancestors()).pid) == (os.getppid(), os.getppid())
+    with pytest.raises(ranklog.RanklogError, match="needs Linux"):
+        processes.current()

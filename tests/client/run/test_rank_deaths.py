@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.support.lab import RANKLOG, eventually, only
+from tests.support.lab import RANKLOG, eventually, only, under
 
 DDP = """
     import torch, torch.distributed as dist
@@ -246,7 +246,7 @@ def test_a_job_that_fails_after_its_run_was_delivered_corrects_the_vendor(lab, w
     job = lab.start(
         *RANKLOG, "run", "--", "sh", "-c", f"{sys.executable} {script}; until [ -e end ]; do sleep 0.1; done; exit 4"
     )
-    eventually(lambda: lab.backend("r", "wandb")["state"] == "delivered" and not list(lab.home.runs.rglob("*.key")))
+    eventually(lambda: lab.backend("r", "wandb")["state"] == "delivered" and not under(lab.home.runs, "*.key"))
     lab.touch("end")
     job.wait(4)
     lab.wait()

@@ -178,7 +178,7 @@ def test_a_key_or_a_name_never_leaves_its_folder_or_takes_anothers_place(deliver
     rank.add(Files, f"{climbing}-model", [stored(delivery, f"{climbing}.pt", b"weights")], "model")
     delivery.end()
     delivery.finish()
-    written = [*lab.path.parent.glob("escaped*"), *lab.path.rglob("escaped*")]
+    written = [*lab.path.parent.glob("escaped*"), *under(lab.path, "escaped*")]
     assert [path for path in written if not path.is_relative_to(delivery.run.backend(delivery.name) / "work")] == []
     verdict = json.loads(lab.read("verify", "run", "--json"))[delivery.name]
     if delivery.name == "tensorboard":  # a key is a tag there, and it takes no files

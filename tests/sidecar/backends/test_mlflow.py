@@ -17,7 +17,7 @@ from ranklog_sidecar.backends import StuckError
 from ranklog_sidecar.backends.mlflow import limits, sign_in
 from ranklog_sidecar.store import Accounts
 from tests.support import mlflow_server
-from tests.support.lab import NO_EXIT_WAIT, Lab, eventually, only
+from tests.support.lab import NO_EXIT_WAIT, Lab, eventually, only, under
 
 KEYS = ["val/acc@1", "val/acc#1", "../../up", "/root", "a//b", "a/", ".", "naïve ✓", "x" * 256, "loss:train", "a b"]
 LOGS_A_FILE = """
@@ -188,7 +188,7 @@ def test_certificates_sign_in_and_a_labs_daemon_gets_no_other_secret(lab, mlflow
         variables = {"MLFLOW_TRACKING_SERVER_CERT_PATH": "ca.pem", "MLFLOW_TRACKING_CLIENT_CERT_PATH": "ana.pem"}
         secured.fail = 503  # the daemon keeps the key meanwhile
         lab.python(LOGS_A_FILE, AWS_SECRET_ACCESS_KEY="s3cr3t", **variables, **job, **NO_EXIT_WAIT).wait()
-        key = eventually(lambda: list(lab.home.path.rglob("mlflow.key")))[0].read_text()
+        key = eventually(lambda: under(lab.home.path, "mlflow.key"))[0].read_text()
         assert ("s3cr3t" in key, "PRIVATE KEY" in key) == (daemon == "private", daemon == "lab")
         secured.fail = None
         lab.wait("r", **job)
@@ -226,7 +226,7 @@ def test_a_lab_daemon_sends_only_to_the_server_that_its_admin_has_named(lab, mlf
     assert "allowed_vendor_urls" in eventually(lambda: lab.backend("other", "mlflow")["error"])
     lab.python(source, "local", **job, MLFLOW_TRACKING_URI="sqlite:///mlflow.db").wait()
     assert "only to servers" in eventually(lambda: lab.backend("local", "mlflow")["error"])
-    assert (mlflow.client.get_experiment_by_name(mlflow.experiment), list(lab.path.rglob("mlflow.db"))) == (None, [])
+    assert (mlflow.client.get_experiment_by_name(mlflow.experiment), under(lab.path, "mlflow.db")) == (None, [])
     lab.python(source, "unset", **job, MLFLOW_TRACKING_URI=None).wait()
     lab.wait("unset", **job)
     ben = job | {"RANKLOG_TOKEN": Accounts(lab.home).add("ben"), "MLFLOW_RUN_ID": mlflow.run.info.run_id}

@@ -8,7 +8,7 @@ import pytest
 from ranklog_sidecar.store.accounts import Accounts
 from tests.standins import tiny_server
 from tests.standins.tiny_server import KEY
-from tests.support.lab import PATIENCE, RANKLOG, eventually
+from tests.support.lab import PATIENCE, RANKLOG, eventually, under
 
 LOG = "ranklog.init(id='r').log({'x': int(sys.argv[1])}, step=int(sys.argv[1]))"
 KEYLESS = "class It(Tiny): key_variable = None"
@@ -41,7 +41,7 @@ def test_three_ranks_give_it_one_run_and_import_none_of_its_sending_code(lab, ti
     ]  # fmt: skip
     assert f"tiny: delivered\n  {tiny.url}/runs/job" in lab.cli("show", "job").stdout
     assert daemons_variables(lab) == []
-    eventually(lambda: not list(lab.home.runs.rglob("*.key")))
+    eventually(lambda: not under(lab.home.runs, "*.key"))
     lab.cli("stop")
     assert {path.suffix for path in lab.files_holding(KEY)} == {".err"}  # only where the script printed it
 
@@ -90,7 +90,7 @@ def test_ranklog_run_keeps_its_key_from_the_daemon_and_brings_it_again_for_a_lat
     train = [sys.executable, lab.script("ranklog.init(id='r', backends=['tiny']).log({'x': 1})")]
     then_fail = '"$@"; until [ -e end ]; do sleep 0.05; done; exit 3'
     job = lab.start(*RANKLOG, "run", "sh", "-c", then_fail, "sh", *train, RANKLOG_EXIT_WAIT=PATIENCE)
-    eventually(lambda: lab.backend("r", "tiny")["state"] == "delivered" and not list(lab.home.runs.rglob("*.key")))
+    eventually(lambda: lab.backend("r", "tiny")["state"] == "delivered" and not under(lab.home.runs, "*.key"))
     inherited = daemons_variables(lab)
     lab.touch("end")
     job.wait(3)

@@ -9,7 +9,7 @@ import pytest
 from ranklog_sidecar.backends.tensorboard.order import Order
 from ranklog_sidecar.store.journal import Entry
 from tests.support.event_files import EventFiles
-from tests.support.lab import NO_EXIT_WAIT, eventually, only
+from tests.support.lab import NO_EXIT_WAIT, eventually, only, under
 
 
 def test_each_kind_of_value_has_its_view_and_one_that_has_none_is_counted(lab, tensorboard):
@@ -96,7 +96,7 @@ def test_a_directory_with_a_scheme_goes_through_tensorboards_own_file_systems(la
     source = "run = ranklog.init('a::b', id='r', backends=['tensorboard']); run.log({'x': 1}); wait_for('seen')"
     job = lab.python(source, RANKLOG_TENSORBOARD_DIR="nowhere://bucket/logs", **NO_EXIT_WAIT)
     assert "TensorBoard cannot use nowhere://" in eventually(lambda: lab.backend("r", "tensorboard")["error"])
-    assert not list(lab.path.rglob("nowhere:"))
+    assert not under(lab.path, "nowhere:")
     lab.cli("sync", "r", "--timeout", 0.1, code=None, RANKLOG_TENSORBOARD_DIR=f"file://{tensorboard.root}")
     eventually(lambda: lab.backend("r", "tensorboard")["sent"])
     assert tensorboard.tensors("x") == [(0, 1)]
@@ -151,4 +151,4 @@ def test_a_lab_daemon_with_no_directory_writes_nothing_and_says_so(lab, mode):
     job = lab.listen("tcp") | NO_EXIT_WAIT | {"RANKLOG_TENSORBOARD_DIR": lab.path / "theirs", "RANKLOG_MODE": mode}
     lab.python("ranklog.init(id='r', backends=['tensorboard']).log({'x': 1})", **job).wait()
     assert "RANKLOG_TENSORBOARD_DIR" in eventually(lambda: lab.backend("r", "tensorboard")["error"])
-    assert not list(lab.path.rglob("events.out.*"))
+    assert not under(lab.path, "events.out.*")

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.support.lab import COMET_KEY, NO_EXIT_WAIT, RANKLOG, WANDB_KEY, eventually, only
+from tests.support.lab import COMET_KEY, NO_EXIT_WAIT, RANKLOG, WANDB_KEY, eventually, only, under
 
 NO_KEYS = {"WANDB_API_KEY": None, "COMET_API_KEY": None}
 SLURM = {"SLURM_JOB_ID": 7}
@@ -57,7 +57,7 @@ def test_a_snapshot_does_not_choose_where_a_key_is_sent(lab, wandb):
     lab.python("ranklog.init(id='r', mode='offline').log({'x': 1})", **elsewhere).wait()
     lab.cli("snapshot", "r", "r.ranklog", **elsewhere)
     lab.cli("sync", "r.ranklog", WANDB_BASE_URL=None, RANKLOG_MODE="offline")
-    assert b"127.0.0.1:9" not in only(lab.home.runs.rglob("progress.json")).read_bytes()
+    assert b"127.0.0.1:9" not in only(under(lab.home.runs, "progress.json")).read_bytes()
 
 
 def test_sync_sends_a_finished_run_to_a_new_backend_with_a_progress_bar(lab, wandb, comet):

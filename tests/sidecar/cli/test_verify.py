@@ -3,7 +3,7 @@
 import json
 
 from tests.standins.wandb_server import HISTORY
-from tests.support.lab import NO_EXIT_WAIT, WANDB_KEY, eventually
+from tests.support.lab import NO_EXIT_WAIT, WANDB_KEY, eventually, under
 
 EVERYTHING = """
     import numpy as np
@@ -58,7 +58,7 @@ def test_a_run_is_whole_until_the_server_loses_doubles_or_changes_something(lab,
 def test_it_says_why_a_run_cannot_be_read_and_exits_1(lab, wandb):
     lab.python("ranklog.init(id='r').log({'x': 1})").wait()
     lab.wait()
-    eventually(lambda: not list(lab.home.runs.rglob("*.key")))
+    eventually(lambda: not under(lab.home.runs, "*.key"))
     calls = len(wandb.calls)
     assert verdict(lab, 1, WANDB_API_KEY=None)["error"] == "there is no API key; set WANDB_API_KEY"
     assert "this shell's is for another server" in verdict(lab, 1, WANDB_BASE_URL="http://127.0.0.1:9")["error"]

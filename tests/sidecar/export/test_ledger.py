@@ -14,6 +14,7 @@ from ranklog_sidecar.backends import BusyError, RejectedError
 from ranklog_sidecar.backends.interface import DAMAGED
 from ranklog_sidecar.store import progress
 from ranklog_sidecar.store.journal import DamageError
+from ranklog_sidecar.store.journal.state import Gaps
 from ranklog_sidecar.store.ledger import THINNED
 from tests.sidecar.export.test_exporter import THIN_AFTER, Export, Memory
 from tests.support.steps import Clock
@@ -166,6 +167,6 @@ def test_the_counts_of_a_release_without_a_ledger_are_kept_through_every_later_s
 
 
 def test_a_step_that_lacks_some_ranks_parts_is_only_in_the_journal(bench):
-    state = msgspec.structs.replace(bench.state, incomplete=3, settled=True)
+    state = msgspec.structs.replace(bench.state, gaps=Gaps(incomplete=3), settled=True)
     view = progress.Progress("uid", Destination(), closed=(state.counts.revision, True), backend="wandb").view(state)
     assert (view.shown_state, [each.values for each in view.only_in_journal]) == ("incomplete", [3])

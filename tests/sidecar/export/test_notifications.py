@@ -5,9 +5,9 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from ranklog_sidecar.export.apprising import Message, Services
 
 from ranklog_sidecar.export.notifications import policy
+from ranklog_sidecar.export.notifications.apprising import Message, Services
 from tests.support.lab import NO_EXIT_WAIT, eventually, only
 
 

@@ -90,7 +90,7 @@ def test_an_accounts_key_with_no_url_is_for_the_daemons_own_server_or_else_the_c
 
 
 def test_a_key_is_stored_only_if_it_came_for_the_runs_own_url(routing, run):
-    ours = spec(backends={"wandb": Destination(url=LAB)})
+    ours = spec(destinations={"wandb": Destination(url=LAB)})
     routing.keep_keys(run, ours, {"wandb": Destination(url=OTHER)}, {"wandb": "key"}, replace=True)
     routing.keep_keys(run, ours, {"comet": Destination(url=LAB)}, {"comet": "key", "wandb": "key"}, replace=True)
     assert not run.holds_keys()
@@ -100,7 +100,7 @@ def test_a_key_is_stored_only_if_it_came_for_the_runs_own_url(routing, run):
 
 @pytest.mark.parametrize(("replace", "kept"), [(False, "old"), (True, "new")])
 def test_a_stored_key_is_replaced_only_when_asked(routing, run, replace, kept):
-    ours = spec(backends={"wandb": Destination(url=LAB)})
+    ours = spec(destinations={"wandb": Destination(url=LAB)})
     run.save_key("wandb", LAB, "old")
     routing.keep_keys(run, ours, ours.backends, {"wandb": "new"}, replace=replace)
     assert run.key("wandb", LAB) == kept
@@ -122,7 +122,10 @@ def test_a_job_that_left_the_choice_open_gets_the_backends_that_its_account_has_
 )
 def test_a_job_goes_to_its_accounts_server_unless_it_has_its_own_key_or_url(routing, accounts, url, job_keys, chosen):
     accounts.set_key("ana", "wandb", VendorKey("account", LAB))
-    assert completed(routing, "ana", job_keys, backends={"wandb": Destination(url=url)}).backends["wandb"].url == chosen
+    assert (
+        completed(routing, "ana", job_keys, destinations={"wandb": Destination(url=url)}).backends["wandb"].url
+        == chosen
+    )
 
 
 def test_the_daemon_and_not_the_job_names_the_account(routing):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.lab import COMET_KEY, NO_EXIT_WAIT, WANDB_KEY, eventually, only
+from tests.support.lab import COMET_KEY, NO_EXIT_WAIT, WANDB_KEY, eventually, only, under
 
 BURST = "run = ranklog.init(id='r')\nfor step in range(300): run.log({'x': step})"
 TWO_PARTS = """
@@ -114,7 +114,7 @@ def test_a_bad_key_is_explained_never_quoted_and_fixed_by_sync(lab, wandb, comet
 
     lab.cli("sync")
     assert wandb.runs["r"].series("x") == only(comet.experiments).series("x") == ALL
-    eventually(lambda: not list(lab.home.runs.rglob("*.key")))
+    eventually(lambda: not under(lab.home.runs, "*.key"))
     lab.cli("stop")
     assert [lab.files_holding(key) for key in (*bad.values(), WANDB_KEY, COMET_KEY)] == [[]] * 4
 

@@ -83,7 +83,7 @@ def test_rows_do_not_depend_on_arrival_order_batching_or_resends(seed, tmp_path)
 
 
 def test_a_backlog_of_many_ranks_closes_a_page_at_a_time_and_in_order(bench, monkeypatch):
-    monkeypatch.setattr(cells, "_PAGE_POINTS", 64)
+    monkeypatch.setattr("ranklog_sidecar.ingest.rows.keys._PAGE_POINTS", 64)
     monkeypatch.setattr(cells, "_PAGE_NUMBERS", 64)
     *others, last = ranks = [Stream(rank, 16) for rank in range(16)]
     for step in range(40):

@@ -75,7 +75,7 @@ def job(lab):
 
 
 def test_every_field_of_a_spec_is_either_harmless_or_the_owners():
-    owners = {"backends", "keyless", "off", "offline", "publish", "sweep", "account", "options"}
+    owners = {"destinations", "keyless", "off", "offline", "publish", "sweep", "account", "options"}
     assert set(RunSpec.__struct_fields__) - owners == set(HARMLESS_FIELDS)
 
 

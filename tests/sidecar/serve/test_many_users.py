@@ -12,7 +12,7 @@ from ranklog._base.errors import RefusedError
 from ranklog._contract.queries import ListRuns
 from ranklog._link import transports
 from ranklog_sidecar.store.accounts import Accounts
-from tests.support.lab import COMET_KEY, RANKLOG, WANDB_KEY, Lab, eventually, only
+from tests.support.lab import COMET_KEY, RANKLOG, WANDB_KEY, Lab, eventually, only, under
 from tests.support.relay import Relay
 
 LOG = "ranklog.init(id=sys.argv[1], world_size=1).log({'x': 1})"
@@ -48,7 +48,7 @@ def test_a_run_uses_its_jobs_key_or_its_users_and_never_anyone_elses(lab, wandb,
     assert wandb.runs["bens"].api_keys == {"b" * 40}
     lab.cli("user", "list")
     lab.show("own", **ana)
-    eventually(lambda: not list(lab.home.runs.rglob("*.key")))
+    eventually(lambda: not under(lab.home.runs, "*.key"))
     lab.cli("stop")
     assert lab.files_holding("c" * 40) == lab.files_holding(WANDB_KEY) == []
     assert [path.name for path in lab.files_holding("a" * 40)] == ["accounts.json"]

@@ -1,5 +1,7 @@
 """Spares a test's process the parts of its imports that no test needs."""
 
+import atexit
+import gc
 import sys
 
 
@@ -7,20 +9,11 @@ class Watcher:
     @staticmethod
     def find_spec(name, path=None, target=None):
         if name == "torch":
-            collect_less_garbage()
+            gc.set_threshold(1_000_000)
         elif name == "torchmetrics":
             hide_from_lightning("scipy", "transformers", "matplotlib")
         elif name == "catalyst":  # it imports every tracker that it finds
             sys.modules.update(mlflow=None, optuna=None)
-
-
-def collect_less_garbage():
-    """That is a fifth of torch's import and of its exit."""
-    import atexit
-    import gc
-
-    gc.set_threshold(1_000_000)
-    atexit.register(gc.freeze)
 
 
 def hide_from_lightning(*packages):
@@ -34,4 +27,7 @@ def hide_from_lightning(*packages):
     )
 
 
+# Collecting garbage is a quarter of an import, and much of an exit.
+gc.set_threshold(50_000)
+atexit.register(gc.freeze)
 sys.meta_path.insert(0, Watcher)

@@ -51,7 +51,7 @@ def test_an_ambiguous_filter_shows_the_choices_and_no_rows(lab, page):
 def test_what_is_only_in_the_journal_is_shown_and_named_before_a_deletion(lab, page):
     local = {"RANKLOG_ADDRESS": lab.home.address, "RANKLOG_TOKEN": None}
     lab.serve()
-    send_all(local, named("r", backends={"tensorboard": Destination(url=str(lab.path / "tb"))}).log(0, x=1.0).end())
+    send_all(local, named("r", destinations={"tensorboard": Destination(url=str(lab.path / "tb"))}).log(0, x=1.0).end())
     lab.wait("r")
     lab.cli("stop")
     run = Store(lab.home).place(LOCAL.name, "r")
