@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ranklog_sidecar.model.detect.collectives import diagnose
-from tests.support import planted
+from tests.support import native, planted
 from tests.support.lab import Lab
 from tests.support.simulated_hangs import hung_mesh
 
@@ -24,6 +24,7 @@ ROWS = {
     "A hang in a 2 x 2 mesh": ("hang",),
     "Less data": ("less data", "less data, finishes", "less data, exits"),
     "Holds the GIL, or is stopped": ("gil", "stopped"),
+    "NCCL's watchdog aborts those that wait": ("hang",),
     "Slow, with no timers": ("slow",),
     "Healthy: long work on rank 0": ("evaluation", "checkpoint", "computing"),
     "Healthy: even or uneven steps": ("none", "uneven"),
@@ -69,9 +70,13 @@ def plan_of(seed: int) -> tuple[str, dict[str, Any]]:
 def trial(seed: int) -> tuple[str, str]:
     row, plan = plan_of(seed)
     with new_lab() as lab:
+        if "watchdog" in row:  # with no recorder, only what it prints can tell
+            plan |= {"watchdog": str(native.build("watchdog", lab.path / "watchdog.so")), "ddp": False}
+            lab.env |= {"TORCH_FR_BUFFER_SIZE": "0"}
         job, deadline = planted.start(lab, **plan), time.monotonic() + PATIENCE
         while job.process.poll() is None and time.monotonic() < deadline and ("Healthy" in row or not verdicts(lab)):
             time.sleep(0.3)
+        time.sleep(2 if "watchdog" in row else 0)  # for the other ranks' watchdogs
         lab.runs()  # which delivers what the dead have left
         found = verdicts(lab)
     if not found:
@@ -116,4 +121,4 @@ def main(jobs: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 120)
+    main(int(sys.argv[1]) if sys.argv[1:] else 135)

@@ -19,6 +19,7 @@ from typing import Any as _Any
 from ._backends.backend import Backend
 from ._base import env as _env
 from ._base import errors as _errors
+from ._base import import_hook as _import_hook
 from ._base import torch_compile as _torch_compile
 from ._base import wandb_compat as _wandb_compat
 from ._base.errors import RanklogError
@@ -30,6 +31,7 @@ from ._run import opening as _opening
 from ._run.handle import Run
 from ._run.opening import attach, init
 from ._run.spawning import spawn, why_unpicklable
+from ._vitals import flight_recorder as _flight_recorder
 
 if _TYPE_CHECKING:
     from ._run.mappings import Config as _Config
@@ -113,11 +115,11 @@ def intercept() -> None:
 
     Call it before the tracker's own `init()` or `start()`.
     """
-    from ._base import import_hook, interception
+    from ._base import interception
     from ._intercept import triggers
 
     _os.environ.update(interception.variables(_os.environ))
-    triggers.install(import_hook.when_imported)
+    triggers.install(_import_hook.when_imported, intercept=True)
     triggers.watch_if_launched()
 
 
@@ -180,5 +182,6 @@ class _Module(_ModuleType):
 _sys.modules[__name__].__class__ = _Module
 _os.register_at_fork(after_in_child=_forks.reset_in_child)
 _old_pickles.register()
+_import_hook.when_imported("torch", _flight_recorder.switch_on)
 for _name in __all__:  # so that pickles and tracebacks name no private module
     globals()[_name].__module__ = __name__

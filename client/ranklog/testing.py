@@ -84,6 +84,9 @@ class _Memory:
         if self._run.state != "failed":
             self._run.state = ending.kind
 
+    def write_landed(self) -> None:
+        pass
+
     def save_status(self) -> None:
         pass
 

@@ -90,7 +90,7 @@ NAMES = (*(name for name in Settings.model_fields if name != "limits"), *LIMIT_N
 _CLIENT_NAMES = (
     "home", "config", "address", "token", "token_file", "ca_file", "run_id", "backends", "mode", "strict", "capture",
     "exit_wait", "supervised", "shared", "notify", "tensorboard_dir", "not_secret", "intercept", "watched", "reduce",
-    "debug", "no_patch",
+    "debug", "no_patch", "watch",
 )  # fmt: skip
 
 

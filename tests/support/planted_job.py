@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import torch
 import torch.distributed as dist
 
-plan = SimpleNamespace(**{"mesh": False, "ddp": False, "logs": False} | json.loads(os.environ["PLAN"]))
+plan = SimpleNamespace(**{"mesh": False, "ddp": False, "logs": False, "watchdog": None} | json.loads(os.environ["PLAN"]))
 
 
 def load_batch():
@@ -87,6 +87,15 @@ def open_run(rank):
     return None if rank else wandb.init(id="job")
 
 
+def start_watchdog(rank):
+    """Return the function that tells it which call the rank is in."""
+    if plan.watchdog is None:
+        return bool
+    library = ctypes.CDLL(plan.watchdog)
+    library.start(rank, 2000)
+    return library.enter
+
+
 def train(rank):
     dist.init_process_group("gloo")
     groups = [None]
@@ -98,6 +107,7 @@ def train(rank):
     if plan.fault in ("gil", "stopped"):  # on a busy machine, it could freeze before the daemon has heard of it
         run.flush(300)
     print(f"rank {rank} is ready")
+    watchdog = start_watchdog(rank)
     chance = random.Random(plan.seed * 100 + rank)
     for step in range(plan.steps):
         time.sleep(chance.uniform(0, 0.06) if plan.fault == "uneven" else 0.02)
@@ -109,10 +119,12 @@ def train(rank):
             continue
         if fault.startswith("less data"):
             break
+        watchdog(step + 1)
         if model:
             model(torch.ones(8, 64)).sum().backward()
         for group in [] if model else groups:
             dist.all_reduce(torch.ones({"larger": 300, "smaller": 30}.get(fault, 100)), group=group)
+        watchdog(0)
         if plan.logs and run:
             run.log({"loss": 1 / (step + 1)}, step=step)
     if fault == "less data, finishes":

@@ -152,8 +152,9 @@ def test_why_and_the_vendor_name_the_rank_of_an_unchanged_ddp_script(lab, wandb)
 
 
 def test_without_a_flight_recorder_stacks_tell_the_hang_and_doctor_says_so(lab):
-    planted.start(lab, "hang", size=2, logs=True, env={"TORCH_FR_BUFFER_SIZE": 0})
+    job = planted.start(lab, "hang", size=2, logs=True, env={"TORCH_FR_BUFFER_SIZE": 0})
     assert alert_of(lab)["message"].endswith(f"rank 0 in `all_reduce`, {REDUCING}; rank 1 in `load_batch`, {HANGING}")
+    assert job.stderr.count("torch records no collectives") == 1
     report = lab.cli("doctor", TORCH_FR_BUFFER_SIZE=0, code=None).stdout
     assert re.search("note +torch +the flight recorder of torch .* is off.* told by stacks alone", report)
 

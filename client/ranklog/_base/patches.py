@@ -5,7 +5,7 @@ from typing import Literal, get_args
 from . import env
 from .errors import RanklogError
 
-Patch = Literal["exits", "exit_codes", "abort_hold", "sigterm", "pipelines", "ray", "compile"]
+Patch = Literal["exits", "exit_codes", "abort_hold", "sigterm", "pipelines", "ray", "compile", "recorder", "stderr"]
 
 _SWITCH = "RANKLOG_NO_PATCH"
 

@@ -7,10 +7,11 @@ from .._base import Home, RanklogError, env, masking, suppress
 from .._base.secret_shapes import KEY_BEGINS
 from .._contract import limits
 from .._contract.records import Console, Job, Record, System
+from .._contract.vitals import Gpu
 from .._log import config
 from .._log.output import Output
 from .._send.writer import Writer
-from .._vitals import crashes
+from .._vitals import crashes, native_stderr
 from . import console, job
 from .system import Sampler
 
@@ -44,10 +45,11 @@ class Capture:
             console.listen(self._hear, lambda: writer.work_done)
         if "crashes" in kinds:
             crashes.record_in(writer.spool.crash_path)
+            native_stderr.link_into(writer.spool.path)
         writer.vitals.wants_collectives = "collectives" in kinds
         if "system" in kinds:
             with suppress(OSError):
-                self._sampler = Sampler(home.control / "system.lock", writer.hello.run.id, self._sample)
+                self._sampler = Sampler(home.control / "system.lock", writer.hello.run.id, self._sample, self._note_gpus)
 
     def stop(self) -> None:
         console.stop(self._hear)
@@ -64,6 +66,11 @@ class Capture:
     def _sample(self, figures: dict[str, float]) -> None:
         if not self._write(System(*self._output.stamp(), figures)):
             self._writer.save_status()  # the serial number that went unused is no loss
+
+    def _note_gpus(self, gpus: tuple[Gpu, ...]) -> None:
+        if gpus != self._writer.vitals.gpus:
+            self._writer.vitals.gpus = gpus
+            self._writer.report_now()
 
     def _write(self, record: Record) -> bool:
         return self._output.write_unasked(record, self._writer)

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .._base import suppress
+from .._base import debug, suppress
 
 Listener = Callable[[str, bool], None]
 """Gets whole lines, and whether they went to stderr."""
@@ -16,6 +16,8 @@ _LONGEST_LINE = 12_000  # more than is kept, so that a secret across that cut is
 listeners: dict[Listener, Callable[[], bool]] = {}
 """Each with whether its run's work is done. Such a run hears nothing while another is at work."""
 _inside = threading.local()
+_newest: dict[bool, object] = {False: None, True: None}
+"""The tap on stdout, and on stderr. A library may have wrapped an earlier one, which would hear each line again."""
 
 
 class _Tap:
@@ -28,7 +30,7 @@ class _Tap:
 
     def __call__(self, text: str) -> int:
         written = self._write(text)
-        if listeners and isinstance(text, str) and not text.startswith("ranklog: "):
+        if listeners and _newest[self._stderr] is self and isinstance(text, str) and not text.startswith("ranklog: "):
             self.hear(text)
         return written
 
@@ -43,6 +45,8 @@ class _Tap:
                 known = list(listeners.items())
                 for listener, _ in [(each, done) for each, done in known if not done()] or known:
                     listener(_last_drawn(line), self._stderr)
+        except Exception as error:  # it would come out of the script's print()
+            debug(f"a line of the console is left out after {type(error).__name__}")
         finally:
             _inside.tap = False
 
@@ -57,6 +61,7 @@ def listen(listener: Listener, is_done: Callable[[], bool]) -> None:
         with suppress(AttributeError, TypeError):
             if not isinstance(stream.write, _Tap):
                 stream.write = _Tap(stream.write, stderr=stream is sys.stderr)  # type: ignore[method-assign]
+            _newest[stream is sys.stderr] = stream.write
     listeners[listener] = is_done
 
 

@@ -14,7 +14,7 @@ from .._base.errors import RefusedError
 from .fields import MOST_RANKS, BackendName, Count, Key, Rank, RunId, Seconds, Sha256, ShortText, WriterId
 from .privacy import Privacy
 from .queries import PageQuery, Query
-from .vitals import Laps, Memory, Pulse, Stack
+from .vitals import Gpus, Laps, Memory, Pulse, Stack
 
 VERSION = 2
 _PREFIX = b"RL" + bytes([VERSION])
@@ -84,6 +84,8 @@ class RunSpec(Struct, frozen=True, omit_defaults=True):
     """The script gave no group, and it has the one of its Slurm job or Ray search."""
     options: Annotated[dict[ShortText, Annotated[str, Meta(max_length=4096)]], Meta(max_length=64)] = {}
     """How the script opened the tracker that it was `written_for`, where only that one's backend understands it."""
+    only_watches: bool = False
+    """`ranklog run` has opened it for ranks that have no run yet."""
 
     @property
     def backends(self) -> dict[BackendName, Destination]:
@@ -135,6 +137,8 @@ class Ending(Struct, frozen=True, omit_defaults=True):
     """Nobody saw it die: `time` is its last sign of life."""
     imposed: bool = False
     """The scheduler, or `ranklog run`, ended the whole job, and `message` says why."""
+    stderr: Annotated[str, Meta(max_length=16_384)] = ""
+    """Of a process that has vanished: the last that it wrote to descriptor 2."""
 
 
 class Status(Struct, frozen=True, omit_defaults=True):
@@ -155,6 +159,9 @@ class Status(Struct, frozen=True, omit_defaults=True):
     memory: Memory | None = None
     stage: Count | None = None
     """The last stage of a pipeline that the rank holds."""
+    gpus: Gpus = ()
+    is_superseded: bool = False
+    """In a run that only watches: the launch has opened a run of its own, which takes this one's place."""
 
 
 class Batch(Struct, tag="batch", omit_defaults=True):
@@ -213,7 +220,7 @@ class Remove(Struct, tag="remove"):
 
 
 class ReportExit(Struct, tag="exit"):
-    """`ranklog run` saw the job fail. The run may be delivered and its keys gone by now, so it brings its own."""
+    """`ranklog run` saw the job end. The run may be delivered and its keys gone by now, so it brings its own."""
 
     run: ShortText
     ending: Ending

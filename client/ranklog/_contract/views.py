@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from .records import RowValue
-from .vitals import Frame
+from .vitals import Frame, Gpu
 
 SHORTFALL_TOPIC = " lacks"
 """Ends the topic of the notice that says what is only in the journal. The job prints it again at its end."""
@@ -81,6 +81,7 @@ class RankView(Struct):
     """The kind of its gravest active alert, or `failed`. Beside another rank's trouble, `waiting` or `stopped`."""
     timers: dict[str, float] = {}
     """The recent mean of each timed section, in seconds."""
+    gpus: tuple[Gpu, ...] = ()
 
 
 class StackView(Struct, frozen=True):
@@ -120,6 +121,11 @@ class Why(Struct):
     """What ended the job after that."""
     others: list[str] = []
     """The other active alerts."""
+    ranks: list[int] = []
+    """All that are named. `rank` is the lowest."""
+    gpus: tuple[Gpu, ...] = ()
+    stderr: str = ""
+    """What a rank that crashed wrote last to descriptor 2, where NCCL and CUDA say what went wrong."""
 
 
 class FileView(Struct, kw_only=True):
@@ -217,6 +223,10 @@ class RunInfo(Struct):
     """In seconds, without the pauses between attempts."""
     cause: str | None = None
     """Of its failure, in one line."""
+    only_watches: bool = False
+    """Its ranks logged nothing to ranklog, and `ranklog run` has opened it."""
+    is_superseded: bool = False
+    """Such a run whose launch has since opened one of its own. It is listed only if a rank has failed in it."""
 
 
 class RunDetail(RunInfo, kw_only=True):

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from .fields import MOST_RANKS, Count, Rank, Seconds, ShortText
 
 MOST_SECTIONS, MOST_LAPS, MOST_FRAMES = 64, 48, 48
-MOST_GROUPS, MOST_CALLS, MOST_SPANS = 16, 4, 16
+MOST_GROUPS, MOST_CALLS, MOST_SPANS, MOST_GPUS = 16, 4, 16, 16
 
 
 class Lap(NamedTuple):
@@ -60,6 +60,10 @@ class Wait(Struct, frozen=True, omit_defaults=True):
     """What people call the group. Empty for the whole job."""
     is_pair: bool = False
     """A send or a receive, whose number means nothing to the peer."""
+    timeout: Seconds | None = None
+    """After this long, torch gives the call up and the job fails."""
+    has_started: bool = False
+    """On the GPU. Only TORCH_NCCL_ENABLE_TIMING tells."""
 
 
 class Trace(Struct, frozen=True, omit_defaults=True):
@@ -70,6 +74,8 @@ class Trace(Struct, frozen=True, omit_defaults=True):
     ] = {}
     """The last ones that have ended, by process group."""
     wait: Wait | None = None
+    done: Annotated[dict[ShortText, Count], Meta(max_length=MOST_GROUPS)] = {}
+    """By process group, the number up to which its collectives have ended."""
 
 
 class Stack(Struct, frozen=True, omit_defaults=True):
@@ -88,6 +94,10 @@ class Stack(Struct, frozen=True, omit_defaults=True):
     trace: Trace | None = None
     aborting: bool = False
     """The process has been aborted inside a collective, and has a few seconds left."""
+    gpu_work: Count | None = None
+    """Set while it waits for its GPU: a count that stands still for as long as it gives the GPU nothing new."""
+    set_up_timeout: Seconds | None = None
+    """Set while it is in `init_process_group`."""
 
 
 class Pulse(Struct, frozen=True, omit_defaults=True):
@@ -100,6 +110,20 @@ class Pulse(Struct, frozen=True, omit_defaults=True):
     """How often it was looked at, and how often it was then waiting for other ranks."""
     haunt: Frame | None = None
     """The line where it has lately been found most often, when it was not waiting."""
+
+
+class Gpu(Struct, frozen=True, omit_defaults=True):
+    """One that a rank uses."""
+
+    uuid: ShortText
+    index: Count
+    """As `nvidia-smi` counts, which need not be as CUDA does."""
+    name: ShortText = ""
+    faults: Annotated[dict[ShortText, ShortText], Meta(max_length=8)] = {}
+    """By kind, in words that follow "its GPU"."""
+
+
+Gpus = Annotated[tuple[Gpu, ...], Meta(max_length=MOST_GPUS)]
 
 
 class Memory(NamedTuple):

@@ -12,7 +12,7 @@ from .._run.access import key_of, member_of, ref_of
 from .._run.handle import Run
 from .._run.specs import Origin
 from . import ignored
-from .board import Board
+from .._launch.board import Board
 
 _posted: dict[tuple[int, str], tuple[Board, int]] = {}
 

@@ -79,6 +79,8 @@ def _as_worker(facts: Facts) -> Launch:
 def _from_variables(facts: Facts, process: Process) -> Launch:
     if facts.ray:
         return _of_ray(facts.ray)
+    if actor := _of_ray_actor(facts):
+        return actor
     is_torchrun = "TORCHELASTIC_RUN_ID" in facts.variables
     # Scripts set RANK for themselves, so only the variables of its start say that a launcher did.
     variables = facts.variables if is_torchrun else process.first_environment()
@@ -115,6 +117,18 @@ def _of_ray(worker: Worker) -> Launch:
         first_node=worker.rank == worker.local_rank,
         may_restart=worker.may_restart,
     )
+
+
+def _of_ray_actor(facts: Facts) -> Launch | None:
+    """One that its driver has given a rank, as in verl. The driver is known where it has started Ray itself."""
+    rank = _number(facts.variables, "RANK") if facts.group_rank is None else facts.group_rank
+    if rank is None or "RAY_RAYLET_PID" not in facts.variables or "TORCHELASTIC_RUN_ID" in facts.variables:
+        return None
+    above_ray = itertools.dropwhile(lambda each: str(each.pid) != facts.variables["RAY_RAYLET_PID"], facts.ancestors)
+    driver = next(itertools.islice(above_ray, 1, None), None)
+    if driver is None or not driver.is_python():
+        return None
+    return Launch("ray actor", driver.key, facts.variables.get("MASTER_PORT", "actors"), rank, starter=driver)
 
 
 def _as_task(facts: Facts, task: Task) -> Launch:

@@ -7,7 +7,7 @@ from typing import Literal
 from .._base import processes
 from . import schedulers
 
-Launcher = Literal["torchrun", "mp.spawn", "srun", "mpirun", "ray", "rank variables", "script"]
+Launcher = Literal["torchrun", "mp.spawn", "srun", "mpirun", "ray", "ray actor", "rank variables", "script"]
 
 RANK_VARIABLES = ("RANK", "LOCAL_RANK", "TORCHELASTIC_RUN_ID")
 BY_HAND = "no launcher started these ranks"

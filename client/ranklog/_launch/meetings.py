@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
@@ -22,7 +22,6 @@ from .launch import Launch
 from .stores import FileStore, RayStore, Store, TorchStore
 
 Agree = Callable[[tuple[object, ...], list[Any]], list[Any]]
-Interface = Literal["127.0.0.1", "*"]
 
 _meetings: dict[tuple[int, str, str, str], "Meeting"] = {}
 """By pid too, since a forked child must not use its parent's connection."""
@@ -72,16 +71,16 @@ class Meeting:
         place, is_here = self._host(run)
         if is_here:
             return None
-        rendezvous.finders[address := rendezvous.SCHEME + place] = self._handover(place, run).find
+        rendezvous.finders[address := rendezvous.SCHEME + place] = partial(_found_through_master, self._handover(place, run))
         return address
 
-    def post(self, run: str, ask: Callable[[Interface], Grant]) -> Posting:
+    def post(self, run: str, ask: Callable[[], Grant]) -> Posting:
         """Tell the other nodes where the run's daemon is."""
 
         def make() -> str:
-            interface, host = self._own_address()
-            grant = ask(interface)
-            return msgspec.json.encode(rendezvous.Post(f"tcp://{host}:{grant.port}", grant.token, run)).decode()
+            grant = ask()
+            address = f"tcp://{self._own_address()}:{grant.port}"
+            return msgspec.json.encode(rendezvous.Post(address, grant.token, run)).decode()
 
         posting = Posting(self._handover(self._host(run)[0], run), make)
         with suppress(RuntimeError):  # no thread can start while the interpreter shuts down
@@ -139,20 +138,34 @@ class Meeting:
             return Handover(self.store, place, self._process_group, self.tickets.get(run, run))
         return Handover(FileStore(self.root), place, self.store, place)
 
-    def _own_address(self) -> tuple[Interface, str]:
-        """The interface to listen on, and how the other nodes reach it."""
+    def _own_address(self) -> str:
+        """How the other nodes reach this one."""
         if self._launch.launcher == "ray":
-            return "*", _bracketed(sys.modules["ray"].util.get_node_ip_address())
+            return _bracketed(sys.modules["ray"].util.get_node_ip_address())
         if self._launch.task or not (master := os.environ.get("MASTER_ADDR")):
-            return "*", socket.gethostname()
+            return socket.gethostname()
         # Connecting a UDP socket sends nothing, and tells this node's address on the network that leads to the master.
         family, kind, _, _, target = socket.getaddrinfo(master, 9, type=socket.SOCK_DGRAM)[0]
         with socket.socket(family, kind) as probe:
             probe.connect(target)
             own = str(probe.getsockname()[0])
         # A node often resolves its own name to loopback, and then the others know it by that name.
-        own = master if own.startswith("127.") or own == "::1" else own
-        return "127.0.0.1" if master in ("127.0.0.1", "localhost") else "*", _bracketed(own)
+        return _bracketed(master if _is_loopback(own) else own)
+
+
+def _found_through_master(handover: Handover) -> str | None:
+    """Some operators tell node 0 that the master is localhost. Each other node has its own name for it."""
+    if (posted := handover.find()) is None:
+        return None
+    post = msgspec.json.decode(posted, type=rendezvous.Post)
+    host, _, port = post.address.removeprefix("tcp://").rpartition(":")
+    if _is_loopback(host.strip("[]")) and (master := os.environ.get("MASTER_ADDR")):
+        post.address = f"tcp://{_bracketed(master)}:{port}"
+    return msgspec.json.encode(post).decode()
+
+
+def _is_loopback(host: str) -> bool:
+    return host in ("localhost", "::1") or host.startswith("127.")
 
 
 def agree_in(store: Store, key: tuple[object, ...], offer: list[Any]) -> list[Any]:

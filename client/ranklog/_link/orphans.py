@@ -16,7 +16,7 @@ from msgspec import structs
 from .._base import Home, RanklogError, RefusedError, back_off, suppress, try_lock, warn_once
 from .._contract.protocol import Ending, Status
 from .._spool.reading import Header, Secrets, Spool
-from .._vitals import crashes, memory, slurm
+from .._vitals import crashes, memory, native_stderr, slurm
 from .delivery import Delivery
 from .rendezvous import is_rendezvous
 from .transports import Transport
@@ -44,7 +44,9 @@ def deliver(spool: Spool, connect: Connect, died: float | None = None) -> None:
         header, secrets, status = spool.header(), spool.secrets(), spool.last_status()
         if status.ending is None:
             when = died or spool.last_sign_of_life()
-            ending = Ending("vanished", when, message=_cause_of_death(spool, header, status), estimated=died is None)
+            cause = _cause_of_death(spool, header, status)
+            stderr = native_stderr.read(spool.path, header.hello.rank, has_crashed=" crashed: " in cause)
+            ending = Ending("vanished", when, message=cause, estimated=died is None, stderr=stderr)
             status = structs.replace(status, ending=slurm.explain(header.hello, ending))
         with contextlib.closing(connect(header, secrets)) as transport:
             delivery = Delivery(spool, header.hello, secrets, transport)

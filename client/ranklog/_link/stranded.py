@@ -18,7 +18,7 @@ def leave(spool: Spool, header: Header) -> bool:
     draft = shared.spools / f".{os.urandom(8).hex()}"
     try:
         shared.prepare()
-        shutil.copytree(spool.path, draft)
+        shutil.copytree(spool.path, draft, ignore=shutil.ignore_patterns("stderr.*"))  # that is not masked yet
         draft.rename(shared.spools / spool.path.name)
     except (OSError, RanklogError):
         shutil.rmtree(draft, ignore_errors=True)

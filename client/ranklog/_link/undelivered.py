@@ -6,6 +6,7 @@ import shlex
 import sys
 
 from .._base import RanklogError, say, suppress, until, warn_once
+from .._contract.protocol import NOTIFY
 from .._contract.queries import ShowRun
 from .._contract.views import RunDetail
 from .link import Link
@@ -44,6 +45,17 @@ def wait_for_delivery(link: Link, run: str, timeout: float) -> bool:
 def report_shortfall(run: str, shortfall: str) -> None:
     """At the job's end, say what a backend will never get."""
     warn_once((run, "at the end", shortfall), f"{run}: {shortfall}")
+
+
+def rescue_only_copy(link: Link, run: str, timeout: float) -> None:
+    """For a home that goes with its container. Other ranks may still be at work, so it waits for the run's end."""
+    with suppress(RanklogError):
+        until(lambda: link.ask(ShowRun(run), RunDetail).state != "running", timeout, pause=0.2)
+        detail = link.ask(ShowRun(run), RunDetail)
+        is_elsewhere = any(not view.offline for name, view in detail.backends.items() if name != NOTIFY)
+        if not is_elsewhere or detail.shortfalls:
+            say(f"the run {run} is in {link.home.path}, which goes with this container")
+            leave_snapshot(link, run)
 
 
 def leave_snapshot(link: Link, run: str) -> None:

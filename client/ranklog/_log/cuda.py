@@ -2,13 +2,18 @@
 
 import sys
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
+from collections.abc import Callable
 from typing import Any
 
 from .._base import UnloggableError, suppress
 from .values import check_one_element
 
 _CAPTURE_MODE_THREAD_LOCAL = 1
+_SHORTEST_BUFFER = 64
+
+at_first_transfer: list[Callable[[], None]] = []
+_spare: defaultdict[tuple[Any, int], deque[Any]] = defaultdict(deque)
 _thread = threading.local()
 
 
@@ -34,14 +39,14 @@ class Transfer:
                 groups[tensor.device, tensor.dtype][name] = tensor.reshape(()) if tensor.ndim else tensor
             for (device, dtype), group in groups.items():
                 gathered = torch.stack(list(group.values()))  # a copy, so later in-place updates cannot reach it
-                host = torch.empty(len(group), dtype=dtype, device="cpu", pin_memory=True)
-                host.copy_(gathered, non_blocking=True)
+                host = _take_buffer(dtype, len(group))
+                host[: len(group)].copy_(gathered, non_blocking=True)
                 event = torch.cuda.Event()
                 event.record(torch.cuda.current_stream(device))
                 self._copies.append((list(group), device, host, event))
 
     def result(self) -> dict[Any, Any] | None:
-        """The numbers, or None while the device is still busy."""
+        """The numbers, or None while the device is still busy. It gives them once."""
         numbers: dict[Any, Any] = {}
         for names, device, host, event in self._copies:
             # A new thread starts on device 0, where it must not make a context of its own.
@@ -49,8 +54,27 @@ class Transfer:
                 _keep_out_of_captures()
                 if not event.query():
                     return None
-            numbers.update(zip(names, host.tolist(), strict=True))
+            numbers.update(zip(names, host[: len(names)].tolist(), strict=True))
+        for _, _, host, _ in self._copies:
+            _spare[host.dtype, len(host)].append(host)
         return numbers
+
+
+def _take_buffer(dtype: Any, count: int) -> Any:
+    """Buffers go round, and are never freed, not even at exit.
+
+    After a device-side assert, freeing pinned memory throws in a destructor, and the abort would hide the traceback.
+    """
+    length = max(_SHORTEST_BUFFER, 1 << (count - 1).bit_length())
+    with suppress(IndexError):
+        return _spare[dtype, length].popleft()
+    torch, ctypes = sys.modules["torch"], sys.modules["ctypes"]  # torch has imported it
+    with torch.inference_mode(False):  # or it could not be written to outside that mode
+        buffer = torch.empty(length, dtype=dtype, device="cpu", pin_memory=True)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(buffer))
+    while at_first_transfer:
+        at_first_transfer.pop()()
+    return buffer
 
 
 def _keep_out_of_captures() -> None:

@@ -300,6 +300,7 @@ class Encoder:
             return
         record = Values(*self.output.stamp(), place.step, weight, host, place.counted, call.axes)
         writer.deferred.append(functools.partial(self._write_transferred, writer, record, transfer, call.parts, count))
+        writer.write_landed()  # or a kill would lose all that the sender has not come round to
 
     def _write_transferred(
         self, writer: Writer, record: Values, transfer: cuda.Transfer, templates: dict[str, Part], count: int

@@ -1,8 +1,10 @@
 """`watch`: histograms of a model's gradients and parameters, under W&B's keys."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
+from .._base import warn_once
 from . import dtensor
 from .media import Histogram
 
@@ -22,11 +24,13 @@ class _Hook:
     def __call__(self, subject: Any, *forward: Any) -> None:
         """With a gradient, or with a module and what its forward pass took and gave."""
         self._calls += 1
-        if self._calls % self._every == 0:
-            tensors = (
-                {self._key + name: p for name, p in subject.named_parameters()} if forward else {self._key: subject}
-            )
+        if self._calls % self._every:
+            return
+        try:
+            tensors = {self._key + n: p for n, p in subject.named_parameters()} if forward else {self._key: subject}
             self._log({key: found for key, each in tensors.items() if (found := _histogram(each))}, self._calls)
+        except Exception as error:  # it would come out of the script's forward() or backward()
+            warn_once(("watch", type(error)), f"watch() has left out {self._key}: {error}")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Idle, ()
@@ -60,5 +64,7 @@ def _histogram(tensor: Any) -> Histogram | None:
     low, high = values.min().item(), values.max().item()
     if low == high:
         return Histogram(np_histogram=([values.numel()], [low - 0.5, high + 0.5]))
+    if sys.modules["torch"].are_deterministic_algorithms_enabled():  # CUDA's histc then raises
+        values = values.cpu()
     edges = [low + (high - low) * edge / _BINS for edge in range(_BINS + 1)]
     return Histogram(np_histogram=(values.histc(_BINS, low, high).tolist(), edges))

@@ -30,7 +30,9 @@ class _ExitState:
     def __init__(self, on_failure: Callable[[Ending], None], on_exit: Callable[[Ending, BaseException | None], None]):
         self.on_failure = on_failure
         self.on_exit = on_exit
-        self.entry, self.in_child = _entry_frame()
+        self.is_early = not _is_in_the_script()
+        """Python is still starting, so the script's frame is not known yet."""
+        self.entry, self.in_child = (None, False) if self.is_early else _entry_frame()
         self.error: BaseException | None = None
         self.ending: Ending | None = None
 
@@ -48,6 +50,7 @@ def watch(on_failure: Callable[[Ending], None], on_exit: Callable[[Ending, BaseE
     """Call `on_failure` as soon as an exception is uncaught, and `on_exit` when the process ends."""
     global _state, _hooked
     if _state is not None:
+        find_entry()
         return
     _state = _ExitState(on_failure, on_exit)
     if _state.in_child:  # multiprocessing leaves through os._exit, which skips atexit
@@ -61,6 +64,22 @@ def watch(on_failure: Callable[[Ending], None], on_exit: Callable[[Ending, BaseE
             _watch_exits()
         if patches.is_on("exit_codes"):
             _watch_exit_codes()
+
+
+def _is_in_the_script() -> bool:
+    main = sys._current_frames().get(threading.main_thread().ident or 0)
+    frames = [frame for frame, _ in traceback.walk_stack(main)] if main else []
+    return bool(frames) and not any(frame.f_globals.get("__name__") == "site" for frame in frames)
+
+
+def find_entry() -> bool:
+    """For a process that was watched before its script began. False while that has still not begun."""
+    seen = _state
+    if seen and seen.is_early and _is_in_the_script():
+        entry, in_child = _entry_frame()
+        if entry and entry.f_globals.get("__name__") in ("__main__", "runpy"):
+            seen.entry, seen.in_child, seen.is_early = entry, in_child, False
+    return not (seen and seen.is_early)
 
 
 def ending_of(error: BaseException | None) -> Ending:
@@ -150,7 +169,7 @@ def _at_exit() -> None:
         return
     # Python 3.12.3 and older run a child's finalizers while its exception is in flight.
     error = sys.exc_info()[1] if seen.in_child else getattr(sys, "last_value", None)
-    if _returned(seen.entry) or hasattr(sys, "ps1"):  # so any sys.exit() on the way was caught
+    if (_returned(seen.entry) and not seen.is_early) or hasattr(sys, "ps1"):  # so any sys.exit() on the way was caught
         error, ending = None, ending_of(None)
     elif seen.ending is not None and (error is None or seen.error is error or not seen.in_child):
         error, ending = seen.error, seen.ending

@@ -3,32 +3,38 @@
 import os
 import time
 
-from .._base import RanklogError, env, processes
+from .._base import RanklogError, containers, env
 from .._contract.protocol import Ending, Hello
 from .._contract.queries import ShowRun
 from .._contract.views import RunDetail
 from .._link.link import Link
-from .._link.undelivered import leave_snapshot, wait_for_delivery
+from .._link.undelivered import leave_snapshot, rescue_only_copy, wait_for_delivery
+
+
+_SCHEDULERS = "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"
 
 
 def daemon_dies_with_job() -> bool:
-    if "SLURM_JOB_ID" in os.environ:
-        return True
-    marks = ("/.dockerenv", "/run/.containerenv")
-    in_container = "KUBERNETES_SERVICE_HOST" in os.environ or any(map(os.path.exists, marks))
-    # What `docker exec` starts does not descend from pid 1, and the container outlives it.
-    return in_container and (os.getpid() == 1 or any(process.pid == 1 for process in processes.ancestors()))
+    return any(name in os.environ for name in _SCHEDULERS) or containers.ends_with_this_job()
 
 
 def before_exit(writers: list[tuple[Link, Hello]], ending: Ending) -> None:
     """One process of a job waits: its parent or rank 0, or the rank whose failure is about to end the job."""
-    private = [(link, hello) for link, hello in writers if link.address is None and needs_a_wait(hello)]
+    private = [(link, hello) for link, hello in writers if link.address is None and _is_at_risk(link, hello)]
     if not private or not daemon_dies_with_job():
         return
     deadline = time.monotonic() + env.exit_wait()
     for link, hello in private:
-        if _is_the_one(link, hello, ending) and not wait_for_delivery(link, hello.run.id, deadline - time.monotonic()):
+        if not _is_the_one(link, hello, ending):
+            continue
+        if not wait_for_delivery(link, hello.run.id, deadline - time.monotonic()):
             leave_snapshot(link, hello.run.id)
+        elif containers.loses(link.home):
+            rescue_only_copy(link, hello.run.id, deadline - time.monotonic())
+
+
+def _is_at_risk(link: Link, hello: Hello) -> bool:
+    return needs_a_wait(hello) or (hello.run.job is None and containers.loses(link.home))
 
 
 def needs_a_wait(hello: Hello) -> bool:

@@ -259,6 +259,12 @@ class Run(WandbCalls):
         self._ref = msgspec.msgpack.decode(state, type=RunRef)
         self._ref.home = str(Home.find().path)  # it may be another machine by now
         self._key = self._ref.key
+        member = members.get(self._key)
+        if member and member.quiet and self._ref.spec.written_for is None:  # it has joined only to be watched
+            member.config |= carried_config.restored(self._ref.config)
+            member.definitions |= self._ref.definitions
+            member.encoder.set_axes(member.definitions)
+            member.encoder.on_next_use(member.speak_up)
 
     def _member(self) -> Member:
         member = members.get(self._key)

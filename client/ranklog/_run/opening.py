@@ -20,6 +20,7 @@ from .._base import (
     masking,
     patches,
     processes,
+    suppress,
     wandb_compat,
     warn_once,
 )
@@ -31,6 +32,7 @@ from .._contract.protocol import RunSpec
 from .._contract.queries import ShowRun
 from .._contract.views import RunDetail
 from .._launch import launchers, run_ids, tasks, wrapper
+from .._launch.board import Board
 from .._launch.launch import Launch
 from .._launch.run_ids import Identity, Request
 from .._launch.tasks import Question
@@ -38,7 +40,7 @@ from .._link.background import check_installed
 from .._link.link import Link
 from .._log.config import to_setting
 from .._spool.reading import Secrets
-from . import carried_config, from_tensorboard, registry, specs
+from . import carried_config, from_tensorboard, registry, specs, watch_run
 from .access import joined_member, ref_of
 from .handle import Run
 from .mappings import fields_of
@@ -157,6 +159,8 @@ def init(
     for pattern, reducer in reductions.items():
         run.define_metric(pattern, reduce=reducer)
     _announce(members[ref.key], route.found, identity.source)
+    if _origin is None and not route.is_disabled and watch_run.is_wanted():
+        _post_for_watched_ranks(members[ref.key], launch)
     if sync_tensorboard:
         tensorboard.listen(functools.partial(from_tensorboard.log_written, run))
     current = run
@@ -256,6 +260,15 @@ def _join(ref: RunRef, link: Link, joining: JoinArgs) -> Run:
         ref.account = link.account
     registry.join(ref, joining)
     return Run(ref)
+
+
+def _post_for_watched_ranks(member: Member, launch: Launch) -> None:
+    """So that those which never call `init()` are watched in this run."""
+    if member.role == "rank" and not member.is_undecided and member.rank == launch.rank:
+        board = Board(launch)
+        with suppress(RanklogError):
+            if number := board.post(member.ref.spec):
+                member.before_closing.append(functools.partial(board.close, number))
 
 
 def _announce(member: Member, found: choice.Found, source: str) -> None:

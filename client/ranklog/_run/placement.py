@@ -110,7 +110,7 @@ class Placement:
     def invite_other_nodes(self, run: str) -> None:
         """If this node hosts the run's daemon."""
         if self._meeting and self.link.address is None and not self.is_alone:
-            self._posting = self._meeting.post(run, lambda on: self.link.ask(OpenPort(run, on), Grant))
+            self._posting = self._meeting.post(run, lambda: self.link.ask(OpenPort(run, "*"), Grant))
 
     def leave(self, deadline: float) -> None:
         if self._posting:

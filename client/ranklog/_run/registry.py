@@ -3,11 +3,13 @@
 from collections.abc import Callable
 
 from .._base import patches, suppress, torch_compile
-from .._contract.protocol import Ending, Hello
+from .._contract.protocol import Ending
 from .._launch import launchers, ray_workers, run_ids, schedulers
 from .._link.link import Link
+from .._log import cuda
+from .._send.writer import Writer
 from .._vitals import slurm
-from . import endings, termination
+from . import endings, termination, watch_run
 from .exit_wait import before_exit
 from .member import UNWOUND, Member
 from .roles import JoinArgs, RunRef
@@ -37,6 +39,8 @@ def enrol(ref: RunRef, joining: JoinArgs | None = None) -> Member:
         members[ref.key] = member = new_member(ref, joining)
     if not ref.disabled:
         watch_exit()
+        if member.role == "rank":
+            watch_run.leave()
     torch_compile.tell_torch()
     return member
 
@@ -45,8 +49,13 @@ def watch_exit() -> None:
     endings.watch(_on_failure, _on_exit)
     if patches.is_on("ray"):
         ray_workers.when_the_function_ends(_on_function_end)
-    if schedulers.slurm_job() and patches.is_on("sigterm") and not launchers.is_data_worker():
-        termination.watch(_ranks)
+    if schedulers.slurm_job():
+        _watch_sigterm()
+
+
+def _watch_sigterm() -> None:
+    if patches.is_on("sigterm") and not launchers.is_data_worker():
+        termination.watch(_writers)
 
 
 def join(ref: RunRef, joining: JoinArgs) -> None:
@@ -58,9 +67,13 @@ def join(ref: RunRef, joining: JoinArgs) -> None:
         raise refusal
 
 
-def _ranks() -> list[tuple[Link, Hello]]:
-    writers = ((m.link, m.output.writer or (m.closed[0] if m.closed else None)) for m in list(members.values()))
-    return [(link, writer.hello) for link, writer in writers if writer and writer.hello.role == "rank"]
+def _present() -> list[Member]:
+    return [member for member in (*members.values(), watch_run.member()) if member and not member.ref.disabled]
+
+
+def _writers() -> list[tuple[Link, Writer]]:
+    writers = ((m.link, m.output.writer or (m.closed[0] if m.closed else None)) for m in _present())
+    return [(link, writer) for link, writer in writers if writer]
 
 
 def _on_function_end(error: BaseException | None) -> None:
@@ -75,7 +88,7 @@ def _on_function_end(error: BaseException | None) -> None:
 def _on_failure(ending: Ending) -> None:
     for callback in before_the_end:
         callback()
-    for member in list(members.values()):
+    for member in _present():
         if (writer := member.output.writer) and not member.work_done:
             writer.note_ending(ending)
 
@@ -89,7 +102,7 @@ def _on_exit(ending: Ending, error: BaseException | None) -> None:
         seen.add(id(error))
         unwound += vars(error).get(UNWOUND, [])
         error = error.__context__
-    present = [member for member in members.values() if not member.ref.disabled]
+    present = _present()
     for member in present:
         if ending.kind == "failed" and member.closed and member.closed[0].hello.writer in unwound:
             with suppress(OSError):
@@ -101,3 +114,6 @@ def _on_exit(ending: Ending, error: BaseException | None) -> None:
     for member, deadline in zip(present, deadlines, strict=True):
         member.wait_closed(deadline)
     before_exit([(m.link, m.closed[0].hello) for m in present if m.closed], ending)
+
+
+cuda.at_first_transfer.append(_watch_sigterm)

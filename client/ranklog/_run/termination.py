@@ -1,7 +1,7 @@
-"""Keeps a Slurm step open for a moment after SIGTERM, since Slurm kills the daemon as soon as a node's tasks end.
+"""What a rank does between SIGTERM and its death. A script that handles SIGTERM itself is left alone.
 
-Training stops at once, as it would have. One rank of each node replaces itself with a small program that sees the
-tail delivered, and then dies of the signal. A script that handles SIGTERM itself is left alone.
+It writes the values that have come from its GPU. Slurm kills the daemon as soon as a node's tasks end, so there one rank
+of each node also replaces itself with a small program that sees the tail delivered, and then dies of the signal.
 """
 
 import faulthandler
@@ -16,10 +16,11 @@ from .._base import claims, suppress, try_lock
 from .._contract.protocol import Hello
 from .._launch import lingering
 from .._link.link import Link
+from .._send.writer import Writer
 from .._vitals import slurm
 from .exit_wait import needs_a_wait
 
-Writers = Callable[[], list[tuple[Link, Hello]]]
+Writers = Callable[[], list[tuple[Link, Writer]]]
 
 # Not `-m`: the job's directory would come first in sys.path, and could shadow a module.
 _LINGER = f"import sys; sys.path = [p for p in sys.path if p]; from {lingering.__name__} import main; main()"
@@ -50,7 +51,9 @@ def after_fork() -> None:
 def _await_signal(pipe: int, writers: Writers) -> None:
     os.read(pipe, 1)
     with suppress(Exception):  # whatever goes wrong, the process must end
-        _linger(writers())
+        for _, writer in writers():
+            writer.write_landed()
+        _linger([(link, writer.hello) for link, writer in writers() if writer.hello.role == "rank" and writer.hello.slurm])
     faulthandler.unregister(signal.SIGTERM)
     os.kill(os.getpid(), signal.SIGTERM)
 

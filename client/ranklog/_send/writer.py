@@ -66,6 +66,7 @@ class Writer:
         self._is_guess = is_guess
         self.next_step: int | None = None
         self.work_done = False
+        self.is_superseded = False
         self.dropped = dropped
         self._serials = serials
         self._ending: Ending | None = None
@@ -154,6 +155,19 @@ class Writer:
     def report_now(self) -> None:
         self.save_status()
         self._sender.wake()
+
+    def write_landed(self) -> None:
+        """The deferred values that have reached the host. It leaves that to another thread that is at it."""
+        if not self._draining.acquire(blocking=False):
+            return
+        try:
+            while self.deferred:
+                write = self.deferred.popleft()  # first, since a signal handler may come here too
+                if not write():
+                    self.deferred.appendleft(write)
+                    break
+        finally:
+            self._draining.release()
 
     def declare_rank0_only(self) -> None:
         self._rank0_only = True
@@ -284,6 +298,8 @@ class Writer:
             next_step=self.next_step,
             memory=self.vitals.memory,
             stage=self._find_stage(),
+            gpus=self.vitals.gpus,
+            is_superseded=self.is_superseded,
         )
 
     def _find_stage(self) -> int | None:
@@ -296,8 +312,7 @@ class Writer:
         if failed := self.spool.write_postponed():
             self.dropped["disk_error"] += failed
         with self._draining:
-            while self.deferred and self.deferred[0]():
-                self.deferred.popleft()
+            self.write_landed()
             return not self.deferred
 
     def _check_adopter(self) -> None:

@@ -12,12 +12,13 @@ from types import FrameType
 
 from .._base import suppress, warn_once
 from .._contract.vitals import Frame, Pulse, Trace
-from . import crashes, flight_recorder, stacks
+from . import crashes, flight_recorder, pipelines, stacks
 from .flight_recorder import Glance
 
 _PAUSE = 0.1
 _MOST_OF_A_CORE = 0.002
 _PLACES_KEPT = 100
+_FEW_CALLS = 2
 _MAY_WAIT = ("/torch/distributed/", "/torch/autograd/", "/torch/nn/parallel/", "/torch/_ops.py")
 _NOT_RECORDED = ("send", "recv", "monitored_barrier", "_wait_batch_p2p")  # by gloo
 
@@ -32,7 +33,11 @@ class Watcher:
         self._looks = self._waits = 0
         self._places: deque[Frame] = deque(maxlen=_PLACES_KEPT)
         self._traced: tuple[Glance | None, Trace | None] = None, None
-        if self._recorders:
+        self._made = 0
+        """How many calls the job had made at the last look, while none was recorded."""
+        if not self._recorders:
+            _say_nothing_is_recorded()
+        else:
             with suppress(RuntimeError):  # the interpreter is shutting down
                 threading.Thread(target=self._run, name="ranklog-collectives", daemon=True).start()
                 crashes.hold_aborts()
@@ -75,9 +80,13 @@ class Watcher:
             self.is_aborting |= glance.gloo_waits
             crashes.let_go(at_once=not self.is_aborting)
         frame = sys._current_frames().get(threading.main_thread().ident or 0)
-        if frame is None or not glance.calls or (glance.has_nccl and glance.nccl_waits is None):
+        if not glance.calls:
+            if self._made > _FEW_CALLS:
+                _say_nothing_is_recorded()
+            self._made = flight_recorder.calls_made()
+        if frame is None or not glance.calls:
             return
-        if glance.nccl_waits or _waits_on_gloo(frame, glance):
+        if _waits_on_nccl(glance) or _waits_on_gloo(frame, glance):
             self._waits += 1
         else:
             self._places.append(stacks.own_line(frame))
@@ -87,6 +96,20 @@ class Watcher:
         self._recorders = {}
         crashes.stop_holding()
         warn_once("collectives", f"cannot read torch's flight recorder ({error!r}), so a hang is told by stacks alone")
+
+
+def _say_nothing_is_recorded() -> None:
+    with suppress(RuntimeError, ValueError):  # the group has just gone
+      if sys.modules["torch.distributed"].get_rank() == 0:
+        advice = "`ranklog doctor` says why"
+        warn_once("collectives", f"torch records no collectives, so a hang is told by stacks alone; {advice}")
+
+
+def _waits_on_nccl(glance: Glance) -> bool:
+    """With no timing, it shows only a rank whose GPU runs dry, as behind a slow loader. A pipeline's stages always do."""
+    if glance.nccl_waits is not None:
+        return glance.nccl_waits
+    return glance.nccl_is_behind and pipelines.last_stage() is None
 
 
 def _waits_on_gloo(frame: FrameType, glance: Glance) -> bool:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from .._contract.vitals import Memory, Pulse, Stack
-from . import crashes, memory, stacks
+from .._contract.vitals import Gpu, Memory, Pulse, Stack
+from . import crashes, memory, native_stderr, stacks
 from .timers import Timers
 
 if TYPE_CHECKING:
@@ -24,14 +24,16 @@ def after_fork() -> None:
     global _watcher
     _watcher = None
     crashes.switch_off()
+    native_stderr.after_fork()
 
 
 class Vitals:
-    """Beside `timers`, only the sender's thread uses it."""
+    """Beside `timers` and `gpus`, only the sender's thread uses it."""
 
     def __init__(self, *, is_rank: bool) -> None:
         self.timers = Timers()
         self.memory: Memory | None = None
+        self.gpus: tuple[Gpu, ...] = ()
         self.wants_collectives = False
         self._watcher: Watcher | None = None
         self._measured = -math.inf if is_rank else math.inf

@@ -1,17 +1,21 @@
 """Where the main thread is, as the sender reports it when the daemon sees no progress."""
 
+import linecache
 import os
+import re
 import sys
 import threading
 import traceback
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 from .._base import suppress
 from .._contract.limits import MIB
 from .._contract.vitals import MOST_FRAMES, Frame, Stack
 
 STANDARD_LIBRARY = os.path.dirname(os.__file__)
+_AWAITS_THE_GPU = re.compile(r"\.(item|tolist|cpu|synchronize)\(|\bfloat\(")
 
 
 def of_main_thread(*, resting: bool) -> Stack:
@@ -23,7 +27,15 @@ def of_main_thread(*, resting: bool) -> Stack:
     if len(frames) > MOST_FRAMES:  # under a framework, the user's own code is at either end
         del frames[MOST_FRAMES // 4 : -3 * MOST_FRAMES // 4]
     moved = _traffic()
-    return Stack(tuple(frames), moved // MIB, resting, _cpu(Path("/proc/self")), moved)
+    return Stack(
+        frames=tuple(frames),
+        traffic=moved // MIB,
+        resting=resting,
+        cpu=_cpu(Path("/proc/self")),
+        traffic_bytes=moved,
+        gpu_work=innermost and _gpu_work(innermost),
+        set_up_timeout=innermost and _set_up_timeout(innermost),
+    )
 
 
 def own_line(innermost: FrameType) -> Frame:
@@ -37,6 +49,26 @@ def own_line(innermost: FrameType) -> Frame:
 
 def _line(frame: FrameType) -> Frame:
     return Frame(_text(frame.f_code.co_filename), frame.f_lineno or 0, _text(frame.f_code.co_name))
+
+
+def _gpu_work(innermost: FrameType) -> int | None:
+    """CUDA spins a core while it waits, so CPU time cannot tell such a wait from work. Allocations can."""
+    cuda: Any = sys.modules.get("torch.cuda")
+    code = innermost.f_code
+    with suppress(AttributeError, RuntimeError):
+        line = linecache.getline(code.co_filename, innermost.f_lineno or 0)
+        if cuda.is_initialized() and (code.co_name == "synchronize" or _AWAITS_THE_GPU.search(line)):
+            devices = range(cuda.device_count())
+            return sum(int(cuda.memory_stats(device).get("allocation.all.allocated", 0)) for device in devices)
+    return None
+
+
+def _set_up_timeout(innermost: FrameType) -> float | None:
+    for frame, _ in traceback.walk_stack(innermost):
+        if frame.f_code.co_name == "init_process_group" and frame.f_code.co_filename.endswith("distributed_c10d.py"):
+            with suppress(AttributeError, KeyError):  # torch has not filled in its default yet
+                return float(frame.f_locals["timeout"].total_seconds())
+    return None
 
 
 def _is_at_a_prompt(frames: list[Frame]) -> bool:

@@ -44,7 +44,7 @@ class Source:
     def holding(cls, reference: str) -> tuple[Source, str]:
         """The source of a run or a snapshot, and the run's name there. A run wins over a file of its name."""
         source, run = cls(), as_text(reference)
-        if not os.path.isfile(reference) or source._has(run):
+        if not os.path.isfile(reference) or source.has(run):
             return source.collect_orphans(), run
         source.is_local, source.store = True, SnapshotFile(Path(reference))
         return source, run
@@ -73,7 +73,8 @@ class Source:
 
     def references(self, job: str | None = None) -> list[str]:
         """The runs to wait for, all or one job's, with those that are only in spools so far."""
-        spooled = {header.hello.run.id for _, header in self.link.spools() if job in (None, header.hello.run.job)}
+        specs = (header.hello.run for _, header in self.link.spools() if job in (None, header.hello.run.job))
+        spooled = {spec.id for spec in specs if not spec.only_watches}  # such a run may go at any moment
         runs = [run for run in self.runs() if run.id in spooled or (run.state != "damaged" and job in (None, run.job))]
         return [reference_of(run) for run in runs] + sorted(spooled - {run.id for run in runs})
 
@@ -94,7 +95,7 @@ class Source:
                 f"`ranklog {command}` works on the daemon's files; run it on its host, without RANKLOG_ADDRESS"
             )
 
-    def _has(self, run: str) -> bool:
+    def has(self, run: str) -> bool:
         """A name that ends as snapshots do is not worth asking a daemon for, which may be out of reach."""
         try:
             if self.is_local:

@@ -99,6 +99,12 @@ class Recorder:
     def at_rest(self) -> bool:
         return self.state.snapshot or (self.state.settled and not self._live and not self.behind)
 
+    @property
+    def is_obsolete(self) -> bool:
+        """It only watched ranks that have all gone on to a run of their own."""
+        state = self.state
+        return state.spec.only_watches and self._cells.keys.roster.is_superseded and self.at_rest and not state.failure
+
     def commit(self, batches: Sequence[Batch], now: float) -> list[int | None]:
         """Return each batch's next position, or None where the writer must say hello first."""
         state = self.state
@@ -246,6 +252,7 @@ class Recorder:
             ending=ending,
             rank0_only=status.rank0_only or batch.status.rank0_only,
             quiet=batch.status.quiet,
+            is_superseded=status.is_superseded or batch.status.is_superseded,
             stage=status.stage if batch.status.stage is None else batch.status.stage,
         )
         writer.lost = False
@@ -262,6 +269,9 @@ class Recorder:
             self._live[writer.number] = writer
         else:
             self._live.pop(writer.number, None)
+        if batch.status.gpus and batch.status.gpus != writer.gpus:
+            writer.gpus = batch.status.gpus
+            commit.touch(writer)
         self.monitor.receive(writer, batch, now)
         has_old_vitals = batch.status.memory and now // _VITALS_EVERY != heard // _VITALS_EVERY
         if (position, status, lost) != (writer.position, writer.status, False) or batch.laps or has_old_vitals:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ranklog._contract.protocol import Ending
 from ranklog._contract.views import Failure
 
+from . import time_outs
 from .ranks import name_ranks
 from .writer import Writer
 
@@ -48,7 +49,9 @@ class Cause(NamedTuple):
 
 def first_cause(ranks: Mapping[int, Writer], parents: Sequence[Writer], world_size: int) -> Cause | None:
     """Whatever ends a job that hangs, a kill or a collective's time-out, is only the last blow."""
-    cause = _first_ending(ranks, parents, world_size)
+    cause = _after_time_out(ranks, world_size) or _first_ending(ranks, parents, world_size)
+    if cause and cause.witness in parents and has_actors(ranks):
+        cause = _as_the_drivers(cause)
     hang = next((writer.hang for writer in ranks.values() if writer.hang), None)
     if not (hang and cause and (failure := cause.verdict.failure) and (ending := cause.witness.ending)):
         return cause
@@ -65,9 +68,42 @@ def hang_failure(ranks: Mapping[int, Writer], rank: int | None, message: str, ex
     return Failure(rank, "", step, message, exit_code)
 
 
-def _first_ending(ranks: Mapping[int, Writer], parents: Sequence[Writer], world_size: int) -> Cause | None:
+def has_actors(ranks: Mapping[int, Writer]) -> bool:
+    return any(writer.hello.launcher == "ray actor" for writer in ranks.values())
+
+
+def _as_the_drivers(cause: Cause) -> Cause:
+    """A driver of Ray's actors has no rank."""
+    failure = cause.verdict.failure
+    assert failure is not None
+    last_line = (failure.message.splitlines() or [""])[-1]
+    message = f"the driver on {failure.host} failed: {last_line}\n\n{failure.message}"
+    return cause._replace(verdict=cause.verdict._replace(failure=Failure(None, "", None, message, failure.exit_code)))
+
+
+def _after_time_out(ranks: Mapping[int, Writer], world_size: int) -> Cause | None:
+    """None also if another rank had failed before, and the others have waited for that one."""
+    ended = _badly_ended(ranks)
+    witnesses = {w.hello.rank: found for w, e in ended if (found := time_outs.time_out_of(w.hello.rank, e))}
+    if not witnesses:
+        return None
+    witness, ending = next((w, e) for w, e in ended if w.hello.rank in witnesses)
+    others = (e for w, e in ended if w.hello.rank not in witnesses)
+    if ending.imposed or any(other.time + _UNSEEN_DEATH < ending.time for other in others):
+        return None
+    story = time_outs.story_of(witnesses, world_size)
+    failure = hang_failure(ranks, story.rank, story.text, ending.exit_code or 1)
+    return Cause(witness, Verdict("crashed" if ending.kind == "vanished" else "failed", failure))
+
+
+def _badly_ended(ranks: Mapping[int, Writer]) -> list[tuple[Writer, Ending]]:
+    """The earliest is first."""
     ended = [(w, e) for w in ranks.values() if (e := w.ending) and e.kind != "finished"]
-    ended.sort(key=lambda pair: (pair[1].time, pair[0].hello.rank))
+    return sorted(ended, key=lambda pair: (pair[1].time, pair[0].hello.rank))
+
+
+def _first_ending(ranks: Mapping[int, Writer], parents: Sequence[Writer], world_size: int) -> Cause | None:
+    ended = _badly_ended(ranks)
     if imposed := _imposed([*ended, *((w, e) for w in parents if (e := w.ending) and e.kind != "finished")]):
         return imposed
     ended = [(w, e) for w, e in ended if not e.imposed]

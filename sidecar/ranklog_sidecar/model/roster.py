@@ -11,7 +11,7 @@ import msgspec
 from ranklog._contract.protocol import Ending, Hello
 from ranklog._contract.views import Failure
 
-from .blame import Cause, Verdict, first_cause, hang_failure
+from .blame import Cause, Verdict, first_cause, hang_failure, has_actors
 from .reduce import Origin
 from .writer import Writer
 
@@ -64,6 +64,11 @@ class Roster:
         self.was_ended_by_scheduler = any(w.ending and w.ending.imposed for w in self.current.values())
         self._cause = first_cause(self.current, self.parents, self.world_size)
 
+    @property
+    def is_superseded(self) -> bool:
+        """It only watched a launch that now has a run of its own."""
+        return any(writer.status.is_superseded for writer in self.current.values())
+
     def awaited(self, attempt: int) -> int | None:
         """A bit for each rank that a cell still waits for, or None while the world size is unknown."""
         return self._awaited[attempt - 1] if attempt <= len(self._awaited) else None
@@ -99,7 +104,9 @@ class Roster:
 
     def verdict(self, now: float, grace: float, job_exit: Ending | None = None) -> Verdict:
         over = self.is_over(now, grace)
-        if (cause := self._killed_as_hung(job_exit) or self._cause or self._unseen_cause(job_exit)) is None:
+        failed_exit = job_exit if job_exit and job_exit.kind != "finished" else None
+        own_cause = None if self._was_only_put_away(job_exit) else self._cause
+        if (cause := self._killed_as_hung(failed_exit) or own_cause or self._unseen_cause(failed_exit)) is None:
             return Verdict("finished" if over else "running", None)
         writer, verdict = cause
         # Peers can hang in a collective for half an hour, and the run should not look healthy meanwhile.
@@ -161,6 +168,15 @@ class Roster:
     def _precedence(self, setting: Setting) -> tuple[int, int, float, str]:
         source = self.sources[setting.writer]
         return self.attempt_of(setting), -source.rank, setting.time, source.writer
+
+    def _was_only_put_away(self, job_exit: Ending | None) -> bool:
+        """Ray kills its actors when the work is done, and a forked rank leaves by `os._exit`. Neither says goodbye."""
+        may_be_well = job_exit.kind == "finished" if job_exit else has_actors(self.current)
+        if not may_be_well:
+            return False
+        endings = [writer.ending for writer in (*self.current.values(), *self.parents) if writer.ending]
+        has_parent_vanished = any(w.ending and w.ending.kind == "vanished" for w in self.parents)
+        return not has_parent_vanished and not any(each.message or each.kind == "failed" for each in endings)
 
     def _killed_as_hung(self, job_exit: Ending | None) -> Cause | None:
         """`ranklog run` says so before it kills. How the ranks then take the signal changes nothing."""

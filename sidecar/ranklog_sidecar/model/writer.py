@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from ranklog._contract.protocol import Ending, Hello, Status
-from ranklog._contract.vitals import Memory
+from ranklog._contract.vitals import Gpu, Memory
 
 from .pace import Pace
 from .timeline import Timeline
@@ -65,6 +65,7 @@ class Writer(Struct):
     next_step: int = 0
     """By its own count, the rows before this one are committed, and have arrived."""
     memory: Memory | None = None
+    gpus: tuple[Gpu, ...] = ()
     waiting: Timeline | None = None
     hang: Hang | None = None
     """Set on one rank of a job that stands still. If the job ends so, this is the cause."""

@@ -10,7 +10,7 @@ from ..model.roster import Roster
 from ..model.writer import Writer
 from ..store.journal import Journal, RunState
 
-_MILDEST_FIRST = ("straggler", "non_finite", "stalled", "silent")
+_MILDEST_FIRST = ("straggler", "gpu", "non_finite", "stalled", "silent")
 
 
 def findings(journal: Journal, roster: Roster, state: RunState, conflicts: Sequence[Finding]) -> list[Finding]:
@@ -38,7 +38,7 @@ def ranks(roster: Roster, state: RunState, found: Sequence[Finding]) -> list[Ran
     for rank, writer in sorted(roster.current.items()):
         hello, ending = writer.hello, writer.ending.kind if writer.ending else "running"
         health = _health(writer, state, troubled.get(rank))
-        views.append(RankView(rank, hello.host, hello.pid, ending, writer.step, health, writer.timers))
+        views.append(RankView(rank, hello.host, hello.pid, ending, writer.step, health, writer.timers, writer.gpus))
     return views
 
 

@@ -10,8 +10,9 @@ from ..model.roster import Roster
 from ..model.writer import Writer
 from ..store.journal import Journal, RunState
 
-_GRAVEST_FIRST = ("stalled", "dead", "silent", "non_finite", "straggler", "quota", "config_conflict")
-_LINES, _OBSERVATIONS_READ, _OBSERVATIONS_PASSED = 10, 500, 200_000
+_GRAVEST_FIRST = ("stalled", "dead", "silent", "non_finite", "straggler", "gpu", "quota", "config_conflict")
+_LINES = 10
+_READ, _PASSED = 500, 200_000  # how many observations of one rank are read, and of all ranks passed over
 
 
 def explain(journal: Journal, roster: Roster, state: RunState, findings: Sequence[Finding]) -> Why:
@@ -34,13 +35,34 @@ def explain(journal: Journal, roster: Roster, state: RunState, findings: Sequenc
         return Why(state.state, None)
     has_live_ranks = not state.snapshot and any(writer.ending is None for writer in roster.current.values())
     why.is_hung = stall is not None and not stall.is_busy and has_live_ranks
+    active = _with_gpu_faults(why, active, roster)
     why.others = [f"{each.alert.kind}: {each.alert.message}" for each in active]
     if stall and not why.stack:
         why.stack = _stack(stall, why.rank)
     if why.rank is not None and (writer := roster.current.get(why.rank)):
         why.host, why.pid, why.step = writer.hello.host, writer.hello.pid, writer.step
         why.output, why.memory = _last_lines(journal, state, writer), _memory(journal, state, writer)
+        why.gpus = writer.gpus
+    if why.rank is not None:
+        why.ranks = sorted({why.rank, *(stall.ranks if stall and stall.alert.rank == why.rank else ())})
+    if state.failure:
+        why.stderr = _last_words(roster, why.rank)
     return why
+
+
+def _with_gpu_faults(why: Why, others: list[Finding], roster: Roster) -> list[Finding]:
+    """Put those of the rank that is named beside the cause, and return the alerts that are left."""
+    own = [each for each in others if each.alert.kind == "gpu" and each.alert.rank == why.rank]
+    if own and why.rank is not None and (writer := roster.current.get(why.rank)):
+        faults = [fault for gpu in writer.gpus for fault in gpu.faults.values() if fault not in (why.cause or "")]
+        why.cause = f"{why.cause}; its GPU {' and '.join(faults)}" if faults else why.cause
+    return [each for each in others if each not in own]
+
+
+def _last_words(roster: Roster, rank: int | None) -> str:
+    """Those of the rank that is named, if it crashed, and else of the first that did."""
+    crashed = [(w.hello.rank != rank, e.time, e.stderr) for w in roster.current.values() if (e := w.ending) and e.message]
+    return min((each for each in crashed if each[2]), default=(True, 0.0, ""))[2]
 
 
 def _stack(stall: Finding, rank: int | None) -> str:
@@ -52,12 +74,8 @@ def _last_lines(journal: Journal, state: RunState, writer: Writer) -> list[LogLi
     """Of this attempt, and without the traceback that Python prints as the rank ends."""
     hello, ending = writer.hello, writer.ending
     until = ending.time if ending and ending.kind == "failed" else float("inf")
-    records = (
-        observation.record
-        for observation in journal.observations_before(
-            state.counts.observations + 1, _OBSERVATIONS_PASSED, _OBSERVATIONS_READ, hello.rank
-        )
-    )
+    newest = state.counts.observations + 1
+    records = (each.record for each in journal.observations_before(newest, _PASSED, _READ, hello.rank))
     said = [each for each in records if isinstance(each, Console) and hello.started <= each.time <= until]
     return [LogLine(hello.rank, each.time, each.text, each.stderr) for each in reversed(said[:_LINES])]
 
@@ -69,13 +87,11 @@ def _memory(journal: Journal, state: RunState, writer: Writer) -> str:
     if memory.limit:
         parts.append(f"its control group's limit is {_size(memory.limit)}")
     parts += [f"{_size(memory.host_free)} of {_size(memory.host_total)} free on its host"]
-    observations = journal.observations_before(
-        state.counts.observations + 1, _OBSERVATIONS_PASSED, _OBSERVATIONS_READ, host=writer.hello.host
-    )
-    records = (observation.record for observation in observations)
+    newest = state.counts.observations + 1
+    records = (each.record for each in journal.observations_before(newest, _PASSED, _READ, writer.hello.rank))
     sample = next((each.data for each in records if isinstance(each, System) and each.time >= writer.hello.started), {})
     if used := [size for name, size in sample.items() if name.startswith("gpu.") and name.endswith(".memory_bytes")]:
-        parts.append(f"{_size(max(used))} in use on its host's fullest GPU")
+        parts.append(f"{_size(max(used))} in use on its GPU")
     return "; ".join(parts)
 
 

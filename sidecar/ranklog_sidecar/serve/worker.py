@@ -134,6 +134,8 @@ class Worker(threading.Thread):
         replies.update(zip(batches, committer.step(list(batches.values()), now), strict=True))
 
         active = False
+        if committer.recorder and committer.recorder.is_obsolete:
+            self._remove(now)
         if recorder := committer.recorder:
             self._keep_returned_keys(as_sent, recorder.state.spec)
             active = holding.step(recorder.state) or not recorder.at_rest or recorder.is_undecided

@@ -48,7 +48,7 @@ class Store:
         return run
 
     def listing(self, user: User = LOCAL, *, own: bool = False) -> dict[str, Listed]:
-        """By the name that `directory` takes."""
+        """By the name that `directory` takes. With `own`, it has no copies, and also the runs that are about to go."""
         found = self._own.of(None if user.admin else user.name)
         copies = (
             self._published.of(LOCAL.name)
@@ -58,7 +58,7 @@ class Store:
         for name, copy in copies.items():
             if name not in found or (found[name] != copy and isinstance(self.directory(name), Copy)):
                 found[name] = copy
-        return found
+        return {name: each for name, each in found.items() if own or each.run.cause or not each.run.is_superseded}
 
     def readable(self, user: User) -> dict[str, Listed]:
         """As `listing`, with the runs that others have shared."""

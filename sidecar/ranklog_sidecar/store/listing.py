@@ -58,6 +58,8 @@ def info_of(run: RunDir, state: RunState, roster: Roster) -> RunInfo:
         step=max(steps, default=None),
         duration=Runtime(roster).total,
         cause=state.failure.headline if state.failure else None,
+        only_watches=spec.only_watches,
+        is_superseded=spec.only_watches and roster.is_superseded,
     )
 
 

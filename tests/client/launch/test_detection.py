@@ -123,6 +123,10 @@ CASES = {
         started({}, ray=Worker("ray/job", "1", 2, 4, 0, 2, may_restart=True)),
         "ray", "ray/job", 2, {"several_nodes": True, "first_node": False, "may_restart": True},
     ),
+    "an actor of Ray that its driver has given a rank": (
+        started(text(RANK=1, MASTER_PORT=5, RAY_RAYLET_PID=9), Process("raylet", "raylet", pid=9), SCRIPT),
+        "ray actor", "script", 1, {"group": "5"},
+    ),
     "mp.spawn": (child(SCRIPT, 1), "mp.spawn", "script", 1, {"group": "spawn-1"}),
     "a second mp.spawn": (child(SCRIPT, 1, number=4), "mp.spawn", "script", 1, {"group": "spawn-3"}),
     "mp.spawn, with a rank given": (child(SCRIPT, 1, given_rank=5), "mp.spawn", "script", 5, {}),

@@ -24,3 +24,20 @@ def test_train_is_one_run_across_a_workers_failure_and_tune_a_run_for_each_trial
     failure = train["attempt_list"][0]["failure"]
     assert (failure["rank"], failure["message"].splitlines()[-1]) == (1, "ValueError: a bad batch")
     assert (trial["group"], trial["failure"]["message"].splitlines()[-1]) == ("search", "AssertionError: a bad setting")
+
+
+def test_a_drivers_actors_are_the_ranks_of_its_run(lab, cluster):
+    cluster.require("ray")
+    script = lab.script(source_of("ray_actors"))
+    job = cluster.start("n1", "ranklog", "run", "--", "python", script, RAY_TMPDIR="/var/tmp", RANKLOG_GRACE=1)
+
+    def joined():
+        assert job.process.poll() is None, job.stderr
+        return [run["world_size"] for run in cluster.runs() if run["id"] == "job"] == [2]
+
+    eventually(joined)
+    eventually(lambda: len({rank["pid"] for rank in cluster.show("job")["ranks"]}) == 2)
+    lab.touch("joined")
+    job.wait(1)
+    shown = cluster.show("job")
+    assert (len(cluster.runs()), shown["failure"]["rank"], shown["summary"]) == (1, 1, {"reward": 1})

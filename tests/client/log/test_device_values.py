@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 from tests.support.lab import source_of
@@ -55,6 +57,26 @@ def test_a_transfer_gathers_once_for_each_dtype_and_reads_no_value_until_its_eve
     assert job.reports == [[4, 4, 0], False, values]
     assert "a CUDA graph is being captured; log the graph's output after each replay" in job.stderr
     assert lab.show("r")["dropped"] == {"capture": 1}
+
+
+@pytest.mark.parametrize(("number", "kept"), [(signal.SIGKILL, 100), (signal.SIGTERM, 110)])
+def test_values_that_have_reached_the_host_survive_and_their_buffers_go_round(lab, number, kept):
+    job = lab.python(source_of("device_values_until_killed"), int(number)).wait(-number)
+    assert (job.reports, lab.series("r", "loss")) == ([[10, True]], [(step, step) for step in range(kept)])
+
+
+def test_a_hook_of_watch_never_raises_into_training(lab):
+    job = lab.python("""
+        import torch
+        torch.use_deterministic_algorithms(True)
+        run, model = ranklog.init(id="r"), torch.nn.Linear(4, 1)
+        run.watch(model, log="all", log_freq=1)
+        model(torch.arange(4.0)).backward()
+        torch.Tensor.histc = None
+        model(torch.arange(4.0)).backward()
+        report([model.bias.grad.item(), len(run.history("gradients/weight"))])
+    """).wait()
+    assert (job.reports, job.stderr.count("watch() has left out")) == ([[2, 1]], 1)
 
 
 def test_cuda_tensors_are_logged_with_no_synchronisation_from_any_stream_and_beside_a_capture(lab):

@@ -2,6 +2,11 @@
 
 import itertools
 import json
+import os
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
 
 from ranklog._contract.vitals import Call, Span, Wait
 from ranklog._vitals import collectives, flight_recorder
@@ -57,7 +62,45 @@ def test_the_parts_of_a_coalesced_call_and_calls_that_no_watchdog_retires_have_e
 
 def test_a_receive_names_its_peer_by_global_rank():
     recorder = nccl(entry("recv 1<-0", 3, state="started", p2p=True, group=("5", "undefined")))
-    assert flight_recorder.trace(recorder, GROUPS).wait == Wait("nccl:5", Call(3, "recv"), (Span(1, 4, 2),), "5", True)
+    assert flight_recorder.trace(recorder, GROUPS).wait == Wait("nccl:5", Call(3, "recv"), (Span(1, 4, 2),), "5", True, has_started=True)
+
+
+@pytest.mark.parametrize("state", ["completed", "scheduled"])
+def test_a_batch_of_sends_stands_as_the_entry_that_closes_it(state):
+    parts = [entry(name, 7, state="scheduled", p2p=True) for name in ("send 1->2", "recv 1<-0")]
+    recorder = nccl(entry("all_reduce", 3), *parts, entry("coalesced", 3, state=state, sizes=()))
+    trace = flight_recorder.trace(recorder, GROUPS)
+    waiting = Wait("nccl:0", Call(7, "send"), (Span(0, 3, 1),), is_pair=True)
+    assert trace.wait == (waiting if state == "scheduled" else None)
+    assert [call[:2] for call in trace.calls["nccl:0"]] == [(3, "all_reduce")]
+
+
+def test_a_hang_after_a_finished_batch_of_sends_is_seen():
+    batch = entry("send 1->2", 7, state="scheduled", p2p=True), entry("coalesced", 3, sizes=())
+    hung = entry("all_reduce", 4, state="scheduled") | {"timeout_ms": 100_000}
+    wait = flight_recorder.trace(nccl(*batch, hung), GROUPS).wait
+    assert (wait.call[:2], wait.timeout) == ((4, "all_reduce"), 100)
+
+
+@pytest.mark.parametrize(
+    ("version", "given", "expected"),
+    [
+        ("2.6.0+cu124", {}, {"TORCH_NCCL_TRACE_BUFFER_SIZE": "2000"}),
+        ("2.10.0", {}, {"TORCH_FR_BUFFER_SIZE": "2000"}),
+        ("2.9.1", {"TORCH_NCCL_TRACE_BUFFER_SIZE": "0"}, {}),
+        ("2.9.1", {"RANKLOG_NO_PATCH": "recorder"}, {}),
+        ("2.11.0", {}, {}),
+    ],
+)
+def test_an_older_torchs_recorder_is_switched_on_unless_the_user_has_chosen(version, given, expected):
+    with mock.patch.dict(os.environ, given, clear=True):
+        flight_recorder.switch_on(SimpleNamespace(__version__=version))
+        assert dict(os.environ) == given | expected
+
+
+def test_with_no_timing_a_rank_waits_while_its_gpu_has_a_call_to_do():
+    glances = [flight_recorder.glance(nccl(counters=each)) for each in [(9, -1, 5), (9, -1, 9), (9, 5, 5)]]
+    assert list(map(collectives._waits_on_nccl, glances)) == [True, False, False]
 
 
 def test_the_unfinished_calls_of_a_destroyed_group_do_not_count():

@@ -37,13 +37,17 @@ def _run_the_users_own() -> None:
         sys.modules.setdefault(__name__, ours)
 
 
+def _is_on(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() in ("1", "true", "yes", "on")
+
+
 def _start() -> None:
-    is_on = os.environ.get("RANKLOG_INTERCEPT", "").lower() in ("1", "true", "yes", "on")
-    if not is_on or sys.version_info < (3, 10):
+    intercept = _is_on("RANKLOG_INTERCEPT")
+    if not (intercept or _is_on("RANKLOG_WATCH")) or sys.version_info < (3, 10):
         _run_the_users_own()
         return
     triggers = _load("_intercept", "triggers")
-    triggers.install(_load("_base", "import_hook").when_imported)
+    triggers.install(_load("_base", "import_hook").when_imported, intercept=intercept)
     try:
         _run_the_users_own()
     finally:

@@ -8,7 +8,7 @@ import pkgutil
 import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import typer
 from rich.text import Text
@@ -40,7 +40,7 @@ from ...export.failures import describe_error
 from ...store import Store
 from ...store.journal import DamageError, Journal, JournalError
 from ..console import out, safe
-from . import rank_check, recorder_check
+from . import gpu_check, rank_check, recorder_check
 
 _COLOURS = {"ok": "green", "note": "yellow", "FAIL": "red"}
 
@@ -52,7 +52,9 @@ class Finding(NamedTuple):
     text: str
 
 
-def doctor() -> None:
+def doctor(
+    gpu: Annotated[bool, typer.Option("--gpu", help="Try CUDA logging, NCCL's recorder and NVML instead.")] = False,
+) -> None:
     """Check the daemon, versions, file systems, journals, torch and vendor keys; under a launcher, each rank too."""
     launch = launchers.detect()
     checks: dict[str, Callable[[], Iterator[Finding]]] = {
@@ -64,7 +66,9 @@ def doctor() -> None:
         "daemon": _daemon,
         "torch": _torch,
     } | {name: partial(_backend, name) for name in installed.names()}
-    if launch.launcher != "script":
+    if gpu:
+        checks = {"install": _install, "gpu": _cuda, "nvml": _nvml}
+    elif launch.launcher != "script":
         checks = {"rank": partial(_rank, launch)} | (checks if launch.rank == 0 else {})
     failed = False
     for name, check in checks.items():
@@ -179,6 +183,21 @@ def _torch() -> Iterator[Finding]:
             yield Finding("ok", recorder_check.try_out())
         except (RanklogError, ImportError) as error:
             yield Finding("note", f"{error}. A hang is then told by stacks alone, and a slow rank only by timers")
+
+
+def _cuda() -> Iterator[Finding]:
+    yield Finding("ok", gpu_check.cuda())
+    for check in (gpu_check.logging, gpu_check.recorder):
+        try:
+            yield Finding("ok", check())
+        except RanklogError as error:
+            yield Finding("FAIL", str(error))
+
+
+def _nvml() -> Iterator[Finding]:
+    for gpu, figures in gpu_check.own_gpus():
+        faults = "".join(f"; it {fault}" for fault in gpu.faults.values())
+        yield Finding("FAIL" if faults else "ok", f"GPU {gpu.index}, {gpu.name}, {gpu.uuid}: {figures} figures{faults}")
 
 
 def _backend(name: str) -> Iterator[Finding]:

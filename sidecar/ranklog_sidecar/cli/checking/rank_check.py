@@ -39,7 +39,7 @@ def _meet(link: Link, launch: Launch, size: int) -> str:
         if address := meeting.address_for(run):
             return f"reached the daemon at {_await_daemon(Link(link.home, address), run)}, found through {store.name}"
         link.ask(About(), AboutDaemon)
-        posting = meeting.post(run, lambda on: link.ask(OpenPort(run, on), Grant))
+        posting = meeting.post(run, lambda: link.ask(OpenPort(run, "*"), Grant))
     finally:
         store.agree(f"{run}/{launch.rank}", "done")
     # The scheduler would end the daemon with this node's last task.

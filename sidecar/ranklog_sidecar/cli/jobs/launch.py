@@ -23,7 +23,7 @@ from ranklog._link import undelivered
 from ..console import tell
 from ..delivering.waiting import wait_for
 from ..source import Source
-from . import hangs
+from . import aftermath, hangs
 from .signals import Relay
 
 
@@ -50,7 +50,7 @@ def run(
         ),
     ] = None,
 ) -> None:
-    """Run a job with a daemon, then wait for delivery. Its exit code is passed on."""
+    """Run a job and watch its ranks, then wait for delivery. Its exit code is passed on."""
     rules = reduce_rules.from_environment() | reduce_rules.parse(",".join(reduce or ()), "--reduce")
     source = Source()
     own = launchers.detect()
@@ -60,6 +60,8 @@ def run(
         environment[reduce_rules.VARIABLE] = reduce_rules.as_text(rules)
     timeout = env.exit_wait()
     hooks = interception.variables(os.environ) if intercept or env.flag(interception.SWITCH) else {}
+    if env.text(interception.WATCH) is None or env.flag(interception.WATCH):
+        hooks |= interception.variables(os.environ, interception.WATCH)
     if source.is_local:
         source.link.ensure_adopter()
     guard = (lambda process: hangs.end_if_hung(process, job, source)) if on_stall is OnStall.kill else None
@@ -67,7 +69,7 @@ def run(
     ending = supervise(command, environment | hooks, guard)
     code = as_in_a_shell(ending)
     try:
-        _see_delivered(source, job, code, timeout, launches)
+        aftermath.see_to(source, job, code, timeout, launches)
     except RanklogError as error:  # the job's own exit code matters more
         tell(str(error))
     if ending == -signal.SIGINT:  # a shell's loop goes on after Ctrl-C, unless its command dies of that
@@ -112,32 +114,3 @@ def supervise(
             raise typer.Exit(127 if isinstance(error, FileNotFoundError) else 126) from None
         with relay.passing_on_to(job):
             return hangs.EXIT_CODE if guard and guard(job) else job.wait()
-
-
-def _see_delivered(source: Source, job: str, code: int, timeout: float, launches: Wrapper) -> None:
-    references = source.collect_orphans().references(job)
-    if not references:
-        return
-    # The exit code of a sweep does not tell which of its launches has failed.
-    if code and (len(references) == 1 or not launches.has_several_launches):
-        # Some exits cannot be seen from inside a process, such as a crash while Python shuts down.
-        ending = Ending("failed", time.time(), code, f"the job exited with code {code}")
-        for reference in references:
-            found = choice.find(filter(installed.find, source.detail(reference).backends), None)
-            keys = choice.keys_for_account(found.keys) if source.link.account else found.keys
-            source.link.ask(ReportExit(reference, ending, found.destinations, keys), bool)
-    is_delivered = wait_for(source, lambda: references, timeout)
-    _say_where(source, references)
-    if is_delivered or not source.is_local:
-        return
-    for reference in references:
-        if source.detail(reference).undelivered:
-            undelivered.leave_snapshot(source.link, reference)
-
-
-def _say_where(source: Source, references: list[str]) -> None:
-    """A short job may have ended before its vendor had the run."""
-    for run in map(source.detail, references):
-        for view in run.backends.values():
-            if view.url and not view.offline:
-                tell(f"{run.name} is at {view.url}")

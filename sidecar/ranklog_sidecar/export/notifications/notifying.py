@@ -15,7 +15,7 @@ from .apprising import Message, Services
 _MOST_AN_HOUR = 10
 _MOST_REFUSALS = 3
 """In a row. After those, only the newest alert and the failure are tried."""
-_TITLES = {"stalled": "has stalled", "non_finite": "has logged NaN or an infinity"}
+_TITLES = {"stalled": "has stalled", "non_finite": "has logged NaN or an infinity", "gpu": "has a faulty GPU"}
 
 
 def tell(

@@ -110,18 +110,25 @@ class Monitor:
         if costly and 0 <= now - self._checked < len(ranks) * _SECONDS_PER_RANK:
             return []
         self._checked = now
+        if roster.is_superseded:  # some ranks have left it, and the run that they went to has the alerts
+            return self._raise([], now)
         silent = list(presence.silent(ranks, now, self.silent_after))
         unheard = {finding.alert.rank for finding in silent if finding.alert.rank is not None}
         stalls = [raised for _, raised in self._active_by_rank("stalled") if state.state != "finished"]
         findings = [
             *presence.dead(ranks, state.failure),
             *silent,
+            *presence.faulty_gpus(ranks),
             *self._stalls.findings(roster, stalls, unheard, self._stalled_after, may_begin=state.failure is None),
             *self._stragglers.findings(roster, list(self._active_by_rank("straggler")), now),
             *self._non_finite_episodes(),
             *self._conflicts(now),
             *quota.findings(self.outlook if state.state == "running" else None),
         ]
+        return self._raise(findings, now)
+
+    def _raise(self, findings: list[Finding], now: float) -> list[Writer]:
+        state = self._state
         if changed := self._alerts.update(findings, now):
             self._journal.save_alerts(changed)
             state.counts.raised = self._alerts.count

@@ -75,7 +75,11 @@ class Stalls:
         ended = max((writer.heard for writer in roster.current.values() if writer.ending), default=0)
         live = (writer for rank, writer in roster.current.items() if rank not in gone)
         activities = [self._activity(writer, max(ended, progressed[writer.hello.rank])) for writer in live]
+        # Of a job that is only watched, some ranks may be under another `ranklog run`, or under none.
+        sees_some = len(roster.current) < roster.world_size and all(w.hello.run.only_watches for w in roster.current.values())
         for group, finding in stall.stalled(activities, floor, gone):
+            if sees_some and finding.alert.rank not in roster.current:
+                continue
             if stuck.isdisjoint(each.rank for each in group):
                 first, began = roster.current[group[0].rank], max(progressed[each.rank] for each in group)
                 yield structs.replace(finding, subject=f"{first.hello.writer}/{began}")

@@ -35,6 +35,8 @@ class Diagnosis(NamedTuple):
     """No patience will help."""
     is_busy: bool = False
     """The root is at work, so it may yet come."""
+    ranks: tuple[int, ...] = ()
+    """All that are at the root. `rank` is the lowest."""
 
 
 class _Meeting(NamedTuple):
@@ -43,6 +45,8 @@ class _Meeting(NamedTuple):
     wait: Wait
     present: list[int]
     missing: list[int]
+    passed: int
+    """How many members are done with it."""
 
 
 def diagnose(ranks: Mapping[int, Evidence], seconds: float) -> Diagnosis | None:
@@ -55,6 +59,8 @@ def diagnose(ranks: Mapping[int, Evidence], seconds: float) -> Diagnosis | None:
     waited = f"{spell_ranks(waiting)} {_have(waiting)} waited {duration(seconds)}"
     if roots := {rank for meeting in meetings for rank in meeting.missing} - waiting:
         return _absence(roots, meetings, ranks, waited, outnumber=len(roots) > len(waiting))
+    if left_behind := _left_behind(meetings, ranks, waiting, seconds):
+        return left_behind
     if stuck := next((meeting for meeting in meetings if not meeting.missing), None):
         message = f"every rank has entered {_name(stuck.wait)}, and it does not end; {waited}"
         return Diagnosis(None, f"{message}. Suspect the network, or a GPU")
@@ -84,7 +90,9 @@ def _meetings(ranks: Mapping[int, Evidence]) -> list[_Meeting]:
         wait = min(waiters.values(), key=lambda each: each.call.number)
         present = [rank for rank, each in waiters.items() if wait.is_pair or each.call.number == wait.call.number]
         others = (rank for rank in _members(wait, ranks) if rank not in waiters)
-        meetings.append(_Meeting(wait, present, [rank for rank in others if not _has_passed(ranks.get(rank), wait)]))
+        missing = [rank for rank in others if not _has_passed(ranks.get(rank), wait)]
+        passed = sum(_has_passed(ranks.get(rank), wait) for rank in _members(wait, ranks))
+        meetings.append(_Meeting(wait, present, missing, passed))
     return meetings
 
 
@@ -97,8 +105,30 @@ def _members(wait: Wait, ranks: Mapping[int, Evidence]) -> Iterable[int]:
 def _has_passed(evidence: Evidence | None, wait: Wait) -> bool:
     """The root of a broadcast, say, may be done before the others are."""
     trace = evidence and evidence.stack.trace
-    ended = trace.calls.get(wait.group, ()) if trace and not wait.is_pair else ()
-    return any(call.number == wait.call.number for call in ended)
+    if trace is None or wait.is_pair:
+        return False
+    ended = trace.calls.get(wait.group, ())
+    return trace.done.get(wait.group, 0) >= wait.call.number or any(call.number == wait.call.number for call in ended)
+
+
+def _left_behind(
+    meetings: Sequence[_Meeting], ranks: Mapping[int, Evidence], waiting: set[int], seconds: float
+) -> Diagnosis | None:
+    """A rank whose GPU has failed goes on enqueuing calls, so it seems to wait as the others do."""
+    stuck: dict[int, str] = {}
+    for meeting in (each for each in meetings if not each.missing and not each.wait.is_pair):
+        unstarted = [rank for rank in meeting.present if (own := _wait_of(ranks[rank])) and not own.has_started]
+        if len(meeting.present) <= meeting.passed:
+            stuck |= dict.fromkeys(meeting.present, f"{_name(meeting.wait)}, which its peers have completed")
+        elif 2 * len(unstarted) <= len(meeting.present):
+            stuck |= dict.fromkeys(unstarted, f"{_name(meeting.wait)}, which has started only on its peers")
+    if not stuck:
+        return None
+    named = sorted(stuck)
+    message = _listed([f"rank {rank} is stuck in {stuck[rank]}" for rank in named])
+    if others := waiting - stuck.keys():
+        message += f"; {spell_ranks(others)} {_have(others)} waited {duration(seconds)}"
+    return Diagnosis(named[0], f"{message}. Suspect the GPU or the network of {spell_ranks(named)}", ranks=tuple(named))
 
 
 def _mismatch(meeting: _Meeting, ranks: Mapping[int, Evidence]) -> Diagnosis | None:
@@ -119,7 +149,8 @@ def _mismatch(meeting: _Meeting, ranks: Mapping[int, Evidence]) -> Diagnosis | N
         message += f". So {spell_ranks(sides[0])} finished while the others wait, with less data or a skipped call"
     # A side that is small only because the rest have not come yet is not the odd one.
     is_clear = has_left or (len(sides[0]) < len(sides[1]) and len(sides[0]) + len(meeting.missing) < len(sides[-1]))
-    return Diagnosis(min(sides[0]) if is_clear else None, message, is_certain=True)
+    named = tuple(sorted(sides[0])) if is_clear else ()
+    return Diagnosis(min(named, default=None), message, is_certain=True, ranks=named)
 
 
 def _absence(
@@ -130,28 +161,30 @@ def _absence(
         kinds[_kind_of_root(ranks.get(rank))].append(rank)
     kind = next(each for each in ("finished", "heard", "silent", "unknown", "blocked") if each in kinds)
     absent = kinds[kind]
-    missed = [meeting.wait for meeting in meetings if absent[0] in meeting.missing]
-    who, calls = spell_ranks(absent), " or ".join(map(_name, missed[:2]))
+    missed = sorted((each.wait for each in meetings if absent[0] in each.missing), key=lambda wait: wait.is_pair)
+    who, calls = spell_ranks(absent), " or ".join(list(dict.fromkeys(map(_name, missed)))[:2])
     at_barrier = missed[0].call.operation == "barrier"  # which is how ranks wait for work that rank 0 does alone
     is_busy = kind == "heard" and all(ranks[rank].is_busy or (rank == 0 and at_barrier) for rank in absent)
     # Where most are absent, the few may have made a call that was not theirs to make.
     blamed = None if outnumber or kind == "blocked" or (kind == "unknown" and absent[1:]) else absent[0]
+    found = Diagnosis(blamed, "", ranks=() if blamed is None else tuple(absent))
     if kind == "finished":
         message = f"{who} finished while the others wait, and never entered {calls}; {waited}"
-        return Diagnosis(blamed, message, is_busy=at_barrier)  # it may only have stopped logging
+        return found._replace(message=message, is_busy=at_barrier)  # it may only have stopped logging
     if kind == "silent":
         message = f"{who} fell silent, and only {_they(absent)} can be missing from {calls}; {waited}"
-        return Diagnosis(blamed, f"{message}. A silent rank holds the GIL, is stopped, or has lost its host")
+        return found._replace(message=f"{message}. A silent rank holds the GIL, is stopped, or has lost its host")
     if kind == "unknown":
-        return Diagnosis(blamed, f"{waited} in {calls} for {who}, of which there is no flight record")
+        return found._replace(message=f"{waited} in {calls} for {who}, of which there is no flight record")
     places = stacks.group({rank: ranks[rank].stack.frames for rank in absent})[::-1]
     if is_busy:
         doing = "compiling" if stacks.is_compiling(ranks[absent[0]].stack.frames) else "busy"
         message = _listed([f"{spell_ranks(each.ranks)} {_are(each.ranks)} {doing} {each.place}" for each in places])
-        return Diagnosis(blamed, f"{message}; {waited} in {calls}", is_busy=True)
+        return found._replace(message=f"{message}; {waited} in {calls}", is_busy=True)
     verb = "waiting " if kind == "blocked" else ""
     where = _listed([f"{spell_ranks(each.ranks)} {_are(each.ranks)} {verb}{each.place}" for each in places])
-    return Diagnosis(blamed, f"{who} never entered {calls}; {waited}; {where}")
+    is_placed = any(ranks[rank].stack.frames for rank in absent)  # a dump has no stack of a rank that makes no call
+    return found._replace(message=f"{who} never entered {calls}; {waited}" + (f"; {where}" if is_placed else ""))
 
 
 def _kind_of_root(evidence: Evidence | None) -> str:

@@ -10,10 +10,10 @@ from ranklog._contract.vitals import Frame
 _STANDARD = re.compile(r"/lib(64)?/python3[\w.]*/(?!site-packages|dist-packages)|^<frozen ")
 _PACKAGE = re.compile("/(site|dist)-packages/")
 _COLLECTIVE = re.compile(
-    r"torch/(distributed/(distributed_c10d|c10d_logger)\.py|autograd/|nn/parallel/distributed\.py)"
+    r"torch/(distributed/(distributed_c10d|c10d_logger|rendezvous)\.py|autograd/|nn/parallel/distributed\.py)"
 )
 _COMPILER = re.compile(r"torch/(_dynamo/convert_frame|_inductor/(compile_fx|async_compile)|utils/cpp_extension)\.py")
-_UNRECORDED = ("send", "recv", "monitored_barrier", "_wait_batch_p2p", "_new_process_group_helper")
+_UNRECORDED = ("send", "recv", "monitored_barrier", "_wait_batch_p2p", "_new_process_group_helper", "_create_c10d_store")
 _MOST_WITH_FRAMES = 16
 
 

@@ -20,6 +20,7 @@ from .collectives import Diagnosis, Evidence, diagnose
 _USUAL_STEPS, _LONGEST_PAUSES = 10, 2
 _EXTRA_PATIENCE = 15
 """How many times the floor a job gets before its second step, and while its stacks keep changing."""
+_OF_THE_TIMEOUT = 0.75  # the alert must come before torch gives up, and ends the ranks that only waited
 _MOST_PLACES = 6
 _BUSY = 0.05  # of a core; a loop that sleeps and polls takes less
 
@@ -45,6 +46,8 @@ class Activity(NamedTuple):
     def is_busy(self, floor: float) -> bool:
         if self.stack is None:
             return False
+        if self.stack.gpu_work is not None and self.still >= floor / 2:  # it spins in `loss.item()` or the like
+            return False
         return (
             min(self.still, self.unstirred) < floor / 2
             or self.computed > _BUSY * self.still
@@ -60,7 +63,7 @@ def has_moved(before: Stack | None, now: Stack | None) -> bool:
     """Lines do not count, or a loop that spins in one function would pass for work."""
 
     def mark(stack: Stack | None) -> object:
-        return stack and (stack.traffic, [(frame.file, frame.function) for frame in stack.frames])
+        return stack and (stack.traffic, stack.gpu_work, [(frame.file, frame.function) for frame in stack.frames])
 
     return mark(before) != mark(now)
 
@@ -78,12 +81,14 @@ def stalled(
     """
     if not ranks or any(rank.stack and rank.stack.resting for rank in ranks):
         return
+    deadline = _OF_THE_TIMEOUT * _shortest_timeout(ranks)
+    floor = min(floor, deadline)
     paced = [rank for rank in ranks if rank.pace.gaps]
     limit = max((patience(rank.pace, floor) for rank in paced), default=_EXTRA_PATIENCE * floor)
     idle = min(rank.idle for rank in ranks)
     is_still = all(rank.still >= floor / 2 for rank in ranks)
     is_overdue = idle > limit and bool(paced or len(ranks) > 1)  # a lone script that has not begun has no peer
-    is_due = is_overdue and (is_still or idle > max(_EXTRA_PATIENCE * floor, 3 * limit))
+    is_due = idle > deadline or (is_overdue and (is_still or idle > max(_EXTRA_PATIENCE * floor, 3 * limit)))
     is_aborting = any(rank.stack and rank.stack.aborting for rank in ranks)
     # Silence alone may be an outage, in which the job goes on. So beside it, only a flight record counts.
     has_silent = any(evidence.state == "silent" for evidence in gone.values())
@@ -91,18 +96,33 @@ def stalled(
         heard = {rank.rank: Evidence("heard", rank.stack or Stack(), rank.is_busy(floor)) for rank in ranks}
         diagnosis = diagnose({**gone, **heard}, idle)
         if (diagnosis and (is_due or diagnosis.is_certain)) or (is_due and not has_silent):
-            yield ranks, _describe(ranks, floor, diagnosis)
+            finding = _describe(ranks, floor, diagnosis)
+            is_holding_up = diagnosis or any(rank.stack and stacks.waits_for_peers(rank.stack.frames) for rank in ranks)
+            if paced or is_holding_up or not finding.is_busy:  # or else it is no training, and at work
+                yield ranks, finding
     if is_overdue or has_silent:
         return
-    # Ranks that no collective ties together can hang one by one. After a common pause, some are just heard sooner.
+    yield from _left_behind(ranks, floor)
+
+
+def _left_behind(ranks: Sequence[Activity], floor: float) -> Iterator[tuple[Sequence[Activity], Finding]]:
+    """Ranks that no collective ties together can hang one by one. After a common pause, some are just heard sooner."""
     going = (rank for rank in ranks if rank.going > floor / 2 and not is_worth_a_look(rank.idle, floor))
     ahead = sorted(rank.step for rank in going if rank.step is not None)
     if 2 * len(ahead) >= len(ranks):
-        for rank in paced:
+        for rank in (rank for rank in ranks if rank.pace.gaps):
             behind = rank.step is not None and rank.step < ahead[0]
             waits = rank.stack is not None and stacks.waits_for_peers(rank.stack.frames)
             if behind and not waits and rank.idle > patience(rank.pace, floor) and rank.still >= floor / 2:
                 yield [rank], _describe([rank], floor, aside=", while the others go on")
+
+
+def _shortest_timeout(ranks: Sequence[Activity]) -> float:
+    timeouts = [math.inf]
+    for stack in (rank.stack for rank in ranks if rank.stack):
+        wait = stack.trace and stack.trace.wait
+        timeouts += filter(None, (stack.set_up_timeout, wait and wait.timeout))
+    return min(timeouts)
 
 
 def _describe(ranks: Sequence[Activity], floor: float, diagnosis: Diagnosis | None = None, aside: str = "") -> Finding:
@@ -110,7 +130,7 @@ def _describe(ranks: Sequence[Activity], floor: float, diagnosis: Diagnosis | No
     step = max((rank.step for rank in ranks if rank.step is not None), default=None)
     if diagnosis:
         alert = Alert("stalled", diagnosis.rank, step, diagnosis.message)
-        return Finding("", alert, tuple(groups), is_busy=diagnosis.is_busy)
+        return Finding("", alert, tuple(groups), is_busy=diagnosis.is_busy, ranks=diagnosis.ranks)
     places = [f"{name_ranks(group.ranks)} {group.place}" for group in groups]
     if len(places) > _MOST_PLACES:
         places[_MOST_PLACES // 2 : -_MOST_PLACES // 2] = [f"{len(places) - _MOST_PLACES} more places"]

@@ -17,6 +17,7 @@ from ...store import LOCAL, RunDir
 HARMLESS_FIELDS = (
     "id", "name", "project", "named", "tags", "group", "notes", "job_type", "job",
     "grace", "silent_after", "stalled_after", "written_for", "whole_rows", "privacy", "has_engines_group",
+    "only_watches",
 )  # fmt: skip
 """What is kept of the spec in a token's hello. A field that is added later is left out until it is listed here."""
 

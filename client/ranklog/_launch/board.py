@@ -6,11 +6,12 @@ import os
 import msgspec
 from msgspec import Struct, structs
 
-from .._base import Home, claims, digest, processes
+from .._base import SUPERVISED, Home, claims, digest, processes
 from .._contract.protocol import RunSpec
-from .._launch import meetings, schedulers
-from .._launch.launch import Launch
-from .._launch.stores import FileStore, Store
+from . import launchers, meetings, schedulers
+from .launch import Launch
+from .stores import FileStore, Store
+from .wrapper import has_made_up_id
 
 
 class Post(Struct):
@@ -30,6 +31,8 @@ class Board:
     """The posts of one launch, numbered from 1. They are claims on one host, and in the job's store across several."""
 
     def __init__(self, launch: Launch) -> None:
+        if launch.is_by_hand and has_made_up_id():
+            launch = launchers.as_one_launch(launch, root=os.environ[SUPERVISED])
         self.launch = launch
         self._home = Home.find()
 
