@@ -8,6 +8,13 @@ interface Failure {
   exit_code: number;
 }
 
+interface Gpu {
+  uuid: string;
+  index: number;
+  name: string;
+  faults: Record<string, string>;
+}
+
 interface RankView {
   rank: number;
   host: string;
@@ -16,6 +23,7 @@ interface RankView {
   step: number | null;
   health: string;
   timers: Record<string, number>;
+  gpus: Gpu[];
 }
 
 interface Alert {
@@ -99,6 +107,8 @@ interface RunDetail {
   step: number | null;
   duration: number | null;
   cause: string | null;
+  only_watches: boolean;
+  is_superseded: boolean;
   notes: string | null;
   job_type: string | null;
   config: Record<string, Json>;
@@ -149,6 +159,9 @@ interface Why {
   memory: string;
   ending: string;
   others: string[];
+  ranks: number[];
+  gpus: Gpu[];
+  stderr: string;
 }
 
 interface Key {

@@ -209,7 +209,7 @@ class Lab:
         """Ranks that a shell starts under `ranklog run`. Its exit code is that of the last to fail."""
         script = source if isinstance(source, Path) else self.unchanged(source)
         starts = "".join(f'RANK={rank} WORLD_SIZE={count} "$@" & jobs="$jobs $!"; ' for rank in range(count))
-        shell = f'{starts} for job in $jobs; do wait $job || code=$?; done; exit $code'
+        shell = f"{starts} for job in $jobs; do wait $job || code=$?; done; exit $code"
         return self.start(*RANKLOG, "run", *options, "--", "sh", "-c", shell, "sh", sys.executable, script, **env)
 
     def python(self, source, *args, **env):

@@ -11,7 +11,9 @@ from types import SimpleNamespace
 import torch
 import torch.distributed as dist
 
-plan = SimpleNamespace(**{"mesh": False, "ddp": False, "logs": False, "watchdog": None} | json.loads(os.environ["PLAN"]))
+plan = SimpleNamespace(
+    **{"mesh": False, "ddp": False, "logs": False, "watchdog": None} | json.loads(os.environ["PLAN"])
+)
 
 
 def load_batch():

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.lab import under
+
 pytestmark = pytest.mark.heavy
 
 ROOT = Path(__file__).parents[2]

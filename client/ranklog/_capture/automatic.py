@@ -49,7 +49,9 @@ class Capture:
         writer.vitals.wants_collectives = "collectives" in kinds
         if "system" in kinds:
             with suppress(OSError):
-                self._sampler = Sampler(home.control / "system.lock", writer.hello.run.id, self._sample, self._note_gpus)
+                self._sampler = Sampler(
+                    home.control / "system.lock", writer.hello.run.id, self._sample, self._note_gpus
+                )
 
     def stop(self) -> None:
         console.stop(self._hear)

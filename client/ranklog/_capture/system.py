@@ -1,14 +1,12 @@
 """Samples this node's load, and this rank's GPUs."""
 
 import fcntl
-import importlib
 import os
 import threading
 import time
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from .._base import suppress
 from .._contract.vitals import Gpu
@@ -26,7 +24,13 @@ _lock_files: dict[Path, int] = {}
 class Sampler:
     """Every rank has one. The one that holds the node's lock reports the node, and if it ends, another takes over."""
 
-    def __init__(self, lock_file: Path, run: str, report: Callable[[dict[str, float]], None], note_gpus: Callable[[tuple[Gpu, ...]], None]) -> None:
+    def __init__(
+        self,
+        lock_file: Path,
+        run: str,
+        report: Callable[[dict[str, float]], None],
+        note_gpus: Callable[[tuple[Gpu, ...]], None],
+    ) -> None:
         self._note_gpus = note_gpus
         self._load = HostLoad()
         if lock_file not in _lock_files:
@@ -57,4 +61,3 @@ class Sampler:
             if gpus:
                 self._note_gpus(gpus.states())
         fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, byte)
-

@@ -108,7 +108,9 @@ class _Follower(threading.Thread):
         if "in a group" in self.moments:
             return True
         if launch.launcher == "script":  # such as Lightning's rank 0, which has started the others by now
-            return "forming a group" in self.moments and any(each.is_python() for each in processes.current().children())
+            return "forming a group" in self.moments and any(
+                each.is_python() for each in processes.current().children()
+            )
         return self.moments != {"launched"} or not watch_run.has_wrappers_rank()
 
     def _follow(self, board: Board, *, last: bool) -> None:

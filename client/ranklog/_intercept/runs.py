@@ -6,13 +6,13 @@ from typing import Any
 from .._backends import choice
 from .._base import RanklogError, say, suppress, warn_once
 from .._launch import launchers
+from .._launch.board import Board
 from .._link.link import Link
 from .._run import opening
 from .._run.access import key_of, member_of, ref_of
 from .._run.handle import Run
 from .._run.specs import Origin
 from . import ignored
-from .._launch.board import Board
 
 _posted: dict[tuple[int, str], tuple[Board, int]] = {}
 

@@ -71,7 +71,9 @@ class Meeting:
         place, is_here = self._host(run)
         if is_here:
             return None
-        rendezvous.finders[address := rendezvous.SCHEME + place] = partial(_found_through_master, self._handover(place, run))
+        rendezvous.finders[address := rendezvous.SCHEME + place] = partial(
+            _found_through_master, self._handover(place, run)
+        )
         return address
 
     def post(self, run: str, ask: Callable[[], Grant]) -> Posting:

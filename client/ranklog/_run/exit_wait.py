@@ -10,7 +10,6 @@ from .._contract.views import RunDetail
 from .._link.link import Link
 from .._link.undelivered import leave_snapshot, rescue_only_copy, wait_for_delivery
 
-
 _SCHEDULERS = "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"
 
 

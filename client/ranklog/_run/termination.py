@@ -1,7 +1,7 @@
 """What a rank does between SIGTERM and its death. A script that handles SIGTERM itself is left alone.
 
-It writes the values that have come from its GPU. Slurm kills the daemon as soon as a node's tasks end, so there one rank
-of each node also replaces itself with a small program that sees the tail delivered, and then dies of the signal.
+It writes the values that have come from its GPU. Slurm kills the daemon as soon as a node's tasks end, so there one
+rank of each node also replaces itself with a small program that sees the tail delivered, and then dies of the signal.
 """
 
 import faulthandler
@@ -53,7 +53,9 @@ def _await_signal(pipe: int, writers: Writers) -> None:
     with suppress(Exception):  # whatever goes wrong, the process must end
         for _, writer in writers():
             writer.write_landed()
-        _linger([(link, writer.hello) for link, writer in writers() if writer.hello.role == "rank" and writer.hello.slurm])
+        _linger(
+            [(link, writer.hello) for link, writer in writers() if writer.hello.role == "rank" and writer.hello.slurm]
+        )
     faulthandler.unregister(signal.SIGTERM)
     os.kill(os.getpid(), signal.SIGTERM)
 

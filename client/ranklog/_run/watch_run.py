@@ -34,7 +34,9 @@ def after_fork() -> None:
 
 
 def is_wanted() -> bool:
-    return env.flag(WATCH) and env.text(SUPERVISED) is not None and (env.text("RANKLOG_MODE") or "").lower() != "disabled"
+    return (
+        env.flag(WATCH) and env.text(SUPERVISED) is not None and (env.text("RANKLOG_MODE") or "").lower() != "disabled"
+    )
 
 
 def member() -> Member | None:

@@ -100,13 +100,13 @@ class Watcher:
 
 def _say_nothing_is_recorded() -> None:
     with suppress(RuntimeError, ValueError):  # the group has just gone
-      if sys.modules["torch.distributed"].get_rank() == 0:
-        advice = "`ranklog doctor` says why"
-        warn_once("collectives", f"torch records no collectives, so a hang is told by stacks alone; {advice}")
+        if sys.modules["torch.distributed"].get_rank() == 0:
+            advice = "`ranklog doctor` says why"
+            warn_once("collectives", f"torch records no collectives, so a hang is told by stacks alone; {advice}")
 
 
 def _waits_on_nccl(glance: Glance) -> bool:
-    """With no timing, it shows only a rank whose GPU runs dry, as behind a slow loader. A pipeline's stages always do."""
+    """With no timing, only a rank whose GPU runs dry stands out, as behind a slow loader. Pipeline stages all do."""
     if glance.nccl_waits is not None:
         return glance.nccl_waits
     return glance.nccl_is_behind and pipelines.last_stage() is None

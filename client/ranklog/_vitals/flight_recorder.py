@@ -74,7 +74,9 @@ def glance(recorders: Mapping[str, Dump]) -> Glance:
         ended=sum(max(0, each.last_completed_collective) for each in (*gloo, *nccl)),
         gloo_waits=any(each.last_enqueued_collective != each.last_completed_collective for each in gloo),
         nccl_is_behind=any(each.last_enqueued_collective != each.last_completed_collective for each in nccl),
-        nccl_waits=any(each.last_started_collective > each.last_completed_collective for each in timed) if timed else None,
+        nccl_waits=any(each.last_started_collective > each.last_completed_collective for each in timed)
+        if timed
+        else None,
     )
 
 

@@ -53,7 +53,7 @@ def after_fork() -> None:
 
 
 def link_into(spool: Path) -> None:
-    """For whoever adopts the spool. A file may hold an earlier attempt's lines, so the link's name says where to begin."""
+    """For whoever adopts the spool. The link's name says where this attempt's lines begin."""
     with suppress(OSError):
         if _copy:
             os.link(_copy, spool / "stderr.0")

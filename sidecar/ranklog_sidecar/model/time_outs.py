@@ -10,10 +10,13 @@ from .detect.alerts import duration
 from .ranks import spell_ranks
 
 _WATCHDOG = re.compile(
-    r"Watchdog caught collective operation timeout: WorkNCCL\(SeqNum=(?P<number>\d{1,18}), OpType=(?P<operation>\w{1,40})"
+    r"Watchdog caught collective operation timeout: "
+    r"WorkNCCL\(SeqNum=(?P<number>\d{1,18}), OpType=(?P<operation>\w{1,40})"
     r"(.{0,200}Timeout\(ms\)=(?P<milliseconds>\d{1,15}))?"
 )
-_SET_UP = re.compile(r"\[(\d{1,9})\] is setting up NCCL communicator and retrieving ncclUniqueId from \[0\].*[Tt]imeout")
+_SET_UP = re.compile(
+    r"\[(\d{1,9})\] is setting up NCCL communicator and retrieving ncclUniqueId from \[0\].*[Tt]imeout"
+)
 _SPELLING = {"allreduce": "all_reduce", "allgather": "all_gather", "alltoall": "all_to_all"}
 
 

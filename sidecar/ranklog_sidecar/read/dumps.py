@@ -61,9 +61,12 @@ def explain(directory: Path) -> Why:
 def _files_in(directory: Path) -> dict[int, Path]:
     files: dict[int, Path] = {}
     for path in sorted(directory.iterdir()):
-        if (named := _RANK_IN_NAME.fullmatch(path.name)) and path.is_file() and _is_a_pickle(path):
-            if (other := files.setdefault(int(named[1]), path)) != path:
-                raise RanklogError(f"{other.name} and {path.name} are both of rank {int(named[1])}; keep each job's apart")
+        named = _RANK_IN_NAME.fullmatch(path.name)
+        if not (named and path.is_file() and _is_a_pickle(path)):
+            continue
+        rank = int(named[1])
+        if (other := files.setdefault(rank, path)) != path:
+            raise RanklogError(f"{other.name} and {path.name} are both of rank {rank}; keep each job's records apart")
     if not files:
         raise RanklogError(f"{directory} is no run, and holds no flight record whose name ends in a rank's number")
     return files
@@ -119,5 +122,7 @@ def _with_counters(trace: Trace, dump: _Dump) -> Trace:
         return trace
     # A group's counters mix the numbers of its sends with those of its collectives.
     sending = {entry.pg_id for entry in dump.entries if entry.is_p2p}
-    done = {f"nccl:{names[id]}": each.last_completed_collective for id, each in dump.pg_status.items() if id not in sending}
+    done = {
+        f"nccl:{names[id]}": each.last_completed_collective for id, each in dump.pg_status.items() if id not in sending
+    }
     return structs.replace(trace, done=done | trace.done)

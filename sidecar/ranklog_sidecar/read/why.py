@@ -61,7 +61,9 @@ def _with_gpu_faults(why: Why, others: list[Finding], roster: Roster) -> list[Fi
 
 def _last_words(roster: Roster, rank: int | None) -> str:
     """Those of the rank that is named, if it crashed, and else of the first that did."""
-    crashed = [(w.hello.rank != rank, e.time, e.stderr) for w in roster.current.values() if (e := w.ending) and e.message]
+    crashed = [
+        (w.hello.rank != rank, e.time, e.stderr) for w in roster.current.values() if (e := w.ending) and e.message
+    ]
     return min((each for each in crashed if each[2]), default=(True, 0.0, ""))[2]
 
 

@@ -35,7 +35,12 @@ def test_each_rank_reports_its_own_gpu_and_nobody_elses(lab, ranks):
     def gpus_with_figures():
         with only(Store(lab.home).own()).reading() as journal:
             found = journal.observations_after(0, 100)
-        return {(each.rank, name, value) for each in found for name, value in each.record.data.items() if name.endswith(".percent")}
+        return {
+            (each.rank, name, value)
+            for each in found
+            for name, value in each.record.data.items()
+            if name.endswith(".percent")
+        }
 
     assert [rank["gpus"][0]["uuid"] for rank in lab.peek("job")["ranks"]] == ["GPU-2", "GPU-1"]
     eventually(lambda: gpus_with_figures() == {(0, "gpu.2.percent", 92), (1, "gpu.1.percent", 91)})

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import textwrap
 import time
 
 import pytest
@@ -16,6 +17,7 @@ from ranklog._contract.queries import Latest, ListRuns, ShowRun
 from ranklog._link import transports
 from ranklog_sidecar.store.accounts import Accounts
 from tests.standins import comet_offline
+from tests.support.cluster import RANK, means
 from tests.support.lab import NO_EXIT_WAIT, RANKLOG, eventually, free_port, only
 
 STEPS = """
@@ -190,3 +192,14 @@ def test_a_node_that_missed_a_launch_joins_the_next_one_and_not_that(lab):
     second = only(start(0, script).wait().reports)[0]
     lab.touch("joined")
     assert only(early.wait().reports)[0] == second != missed
+
+
+def test_the_other_nodes_join_though_node_0_calls_the_master_localhost(lab, cluster):
+    """As some of Kubernetes's operators have it. The job is watched from its start, on both nodes."""
+    script = lab.script("import torch\n" + textwrap.dedent(RANK))
+    jobs = []
+    for number, master in enumerate(["localhost", "n1"]):
+        options = "--nnodes=2", f"--node-rank={number}", f"--master-addr={master}", "--master-port=29500"
+        jobs.append(cluster.start(f"n{number + 1}", "ranklog", "run", "--", "torchrun", *options, script, "pods"))
+    assert [job.wait().stderr.count("ranklog: ") for job in jobs] == [1, 0]
+    assert cluster.outcomes() == {"pods": ("finished", means(2))}

@@ -62,13 +62,16 @@ def test_the_parts_of_a_coalesced_call_and_calls_that_no_watchdog_retires_have_e
 
 def test_a_receive_names_its_peer_by_global_rank():
     recorder = nccl(entry("recv 1<-0", 3, state="started", p2p=True, group=("5", "undefined")))
-    assert flight_recorder.trace(recorder, GROUPS).wait == Wait("nccl:5", Call(3, "recv"), (Span(1, 4, 2),), "5", True, has_started=True)
+    assert flight_recorder.trace(recorder, GROUPS).wait == Wait(
+        "nccl:5", Call(3, "recv"), (Span(1, 4, 2),), "5", True, has_started=True
+    )
 
 
 @pytest.mark.parametrize("state", ["completed", "scheduled"])
 def test_a_batch_of_sends_stands_as_the_entry_that_closes_it(state):
+    earlier = entry("all_reduce", 3)
     parts = [entry(name, 7, state="scheduled", p2p=True) for name in ("send 1->2", "recv 1<-0")]
-    recorder = nccl(entry("all_reduce", 3), *parts, entry("coalesced", 3, state=state, sizes=()))
+    recorder = nccl(earlier, *parts, entry("coalesced", 3, state=state, sizes=()))
     trace = flight_recorder.trace(recorder, GROUPS)
     waiting = Wait("nccl:0", Call(7, "send"), (Span(0, 3, 1),), is_pair=True)
     assert trace.wait == (waiting if state == "scheduled" else None)

@@ -53,7 +53,7 @@ def test_a_pipe_gets_all_and_the_run_keeps_the_end_masked(lab):
     passed_on = through_a_pipe(lab, source).communicate()[1].splitlines()
     assert passed_on[:20_000] == [f"line {line:050}" for line in range(20_000)]
     kept = json.loads(lab.read("why", only(lab.runs())["id"], "--json"))["stderr"].splitlines()
-    assert kept[-2:] == [passed_on[19_999], passed_on[20_000].replace("s3cr3t-word", "***")]
+    assert kept[-2:] == [passed_on[19_999], passed_on[20_000].replace("ana:s3cr3t-word", "***")]
     assert (lab.processes("stderr_relay"), lab.files_holding("s3cr3t-word")) == ([], [only(lab.work.glob("*.py"))])
 
 

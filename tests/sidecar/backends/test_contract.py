@@ -14,6 +14,7 @@ from ranklog._contract.protocol import Upload
 from ranklog._contract.records import Attachments, Blob, Files, Media
 from ranklog_sidecar import backends
 from tests.sidecar.backends.adapters import ADAPTERS
+from tests.support.lab import under
 
 
 class Trap:

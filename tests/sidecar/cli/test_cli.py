@@ -4,7 +4,7 @@ import stat
 
 import pytest
 
-from tests.support.lab import RANKLOG, eventually, free_port
+from tests.support.lab import RANKLOG, eventually, free_port, under
 
 HOSTILE = "[red]\x1b[2J=cmd"
 
@@ -111,4 +111,4 @@ def test_state_is_private_even_in_a_home_too_long_for_a_socket(lab):
     )
     assert job.wait().reports == [True]
     lab.cli("stop", RANKLOG_HOME=home)
-    assert {stat.S_IMODE(path.stat().st_mode) for path in (home, *home.rglob("*")) if path.is_dir()} == {0o700}
+    assert {stat.S_IMODE(path.stat().st_mode) for path in (home, *under(home, "*")) if path.is_dir()} == {0o700}

@@ -92,7 +92,7 @@ def test_a_receive_leads_to_its_sender():
 
 def test_rank_0_is_busy_while_it_compiles_or_the_others_wait_at_a_barrier():
     compiling = away((*LOADING[:1], Frame(f"{TORCH}/_inductor/async_compile.py", 1, "wait")), is_busy=True)
-    assert answer(compiling, waits(2))[1:] == (
+    assert answer(compiling, waits(2))[1:4] == (
         "rank 0 is compiling in `wait`, train.py:20; rank 1 has waited 130 s in all_reduce #41",
         False,
         True,

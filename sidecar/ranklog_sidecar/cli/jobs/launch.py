@@ -5,23 +5,18 @@ import enum
 import os
 import signal
 import subprocess
-import time
 from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
-from ranklog._backends import choice, installed
 from ranklog._base import RanklogError, digest, env, interception
 from ranklog._contract import reduce_rules
-from ranklog._contract.protocol import Ending, ReportExit
 from ranklog._launch import launchers, meetings, schedulers
 from ranklog._launch.launch import Launch
 from ranklog._launch.wrapper import Wrapper, has_made_up_id
-from ranklog._link import undelivered
 
 from ..console import tell
-from ..delivering.waiting import wait_for
 from ..source import Source
 from . import aftermath, hangs
 from .signals import Relay

@@ -76,7 +76,9 @@ class Stalls:
         live = (writer for rank, writer in roster.current.items() if rank not in gone)
         activities = [self._activity(writer, max(ended, progressed[writer.hello.rank])) for writer in live]
         # Of a job that is only watched, some ranks may be under another `ranklog run`, or under none.
-        sees_some = len(roster.current) < roster.world_size and all(w.hello.run.only_watches for w in roster.current.values())
+        sees_some = len(roster.current) < roster.world_size and all(
+            w.hello.run.only_watches for w in roster.current.values()
+        )
         for group, finding in stall.stalled(activities, floor, gone):
             if sees_some and finding.alert.rank not in roster.current:
                 continue

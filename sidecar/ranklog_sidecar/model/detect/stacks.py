@@ -13,7 +13,14 @@ _COLLECTIVE = re.compile(
     r"torch/(distributed/(distributed_c10d|c10d_logger|rendezvous)\.py|autograd/|nn/parallel/distributed\.py)"
 )
 _COMPILER = re.compile(r"torch/(_dynamo/convert_frame|_inductor/(compile_fx|async_compile)|utils/cpp_extension)\.py")
-_UNRECORDED = ("send", "recv", "monitored_barrier", "_wait_batch_p2p", "_new_process_group_helper", "_create_c10d_store")
+_UNRECORDED = (
+    "send",
+    "recv",
+    "monitored_barrier",
+    "_wait_batch_p2p",
+    "_new_process_group_helper",
+    "_create_c10d_store",
+)
 _MOST_WITH_FRAMES = 16
 
 

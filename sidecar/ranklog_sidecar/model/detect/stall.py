@@ -120,8 +120,8 @@ def _left_behind(ranks: Sequence[Activity], floor: float) -> Iterator[tuple[Sequ
 def _shortest_timeout(ranks: Sequence[Activity]) -> float:
     timeouts = [math.inf]
     for stack in (rank.stack for rank in ranks if rank.stack):
-        wait = stack.trace and stack.trace.wait
-        timeouts += filter(None, (stack.set_up_timeout, wait and wait.timeout))
+        wait = stack.trace.wait if stack.trace else None
+        timeouts += filter(None, (stack.set_up_timeout, wait.timeout if wait else None))
     return min(timeouts)
 
 

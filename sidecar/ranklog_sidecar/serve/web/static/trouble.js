@@ -21,10 +21,7 @@ export function describeWhy(why) {
         h("h3", `The last output of rank ${why.rank}`),
         h("pre.last-output", { tabIndex: 0 }, why.output.map((line) => line.text).join("\n")),
       ],
-      why.stderr && [
-        h("h3", "The last lines on descriptor 2 before the crash"),
-        h("pre", { tabIndex: 0 }, why.stderr),
-      ],
+      why.stderr && [h("h3", "The last lines on descriptor 2 before the crash"), h("pre", { tabIndex: 0 }, why.stderr)],
       why.gpus.map((gpu) => h("p.quiet", `Its GPU: ${gpu.name}, number ${gpu.index}, ${gpu.uuid}.`)),
       why.memory && h("p.quiet", `Rank ${why.rank} on ${why.host} (pid ${why.pid}) had ${why.memory}.`),
     ]
