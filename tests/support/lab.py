@@ -69,10 +69,12 @@ def source_of(name):
 def eventually(check, timeout=PATIENCE):
     """Return the first true result."""
     deadline = time.monotonic() + timeout
-    while not (result := check()):
-        assert time.monotonic() < deadline, f"still {result!r} after {timeout} s"
-        time.sleep(0.05)
-    return result
+    while True:
+        began = time.monotonic()
+        if result := check():
+            return result
+        assert began < deadline, f"still {result!r} after {timeout} s"
+        time.sleep(min(1.0, max(0.05, 3 * (time.monotonic() - began))))  # a costly check must not starve the job
 
 
 def under(folder, pattern):
