@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.standins import comet_offline, wandb_offline
-from tests.support.lab import COMET_KEY, NO_EXIT_WAIT, WANDB_KEY, only, under
+from tests.support.lab import COMET_KEY, NO_EXIT_WAIT, WANDB_KEY, eventually, only, under
 
 TRAIN = """
     run = ranklog.init("proj", name="four", tags=["a", "b"], group="g", config={"lr": 0.1, "net": {"depth": 3}})
@@ -45,6 +45,7 @@ def test_four_ranks_give_one_run_on_both_vendors(lab, wandb, comet, transport):
     assert (experiment.project, experiment.tags) == ("proj", {"a", "b"})
     assert (experiment.alive, experiment.crashed) == (False, False)
 
+    eventually(lambda: not under(lab.home.runs, "*.key"))
     lab.cli("stop")
     assert lab.files_holding(WANDB_KEY) == lab.files_holding(COMET_KEY) == []
 

@@ -14,9 +14,9 @@ EXAMPLES = Path(__file__).parents[3] / "examples"
     ("script", "torchrun", "key", "n", "setting"),
     [
         pytest.param("train_lightning.py", False, "train/loss", 2, "lr", marks=pytest.mark.long),
-        ("train_fabric.py", False, "train/loss", 2, "lr"),
+        pytest.param("train_fabric.py", False, "train/loss", 2, "lr", marks=pytest.mark.long),
         ("train_catalyst.py", False, "train/batch/loss", 1, "lr"),
-        ("train_accelerate.py", True, "train/loss", 1, "lr"),
+        pytest.param("train_accelerate.py", True, "train/loss", 1, "lr", marks=pytest.mark.long),
         pytest.param("train_transformers.py", True, "train/loss", 2, "learning_rate", marks=pytest.mark.long),
     ],
 )

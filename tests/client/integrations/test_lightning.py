@@ -14,7 +14,11 @@ def main(body):
 
 @pytest.mark.parametrize(
     ("strategy", "package"),
-    [("ddp", "pytorch_lightning"), ("ddp_spawn", "lightning.pytorch"), ("ddp_fork", "lightning.pytorch")],
+    [
+        ("ddp", "pytorch_lightning"),
+        pytest.param("ddp_spawn", "lightning.pytorch", marks=pytest.mark.long),
+        ("ddp_fork", "lightning.pytorch"),
+    ],
 )
 def test_a_used_logger_goes_to_every_rank_and_fit_then_test_is_one_run(lab, wandb, comet, strategy, package):
     source = main("""

@@ -27,7 +27,10 @@ def train(lab, wandb, comet):
 LIGHTNING = source_of("stock_lightning")
 
 
-@pytest.mark.parametrize("strategy", ["ddp_spawn", "ddp_fork", "ddp"])
+@pytest.mark.parametrize(
+    "strategy",
+    ["ddp_spawn", pytest.param("ddp_fork", marks=pytest.mark.long), pytest.param("ddp", marks=pytest.mark.long)],
+)
 def test_lightning_gives_each_vendor_one_run_for_fit_and_test(lab, wandb, comet, train, strategy):
     main = """
     if __name__ == "__main__":
@@ -78,6 +81,7 @@ def test_optuna_gives_a_run_for_each_trial_of_ddp(wandb, train):
     assert (found, sorted(scores)) == ({f"trial{n}": (n, scores[n]) for n in range(2)}, [0.25, 0.5])
 
 
+@pytest.mark.long
 def test_catalyst_carries_both_loggers_into_its_ddp_engine(wandb, comet, train):
     train("""
         import torch

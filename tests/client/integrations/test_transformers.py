@@ -1,5 +1,7 @@
 import textwrap
 
+import pytest
+
 from tests.standins import wandb_offline
 from tests.support.lab import source_of
 
@@ -52,6 +54,7 @@ def test_a_rank_that_loads_slowly_is_named_with_no_timer_in_the_script(lab):
     assert [(alert["kind"], alert["rank"]) for alert in lab.show()["alerts"]] == [("straggler", 1)]
 
 
+@pytest.mark.long
 def test_each_trial_and_each_training_is_a_run_as_with_the_stock_callback(lab):
     main = """
     class Pruner(optuna.pruners.BasePruner):

@@ -215,7 +215,7 @@ def test_watched_ranks_do_not_make_the_job_seem_to_lack_a_key(lab, wandb):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("second_home", ["user", "apart"])
+@pytest.mark.parametrize("second_home", [pytest.param("user", marks=pytest.mark.long), "apart"])
 def test_a_job_whose_last_rank_alone_calls_the_tracker_reaches_it_from_another_node(lab, wandb, second_home):
     source = """
     if rank == 1:

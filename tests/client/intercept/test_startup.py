@@ -27,10 +27,10 @@ def test_a_process_with_no_tracker_loads_only_the_hooks_and_the_users_own_sitecu
     assert (only(job.reports), job.stderr) == ([hooks, "ran", True, "True"], "")
 
 
-@pytest.mark.parametrize(("switch", "hooked"), [(None, False), ("0", False), ("true", True)])
-def test_plain_run_intercepts_only_with_the_variable(lab, switch, hooked):
-    command = "run", sys.executable, "-c", "import sys; print('ranklog._intercept.triggers' in sys.modules)"
-    assert lab.cli(*command, RANKLOG_INTERCEPT=switch).stdout == f"{hooked}\n"
+@pytest.mark.parametrize(("switch", "intercepts"), [(None, False), ("0", False), ("true", True)])
+def test_plain_run_intercepts_only_with_the_variable(lab, switch, intercepts):
+    command = "run", sys.executable, "-c", "import sys, wandb; print('ranklog._intercept.patching' in sys.modules)"
+    assert lab.cli(*command, RANKLOG_INTERCEPT=switch).stdout == f"{intercepts}\n"
 
 
 def test_the_call_works_after_the_import_and_reaches_children_but_not_the_daemon(lab, wandb):

@@ -25,7 +25,7 @@ def test_an_artifact_is_waited_for_linked_and_used_by_the_next_stage(lab, wandb)
     assert (real[0], ours) == (["v0", "1"], [["v2", "3"], []])
     assert wandb.uses == [("real-next", "1"), ("ours-next", "3")]
     assert wandb.links == [("0", "collection"), ("2", "collection")]
-    assert lab.files_holding(WANDB_KEY) == []
+    eventually(lambda: not lab.files_holding(WANDB_KEY))  # the daemon deletes it just after the delivery
 
 
 def test_wandb_sync_finds_an_offline_run_in_the_jobs_own_folder(lab, wandb):

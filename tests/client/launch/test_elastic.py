@@ -1,5 +1,7 @@
 """An elastic torchrun job whose nodes come and go, with no RANKLOG_ variable."""
 
+import pytest
+
 from tests.support.lab import eventually, only
 
 TRAIN = """
@@ -18,6 +20,7 @@ RENDEZVOUS = (
 )
 
 
+@pytest.mark.long
 def test_the_run_goes_on_when_a_node_joins_ahead_of_it_and_when_the_daemons_node_is_lost(lab, cluster, lab_wandb):
     cluster.start("login", "python", lab.script(RENDEZVOUS))
     quick = "last_call_timeout=1,keep_alive_interval=2,keep_alive_max_attempt=5,read_timeout=200"

@@ -1,11 +1,14 @@
 """Ray Train and Ray Tune on a real Ray of two nodes, with no RANKLOG_ variable."""
 
+import pytest
+
 from tests.support.cluster import ADDRESSES, means
 from tests.support.lab import eventually, source_of
 
 DRIVER = source_of("ray_driver")
 
 
+@pytest.mark.long
 def test_train_is_one_run_across_a_workers_failure_and_tune_a_run_for_each_trial(lab, cluster):
     cluster.require("ray")
     lab.env["RAY_TMPDIR"] = "/var/tmp"

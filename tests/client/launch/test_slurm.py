@@ -244,6 +244,7 @@ def test_the_login_node_reads_a_live_job_and_sends_it_for_nodes_with_no_internet
     assert slurm.show("live")["backends"]["wandb"]["state"] == "delivered"
 
 
+@pytest.mark.long
 def test_nodes_with_no_home_in_common_warn_once_and_sync_joins_their_parts(lab, slurm):
     slurm.give_own_home("n2")
     script = lab.script(RANK.replace("assert run.flush(200)", ""))

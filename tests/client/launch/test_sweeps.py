@@ -87,7 +87,7 @@ def test_a_retry_continues_the_failed_run_and_the_same_command_after_that_does_n
     [
         BY_HAND,
         pytest.param("{torchrun} $lr", marks=pytest.mark.heavy),
-        pytest.param("SPAWN=1 {train} $lr", marks=pytest.mark.heavy),
+        pytest.param("SPAWN=1 {train} $lr", marks=pytest.mark.long),
     ],
 )
 def test_a_sweep_of_two_rank_jobs_with_retries_gives_a_run_for_each_trial(lab, launch):

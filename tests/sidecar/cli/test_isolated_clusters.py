@@ -12,7 +12,7 @@ NO_KEYS = {"WANDB_API_KEY": None, "COMET_API_KEY": None}
 SLURM = {"SLURM_JOB_ID": 7}
 
 
-@pytest.mark.parametrize("second_machine", ["laptop", "desktop"])
+@pytest.mark.parametrize("second_machine", ["laptop", pytest.param("desktop", marks=pytest.mark.long)])
 def test_a_live_snapshot_and_a_newer_one_give_one_vendor_run_with_no_repeat(lab, wandb, comet, second_machine):
     source = """
         run = ranklog.init(id="r", world_size=1, backends=["wandb", "comet"], mode="offline", config={"lr": 1})

@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 
+import pytest
 from playwright.sync_api import expect
 
 from ranklog._contract.records import Console
@@ -175,6 +176,7 @@ def test_numbers_are_exact_keys_are_in_order_and_an_earlier_attempt_stays_in_sig
     expect(lines).to_have_count(11)
 
 
+@pytest.mark.long
 def test_one_rank_in_1024_is_found_in_the_grid_the_heat_map_and_the_console(lab, page):
     env = lab.listen("http", RANKLOG_SILENT_AFTER=3000)
     ranks = [Stream(rank, 1024, host=f"node{rank // 8}").add(Console, f"I am {rank}", False) for rank in range(1024)]
