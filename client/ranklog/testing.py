@@ -7,8 +7,10 @@ assert runs[0].history("loss")[-1][1] < 0.1
 
 import contextlib
 import hashlib
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any, BinaryIO, cast
 from unittest import mock
 
@@ -20,7 +22,7 @@ from ._contract.limits import Limits
 from ._contract.protocol import Ending
 from ._contract.queries import History
 from ._contract.records import Attachments, Blob, Config, Files, Parts, RowValue, Summary, Values
-from ._contract.views import Row
+from ._contract.views import Receipt, Row
 from ._launch.run_ids import Identity, Request
 from ._log.encoder import Encoder
 from ._log.output import Output
@@ -58,7 +60,7 @@ class _Memory:
     world_size = None
 
     def __init__(self, run: CapturedRun) -> None:
-        self.spool = self
+        self.spool = self.contents = self
         self.deferred: deque[Callable[[], bool]] = deque()
         self._run = run
 
@@ -77,8 +79,14 @@ class _Memory:
             case Files():
                 self._run.files.append(record.name)
 
-    def add_blob(self, source: BinaryIO, name: str, size: int, limit: int) -> Blob:
+    def add(self, source: BinaryIO, name: str, size: int, limit: int) -> Blob:
         return Blob(hashlib.sha256(source.read()).hexdigest(), size, name)
+
+    def add_large(self, file: Path, name: str, limit: int, *, is_ours: bool = False) -> Blob:
+        return Blob(os.urandom(32).hex(), file.stat().st_size, name)
+
+    def wait_for_lent(self, blobs: object) -> Receipt:
+        return Receipt(is_settled=True)
 
     def note_ending(self, ending: Ending) -> None:
         if self._run.state != "failed":

@@ -33,6 +33,7 @@ def _whole_size(value: Any) -> Any:
 
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Positive = Annotated[int, Field(ge=1)]
+Size = Annotated[ByteSize, BeforeValidator(_whole_size)]
 
 
 class Settings(BaseModel, frozen=True, arbitrary_types_allowed=True):
@@ -57,8 +58,9 @@ class Settings(BaseModel, frozen=True, arbitrary_types_allowed=True):
     thin_after: Seconds = 600.0
     publish_every: Seconds = 30.0
     max_exporters: Positive = 64
+    file_cache: Size = ByteSize(10 * 2**30)
 
-    quota_disk: Annotated[ByteSize, BeforeValidator(_whole_size)] = ByteSize(100 * 2**30)
+    quota_disk: Size = ByteSize(100 * 2**30)
     quota_open_runs: Positive = 200
     quota_requests: Positive = 2000
 

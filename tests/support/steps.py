@@ -12,7 +12,7 @@ from ranklog_sidecar.ingest.committer import Committer
 from ranklog_sidecar.read.reader import Reader
 from ranklog_sidecar.serve.service import refusal
 from ranklog_sidecar.settings import Settings
-from ranklog_sidecar.store import Store
+from ranklog_sidecar.store import Store, uploads
 from ranklog_sidecar.store.accounts import LOCAL, Accounts
 
 
@@ -61,6 +61,8 @@ class Daemon:
 
     def _receive(self, upload):
         try:
-            return Answer(msgspec.Raw(msgspec.msgpack.encode(self.run.blobs.receive(upload, self.limits.file_bytes))))
+            return Answer(
+                msgspec.Raw(msgspec.msgpack.encode(uploads.receive(self.run.blobs, upload, self.limits.file_bytes)))
+            )
         except (RefusedError, OSError) as error:
             return refusal(error)

@@ -9,7 +9,9 @@ import msgspec
 from .._base import RanklogError
 from .._base.env import Setting, text
 
-KIB, MIB, GIB = 2**10, 2**20, 2**30
+KIB, MIB, GIB, TIB = 2**10, 2**20, 2**30, 2**40
+LARGE_FILE = MIB
+"""From this size on, the daemon hashes a logged file, and keeps it only as a cache once the backends have it."""
 
 
 class Limits(msgspec.Struct, frozen=True):
@@ -17,13 +19,13 @@ class Limits(msgspec.Struct, frozen=True):
 
     key_length: int = 1000
     nesting: int = 16
-    keys_per_call: int = 10_000
+    keys_per_call: int = 100_000
     keys_per_run: int = 100_000
     string_bytes: int = 64 * KIB
     config_bytes: int = 10 * MIB
     frame_bytes: int = 16 * MIB
     spool_bytes: int = GIB
-    file_bytes: int = 10 * GIB
+    file_bytes: int = TIB
     console_bytes: int = 64 * MIB
 
     @classmethod

@@ -188,7 +188,7 @@ class Batch(Struct, tag="batch", omit_defaults=True):
 
 
 class Upload(Struct, tag="upload"):
-    """A chunk of a file. The answer is how many of its bytes the daemon holds."""
+    """A chunk of a file. The answer is how many of its bytes the daemon has taken."""
 
     run: RunId
     writer: WriterId
@@ -196,6 +196,8 @@ class Upload(Struct, tag="upload"):
     size: Count
     offset: Count
     data: bytes
+    is_ticket: bool = False
+    """The writer has not hashed the file, and `sha256` is only the name by which its record knows it."""
 
 
 class RequestStop(Struct, tag="stop"):

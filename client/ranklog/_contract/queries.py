@@ -92,6 +92,13 @@ class ShowReceipt(Struct, tag="receipt"):
     digest: ShortText
 
 
+class ShowLoan(Struct, tag="loan"):
+    """Asks whether the run still needs some of a user's own files, of which there was no room for a copy."""
+
+    run: ShortText
+    tickets: list[Sha256]
+
+
 class ShowOverview(Struct, tag="overview"):
     """Asks for what a run's web page shows at first, as JSON."""
 
@@ -132,5 +139,6 @@ class ShowHeat(Struct, tag="heat", frozen=True):
     """Of steps."""
 
 
-Query = ListRuns | ShowRun | Explain | Latest | History | ReadColumn | ReadLogs | FindFiles | ReadFile | ShowReceipt
+FileQuery = FindFiles | ReadFile | ShowReceipt | ShowLoan
+Query = ListRuns | ShowRun | Explain | Latest | History | ReadColumn | ReadLogs | FileQuery
 PageQuery = ShowOverview | ShowBrief | ShowCurve | ShowHeat

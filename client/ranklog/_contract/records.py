@@ -34,6 +34,7 @@ class Blob(Struct, frozen=True):
     """A file's content, which travels and is stored apart from the record that names it."""
 
     sha256: Sha256
+    """In a spool, a large file has a random ticket here. The daemon puts its hash in that place."""
     size: Count
     name: ShortText
 

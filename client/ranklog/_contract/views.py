@@ -36,7 +36,7 @@ class Failure(Struct, frozen=True):
 
 
 class Receipt(Struct, omit_defaults=True):
-    """How far an artifact has come at one backend."""
+    """How far an artifact, or some lent files, have come."""
 
     is_settled: bool = False
     id: str | None = None

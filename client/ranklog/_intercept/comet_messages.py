@@ -160,9 +160,9 @@ class Carrier:
         fields = {"type": CLOUD, "step": message.step, "metadata": mask_settings(message.metadata), "items": kinds}
         original = json.dumps(fields, default=str).encode()
         encoder = member_of(self.run).encoder
-        files.log_original(encoder, found, message.name, original, digest(original).hex(), type=CLOUD)
-        for path in found.values():  # the SDK made them for this message
-            path.unlink(missing_ok=True)
+        if files.log_original(encoder, found, message.name, original, digest(original).hex(), type=CLOUD):
+            for path in found.values():  # the SDK made them for this message
+                path.unlink(missing_ok=True)
 
     def _log_files(self, name: str, content: Path | bytes, original: dict[str, Any]) -> None:
         mark = digest(json.dumps(_without_ids(original)).encode()).hex()

@@ -12,6 +12,7 @@ from .._contract.limits import KIB, MIB
 from .._contract.protocol import Ack, Batch, Hello, Status, Upload
 from .._contract.records import FRAME_HEAD, MARKER
 from .._contract.vitals import Lap, Pulse, Stack
+from .._spool import contents
 from .._spool.reading import SEGMENT_SPAN, Secrets, Spool
 from .transports import Transport, ask, send
 
@@ -67,16 +68,25 @@ class Delivery:
     def _send_chunk(self, path: Path) -> bool:
         """Return whether the file is done with."""
         with suppress(FileNotFoundError), path.open("rb") as file:  # else another adopter has sent it
-            size = os.fstat(file.fileno()).st_size
             data = os.pread(file.fileno(), min(MIB, self._room), self._uploaded)
-            upload = Upload(self._hello.run.id, self._hello.writer, path.name[-64:], size, self._uploaded, data)
+            if contents.has_changed(path, status := os.fstat(file.fileno())):  # the daemon counts the loss
+                return True
+            upload = Upload(
+                run=self._hello.run.id,
+                writer=self._hello.writer,
+                sha256=path.name[-64:],
+                size=status.st_size,
+                offset=self._uploaded,
+                data=data,
+                is_ticket=contents.is_ticket(path),
+            )
             try:
                 self._uploaded = ask(self._transport, upload, int)
             except RefusedError as error:
                 if error.code in ("too_large", "malformed"):  # for good; the daemon counts the loss
                     return True
                 raise
-            return self._uploaded >= size
+            return self._uploaded >= upload.size
         return True
 
     def _send_batch(self, status: Status) -> bool:

@@ -13,11 +13,20 @@ from .._contract.records import Blob
 Ask = Callable[[Any, Any], Any]
 
 
-def save(ask: Ask, run: str, name: str, directory: Path, version: int | str | None) -> Path:
+def save(
+    ask: Ask,
+    run: str,
+    name: str,
+    directory: Path,
+    version: int | str | None,
+    advance: Callable[[int, int], None] = lambda size, total: None,
+) -> Path:
+    """`advance` is told the size of each chunk, and that of all the files."""
     blobs: list[Blob] = ask(FindFiles(run, name, version), list[Blob])
     paths = [directory.joinpath(*_inside(blob.name)) for blob in blobs]
+    total = sum(blob.size for blob in blobs)
     for blob, path in zip(blobs, paths, strict=True):
-        _fetch(ask, run, blob, path)
+        _fetch(ask, run, blob, path, lambda size: advance(size, total))
     return paths[0] if len(paths) == 1 else directory
 
 
@@ -26,7 +35,7 @@ def _inside(name: str) -> list[str]:
     return [part for part in name.replace("\0", "_").split("/") if part not in ("", ".", "..")] or ["file"]
 
 
-def _fetch(ask: Ask, run: str, blob: Blob, path: Path) -> None:
+def _fetch(ask: Ask, run: str, blob: Blob, path: Path, advance: Callable[[int], None]) -> None:
     """It takes the place of an older file only once it is whole."""
     import hashlib
 
@@ -36,7 +45,7 @@ def _fetch(ask: Ask, run: str, blob: Blob, path: Path) -> None:
         with draft.open("xb") as file:
             while file.tell() < blob.size and (chunk := ask(ReadFile(run, blob.sha256, file.tell()), bytes)):
                 digest.update(chunk)
-                file.write(chunk)
+                advance(file.write(chunk))
         if digest.hexdigest() != blob.sha256:
             raise RanklogError(f"{blob.name} is damaged where it is stored: it does not match its hash")
         with suppress(FileNotFoundError):

@@ -18,7 +18,8 @@ def leave(spool: Spool, header: Header) -> bool:
     draft = shared.spools / f".{os.urandom(8).hex()}"
     try:
         shared.prepare()
-        shutil.copytree(spool.path, draft, ignore=shutil.ignore_patterns("stderr.*"))  # that is not masked yet
+        unmasked = shutil.ignore_patterns("stderr.*")
+        shutil.copytree(spool.path, draft, ignore=unmasked, symlinks=True)
         draft.rename(shared.spools / spool.path.name)
     except (OSError, RanklogError):
         shutil.rmtree(draft, ignore_errors=True)

@@ -3,7 +3,7 @@
 import itertools
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from pathlib import Path
 from typing import Any
 
@@ -55,19 +55,30 @@ def log_found(encoder: Encoder, found: Found, name: str, type: str | None, **fac
         encoder.output.refuse(name, error)
 
 
-def log_original(encoder: Encoder, found: Found, name: str, original: bytes, digest: str, **facts: Any) -> bool:
-    """Files with the record that an intercepted tracker's SDK made of them. Return whether they were copied."""
+def log_original(
+    encoder: Encoder,
+    found: Found,
+    name: str,
+    original: bytes,
+    digest: str,
+    staged: Set[Path] = frozenset(),
+    **facts: Any,
+) -> bool:
+    """Files with the record that an intercepted tracker's SDK made of them. Return whether they may now be deleted.
+
+    The `staged` ones are the SDK's own copies.
+    """
     output = encoder.output
     try:
         checks.check_key(name, output.limits)
-        blobs = [output.store(file, inner) for inner, file in found.items()]
+        blobs = [output.store_file(file, inner, is_ours=file in staged) for inner, file in found.items()]
         described = OriginalFiles(output.store(original, "record"), digest)
         facts["metadata"] = encoder.to_setting(facts.get("metadata") or {})
         output.write(Files(*output.stamp(), name, blobs, original=described, **facts))
     except Exception as error:  # a file that is missing or unreadable must not end training
         output.refuse(name, error)
         return False
-    return True
+    return output.wait_for_lent(name, blobs)
 
 
 def _write(
@@ -83,11 +94,12 @@ def _write(
     labels = [text.as_text(str(alias)) for alias in ([aliases] if isinstance(aliases, str) else aliases or ())]
     facts = encoder.to_setting(dict(config.as_mapping(metadata) or metadata or {}))
     about = description and text.as_text(description[:16_384])
-    blobs = [output.store(file, inner) for inner, file in found.items()]
+    blobs = [output.store_file(file, inner) for inner, file in found.items()]
     for each in [[blob] for blob in blobs] if type is None else [blobs]:
         record = Files(*output.stamp(), each[0].name if type is None else name, each, type, labels, facts)
         record.description = about
         output.write(record)
+    output.wait_for_lent(name, blobs)
 
 
 def _walk(path: Path, above: set[Path], left_out: list[str]) -> Iterator[Path]:

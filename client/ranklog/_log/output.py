@@ -1,19 +1,21 @@
 """Where one process's records of one run go: it numbers them, appends them to the spool, and counts what it cannot."""
 
+import contextlib
 import io
 import time
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from msgspec import structs
 
-from .._base import RanklogError, UnloggableError, suppress, warn_once
-from .._contract.limits import KIB, Limits
+from .._base import RanklogError, UnloggableError, say, suppress, warn_once
+from .._contract.limits import KIB, LARGE_FILE, Limits
 from .._contract.records import Blob, Record, encode
 from .._send.writer import Writer
-from .._spool.writing import SpoolClosedError, SpoolFullError
+from .._spool.contents import SpoolFullError
+from .._spool.writing import SpoolClosedError
 from .masked_records import MASKERS
 
 
@@ -88,17 +90,34 @@ class Output:
                 self.write(*self._early.popleft())
 
     def store(self, content: bytes | Path, name: str) -> Blob:
-        spool = self.open().spool
+        contents = self.open().spool.contents
         if isinstance(content, Path) and not content.is_file():
             raise UnloggableError(f"{content} is not a file")
-        with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as source:
+        with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as source, _spooling():
             size = source.seek(0, io.SEEK_END)
             source.seek(0)
-            try:
-                return spool.add_blob(source, name.encode(errors="replace").decode(), size, self.limits.file_bytes)
-            except OSError as error:
-                reason = "spool_full" if isinstance(error, SpoolFullError) else "disk_error"
-                raise UnloggableError(f"it cannot be spooled: {error.strerror}", reason) from None
+            return contents.add(source, _as_name(name), size, self.limits.file_bytes)
+
+    def store_file(self, content: bytes | Path, name: str, *, is_ours: bool = False) -> Blob:
+        """For a `Files` record. A large file may only be lent, so call `wait_for_lent` once the record is written."""
+        if isinstance(content, bytes) or not content.is_file() or content.stat().st_size < LARGE_FILE:
+            return self.store(content, name)
+        content.open("rb").close()  # an unreadable file is no fault of the spool's
+        contents = self.open().spool.contents
+        with _spooling():
+            return contents.add_large(content, _as_name(name), self.limits.file_bytes, is_ours=is_ours)
+
+    def wait_for_lent(self, name: str, blobs: Sequence[Blob]) -> bool:
+        """Return whether the run is done with the files that these were made from."""
+        receipt = self.open().wait_for_lent(blobs)
+        if receipt.trouble is None:
+            return True
+        if receipt.is_settled:
+            self.count("not_copied", 1)
+            say(f"there is no room for a copy of {name!r}, and {receipt.trouble}. The run only refers to your file.")
+        else:
+            say(f"{name!r} is not uploaded yet: {receipt.trouble}. Leave its files as they are until it has arrived.")
+        return False
 
     def refuse(self, key: str | None, error: Exception, count: int = 1) -> None:
         reason = error.reason if isinstance(error, UnloggableError) else "unloggable"
@@ -131,3 +150,16 @@ class Output:
         first, second = dict(items[: len(items) // 2]), dict(items[len(items) // 2 :])
         self.write(structs.replace(record, data=first), len(first), writer)
         self.write(structs.replace(record, serial=self.stamp()[0], data=second), len(second), writer)
+
+
+def _as_name(name: str) -> str:
+    return name.encode(errors="replace").decode()
+
+
+@contextlib.contextmanager
+def _spooling() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        reason = "spool_full" if isinstance(error, SpoolFullError) else "disk_error"
+        raise UnloggableError(f"it cannot be spooled: {error.strerror}", reason) from None

@@ -3,13 +3,14 @@
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec import structs
 
 from .._base import RanklogError, UnreachableError, is_locked, processes, torch_compile, until, warn_once
 from .._contract.protocol import Ack, Ending, Hello, Status
-from .._contract.views import SHORTFALL_TOPIC
+from .._contract.records import Blob
+from .._contract.views import SHORTFALL_TOPIC, Receipt
 from .._launch import launchers
 from .._link import orphans, stranded
 from .._link.delivery import Delivery
@@ -21,6 +22,7 @@ from .._spool.reading import FORMAT, SEGMENT_SPAN, Header, Secrets, Spool
 from .._spool.writing import OwnSpool
 from .._vitals import pipelines
 from .._vitals.report import Vitals
+from . import lending
 from .sender import Sender
 
 _HANDSHAKE = 0.2
@@ -138,6 +140,17 @@ class Writer:
     def flush(self, timeout: float, *, patient: bool = True) -> bool:
         return self._sender.flush(timeout, patient=patient)
 
+    def wait_for_lent(self, blobs: Sequence[Blob]) -> Receipt:
+        """Call it once their record is written. It returns at once if all of them were copied."""
+        contents = self.spool.contents
+        lent = {blob.sha256: contents.lent.pop(blob.sha256) for blob in blobs if blob.sha256 in contents.lent}
+        if not lent:
+            return Receipt(is_settled=True)
+        advice = "A RANKLOG_HOME on a larger disk avoids that"
+        warn_once("lent", f"{self._link.home.path} has no room for a copy of a file, so its call waits. {advice}.")
+        self._sender.wake()
+        return lending.wait(self._link, self.hello.run.id, lent, sum(blob.size for blob in blobs), self._trouble)
+
     def save_status(self) -> None:
         """Again if it has changed meanwhile, since this may have overwritten another thread's newer one."""
         saved = None
@@ -209,6 +222,11 @@ class Writer:
                 cause = f"{cause} (see {self._link.home.daemon_lock.with_suffix('.log')})"
             warn_once(self.spool.path, f"{cause}. The rest waits in {self.spool.path}, and is sent when it answers.")
         return self.done
+
+    def _trouble(self) -> str | None:
+        if self._sender.error:
+            return str(self._sender.error)
+        return "it is not certain yet which run this is" if self._held() else None
 
     def _is_stranded(self) -> bool:
         """Whether no courier would deliver the rest: it knows no daemon, or Slurm ends it with this node's ranks."""

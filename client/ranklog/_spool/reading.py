@@ -22,6 +22,7 @@ from .._base import Home, RanklogError, is_locked, suppress
 from .._contract.fields import BackendName
 from .._contract.protocol import UNDECODABLE, Hello, Status
 from .._contract.records import payload_at
+from . import contents
 
 FORMAT = 2
 SEGMENT_SPAN = 2**32
@@ -117,8 +118,7 @@ class Spool:
         return sorted(int(name) for name in names if name.isdecimal())
 
     def blobs(self) -> list[Path]:
-        """In the order of their logging. Each is named NUMBER-SHA256."""
-        return sorted(self.path.glob("blobs/[0-9]*"))
+        return contents.waiting_in(self.path / "blobs")
 
     def read(self, position: int, most: int) -> Chunk:
         data, left = self._read(position, most)

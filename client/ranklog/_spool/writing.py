@@ -6,24 +6,23 @@ appends apart. A segment stays in use for as long as any of them may still be wr
 
 import errno
 import fcntl
-import hashlib
 import io
-import itertools
 import os
 import shutil
 import sys
 import traceback
 import weakref
 from collections import deque
-from typing import BinaryIO, NoReturn
+from typing import NoReturn
 from zlib import crc32
 
 import msgspec
 
-from .._base import Home, UnloggableError, suppress, warn_once, write_private
+from .._base import Home, suppress, warn_once, write_private
 from .._contract.limits import KIB, MIB
 from .._contract.protocol import Status
-from .._contract.records import FRAME_HEAD, MARKER, Blob, frame, salt_of
+from .._contract.records import FRAME_HEAD, MARKER, frame, salt_of
+from .contents import Contents, SpoolFullError
 from .reading import SEGMENT_SPAN, Chunk, Header, Secrets, Spool, owned
 
 _SEGMENT_BYTES = MIB
@@ -31,10 +30,6 @@ _STATUS_BYTES = 32 * KIB
 _DEEPEST = 2  # a call, and a signal handler's inside it
 
 _pack_head = FRAME_HEAD.pack
-
-
-class SpoolFullError(OSError):
-    """The spool has reached its limit."""
 
 
 class SpoolClosedError(OSError):
@@ -73,8 +68,7 @@ class OwnSpool(Spool):
         self._is_torn = False
         self._appending = 0
         self._postponed: deque[bytes] = deque()
-        self._blob_bytes = 0
-        self._blob_numbers = itertools.count()
+        self.contents = Contents(home.spools / name / "blobs")
         self._status = -1
         try:
             self._make_missing_files()
@@ -108,26 +102,6 @@ class OwnSpool(Spool):
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         finally:
             self._appending -= 1
-
-    def add_blob(self, source: BinaryIO, name: str, size: int, limit: int) -> Blob:
-        """Copy, since a checkpoint may be overwritten or deleted as soon as the call returns."""
-        if size > limit:
-            raise UnloggableError(f"{name} is over {limit} bytes (RANKLOG_MAX_FILE_BYTES)", "too_large")
-        if self._blob_bytes + size > 2 * limit and self._measure_blobs() + size > 2 * limit:
-            raise SpoolFullError(errno.EFBIG, f"{2 * limit} bytes of files wait already (twice RANKLOG_MAX_FILE_BYTES)")
-        number, digest, copied = next(self._blob_numbers), hashlib.sha256(), 0
-        draft = self.path / f"blobs/.{number}"
-        draft.parent.mkdir(mode=0o700, exist_ok=True)
-        try:
-            with draft.open("wb") as copy:
-                while chunk := source.read(min(MIB, size - copied)):  # a file that still grows is cut at the call
-                    digest.update(chunk)
-                    copied += copy.write(chunk)
-            self._blob_bytes += copied
-            draft.rename(draft.with_name(f"{number:012d}-{digest.hexdigest()}"))
-        finally:
-            draft.unlink(missing_ok=True)
-        return Blob(digest.hexdigest(), copied, name)
 
     @property
     def is_half_full(self) -> bool:
@@ -264,13 +238,6 @@ class OwnSpool(Spool):
         fcntl.lockf(self._status, fcntl.LOCK_EX)
         os.pwrite(self._status, bytes(_STATUS_BYTES), 0)  # reserved, so a full disk can still be reported
         draft.rename(self.status_path)
-
-    def _measure_blobs(self) -> int:
-        self._blob_bytes = 0
-        for path in self.blobs():
-            with suppress(FileNotFoundError):  # just sent
-                self._blob_bytes += path.stat().st_size
-        return self._blob_bytes
 
     def _close_files(self) -> None:
         self._file = _CLOSED

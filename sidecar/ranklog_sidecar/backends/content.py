@@ -42,7 +42,11 @@ def extension(blob: Blob) -> str:
 
 def with_extension(target: Target, blob: Blob) -> Path:
     """The SDKs tell a format by its file name."""
-    return link(target, blob, target.directory / "content" / f"{blob.sha256}{extension(blob)}")
+    return link(target, blob, path_with_extension(target, blob))
+
+
+def path_with_extension(target: Target, blob: Blob) -> Path:
+    return target.directory / "content" / f"{blob.sha256}{extension(blob)}"
 
 
 def link(target: Target, blob: Blob, path: Path) -> Path:
@@ -50,8 +54,8 @@ def link(target: Target, blob: Blob, path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     if not (path.exists() and path.samefile(source)):
         path.unlink(missing_ok=True)
-        with suppress(OSError):  # not every file system has hard links
-            os.link(source, path)
+        with suppress(OSError):  # not every file system has links
+            (os.symlink if source.is_symlink() else os.link)(source.resolve(), path)
         if not path.exists():
             shutil.copyfile(source, path)
     return path

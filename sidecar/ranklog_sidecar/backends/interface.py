@@ -62,6 +62,9 @@ class Target:
     def project(self) -> str:
         return self.destination.project or self.spec.project
 
+    def has_content(self, item: StoredFiles) -> bool:
+        return all(self.blobs.has(blob.sha256) for blob in item.record.content)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Asker:
@@ -231,6 +234,10 @@ class Connection:
         """It may return the vendor's id for an artifact, which a script that waits for it then gets."""
         self.leave_out(item, "this backend takes no files", detail=item.record.name)
         return None
+
+    def holds(self, item: StoredFiles) -> bool:
+        """Whether a large upload is proven to have arrived, so that its copy may be evicted before the run's end."""
+        return False
 
 
 @runtime_checkable

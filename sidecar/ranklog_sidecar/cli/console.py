@@ -1,8 +1,9 @@
 """Terminal output in which users' text stays text: no markup, and no escape sequences."""
 
+import contextlib
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Annotated
 
 import msgspec
@@ -75,3 +76,15 @@ def _cell(value: object) -> Text:
 def _text(value: object) -> str:
     value = value if isinstance(value, str | int | Text) else plain(value)
     return "-" if value is None else f"{value:.6g}" if isinstance(value, float) else safe(str(value))
+
+
+@contextlib.contextmanager
+def bytes_bar(description: str) -> Iterator[Callable[[int, int], None]]:
+    """A progress bar on a terminal. Tell it the size of each chunk, and that of the whole."""
+    from rich import progress
+
+    label = progress.TextColumn("{task.description}", markup=False)
+    columns = label, progress.BarColumn(), progress.DownloadColumn(binary_units=True), progress.TimeRemainingColumn()
+    with progress.Progress(*columns, console=err, disable=not err.is_terminal, transient=True) as bar:
+        task = bar.add_task(safe(description), total=None)
+        yield lambda size, total: bar.update(task, advance=size, total=total)

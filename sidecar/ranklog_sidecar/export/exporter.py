@@ -46,12 +46,12 @@ class Exporter:
         self._retry_at = self._due_at = 0.0
         self._closing: RunState | None = None
         if progress.destination.offline:
-            progress.position = progress.files = progress.observations = progress.alerts = 0
+            progress.position = progress.files = progress.files_held = progress.observations = progress.alerts = 0
         known = progress.position
         self._accountant = Accountant(connection, progress, mask)
         self._rows = Rows(journal, connection, progress, self._accountant, thin_after)
         if known and not self._rows.sent and not connection.starts_over:  # the backend has lost the run
-            progress.files, progress.proven, progress.media = 0, (0, 0), None
+            progress.files, progress.files_held, progress.proven, progress.media = 0, 0, (0, 0), None
         if isinstance(connection, Direct) and (progress.media is None or known == 0):
             # The vendor's own mark counts media too, and so did the position before media had one.
             progress.media = max(progress.media or 0, progress.position)
@@ -64,7 +64,7 @@ class Exporter:
             withholding = Withholding.of(journal, progress.backend)
             connection.repair(
                 self._rows.filled_in(map(self._rows.as_shown, sent)),
-                [item for item in files if not withholding.ignores(item)],
+                [item for item in files if not withholding.ignores(item) and connection.target.has_content(item)],
             )
             media.close()
         progress.url, progress.closed = connection.url or progress.url, None

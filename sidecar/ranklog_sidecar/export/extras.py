@@ -5,7 +5,10 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from ..backends.interface import DAMAGED, BusyError, Connection, Description, Direct
+from ranklog._base import suppress
+from ranklog._contract.limits import LARGE_FILE
+
+from ..backends.interface import DAMAGED, BackendError, BusyError, Connection, Description, Direct
 from ..model.detect.alerts import RaisedAlert
 from ..read.reader import Reader
 from ..store.journal import DamageError, Entry, Journal, Observation, RunState, StoredFiles
@@ -19,6 +22,9 @@ from .withholding import IGNORED_FILE, Withholding
 _DESCRIBE_EVERY = 10.0
 _PAGE_OBSERVATIONS = 1000
 _PAGE_MEDIA = 32
+_PAGE_SAVES = 1000
+_CONFIRM_EVERY = 3.0
+_NOT_HERE = "its content is no longer on this machine"
 _LOST_OBSERVATIONS = "any console lines and system figures that went with it"
 
 
@@ -49,7 +55,7 @@ class Extras:
         self.tasks = self._description, self._observations, self._alerts, self._media, self._files
         self._described: tuple[int, bool] = -1, False
         """The revision, and whether it was the last word."""
-        self._describe_at = 0.0
+        self._describe_at = self._confirm_at = 0.0
         self._defined = 0
         self._summary_after: int | None = None
 
@@ -82,9 +88,8 @@ class Extras:
         gathered = alerts and (ending or not 0 <= time.time() - alerts[0].time < GATHERING)
         if self._alerts.ready and gathered and not alone:
             self._alerts.start(partial(self._send_alerts, alerts, self._withholding()))
-        if self._files.ready and progress.files < state.counts.files:
-            item = self._journal.files_after(progress.files, 1)[0]
-            self._files.start(partial(self._upload, item, self._withholding()))
+        if self._files.ready:
+            self._start_on_files(state, ending=ending)
         if self._media.ready and progress.media is not None and progress.media < state.counts.entries:
             entries = self._journal.entries_after(progress.media, with_media=True)
             if page := list(map(self._rows.as_shown, itertools.islice(entries, _PAGE_MEDIA))):
@@ -118,6 +123,17 @@ class Extras:
             if task.error and not isinstance(task.error, BusyError) and (rows_are_safe or task.failures > 8):
                 raise task.error
 
+    def _start_on_files(self, state: RunState, *, ending: bool) -> None:
+        progress = self._progress
+        if progress.files_held < progress.files and self._clock() >= self._confirm_at and not ending:
+            sent = self._journal.files_after(
+                progress.files_held, min(_PAGE_SAVES, progress.files - progress.files_held)
+            )
+            self._files.start(partial(self._confirm, sent, progress.ledger.files))
+        elif progress.files < state.counts.files:
+            item = self._journal.files_after(progress.files, 1)[0]
+            self._files.start(partial(self._upload, item, self._withholding()))
+
     def _withholding(self) -> Withholding:
         return Withholding.of(self._journal, self._progress.backend)
 
@@ -140,11 +156,25 @@ class Extras:
         try:
             if withholding.ignores(item):
                 self._connection.leave_out(item, IGNORED_FILE)
+            elif not self._connection.target.has_content(item):
+                self._connection.leave_out(item, _NOT_HERE, detail=item.record.name)
             elif id := self._connection.upload(item):
                 self._progress.note_receipt(item.number, id)
         except DamageError:
             self._connection.leave_out(item, DAMAGED)
+        if self._progress.files_held == self._progress.files and not _is_large(item):
+            self._progress.files_held += 1
         self._progress.files += 1
+
+    def _confirm(self, sent: Sequence[StoredFiles], left_out: set[int]) -> None:
+        """What cannot be confirmed now only stays on the disk for longer."""
+        with suppress(BackendError):
+            for item in sent:
+                if _is_large(item) and item.number not in left_out and not self._connection.holds(item):
+                    break
+                self._progress.files_held = item.number
+        if self._progress.files_held < sent[-1].number:
+            self._confirm_at = self._clock() + _CONFIRM_EVERY
 
     def _attach(self, entries: Sequence[Entry]) -> None:
         assert self._direct
@@ -209,3 +239,7 @@ class Extras:
             )
             self._summary_after = self._rows.sent
         return True
+
+
+def _is_large(item: StoredFiles) -> bool:
+    return any(blob.size >= LARGE_FILE for blob in item.record.files)

@@ -100,6 +100,16 @@ class Supervisor:
                 found[f"{name}{SHORTFALL_TOPIC}"] = shortfall
         return found
 
+    def progress_of(self, state: RunState) -> list[progress.Progress] | None:
+        """Of each backend, or None until all have been looked at."""
+        found = []
+        for name, destination in state.spec.backends.items():
+            seen = self._backends[name].seen if name in self._backends else None
+            if seen is None or (seen.journal, seen.destination) != (state.uid, destination):
+                return None
+            found.append(seen)
+        return found
+
     def pending(self, state: RunState) -> dict[str, int]:
         return {name: backend.seen.view(state).pending for name, backend in self._backends.items() if backend.seen}
 

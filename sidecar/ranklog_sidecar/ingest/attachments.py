@@ -5,7 +5,8 @@ from collections.abc import Mapping
 
 from msgspec import structs
 
-from ranklog._contract.records import Attachments, Files, RowValue
+from ranklog._contract.limits import LARGE_FILE
+from ranklog._contract.records import Attachments, Blob, Files, RowValue
 
 from ..model import saves
 from ..model.reduce import Point
@@ -61,10 +62,10 @@ class PendingFiles:
         for record in self._records.pop(writer.number, []):
             if incomplete >= _LOOK_AHEAD or (is_file_due and isinstance(record, Files)):
                 waiting.append(record)
-            elif all(self._blobs.has(blob.sha256) for blob in record.content):
+            elif all(map(self._has_arrived, record.content)):
                 self._journal.delete_waiting(writer.number, record.serial)
                 if isinstance(record, Files):
-                    self._list(record, writer.hello.rank)
+                    self._list(self._with_hashes(record), writer.hello.rank)
                 else:
                     points.append(_point_of(record, writer))
             else:
@@ -77,6 +78,20 @@ class PendingFiles:
         if waiting:
             self._records[writer.number] = waiting
         return points
+
+    def _has_arrived(self, blob: Blob) -> bool:
+        if blob.size < LARGE_FILE or (sha256 := self._blobs.hash_for(blob.sha256)) is None:
+            return self._blobs.has(blob.sha256)
+        # Its writer has not hashed it, so only the size tells a copy that a power cut has left short.
+        return self._blobs.has(sha256) and self._blobs.path(sha256).stat().st_size == blob.size
+
+    def _with_hashes(self, record: Files) -> Files:
+        files = [
+            structs.replace(blob, sha256=self._blobs.hash_for(blob.sha256) or blob.sha256) for blob in record.files
+        ]
+        for blob in record.files:
+            self._blobs.use_ticket(blob.sha256)
+        return structs.replace(record, files=files)
 
     def _list(self, record: Files, rank: int) -> None:
         """Every rank may log the same file: equal content counts once, and a higher rank's other file is kept apart."""

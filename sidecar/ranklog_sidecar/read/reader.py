@@ -17,6 +17,7 @@ from ranklog._contract.queries import (
     ReadColumn,
     ReadFile,
     ReadLogs,
+    ShowLoan,
     ShowReceipt,
     ShowRun,
 )
@@ -43,6 +44,7 @@ _ANSWERS: dict[type, Any] = {
     FindFiles: list[Blob],
     ReadFile: bytes,
     ShowReceipt: Receipt,
+    ShowLoan: Receipt,
 }
 
 
@@ -69,8 +71,8 @@ def answer(store: Store, user: User, query: Query) -> object:
                 return reader.logs(query.rank, query.after)
             case FindFiles():
                 return versions.find(journal, reader.roster, query.name, query.version)
-            case ShowReceipt():
-                return receipts.receipt(run, journal, query)
+            case ShowReceipt() | ShowLoan():
+                return receipts.answer(run, journal, query)
             case History():
                 return reader.page(query.key, query.rank, query.after, closed=query.closed, attempt=query.attempt)
 

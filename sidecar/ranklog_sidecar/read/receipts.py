@@ -1,6 +1,6 @@
-"""Tells a script that waits for an artifact what its backend has made of it."""
+"""Tells a script that waits for an artifact, or for files that it has lent, what the backends have made of them."""
 
-from ranklog._contract.queries import ShowReceipt
+from ranklog._contract.queries import ShowLoan, ShowReceipt
 from ranklog._contract.records import Files
 from ranklog._contract.views import Receipt
 
@@ -8,7 +8,11 @@ from ..store import RunDir, progress
 from ..store.journal import Journal
 
 
-def receipt(run: RunDir, journal: Journal, query: ShowReceipt) -> Receipt:
+def answer(run: RunDir, journal: Journal, query: ShowReceipt | ShowLoan) -> Receipt:
+    return _loan(run, journal, query) if isinstance(query, ShowLoan) else _receipt(run, journal, query)
+
+
+def _receipt(run: RunDir, journal: Journal, query: ShowReceipt) -> Receipt:
     def is_it(record: object) -> bool:
         original = record.original if isinstance(record, Files) and record.name == query.name else None
         return original is not None and original.digest == query.digest
@@ -25,3 +29,20 @@ def receipt(run: RunDir, journal: Journal, query: ShowReceipt) -> Receipt:
         return Receipt(is_settled=True, trouble="the journal did not get it")
     id = sent.receipts.get(numbers[-1])
     return Receipt(is_settled=True, id=id, trouble=None if id else sent.last_refusal)
+
+
+def _loan(run: RunDir, journal: Journal, query: ShowLoan) -> Receipt:
+    lent = {sha256 for sha256 in map(run.blobs.hash_for, query.tickets) if sha256 and run.blobs.is_lent(sha256)}
+    if not lent:
+        return Receipt(is_settled=True)
+    state = journal.state()
+    backends = [progress.load(run, state, name) for name in state.spec.backends]
+    online = [backend for backend in backends if not backend.destination.offline]
+    if not online:
+        return Receipt(is_settled=True, trouble="the run is online at no backend")
+    saves = {save.number for save in journal.files_after(0) if any(blob.sha256 in lent for blob in save.record.files)}
+    if saves.intersection(*(backend.ledger.files for backend in online)):
+        return Receipt(is_settled=True, trouble="no backend takes it")
+    if len(online) < len(backends) and saves and all(max(saves) <= backend.files_confirmed for backend in online):
+        return Receipt(is_settled=True, trouble="an offline backend needs it at the run's end")
+    return Receipt(trouble=next(filter(None, (backend.error or backend.held_up for backend in online)), None))

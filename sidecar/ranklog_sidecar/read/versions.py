@@ -12,7 +12,7 @@ from ranklog._contract.views import FileView
 
 from ..model import saves
 from ..model.roster import Roster
-from ..store import RunDir
+from ..store import RunDir, progress
 from ..store.journal import Journal, StoredFiles
 
 
@@ -86,8 +86,17 @@ def chunk(run: RunDir, sha256: str, offset: int) -> bytes:
 
 
 def _require_content(run: RunDir, sha256: str) -> None:
-    if not run.blobs.has(sha256):
+    if run.blobs.has(sha256):
+        return
+    if run.blobs.is_lent(sha256):
+        raise RefusedError("there was no room for a copy of that file, and it has been removed since", "not_found")
+    if not run.blobs.is_confirmed(sha256):
         raise RefusedError("the run does not hold that file's content", "not_found")
+    state = run.state()
+    backends = (progress.load(run, state, name) for name in state.spec.backends)
+    places = " and ".join(f"{each.backend} at {each.url}" for each in backends if each.url and each.files_confirmed)
+    why = "that file is no longer kept here (RANKLOG_FILE_CACHE)"
+    raise RefusedError(f"{why}. It was sent to {places or 'the backends'}; download it from there", "not_found")
 
 
 def _step(journal: Journal, roster: Roster, item: StoredFiles, offsets: set[int]) -> int | None:

@@ -43,6 +43,7 @@ class Publisher:
         self._post: bytes | None = None
         self._published: tuple[object, ...] = ()
         self._progress: dict[BackendName, progress.Progress] = {}
+        self._withdrawn: set[str] = set()
         self._due = self._looked = -math.inf
         self._starting_until = time.monotonic() + HEARTBEAT
         self._stopping, self._news = threading.Event(), threading.Event()
@@ -126,10 +127,13 @@ class Publisher:
                 started = time.monotonic()
                 record.journal = publishing.publish(self._run, self._copy)
                 self._due = time.monotonic() + max(self._every, _REST * (time.monotonic() - started))
+        confirmed = self._run.blobs.confirmed()  # first, so that the progress which is published covers it
         for name in state.spec.destinations:
             if (now := progress.load(self._run, state, name)) != self._progress.get(name):
                 progress.save(self._copy, name, now)
                 self._progress[name] = now
+        publishing.withdraw(self._copy, confirmed - self._withdrawn)
+        self._withdrawn = confirmed
         if state.settled and not record.undelivered:
             self._copy.post.unlink(missing_ok=True)
         else:

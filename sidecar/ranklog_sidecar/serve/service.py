@@ -24,7 +24,7 @@ from ..ingest.json_log import JsonLog
 from ..model.containers import has_more_items
 from ..read import reader
 from ..settings import Settings
-from ..store import LOCAL, Accounts, Copy, RunDir, Store, User
+from ..store import LOCAL, Accounts, Copy, RunDir, Store, User, uploads
 from .access.grants import Grants
 from .access.in_flight import InFlight
 from .access.quotas import Quotas
@@ -207,7 +207,7 @@ class Service:
             return held
         if not run.exists():
             raise RefusedError(f"there is no run {upload.run!r} yet", "unavailable")
-        return run.blobs.receive(upload, self.settings.limits.file_bytes)
+        return uploads.receive(run.blobs, upload, self.settings.limits.file_bytes, self.home.spools)
 
     def _assign(self, run: RunDir, task: Task | None) -> None:
         with self._lock:

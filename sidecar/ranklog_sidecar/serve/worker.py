@@ -33,6 +33,7 @@ from ..ingest.committer import Committer, Conditions
 from ..ingest.inbox import Inbox, Task, turn_for
 from ..settings import Settings
 from ..store import Copy, RunDir, retention, snapshots
+from ..store.file_cache import FileCache
 from ..store.journal import DamageError
 from .access.confining import Confinement
 from .holding import Holding
@@ -79,6 +80,7 @@ class Worker(threading.Thread):
         self._committer = Committer(run, settings, routing)
         self._holding = Holding(run, copy, self._committer, self._supervisor, settings.publish_every, grant)
         self._confinement = Confinement(run)
+        self._file_cache = FileCache(run, settings.file_cache)
         self._trouble = ""
 
     @property
@@ -143,6 +145,8 @@ class Worker(threading.Thread):
                 active |= supervisor.step(
                     recorder.state, keep_keys=recorder.live_writers > 0, elsewhere=holding.elsewhere
                 )
+                if (backends := supervisor.progress_of(recorder.state)) is not None:
+                    self._file_cache.step(recorder.state, backends)
         self.load = Load(recorder.live_writers, supervisor.pending(recorder.state)) if recorder else Load(0, {})
         notices = supervisor.notices() | holding.notices()
         for task in tasks:

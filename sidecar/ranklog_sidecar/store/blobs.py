@@ -1,19 +1,29 @@
-"""The content of one run's media and files, stored by hash."""
+"""The content of one run's media and files, stored by hash.
 
-import fcntl
+SHA256            the content, or a link to the user's own file if that is only lent
+tickets/TICKET    the hash of a large file whose record is still to be listed; then it moves to used/
+confirmed/SHA256  the backends hold this content, so it is only a cache here, and may be gone
+md5/SHA256        what W&B knows the content by
+"""
+
+import base64
 import functools
 import hashlib
 import os
+import threading
+import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from ranklog._base import RefusedError
-from ranklog._contract.protocol import Upload
+from ranklog._base import suppress, write_private
+from ranklog._contract.limits import LARGE_FILE
 
-from .journal import DamageError, sync_to_disk
+from .journal import DamageError
 
-_hashing: dict[Path, tuple[int, Any]] = {}
-"""Each upload's hash so far, so that the last chunk of a large file need not read it all again."""
+marking = threading.RLock()
+"""Held to change what is confirmed or to evict it, so that content which is logged again is never taken away."""
+
+_A_HASH = "[0-9a-f]" * 64
 
 
 class Blobs:
@@ -28,55 +38,103 @@ class Blobs:
     def checked(self, sha256: str) -> Path:
         """The path to read the content from. It raises DamageError if the content does not match its hash."""
         path = self.path(sha256)
-        status = path.stat()
-        if _hash_of(path, (status.st_ino, status.st_size, status.st_mtime_ns)) != sha256:
-            raise DamageError(f"{path} is damaged: it does not match its hash")
-        return path
+        if hash_of(path) == sha256:
+            return path
+        if path.is_symlink():
+            raise DamageError(f"{path.readlink()} has changed since it was logged, and there was no room for a copy")
+        raise DamageError(f"{path} is damaged: it does not match its hash")
 
     def has(self, sha256: str) -> bool:
         return self.path(sha256).exists()
 
-    def all(self) -> list[Path]:
-        return sorted(self.directory.glob("[0-9a-f]*"))
+    def is_lent(self, sha256: str) -> bool:
+        return self.path(sha256).is_symlink()
 
-    def receive(self, upload: Upload, limit: int) -> int:
-        """Take a chunk if it is the next, and return how many bytes are here. The whole is durable once answered."""
-        if upload.size > limit or upload.offset + len(upload.data) > upload.size:
-            raise RefusedError(
-                f"the file is over {min(limit, upload.size)} bytes (RANKLOG_MAX_FILE_BYTES)", "too_large"
-            )
+    def all(self) -> list[Path]:
+        """The run's own copies."""
+        return [path for path in sorted(self.directory.glob(_A_HASH)) if not path.is_symlink()]
+
+    def readable(self) -> Iterator[Path]:
+        """Its copies, and the lent files that are still as they were."""
+        yield from filter(Path.exists, self.all())
+        for path in filter(Path.is_symlink, self.directory.glob(_A_HASH)):
+            with suppress(FileNotFoundError, DamageError):
+                yield self.checked(path.name)
+
+    def changed_at(self) -> int:
+        with suppress(FileNotFoundError):
+            return self.directory.stat().st_mtime_ns
+        return 0
+
+    def md5(self, sha256: str) -> str:
+        """In base64. A large file's is kept, so that a run can be verified once the content is gone."""
+        with suppress(FileNotFoundError):
+            return (self.directory / "md5" / sha256).read_text()
+        text = base64.b64encode(_digest_of(self.path(sha256), "md5")).decode()
+        if self.path(sha256).stat().st_size >= LARGE_FILE:
+            write_private(self._folder("md5") / sha256, text.encode(), durable=True)
+        return text
+
+    # Tickets.
+
+    def note_ticket(self, ticket: str, sha256: str) -> None:
+        write_private(self._folder("tickets") / ticket, sha256.encode(), durable=True)
+
+    def hash_for(self, ticket: str) -> str | None:
+        for folder in ("tickets", "used"):
+            with suppress(FileNotFoundError):
+                return (self.directory / folder / ticket).read_text()
+        return None
+
+    def use_ticket(self, ticket: str) -> None:
+        if (path := self.directory / "tickets" / ticket).exists():
+            path.replace(self._folder("used") / ticket)
+
+    def awaited(self) -> set[str]:
+        """The content whose record is still to be listed."""
+        return {path.read_text() for path in (self.directory / "tickets").glob(_A_HASH)}
+
+    # The cache.
+
+    def confirmed(self) -> set[str]:
+        return {path.name for path in (self.directory / "confirmed").glob(_A_HASH)}
+
+    def is_confirmed(self, sha256: str) -> bool:
+        return (self.directory / "confirmed" / sha256).exists()
+
+    def confirm(self, sha256: str) -> None:
+        """The mark's time is the order of eviction, and the kernel's own would be the same for several."""
+        (mark := self._folder("confirmed") / sha256).touch(mode=0o600)
+        os.utime(mark, ns=(time.time_ns(), time.time_ns()))
+
+    def keep(self, sha256: str) -> None:
+        (self.directory / "confirmed" / sha256).unlink(missing_ok=True)
+
+    def evict(self, sha256: str) -> None:
+        with marking:
+            if self.is_confirmed(sha256):
+                self.path(sha256).unlink(missing_ok=True)
+
+    def _folder(self, name: str) -> Path:
         self.directory.mkdir(mode=0o700, exist_ok=True)
-        part = self.directory / f".{upload.sha256}-{upload.writer}"
-        with part.open("a+b") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)  # two adopters may send one spool
-            if self.has(upload.sha256):
-                part.unlink(missing_ok=True)
-                return upload.size
-            held = file.seek(0, os.SEEK_END)
-            if held == upload.offset:
-                held += file.write(upload.data)
-                file.flush()
-            hashed, digest = _hashing.pop(part, (0, hashlib.sha256()))
-            file.seek(hashed)
-            while chunk := file.read(2**20):
-                digest.update(chunk)
-            if held < upload.size:
-                _hashing[part] = held, digest
-                return held
-            if digest.hexdigest() != upload.sha256:
-                part.unlink(missing_ok=True)
-                raise RefusedError("the file does not match its hash")
-            os.fsync(file.fileno())
-            part.replace(self.path(upload.sha256))
-        sync_to_disk(self.directory)
-        return held
+        (folder := self.directory / name).mkdir(mode=0o700, exist_ok=True)
+        return folder
+
+
+def hash_of(path: Path) -> str:
+    status = path.stat()
+    return _hash_of(path, (status.st_ino, status.st_size, status.st_mtime_ns))
 
 
 @functools.lru_cache(maxsize=256)
 def _hash_of(path: Path, stamp: tuple[int, ...]) -> str:
     """`stamp` tells a changed file from the one that was hashed. A page asks for the same media again and again."""
-    digest = hashlib.sha256()
+    return _digest_of(path, "sha256").hex()
+
+
+def _digest_of(path: Path, algorithm: str) -> bytes:
+    digest = hashlib.new(algorithm, usedforsecurity=False)
     with path.open("rb") as file:
         while chunk := file.read(2**20):
             digest.update(chunk)
-    return digest.hexdigest()
+    return digest.digest()

@@ -56,6 +56,10 @@ class Ledger(Struct, omit_defaults=True):
             reason = _FURTHER_REASONS
         return self.tallies.setdefault(reason, Tally())
 
+    @property
+    def files(self) -> set[int]:
+        return {number for tally in self.tallies.values() for number in tally.files}
+
     def views(self) -> list[LeftOut]:
         return [
             LeftOut(

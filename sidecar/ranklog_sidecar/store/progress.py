@@ -48,6 +48,8 @@ class Progress(msgspec.Struct):
     window: int = 0
     skipped_to: int = 0
     files: int = 0
+    files_held: int = 0
+    """The backend is proven to hold the large content of the saves up to this one."""
     observations: int = msgspec.field(default=0, name="notes")
     alerts: int = 0
     proven: tuple[int, int] = msgspec.field(default=(0, 0), name="sealed")
@@ -81,6 +83,10 @@ class Progress(msgspec.Struct):
     @property
     def whole_to(self) -> int:
         return self.position if self.media is None else min(self.position, self.media)
+
+    @property
+    def files_confirmed(self) -> int:
+        return min(self.files, max(self.files_held, self.proven[1]))
 
     @property
     def thinned(self) -> int:
@@ -185,6 +191,7 @@ def _inherited(old: Progress, ancestor: Ancestor, journal: str) -> Progress:
         last_refusal=old.last_refusal,
         skipped_to=position,
         files=files,
+        files_held=min(old.files_held, files),
         observations=min(old.observations, ancestor.observations),
         alerts=min(old.alerts, ancestor.raised),
         proven=(min(old.proven[0], position), min(old.proven[1], files)),

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import msgspec
 from msgspec import structs
@@ -69,11 +69,19 @@ def publish(run: RunDir, copy: Copy) -> Stamp:
     return stamp_of(copy.sealed_state())
 
 
+def withdraw(copy: Copy, confirmed: Iterable[str]) -> None:
+    """Content that the backends hold needs no second copy in the shared home."""
+    for sha256 in confirmed:
+        copy.blobs.confirm(sha256)
+        copy.blobs.evict(sha256)
+
+
 def carry_progress(source: RunDir, target: RunDir, state: RunState) -> None:
     """Where the source has come further. An offline backend's files stay behind, so its progress counts for nothing."""
     for name in state.spec.destinations:
         theirs, ours = progress.load(source, state, name), progress.load(target, state, name)
-        if not theirs.destination.offline and (theirs.position, theirs.alerts) > (ours.position, ours.alerts):
+        is_further = (theirs.position, theirs.alerts, theirs.files) > (ours.position, ours.alerts, ours.files)
+        if is_further and not theirs.destination.offline:
             progress.save(target, name, structs.replace(theirs, error=None, stuck=False))
 
 
@@ -122,6 +130,8 @@ def _staged(copy: Copy, run: RunDir, present: RunState | None) -> Iterator[tuple
     try:
         shutil.copyfile(copy.journal, run.incoming)
         _copy_blobs(copy.blobs, run.blobs)
+        for sha256 in copy.blobs.confirmed():
+            run.blobs.confirm(sha256)
         with contextlib.closing(Journal(run.incoming, writable=True)) as journal, journal.transaction():
             state = journal.state()
             if present and present.snapshot:  # `ranklog sync` has chosen these
@@ -142,7 +152,9 @@ def _held_of(present: RunState, copy: RunState) -> int:
 
 def _copy_blobs(source: Blobs, target: Blobs) -> None:
     for name in {blob.name for blob in source.all()} - {blob.name for blob in target.all()}:
-        target.directory.mkdir(mode=0o700, exist_ok=True)
-        with drafting(target.path(name)) as draft:
-            shutil.copyfile(source.path(name), draft)
-            sync_to_disk(draft)
+        if not source.is_confirmed(name):
+            target.directory.mkdir(mode=0o700, exist_ok=True)
+            with drafting(target.path(name)) as draft:
+                shutil.copyfile(source.path(name), draft)
+                sync_to_disk(draft)
+            target.keep(name)

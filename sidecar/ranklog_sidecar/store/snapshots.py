@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 from msgspec import structs
@@ -12,7 +13,7 @@ from ranklog._base import RanklogError, RefusedError
 from ranklog._base.backups import set_aside
 from ranklog._contract.protocol import Upload
 
-from . import progress
+from . import progress, uploads
 from .accounts import LOCAL
 from .finding import Store
 from .journal import DamageError, Journal, JournalError, RunState, references
@@ -22,14 +23,14 @@ _NO_WAL = 1
 """SQLite's "file format write version" of a database with no write-ahead log."""
 
 
-def save(run: RunDir, file: Path) -> None:
+def save(run: RunDir, file: Path, advance: Callable[[int], None] = lambda size: None) -> None:
     """It replaces an earlier snapshot of the run. One that holds anything more is set aside."""
     if file.exists() and not _is_snapshot(file):
         raise RanklogError(f"{file} exists and is not a ranklog snapshot; choose another name")
     if file.exists() and file.stat().st_size and not _is_outdated(file, run.state()):
         set_aside(file)
     with contextlib.closing(run.open()) as journal:
-        journal.copy_to(file, run.blobs.all)
+        journal.copy_to(file, run.blobs.readable, advance)
 
 
 def stage(store: Store, file: Path, scratch: Path) -> tuple[RunDir, RunState]:
@@ -99,7 +100,7 @@ def _unpack(journal: Journal, run: RunDir) -> None:
     offsets: Counter[str] = Counter()
     for sha256, size, data in journal.packed_blobs():
         try:
-            run.blobs.receive(Upload(run.id, writer, sha256, size, offsets[sha256], data), size)
+            uploads.receive(run.blobs, Upload(run.id, writer, sha256, size, offsets[sha256], data), size)
         except RefusedError:
             raise DamageError(f"{journal.path} is damaged: a file in it does not match its hash") from None
         offsets[sha256] += len(data)

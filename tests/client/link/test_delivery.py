@@ -17,6 +17,7 @@ from ranklog._contract.vitals import Lap
 from ranklog._link import delivery
 from ranklog._spool.reading import FORMAT, SEGMENT_SPAN, Header, Secrets
 from ranklog._spool.writing import OwnSpool
+from ranklog_sidecar.store import uploads
 from tests.support.steps import Daemon
 from tests.support.wire import Stream
 
@@ -48,7 +49,7 @@ class Rank:
         return self
 
     def save(self, content):
-        blob = self.spool.add_blob(io.BytesIO(content), "file", len(content), MIB)
+        blob = self.spool.contents.add(io.BytesIO(content), "file", len(content), MIB)
         self.spool.append(records.encode(Files(next(self._serials), 1.0, blob.sha256, [blob])))
         return self.daemon.run.blobs.path(blob.sha256)
 
@@ -176,7 +177,9 @@ def test_values_go_on_between_a_files_chunks(rank, daemon, monkeypatch):
 
 def test_an_adopter_goes_on_with_a_file_from_where_the_daemon_stands(rank, daemon):
     path = rank.drain().save(CONTENT)
-    daemon.run.blobs.receive(Upload("run", rank.hello.writer, path.name, len(CONTENT), 0, CONTENT[: 70 * KIB]), MIB)
+    uploads.receive(
+        daemon.run.blobs, Upload("run", rank.hello.writer, path.name, len(CONTENT), 0, CONTENT[: 70 * KIB]), MIB
+    )
     rank.adopt()
     rank.drain()
     assert ([upload.offset // KIB for upload in requests(daemon, Upload)], path.read_bytes()) == ([0, 70], CONTENT)

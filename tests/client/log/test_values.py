@@ -55,6 +55,7 @@ def test_with_no_step_each_key_counts_up_by_itself(lab):
 
 
 def test_an_unloggable_value_costs_its_key_only_with_one_warning(lab):
+    lab.env["RANKLOG_MAX_KEYS_PER_CALL"] = "10000"
     job = lab.python("""
         import numpy as np
         class Hostile:

@@ -13,6 +13,7 @@ from ranklog._backends import installed
 from ranklog._contract.protocol import Upload
 from ranklog._contract.records import Attachments, Blob, Files, Media
 from ranklog_sidecar import backends
+from ranklog_sidecar.store import uploads
 from tests.sidecar.backends.adapters import ADAPTERS
 from tests.support.lab import under
 
@@ -165,7 +166,7 @@ def test_a_users_text_stays_text(delivery):
 
 def stored(delivery, name, data):
     blob = Blob(hashlib.sha256(data).hexdigest(), len(data), name)
-    delivery.run.blobs.receive(Upload("run", "writer", blob.sha256, blob.size, 0, data), blob.size)
+    uploads.receive(delivery.run.blobs, Upload("run", "writer", blob.sha256, blob.size, 0, data), blob.size)
     return blob
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import threading
 import time
+from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -11,6 +12,7 @@ from ranklog._contract.protocol import Destination, Upload
 from ranklog._contract.records import Attachments, Blob, Console, Files, Media
 from ranklog_sidecar.backends import BusyError, Connection, RejectedError
 from ranklog_sidecar.export.exporter import Exporter
+from ranklog_sidecar.store import uploads
 from ranklog_sidecar.store.blobs import Blobs
 from ranklog_sidecar.store.progress import Progress
 from tests.support.steps import Clock
@@ -25,7 +27,7 @@ class Memory(Connection):
     window = 4
 
     def __init__(self):
-        super().__init__(None)
+        super().__init__(SimpleNamespace(has_content=lambda item: True))
         self.pages, self.descriptions, self.lines, self.alerts, self.files, self.outcomes = [], [], [], [], [], []
         self.faults, self.calls = {}, []
         self.confirms = True
@@ -90,7 +92,7 @@ class Export:
 
     def add_file(self, name):
         digest = hashlib.sha256(b"!").hexdigest()
-        Blobs(self.bench.path.parent / "blobs").receive(Upload("run", "writer", digest, 1, 0, b"!"), 1)
+        uploads.receive(Blobs(self.bench.path.parent / "blobs"), Upload("run", "writer", digest, 1, 0, b"!"), 1)
         self.rank.add(Files, name, [Blob(digest, 1, name)])
         return self
 

@@ -48,12 +48,14 @@ class Artifacts:
         artifact.description = mask_text(artifact.description)
         # A table's row refers to this very artifact, so another rank's equal one cannot stand for it.
         digest = f"{artifact.digest}/{artifact.client_id if artifact.type == _TABLE else artifact.finalize}"
+        staged = set(_staged(found))
         is_copied = files.log_original(
             self._member.encoder,
             found,
             artifact.name,
             request.SerializeToString(),
             digest,
+            staged,
             step=step,
             type=artifact.type,
             aliases=[alias for alias in artifact.aliases if alias != "latest"],
@@ -67,7 +69,7 @@ class Artifacts:
             table = next(path for name, path in found.items() if name.endswith("table.json"))
             self.tables[artifact.client_id] = values.table_with_images(json.loads(table.read_bytes()), found)
         if is_copied:
-            for copy in _staged(found):
+            for copy in staged:
                 with suppress(OSError):
                     copy.unlink()
         return receipt

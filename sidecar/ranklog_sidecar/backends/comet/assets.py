@@ -102,12 +102,13 @@ def _message(text: str | bytes) -> dict[str, Any] | None:
 
 
 def of_files(target: Target, item: StoredFiles, folder: str = "") -> Iterator[Asset]:
+    """It does not check the content, which `verify` needs no more once it has left the cache."""
     original = original_of(target, item)
     for blob in item.record.files:
         name = content.file_name(item) if item.record.type is None else content.safe_path(f"{folder}/{blob.name}")
-        path, metadata = target.blobs.checked(blob.sha256), dict(item.record.metadata)
+        path, metadata = target.blobs.path(blob.sha256), dict(item.record.metadata)
         if original and item.record.type is None:
-            linked = content.with_extension(target, blob)
+            linked = content.with_extension(target, blob) if path.exists() else path
             yield Asset(linked, content.safe_path(blob.name), origin=origin_of(item), message=original)
         elif original:
             own = (original.get("assets") or {}).get(blob.name) or {}

@@ -18,7 +18,7 @@ from comet_ml.batch_utils import MessageBatchItem
 from comet_ml.messages import InstalledPackagesMessage
 
 from ...store.journal import Entry, Observation, StoredFiles
-from .. import interface
+from .. import content, interface
 from ..interface import BackendError, BusyError, Connection, Description, Outcome, RejectedError, StuckError, Target
 from . import assets, messages, originals
 from .arrivals import PointSender
@@ -211,6 +211,11 @@ class Online(_Base):
                 self._uploader.add(next(assets.of_files(self.target, item)), overwrite=True)
             else:
                 self._uploader.add_artifact(item)
+
+    def holds(self, item: StoredFiles) -> bool:
+        for blob in item.record.files:  # a link would keep evicted content on the disk
+            content.path_with_extension(self.target, blob).unlink(missing_ok=True)
+        return True
 
     @contextlib.contextmanager
     def _blaming(self) -> Iterator[None]:

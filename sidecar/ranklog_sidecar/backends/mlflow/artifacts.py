@@ -11,6 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 from ranklog._backends import mlflow_keys as keys
 
+from ...store.blobs import hash_of
 from .. import content
 from ..interface import RejectedError
 from ..owner import is_owners, owners_umask
@@ -39,19 +40,22 @@ class Artifacts:
         """Raises RejectedError for what will never be taken."""
         if self.objection:
             raise RejectedError(self.objection)
-        folder, name = posixpath.split(self.prefix + placed.path)
         with tempfile.TemporaryDirectory(dir=self._target.directory) as staging:
-            staged = Path(staging, name)  # the client takes the name from the file
+            staged = Path(staging, posixpath.basename(placed.path))
             if isinstance(placed.content, bytes):
                 staged.write_bytes(placed.content)
             elif self._target.blobs.has(placed.content.sha256):
                 content.link(self._target, placed.content, staged)
             else:
                 raise RejectedError("the run does not hold its content")
-            with self._store.calling():
-                self._store.client.log_artifact(self._id, str(staged), folder)
-        if (root := urlsplit(self._root)).scheme in ("", "file"):  # the client has copied our own file's private mode
-            os.chmod(Path(unquote(root.path) if root.scheme else self._root, folder, name), 0o666 & ~owners_umask())
+            self._put(staged, placed.path)
+
+    def copy(self, source: str, target: str, sha256: str) -> None:
+        """Between two paths that end in the same name. If other content is there, this was done before it came."""
+        fetched = self.fetch(source)
+        if hash_of(fetched) == sha256:
+            self._put(fetched, target)
+        fetched.unlink()
 
     def paths(self, folder: str) -> Iterator[str]:
         """Of every file under it."""
@@ -69,6 +73,14 @@ class Artifacts:
         folder.mkdir()
         with self._store.calling():
             return Path(self._store.client.download_artifacts(self._id, self.prefix + path, str(folder)))
+
+    def _put(self, file: Path, path: str) -> None:
+        """The client takes the name from the file."""
+        folder, name = posixpath.split(self.prefix + path)
+        with self._store.calling():
+            self._store.client.log_artifact(self._id, str(file), folder)
+        if (root := urlsplit(self._root)).scheme in ("", "file"):  # the client has copied our own file's private mode
+            os.chmod(Path(unquote(root.path) if root.scheme else self._root, folder, name), 0o666 & ~owners_umask())
 
 
 def _objection(store: Store, root: str) -> str | None:

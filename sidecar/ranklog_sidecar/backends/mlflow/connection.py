@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Mapping, Sequence
 
+from ranklog._base import suppress
 from ranklog._base.nesting import dotted
 from ranklog._contract.records import System
 
@@ -77,7 +78,7 @@ class Mlflow(Connection):
         number, is_new_version = len(versions) - 1, len(versions[-1]) == 1
         if item.record.type is None:
             if number > 0 and is_new_version:  # before it is written over
-                self._put(layout.earlier_file(versions[-2][0], number - 1), versions[-2][0])
+                self._set_aside(versions[-2][0], number - 1)
             self._put(layout.newest_file(item), item)
             return
         files = layout.artifact(item, number) if is_new_version else []
@@ -85,6 +86,18 @@ class Mlflow(Connection):
             folder = self._artifacts.prefix + layout.artifact_folder(item, number)
             aliases = "latest", *item.record.aliases
             self._run.set_tags({f"artifact.{item.record.name}:{alias}": folder for alias in aliases})
+
+    def holds(self, item: StoredFiles) -> bool:
+        return True
+
+    def _set_aside(self, item: StoredFiles, version: int) -> None:
+        """MLflow cannot move a file, so one that has left the cache is fetched from it first."""
+        (placed,) = layout.earlier_file(item, version)
+        if self.target.has_content(item):
+            self._put([placed], item)
+            return
+        with suppress(RejectedError):  # it never arrived, and is counted already
+            self._artifacts.copy(layout.series_of(item), placed.path, item.record.files[0].sha256)
 
     def describe(self, description: Description) -> None:
         spec, facts = description.spec, description.environment

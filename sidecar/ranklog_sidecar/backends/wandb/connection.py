@@ -17,13 +17,14 @@ import wandb
 from ranklog._backends.wandb import Wandb
 from ranklog._backends.wandb_questions import BRANCH, SHARED
 from ranklog._base import suppress, until
+from ranklog._contract.limits import LARGE_FILE
 from ranklog._contract.protocol import RunSpec
 
 from ...store.journal import Entry, StoredFiles
 from .. import interface
 from ..interface import BackendError, BusyError, Description, Outcome, RejectedError, StuckError, Target, how_to_move
 from ..owner import is_owners
-from . import originals, resuming, server
+from . import names, originals, resuming, server
 from .base import Base, exit_code_of
 from .folder import JobFolder
 from .mark import MARK, Mark
@@ -300,6 +301,32 @@ class Online(Base):
             raise
         except BackendError:  # not every server has alerts, and the console gets the text
             pass
+
+    def upload(self, item: StoredFiles) -> str | None:
+        id = super().upload(item)
+        if not (item.record.type and item.record.original and self._is_its_own):  # that has a digest of its own
+            for blob in (blob for blob in item.record.files if blob.size >= LARGE_FILE):
+                self.target.blobs.md5(blob.sha256)
+        return id
+
+    def holds(self, item: StoredFiles) -> bool:
+        """An artifact's upload is waited for. A plain file's is not, and a newer version may have overtaken it."""
+        if item.record.type is not None:
+            return True
+        name, blobs = names.file_name(item, own_steps=self._steps.own), self.target.blobs
+        held = self._server.md5_of(name)
+        versions = [
+            save.record.files[0].sha256
+            for save in self.target.saves(item.record.name)
+            if save.number >= item.number and names.file_name(save, own_steps=self._steps.own) == name
+        ]
+        arrived = next((sha256 for sha256 in versions if blobs.has(sha256) and blobs.md5(sha256) == held), None)
+        link = Path(self._run.dir) / name
+        if (
+            arrived and link.exists() and link.samefile(blobs.path(arrived))
+        ):  # it would keep evicted content on the disk
+            link.unlink()
+        return arrived is not None
 
     def _log_original(self, item: StoredFiles) -> str | None:
         request = originals.artifact_request(self.target, item, self._run, self.target.directory / "staging")

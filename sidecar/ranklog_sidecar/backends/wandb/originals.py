@@ -69,7 +69,10 @@ def artifact_request(target: Target, item: StoredFiles, run: Any, staging: Path)
     for number, entry in enumerate(artifact.manifest.contents):
         _keep_only(entry, _OF_AN_ENTRY)
         if blob := blobs.get(entry.path):
-            entry.local_path = str(content.link(target, blob, staging / f"{item.number}-{number}"))
+            if target.blobs.is_lent(blob.sha256):  # the SDK would change the mode of the user's own file
+                entry.local_path = str(target.blobs.checked(blob.sha256))
+            else:
+                entry.local_path = str(content.link(target, blob, staging / f"{item.number}-{number}"))
             entry.skip_cache = True
     return request
 

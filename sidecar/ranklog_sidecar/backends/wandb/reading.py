@@ -1,6 +1,5 @@
 """Reads a run back with W&B's public API."""
 
-import base64
 import contextlib
 import hashlib
 import json
@@ -9,6 +8,8 @@ from typing import Any
 from urllib.parse import unquote
 
 import wandb
+
+from ranklog._base import suppress
 
 from ...store.journal import Entry, StoredFiles
 from .. import content
@@ -96,11 +97,9 @@ class WandbRun(ReadBack):
         return hashlib.md5(f"wandb-artifact-manifest-v1\n{lines}".encode(), usedforsecurity=False).hexdigest()
 
     def _md5(self, sha256: str) -> str:
-        digest = hashlib.md5(usedforsecurity=False)
-        with self.target.blobs.path(sha256).open("rb") as file:
-            while chunk := file.read(2**20):
-                digest.update(chunk)
-        return base64.b64encode(digest.digest()).decode()
+        with suppress(FileNotFoundError):  # then it was left out, or sent from another machine
+            return self.target.blobs.md5(sha256)
+        return ""
 
 
 def _leaves(row: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -11,7 +11,7 @@ from ranklog._base import suppress
 from ..interface import BackendError, BusyError, Target, explain_status
 from .mark import MARK
 
-# The queries by which the SDK itself resumes a run and reads its rows, and the mutation by which it alerts.
+# The queries by which the SDK itself resumes a run and reads its rows and files, and the mutation by which it alerts.
 _RESUME_STATUS = """query RunResumeStatus($project: String, $entity: String, $name: String!) {
     model(name: $project, entityName: $entity) {
         bucket(name: $name, missingOk: true) { config groupName historyTail historyLineCount }
@@ -21,6 +21,11 @@ _HISTORY = """query HistoryPage($entity: String!, $project: String!, $run: Strin
         $minStep: Int64!, $maxStep: Int64!, $pageSize: Int!) {
     project(name: $project, entityName: $entity) {
         run(name: $run) { history(minStep: $minStep, maxStep: $maxStep, samples: $pageSize) }
+    }
+}"""
+_FILES = """query RunFiles($project: String!, $entity: String!, $name: String!, $fileNames: [String] = []) {
+    project(name: $project, entityName: $entity) {
+        run(name: $name) { files(names: $fileNames) { edges { node { name md5 } } } }
     }
 }"""
 _ALERT = """mutation NotifyScriptableRunAlert($entityName: String!, $projectName: String!, $runName: String!,
@@ -66,6 +71,11 @@ class Server:
         reply = self._ask(_HISTORY, project=self.project, entity=self.entity, run=self._id, **span)
         lines = ((reply.get("project") or {}).get("run") or {}).get("history") or []
         return {row["_step"]: row.get("_timestamp") for row in map(json.loads, lines)}
+
+    def md5_of(self, file: str) -> str | None:
+        reply = self._ask(_FILES, project=self.project, entity=self.entity, name=self._id, fileNames=[file])
+        listed = ((reply.get("project") or {}).get("run") or {}).get("files") or {}
+        return next((edge["node"]["md5"] for edge in listed.get("edges", ()) if edge["node"]["name"] == file), None)
 
     def alert(self, title: str, text: str, level: str, wait: float) -> None:
         place = {"entityName": self.entity, "projectName": self.project, "runName": self._id}

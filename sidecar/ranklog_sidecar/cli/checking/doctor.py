@@ -40,7 +40,7 @@ from ...export.failures import describe_error
 from ...store import Store
 from ...store.journal import DamageError, Journal, JournalError
 from ..console import out, safe
-from . import gpu_check, rank_check, recorder_check
+from . import disk_check, gpu_check, rank_check, recorder_check
 
 _COLOURS = {"ok": "green", "note": "yellow", "FAIL": "red"}
 
@@ -61,6 +61,7 @@ def doctor(
         "install": _install,
         "settings": _settings,
         "home": _home,
+        "disk": _disk,
         "shared": _shared,
         "journals": _journals,
         "daemon": _daemon,
@@ -139,6 +140,10 @@ def _home() -> Iterator[Finding]:
         yield Finding("note", f"{orphans} spools of ended processes are undelivered; run `ranklog sync`")
 
 
+def _disk() -> Iterator[Finding]:
+    return (Finding("ok", line) for line in disk_check.describe(Home.find()))
+
+
 def _journals() -> Iterator[Finding]:
     sound = 0
     for run in Store(Home.find()).own():
@@ -146,7 +151,8 @@ def _journals() -> Iterator[Finding]:
             with contextlib.closing(Journal(run.journal)) as journal:
                 journal.verify()
             for blob in run.blobs.all():
-                run.blobs.checked(blob.name)
+                with suppress(FileNotFoundError):  # evicted just now
+                    run.blobs.checked(blob.name)
             sound += 1
         except DamageError as error:
             yield Finding(

@@ -8,9 +8,9 @@ import typer
 from ranklog._base import RanklogError, as_text, suppress, until
 from ranklog._link.background import ensure_daemon
 
-from ...store import LOCAL, Copy, snapshots
+from ...store import LOCAL, Copy, disk_bytes, snapshots
 from ...store.journal import DamageError
-from ..console import tell
+from ..console import bytes_bar, tell
 from ..source import RunArgument, Source
 from .waiting import send_foreign_orphans, wait_for
 
@@ -41,8 +41,12 @@ def snapshot(run: RunArgument, file: Path) -> None:
         with suppress(RanklogError, OSError):  # a full disk may let no daemon start
             ensure_daemon(source.link.home)
             until(lambda: directory.state().settled, 15 if state.state != "running" else 2, pause=0.1)
+    total = disk_bytes(directory.blobs.directory)
     try:
-        snapshots.save(directory, file)
+        with bytes_bar(str(file)) as advance:
+            snapshots.save(directory, file, lambda size: advance(size, total))
     except DamageError as error:
         raise RanklogError(f"{error}. Nothing was saved; `ranklog history` prints what can still be read.") from None
     tell(f"saved {directory.id} as {file}")
+    if evicted := sum(not directory.blobs.has(sha256) for sha256 in directory.blobs.confirmed()):
+        tell(f"it lacks the content of {evicted} of the run's files, which is now only at the run's backends")

@@ -15,7 +15,7 @@ from ranklog._contract.queries import ReadLogs
 from ranklog._contract.views import LogPage, RunDetail
 from ranklog._link import downloads
 
-from ..console import JsonOption, print_json, print_table, safe, tell
+from ..console import JsonOption, bytes_bar, print_json, print_table, safe, tell
 from ..source import RunArgument, RunOrFile, Source
 
 _PAUSE = 0.5
@@ -55,7 +55,9 @@ def download(
 ) -> None:
     """Save a run's file or artifact, and print where it is."""
     wanted = f"v{version}" if version and version.isdecimal() else version
-    print(safe(str(downloads.save(Source().collect_orphans().ask, run, name, to, wanted))))
+    with bytes_bar(name) as advance:
+        saved = downloads.save(Source().collect_orphans().ask, run, name, to, wanted, advance)
+    print(safe(str(saved)))
 
 
 def diff(first: RunOrFile, second: RunOrFile, json: JsonOption = False) -> None:

@@ -20,6 +20,7 @@ from starlette.exceptions import HTTPException
 from ranklog import __version__
 from ranklog._base import RanklogError, RefusedError
 from ranklog._contract import protocol
+from ranklog._contract.checks import MOST_CONTAINERS
 from ranklog._contract.fields import MOST_RANKS
 from ranklog._contract.protocol import Refusal, Reply
 from ranklog._contract.queries import History, ListRuns, ShowRun
@@ -143,7 +144,7 @@ def _add_logging(app: FastAPI, service: Service, admit: Callable[..., User]) -> 
     ) -> dict[str, int]:
         """Log to a run, and make it if it is new. The answer comes once the values are committed."""
         limits = service.settings.limits
-        most_items = limits.keys_per_call * (limits.nesting + 1) + len(LogBody.model_fields)
+        most_items = max(MOST_CONTAINERS, 2 * limits.keys_per_call)
         longest_key = max(limits.key_length, *map(len, LogBody.model_fields))
         async with bodies.received(request, service, user) as raw:
             body = bodies.parsed(raw, LogBody, most_items=most_items, longest_key=longest_key)

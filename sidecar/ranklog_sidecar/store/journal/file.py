@@ -100,7 +100,9 @@ class JournalFile:
         if not (until(lambda: try_lock(file), _LOCK_WAIT) and self.is_in_place()):
             raise JournalError(f"another process is using {self.path}; try again", may_pass=True)
 
-    def copy_to(self, path: Path, blobs: Callable[[], Iterable[Path]]) -> None:
+    def copy_to(
+        self, path: Path, blobs: Callable[[], Iterable[Path]], advance: Callable[[int], None] = lambda size: None
+    ) -> None:
         """Write a consistent snapshot as one file, while the run goes on. It appears only if it is sound."""
         with explaining(path), _drafting(path) as draft, contextlib.closing(sqlite3.connect(draft)) as copy:
             with self.transaction():
@@ -112,7 +114,9 @@ class JournalFile:
             copy.execute("PRAGMA journal_mode = DELETE")
             for blob in blobs():  # listed after the backup, so that it has all that the rows name
                 with copy:
-                    copy.executemany("INSERT INTO blobs VALUES (?, ?)", ((blob.name, each) for each in _chunks(blob)))
+                    for chunk in _chunks(blob):
+                        copy.execute("INSERT INTO blobs VALUES (?, ?)", (blob.name, chunk))
+                        advance(len(chunk))
 
     def seal_to(self, path: Path) -> None:
         """Write a consistent copy with no lock, journal or write-ahead log beside it."""

@@ -1,0 +1,115 @@
+"""Large files that the backends hold are only a cache here. This says which they are, and keeps them within a bound."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ranklog._base import suppress
+from ranklog._contract.limits import LARGE_FILE
+
+from .blobs import Blobs, marking
+from .journal import RunState
+from .progress import Progress
+from .runs import RunDir
+
+
+class Cached(NamedTuple):
+    """One file in the cache."""
+
+    since: int
+    size: int
+    directory: Path
+    sha256: str
+
+
+class Holdings(NamedTuple):
+    """Which of a run's saves, by their numbers, one backend is done with."""
+
+    confirmed: int
+    left_out: set[int]
+
+    @classmethod
+    def of(cls, progress: Progress) -> "Holdings":
+        """An offline backend builds its files anew each time, so it is never done with any."""
+        if progress.destination.offline:
+            return cls(confirmed=0, left_out=set())
+        return cls(confirmed=progress.files_confirmed, left_out=progress.ledger.files)
+
+    def holds(self, save: int) -> bool:
+        return save <= self.confirmed and save not in self.left_out
+
+
+class FileCache:
+    """Marks one run's confirmed content. Only the run's worker calls it."""
+
+    def __init__(self, run: RunDir, most: int) -> None:
+        self._run = run
+        self._most = most
+        self._journal = ""
+        self._read = 0
+        self._saves: defaultdict[str, list[int]] = defaultdict(list)
+        """By the hash of large content, the saves that have it."""
+        self._seen: object = None
+
+    def step(self, state: RunState, backends: Sequence[Progress]) -> None:
+        self._read_new_saves(state)
+        if not self._saves:
+            return
+        blobs, holdings = self._run.blobs, list(map(Holdings.of, backends))
+        with marking:
+            awaited = blobs.awaited()
+            if (seen := (self._read, holdings, awaited, blobs.changed_at())) == self._seen:
+                return
+            safe = {sha256 for sha256, saves in self._saves.items() if is_safe_elsewhere(saves, holdings)} - awaited
+            before = blobs.confirmed()
+            for sha256 in filter(blobs.has, before - safe):
+                blobs.keep(sha256)
+            for sha256 in sorted(safe - before, key=lambda sha256: self._saves[sha256][-1]):
+                blobs.confirm(sha256)
+                if blobs.is_lent(sha256):
+                    blobs.evict(sha256)
+        if safe - before:
+            trim(self._run.path.parents[1], self._most)
+        self._seen = seen
+
+    def _read_new_saves(self, state: RunState) -> None:
+        if state.uid != self._journal:
+            self._journal, self._read, self._saves = state.uid, 0, defaultdict(list)
+        if state.counts.files <= self._read:
+            return
+        with self._run.reading() as journal:
+            for save in journal.files_after(self._read):
+                self._read = save.number
+                for blob in save.record.files:
+                    if blob.size >= LARGE_FILE:
+                        self._saves[blob.sha256].append(save.number)
+
+
+def is_safe_elsewhere(saves: Collection[int], backends: Collection[Holdings]) -> bool:
+    """Whether each save is held by some backend, and awaited by none."""
+    return all(
+        any(backend.holds(save) for backend in backends)
+        and all(backend.holds(save) or save in backend.left_out for backend in backends)
+        for save in saves
+    )
+
+
+def contents(runs: Path) -> list[Cached]:
+    """Of all of a home's runs, oldest first."""
+    found = []
+    for mark in runs.glob("*/*/blobs/confirmed/*"):
+        with suppress(FileNotFoundError):  # evicted
+            size = (mark.parents[1] / mark.name).lstat().st_size
+            found.append(Cached(since=mark.stat().st_mtime_ns, size=size, directory=mark.parents[1], sha256=mark.name))
+    return sorted(found)
+
+
+def trim(runs: Path, most: int) -> None:
+    cached = contents(runs)
+    excess = sum(each.size for each in cached) - most
+    for each in cached:
+        if excess <= 0:
+            return
+        Blobs(each.directory).evict(each.sha256)
+        excess -= each.size

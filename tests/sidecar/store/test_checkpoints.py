@@ -1,0 +1,195 @@
+"""Large files: one copy on the way, a bounded cache once they have arrived, and a wait where there is no room."""
+
+import hashlib
+import os
+import re
+import stat
+
+import pytest
+
+from ranklog._contract.limits import GIB, MIB, Limits
+from ranklog._contract.protocol import Upload
+from ranklog._spool import contents
+from ranklog_sidecar.cli.checking import disk_check
+from ranklog_sidecar.store import Blobs, uploads
+from ranklog_sidecar.store.file_cache import Holdings, is_safe_elsewhere
+from tests.support.lab import eventually, only, under
+
+SAVES = """
+    run = ranklog.init(id="r", project="p")
+    for epoch in range(3):
+        with open("model.pt", "wb") as file:
+            file.write(bytes([epoch]) * 2**20)
+        {call}
+    os.remove("model.pt")
+    wait_for("checked")
+"""
+ARTIFACT, FILE = 'run.log_artifact("model.pt", "model", "model")', 'run.log_file("model.pt")'
+EPOCHS = [bytes([epoch]) * MIB for epoch in range(3)]
+
+
+def sha256(content):
+    return hashlib.sha256(content).hexdigest()
+
+
+def large_contents(folder):
+    """Whatever their names, so that a link which an exporter has left counts too."""
+    found = set()
+    for path in under(folder, "*"):
+        try:
+            if path.is_file() and (content := path.read_bytes()) in EPOCHS:
+                found.add(EPOCHS.index(content))
+        except FileNotFoundError:
+            pass
+    return found
+
+
+@pytest.mark.parametrize(
+    ("backend", "call"),
+    [
+        ("wandb", ARTIFACT),
+        ("wandb", FILE),
+        ("comet", ARTIFACT),
+        pytest.param("mlflow", ARTIFACT, marks=pytest.mark.long),
+    ],
+)
+def test_a_live_run_keeps_only_a_bounded_cache_of_what_its_backend_holds(lab, request, backend, call):
+    request.getfixturevalue(backend)
+    shared = lab.path / "shared"
+    lab.env |= {"RANKLOG_FILE_CACHE": "1.5 MiB", "RANKLOG_SHARED": str(shared), "RANKLOG_BACKENDS": backend}
+    job = lab.python(SAVES.format(call=call))
+    eventually(lambda: len(lab.peek("r").get("files", ())) == 3 and len(large_contents(lab.home.path)) == 1)
+    eventually(lambda: under(shared, "journal.db") and not large_contents(shared))
+    assert lab.peek("r")["state"] == "running"
+    lab.touch("checked")
+    job.wait()
+    lab.wait()
+
+    assert large_contents(lab.home.path) == {2}
+    assert [file["sha256"] for file in lab.show("r")["files"]] == list(map(sha256, EPOCHS))
+    assert lab.show("r")["backends"][backend]["only_in_journal"] == []
+    lab.cli("verify", "r")
+    name = "model" if call == ARTIFACT else "model.pt"
+    lab.read("download", "r", name, "--to", lab.path / "newest")
+    assert (lab.path / "newest/model.pt").read_bytes() == EPOCHS[2]
+    refusal = lab.cli("download", "r", name, "--version", 0, code=1).stderr
+    assert f"sent to {backend} at {lab.show('r')['backends'][backend]['url']}" in refusal
+
+
+def test_mlflow_keeps_an_earlier_version_of_a_file_that_has_left_the_cache(lab, mlflow):
+    lab.env |= {"RANKLOG_FILE_CACHE": "0", "RANKLOG_BACKENDS": "mlflow"}
+    job = lab.python(SAVES.format(call=FILE + "; wait_for(f'evicted{epoch}')"))
+    for epoch in range(3):
+        eventually(lambda: len(lab.peek("r").get("files", ())) > epoch and not large_contents(lab.home.path))  # noqa: B023
+        lab.touch(f"evicted{epoch}")
+    lab.touch("checked")
+    job.wait()
+    lab.wait()
+    assert lab.show("r")["backends"]["mlflow"]["only_in_journal"] == []
+    lab.cli("verify", "r")
+
+
+def test_an_only_copy_is_never_evicted_and_is_published(lab, wandb):
+    wandb.fail["artifact"] = "hang"
+    lab.env |= {"RANKLOG_FILE_CACHE": "0", "RANKLOG_SHARED": str(lab.path / "shared"), "RANKLOG_PUBLISH_EVERY": "0"}
+    job = lab.python(SAVES.format(call=ARTIFACT))
+    eventually(lambda: "artifact" in wandb.calls and large_contents(lab.path / "shared") == {0, 1, 2})
+    assert large_contents(lab.home.path) == {0, 1, 2}
+    assert any(re.fullmatch(r"3\.\d MB in media, and files that no .*", line) for line in disk_check.describe(lab.home))
+    wandb.fail.clear()
+    eventually(lambda: not large_contents(lab.home.path) and not large_contents(lab.path / "shared"))
+    lab.touch("checked")
+    job.wait()
+    assert [each["files"]["model.pt"] for each in wandb.artifacts if each["committed"]] == EPOCHS
+    assert "lacks the content of 3 of the run's files" in lab.cli("snapshot", "r", "r.ranklog").stderr
+
+
+HOLDS, AWAITS, REFUSES = Holdings(2, set()), Holdings(1, set()), Holdings(2, {1, 2})
+
+
+@pytest.mark.parametrize(
+    ("saves", "backends", "is_safe"),
+    [
+        ([1, 2], [HOLDS, HOLDS], True),
+        ([1], [HOLDS, AWAITS], True),
+        ([1, 2], [HOLDS, AWAITS], False),
+        ([2], [HOLDS, REFUSES], True),
+        ([2], [REFUSES], False),
+        ([1], [], False),
+    ],
+)
+def test_content_is_a_cache_only_if_a_backend_holds_it_and_none_awaits_it(saves, backends, is_safe):
+    assert is_safe_elsewhere(saves, backends) == is_safe
+
+
+LENDS = """
+    import hashlib
+    {opening}
+    with open("model.pt", "wb") as file:
+        file.write(content := os.urandom(12 * 2**20))
+    os.chmod("model.pt", 0o644)
+    {call}
+    report([hashlib.sha256(content).hexdigest(), os.stat("model.pt").st_mode])
+    {then}
+"""
+NATIVE = "run = ranklog.init(id='r')"
+INTERCEPTED = "ranklog.intercept(); import wandb; run = wandb.init(id='r')"
+IMMUTABLE = (
+    "model = wandb.Artifact('m', 'model'); model.add_file('model.pt', policy='immutable'); run.log_artifact(model)"
+)
+
+
+@pytest.mark.parametrize(("opening", "call"), [(NATIVE, ARTIFACT), (NATIVE, FILE), (INTERCEPTED, IMMUTABLE)])
+def test_with_no_room_for_a_copy_the_call_waits_for_the_upload(lab, small_disk, wandb, opening, call):
+    job = lab.python(LENDS.format(opening=opening, call=call, then="open('model.pt', 'wb').close()")).wait()
+    lab.wait()
+    digest, mode = only(job.reports)
+    files = wandb.runs["r"].files if call == FILE else only(wandb.artifacts)["files"]
+    assert (sha256(files["model.pt"]), stat.S_IMODE(mode)) == (digest, 0o644)
+    assert (lab.show("r")["files"][0]["sha256"], lab.show("r")["dropped"]) == (digest, {})
+    assert "no room for a copy" in job.stderr
+
+
+def test_with_no_room_and_no_backend_the_run_refers_to_the_file_and_says_so(lab, small_disk):
+    job = lab.python(LENDS.format(opening=NATIVE, call=FILE, then="")).wait()
+    assert ("only refers to your file" in job.stderr, lab.show("r")["dropped"]) == (True, {"not_copied": 1})
+    lab.read("download", "r", "model.pt", "--to", lab.path / "again")
+    assert sha256((lab.path / "again/model.pt").read_bytes()) == only(job.reports)[0]
+    lab.read("rm", "r", "--yes")
+    assert (lab.work / "model.pt").stat().st_size == 12 * MIB
+
+
+def test_a_backend_in_trouble_does_not_hold_the_call_and_still_gets_the_file(lab, small_disk, wandb):
+    wandb.fail["upload"] = 403
+    job = lab.python(LENDS.format(opening=NATIVE, call=FILE, then=""), RANKLOG_EXIT_WAIT=1).wait()
+    assert "Leave its files as they are" in job.stderr
+    wandb.fail.clear()
+    lab.wait()
+    assert sha256(wandb.runs["r"].files["model.pt"]) == only(job.reports)[0]
+
+
+def test_a_daemon_in_the_same_home_takes_the_spools_copy_and_makes_no_second(tmp_path):
+    (file := tmp_path / "model.pt").write_bytes(content := os.urandom(3 * MIB))
+    (spool := tmp_path / "spools/one").mkdir(parents=True)
+    blob = contents.Contents(spool / "blobs").add_large(file, "model.pt", GIB)
+    file.write_bytes(b"overwritten")
+    blobs, first = Blobs(tmp_path / "blobs"), Upload("r", "w", blob.sha256, blob.size, 0, content[:9], is_ticket=True)
+    assert uploads.receive(blobs, first, GIB, spool.parent) == blob.size
+    assert blobs.hash_for(blob.sha256) == sha256(content)
+    assert blobs.checked(sha256(content)).samefile(only(contents.waiting_in(spool / "blobs")))
+
+
+def test_a_sparse_file_of_a_tebibyte_is_lent_and_any_change_to_it_shows(tmp_path):
+    with (file := tmp_path / "model.pt").open("wb") as opened:
+        opened.truncate(2**40)
+    blob = contents.Contents(tmp_path / "blobs").add_large(file, "model.pt", Limits().file_bytes)
+    waiting = only(contents.waiting_in(tmp_path / "blobs"))
+    assert (blob.size, contents.has_changed(waiting, waiting.stat())) == (2**40, False)
+    os.utime(file, (1, 1))
+    assert contents.has_changed(waiting, waiting.stat()) == waiting.is_symlink()  # a reflink is a copy
+
+
+def test_one_call_keeps_all_of_20_001_keys(lab):
+    lab.python("ranklog.init(id='r').log({f'layer{n}/norm': 1.0 for n in range(20_000)} | {'loss': 0.5})").wait()
+    shown = lab.show("r")
+    assert (len(shown["summary"]), shown["summary"]["loss"], shown["dropped"]) == (20_001, 0.5, {})
