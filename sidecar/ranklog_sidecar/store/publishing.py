@@ -1,9 +1,10 @@
 """Moves a run between this machine's directory and its copy in the shared home, in both directions."""
 
 import contextlib
+import itertools
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import msgspec
 from msgspec import structs
@@ -129,8 +130,8 @@ def _staged(copy: Copy, run: RunDir, present: RunState | None) -> Iterator[tuple
     run.make(copy.id)
     try:
         shutil.copyfile(copy.journal, run.incoming)
-        _copy_blobs(copy.blobs, run.blobs)
-        for sha256 in copy.blobs.confirmed():
+        _copy_blobs(copy.blobs, run.blobs, but=run.blobs.confirmed())  # or each refresh would undo an eviction
+        for sha256 in itertools.filterfalse(run.blobs.has, copy.blobs.confirmed()):
             run.blobs.confirm(sha256)
         with contextlib.closing(Journal(run.incoming, writable=True)) as journal, journal.transaction():
             state = journal.state()
@@ -150,9 +151,9 @@ def _held_of(present: RunState, copy: RunState) -> int:
     return ancestor.entries if ancestor else 0
 
 
-def _copy_blobs(source: Blobs, target: Blobs) -> None:
+def _copy_blobs(source: Blobs, target: Blobs, but: Collection[str] = ()) -> None:
     for name in {blob.name for blob in source.all()} - {blob.name for blob in target.all()}:
-        if not source.is_confirmed(name):
+        if not (name in but or source.is_confirmed(name)):
             target.directory.mkdir(mode=0o700, exist_ok=True)
             with drafting(target.path(name)) as draft:
                 shutil.copyfile(source.path(name), draft)

@@ -314,12 +314,17 @@ class Online(Base):
         if item.record.type is not None:
             return True
         name, blobs = names.file_name(item, own_steps=self._steps.own), self.target.blobs
+        saves = self.target.saves(item.record.name)
+        hashes = {
+            save.number: save.record.files[0].sha256
+            for save in saves
+            if save.record.type is None and names.file_name(save, own_steps=self._steps.own) == name
+        }
+        changes = [sha256 for sha256, _ in itertools.groupby(hashes.values())]
+        if len(set(changes)) < len(changes):  # it has gone back to earlier content, so a digest names no one version
+            return False
         held = self._server.md5_of(name)
-        versions = [
-            save.record.files[0].sha256
-            for save in self.target.saves(item.record.name)
-            if save.number >= item.number and names.file_name(save, own_steps=self._steps.own) == name
-        ]
+        versions = [sha256 for number, sha256 in hashes.items() if number >= item.number]
         arrived = next((sha256 for sha256 in versions if blobs.has(sha256) and blobs.md5(sha256) == held), None)
         link = Path(self._run.dir) / name
         if (
