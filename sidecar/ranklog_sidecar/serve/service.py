@@ -207,7 +207,8 @@ class Service:
             return held
         if not run.exists():
             raise RefusedError(f"there is no run {upload.run!r} yet", "unavailable")
-        return uploads.receive(run.blobs, upload, self.settings.limits.file_bytes, self.home.spools)
+        spools = self.home.spools if user.name == LOCAL.name else None  # an account's quota counts what it sends
+        return uploads.receive(run.blobs, upload, self.settings.limits.file_bytes, spools)
 
     def _assign(self, run: RunDir, task: Task | None) -> None:
         with self._lock:
