@@ -157,11 +157,9 @@ class Lab:
 
     def __exit__(self, *exc):
         self.close()
-        for log in [
-            *self.path.glob("**/control/*.log"),
-            *self.path.glob("**/runs/*/*/*/log"),
-            *self.work.glob("job.out"),
-        ]:
+        daemons = [path for path in under(self.path, "*.log") if path.parent.name == "control"]
+        exporters = [path for path in under(self.path, "log") if path.match("runs/*/*/*/log")]
+        for log in [*daemons, *exporters, *self.work.glob("job.out")]:
             print(f"--- {log}\n{log.read_text(errors='replace')[-3000:]}", file=sys.stderr)  # shown after a failure
 
     def close(self):
@@ -297,7 +295,7 @@ class Lab:
         found = []
         for path in under(self.path, "*"):
             with contextlib.suppress(FileNotFoundError):
-                if path.is_file() and not path.is_symlink() and secret.encode() in path.read_bytes():
+                if not path.is_symlink() and path.is_file() and secret.encode() in path.read_bytes():
                     found.append(path)
         return found
 

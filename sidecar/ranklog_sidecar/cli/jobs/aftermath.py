@@ -38,7 +38,7 @@ def see_to(source: Source, job: str, code: int, timeout: float, launches: Wrappe
         for run in superseded:
             until(partial(_remove, source, run), _FOR_REMOVAL, pause=0.1)
 
-    is_delivered = wait_for(source, lambda: references, timeout)
+    is_delivered = not references or wait_for(source, lambda: references, timeout)
     details = _details(source, references)
     for reference, run in details.items():
         _say_where(run)
