@@ -130,6 +130,7 @@ def test_a_job_with_a_stopped_rank_is_killed_whole_after_the_evidence_is_saved(l
     assert shown["cause"].startswith("rank 1 fell silent, and only it can be missing from all_reduce #41")
 
 
+@pytest.mark.long
 def test_the_vendor_hears_of_the_hang_and_of_no_death_by_the_kill(lab, wandb):
     planted.start(lab, "hang", wrapper=KILLING, size=2, logs=True).wait(75)
     lab.wait()

@@ -54,7 +54,7 @@ def pip(python, *arguments):
     return run(sys.executable, "-m", "pip", "--python", python, *arguments)
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 def test_an_installed_copy_logs_a_multi_process_run(lab, source, python, origin):
     if origin == "wheel":
         run(sys.executable, "-m", "build", "--no-isolation", source)  # by way of the source distribution

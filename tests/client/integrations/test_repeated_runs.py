@@ -1,8 +1,11 @@
 """One accelerate tracker or Catalyst logger, used for one training after another."""
 
+import pytest
+
 from tests.support.lab import source_of
 
 
+@pytest.mark.long
 def test_each_training_is_a_run_with_its_own_config_and_ending(lab):
     source = source_of("repeated_fits")
     lab.python(source).wait(1)

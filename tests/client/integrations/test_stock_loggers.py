@@ -104,6 +104,7 @@ def test_catalyst_carries_both_loggers_into_its_ddp_engine(wandb, comet, train):
     assert [value for _, value in experiment.series("train_loader_loss")] == [value for _, value in losses]
 
 
+@pytest.mark.long
 def test_accelerate_and_transformers_give_a_run_for_each_training_and_trial(wandb, train):
     source = source_of("stock_trainer")
     train(source, ranks=2)

@@ -96,6 +96,7 @@ def hosts():
 
 
 @pytest.mark.heavy
+@pytest.mark.long
 def test_a_node_cut_off_for_20_seconds_ends_with_exact_means_and_each_node_is_sampled_once(lab, hosts):
     daemon = lab.start(*hosts["hub"], *RANKLOG, "serve", "--zmq", "0.0.0.0:7266")
     eventually(lambda: "listening on" in daemon.stderr)

@@ -57,6 +57,7 @@ def test_deepspeed_gives_one_run(lab, nodes):
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
+@pytest.mark.long
 def test_with_no_home_in_common_the_nodes_meet_in_the_process_groups_store(lab, cluster, when):
     """With the variables that DeepSpeed's launcher gives, which the test above runs for real."""
     cluster.give_own_home("n2")

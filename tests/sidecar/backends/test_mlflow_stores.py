@@ -73,6 +73,7 @@ def test_a_folder_takes_keys_that_lie_within_one_another_and_a_restored_run_lack
     lab.cli("verify", "r")
 
 
+@pytest.mark.long
 def test_a_server_with_a_file_store_gets_no_point_twice_when_a_reply_is_lost(lab, tmp_path_factory):
     lost = []
 

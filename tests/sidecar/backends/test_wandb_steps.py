@@ -65,7 +65,7 @@ def kill_the_exporter_once_rows_are_taken(lab, wandb, then=lambda: None):
     wandb.watch = watch
 
 
-@pytest.mark.parametrize("kind", ["native", "intercepted"])
+@pytest.mark.parametrize("kind", [pytest.param("native", marks=pytest.mark.long), "intercepted"])
 def test_every_row_arrives_once_after_plain_jobs_in_between_though_the_exporter_is_killed(lab, wandb, kind):
     ours(lab, kind, 0, 5).wait()
     plain(lab, 5, 8)
@@ -77,6 +77,7 @@ def test_every_row_arrives_once_after_plain_jobs_in_between_though_the_exporter_
     assert (left_out(lab), verified(lab)) == ({}, ("whole", {"arrived": 20, "from_elsewhere": 10}))
 
 
+@pytest.mark.long
 def test_a_plain_job_that_comes_between_a_killed_exporter_and_the_next_costs_no_row_and_doubles_none(lab, wandb):
     kill_the_exporter_once_rows_are_taken(lab, wandb, then=lambda: wandb.bad_keys.add(lab.env["WANDB_API_KEY"]))
     job = ours(lab, "intercepted", 0, 5)

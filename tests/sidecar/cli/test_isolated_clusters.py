@@ -40,6 +40,7 @@ def test_a_live_snapshot_and_a_newer_one_give_one_vendor_run_with_no_repeat(lab,
     assert lab.show("r", RANKLOG_HOME=lab.path / second_machine)["state"] == "finished"
 
 
+@pytest.mark.long
 def test_snapshots_of_one_id_from_two_nodes_continue_one_vendor_run(lab, wandb):
     script = lab.script(
         "run = ranklog.init(id='r', backends=[])\nfor n in range(3): run.log({'x': n}, int(sys.argv[1]) + n)"

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.standins.wandb_server import HISTORY
 from tests.support.lab import NO_EXIT_WAIT, WANDB_KEY, eventually, under
 
@@ -88,6 +90,7 @@ def test_an_accounts_live_run_is_read_with_its_own_key_and_what_is_not_sent_yet_
     assert (found["result"], non_zero(found["values"])) == ("accounted for", {"arrived": 1, "pending": 1})
 
 
+@pytest.mark.long
 def test_steps_that_count_tokens_are_read_back_and_a_row_too_long_loses_only_what_must_go(lab, wandb):
     source = """
         import wandb

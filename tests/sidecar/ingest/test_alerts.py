@@ -47,6 +47,7 @@ def alerts(shown):
 
 
 @pytest.mark.heavy
+@pytest.mark.long
 def test_a_straggler_is_named_in_the_job_the_terminal_and_both_vendors(lab, wandb, comet):
     data = """
         import time
