@@ -10,8 +10,6 @@ from .._base import RanklogError
 from .._base.env import Setting, text
 
 KIB, MIB, GIB, TIB = 2**10, 2**20, 2**30, 2**40
-LARGE_FILE = MIB
-"""From this size on, the daemon hashes a logged file, and keeps it only as a cache once the backends have it."""
 
 
 class Limits(msgspec.Struct, frozen=True):

@@ -16,6 +16,8 @@ from msgspec import Meta, Struct
 from .fields import MOST_RANKS, Count, Rank, Seconds, Sha256, ShortText
 
 LARGEST_STEP = 2**53  # the vendors' JSON holds no larger integer exactly
+LARGE_FILE = 2**20
+"""From this size on, the daemon hashes a logged file, and keeps it only as a cache once the backends have it."""
 MARKER = b"\xc1R"  # 0xC1 starts no MessagePack value and occurs in no UTF-8 text
 FRAME_HEAD = struct.Struct("<2sII")
 
@@ -37,6 +39,10 @@ class Blob(Struct, frozen=True):
     """In a spool, a large file has a random ticket here. The daemon puts its hash in that place."""
     size: Count
     name: ShortText
+
+    @property
+    def is_large(self) -> bool:
+        return self.size >= LARGE_FILE
 
 
 class OriginalValue(Struct, frozen=True, omit_defaults=True):

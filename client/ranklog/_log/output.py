@@ -11,8 +11,8 @@ from typing import Any
 from msgspec import structs
 
 from .._base import RanklogError, UnloggableError, say, suppress, warn_once
-from .._contract.limits import KIB, LARGE_FILE, Limits
-from .._contract.records import Blob, Record, encode
+from .._contract.limits import KIB, Limits
+from .._contract.records import LARGE_FILE, Blob, Record, encode
 from .._send.writer import Writer
 from .._spool.contents import SpoolFullError
 from .._spool.writing import SpoolClosedError

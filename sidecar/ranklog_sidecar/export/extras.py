@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from ranklog._base import suppress
-from ranklog._contract.limits import LARGE_FILE
 
 from ..backends.interface import DAMAGED, BackendError, BusyError, Connection, Description, Direct
 from ..model.detect.alerts import RaisedAlert
@@ -242,4 +241,4 @@ class Extras:
 
 
 def _is_large(item: StoredFiles) -> bool:
-    return any(blob.size >= LARGE_FILE for blob in item.record.files)
+    return any(blob.is_large for blob in item.record.files)

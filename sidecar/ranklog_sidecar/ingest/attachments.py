@@ -5,7 +5,6 @@ from collections.abc import Mapping
 
 from msgspec import structs
 
-from ranklog._contract.limits import LARGE_FILE
 from ranklog._contract.records import Attachments, Blob, Files, RowValue
 
 from ..model import saves
@@ -65,7 +64,8 @@ class PendingFiles:
             elif all(map(self._has_arrived, record.content)):
                 self._journal.delete_waiting(writer.number, record.serial)
                 if isinstance(record, Files):
-                    self._list(self._with_hashes(record), writer.hello.rank)
+                    files = list(map(self._with_its_hash, record.files))
+                    self._list(structs.replace(record, files=files), writer.hello.rank)
                 else:
                     points.append(_point_of(record, writer))
             else:
@@ -80,18 +80,16 @@ class PendingFiles:
         return points
 
     def _has_arrived(self, blob: Blob) -> bool:
-        if blob.size < LARGE_FILE or (sha256 := self._blobs.hash_for(blob.sha256)) is None:
+        if not blob.is_large or (sha256 := self._blobs.hash_for(blob.sha256)) is None:
             return self._blobs.has(blob.sha256)
         # Its writer has not hashed it, so only the size tells a copy that a power cut has left short.
         return self._blobs.has(sha256) and self._blobs.path(sha256).stat().st_size == blob.size
 
-    def _with_hashes(self, record: Files) -> Files:
-        files = [
-            structs.replace(blob, sha256=self._blobs.hash_for(blob.sha256) or blob.sha256) for blob in record.files
-        ]
-        for blob in record.files:
-            self._blobs.use_ticket(blob.sha256)
-        return structs.replace(record, files=files)
+    def _with_its_hash(self, blob: Blob) -> Blob:
+        if not blob.is_large or (sha256 := self._blobs.hash_for(blob.sha256)) is None:
+            return blob
+        self._blobs.use_ticket(blob.sha256)
+        return structs.replace(blob, sha256=sha256)
 
     def _list(self, record: Files, rank: int) -> None:
         """Every rank may log the same file: equal content counts once, and a higher rank's other file is kept apart."""

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ranklog._base import suppress, write_private
-from ranklog._contract.limits import LARGE_FILE
+from ranklog._contract.records import LARGE_FILE
 
 from .journal import DamageError
 

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ranklog._base import suppress
-from ranklog._contract.limits import LARGE_FILE
 
 from .blobs import Blobs, marking
 from .journal import RunState
@@ -82,7 +81,7 @@ class FileCache:
             for save in journal.files_after(self._read):
                 self._read = save.number
                 for blob in save.record.files:
-                    if blob.size >= LARGE_FILE:
+                    if blob.is_large:
                         self._saves[blob.sha256].append(save.number)
 
 

@@ -14,6 +14,7 @@ from ..._base import RanklogError, env, suppress
 from ..._base.masking import mask_settings, mask_text
 from ..._contract.queries import ShowReceipt
 from ..._contract.views import Receipt
+from ..._link import receipts
 from ..._log import files
 from ..._run.member import Member
 from . import values
@@ -76,16 +77,15 @@ class Artifacts:
 
     def wait(self, query: ShowReceipt, timeout: float | None) -> Receipt:
         """For as long as the upload goes on, and for RANKLOG_EXIT_WAIT while W&B or the daemon is in trouble."""
-        began = well_at = time.monotonic()
-        while not (receipt := self._receipt(query)).is_settled:
-            now = time.monotonic()
-            if timeout is not None and now - began > timeout:
+
+        def look(waited: float) -> Receipt:
+            receipt = self._receipt(query)
+            if not receipt.is_settled and timeout is not None and waited > timeout:
                 raise TimeoutError(receipt.trouble or "the upload goes on")
-            if receipt.trouble is None:
-                well_at = now
-            elif now - well_at >= env.exit_wait():
-                raise StillOnItsWayError(receipt.trouble)
-            time.sleep(min(0.02 + (now - began) / 10, 1.0))
+            return receipt
+
+        if not (receipt := receipts.wait(look)).is_settled:
+            raise StillOnItsWayError(receipt.trouble)
         return receipt
 
     def wait_for_all(self) -> None:

@@ -17,7 +17,6 @@ import wandb
 from ranklog._backends.wandb import Wandb
 from ranklog._backends.wandb_questions import BRANCH, SHARED
 from ranklog._base import suppress, until
-from ranklog._contract.limits import LARGE_FILE
 from ranklog._contract.protocol import RunSpec
 
 from ...store.journal import Entry, StoredFiles
@@ -305,7 +304,7 @@ class Online(Base):
     def upload(self, item: StoredFiles) -> str | None:
         id = super().upload(item)
         if not (item.record.type and item.record.original and self._is_its_own):  # that has a digest of its own
-            for blob in (blob for blob in item.record.files if blob.size >= LARGE_FILE):
+            for blob in (blob for blob in item.record.files if blob.is_large):
                 self.target.blobs.md5(blob.sha256)
         return id
 
@@ -326,10 +325,8 @@ class Online(Base):
         held = self._server.md5_of(name)
         versions = [sha256 for number, sha256 in hashes.items() if number >= item.number]
         arrived = next((sha256 for sha256 in versions if blobs.has(sha256) and blobs.md5(sha256) == held), None)
-        link = Path(self._run.dir) / name
-        if (
-            arrived and link.exists() and link.samefile(blobs.path(arrived))
-        ):  # it would keep evicted content on the disk
+        link = Path(self._run.dir) / name  # it would keep evicted content on the disk
+        if arrived and link.exists() and link.samefile(blobs.path(arrived)):
             link.unlink()
         return arrived is not None
 
