@@ -29,6 +29,8 @@ class Backend:
 
     writes_files = False
     """Its `url` is a directory. For an account's run, that is the one in the daemon's own `url_variable`."""
+    keeps_file_versions = False
+    """Whether a plain file's earlier content is still there once the file has been logged again."""
     takes_any_url = False
     """Its `url` need not be http:// or https://."""
 

@@ -23,7 +23,7 @@ class Mlflow(Backend):
 
     connection = "ranklog_sidecar.backends.mlflow.connection:Mlflow"
     url_variable, variables = keys.URI, ("MLFLOW_",)
-    takes_any_url = True
+    takes_any_url = keeps_file_versions = True
     owner_option = "workspace"
     sdk = "mlflow-skinny"
     environment = {

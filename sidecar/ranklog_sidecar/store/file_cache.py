@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ranklog._backends import installed
 from ranklog._base import suppress
 
 from .blobs import Blobs, marking
@@ -27,13 +28,19 @@ class Holdings(NamedTuple):
 
     confirmed: int
     left_out: set[int]
+    keeps_file_versions: bool = False
 
     @classmethod
     def of(cls, progress: Progress) -> "Holdings":
         """An offline backend builds its files anew each time, so it is never done with any."""
         if progress.destination.offline:
             return cls(confirmed=0, left_out=set())
-        return cls(confirmed=progress.files_confirmed, left_out=progress.ledger.files)
+        backend = installed.find(progress.backend)
+        return cls(
+            confirmed=progress.files_confirmed,
+            left_out=progress.ledger.files,
+            keeps_file_versions=backend is not None and backend.keeps_file_versions,
+        )
 
     def holds(self, save: int) -> bool:
         return save <= self.confirmed and save not in self.left_out
@@ -49,6 +56,8 @@ class FileCache:
         self._read = 0
         self._saves: defaultdict[str, list[int]] = defaultdict(list)
         """By the hash of large content, the saves that have it."""
+        self._plain: set[int] = set()
+        """Those of the saves that are no artifacts."""
         self._seen: object = None
 
     def step(self, state: RunState, backends: Sequence[Progress]) -> None:
@@ -60,7 +69,7 @@ class FileCache:
             awaited = blobs.awaited()
             if (seen := (self._read, holdings, awaited, blobs.changed_at())) == self._seen:
                 return
-            safe = {sha256 for sha256, saves in self._saves.items() if is_safe_elsewhere(saves, holdings)} - awaited
+            safe = {sha256 for sha256 in self._saves if self._may_go(sha256, holdings)} - awaited
             before = blobs.confirmed()
             for sha256 in filter(blobs.has, before - safe):
                 blobs.keep(sha256)
@@ -72,14 +81,23 @@ class FileCache:
             trim(self._run.path.parents[1], self._most)
         self._seen = seen
 
+    def _may_go(self, sha256: str, backends: Sequence[Holdings]) -> bool:
+        """Where a later save may write over a plain file, our copy would be the only one. A lent file is no copy."""
+        saves = self._saves[sha256]
+        keepers = [backend for backend in backends if backend.keeps_file_versions]
+        stays_there = all(any(keeper.holds(save) for keeper in keepers) for save in self._plain.intersection(saves))
+        return is_safe_elsewhere(saves, backends) and (stays_there or self._run.blobs.is_lent(sha256))
+
     def _read_new_saves(self, state: RunState) -> None:
         if state.uid != self._journal:
-            self._journal, self._read, self._saves = state.uid, 0, defaultdict(list)
+            self._journal, self._read, self._saves, self._plain = state.uid, 0, defaultdict(list), set()
         if state.counts.files <= self._read:
             return
         with self._run.reading() as journal:
             for save in journal.files_after(self._read):
                 self._read = save.number
+                if save.record.type is None:
+                    self._plain.add(save.number)
                 for blob in save.record.files:
                     if blob.is_large:
                         self._saves[blob.sha256].append(save.number)

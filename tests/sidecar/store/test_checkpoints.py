@@ -48,7 +48,6 @@ def large_contents(folder):
     ("backend", "call"),
     [
         ("wandb", ARTIFACT),
-        ("wandb", FILE),
         ("comet", ARTIFACT),
         pytest.param("mlflow", ARTIFACT, marks=pytest.mark.long),
     ],
@@ -69,11 +68,29 @@ def test_a_live_run_keeps_only_a_bounded_cache_of_what_its_backend_holds(lab, re
     assert [file["sha256"] for file in lab.show("r")["files"]] == list(map(sha256, EPOCHS))
     assert lab.show("r")["backends"][backend]["only_in_journal"] == []
     lab.cli("verify", "r")
-    name = "model" if call == ARTIFACT else "model.pt"
+    name = "model"
     lab.read("download", "r", name, "--to", lab.path / "newest")
     assert (lab.path / "newest/model.pt").read_bytes() == EPOCHS[2]
     refusal = lab.cli("download", "r", name, "--version", 0, code=1).stderr
     assert f"sent to {backend} at {lab.show('r')['backends'][backend]['url']}" in refusal
+
+
+@pytest.mark.parametrize("backend", ["wandb", "comet"])
+def test_a_plain_file_that_its_backend_writes_over_is_never_evicted(lab, request, backend):
+    request.getfixturevalue(backend)
+    lab.touch("checked")
+    last = """
+    open("last.pt", "wb").write(bytes(2**20 + 1))
+    run.log_artifact("last.pt", "last", "model")
+"""
+    lab.python(SAVES.format(call=FILE) + last, RANKLOG_FILE_CACHE=0, RANKLOG_BACKENDS=backend).wait()
+    lab.wait()
+    eventually(
+        lambda: not list(lab.home.runs.glob(f"*/*/blobs/{sha256(bytes(MIB + 1))}"))
+    )  # the cache has been trimmed
+    for version, content in enumerate(EPOCHS):
+        lab.read("download", "r", "model.pt", "--version", version, "--to", lab.path / "again")
+        assert (lab.path / "again/model.pt").read_bytes() == content
 
 
 def test_mlflow_keeps_an_earlier_version_of_a_file_that_has_left_the_cache(lab, mlflow):
