@@ -12,7 +12,22 @@ from pathlib import Path
 
 from benchmarks.report import HEAD
 
-PARTS = ("calls", "start", "intercept", "ingest", "store", "scale", "backlog", "crowd", "growth", "page", "ddp", "gpu")
+PARTS = (
+    "calls",
+    "start",
+    "intercept",
+    "ingest",
+    "store",
+    "wide",
+    "footprint",
+    "scale",
+    "backlog",
+    "crowd",
+    "growth",
+    "page",
+    "ddp",
+    "gpu",
+)
 
 
 def describe_machine() -> str:

@@ -17,6 +17,7 @@ from msgspec import structs
 from benchmarks.report import Line
 from benchmarks.trackers import rig
 from ranklog_sidecar.model.roster import Setting
+from ranklog_sidecar.serve.web.values import write_card
 from ranklog_sidecar.store import LOCAL, Store
 from ranklog_sidecar.store.journal import Journal
 from tests.support.browser import chromium, find_chromium
@@ -53,6 +54,7 @@ def multiply(lab: Lab, count: int) -> None:
             state = journal.state()
             journal.save_state(structs.replace(state, spec=structs.replace(state.spec, id=id, name=id)))
             journal.save_settings("config", [Setting("lr", 1, 0.0, msgspec.msgpack.encode(random.random()))])
+        write_card(run)  # as the daemon does when a run ends
     time.sleep(2.5)  # until the list of runs trusts their times
 
 
@@ -138,7 +140,8 @@ def measure() -> Iterator[Line]:
     yield line("20 runs of a million steps overlaid: the first chart", "overlay", 1)
     yield line("All six charts", "overlays", 1)
     yield line("One of them, smoothed", "smoothed")
-    yield Line("A table of 10,000 runs that was never shown", f"{figures['table'][0]:.1f} s")
+    first = figures["table"][0]
+    yield Line("A table of 10,000 runs that was never shown", f"{first:.1f} s", "", "", "2 s", first <= 2)
     yield line("The same on later first visits", "table")
     yield line("Sorting it", "sort")
     yield line("Searching it", "search")

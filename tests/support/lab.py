@@ -181,6 +181,15 @@ class Lab:
                     found.append(process)
         return found
 
+    def exporters(self):
+        """Those that were forked have their template's command line, but not its working directory."""
+        found = []
+        for process in self.processes("ranklog_sidecar.export."):
+            with contextlib.suppress(psutil.Error):
+                if process.cmdline()[2].endswith((".process", ".template")) and process.cwd() != "/":
+                    found.append(process)
+        return found
+
     # Starting things. A variable set to None is removed.
 
     def start(self, *command, **env):

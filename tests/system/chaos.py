@@ -38,11 +38,36 @@ RANK = """
 """
 
 
+# The same through W&B's own SDK, with an artifact from rank 0 now and then. Every fourth is large.
+INTERCEPTED_RANK = """
+    ranklog.intercept()
+    import wandb
+    rank, attempt = int(os.environ["RANK"]), int(os.environ["ATTEMPT"])
+    run = wandb.init(id="chaos", project="chaos", resume="allow")
+    ledger = os.open(f"ledger-{rank}-{attempt}", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    step = 10**6 * attempt
+    while not os.path.exists("enough"):
+        run.log({"x": 16**rank}, step=step, commit=True)
+        os.write(ledger, b".")
+        if rank == 0 and step % 400 == 10:
+            with open("weights", "w") as file:
+                file.write(f"{step:16}" * (70_000 if (attempt + step // 400) % 4 == 0 else 1))
+            artifact = wandb.Artifact(f"net-{step}", "model")
+            artifact.add_file("weights")
+            run.log_artifact(artifact)
+            touch(f"saved-{step}")
+        step += 1
+        time.sleep(0.02)
+"""
+
+
 class Chaos:
-    def __init__(self, lab, wandb, comet, relay, place, seed):
+    def __init__(self, lab, wandb, comet, relay, place, seed, *, intercepted, pause):
         self.lab, self.wandb, self.comet, self.relay, self.place = lab, wandb, comet, relay, place
         self.rng = random.Random(seed)
-        self.script = lab.script(RANK)
+        self.script = lab.script(INTERCEPTED_RANK if intercepted else RANK)
+        self.weights = WEIGHTS | {"comet": 0, "rank": 1} if intercepted else WEIGHTS
+        self.pause = pause
         self.attempt = 0
         self.outages = []
         self.lab.serve("--zmq", place)
@@ -50,11 +75,11 @@ class Chaos:
 
     def strike(self):
         """Return the kind of fault, or None if it found no victim."""
-        time.sleep(self.rng.uniform(0, 1))
+        time.sleep(self.rng.uniform(0, self.pause))
         for outage in [outage for outage in self.outages if outage[0] < time.monotonic()]:
             outage[1].clear()
             self.outages.remove(outage)
-        (kind,) = self.rng.choices(list(WEIGHTS), list(WEIGHTS.values()))
+        (kind,) = self.rng.choices(list(self.weights), list(self.weights.values()))
         return kind if getattr(self, f"_{kind}")() is not False else None
 
     def calm(self):
@@ -83,7 +108,7 @@ class Chaos:
         self.lab.serve("--zmq", self.place)
 
     def _exporter(self):
-        victims = self.lab.processes("export.process") + self.lab.processes("wandb-core")
+        victims = self.lab.exporters() + self.lab.processes("wandb-core")
         with contextlib.suppress(IndexError, psutil.NoSuchProcess):
             return self.rng.choice(victims).kill()
         return False
@@ -104,7 +129,7 @@ class Chaos:
         self.outages.append((time.monotonic() + self.rng.uniform(0, 1), faults))
 
 
-def audit(lab, wandb, comet):
+def audit_journal(lab):
     accepted, uncertain = defaultdict(set), defaultdict(set)
     for ledger in lab.work.glob("ledger-*"):
         rank, attempt = map(int, ledger.name.split("-")[1:])
@@ -126,6 +151,11 @@ def audit(lab, wandb, comet):
         + sum(max(0, n - (rank in accepted[step] | uncertain[step])) for (step, rank), n in counts.items()),
         "export log stale": len(journal.items() - entries.keys()),
     }
+    return report, entries
+
+
+def audit(lab, wandb, comet):
+    report, entries = audit_journal(lab)
     stored = only(wandb.runs).history
     copies = {"wandb": [(row["global_step"], row["x"]) for row in stored], "comet": only(comet.experiments).series("x")}
     for name, points in copies.items():
@@ -135,12 +165,31 @@ def audit(lab, wandb, comet):
     return report
 
 
-def run(lab, wandb, comet, faults, seed, minutes=math.inf):
-    lab.env |= NO_EXIT_WAIT
+def audit_intercepted(lab, wandb):
+    """W&B takes each of a script's steps once, so a rank that comes late revises only the journal."""
+    report, entries = audit_journal(lab)
+    stored = Counter((row["_step"], row["x"]) for row in only(wandb.runs).history)
+    steps = Counter(step for step, _ in stored.elements())
+    report["wandb lost"] = len({step for step, _ in entries} - steps.keys()) + (stored - entries).total()
+    report["wandb doubled"] = steps.total() - len(steps)
+    report["revisions only in the journal"] = (entries - stored).total()
+
+    saved = {f"net-{path.name.partition('-')[2]}" for path in lab.work.glob("saved-*")}
+    whole = Counter(
+        each["artifactCollectionName"]
+        for each in wandb.artifacts
+        if each["committed"] and set(each["files"]["weights"].split()) == {each["artifactCollectionName"][4:].encode()}
+    )
+    listed = {file["name"] for file in lab.show("chaos")["files"]}
+    return report | {"artifacts": len(saved), "artifacts lost": len(saved - (listed & whole.keys()))}
+
+
+def run(lab, wandb, comet, faults, seed, minutes=math.inf, *, intercepted=False, pause=1.0):
+    lab.env |= NO_EXIT_WAIT | ({"RANKLOG_REDUCE": "x=sum", "RANKLOG_BACKENDS": "wandb"} if intercepted else {})
     place = f"127.0.0.1:{free_port()}"
     lab.env |= {"RANKLOG_TOKEN": Accounts(lab.home).add("ana"), "RANKLOG_VENDOR_TIMEOUT": "30"}
     with Relay(f"tcp://{place}") as relay:
-        chaos, struck = Chaos(lab, wandb, comet, relay, place, seed), Counter()
+        chaos, struck = Chaos(lab, wandb, comet, relay, place, seed, intercepted=intercepted, pause=pause), Counter()
         deadline = time.monotonic() + 60 * minutes
         while struck.total() < faults and time.monotonic() < deadline:
             struck.update(filter(None, [chaos.strike()]))
@@ -150,12 +199,13 @@ def run(lab, wandb, comet, faults, seed, minutes=math.inf):
         chaos.calm()
     shown = lab.show("chaos")
     assert (shown["state"], shown["attempts"], shown["dropped"]) == ("finished", chaos.attempt, {})
-    return {"faults": dict(struck)} | audit(lab, wandb, comet) | during
+    return (
+        {"faults": dict(struck)} | (audit_intercepted(lab, wandb) if intercepted else audit(lab, wandb, comet)) | during
+    )
 
 
 def is_clean(report):
-    musts = [f"{copy} {fault}" for copy in ("journal", "wandb", "comet") for fault in ("lost", "doubled")]
-    musts.append("export log stale")
+    musts = [name for name in report if name.endswith((" lost", " doubled", " stale"))]
     return report["accepted"] > 0 and not any(report[name] for name in musts)
 
 
@@ -164,6 +214,8 @@ def main():
     parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--minutes", type=float, default=math.inf, help="Stop sooner, after so long.")
+    parser.add_argument("--pause", type=float, default=1.0, help="The longest between two faults, in seconds.")
+    parser.add_argument("--intercepted", action="store_true", help="A W&B script with artifacts.")
     arguments = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as directory,
@@ -173,7 +225,7 @@ def main():
     ):
         lab.env |= {"WANDB_BASE_URL": wandb.url, "WANDB_API_KEY": WANDB_KEY}
         lab.env |= {"COMET_URL_OVERRIDE": comet.url, "COMET_API_KEY": COMET_KEY}
-        report = run(lab, wandb, comet, arguments.faults, arguments.seed, arguments.minutes)
+        report = run(lab, wandb, comet, **vars(arguments))
     print(json.dumps(report, indent=2))
     raise SystemExit(not is_clean(report))
 

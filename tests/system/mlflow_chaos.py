@@ -36,11 +36,11 @@ def run(path, victims, rng, store="sqlite:///mlflow.db"):
         job = lab.python(JOB, MLFLOW_TRACKING_URI=server.url, MLFLOW_EXPERIMENT_NAME="chaos", **NO_EXIT_WAIT)
         for victim in victims:
             sent = eventually(lambda: lab.backend("chaos", "mlflow")["sent"])
-            if not lab.processes("export.process"):
+            if not lab.exporters():
                 lab.cli("sync", "--timeout", 0.1, code=None)  # ends the pause after a death
             # An exporter spends seconds on its imports, where a kill would prove nothing.
             eventually(lambda before=sent: lab.backend("chaos", "mlflow")["sent"] > before)
-            exporter = eventually(lambda: lab.processes("export.process"))[0]
+            exporter = eventually(lambda: lab.exporters())[0]
             time.sleep(rng.uniform(0, 1.2))
             if victim == "server":
                 host.close()

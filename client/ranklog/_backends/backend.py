@@ -24,6 +24,8 @@ class Backend:
     """Set before the SDK is imported, such as to switch its telemetry off."""
     unused_modules: tuple[str, ...] = ()
     """What its SDK imports if it can, and its exporter never needs. They are hidden, so that this starts sooner."""
+    may_fork: bool = False
+    """Importing its connection starts no thread and reads no home, so exporters may be forked after that."""
     sdk: str | None = None
     """The distribution whose version `ranklog doctor` shows."""
 

@@ -36,6 +36,7 @@ class Wandb(Backend):
     cloud_urls = tuple(f"https://{host}" for host in _CLOUD)
     environment = {"WANDB_ERROR_REPORTING": "false", "WANDB_SILENT": "true"}
     unused_modules = ("httpx._main",)  # its command line
+    may_fork = True
     sdk, owner_option = "wandb", "entity"
 
     def settings(self) -> Settings:

@@ -55,7 +55,8 @@ class Secrecy(enum.IntEnum):
 
 
 def secrecy_of(name: str) -> Secrecy:
-    return Secrecy.NONE if is_exempt(name) else _by_words(name[-_LONGEST_NAME:])
+    secrecy = _by_words(name[-_LONGEST_NAME:])
+    return Secrecy.NONE if secrecy and is_exempt(name) else secrecy
 
 
 def is_exempt(name: str) -> bool:

@@ -12,6 +12,8 @@ from typing import Any
 from .._base import suppress
 from .._base.masking import mask_arguments
 
+_INSTALLED = re.compile(r"(.+?)-(\d[^-]*)(-py[\d.]+)?\.(dist|egg)-info")
+
 
 def describe(kinds: Collection[str]) -> dict[str, Any]:
     facts: dict[str, Any] = {}
@@ -63,6 +65,6 @@ def _packages() -> list[str]:
     for directory in sys.path:
         with suppress(OSError):
             for entry in os.listdir(directory or "."):
-                if found := re.fullmatch(r"(.+?)-(\d[^-]*)(-py[\d.]+)?\.(dist|egg)-info", entry):
+                if entry.endswith("-info") and (found := _INSTALLED.fullmatch(entry)):
                     versions.setdefault(found[1].lower(), found[2])
     return [f"{name}=={version}" for name, version in sorted(versions.items())]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any
 
 from .._base import UnloggableError, as_text
+from . import integers
 from .limits import Limits
 from .records import Value
 
@@ -50,7 +51,9 @@ def checked_value(value: object, limits: Limits) -> Value:
     if type(value) is float:
         return value
     if isinstance(value, int):
-        return int(value) if abs(value) <= LARGEST_INTEGER else float(value)
+        if abs(value) > integers.LARGEST:
+            raise UnloggableError("it is an integer over 10**300", "too_large")
+        return int(value)
     if isinstance(value, Mapping):
         raise UnloggableError(f"it is nested over {limits.nesting} deep (RANKLOG_MAX_NESTING)", "too_deep")
     if not isinstance(value, str):

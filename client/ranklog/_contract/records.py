@@ -8,11 +8,12 @@ import contextlib
 import itertools
 import struct
 import zlib
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, NamedTuple
 
-import msgspec
 from msgspec import Meta, Struct
 
+from . import integers
 from .fields import MOST_RANKS, Count, Rank, Seconds, Sha256, ShortText
 
 LARGEST_STEP = 2**53  # the vendors' JSON holds no larger integer exactly
@@ -246,8 +247,8 @@ Stepped = Values | Parts | Attachments
 Keyed = Config | Summary | Job | Details
 AnyRecord = Stepped | Keyed | Define | Files | Console | System | Labels | UserAlert | Carried
 
-encode = msgspec.msgpack.Encoder().encode
-decode = msgspec.msgpack.Decoder(AnyRecord).decode
+encode = integers.encode
+decode: Callable[[bytes], AnyRecord] = integers.decoder(AnyRecord, integers.LARGEST)
 
 
 def salt_of(writer: str) -> int:

@@ -1,8 +1,9 @@
 """All that tells how a process was launched. `launchers` gathers it, and `detection` decides from it alone."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from .._base.processes import Process
 from .ray_workers import Worker
@@ -34,8 +35,7 @@ class Child(NamedTuple):
     """Its `nprocs`, which a forked child still has on its stack."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Facts:
+class Facts(Struct, frozen=True, kw_only=True):
     """One process, at one moment."""
 
     variables: Mapping[str, str]

@@ -1,8 +1,9 @@
 """What started a process, and as which rank."""
 
 import os
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from .._base import processes
 from . import schedulers
@@ -14,8 +15,7 @@ BY_HAND = "no launcher started these ranks"
 _TELLING_VARIABLES = (*RANK_VARIABLES, "WORLD_SIZE", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(Struct, frozen=True):
     """What started this process, and as which rank."""
 
     launcher: Launcher

@@ -3,8 +3,9 @@
 import os
 import sys
 import traceback
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from .._base import RanklogError, processes
 from .._contract.fields import MOST_RANKS

@@ -7,11 +7,11 @@ import re
 import socket
 import sys
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from .._base import Home, claims, digest, suppress
 from .._contract.protocol import Grant

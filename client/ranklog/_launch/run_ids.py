@@ -6,8 +6,9 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from .._base import SUPERVISED, RanklogError, Setting, claims, digest, processes, warn_once
 from .._contract.protocol import DEFAULT_PROJECT

@@ -5,11 +5,10 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from .._base import Home, RanklogError, RefusedError, UnreachableError, digest, env, unquote, warn_once
 from .._contract.protocol import Request
@@ -25,14 +24,16 @@ _START_TIMEOUT = 30.0
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Link:
+class Link(Struct, frozen=True):
     """One daemon's address and token, and the home whose spools go there."""
 
     home: Home
     address: str | None
     """None is the home's own daemon, which any client may start."""
-    token: str | None = field(default=None, repr=False)
+    token: str | None = None
+
+    def __repr__(self) -> str:
+        return f"<Link to {self.address or self.home.address}>"  # never the token
 
     @classmethod
     def find(cls, address: str | None = None, token: str | None = None) -> Link:
@@ -97,7 +98,9 @@ class Link:
     def deliver(self, spool: Spool) -> None:
         """As the account that wrote it. This process's token stands in only for one that the daemon does not know."""
         try:
-            orphans.deliver(spool, lambda _, secrets: replace(self, token=secrets.token or self.token).connect())
+            orphans.deliver(
+                spool, lambda _, secrets: structs.replace(self, token=secrets.token or self.token).connect()
+            )
         except RefusedError as error:
             if error.code != "unauthorized" or self.token is None:
                 raise

@@ -7,10 +7,8 @@ import re
 from typing import TYPE_CHECKING, Protocol, TypeVar
 from urllib.parse import urlsplit
 
-import msgspec
-
 from .._base import RanklogError, RefusedError, UnreachableError, env
-from .._contract import protocol
+from .._contract import integers, protocol
 from .._contract.protocol import Ack, Answer, Batch, Refusal, Request
 
 if TYPE_CHECKING:
@@ -67,7 +65,8 @@ def send(transport: Transport, batch: Batch) -> Ack:
 
 
 def ask(transport: Transport, request: Request, kind: type[T]) -> T:
-    return msgspec.msgpack.decode(_call(transport, request, Answer).result, type=kind)
+    answer: T = integers.decoder(kind)(_call(transport, request, Answer).result)
+    return answer
 
 
 def _call(transport: Transport, request: Request, kind: type[T]) -> T:

@@ -1,6 +1,5 @@
 """Turns a user's config or summary entry into plain data."""
 
-import dataclasses
 import math
 import numbers
 import os
@@ -30,7 +29,7 @@ def as_mapping(value: Any) -> Mapping[Any, Any] | None:
     argparse = sys.modules.get("argparse")
     if isinstance(value, types.SimpleNamespace) or (argparse and isinstance(value, argparse.Namespace)):
         return vars(value)
-    if dataclasses.is_dataclass(value):
+    if (dataclasses := sys.modules.get("dataclasses")) and dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     for method in ("model_dump", "_asdict", "to_dict"):
         if callable(getattr(type(value), method, None)) and isinstance(fields := getattr(value, method)(), Mapping):

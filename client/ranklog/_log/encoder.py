@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from msgspec import structs
+from msgspec import msgpack, structs
 
 from .._base import RanklogError, UnloggableError, masking, say, suppress, warn_once
 from .._base.nesting import dotted
@@ -21,7 +21,9 @@ from .steps import KeySet, KeyStep, Steps
 
 _MOST_DEFERRED = 100_000
 _WEIGHT = object()
-_are_floats = frozenset([float]).issuperset
+_VALUES = Values.__struct_config__.tag
+"""The quick paths spell the record out as a tuple, which has the same bytes and is quicker to make."""
+_encode_plain = msgpack.Encoder().encode
 
 _told_masked: set[str] = set()
 
@@ -66,16 +68,19 @@ class Encoder:
             and 0 <= weight <= LARGEST_STEP
             and (writer := output.writer)
         ):
-            numbers: Any = data if _are_floats(map(type, data.values())) else values.as_numbers(data, self._limits)
             key_set: KeySet | None = self._steps.key_set
-            if numbers and key_set and not (len(numbers) == len(key_set.keys) and key_set.keys.issuperset(numbers)):
-                key_set = None if self._on_use or self.axes.lacking(numbers) else self._steps.use_key_set(numbers, step)
+            numbers: Any = data
+            if key_set and ([*map(type, data.values())] != key_set.floats or [*data] != key_set.order):
+                numbers = values.as_numbers(data, self._limits)
+                if numbers and [*numbers] != key_set.order:
+                    is_free = not (self._on_use or self.axes.lacking(numbers))
+                    key_set = self._steps.use_key_set(numbers, step) if is_free else None
             if numbers and key_set and key_set is self._steps.key_set:  # nothing can come in before the next call
                 key_set.counted = counted = step is None and key_set.counted
                 key_set.step = step = key_set.step + 1 if step is None else step
                 output.serials = serials = output.serials + 1
                 try:
-                    payload = encode(Values(serials - 1, time.time(), step, weight, numbers, counted))
+                    payload = _encode_plain((_VALUES, serials - 1, time.time(), step, weight, numbers, counted, None))
                     if len(payload) <= output.largest_record:
                         return writer.spool.append(payload)
                 except (OSError, TypeError):  # the thorough path counts the loss, or mends an odd kind of key
@@ -90,7 +95,7 @@ class Encoder:
         if not self._on_use and (writer := output.writer):
             output.serials = serials = output.serials + 1
             try:
-                payload = encode(Values(serials - 1, time.time(), step, 1.0, numbers, counted))
+                payload = _encode_plain((_VALUES, serials - 1, time.time(), step, 1.0, numbers, counted, None))
                 if len(payload) <= output.largest_record:
                     return writer.spool.append(payload)
             except (OSError, TypeError):  # the thorough path counts the loss, or mends an odd kind of key
@@ -100,7 +105,7 @@ class Encoder:
 
     def log_row(self, data: dict[str, Any], step: int, counted: bool) -> None:
         """For a run of whole rows, whose caller counts the steps."""
-        numbers = data if _are_floats(map(type, data.values())) else values.as_numbers(data, self._limits)
+        numbers = values.as_numbers(data, self._limits)
         if numbers and self.row_keys.issuperset(numbers):
             self.log_known(numbers, step, counted)
         elif data:

@@ -3,8 +3,9 @@
 import os
 import threading
 import time
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from .._base import suppress
 from . import files
@@ -19,8 +20,7 @@ _LONGEST_PAUSE = 1200.0  # as W&B's own for a large file
 Mark = tuple[int, int]
 
 
-@dataclass
-class _File:
+class _File(Struct):
     path: Path
     is_live: bool = False
     sent: Mark | None = None

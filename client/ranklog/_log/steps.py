@@ -5,10 +5,7 @@ in only at a call, a loop's turn or a new container, so each check here has none
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import NamedTuple
-
-_MOST_IN_A_SET = 1000
 
 
 class KeyStep(NamedTuple):
@@ -19,13 +16,18 @@ class KeyStep(NamedTuple):
     """The step was counted from 0, with none ever given for the key. In a resumed run, the daemon moves it on."""
 
 
-@dataclass(slots=True)
 class KeySet:
     """Keys that were logged together. While calls repeat them, only this one place is kept up."""
 
-    keys: frozenset[str] = frozenset()
-    step: int = 0
-    counted: bool = False
+    __slots__ = ("counted", "floats", "keys", "order", "step")
+
+    def __init__(self, keys: Collection[str] = (), step: int = 0, counted: bool = False) -> None:
+        self.keys = frozenset(keys)
+        self.order = list(keys)
+        self.floats = [float] * len(keys)
+        """With `order`, what a call is compared with. Lists compare faster than anything else."""
+        self.step = step
+        self.counted = counted
 
 
 class Steps:
@@ -33,7 +35,7 @@ class Steps:
 
     def __init__(self, keys_per_call: int) -> None:
         self.key_set = KeySet()
-        self._most = min(keys_per_call, _MOST_IN_A_SET)
+        self._most = keys_per_call
         self._steps: dict[str, int] = {}
         self._counted: dict[str, bool] = {}
         self._uncommitted: dict[str, int] = {}
@@ -93,14 +95,14 @@ class Steps:
         lasts, counted = set(map(self._steps.get, keys)), set(map(self._counted.get, keys))
         if None in lasts or len(keys) > self._most or (step is None and len(lasts) + len(counted) > 2):
             return None
-        key_set = KeySet(frozenset(keys), lasts.pop() or 0, bool(counted.pop()))
+        key_set = KeySet(keys, lasts.pop() or 0, bool(counted.pop()))
         if changes != self._changes or self.key_set.keys or self._uncommitted:
             return None
         self.key_set = key_set
         return key_set
 
     def drop_key_set(self) -> None:
-        """Hand the shape's place back to its keys."""
+        """Hand the set's place back to its keys."""
         while (old := self.key_set).keys:
             step, counted = old.step, old.counted
             steps, counts, none = dict.fromkeys(old.keys, step), dict.fromkeys(old.keys, counted), KeySet()

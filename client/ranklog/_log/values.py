@@ -11,9 +11,13 @@ from .._contract.limits import Limits
 from .._contract.records import LARGEST_STEP, Value
 from . import dtensor
 
+_are_floats = frozenset([float]).issuperset
+
 
 def as_numbers(data: dict[Any, Any], limits: Limits) -> dict[str, Any] | None:
     """What `flatten` and `to_value` make of numbers, NumPy scalars and CPU tensors, but quickly. None for all else."""
+    if _are_floats(map(type, data.values())):
+        return data
     numbers: dict[str, Any] = {}
     tensor = getattr(sys.modules.get("torch"), "Tensor", None)
     try:

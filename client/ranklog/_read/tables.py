@@ -79,7 +79,7 @@ class History:
 
 def _values(numpy: Any, page: ColumnPage) -> Any:
     values = numpy.frombuffer(page.values, "<f8")
-    if page.are_whole and all(isinstance(each, int) and each < 2**63 for each in page.others.values()):
+    if page.are_whole and all(isinstance(each, int) and abs(each) < 2**63 for each in page.others.values()):
         values = numpy.nan_to_num(values).astype("int64")
     elif page.others:
         values = values.astype(object)

@@ -112,8 +112,7 @@ class Run(WandbCalls):
         """
         if self._ref.disabled:
             return
-        member = members.get(self._key)
-        if member is None:
+        if (member := members.get(self._key)) is None:
             try:
                 member = self._member()
             except (RanklogError, OSError) as error:

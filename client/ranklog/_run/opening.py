@@ -6,8 +6,9 @@ import itertools
 import json
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any, Literal
+
+from msgspec.structs import replace
 
 from .._backends import choice, installed
 from .._backends.defaults import Defaults

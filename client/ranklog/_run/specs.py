@@ -1,7 +1,6 @@
 """Makes a run's spec of what `init()` was given, and of the variables and files that fill in the rest."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import msgspec
@@ -35,8 +34,7 @@ class Origin(NamedTuple):
     """Gives the spec's, from the run's id at the tracker."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Labels:
+class Labels(msgspec.Struct, frozen=True, kw_only=True):
     """As the script gave them."""
 
     tags: Iterable[str] | None
@@ -45,8 +43,7 @@ class Labels:
     job_type: str | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Route:
+class Route(msgspec.Struct, frozen=True, kw_only=True):
     """Where a run goes: to which daemon, and from there to which backends."""
 
     link: Link

@@ -13,6 +13,7 @@ from ranklog._contract.fields import BackendName
 from ranklog._contract.protocol import Destination
 
 from . import environment, sdk_processes
+from .forking import Forked
 
 SEARCHING = 3
 """The exit code by which an exporter asks to be started again at once."""
@@ -41,17 +42,23 @@ class Child:
         self._directory = directory
         (directory / "home").mkdir(mode=0o700, parents=True, exist_ok=True)
         (directory / "lock").touch()
+        backend, home = installed.get(assignment.backend), directory / "home"
+        variables = environment.for_exporter(home, backend)
+        self._process: subprocess.Popen[bytes] | Forked
         with open(directory / "log", "wb") as output:
-            self._process = subprocess.Popen(
-                [sys.executable, "-m", f"{__package__}.process"],
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=output,
-                cwd=directory / "home",
-                env=environment.for_exporter(directory / "home", installed.get(assignment.backend)),
-                start_new_session=True,  # Ctrl-C is for the daemon, which then closes this pipe
-                bufsize=0,
-            )
+            if backend.may_fork and sys.platform == "linux" and not assignment.destination.offline:
+                self._process = Forked(assignment.backend, home, variables, output)
+            else:
+                self._process = subprocess.Popen(
+                    [sys.executable, "-m", f"{__package__}.process"],
+                    stdin=subprocess.PIPE,
+                    stdout=output,
+                    stderr=output,
+                    cwd=home,
+                    env=variables,
+                    start_new_session=True,  # Ctrl-C is for the daemon, which then closes this pipe
+                    bufsize=0,
+                )
         assert self._process.stdin
         self._input = self._process.stdin
         with suppress(BrokenPipeError):

@@ -15,6 +15,7 @@ import msgspec
 
 from ranklog._backends import installed
 from ranklog._base import RanklogError
+from ranklog._contract import integers
 from ranklog._contract.fields import BackendName
 
 from ..backends import BackendError
@@ -59,7 +60,7 @@ def compare_with(run: RunDir, backend: BackendName, key: str | None, timeout: fl
             process.stdin.write(msgspec.json.encode(request) + b"\n")
             code = process.wait()
         try:
-            answer = msgspec.msgpack.decode(Path(directory, _ANSWER).read_bytes(), type=Comparison | str)
+            answer = integers.decoder(Comparison | str)(Path(directory, _ANSWER).read_bytes())
         except FileNotFoundError:
             cause = f"signal {-code}" if code < 0 else f"code {code}"
             raise RanklogError(f"the process that reads it back ended with {cause}") from None
@@ -96,7 +97,7 @@ def main() -> NoReturn:
     answer_file = Path(_ANSWER).resolve()
 
     def answer(content: Comparison | str) -> NoReturn:
-        answer_file.write_bytes(msgspec.msgpack.encode(content))
+        answer_file.write_bytes(integers.encode(content))
         leave(0)
 
     threading.Thread(target=_follow_parent, daemon=True).start()

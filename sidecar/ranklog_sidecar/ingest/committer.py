@@ -11,8 +11,8 @@ from ranklog._contract.protocol import Ack, Batch, Refusal
 from ..export.routing import Routing
 from ..model.detect.quota import Outlook
 from ..settings import Settings
-from ..store import RunDir
-from ..store.journal import Journal, RunState
+from ..store import RunDir, cards
+from ..store.journal import ChangeLog, Journal, RunState
 from . import json_log
 from .json_log import JsonLog
 from .recorder import Recorder
@@ -78,8 +78,13 @@ class Committer:
         """Whether `ranklog gc` has taken the open journal."""
         return self._journal is not None and not self._journal.is_in_place()
 
+    @property
+    def changes(self) -> ChangeLog | None:
+        return self._journal.changes if self._journal else None
+
     def open(self, now: float) -> Recorder:
         if self.recorder is None:
+            cards.remove(self._run)
             self._journal = self._journal or Journal(self._run.journal, writable=True)
             self.recorder = Recorder(self._journal, self._run.blobs, self._settings, now)
         return self.recorder

@@ -35,7 +35,6 @@ from .steps.counting import Counting
 
 _LEAST_FOR_A_BLOCK = 12
 _FILES = msgspec.msgpack.encode(Files.__struct_config__.tag)  # it follows the byte that opens the record
-_UINT64 = 0xCF  # MessagePack's mark, without which there can be no such integer
 
 
 class Intake:
@@ -153,8 +152,8 @@ class Intake:
                 self.times.append(record.time)
 
     def _admitted(self, writer: Writer, data: dict[str, Any], payload: bytes) -> dict[str, Any]:
-        """As `_filter`, for numbers and strings. Those of a short record under known keys need no check."""
-        if len(payload) > self._limits.string_bytes or (_UINT64 in payload and _has_huge_integer(data)):
+        """As `_filter`, for numbers and strings. Under known keys, only a string in a long record needs a check."""
+        if len(payload) > self._limits.string_bytes and str in map(type, data.values()):
             data = self._filter(writer, data)
         if (keys := tuple(data)) != self._keys:  # else they have just passed
             if len(keys) > self._limits.keys_per_call or not data.keys() <= self._cells.keys.series.keys():
@@ -271,11 +270,6 @@ def count_missing(writer: Writer, status: Status) -> bool:
     counted = writer.refused.get("corrupt", 0) + writer.refused.get("lost_from_spool", 0)
     _count(writer, "lost_from_spool", more := max(0, written - writer.records - counted))
     return more > 0
-
-
-def _has_huge_integer(data: dict[str, Any]) -> bool:
-    """MessagePack holds unsigned 64-bit integers, and SQLite does not."""
-    return int in map(type, data.values()) and any(type(value) is int and value >= 2**63 for value in data.values())
 
 
 def _count(writer: Writer, reason: str, count: int) -> None:

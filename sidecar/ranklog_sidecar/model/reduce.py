@@ -324,7 +324,7 @@ def _combine(values: Sequence[Any], weights: Sequence[float], reducer: Reducer) 
 def _sum(values: Sequence[Any]) -> Any:
     total = sum(values)
     if type(total) is int:
-        return total if abs(total) < 2**63 else float(total)
+        return total
     try:
         return math.fsum(values)
     except OverflowError:

@@ -113,7 +113,7 @@ def _add_from_all_numbers(
         raw = [float(row[0]) for row in found.rows]
         found.smoothed = charting.smoothed(at, values, query.smoothing, query.window, buckets, drawn=raw)
     for rank in query.ranks:
-        at, values = lines.of_rank(reader, query.key, rank, *steps)
+        at, values = lines.of_rank(journal, reader, query.key, rank, *steps)
         if query.axis != "step":
             at = np.interp(at, rows.order, xs) if len(rows) else at * np.nan
         own = charting.within(at, query.window)

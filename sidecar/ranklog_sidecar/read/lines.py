@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ranklog._contract.records import Part
+
 from ..model.columns import items
 from ..model.columns.block import EXACT, HEAD, Block, Floats, merged, of_items
 from ..model.columns.reducing import ROW_KEYS
@@ -36,8 +38,23 @@ def _unsealed(journal: Journal, reader: Reader, key: str, after: int, upto: int)
     return items.of_rows(series, _as_floats(rows)) or Block(series, ROW_KEYS, np.empty((HEAD + len(ROW_KEYS), 0)))
 
 
-def of_rank(reader: Reader, key: str, rank: int, after: int, upto: int) -> tuple[Floats, Floats]:
+def of_rank(journal: Journal, reader: Reader, key: str, rank: int, after: int, upto: int) -> tuple[Floats, Floats]:
     """Its steps and its own values."""
+    sources = {writer: source for writer, source in reader.roster.sources.items() if source.rank == rank}
+    points = of_writers(journal, key, list(sources), after, upto)
+    attempts = {sources[writer].attempt for writer in points}
+    if not points or len(attempts) < len(points):
+        return _with_helpers(reader, key, rank, after, upto)
+    standing = [
+        points[writer].between(after, reader.rewinds.end(reader.series[key].id, sources[writer].attempt) - 1)
+        for writer in sorted(points, key=sources.__getitem__)
+    ]
+    own = merged(standing)
+    return own.order, own.matrix[HEAD]
+
+
+def _with_helpers(reader: Reader, key: str, rank: int, after: int, upto: int) -> tuple[Floats, Floats]:
+    """Where several of the rank's processes have logged the key, its own value is a reduction too."""
     steps, values = [np.empty(0)], [np.empty(0)]
     position: int | None = after
     while position is not None and position < upto:
@@ -59,7 +76,9 @@ def of_writers(journal: Journal, key: str, writers: Collection[int] | None, afte
         blocks[block.owner].append(block.between(after, upto))
     loose = defaultdict(list)
     for point in journal.loose_after(after, writers, upto):
-        if isinstance(value := point.data.get(key), int | float):
+        value = point.data.get(key)
+        value = value.value if isinstance(value, Part) else value
+        if isinstance(value, int | float):
             loose[point.writer].append((point.step, point.serial, point.time, point.weight, float(value)))
     for writer, points in loose.items():
         blocks[writer].append(of_items(writer, (key,), points))

@@ -18,10 +18,11 @@ from ranklog._link.rendezvous import Post
 
 from ..store import Copy, RunDir, progress, publishing
 from ..store.copies import HEARTBEAT, Sender, is_ahead
-from ..store.journal import RunState
+from ..store.journal import ChangeLog, RunState
+from ..store.replica import Replica
 
 _TICK = 0.1
-_REST = 10  # times as long as the last copy took, so that a large journal is copied less often
+_REST = 10  # times as long as the last copy took, so that a slow disk is not written to all the time
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,8 @@ class Publisher:
         """The backends that another machine serves, each with a message."""
         self.record = publishing.load(run)
         self._run, self._copy = run, copy
+        self._replica = Replica(run.journal, copy.journal)
+        self._changes: ChangeLog | None = None
         self._every = every
         self._grant = grant
         self._state: RunState | None = None
@@ -54,8 +57,9 @@ class Publisher:
         """It is still to look at the copy, and the shared disk does not seem to hang."""
         return time.monotonic() < self._starting_until
 
-    def show(self, state: RunState) -> bool:
+    def show(self, state: RunState, changes: ChangeLog | None) -> bool:
         """Tell it how the run stands, and return whether it has more to do."""
+        self._changes = changes
         if self._state is None or publishing.stamp_of(state) != publishing.stamp_of(self._state):
             self._state = state.copy()
             if _news_of(state) != self._published:
@@ -125,8 +129,10 @@ class Publisher:
         if must_copy:
             with self._beating():
                 started = time.monotonic()
-                record.journal = publishing.publish(self._run, self._copy)
+                record.journal = publishing.publish(self._run, self._copy, self._replica, self._changes)
                 self._due = time.monotonic() + max(self._every, _REST * (time.monotonic() - started))
+        if state.settled:
+            self._replica.drop_spare()
         confirmed = self._run.blobs.confirmed()  # first, so that the progress which is published covers it
         for name in state.spec.destinations:
             if (now := progress.load(self._run, state, name)) != self._progress.get(name):

@@ -12,7 +12,7 @@ import msgspec
 
 from ranklog import __version__
 from ranklog._base import Home, RanklogError, RefusedError
-from ranklog._contract import protocol
+from ranklog._contract import integers, protocol
 from ranklog._contract.protocol import About, Batch, Command, Grant, OpenPort, Refusal, Reply, SignIn, Sync, Upload
 from ranklog._contract.queries import PageQuery, Query
 
@@ -170,7 +170,7 @@ class Service:
                 run = staged if staged.incoming.exists() else self.store.find(user, request.run)
                 self._command(user, run, Task(request, reply, by_token=bool(user.only_run)))
             else:
-                reply.set_result(protocol.Answer(msgspec.Raw(msgspec.msgpack.encode(self._answer(user, request)))))
+                reply.set_result(protocol.Answer(msgspec.Raw(integers.encode(self._answer(user, request)))))
         except Exception as error:  # the caller waits for a reply, whatever happened
             reply.set_result(refusal(error))
 

@@ -37,6 +37,7 @@ from ..store.file_cache import FileCache
 from ..store.journal import DamageError
 from .access.confining import Confinement
 from .holding import Holding
+from .web.values import write_card
 
 _TICK = 0.1
 _LINGER = 0.5
@@ -107,6 +108,7 @@ class Worker(threading.Thread):
             elif time.monotonic() - busy > _LINGER:
                 self._holding.stop()
                 self._committer.close()  # before retiring, so that a successor never meets an open journal
+                write_card(self.directory)
                 if self._retire(self):
                     return
         self._holding.stop()

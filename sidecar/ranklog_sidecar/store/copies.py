@@ -17,6 +17,7 @@ from ranklog._link.rendezvous import Post
 from ranklog._vitals import slurm
 
 from ..model.roster import Roster
+from . import replica
 from .journal import Journal, RunState
 from .runs import RunDir, T
 
@@ -39,7 +40,10 @@ class _Sealed(Journal):
     """The copy of a run whose daemon has vanished says "running" for ever, so it is read as it would have ended."""
 
     def __init__(self, copy: "Copy") -> None:
-        super().__init__(copy.journal, immutable=True)
+        with contextlib.ExitStack() as stack:
+            super().__init__(stack.enter_context(replica.held(copy.journal)), immutable=True)
+            self._hold.enter_context(stack.pop_all())
+        self.path = copy.journal
         self._copy = copy
         self._failure: list[Failure | None] = []
 
@@ -59,8 +63,8 @@ class Copy(RunDir):
         return _Sealed(self)
 
     def sealed_state(self) -> RunState:
-        with contextlib.closing(Journal(self.journal, immutable=True)) as journal, journal.transaction():
-            return journal.state()
+        with self.reading() as journal:
+            return Journal.state(journal)
 
     @property
     def post(self) -> Path:

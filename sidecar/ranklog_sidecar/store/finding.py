@@ -5,6 +5,7 @@ import re
 
 from ranklog._base import Home, RefusedError, SharedHome, suppress
 
+from . import cards
 from .accounts import LOCAL, Accounts, User
 from .copies import Copy, is_ahead
 from .journal import JournalError
@@ -82,6 +83,9 @@ class Store:
 
     def directory(self, name: str) -> RunDir:
         return self.freshest(RunDir(self._root / name))
+
+    def card(self, name: str, part: str) -> bytes | None:
+        return cards.read(f"{self._root}/{name}", part)
 
     def visible_to(self, user: User = LOCAL) -> list[RunDir]:
         runs = self.own(user)

@@ -12,7 +12,7 @@ from ranklog._contract.views import RunInfo
 
 from ..model.roster import Roster
 from ..model.runtime import Runtime
-from . import progress, publishing
+from . import cards, progress, publishing
 from .journal import DamageError, JournalError, RunState
 from .runs import RunDir
 
@@ -38,6 +38,7 @@ class Listed(msgspec.Struct):
 
 
 _decode = msgspec.msgpack.Decoder(dict[str, tuple[Stamp, Listed]]).decode
+_decode_one = msgspec.msgpack.Decoder(Listed).decode
 
 
 def info_of(run: RunDir, state: RunState, roster: Roster) -> RunInfo:
@@ -98,6 +99,9 @@ class Listing:
             if (kept := before.get(name)) and kept[0] == stamp:
                 known[name], found[name] = kept, kept[1]
                 continue
+            if listed := _on_its_card(path):
+                found[name], known[name], is_new = listed, (stamp, listed), True
+                continue
             found[name] = listed = read(self._kind(Path(path)))
             after = _stamp(path)  # reading has made and removed a write-ahead log there
             is_quiet = after and after[1:] == stamp[1:] and time.time_ns() - stamp[1] > _SETTLING
@@ -115,6 +119,12 @@ class Listing:
             return _decode(records.payload_at(self._file.read_bytes()) or b"")
         except (OSError, msgspec.DecodeError, UnicodeDecodeError):
             return {}
+
+
+def _on_its_card(directory: str) -> Listed | None:
+    with suppress(msgspec.DecodeError):  # another release has written it
+        return _decode_one(card) if (card := cards.read(directory, "listed")) else None
+    return None
 
 
 def _names(directory: str) -> list[str]:

@@ -17,7 +17,8 @@ from ..model.roster import Roster
 from . import progress
 from .blobs import Blobs
 from .copies import Copy, age_of, why_slurm_ended
-from .journal import Ancestor, Journal, RunState, sync_to_disk
+from .journal import Ancestor, ChangeLog, Journal, RunState, sync_to_disk
+from .replica import Replica, held
 from .runs import RunDir
 
 Stamp = tuple[str, int, bool]
@@ -57,15 +58,14 @@ def view(run: RunDir, state: RunState) -> CopyView | None:
     return CopyView(current, current and state.settled, record.error)
 
 
-def publish(run: RunDir, copy: Copy) -> Stamp:
+def publish(run: RunDir, copy: Copy, journal: Replica, log: ChangeLog | None) -> Stamp:
     """Files that do not fit must not keep the numbers out."""
     SharedHome(copy.path.parents[2]).prepare()
     if not copy.exists():
         copy.make(run.id)
     with suppress(OSError):
         _copy_blobs(run.blobs, copy.blobs)
-    with contextlib.closing(run.open()) as journal:
-        journal.seal_to(copy.journal)
+    journal.update(log)
     _copy_blobs(run.blobs, copy.blobs)
     return stamp_of(copy.sealed_state())
 
@@ -129,7 +129,8 @@ def mirror(copy: Copy, run: RunDir, present: RunState | None) -> None:
 def _staged(copy: Copy, run: RunDir, present: RunState | None) -> Iterator[tuple[Journal, RunState]]:
     run.make(copy.id)
     try:
-        shutil.copyfile(copy.journal, run.incoming)
+        with held(copy.journal) as source:
+            shutil.copyfile(source, run.incoming)
         _copy_blobs(copy.blobs, run.blobs, but=run.blobs.confirmed())  # or each refresh would undo an eviction
         for sha256 in itertools.filterfalse(run.blobs.has, copy.blobs.confirmed()):
             run.blobs.confirm(sha256)

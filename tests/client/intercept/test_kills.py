@@ -37,7 +37,7 @@ def test_media_an_artifact_and_a_resume_are_right_through_kills_of_the_exporter_
     script = lab.unchanged(TRAIN)
 
     def kill_exporter():
-        only(lab.processes("export.process")).kill()
+        only(lab.exporters()).kill()
 
     for number, (turn, kill) in enumerate([("first", kill_exporter), ("second", lab.kill_daemon)]):
         job = lab.intercepted(FOUR_RANKS, script, turn, RANKLOG_GRACE=10_000)

@@ -35,7 +35,7 @@ def test_each_row_arrives_once_at_its_own_step_though_the_exporter_is_killed(lab
 
     def kill_once(op, body, taken):
         if taken and wandb_server.HISTORY in body.get("files", {}) and not (lab.work / "go").exists():
-            only(lab.processes("export.process")).kill()
+            only(lab.exporters()).kill()
             lab.touch("go")
 
     wandb.watch = kill_once

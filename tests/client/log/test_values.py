@@ -35,7 +35,7 @@ def test_torch_and_numpy_values_go_in_as_they_are_and_keep_their_value_at_the_ca
             "u8": 200,
             "text": "hi",
             "bool": 0,
-            "huge": 1e30,
+            "huge": 10**30,
             "decimal": 1.25,
             "odd": "a\\udcff",
         }
@@ -78,9 +78,9 @@ def test_an_unloggable_value_costs_its_key_only_with_one_warning(lab):
     assert lab.series("r", "good") == [(0, 0), (1, 1), (2, 2)]
     assert len(shown["summary"]) == 10_001
     assert shown["dropped"] == {
-        "unloggable": 16,
+        "unloggable": 13,
         "bad_key": 9,
-        "too_large": 3,
+        "too_large": 6,
         "too_deep": 3,
         "bad_step": 2,
         "bad_weight": 1,

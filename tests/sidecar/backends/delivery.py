@@ -44,7 +44,7 @@ class Delivery:
 
     @property
     def exporter(self):
-        return only([process for process in self.lab.processes("export.process") if process.ppid() == os.getpid()])
+        return only([each for each in self.lab.exporters() if os.getpid() in (parent.pid for parent in each.parents())])
 
     def log(self, steps):
         for step in steps:

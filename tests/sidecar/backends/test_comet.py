@@ -35,7 +35,7 @@ def lose_first_replies(comet, lab, *, kill):
         changes = route.endswith(("/upload", "upsert", "artifacts/state")) or args.get("values") or "html" in args
         if taken and changes and kind not in lost:
             lost.append(kind)
-            for exporter in lab.processes("export.process") if kill and len(lost) in (2, 5) else ():
+            for exporter in lab.exporters() if kill and len(lost) in (2, 5) else ():
                 exporter.kill()
             raise ConnectionAbortedError
 

@@ -71,6 +71,14 @@ def test_rows_arrive_in_the_journals_order_across_pages_and_a_late_step_is_not_d
     assert delivery.vendor.series("other18") == [(step, 18) for step in range(1, 1100)]
 
 
+@every_backend
+def test_an_integer_beyond_64_bits_arrives(delivery):
+    delivery.rank.log(0, x=2**80).log(1, x=1)
+    delivery.end()
+    delivery.finish()
+    assert delivery.vendor.series("x") == [(0, 2**80), (1, 1)]
+
+
 @pytest.mark.parametrize(
     "point", ["open-lost", "open-taken", "between-pages", "rows-lost", "rows-taken", "close-lost", "close-taken"]
 )

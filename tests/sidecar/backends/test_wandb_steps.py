@@ -59,7 +59,7 @@ def kill_the_exporter_once_rows_are_taken(lab, wandb, then=lambda: None):
         if taken and HISTORY in body.get("files", {}):
             wandb.watch = lambda *_: None
             then()
-            only(lab.processes("export.process")).kill()
+            only(lab.exporters()).kill()
             raise ConnectionAbortedError
 
     wandb.watch = watch

@@ -35,7 +35,7 @@ def test_an_exporter_does_not_take_its_key_to_a_url_that_came_after_it(lab, wand
     with open(run.backend("wandb") / "lock", "a") as lock:
         fcntl.lockf(lock, fcntl.LOCK_EX)  # the exporter waits for this before it reads the journal
         supervisor.step(point(bench, FIRST_URL), keep_keys=True)
-        exporter = only(eventually(lambda: lab.processes("export.process")))
+        exporter = only(eventually(lambda: lab.exporters()))
         point(bench, wandb.url)
     eventually(lambda: not is_alive(exporter))  # with no further tick, only the exporter itself can notice
     supervisor.stop()

@@ -27,12 +27,12 @@ def test_metrics_arrive_while_all_else_fails_and_the_rest_follows_once(lab, wand
     eventually(lambda: set(WANDB_FAULTS) <= set(wandb.calls))
     eventually(lambda: all(any(part in route for route in list(comet.hits)) for part in COMET_FAULTS))
     wandb.fail |= {"UpsertBucket": 429, "CreateRunFiles": 429}
-    exporters = {process.pid for process in lab.processes("export.process")}
+    exporters = {process.pid for process in lab.exporters()}
     lab.touch("more")
     eventually(lambda: [lab.backend("r", name)["sent"] for name in ("wandb", "comet")] == [50, 50])
     run, experiment = wandb.runs["r"], only(comet.experiments)
     assert run.series("x") == experiment.series("x") == ALL
-    assert {process.pid for process in lab.processes("export.process")} == exporters
+    assert {process.pid for process in lab.exporters()} == exporters
     eventually(lambda: all(f"must wait: {name} answered" in job.stderr for name in ("W&B", "Comet")))
     assert lab.read("show", "r").count("must wait") == 2
 
@@ -75,7 +75,7 @@ def test_media_that_comet_still_lacks_outlives_its_exporter(lab, comet):
     lab.python("ranklog.init(id='r').log({'x': 1, 'note': ranklog.Text('hi')})").wait()
     eventually(lambda: (view := lab.backend("r", "comet"))["sent"] and view["error"])
     assert lab.backend("r", "comet")["pending"] > 0
-    only(lab.processes("export.process")).kill()
+    only(lab.exporters()).kill()
     comet.faults.clear()
     lab.wait()
     assert (only(comet.experiments).series("x"), len(only(comet.experiments).uploads)) == ([(0, 1)], 1)

@@ -90,7 +90,7 @@ def test_a_private_daemon_that_is_killed_again_and_again_is_restarted(lab, wandb
     expected = [(step, step + 2) for step in range(steps)]
     assert only(wandb.runs).series("x") == expected
     assert sorted(set(only(comet.experiments).series("x"))) == expected
-    eventually(lambda: not lab.processes("export.process") and not lab.processes("wandb-core"))
+    eventually(lambda: not lab.exporters() and not lab.processes("wandb-core"))
 
 
 @pytest.mark.parametrize("transport", ["tcp", "http"])

@@ -59,7 +59,7 @@ def test_a_lab_daemon_sends_only_to_allowed_urls(lab, wandb, comet):
     smuggled = "key*" + base64.b64encode(json.dumps({"baseUrl": comet.url}).encode()).decode()
     job = lab.python(f"{LOG}\nwait_for('end')", "r", **env, COMET_URL_OVERRIDE=None, COMET_API_KEY=smuggled)
     eventually(lambda: all(f"may not send to {server.url}" in job.stderr for server in (wandb, comet)))
-    assert (wandb.calls, dict(comet.hits), lab.processes("export.process")) == ([], {}, [])
+    assert (wandb.calls, dict(comet.hits), lab.exporters()) == ([], {}, [])
     eventually(lambda: lab.peek("r").get("summary"))
     assert lab.series("r", "x") == [(0, 1)]
 

@@ -7,8 +7,10 @@ import pytest
 
 from ranklog._base import Home
 from ranklog._contract.protocol import RunSpec
+from ranklog_sidecar.serve.web.values import KnownValues
 from ranklog_sidecar.store import LOCAL, RunDir, Store
 from ranklog_sidecar.store.journal import Journal, RunState
+from tests.support.lab import eventually, only, under
 
 
 @pytest.fixture
@@ -57,3 +59,24 @@ def test_a_list_with_a_changed_value_is_made_anew(home):
     assert b"finished" in cache.read_bytes()
     cache.write_bytes(cache.read_bytes().replace(b"finished", b"vanished"))
     assert states(home) == {"a": "finished", "b": "finished"}
+
+
+def test_a_finished_runs_card_spares_its_journal_until_that_changes(lab, monkeypatch):
+    monkeypatch.setenv("RANKLOG_SHARED", "none")
+    lab.serve()
+
+    def listed():
+        store = Store(lab.home)
+        runs = store.listing()
+        (lab.home.control / "runs.cache").unlink()
+        values, _ = KnownValues(store, lab.path / f"values{len(lab.jobs)}").of(runs)
+        return only(runs).run.step, only(values)
+
+    for step in (1, 2):
+        lab.python(f"ranklog.init(id='r', backends=[], config={{'lr': 0.1}}).log({{'x': {step}}}, step={step})").wait()
+        eventually(lambda: under(lab.home.runs, "card.cache"))
+        with monkeypatch.context() as patched:
+            patched.delattr(RunDir, "open")
+            assert listed() == (step, {"config.lr": 0.1, "summary.x": step})
+    only(Store(lab.home).own()).journal.write_bytes(b"no database" * 100)
+    assert states(lab.home) == {"r": "damaged"}

@@ -67,7 +67,7 @@ class Cells:
     def add(self, points: Sequence[Point], blocks: Sequence[Block], now: float) -> None:
         if points:
             self._recent.add_points(points)
-            self.sealer.note_points(len(points), min(point.step for point in points))
+            self.sealer.note_points(points)
         if blocks:
             self._recent.add_blocks(blocks)
             for block in blocks:

@@ -170,7 +170,7 @@ class Closer:
         self._outline(columns, revised)
         for column in columns:
             if type(column.values[0]) in (int, float):
-                self._sealer.note_rows(self._keys.series[column.key].id, len(column.steps))
+                self._sealer.note_rows(self._keys.series[column.key].id, len(column.steps), len(self._keys.series))
 
         self._enter(steps, closing, news, columns, now)
         self._journal.delete_points([point for points in steps.values() for point in _replaced(points)])
@@ -212,7 +212,7 @@ class Closer:
                     state.counts.entries += 1
                     made.append(Entry(state.counts.entries, step, times.get(step, now), now, part, axes or None))
         self._journal.add_entries(made, may_have_media=not plain)
-        self._sealer.note_entries(len(made))
+        self._sealer.note_entries(made)
 
     def _set_incomplete_aside(self, columns: list[Column]) -> list[Column]:
         """A cell that lacks some ranks' parts gets no row, and counts as dropped unless they come after all."""

@@ -3,14 +3,18 @@
 import contextlib
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from ...store.journal import FIRST_STEP, LAST_STEP, Journal
+from ...model.reduce import Point
+from ...store.journal import FIRST_STEP, LAST_STEP, Entry, Journal
 from ...store.journal.shelves import Extent, Shelf
 
 _LOOSE_POINTS = 8192
 _LOOSE_ROWS = _LOOSE_ENTRIES = 256
+_KEYS_A_POINT, _KEYS_AN_ENTRY = 32, 1024
+"""A wide one counts as one more for so many keys."""
+_MANY_KEYS, _LOOSE_ROWS_OF_MANY = 1000, 48
 _SHORT_BLOCKS = 16
 _WORTH_IT = 256
 """A run with fewer points stays as it is."""
@@ -37,10 +41,11 @@ class Sealer:
     def is_busy(self) -> bool:
         return bool(self._tasks)
 
-    def note_points(self, count: int, lowest: int) -> None:
+    def note_points(self, points: Sequence[Point]) -> None:
+        count = len(points) + sum(len(point.keys) for point in points) // _KEYS_A_POINT
         self._added += count
         self._points += count
-        self._points_after = min(self._points_after, lowest - 1)
+        self._points_after = min(self._points_after, min(point.step for point in points) - 1)
         if self._points >= _LOOSE_POINTS:
             self._points, self._tasks["points"] = 0, self._seal_points
 
@@ -51,14 +56,15 @@ class Sealer:
             del self._short[writer]
             self._tasks["writer", writer] = partial(self._merge, self._journal.point_blocks, writer)
 
-    def note_rows(self, series: int, count: int) -> None:
+    def note_rows(self, series: int, count: int, keys_of_the_run: int) -> None:
+        """A step adds to every key's loose rows, and so writes all their pages. With many keys, few may be loose."""
         self._rows[series] += count
-        if self._rows[series] >= _LOOSE_ROWS:
+        if self._rows[series] >= (_LOOSE_ROWS if keys_of_the_run < _MANY_KEYS else _LOOSE_ROWS_OF_MANY):
             del self._rows[series]
             self._tasks["series", series] = partial(self._seal_rows, series, [FIRST_STEP])
 
-    def note_entries(self, count: int) -> None:
-        self._entries += count
+    def note_entries(self, entries: Sequence[Entry]) -> None:
+        self._entries += len(entries) + sum(len(entry.data) for entry in entries) // _KEYS_AN_ENTRY
         if self._entries >= _LOOSE_ENTRIES:
             self._entries, self._tasks["entries"] = 0, self._seal_entries
 

@@ -88,4 +88,4 @@ class Mover:
 
     def _add(self, points: Sequence[Point]) -> None:
         self._journal.add_points(points)
-        self._sealer.note_points(len(points), min(point.step for point in points))
+        self._sealer.note_points(points)

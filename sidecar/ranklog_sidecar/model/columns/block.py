@@ -107,7 +107,8 @@ class Block(Struct, gc=False):
         """Some keys' points, so many steps later."""
         if not offset and len(keys) == len(self.keys):
             return self
-        lines = [self.keys.index(key) for key in keys]
+        line_of = {key: line for line, key in enumerate(self.keys)}
+        lines = [line_of[key] for key in keys]
         matrix = self.matrix[[*range(HEAD), *(HEAD + line for line in lines)]]
         matrix[0] = np.minimum(matrix[0] + offset, limit)
         return merged([Block(self.owner, tuple(keys), matrix, None if self.whole is None else self.whole[lines])])

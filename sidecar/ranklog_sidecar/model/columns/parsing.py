@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,6 +15,7 @@ from ranklog._contract import records
 from ranklog._contract.protocol import UNDECODABLE
 from ranklog._contract.records import Values
 
+from . import items
 from .block import EXACT, HEAD, Block, merged
 
 _TYPES = {
@@ -25,7 +25,7 @@ _TYPES = {
 _TRIES = 4
 _MOST_SHAPES = 256
 
-_encode = msgspec.msgpack.encode
+_encode = records.encode
 
 
 class Parsed(NamedTuple):
@@ -139,7 +139,7 @@ def _shape_of(payload: bytes) -> _Shape | None:
         return None
     if type(record) is not Values or record.axes or not 0 < len(record.data) < 2**16:
         return None
-    if str in map(type, record.data.values()):
+    if not items.fit(record.data.values()):
         return None
     if _encode(record) != payload:  # its weight was given as an integer
         record.weight = int(record.weight) if record.weight < EXACT else record.weight

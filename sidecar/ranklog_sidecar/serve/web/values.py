@@ -4,7 +4,7 @@ import itertools
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +12,14 @@ import msgspec
 
 from ranklog._base import digest, suppress, write_private
 from ranklog._base.nesting import dotted
-from ranklog._contract import records
+from ranklog._contract import integers, records
 from ranklog._contract.records import Media
 
 from ...model.jsonable import exact
 from ...model.selecting import meanings
 from ...read.reader import Reader
-from ...store import Store
-from ...store.journal import JournalError
+from ...store import RunDir, Store, cards, listing
+from ...store.journal import Journal, JournalError
 from ...store.listing import Listed
 
 Values = dict[str, Any]
@@ -28,7 +28,8 @@ Values = dict[str, Any]
 _MOST_KEYS, _LONGEST_TEXT = 1000, 200
 _READING_TIME = 0.5
 
-_decode = msgspec.msgpack.Decoder(dict[str, tuple[str, Values]]).decode
+_decode: Callable[[bytes], dict[str, tuple[str, Values]]] = integers.decoder(dict[str, tuple[str, Values]])
+_decode_card = integers.decoder(tuple[str, Values])
 
 
 def without_media(summary: Mapping[str, Any]) -> dict[str, Any]:
@@ -45,6 +46,27 @@ def _short(value: Any) -> Any:
         return value
     text = exact(value)
     return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}\u2026 ({digest(text.encode()).hex()[:6]})"
+
+
+def _config_and_summary(journal: Journal) -> tuple[dict[str, Any], dict[str, Any]]:
+    reader = Reader(journal)
+    return reader.config(), without_media(reader.summary())
+
+
+def write_card(run: RunDir) -> None:
+    """Of a run that needs no daemon any more. One with very many keys has its values read when they are asked for."""
+    if (stamp := cards.stamp_of(str(run.path))) is None:
+        return
+    listed = listing.read(run)
+    if listed.error or listed.needs_a_daemon or listed.run.state == "running":
+        return
+    parts: dict[str, object] = {"listed": listed}
+    with suppress(JournalError), run.reading() as journal:
+        if len(journal.series()) < _MOST_KEYS:
+            config, summary = _config_and_summary(journal)
+            if len(values := flat(config, "config.") | flat(summary, "summary.")) < _MOST_KEYS:
+                parts["values"] = listed.version, values
+    cards.write(run, stamp, **parts)
 
 
 class KnownValues:
@@ -70,6 +92,8 @@ class KnownValues:
             for name in runs:
                 if name in known and self._may_lack(name, known[name][1], keys):
                     del known[name]
+            for name in runs.keys() - known.keys() - self._live.keys():
+                self._take_card(name, runs[name], known)
             due = [name for name, each in runs.items() if name not in known or known[name][0] != each.version]
             due.sort(key=lambda name: (self._live.get(name, (0.0,))[0], -runs[name].active))
             deadline = time.monotonic() + _READING_TIME
@@ -86,14 +110,19 @@ class KnownValues:
                 self._save({name: each for name, each in known.items() if name in runs or self._exists(name)})
             return found, len(runs) - len(found)
 
+    def _take_card(self, name: str, run: Listed, known: dict[str, tuple[str, Values]]) -> None:
+        if card := self._store.card(name, "values"):
+            version, values = _decode_card(card)
+            if version == run.version:
+                known[name], self._is_saved = (version, values), False
+
     def _may_lack(self, name: str, values: Values, keys: Collection[str]) -> bool:
         return len(values) >= _MOST_KEYS and any(key not in values and key not in self._sought[name] for key in keys)
 
     def _read(self, name: str, keys: Collection[str]) -> Values:
         try:
             with self._store.directory(name).reading() as journal:
-                reader = Reader(journal)
-                config, summary = reader.config(), without_media(reader.summary())
+                config, summary = _config_and_summary(journal)
         except JournalError:  # the list says so
             return {}
         values = flat(config, "config.") | flat(summary, "summary.")
@@ -118,4 +147,4 @@ class KnownValues:
     def _save(self, known: dict[str, tuple[str, Values]]) -> None:
         self._known, self._is_saved = known, True
         with suppress(OSError):
-            write_private(self._file, records.frame(msgspec.msgpack.encode(known)))
+            write_private(self._file, records.frame(integers.encode(known)))

@@ -1,5 +1,6 @@
 """One run's SQLite file. All SQL lives here; docs/formats.md describes the tables."""
 
+from .changes import ChangeLog, Changes
 from .contents import (
     FIRST_STEP,
     LAST_STEP,

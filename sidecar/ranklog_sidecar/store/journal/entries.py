@@ -5,8 +5,7 @@ import heapq
 import operator
 from collections.abc import Generator, Iterable, Iterator, Sequence
 
-import msgspec
-
+from ranklog._contract import integers
 from ranklog._contract.records import RowValue
 
 from .contents import LAST_STEP, Entry
@@ -15,8 +14,8 @@ from .table import EACH, as_json
 
 _NUMBER = operator.itemgetter(0)
 
-_encode = msgspec.msgpack.encode
-_decode = msgspec.msgpack.Decoder(dict[str, RowValue]).decode
+_encode = integers.encode
+_decode = integers.decoder(dict[str, RowValue])
 
 
 class Entries(JournalFile):
@@ -42,7 +41,7 @@ class Entries(JournalFile):
         condition = "number > ? AND has_media" if with_media else "number > ?"
         with contextlib.closing(self._tables["entries"].select(f"{condition} ORDER BY number", after)) as rows:
             for number, step, time, queued, data, _, axes in rows:
-                yield Entry(number, step, time, queued, _decode(data), axes and msgspec.msgpack.decode(axes))
+                yield Entry(number, step, time, queued, _decode(data), axes and _decode(axes))
 
     def _sealed_entries(self, after: int) -> Iterator[Entry]:
         while first := self.entry_blocks.extents(after, LAST_STEP, most=1):

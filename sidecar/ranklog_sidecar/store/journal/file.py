@@ -12,6 +12,7 @@ from pathlib import Path
 from ranklog._base import drafting, suppress, try_lock, until
 
 from . import checksums, schema, verifying
+from .changes import ChangeLog
 from .errors import DamageError, JournalError, explaining
 from .shelves import Shelf
 from .state import RunState
@@ -27,8 +28,9 @@ class JournalFile:
     """
 
     def __init__(self, path: Path, *, writable: bool = False, immutable: bool = False) -> None:
-        """An `immutable` file is only ever replaced whole, so it is read with no lock, which suits a network's disk."""
+        """An `immutable` file does not change while it is open, so it is read with no lock, which suits NFS."""
         self.path = path
+        self.changes = ChangeLog(path)
         self._begin = "BEGIN IMMEDIATE" if writable else "BEGIN"
         self._unlocked_at: tuple[int, int] | None = None
         with explaining(path), contextlib.ExitStack() as stack:
@@ -41,6 +43,7 @@ class JournalFile:
             self._db.execute("PRAGMA trusted_schema = OFF")  # a snapshot may come from anywhere
             self._db.execute("PRAGMA temp_store = MEMORY")  # for a sort, and for the undo log of a long statement
             if writable:
+                self.changes.distrust_present_log()
                 self._db.execute("PRAGMA synchronous = FULL")
                 self._db.execute("PRAGMA journal_mode = WAL")
                 self._db.execute(f"PRAGMA journal_size_limit = {2**24}")
@@ -86,10 +89,12 @@ class JournalFile:
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
         """For a writer, one commit; for a reader, one consistent view."""
-        with self._using(), _transaction(self._db, self._begin):
-            if self._format < schema.FORMAT and _format_of(self._db) != self._format:
-                raise JournalError(f"{self.path} was upgraded while it was read; try again", may_pass=True)
-            yield
+        with self._using(), self.changes.lock:
+            with _transaction(self._db, self._begin):
+                if self._format < schema.FORMAT and _format_of(self._db) != self._format:
+                    raise JournalError(f"{self.path} was upgraded while it was read; try again", may_pass=True)
+                yield
+            self.changes.follow()
 
     def hold(self) -> None:
         """Keep every other process out until this is closed. Unlike SQLite's write lock, it needs no disk space.
@@ -124,6 +129,16 @@ class JournalFile:
             self._db.execute("PRAGMA query_only = OFF")
             try:
                 self._db.execute("VACUUM INTO ?", (f"{draft.absolute().as_uri()}?nolock=1",))
+            except sqlite3.OperationalError as error:
+                raise JournalError(f"cannot write {path}: {error}", may_pass=True) from error
+
+    def clone_to(self, path: Path) -> None:
+        """As `seal_to`, with every page in its place, so that later `changes` can be written over it."""
+        with explaining(self.path), _drafting(path) as draft:
+            try:
+                with contextlib.closing(sqlite3.connect(f"{draft.absolute().as_uri()}?nolock=1", uri=True)) as clone:
+                    clone.executescript("PRAGMA journal_mode = OFF; PRAGMA locking_mode = EXCLUSIVE")
+                    self._db.backup(clone)
             except sqlite3.OperationalError as error:
                 raise JournalError(f"cannot write {path}: {error}", may_pass=True) from error
 

@@ -6,12 +6,13 @@ from typing import Any
 import msgspec
 import numpy as np
 import zstandard
+from numpy.typing import NDArray
 
 from ...model.columns.block import HEAD, Block, Floats
 from .shelves import Extent
 
-_LEAST_TO_COMPRESS = 64
-"""A shorter block soon becomes part of a longer one."""
+_LEAST_FOR_LINES = 64
+"""The lines of a shorter block are too short to compress apart."""
 _LONGEST, _ALWAYS_SHORT_ENOUGH, _MOST_NUMBERS = 4096, 16, 2**21
 """No block is written that passes these. A snapshot may come from anywhere, and claim any size."""
 
@@ -21,12 +22,25 @@ _decode = msgspec.msgpack.Decoder(tuple[bytes | list[bytes], bytes | None]).deco
 def pack(block: Block) -> bytes:
     matrix = np.ascontiguousarray(block.matrix, "<f8")
     whole = None if block.whole is None else np.packbits(block.whole, axis=1).tobytes()
-    if len(block) < _LEAST_TO_COMPRESS:
-        return msgspec.msgpack.encode((matrix.tobytes(), whole and zstandard.compress(whole, 1)))
     compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
-    # All first bytes, then all second bytes, and so on: signs and exponents repeat, and a float32 ends in zeros.
-    planes = np.ascontiguousarray(matrix.view(np.uint8).reshape(len(matrix), -1, 8).transpose(0, 2, 1))
-    return msgspec.msgpack.encode(([compress(line) for line in planes], whole and compress(whole)))
+    lines: bytes | list[bytes]
+    if len(block) >= _LEAST_FOR_LINES:
+        lines = [compress(line) for line in _planes(matrix)]
+    elif matrix.size <= _MOST_NUMBERS:
+        lines = min(matrix.tobytes(), compress(_planes(matrix.reshape(1, -1))[0]), key=len)
+    else:
+        lines = matrix.tobytes()
+    return msgspec.msgpack.encode((lines, whole and compress(whole)))
+
+
+def _planes(matrix: Floats) -> NDArray[np.uint8]:
+    """Each line's first bytes, then its second, and so on: signs and exponents repeat, and a float32 ends in zeros."""
+    return np.ascontiguousarray(matrix.view(np.uint8).reshape(len(matrix), -1, 8).transpose(0, 2, 1))
+
+
+def _of_planes(planes: bytes, count: int) -> Floats:
+    lines = np.frombuffer(planes, np.uint8).reshape(-1, 8, count).transpose(0, 2, 1)
+    return np.ascontiguousarray(lines).view("<f8").reshape(-1, count)
 
 
 def unpack(extent: Extent, data: bytes, only: Sequence[str] | None) -> Block:
@@ -34,7 +48,7 @@ def unpack(extent: Extent, data: bytes, only: Sequence[str] | None) -> Block:
     lines, flags = _decode(data)
     keys, count = extent.keys, extent.length
     height = len(keys) + len(extent.axes)
-    picked = None if only is None else [keys.index(key) for key in only if key in keys]
+    picked = None if only is None else [extent.lines[key] for key in only if key in extent.lines]
     wanted = range(HEAD + height) if picked is None else [*range(HEAD), *(HEAD + index for index in picked)]
     try:
         matrix = _matrix(extent, lines, wanted)
@@ -53,8 +67,8 @@ def unpack(extent: Extent, data: bytes, only: Sequence[str] | None) -> Block:
 def unpack_pair(extent: Extent, data: bytes, key: str) -> Floats:
     """The first line, and one key's."""
     try:
-        return _matrix(extent, _decode(data)[0], [0, HEAD + extent.keys.index(key)])
-    except (zstandard.ZstdError, IndexError) as error:
+        return _matrix(extent, _decode(data)[0], [0, HEAD + extent.lines[key]])
+    except (zstandard.ZstdError, LookupError) as error:
         raise ValueError(str(error)) from error
 
 
@@ -70,12 +84,15 @@ def _matrix(extent: Extent, lines: bytes | list[bytes], wanted: Sequence[int]) -
 
 
 def _expanded(lines: bytes | list[bytes], height: int, count: int, wanted: Sequence[int]) -> Floats:
-    if isinstance(lines, bytes):
-        matrix = np.frombuffer(lines, "<f8").reshape(height, count)
-        return matrix if isinstance(wanted, range) else matrix[list(wanted)]
-    expand = zstandard.ZstdDecompressor().decompress
-    planes = np.frombuffer(b"".join([_checked(expand, lines[line], 8 * count) for line in wanted]), np.uint8)
-    return np.ascontiguousarray(planes.reshape(-1, 8, count).transpose(0, 2, 1)).view("<f8").reshape(-1, count)
+    if isinstance(lines, list):
+        expand = zstandard.ZstdDecompressor().decompress
+        return _of_planes(b"".join([_checked(expand, lines[line], 8 * count) for line in wanted]), count)
+    if len(lines) < 8 * height * count <= 8 * _MOST_NUMBERS:
+        numbers = _of_planes(_checked(zstandard.decompress, lines, 8 * height * count), height * count)
+    else:
+        numbers = np.frombuffer(lines, "<f8")
+    matrix = numbers.reshape(height, count)
+    return matrix if isinstance(wanted, range) else matrix[list(wanted)]
 
 
 def _checked(expand: Callable[[Any], bytes], frame: bytes, size: int) -> bytes:

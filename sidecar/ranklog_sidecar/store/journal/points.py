@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from ranklog._contract import integers
 from ranklog._contract.records import Part, RowValue
 
 from ...model.reduce import Point
@@ -27,8 +28,8 @@ Steps = Iterator[tuple[int, list[Point]]]
 _NUMBERS_AT_ONCE = 2**20
 _ORDER = operator.attrgetter("step", "writer", "serial")
 
-_encode = msgspec.msgpack.encode
-_decode = msgspec.msgpack.Decoder(dict[str, RowValue | Part]).decode
+_encode = integers.encode
+_decode = integers.decoder(dict[str, RowValue | Part])
 
 
 class Points(JournalFile):
@@ -82,7 +83,7 @@ class Points(JournalFile):
         if steps:
             for extent in self.point_blocks.extents(steps[0] - 1, steps[-1], writers):
                 own = steps[bisect.bisect_left(steps, extent.first) : bisect.bisect_right(steps, extent.last)]
-                if own and (only is None or not set(only).isdisjoint(extent.keys)):
+                if own and (only is None or not extent.lines.keys().isdisjoint(only)):
                     found.append(self.point_blocks.load(extent, only).at(own))
         return found
 

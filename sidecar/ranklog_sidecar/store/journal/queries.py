@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterable
 
 import msgspec
 
+from ranklog._contract import integers
 from ranklog._contract.records import (
     Attachments,
     Console,
@@ -25,11 +26,11 @@ from .rows import Rows
 from .state import RunState
 from .table import EACH, as_json
 
-_encode = msgspec.msgpack.encode
+_encode = integers.encode
 _decode_cells = msgspec.msgpack.Decoder(list[tuple[tuple[str, ...], str]]).decode
-_decode_stepped = msgspec.msgpack.Decoder(Stepped | WaitingCalls).decode
+_decode_stepped = integers.decoder(Stepped | WaitingCalls)
 _decode_writer = msgspec.msgpack.Decoder(Writer).decode
-_decode_chart_rows = msgspec.msgpack.Decoder(list[ChartRow]).decode
+_decode_chart_rows = integers.decoder(list[ChartRow])
 _decode_observation = msgspec.msgpack.Decoder(Console | System).decode
 _decode_raised = msgspec.msgpack.Decoder(RaisedAlert).decode
 

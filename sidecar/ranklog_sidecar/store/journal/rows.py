@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 from msgspec import structs
 
+from ranklog._contract import integers
 from ranklog._contract.records import Aggregate, Media, Value
 
 from ...model.downsample import ChartRow
@@ -27,6 +28,11 @@ T = TypeVar("T", bound=tuple[Any, ...])
 
 _IS_A_NUMBER = "(value < '' OR value IS NULL)"  # numbers sort before text, and NaN is stored as NULL
 
+_BEYOND_SQLITE = 2**63
+_DIGITS_OF_A_ROW = "kind = 'exact' AND writer = ? AND key = ?"
+"""A row holds a larger integer as the nearest float, and a setting under its series and step has it exactly."""
+
+_decode_integer = integers.decoder(int)
 _decode_media = msgspec.msgpack.Decoder(list[Media]).decode
 
 
@@ -63,9 +69,16 @@ class Rows(JournalFile):
     ) -> list[tuple[int, Reduced]]:
         stored = self._stored_rows(series, after, upto, most, _IS_A_NUMBER if numbers else "1")
         return [
-            (step, Reduced(_row_value(value), n, attempt, time, low, high))
+            (step, Reduced(self._value(series, step, value), n, attempt, time, low, high))
             for _, step, value, n, attempt, time, low, high in stored
         ]
+
+    def _value(self, series: int, step: int, stored: Any) -> Any:
+        """SQLite stores NaN as NULL, and media is a blob."""
+        if type(stored) is float and abs(stored) >= _BEYOND_SQLITE:
+            for *_, digits in self._tables["settings"].select(_DIGITS_OF_A_ROW, series, str(step)):
+                return _decode_integer(digits)
+        return math.nan if stored is None else _decode_media(stored) if type(stored) is bytes else stored
 
     def _stored_rows(self, series: int, after: int, upto: int, most: int, kind: str = "1") -> Iterator[tuple[Any, ...]]:
         condition = f"series = ? AND step > ? AND step <= ? AND {kind} ORDER BY step LIMIT ?"
@@ -103,13 +116,19 @@ class Rows(JournalFile):
 
     def save_rows(self, columns: Iterable[tuple[int, Column]]) -> None:
         """Each column comes with its series."""
-        rows = []
+        rows: list[tuple[Any, ...]] = []
         for series, column in columns:
             values = [msgspec.msgpack.encode(column.values[0])] if type(column.values[0]) is list else column.values
             n, attempt = column.n, column.attempt
             cells = zip(column.steps, values, column.times, column.lows, column.highs, strict=True)
             rows += [(series, step, value, n, attempt, time, low, high) for step, value, time, low, high in cells]
         self._tables["rows"].put(rows)
+        large = [row[:3] for row in rows if type(row[2]) in (int, float) and abs(row[2]) >= _BEYOND_SQLITE]
+        if large:
+            settings = self._tables["settings"]
+            settings.delete_each(_DIGITS_OF_A_ROW, [(series, str(step)) for series, step, _ in large])
+            exact = (row for row in large if type(row[2]) is int)
+            settings.put(("exact", str(step), series, 0.0, integers.encode(value)) for series, step, value in exact)
 
     def shelve_rows(self, series: int, rows: Block) -> None:
         """Each goes into the first block that does not end before it, or else into the last one if that is short."""
@@ -180,6 +199,10 @@ class Rows(JournalFile):
         self._tables["rows"].check(f"series = ? AND step <= ? AND {_IS_A_NUMBER}", series, upto)
         result, count, known = self._tables["rows"].ask(query, series, upto).fetchone()
         result = None if not count else math.nan if result is None or (how == "mean" and known < count) else result
+        if how != "mean" and type(result) is float and abs(result) >= _BEYOND_SQLITE:
+            query = "SELECT step FROM rows WHERE series = ? AND step <= ? AND value = ?"
+            steps = self._tables["rows"].ask(query, series, upto, result).fetchall()
+            result = aggregate((self._value(series, step, result) for (step,) in steps), how)
         if blocks := self.sealed_rows(series, FIRST_STEP, upto, only=["value"]):
             from ...model.columns import items
 
@@ -204,8 +227,3 @@ def _laid_over(loose: list[T], blocks: Sequence[Block], form: str, most: int) ->
         by_step = {row[0]: row for row in (*sealed, *loose)}
         sealed, loose = [by_step[step] for step in sorted(by_step)], []
     return (sealed + loose)[: None if most < 0 else most]
-
-
-def _row_value(stored: Any) -> Any:
-    """SQLite stores NaN as NULL, and media is a blob."""
-    return math.nan if stored is None else _decode_media(stored) if type(stored) is bytes else stored

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
+import zstandard
 
 from .contents import FIRST_STEP, LAST_STEP
 from .table import EACH, Table, as_json
@@ -21,6 +22,7 @@ LONG = 2048
 """The length that blocks are merged up to. Longer ones compress little better, and cost more to read one step of."""
 _MOST_NUMBERS = 2**18
 _MOST_KEPT_BYTES = 24 * 2**20
+_LONGEST_COMPRESSED_NAMES = 16 * 2**20
 
 Names = tuple[tuple[str, ...], tuple[str, ...]]
 
@@ -37,11 +39,16 @@ class Extent(NamedTuple):
 
     @property
     def keys(self) -> tuple[str, ...]:
-        return _names(self.names)[0]
+        return names_in(self.names)[0]
+
+    @property
+    def lines(self) -> Mapping[str, int]:
+        """Each key's place among the keys."""
+        return _lines(self.names)
 
     @property
     def axes(self) -> tuple[str, ...]:
-        return _names(self.names)[1]
+        return names_in(self.names)[1]
 
     @property
     def full_length(self) -> int:
@@ -53,8 +60,26 @@ def full_length(keys: int) -> int:
 
 
 @functools.lru_cache(maxsize=64)
-def _names(stored: bytes) -> Names:
+def names_in(stored: bytes) -> Names:
+    if stored.startswith(zstandard.FRAME_HEADER):
+        try:
+            if not 0 <= zstandard.frame_content_size(stored) <= _LONGEST_COMPRESSED_NAMES:
+                raise sqlite3.DatabaseError("a block claims too many names")
+            stored = zstandard.decompress(stored)
+        except zstandard.ZstdError as error:
+            raise sqlite3.DatabaseError(f"a block's names cannot be read: {error}") from error
     return msgspec.msgpack.decode(stored, type=Names)
+
+
+@functools.lru_cache(maxsize=16)
+def _lines(names: bytes) -> dict[str, int]:
+    return {key: line for line, key in enumerate(names_in(names)[0])}
+
+
+def _stored_names(block: Block) -> bytes:
+    """A wide block's names would take more room than its numbers."""
+    names = msgspec.msgpack.encode((block.keys, block.axes))
+    return zstandard.compress(names, 1) if 4096 < len(names) <= _LONGEST_COMPRESSED_NAMES else names
 
 
 class Shelf:
@@ -73,8 +98,7 @@ class Shelf:
             most = 2 * full_length(len(block.keys))
             for each in [block] if 0 < len(block) <= most else block.pieces(most):
                 (id,) = self._extents.ask(f"SELECT coalesce(max(id), 0) + 1 FROM {self._name}").fetchone()
-                names = msgspec.msgpack.encode((each.keys, each.axes))
-                self._extents.put([Extent(id, each.owner, each.first, each.last, len(each), names)])
+                self._extents.put([Extent(id, each.owner, each.first, each.last, len(each), _stored_names(each))])
                 self._data.put([(id, _packing().pack(each))])
                 if keep and self._kept_bytes < _MOST_KEPT_BYTES:
                     self._kept[id] = each
@@ -113,7 +137,7 @@ class Shelf:
     ) -> Iterator[Block]:
         """Those that reach into the range, whole, and that have one of the keys."""
         for extent in self.extents(after, upto, owners):
-            if only is None or not set(only).isdisjoint(extent.keys):
+            if only is None or not extent.lines.keys().isdisjoint(only):
                 yield self.load(extent, only)
 
     def pairs(self, owner: int, key: str, after: int, upto: int) -> list[Floats]:

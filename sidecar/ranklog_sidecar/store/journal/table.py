@@ -101,7 +101,9 @@ class Table:
 def _any_as_stored(value: Any) -> Any:
     if isinstance(value, float):
         return None if math.isnan(value) else float(value)
-    return int(value) if isinstance(value, int) else value
+    if isinstance(value, int):
+        return int(value) if -(2**63) < value < 2**63 else float(value)
+    return value
 
 
 _AS_STORED: dict[str, Callable[[Sequence[Any]], Sequence[Any]]] = {

@@ -4,15 +4,14 @@ import sqlite3
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import msgspec
-
+from ranklog._contract import integers
 from ranklog._contract.records import Attachments, Console, Files, Media, Part, RowValue, Stepped, System
 
 from ...model.detect.alerts import RaisedAlert
 from ...model.downsample import ChartRow
 from ...model.writer import Writer
 from . import checksums, schema
-from .shelves import Names, Shelf
+from .shelves import Shelf, names_in
 from .state import RunState
 from .table import Table
 
@@ -30,7 +29,6 @@ _RECORDS: dict[tuple[str, str], Any] = {
     ("waiting", "record"): Attachments | Files,
     ("files", "record"): Files,
     ("notes", "record"): Console | System,
-    **{(f"{shelf}_labels", "names"): Names for shelf in schema.SHELVES},
 }
 """What each column of MessagePack holds. Any other may hold anything."""
 
@@ -51,7 +49,9 @@ def verify(db: sqlite3.Connection, tables: Mapping[str, Table], *, has_checksums
 def _decoder(table: str, column: str) -> Callable[[bytes], object]:
     if table == "run":
         return RunState.decode
-    return msgspec.msgpack.Decoder(_RECORDS.get((table, column), Any)).decode
+    if column == "names":
+        return names_in
+    return integers.decoder(_RECORDS.get((table, column), Any))
 
 
 def _read_whole(table: Table) -> None:
