@@ -42,7 +42,7 @@ def measure() -> Iterator[Line]:
             costs[tracker].append(cost(tracker, daemon=tracker == "ranklog"))
         cold.append(cost("ranklog", daemon=False)[0])
     seconds, memory = ({name: statistics.median(c[n] for c in each) for name, each in costs.items()} for n in (0, 1))
-    yield below_vendors("Import and `init()`, daemon running", seconds, "{:.3f} s", 5)
+    yield below_vendors("Import and `init()`, daemon running", seconds, "{:.3f} s", 6)
     result = f"{max(cold):.3f} s at worst"
     yield Line(
         "The same, with no daemon yet", f"{statistics.median(cold):.3f} s", "", result, "0.3 s", max(cold) <= 0.3

@@ -66,7 +66,7 @@ class Column:
 
     def add(self, value: Value) -> None:
         given = value.value
-        if isinstance(given, str) or (isinstance(given, int) and abs(given) > 2**53):
+        if isinstance(given, str) or (isinstance(given, int) and 2**53 < abs(given) < 2**63):  # vendors round beyond
             self._others[len(self._steps)], given = given, 0.0
         self._steps.append(value.step)
         self._entries.append(value.entry)

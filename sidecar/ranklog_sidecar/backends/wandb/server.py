@@ -11,6 +11,10 @@ from ranklog._base import suppress
 from ..interface import BackendError, BusyError, Target, explain_status
 from .mark import MARK
 
+_TRUSTED = httpx.create_ssl_context()
+httpx.HTTPTransport(verify=_TRUSTED).close()
+"""Both now, since exporters are forked after this import, and then share the certificates and httpx's lazy imports."""
+
 # The queries by which the SDK itself resumes a run and reads its rows and files, and the mutation by which it alerts.
 _RESUME_STATUS = """query RunResumeStatus($project: String, $entity: String, $name: String!) {
     model(name: $project, entityName: $entity) {
@@ -98,7 +102,7 @@ class Server:
 
 
 def client(url: str, key: str | None, timeout: float) -> httpx.Client:
-    return httpx.Client(base_url=url, auth=("api", key or ""), timeout=timeout)
+    return httpx.Client(base_url=url, auth=("api", key or ""), timeout=timeout, verify=_TRUSTED)
 
 
 def ask(http: httpx.Client, query: str, variables: Mapping[str, object]) -> Any:
