@@ -20,6 +20,12 @@ def untraced(function: F) -> F:
     return function
 
 
+def uncompiled(function: F) -> F:
+    """For a hook that torch calls. It breaks no graph, so it must return at once while `is_compiling()`."""
+    _waiting.append(function.__code__)
+    return function
+
+
 def tell_torch() -> None:
     """It does nothing until torch is imported, so call it again."""
     if _waiting and (torch := sys.modules.get("torch")) and patches.is_on("compile"):

@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable
 from .._base import Home, RanklogError, env, masking, suppress
 from .._base.secret_shapes import KEY_BEGINS
 from .._contract import limits
-from .._contract.records import Console, Job, Record, System
+from .._contract.records import Console, Job, Record, System, Training
+from .._contract.training import Evidence
 from .._contract.vitals import Gpu
 from .._log import config
 from .._log.output import Output
@@ -14,8 +15,9 @@ from .._send.writer import Writer
 from .._vitals import crashes, native_stderr
 from . import console, job
 from .system import Sampler
+from .training import outlet
 
-KINDS = ("command", "host", "git", "packages", "console", "system", "collectives", "crashes")
+KINDS = ("command", "host", "git", "packages", "console", "system", "collectives", "crashes", "training")
 _LINE_OF_KEY = re.compile(r"\s*[A-Za-z0-9+/=]+\s*")
 
 
@@ -47,6 +49,8 @@ class Capture:
             crashes.record_in(writer.spool.crash_path)
             native_stderr.link_into(writer.spool.path)
         writer.vitals.wants_collectives = "collectives" in kinds
+        if "training" in kinds:
+            outlet.listen(self._tell)
         if "system" in kinds:
             with suppress(OSError):
                 self._sampler = Sampler(
@@ -55,6 +59,7 @@ class Capture:
 
     def stop(self) -> None:
         console.stop(self._hear)
+        outlet.stop(self._tell)
         if self._sampler:
             self._sampler.stop()
 
@@ -68,6 +73,13 @@ class Capture:
     def _sample(self, figures: dict[str, float]) -> None:
         if not self._write(System(*self._output.stamp(), figures)):
             self._writer.save_status()  # the serial number that went unused is no loss
+
+    def _tell(self, evidence: Evidence) -> bool:
+        if self._writer.work_done:
+            return False
+        if not self._write(Training(*self._output.stamp(), evidence)):
+            self._writer.save_status()  # the serial number that went unused is no loss
+        return not self._writer.hello.run.only_watches
 
     def _note_gpus(self, gpus: tuple[Gpu, ...]) -> None:
         if gpus != self._writer.vitals.gpus:

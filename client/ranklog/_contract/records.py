@@ -15,6 +15,7 @@ from msgspec import Meta, Struct
 
 from . import integers
 from .fields import MOST_RANKS, Count, Rank, Seconds, Sha256, ShortText
+from .training import Evidence
 
 LARGEST_STEP = 2**53  # the vendors' JSON holds no larger integer exactly
 LARGE_FILE = 2**20
@@ -236,6 +237,12 @@ class Carried(Record, tag=14):
     data: bytes
 
 
+class Training(Record, tag=15):
+    """What the daemon compares between ranks. It is not stored."""
+
+    evidence: Evidence
+
+
 IGNORED = "ignored"
 """The kind of detail that names a call which was not carried, and holds the warning."""
 BESIDE = "_beside:"
@@ -245,7 +252,7 @@ NESTED = "nested"
 
 Stepped = Values | Parts | Attachments
 Keyed = Config | Summary | Job | Details
-AnyRecord = Stepped | Keyed | Define | Files | Console | System | Labels | UserAlert | Carried
+AnyRecord = Stepped | Keyed | Define | Files | Console | System | Labels | UserAlert | Carried | Training
 
 encode = integers.encode
 decode: Callable[[bytes], AnyRecord] = integers.decoder(AnyRecord, integers.LARGEST)

@@ -7,6 +7,8 @@ from msgspec import Struct
 from .records import RowValue
 from .vitals import Frame, Gpu
 
+MISTAKES = "diverged", "same_data", "same_order"
+"""The kinds of alert for a job that runs on, and trains something else than its author thinks."""
 SHORTFALL_TOPIC = " lacks"
 """Ends the topic of the notice that says what is only in the journal. The job prints it again at its end."""
 

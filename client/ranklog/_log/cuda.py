@@ -25,6 +25,11 @@ def check(tensor: Any) -> None:
         raise UnloggableError("it is complex, quantized or sparse")
 
 
+def note_logging() -> None:
+    while at_first_transfer:
+        at_first_transfer.pop()()
+
+
 class Transfer:
     """One gather and one copy to pinned memory per device and dtype, queued on the caller's stream."""
 
@@ -72,8 +77,6 @@ def _take_buffer(dtype: Any, count: int) -> Any:
     with torch.inference_mode(False):  # or it could not be written to outside that mode
         buffer = torch.empty(length, dtype=dtype, device="cpu", pin_memory=True)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(buffer))
-    while at_first_transfer:
-        at_first_transfer.pop()()
     return buffer
 
 

@@ -300,6 +300,7 @@ class Encoder:
             if len(writer.deferred) >= _MOST_DEFERRED:
                 raise UnloggableError("the GPU has not finished earlier work", "device_timeout")
             transfer = cuda.Transfer(tensors)
+            cuda.note_logging()
         except Exception as error:  # CUDA errors belong to the training code, which will meet them itself
             self.output.refuse(None, error, count)
             return

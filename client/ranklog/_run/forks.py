@@ -1,6 +1,7 @@
 """All that a forked child must forget, or remember, of its parent."""
 
 from .._capture import console
+from .._capture.training import outlet
 from .._launch import launchers
 from .._link import background
 from .._spool import reading
@@ -17,4 +18,5 @@ def reset_in_child() -> None:
     background.after_fork()
     report.after_fork()
     console.listeners.clear()
+    outlet.after_fork()
     reading.owned.clear()  # record locks are not inherited

@@ -15,6 +15,7 @@ from .._contract.limits import MIB
 from .._contract.vitals import MOST_FRAMES, Frame, Stack
 
 STANDARD_LIBRARY = os.path.dirname(os.__file__)
+_RANKLOG = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _AWAITS_THE_GPU = re.compile(r"\.(item|tolist|cpu|synchronize)\(|\bfloat\(")
 
 
@@ -42,7 +43,7 @@ def own_line(innermost: FrameType) -> Frame:
     """The last line of the user's own code, or else the very last."""
     for frame, _ in traceback.walk_stack(innermost):
         file = frame.f_code.co_filename
-        if not (file.startswith((STANDARD_LIBRARY, "<frozen")) or "-packages/" in file):
+        if not (file.startswith((STANDARD_LIBRARY, _RANKLOG, "<frozen")) or "-packages/" in file):
             return _line(frame)
     return _line(innermost)
 

@@ -23,7 +23,8 @@ _COLOURS = {
     "running": "cyan", "sending": "cyan", "finished": "green", "delivered": "green", "retrying": "yellow",
     "failed": "red", "crashed": "red", "vanished": "red", "damaged": "red", "dead": "red",
     "straggler": "yellow", "quota": "yellow", "silent": "dark_orange", "stalled": "dark_orange",
-    "non_finite": "magenta", "gpu": "magenta",
+    "non_finite": "magenta", "gpu": "magenta", "diverged": "magenta", "same_data": "magenta",
+    "same_order": "magenta",
 }  # fmt: skip
 
 # In a pipe nothing is wrapped or cut.

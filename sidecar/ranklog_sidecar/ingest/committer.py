@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ranklog._base import RanklogError
 from ranklog._contract.protocol import Ack, Batch, Refusal
+from ranklog._contract.views import MISTAKES
 
 from ..export.routing import Routing
 from ..model.detect.quota import Outlook
@@ -18,7 +19,7 @@ from .json_log import JsonLog
 from .recorder import Recorder
 
 _MOST_REQUESTS = 1900  # a second for one run, which is within an account's default quota
-_TOLD_TO_THE_JOB = ("stalled", "straggler", "non_finite", "gpu", "quota")
+_TOLD_TO_THE_JOB = ("stalled", "straggler", "non_finite", "gpu", "quota", *MISTAKES)
 _IDLE_AFTER, _IDLE_RUNS_A_SECOND, _LONGEST_REST = 2.0, 40, 5.0
 
 log = logging.getLogger(__name__)

@@ -20,9 +20,11 @@ from ranklog._contract.records import (
     Labels,
     Part,
     System,
+    Training,
     UserAlert,
     Values,
 )
+from ranklog._contract.training import Evidence
 from ranklog._spool.reading import SEGMENT_SPAN
 
 from ..model.containers import has_more_containers
@@ -51,6 +53,7 @@ class Intake:
         """The kinds of settings that changed."""
         self.labels: list[tuple[Writer, Labels]] = []
         self.alerts: list[tuple[Writer, UserAlert]] = []
+        self.evidence: list[tuple[Writer, Evidence]] = []
         self._counting = counting
         self._now = now
         self._journal = journal
@@ -101,6 +104,8 @@ class Intake:
             self.labels.append((writer, record))
         elif isinstance(record, UserAlert):
             self.alerts.append((writer, record))
+        elif isinstance(record, Training):
+            self.evidence.append((writer, record.evidence))
         else:
             self._take_settings(writer, record)
 

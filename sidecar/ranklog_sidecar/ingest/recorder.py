@@ -206,6 +206,7 @@ class Recorder:
 
     def _raise_alerts(self, commit: _Commit) -> None:
         self.monitor.pass_on(commit.intake.alerts, commit.now)
+        self.monitor.compare(commit.intake.evidence)
         has_new_config = "config" in commit.intake.kinds
         commit.touch(*self.monitor.check(commit.now, regrouped=commit.has_new_roster, reconfigured=has_new_config))
 

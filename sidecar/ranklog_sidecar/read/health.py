@@ -10,7 +10,7 @@ from ..model.roster import Roster
 from ..model.writer import Writer
 from ..store.journal import Journal, RunState
 
-_MILDEST_FIRST = ("straggler", "gpu", "non_finite", "stalled", "silent")
+_MILDEST_FIRST = ("straggler", "gpu", "diverged", "non_finite", "stalled", "silent")
 
 
 def findings(journal: Journal, roster: Roster, state: RunState, conflicts: Sequence[Finding]) -> list[Finding]:

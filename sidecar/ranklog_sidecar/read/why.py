@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from ranklog._contract.records import Console, System
-from ranklog._contract.views import LogLine, Why
+from ranklog._contract.views import MISTAKES, LogLine, Why
 
 from ..model.detect.alerts import Finding
 from ..model.roster import Roster
 from ..model.writer import Writer
 from ..store.journal import Journal, RunState
 
-_GRAVEST_FIRST = ("stalled", "dead", "silent", "non_finite", "straggler", "gpu", "quota", "config_conflict")
+_GRAVEST_FIRST = ("stalled", "dead", "silent", "non_finite", *MISTAKES, "straggler", "gpu", "quota", "config_conflict")
 _LINES = 10
 _READ, _PASSED = 500, 200_000  # how many observations of one rank are read, and of all ranks passed over
 

@@ -7,7 +7,7 @@ from ranklog._backends import choice, installed
 from ranklog._base import RefusedError, containers, suppress, until
 from ranklog._contract.protocol import Ending, Remove, ReportExit
 from ranklog._contract.queries import Explain
-from ranklog._contract.views import RunDetail, RunInfo, Why
+from ranklog._contract.views import MISTAKES, RunDetail, RunInfo, Why
 from ranklog._launch.wrapper import Wrapper
 from ranklog._link import undelivered
 
@@ -42,6 +42,9 @@ def see_to(source: Source, job: str, code: int, timeout: float, launches: Wrappe
     details = _details(source, references)
     for reference, run in details.items():
         _say_where(run)
+        for alert in run.alerts:
+            if alert.kind in MISTAKES and alert.active and not (code and run.failure):  # which lists them itself
+                tell(f"{run.name} ({run.id}) had the alert {alert.kind}: {alert.message}")
         if source.is_local and run.undelivered and not is_delivered:
             undelivered.leave_snapshot(source.link, reference)
         elif source.is_local and containers.loses(source.link.home):

@@ -15,7 +15,14 @@ from .apprising import Message, Services
 _MOST_AN_HOUR = 10
 _MOST_REFUSALS = 3
 """In a row. After those, only the newest alert and the failure are tried."""
-_TITLES = {"stalled": "has stalled", "non_finite": "has logged NaN or an infinity", "gpu": "has a faulty GPU"}
+_TITLES = {
+    "stalled": "has stalled",
+    "non_finite": "has logged NaN or an infinity",
+    "gpu": "has a faulty GPU",
+    "diverged": "has replicas that differ",
+    "same_data": "trains on the same data on several ranks",
+    "same_order": "repeats its order in each epoch",
+}
 
 
 def tell(

@@ -7,7 +7,8 @@ from msgspec import structs
 
 from ranklog._contract.protocol import Batch
 from ranklog._contract.records import UserAlert
-from ranklog._contract.views import Alert
+from ranklog._contract.training import Evidence
+from ranklog._contract.views import MISTAKES, Alert
 
 from ...model.detect import non_finite, presence, quota
 from ...model.detect.alerts import AlertLog, Finding, RaisedAlert
@@ -16,6 +17,7 @@ from ...model.writer import Hang, Writer
 from ...settings import Settings
 from ...store.journal import Journal, RunState
 from ..rows.cells import Cells
+from .mistakes import Mistakes
 from .stalls import Stalls
 from .stragglers import Stragglers
 
@@ -65,6 +67,7 @@ class Monitor:
             structs.replace(alert, active=False) for alert in state.health.alerts
         ]  # the ledger takes over
         self._stalls, self._stragglers = Stalls(), Stragglers()
+        self._mistakes = Mistakes()
         self._config_changed: float | None = None
         self._checked = -math.inf
         self.outlook: quota.Outlook | None = None
@@ -88,6 +91,10 @@ class Monitor:
             self._stragglers.receive_pulse(writer, batch.pulse, now)
         writer.memory = batch.status.memory or writer.memory
         self._stalls.receive(writer, batch.stack, now, self._stalled_after)
+
+    def compare(self, told: Iterable[tuple[Writer, Evidence]]) -> None:
+        for writer, evidence in told:
+            self._mistakes.receive(writer, self._cells.keys.roster.sources[writer.number].attempt, evidence)
 
     def pass_on(self, alerts: Iterable[tuple[Writer, UserAlert]], now: float) -> None:
         """A script's own alerts. Every rank may raise the same one."""
@@ -122,6 +129,7 @@ class Monitor:
             *self._stalls.findings(roster, stalls, unheard, self._stalled_after, may_begin=state.failure is None),
             *self._stragglers.findings(roster, list(self._active_by_rank("straggler")), now),
             *self._non_finite_episodes(),
+            *self._mistakes.findings(roster, [each for kind in MISTAKES for each in self._alerts.active(kind)]),
             *self._conflicts(now),
             *quota.findings(self.outlook if state.state == "running" else None),
         ]
