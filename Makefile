@@ -72,6 +72,8 @@ bench-faults: .venv/ready
 
 bench-blame: .venv/ready
 	$(BIN)/python -m benchmarks.blame
+	$(BIN)/python -m benchmarks.mistakes
+	$(BIN)/python -m benchmarks.time_use
 
 chaos: .venv/ready
 	$(BIN)/python -m tests.system.chaos --faults 1000 $(ARGS)

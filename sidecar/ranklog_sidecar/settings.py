@@ -54,6 +54,7 @@ class Settings(BaseModel, frozen=True, arbitrary_types_allowed=True):
     stalled_after: Seconds | None = None
     lost_after: Seconds = 3600.0
     idle_exit: Seconds = 60.0
+    idle_exit_signed_in: Seconds = 3 * 86_400.0
     vendor_timeout: Seconds = 120.0
     thin_after: Seconds = 600.0
     publish_every: Seconds = 30.0

@@ -32,6 +32,7 @@ interface Alert {
   step: number | null;
   message: string;
   active: boolean;
+  time: number | null;
 }
 
 interface StackView {
@@ -120,6 +121,7 @@ interface RunDetail {
   files: FileView[];
   environment: Record<string, Json>;
   dropped: Record<string, number>;
+  dropped_keys: Record<string, string[]>;
   backends: Record<string, BackendView>;
   snapshot: boolean;
   attempt_list: AttemptView[];
@@ -127,6 +129,7 @@ interface RunDetail {
   ignored: Record<string, string>;
   next_step: number;
   copy: CopyView | null;
+  system: Record<string, Record<string, number>>;
 }
 
 interface Attempt {
@@ -183,6 +186,8 @@ interface Overview {
   revision: number;
   lines: number;
   has_waiting: boolean;
+  has_system: boolean;
+  has_time: boolean;
   stop_requested: boolean;
 }
 
@@ -222,8 +227,9 @@ interface Gallery {
 }
 
 interface ConsolePage {
-  lines: [number, string, boolean][];
+  lines: [number: number, rank: number, attempt: number, time: number, text: string, stderr: boolean][];
   before: number | null;
+  newest: number;
 }
 
 interface TableRow {
@@ -266,4 +272,35 @@ interface Heat {
   edges: number[];
   hosts: [string, HeatRank[]][];
   is_cut: boolean;
+}
+
+interface MachineChart {
+  title: string;
+  lines: [string, [number, number][]][];
+  left_out: number;
+}
+
+interface Machines {
+  axis: string;
+  charts: MachineChart[];
+  is_thinned: boolean;
+}
+
+interface HostShare {
+  share: number;
+  gpu_hours: number;
+  seconds: Record<string, number>;
+  failures: number;
+  slowness: number;
+}
+
+interface TimeReport {
+  running_time: number;
+  ended: number;
+  seconds: Record<string, number>;
+  rank_hours: number;
+  gpu_hours: number;
+  hosts: Record<string, HostShare>;
+  verdict: string;
+  is_measured: boolean;
 }

@@ -4,13 +4,16 @@ import json
 
 from msgspec import inspect
 
+from ranklog._contract.time_use import Report
 from ranklog_sidecar.read.curves import Curve
 from ranklog_sidecar.read.heat import Heat
+from ranklog_sidecar.read.system import Machines
+from ranklog_sidecar.serve.web.console import ConsolePage
 from ranklog_sidecar.serve.web.table import Table
-from ranklog_sidecar.serve.web.views import Brief, ConsolePage, Gallery, Overview
+from ranklog_sidecar.serve.web.views import Brief, Gallery, Overview
 
-REPLIES = Overview, Brief, Gallery, ConsolePage, Table, Curve, Heat
-RENAMED = {"Blob": "StoredBlob", "Group": "TableGroup", "Table": "RunsTable"}
+REPLIES = Overview, Brief, Gallery, ConsolePage, Table, Curve, Heat, Machines, Report
+RENAMED = {"Blob": "StoredBlob", "Group": "TableGroup", "Table": "RunsTable", "Report": "TimeReport"}
 # JSON has no NaN, so these numbers may come as text. routes.d.ts has the types.
 WIDENED = {
     "Curve.rows": "Point[]",

@@ -47,7 +47,9 @@ interface Reads {
   };
   heat: { query: OfRun & Within & { key?: string }; reply: Heat };
   media: { query: OfRun & { key: string; index?: number }; reply: Gallery };
-  console: { query: OfRun & { rank?: number; search: string; before?: number }; reply: ConsolePage };
+  console: { query: OfRun & { rank?: number; search: string; before?: number; after?: number }; reply: ConsolePage };
+  machines: { query: OfRun & Within & { axis: string }; reply: Machines };
+  report: { query: OfRun; reply: TimeReport };
   files: { query: OfRun & { index: number }; reply: StoredBlob[] };
 }
 
@@ -56,6 +58,7 @@ interface Changes {
   stop: { query: OfRun; reply: object };
   remove: { query: OfRun; reply: object };
   share: { query: { project: string; shared: boolean }; reply: string[] };
+  archive: { query: OfRun & { index: number }; reply: string };
   ticket: { query: OfRun & { sha256: string; name: string }; reply: string };
 }
 

@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable
 from .._base import Home, RanklogError, env, masking, suppress
 from .._base.secret_shapes import KEY_BEGINS
 from .._contract import limits
-from .._contract.records import Console, Job, Record, System, Training
+from .._contract.records import Console, Job, Record, System, TimeUse, Training
+from .._contract.time_use import Interval
 from .._contract.training import Evidence
 from .._contract.vitals import Gpu
 from .._log import config
@@ -15,9 +16,11 @@ from .._send.writer import Writer
 from .._vitals import crashes, native_stderr
 from . import console, job
 from .system import Sampler
+from .time_use import sampling
 from .training import outlet
 
-KINDS = ("command", "host", "git", "packages", "console", "system", "collectives", "crashes", "training")
+KINDS = ("command", "host", "git", "packages", "console", "system", "collectives", "crashes", "training", "time")
+_GPU_BUSY = re.compile(r"gpu\.\d+\.percent")
 _LINE_OF_KEY = re.compile(r"\s*[A-Za-z0-9+/=]+\s*")
 
 
@@ -39,7 +42,7 @@ class Capture:
         self._output = output
         self._writer = writer
         self._in_private_key = False
-        self._sampler = None
+        self._sampler = self._time = None
         # A spawned child's command line is multiprocessing's, but it restores sys.argv.
         if writer.hello.rank == 0 and (facts := job.describe(kinds)):
             self._write(Job(*output.stamp(), config.to_setting(facts, limits.Limits())))
@@ -51,6 +54,8 @@ class Capture:
         writer.vitals.wants_collectives = "collectives" in kinds
         if "training" in kinds:
             outlet.listen(self._tell)
+        if "time" in kinds:
+            self._time = sampling.Sampler(self._tell_time)
         if "system" in kinds:
             with suppress(OSError):
                 self._sampler = Sampler(
@@ -60,6 +65,8 @@ class Capture:
     def stop(self) -> None:
         console.stop(self._hear)
         outlet.stop(self._tell)
+        if self._time:
+            self._time.stop()
         if self._sampler:
             self._sampler.stop()
 
@@ -71,20 +78,29 @@ class Capture:
             self._output.count("console_lines", 1)
 
     def _sample(self, figures: dict[str, float]) -> None:
-        if not self._write(System(*self._output.stamp(), figures)):
-            self._writer.save_status()  # the serial number that went unused is no loss
+        busy = [percent / 100 for name, percent in figures.items() if _GPU_BUSY.fullmatch(name)]
+        if busy and self._time:
+            self._time.gpu_busy = min(1.0, sum(busy) / len(busy))
+        self._write_or_skip(System(*self._output.stamp(), figures))
+
+    def _tell_time(self, interval: Interval) -> None:
+        if not self._writer.work_done:
+            self._write_or_skip(TimeUse(*self._output.stamp(), interval))
 
     def _tell(self, evidence: Evidence) -> bool:
         if self._writer.work_done:
             return False
-        if not self._write(Training(*self._output.stamp(), evidence)):
-            self._writer.save_status()  # the serial number that went unused is no loss
+        self._write_or_skip(Training(*self._output.stamp(), evidence))
         return not self._writer.hello.run.only_watches
 
     def _note_gpus(self, gpus: tuple[Gpu, ...]) -> None:
         if gpus != self._writer.vitals.gpus:
             self._writer.vitals.gpus = gpus
             self._writer.report_now()
+
+    def _write_or_skip(self, record: Record) -> None:
+        if not self._write(record):
+            self._writer.save_status()  # the serial number that went unused is no loss
 
     def _write(self, record: Record) -> bool:
         return self._output.write_unasked(record, self._writer)

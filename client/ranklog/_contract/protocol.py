@@ -23,6 +23,9 @@ DEFAULT_PROJECT = "uncategorized"
 NOTIFY = "notify"
 """The name under which notifications have a key and a state of delivery. No backend has it."""
 
+MOST_DROPPED_KEYS = 3
+_SomeKeys = Annotated[tuple[ShortText, ...], Meta(max_length=MOST_DROPPED_KEYS)]
+
 Role = Literal["rank", "helper", "guest"]
 
 
@@ -162,6 +165,8 @@ class Status(Struct, frozen=True, omit_defaults=True):
     gpus: Gpus = ()
     is_superseded: bool = False
     """In a run that only watches: the launch has opened a run of its own, which takes this one's place."""
+    dropped_keys: Annotated[dict[ShortText, _SomeKeys], Meta(max_length=64)] = {}
+    """The first that were dropped for each reason."""
 
 
 class Batch(Struct, tag="batch", omit_defaults=True):

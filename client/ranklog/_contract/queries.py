@@ -1,7 +1,7 @@
 """The requests that only read. As in all of the protocol, a field is never renamed or removed."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
@@ -66,6 +66,19 @@ class ReadLogs(Struct, tag="logs"):
     after: Count = 0
 
 
+class ReadSystem(Struct, tag="system"):
+    """Asks for a page of the system figures."""
+
+    run: ShortText
+    after: Count = 0
+
+
+class ShowReport(Struct, tag="report"):
+    """Asks where a run's time has gone."""
+
+    run: ShortText
+
+
 class FindFiles(Struct, tag="files"):
     """Asks what a file, a directory of files or an artifact holds."""
 
@@ -121,8 +134,6 @@ class ShowCurve(Struct, tag="curve", frozen=True):
     window: tuple[_Finite, _Finite] | None = None
     """On that axis."""
     ranks: Annotated[tuple[Rank, ...], Meta(max_length=MOST_RANKS_SHOWN)] = ()
-    smooth: bool = False
-    """No longer read."""
     alone: bool = True
     """Among other runs, it needs less detail."""
     smoothing: Annotated[float, Meta(ge=0, lt=1)] = 0.0
@@ -139,6 +150,14 @@ class ShowHeat(Struct, tag="heat", frozen=True):
     """Of steps."""
 
 
+class ShowMachines(Struct, tag="machines", frozen=True):
+    """Asks for the charts of a run's system figures, as JSON."""
+
+    run: ShortText
+    axis: Literal["step", "time"] = "step"
+    window: tuple[_Finite, _Finite] | None = None
+
+
 FileQuery = FindFiles | ReadFile | ShowReceipt | ShowLoan
-Query = ListRuns | ShowRun | Explain | Latest | History | ReadColumn | ReadLogs | FileQuery
-PageQuery = ShowOverview | ShowBrief | ShowCurve | ShowHeat
+Query = ListRuns | ShowRun | Explain | Latest | History | ReadColumn | ReadLogs | ReadSystem | ShowReport | FileQuery
+PageQuery = ShowOverview | ShowBrief | ShowCurve | ShowHeat | ShowMachines

@@ -15,6 +15,7 @@ from msgspec import Meta, Struct
 
 from . import integers
 from .fields import MOST_RANKS, Count, Rank, Seconds, Sha256, ShortText
+from .time_use import Interval
 from .training import Evidence
 
 LARGEST_STEP = 2**53  # the vendors' JSON holds no larger integer exactly
@@ -243,6 +244,12 @@ class Training(Record, tag=15):
     evidence: Evidence
 
 
+class TimeUse(Record, tag=16):
+    """Where the rank's time has gone since its last such record."""
+
+    interval: Interval
+
+
 IGNORED = "ignored"
 """The kind of detail that names a call which was not carried, and holds the warning."""
 BESIDE = "_beside:"
@@ -252,7 +259,7 @@ NESTED = "nested"
 
 Stepped = Values | Parts | Attachments
 Keyed = Config | Summary | Job | Details
-AnyRecord = Stepped | Keyed | Define | Files | Console | System | Labels | UserAlert | Carried | Training
+AnyRecord = Stepped | Keyed | Define | Files | Console | System | Labels | UserAlert | Carried | Training | TimeUse
 
 encode = integers.encode
 decode: Callable[[bytes], AnyRecord] = integers.decoder(AnyRecord, integers.LARGEST)

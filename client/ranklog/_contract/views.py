@@ -9,6 +9,8 @@ from .vitals import Frame, Gpu
 
 MISTAKES = "diverged", "same_data", "same_order"
 """The kinds of alert for a job that runs on, and trains something else than its author thinks."""
+DELETED_TOPIC = "deleted"
+"""Of the notice to a process that logs to a run which its owner has deleted."""
 SHORTFALL_TOPIC = " lacks"
 """Ends the topic of the notice that says what is only in the journal. The job prints it again at its end."""
 
@@ -69,6 +71,8 @@ class Alert(Struct, frozen=True):
     step: int | None
     message: str
     active: bool = True
+    time: float | None = None
+    """When it was raised."""
 
 
 class RankView(Struct):
@@ -245,6 +249,8 @@ class RunDetail(RunInfo, kw_only=True):
     files: list[FileView] = []
     environment: dict[str, Any] = {}
     dropped: dict[str, int] = {}
+    dropped_keys: dict[str, list[str]] = {}
+    """A few of the keys that were dropped for each reason, where that concerns keys."""
     backends: dict[str, BackendView] = {}
     snapshot: bool = False
     """A copy from `ranklog sync FILE`, which only a newer snapshot changes."""
@@ -258,6 +264,8 @@ class RunDetail(RunInfo, kw_only=True):
     """The step after the last one of any key."""
     copy: CopyView | None = None
     """None for a run that is not published."""
+    system: dict[str, dict[str, float]] = {}
+    """Each host's latest figures."""
 
     @property
     def undelivered(self) -> dict[str, BackendView]:
@@ -317,3 +325,22 @@ class LogPage(Struct):
     after: int
     """Where the next page starts. It does not move once all is read."""
     is_over: bool
+
+
+class SystemSample(Struct, array_like=True):
+    """The figures that one rank read at one time: those of its GPUs, and perhaps its host's."""
+
+    host: str
+    time: float
+    step: int | None
+    """The last that the run had logged by then."""
+    figures: dict[str, float]
+    attempt: int
+
+
+class SystemPage(Struct):
+    """Some samples."""
+
+    samples: list[SystemSample]
+    after: int | None
+    """Where the next page starts, or None on the last."""

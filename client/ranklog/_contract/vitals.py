@@ -137,3 +137,5 @@ class Memory(NamedTuple):
     """Of its control group, if that is less than the host has."""
     oom_kills: Count = 0
     """How many processes the kernel has killed for lack of memory since it booted."""
+    group_used: Count = 0
+    """What counts against `limit` and cannot be given back, as the page cache can."""

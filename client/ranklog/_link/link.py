@@ -12,8 +12,8 @@ from msgspec import Struct, structs
 
 from .._base import Home, RanklogError, RefusedError, UnreachableError, digest, env, unquote, warn_once
 from .._contract.protocol import Request
-from .._contract.queries import History
-from .._contract.views import Page, Row
+from .._contract.queries import History, ReadSystem
+from .._contract.views import Page, Row, SystemPage, SystemSample
 from .._spool.reading import Header, Spool
 from . import orphans, transports
 from .background import ensure_courier, ensure_daemon
@@ -125,3 +125,11 @@ def pages(query: History, ask: Callable[[History], Page]) -> Iterator[Row]:
     while page.after is not None:
         page = ask(structs.replace(query, after=page.after))
         yield from page.rows
+
+
+def system_samples(run: str, ask: Callable[[ReadSystem], SystemPage]) -> Iterator[SystemSample]:
+    after: int | None = 0
+    while after is not None:
+        page = ask(ReadSystem(run, after))
+        yield from page.samples
+        after = page.after

@@ -121,6 +121,8 @@ class Output:
 
     def refuse(self, key: str | None, error: Exception, count: int = 1) -> None:
         reason = error.reason if isinstance(error, UnloggableError) else "unloggable"
+        if key is not None and self.writer:
+            self.writer.name_dropped(reason, _as_name(key[:80]))
         self.count(reason, count)
         subject = "a call" if key is None else ascii(key[:80])
         if self._strict:

@@ -12,9 +12,9 @@ from .._base import RanklogError, optional
 from .._base.nesting import dotted
 from .._contract.queries import Latest, ListRuns, ShowRun
 from .._contract.records import Aggregate, RowValue
-from .._contract.views import RunDetail, RunInfo
+from .._contract.views import RunDetail, RunInfo, SystemPage
 from .._link import downloads
-from .._link.link import Link
+from .._link.link import Link, system_samples
 from .tables import History
 
 STATES = "running", "finished", "failed", "crashed", "damaged", "unreadable"
@@ -93,6 +93,13 @@ class StoredRun:
             )
         ranks = range(self._most_ranks) if per_rank else None
         return History(self._link, self._reference, chosen, ranks)
+
+    def system(self) -> Any:
+        """The hosts' and GPUs' figures as a pandas table: a row for each sample, with its time, step and host."""
+        pandas = optional.load("pandas", "pandas")
+        samples = system_samples(self._reference, lambda query: self._link.ask(query, SystemPage))
+        rows = [{"time": each.time, "step": each.step, "host": each.host, **each.figures} for each in samples]
+        return pandas.DataFrame(rows) if rows else pandas.DataFrame(columns=["time", "step", "host"])
 
     def download(self, name: str, to: str | os.PathLike[str] = ".", *, version: int | str | None = None) -> Path:
         """Save a file or an artifact in a directory. Return the file's path, or the directory if there are several."""

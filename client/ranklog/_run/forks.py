@@ -1,6 +1,7 @@
 """All that a forked child must forget, or remember, of its parent."""
 
 from .._capture import console
+from .._capture.time_use import marks
 from .._capture.training import outlet
 from .._launch import launchers
 from .._link import background
@@ -19,4 +20,5 @@ def reset_in_child() -> None:
     report.after_fork()
     console.listeners.clear()
     outlet.after_fork()
+    marks.after_fork()
     reading.owned.clear()  # record locks are not inherited

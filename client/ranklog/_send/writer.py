@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 
 from msgspec import structs
 
-from .._base import RanklogError, UnreachableError, is_locked, processes, torch_compile, until, warn_once
-from .._contract.protocol import Ack, Ending, Hello, Status
+from .._base import RanklogError, UnreachableError, is_locked, masking, processes, torch_compile, until, warn_once
+from .._contract.protocol import MOST_DROPPED_KEYS, Ack, Ending, Hello, Status
 from .._contract.records import Blob
-from .._contract.views import SHORTFALL_TOPIC, Receipt
+from .._contract.views import DELETED_TOPIC, SHORTFALL_TOPIC, Receipt
 from .._launch import launchers
 from .._link import orphans, stranded
 from .._link.delivery import Delivery
@@ -70,6 +70,7 @@ class Writer:
         self.work_done = False
         self.is_superseded = False
         self.dropped = dropped
+        self._dropped_keys: dict[str, tuple[str, ...]] = {}
         self._serials = serials
         self._ending: Ending | None = None
         self._closing = False
@@ -182,6 +183,11 @@ class Writer:
         finally:
             self._draining.release()
 
+    def name_dropped(self, reason: str, key: str) -> None:
+        known = self._dropped_keys.get(reason, ())
+        if len(known) < MOST_DROPPED_KEYS and (masked := masking.mask_data(key)) not in known:
+            self._dropped_keys = self._dropped_keys | {reason: (*known, masked)}
+
     def declare_rank0_only(self) -> None:
         self._rank0_only = True
         self.save_status()
@@ -279,7 +285,9 @@ class Writer:
 
     def acknowledged(self, ack: Ack) -> None:
         self.stop_requested |= ack.stop
-        if self.hello.rank == 0 and self.hello.role != "helper":
+        if deleted := ack.notices.get(DELETED_TOPIC):
+            warn_once((self.hello.run.id, DELETED_TOPIC), deleted)
+        elif self.hello.rank == 0 and self.hello.role != "helper":
             for topic, notice in ack.notices.items():
                 if not (self._closing and topic.endswith(SHORTFALL_TOPIC)):
                     warn_once((self.hello.run.id, topic), notice)
@@ -308,6 +316,7 @@ class Writer:
         return Status(
             world_size=self._world_size,
             dropped=dict(self.dropped),
+            dropped_keys=self._dropped_keys,
             ending=self._ending,
             rank0_only=self._rank0_only,
             serials=self._serials(),

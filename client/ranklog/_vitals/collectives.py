@@ -28,6 +28,7 @@ class Watcher:
 
     def __init__(self) -> None:
         self.is_aborting = False
+        self.backward_looks = self.backward_waits = 0
         self._recorders = flight_recorder.dumps()
         self._glance: Glance | None = None
         self._looks = self._waits = 0
@@ -91,6 +92,9 @@ class Watcher:
         else:
             self._places.append(stacks.own_line(frame))
         self._looks += 1
+        if "/torch/autograd/" in frame.f_code.co_filename:
+            self.backward_looks += 1
+            self.backward_waits += glance.gloo_waits
 
     def _give_up(self, error: Exception) -> None:
         self._recorders = {}

@@ -15,8 +15,10 @@ def measure() -> Memory | None:
     with suppress(OSError, ValueError, LookupError):
         resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
         host = dict(re.findall(r"Mem(Total|Available): *(\d+)", Path("/proc/meminfo").read_text()))
-        total, limit = int(host["Total"]) * 1024, _limit()
-        return Memory(resident, int(host["Available"]) * 1024, total, limit * (limit < total), oom_kills())
+        total, free, (limit, group) = int(host["Total"]) * 1024, int(host["Available"]) * 1024, _limit()
+        if limit >= total or group is None:
+            return Memory(resident, free, total, 0, oom_kills())
+        return Memory(resident, free, total, limit, oom_kills(), _used_in(group))
     return None
 
 
@@ -27,8 +29,16 @@ def oom_kills() -> int:
     return 0
 
 
+def _used_in(group: Path) -> int:
+    with suppress(OSError, ValueError):
+        sizes = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+        kinds = ("total_rss", "total_shmem") if "total_rss" in sizes else ("anon", "shmem")
+        return sum(int(sizes.get(kind, 0)) for kind in kinds)
+    return 0
+
+
 @functools.cache
-def _limit() -> int:
+def _limit() -> tuple[int, Path | None]:
     """The lowest of its control group and those above it, in either version of them. Slurm sets it on the job's."""
     limits = []
     with suppress(OSError):
@@ -36,5 +46,5 @@ def _limit() -> int:
             for group in (Path(path), *Path(path).parents):
                 with suppress(OSError, ValueError):  # the file says "max" where there is none
                     file = _GROUPS / old / group / ("memory.limit_in_bytes" if old else "memory.max")
-                    limits.append(int(file.read_text()))
-    return min(limits, default=0)
+                    limits.append((int(file.read_text()), file.parent))
+    return min(limits, default=(0, None))

@@ -27,6 +27,11 @@ def after_fork() -> None:
     native_stderr.after_fork()
 
 
+def backward_waits() -> tuple[int, int]:
+    """How often the main thread was seen in a backward pass, and how often it was then waiting for gloo."""
+    return (_watcher.backward_looks, _watcher.backward_waits) if _watcher else (0, 0)
+
+
 class Vitals:
     """Beside `timers` and `gpus`, only the sender's thread uses it."""
 

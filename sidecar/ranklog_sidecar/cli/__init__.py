@@ -16,7 +16,7 @@ from .console import tell
 from .delivering import deliver, sync, verify
 from .jobs import demo, launch
 from .managing import gc, housekeeping, serve, users
-from .reading import history, results, runs, show, status, ui, why
+from .reading import history, report, results, runs, show, status, ui, why
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -26,6 +26,7 @@ app.command()(serve.stop)
 app.command()(runs.runs)
 app.command()(show.show)
 app.command()(why.why)
+app.command()(report.report)
 app.command()(history.history)
 app.command()(results.logs)
 app.command()(results.download)

@@ -22,7 +22,7 @@ _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _COLOURS = {
     "running": "cyan", "sending": "cyan", "finished": "green", "delivered": "green", "retrying": "yellow",
     "failed": "red", "crashed": "red", "vanished": "red", "damaged": "red", "dead": "red",
-    "straggler": "yellow", "quota": "yellow", "silent": "dark_orange", "stalled": "dark_orange",
+    "straggler": "yellow", "quota": "yellow", "memory": "yellow", "silent": "dark_orange", "stalled": "dark_orange",
     "non_finite": "magenta", "gpu": "magenta", "diverged": "magenta", "same_data": "magenta",
     "same_order": "magenta",
 }  # fmt: skip

@@ -9,6 +9,7 @@ from ranklog._base import suppress
 
 from ..backends.interface import DAMAGED, BackendError, BusyError, Connection, Description, Direct
 from ..model.detect.alerts import RaisedAlert
+from ..read import report
 from ..read.reader import Reader
 from ..store.journal import DamageError, Entry, Journal, Observation, RunState, StoredFiles
 from ..store.progress import Progress
@@ -198,6 +199,8 @@ class Extras:
             summary["ranklog/alerts"] = ", ".join(state.health.trouble) or "none"
         if thinned := self._accountant.thinned:
             summary["ranklog/thinned_values"] = thinned
+        if ending and withholding.shows_time():
+            summary |= report.main_shares(self._journal, reader.roster)
         latest = {
             key: value
             for key, value in (reader.last_whole if ending else {}).items()

@@ -68,6 +68,10 @@ class Withholding:
                 shown.append(observation._replace(host=host, record=structs.replace(record, data=figures)))
         return shown
 
+    def shows_time(self) -> bool:
+        """Where the time went counts as a figure of the process."""
+        return PROCESS not in self._withheld
+
     def failure(self, failure: Failure | None) -> Failure | None:
         if failure is None:
             return None

@@ -7,19 +7,20 @@ from typing import NamedTuple
 
 from ranklog._base import RanklogError
 from ranklog._contract.protocol import Ack, Batch, Refusal
-from ranklog._contract.views import MISTAKES
+from ranklog._contract.views import DELETED_TOPIC, MISTAKES
+from ranklog._spool.reading import SEGMENT_SPAN
 
 from ..export.routing import Routing
 from ..model.detect.quota import Outlook
 from ..settings import Settings
-from ..store import RunDir, cards
+from ..store import RunDir, cards, graves
 from ..store.journal import ChangeLog, Journal, RunState
 from . import json_log
 from .json_log import JsonLog
 from .recorder import Recorder
 
 _MOST_REQUESTS = 1900  # a second for one run, which is within an account's default quota
-_TOLD_TO_THE_JOB = ("stalled", "straggler", "non_finite", "gpu", "quota", *MISTAKES)
+_TOLD_TO_THE_JOB = ("stalled", "straggler", "non_finite", "gpu", "memory", "quota", *MISTAKES)
 _IDLE_AFTER, _IDLE_RUNS_A_SECOND, _LONGEST_REST = 2.0, 40, 5.0
 
 log = logging.getLogger(__name__)
@@ -51,6 +52,8 @@ class Committer:
             batch = json_log.greeting(request, now) if isinstance(request, JsonLog) else request
             if batch.hello and (batch.hello.writer, batch.hello.run.id) != (batch.writer, batch.run):
                 replies[index] = Refusal("malformed", "the batch and its hello name different writers or runs")
+            elif not (self.recorder or self._run.exists()) and graves.holds(self._run, batch.writer, batch.hello):
+                replies[index] = self._discard(batch)
             elif self._admit(batch):
                 batches[index] = batch
                 if isinstance(request, JsonLog):
@@ -103,9 +106,15 @@ class Committer:
             if batch.hello is None:
                 return False
             self._run.make(batch.run)
+            graves.forget(self._run)
             Journal.create(self._run.journal, RunState(os.urandom(8).hex(), batch.hello.run, batch.hello.started))
             log.info("run %r of %s opened", batch.run, self._run.user)
         return True
+
+    def _discard(self, batch: Batch) -> Ack:
+        end = (batch.start // SEGMENT_SPAN + 1) * SEGMENT_SPAN if batch.ends_segment else batch.start + len(batch.data)
+        notice = f"the run {batch.run} has been deleted, so what this process still logs to it is not kept"
+        return Ack(end, frame_bytes=self._settings.limits.frame_bytes, notices={DELETED_TOPIC: notice})
 
     def _ack(self, recorder: Recorder, writer: str, position: int, now: float) -> Ack:
         sender = recorder.writers[writer]

@@ -10,7 +10,7 @@ import msgspec
 from ranklog._base import UnloggableError
 from ranklog._contract import checks, records
 from ranklog._contract.limits import Limits
-from ranklog._contract.protocol import UNDECODABLE, Batch, Status
+from ranklog._contract.protocol import MOST_DROPPED_KEYS, UNDECODABLE, Batch, Status
 from ranklog._contract.records import (
     Attachments,
     Carried,
@@ -20,6 +20,7 @@ from ranklog._contract.records import (
     Labels,
     Part,
     System,
+    TimeUse,
     Training,
     UserAlert,
     Values,
@@ -106,6 +107,9 @@ class Intake:
             self.alerts.append((writer, record))
         elif isinstance(record, Training):
             self.evidence.append((writer, record.evidence))
+        elif isinstance(record, TimeUse):
+            stored = Setting(str(record.serial), writer.number, record.time, records.encode(record.interval))
+            self._journal.save_settings("time", [stored])
         else:
             self._take_settings(writer, record)
 
@@ -219,7 +223,7 @@ class Intake:
                 checks.check_key(key, self._limits)
                 kept[key] = self._checked(value)
             except UnloggableError as error:
-                _count(writer, error.reason, 1)
+                _count(writer, error.reason, 1, key)
             else:
                 if not known:
                     self._cells.keys.add(key)
@@ -251,7 +255,7 @@ class Intake:
                 if growth > room:
                     raise UnloggableError("too large", "too_large")
             except UnloggableError as error:
-                _count(writer, error.reason, 1)
+                _count(writer, error.reason, 1, key)
             else:
                 room -= growth
                 sizes[key] = len(key) + len(encoded)
@@ -277,6 +281,9 @@ def count_missing(writer: Writer, status: Status) -> bool:
     return more > 0
 
 
-def _count(writer: Writer, reason: str, count: int) -> None:
+def _count(writer: Writer, reason: str, count: int, key: str | None = None) -> None:
+    if key is not None:
+        named = dict.fromkeys([*writer.refused_keys.get(reason, []), key[:80]])
+        writer.refused_keys[reason] = list(named)[:MOST_DROPPED_KEYS]
     if count:
         writer.refused[reason] = writer.refused.get(reason, 0) + count

@@ -212,6 +212,7 @@ class Recorder:
 
     def _add_observations(self, intake: Intake) -> None:
         numbered = enumerate(intake.observations, self.state.counts.observations + 1)
+        self.monitor.note_figures(intake.observations)
         self._journal.add_observations(observation._replace(number=number) for number, observation in numbered)
         self.state.counts.observations += len(intake.observations)
 
@@ -250,6 +251,7 @@ class Recorder:
             status,
             world_size=max(status.world_size or 0, batch.status.world_size or 0) or None,
             dropped=dropped if len(dropped) <= 64 else status.dropped,
+            dropped_keys=batch.status.dropped_keys or status.dropped_keys,
             ending=ending,
             rank0_only=status.rank0_only or batch.status.rank0_only,
             quiet=batch.status.quiet,

@@ -71,6 +71,8 @@ class Writer(Struct):
     """Set on one rank of a job that stands still. If the job ends so, this is the cause."""
     is_movable: bool = False
     """The journal knows which of its steps were counted. Up to format 3 it did not."""
+    refused_keys: dict[str, list[str]] = {}
+    """The first of those that `refused` counts."""
 
     @property
     def ending(self) -> Ending | None:

@@ -18,7 +18,7 @@ from ..store.journal import FIRST_STEP, LAST_STEP, Journal, wide
 from .reader import Reader
 
 _BUCKETS, _BUCKETS_AMONG_OTHERS, _BUCKETS_OF_A_TAIL = 300, 120, 60
-_MOST_TAILS = 8
+_MOST_TAILS, _WRITERS_AT_ONCE = 8, 32
 
 Line = list[tuple[Any, Any]]
 
@@ -133,18 +133,13 @@ def _attempts(reader: Reader, key: str, axis: str) -> Iterator[tuple[int, float]
 
 
 def _tail(journal: Journal, reader: Reader, query: ShowCurve, attempt: int) -> Line:
-    """Its rows are gone, so they are reduced again, at the steps that keep one rank's spikes."""
+    """Its rows are gone, so they are reduced again, at the steps that keep any rank's spikes and NaN."""
     key, sources = query.key, reader.roster.sources
     if (start := reader.rewinds.end(reader.series[key].id, attempt)) == math.inf:
         return []
-    from ..model.columns import charting
-    from . import lines
-
-    writers = sorted((n for n, source in sources.items() if source.attempt == attempt), key=sources.__getitem__)
-    each = (lines.of_writers(journal, key, [writer], int(start) - 2, LAST_STEP).get(writer) for writer in writers)
-    if (own := next(filter(None, each), None)) is None or own.last < start:
+    writers = [number for number, source in sources.items() if source.attempt == attempt]
+    if not (steps := _notable_steps(journal, reader, query, writers, int(start))):
         return []
-    steps = own.take(charting.notable(own.order, own.matrix[-1:], _BUCKETS_OF_A_TAIL)).places()
     runtime, tail = Runtime(reader.roster), []
     for step, points in journal.points_at(steps, writers, [key]):
         contributions = contributions_by_key(points, sources, [key]).get(key)
@@ -155,3 +150,25 @@ def _tail(journal: Journal, reader: Reader, query: ShowCurve, attempt: int) -> L
         ):
             tail.append((step if query.axis == "step" else runtime.at(row.time), row.value))
     return tail
+
+
+def _notable_steps(journal: Journal, reader: Reader, query: ShowCurve, writers: list[int], start: int) -> list[int]:
+    """Those of these writers within the window, from the step before `start` on. None if they all end before it."""
+    import numpy as np
+
+    from ..model.columns import charting
+    from . import lines
+
+    picked = []
+    for first in range(0, len(writers), _WRITERS_AT_ONCE):
+        some = writers[first : first + _WRITERS_AT_ONCE]
+        for own in lines.of_writers(journal, query.key, some, start - 2, LAST_STEP).values():
+            xs = own.order if query.axis == "step" else lines.running_time(reader, own.times)
+            shown = charting.within(xs, query.window)
+            shown = shown[charting.notable(xs[shown], own.matrix[-1:, shown], _BUCKETS_OF_A_TAIL)]
+            if own.last >= start:
+                picked.append(own.matrix[[0, -1]][:, shown])
+    if not picked:
+        return []
+    steps, values = (together := np.concatenate(picked, axis=1))[:, np.argsort(together[0], kind="stable")]
+    return np.unique(steps[charting.notable(steps, values[None], _BUCKETS_OF_A_TAIL)]).astype(int).tolist()  # type: ignore[no-any-return]

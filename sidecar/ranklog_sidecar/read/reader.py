@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import structs
 
+from ranklog._contract.protocol import MOST_DROPPED_KEYS
 from ranklog._contract.queries import (
     Explain,
     FindFiles,
@@ -17,20 +18,23 @@ from ranklog._contract.queries import (
     ReadColumn,
     ReadFile,
     ReadLogs,
+    ReadSystem,
     ShowLoan,
     ShowReceipt,
+    ShowReport,
     ShowRun,
 )
 from ranklog._contract.records import BESIDE, IGNORED, Aggregate, Blob, Console, RowValue
-from ranklog._contract.views import ColumnPage, LogLine, LogPage, Page, Receipt, Row, RunDetail, Why
+from ranklog._contract.time_use import Report
+from ranklog._contract.views import ColumnPage, LogLine, LogPage, Page, Receipt, Row, RunDetail, SystemPage, Why
 
 from ..model.reduce import Contribution, Reduced, Rules, aggregate, by_rank, contributions_by_key, reduce, shown
 from ..model.rewinds import Rewinds
 from ..model.roster import Roster, Setting
 from ..store import RunDir, Store, User, progress, publishing
-from ..store.journal import FIRST_STEP, LAST_STEP, Journal, OpenStep
+from ..store.journal import FIRST_STEP, LAST_STEP, Journal, OpenStep, RunState
 from ..store.listing import info_of
-from . import attempts, configs, health, receipts, sealed_pages, versions, why
+from . import attempts, configs, health, receipts, report, sealed_pages, system, versions, why
 
 _PAGE_ROWS, _PAGE_POINTS, _PAGE_BYTES = 20_000, 50_000, 2 * 2**20
 _COLUMN_ROWS, _PAGE_OBSERVATIONS = 2**17, 500
@@ -41,6 +45,8 @@ _ANSWERS: dict[type, Any] = {
     History: Page,
     ReadColumn: ColumnPage,
     ReadLogs: LogPage,
+    ReadSystem: SystemPage,
+    ShowReport: Report,
     FindFiles: list[Blob],
     ReadFile: bytes,
     ShowReceipt: Receipt,
@@ -51,30 +57,41 @@ _ANSWERS: dict[type, Any] = {
 def answer(store: Store, user: User, query: Query) -> object:
     if isinstance(query, ListRuns):
         return sorted((each.run for each in store.listing(user).values()), key=lambda run: run.started)
-    run = store.find(user, query.run)
+    return answer_about(store.find(user, query.run), query)
+
+
+def answer_about(run: RunDir, query: Query) -> object:
     if (live := run.ask_live(structs.replace(query, run=run.id), _ANSWERS[type(query)])) is not None:
         return live
     if isinstance(query, ReadFile):
         return versions.chunk(run, query.sha256, query.offset)
     with run.reading() as journal:
-        reader = Reader(journal)
-        match query:
-            case ShowRun():
-                return reader.detail(run)
-            case Explain():
-                return reader.why()
-            case Latest():
-                return reader.last_whole if query.whole else reader.latest
-            case ReadColumn():
-                return reader.column(query.key, query.rank, query.after)
-            case ReadLogs():
-                return reader.logs(query.rank, query.after)
-            case FindFiles():
-                return versions.find(journal, reader.roster, query.name, query.version)
-            case ShowReceipt() | ShowLoan():
-                return receipts.answer(run, journal, query)
-            case History():
-                return reader.page(query.key, query.rank, query.after, closed=query.closed, attempt=query.attempt)
+        if isinstance(query, ShowReceipt | ShowLoan):
+            return receipts.answer(run, journal, query)
+        return _answer_from(run, journal, query)
+
+
+def _answer_from(run: RunDir, journal: Journal, query: Query) -> object:
+    reader = Reader(journal)
+    match query:
+        case ShowRun():
+            return reader.detail(run)
+        case Explain():
+            return reader.why()
+        case Latest():
+            return reader.last_whole if query.whole else reader.latest
+        case ReadColumn():
+            return reader.column(query.key, query.rank, query.after)
+        case ReadLogs():
+            return reader.logs(query.rank, query.after)
+        case ReadSystem():
+            return system.page(journal, reader, query.after)
+        case ShowReport():
+            return report.report(journal, reader.roster)
+        case FindFiles():
+            return versions.find(journal, reader.roster, query.name, query.version)
+    assert isinstance(query, History)
+    return reader.page(query.key, query.rank, query.after, closed=query.closed, attempt=query.attempt)
 
 
 class Reader:
@@ -122,6 +139,8 @@ class Reader:
             files=versions.of_files(self._journal, self.roster),
             environment=self.environment(),
             dropped=dict(dropped),
+            dropped_keys=_dropped_keys(self.roster, state),
+            system=system.latest(self._journal),
             backends={name: each.view(state) for name, each in backends.items()},
             snapshot=state.snapshot,
             attempt_list=attempts.views(known, self.roster, state),
@@ -336,6 +355,14 @@ class Reader:
             if len(found) >= _PAGE_ROWS or read >= 10 * _PAGE_ROWS or size >= _PAGE_BYTES:
                 return found, step
         return found, LAST_STEP
+
+
+def _dropped_keys(roster: Roster, state: RunState) -> dict[str, list[str]]:
+    keys = {"incomplete": [state.gaps.incomplete_key]} if state.gaps.incomplete else {}
+    for writer in roster.writers.values():
+        for reason, own in (*writer.status.dropped_keys.items(), *writer.refused_keys.items()):
+            keys[reason] = list(dict.fromkeys([*keys.get(reason, []), *own]))[:MOST_DROPPED_KEYS]
+    return keys
 
 
 def _within_bytes(sizes: Iterable[tuple[int, int]], upto: int) -> int:

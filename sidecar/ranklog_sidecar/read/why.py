@@ -10,7 +10,18 @@ from ..model.roster import Roster
 from ..model.writer import Writer
 from ..store.journal import Journal, RunState
 
-_GRAVEST_FIRST = ("stalled", "dead", "silent", "non_finite", *MISTAKES, "straggler", "gpu", "quota", "config_conflict")
+_GRAVEST_FIRST = (
+    "stalled",
+    "dead",
+    "silent",
+    "non_finite",
+    *MISTAKES,
+    "straggler",
+    "gpu",
+    "memory",
+    "quota",
+    "config_conflict",
+)
 _LINES = 10
 _READ, _PASSED = 500, 200_000  # how many observations of one rank are read, and of all ranks passed over
 

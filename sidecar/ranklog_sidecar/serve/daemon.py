@@ -88,11 +88,17 @@ def serve(home: Home, settings: Settings, *, private: bool) -> None:
                 raise RanklogError(f"something removed files from {home.path}, so no rank can find this daemon")
             time.sleep(_SCAN)
             watcher.scan()
-            is_idle = private and service.idle_for() > settings.idle_exit
+            is_idle = private and service.idle_for() > _patience(service)
             if is_idle and not (resuming.is_alive() or watcher.has_work(settings.idle_exit)):
                 break
     stop_file.unlink(missing_ok=True)
     log.info("stopped")
+
+
+def _patience(service: Service) -> float:
+    """People come to a bookmark once the job has ended, so a home whose owner is signed in keeps its page."""
+    settings, sessions = service.settings, service.sessions
+    return settings.idle_exit_signed_in if sessions.port and sessions.has_owner else settings.idle_exit
 
 
 def _join_parts(service: Service) -> None:

@@ -24,7 +24,7 @@ from ..ingest.json_log import JsonLog
 from ..model.containers import has_more_items
 from ..read import reader
 from ..settings import Settings
-from ..store import LOCAL, Accounts, Copy, RunDir, Store, User, uploads
+from ..store import LOCAL, Accounts, Copy, RunDir, Store, User, graves, uploads
 from .access.grants import Grants
 from .access.in_flight import InFlight
 from .access.quotas import Quotas
@@ -205,6 +205,8 @@ class Service:
         is_held = (worker := self._workers.get(run)) and worker.publishes
         if not is_held and (held := self.store.freshest(run).ask_live(upload, int)) is not None:
             return held
+        if not run.exists() and graves.holds(run, upload.writer):
+            return upload.size
         if not run.exists():
             raise RefusedError(f"there is no run {upload.run!r} yet", "unavailable")
         spools = self.home.spools if user.name == LOCAL.name else None  # an account's quota counts what it sends

@@ -32,7 +32,7 @@ from ..export.supervisor import Supervisor
 from ..ingest.committer import Committer, Conditions
 from ..ingest.inbox import Inbox, Task, turn_for
 from ..settings import Settings
-from ..store import Copy, RunDir, retention, snapshots
+from ..store import Copy, RunDir, graves, retention, snapshots
 from ..store.file_cache import FileCache
 from ..store.journal import DamageError
 from .access.confining import Confinement
@@ -167,7 +167,7 @@ class Worker(threading.Thread):
 
     def _run_command(self, command: Command, now: float) -> Reply:
         if isinstance(command, Remove):
-            return self._remove(now)
+            return self._remove(now, for_good=True)
         if isinstance(command, Sync):
             try:
                 self._take_snapshot(now)
@@ -191,17 +191,21 @@ class Worker(threading.Thread):
         self._routing.keep_keys(self.directory, spec, command.backends, command.keys, replace=replace)
         return _DONE
 
-    def _remove(self, now: float) -> Reply:
+    def _remove(self, now: float, *, for_good: bool = False) -> Reply:
+        hellos = []
         with suppress(DamageError):
             if (recorder := self._committer.open(now)).live_writers or (
                 recorder.state.state == "running" and not recorder.state.snapshot
             ):
                 return Refusal("conflict", "the run is live; end its job first")
+            hellos = [writer.hello for writer in recorder.writers.values()]
         id, home = self.directory.id, Home(self.directory.path.parents[2])
         self._holding.remove_copy()
         self._supervisor.stop()
         self._committer.close()
         retention.remove(self.directory)
+        if for_good and not any(hello.run.only_watches for hello in hellos):
+            graves.dig(self.directory, hellos)
         claims.forget(home, id)
         return _DONE
 

@@ -25,7 +25,7 @@ class Taken:
 
     def __init__(self):
         self.values = {}
-        writer = types.SimpleNamespace(spool=self, world_size=1, save_status=lambda: None)
+        writer = types.SimpleNamespace(spool=self, world_size=1, save_status=lambda: None, name_dropped=lambda *_: None)
         self.output = Output(lambda: writer, Limits(keys_per_call=3, nesting=2), strict=False)
         self.output.writer = writer
         self.encoder = Encoder(self.output)

@@ -1,5 +1,7 @@
 """A resume leaves one history, and each attempt stays readable."""
 
+import math
+
 import pytest
 
 from ranklog._contract.queries import ShowCurve
@@ -7,7 +9,7 @@ from ranklog._contract.records import Job
 from ranklog_sidecar.read import attempts, configs
 from ranklog_sidecar.read.curves import curve
 from ranklog_sidecar.store.journal import FIRST_STEP, LAST_STEP
-from tests.support.wire import Stream
+from tests.support.wire import Bench, Stream
 
 
 def logging(stream, steps, **data):
@@ -79,3 +81,17 @@ def test_a_resume_with_more_ranks_is_one_new_attempt_whichever_starts_first(benc
     bench.send(Stream(0, size).log(0, x=100.0).end())
     bench.send(*(Stream(rank, 2, started=61.0 - rank, launcher="torchrun").log(0, x=1.0 + rank) for rank in range(2)))
     assert (bench.rows(), bench.state.attempts) == ([(0, 1.5, 2)], 2)
+
+
+def test_an_earlier_attempts_tail_has_every_ranks_spikes_and_follows_the_zoom(tmp_path):
+    bench, first = Bench(tmp_path / "journal.db"), [Stream(rank, 2) for rank in range(2)]
+    for number, rank in enumerate(first):
+        for step in range(5000):
+            rank.log(step, loss={(1, 2345): 101.0, (1, 3456): math.nan}.get((number, step), 1.0))
+    bench.send(*(rank.end("failed") for rank in first))
+    bench.send(*(Stream(rank, 2, started=100.0).log(10, loss=1.0) for rank in range(2)))
+
+    (tail,) = curve(bench.journal, ShowCurve("run", "loss")).tails
+    assert (dict(tail)[2345], math.isnan(dict(tail)[3456])) == (51.0, True)
+    (zoomed,) = curve(bench.journal, ShowCurve("run", "loss", window=(1000.0, 1050.0))).tails
+    assert [step for step, _ in zoomed] == list(range(1000, 1051))

@@ -8,14 +8,15 @@ import heapq
 import itertools
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Annotated
 
 import typer
 
 from ranklog._base import RanklogError, as_text, optional
 from ranklog._contract.fields import MOST_RANKS
-from ranklog._contract.views import Row
+from ranklog._contract.views import Row, SystemPage
+from ranklog._link.link import system_samples
 
 from ...model.jsonable import plain, to_json
 from ...model.ranks import name_ranks
@@ -41,11 +42,15 @@ def history(
     rank: Annotated[int | None, typer.Option(min=0, max=MOST_RANKS - 1, help="This rank's own values.")] = None,
     format: Annotated[Format, typer.Option(help="The output format.")] = Format.jsonl,
     attempt: Annotated[int | None, typer.Option(min=1, max=2**62, help="All that this attempt logged.")] = None,
+    system: Annotated[bool, typer.Option("--system", help="The hosts' and GPUs' figures, as HOST/FIGURE.")] = False,
 ) -> None:
     """Print a run's rows, by step."""
     if format is Format.parquet and sys.stdout.isatty():
         raise RanklogError("Parquet is no text; send it to a file with `> FILE`")
     source, run = Source.holding(run)
+    if system:
+        _print_system(source, run, key or [], format, is_narrowed=rank is not None or attempt is not None)
+        return
     matches = _matches(map(as_text, key), source.keys(run)) if key else {}
     if attempt is not None and attempt > (attempts := source.detail(run).attempts):
         raise RanklogError(f"the run has no attempt {attempt}; it has {attempts}")
@@ -63,12 +68,29 @@ def history(
         tell(f"{whose} has logged no values")
 
 
+def _print_system(source: Source, run: str, patterns: list[str], format: Format, *, is_narrowed: bool) -> None:
+    if is_narrowed:
+        raise RanklogError("--system takes neither --rank nor --attempt; choose a host with --key 'HOST/*'")
+    tests = [_fitting(as_text(pattern)) for pattern in patterns or ["*"]]
+    rows = (
+        Row(key, -1 if sample.step is None else sample.step, value, 1, sample.attempt, sample.time)
+        for sample in system_samples(run, lambda query: source.ask(query, SystemPage))
+        for key, value in ((f"{sample.host}/{name}", value) for name, value in sample.figures.items())
+        if any(fits(key) for fits in tests)
+    )
+    if not (_write_parquet(rows) if format is Format.parquet else _print(rows, format)):
+        tell(f"the run has no system figures{f' that match {_listed(patterns)}' if patterns else ''}")
+
+
+def _fitting(pattern: str) -> Callable[[str], object]:
+    return re.compile(".*".join(map(re.escape, re.split(r"\*+", pattern))), re.DOTALL).fullmatch
+
+
 def _matches(patterns: Iterable[str], known: list[str]) -> dict[str, list[str]]:
     """The keys that each pattern stands for. A key's own name stands for it alone."""
     matches = {}
     for pattern in patterns:
-        fits = re.compile(".*".join(map(re.escape, re.split(r"\*+", pattern))), re.DOTALL).fullmatch
-        matches[pattern] = [pattern] if pattern in known else list(filter(fits, known))
+        matches[pattern] = [pattern] if pattern in known else list(filter(_fitting(pattern), known))
         if not matches[pattern]:
             closest_first = list(dict.fromkeys(difflib.get_close_matches(pattern, known) + known))
             choices = f"its keys are {_listed(closest_first)}" if known else "it has logged no values"

@@ -1,7 +1,9 @@
 """`show`: one run, with its verdict and summary first."""
 
+import fnmatch
 import shlex
 import shutil
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -45,8 +47,10 @@ def print_detail(run: RunDetail) -> None:
         )
     ranks = [(r.rank, r.host, r.pid, state(r.state), state(r.health), r.step) for r in run.ranks]
     _print_table(("rank", "host", "pid", "state", "health", "step"), ranks)
-    alerts = [(alert.kind, "yes" if alert.active else "no", alert.message) for alert in run.alerts]
-    _print_table(("alert", "active", "message"), alerts)
+    machines = [_machine_row(host, figures) for host, figures in run.system.items()]
+    _print_table(("host", "CPU", "memory", "disk", "GPUs", "their memory"), machines)
+    alerts = [(alert.kind, "yes" if alert.active else "no", _clock(alert.time), alert.message) for alert in run.alerts]
+    _print_table(("alert", "active", "raised", "message"), alerts)
     _print_table(("file", "version", "step", "rank", "bytes", "sha256", "labels"), list(map(_file_row, run.files)))
     _print_table(("config", "value"), [(key, _brief(value)) for key, value in dotted(run.config)])
 
@@ -76,7 +80,7 @@ def _print_verdict(run: RunDetail) -> None:
         lines.append(Text(safe(run.failure.headline), style="red"))
     labels = {
         "active alerts": ", ".join(dict.fromkeys(alert.kind for alert in run.alerts if alert.active)),
-        "dropped values": ", ".join(f"{number} ({reason})" for reason, number in run.dropped.items()),
+        "dropped values": ", ".join(_dropped(run, reason) for reason in run.dropped),
         "shared home": run.copy and run.copy.error,
         "tags": ", ".join(run.tags),
         "group": run.group,
@@ -86,6 +90,21 @@ def _print_verdict(run: RunDetail) -> None:
     lines += (Text(safe(f"{label}: {value}")) for label, value in labels.items() if value)
     for line in lines:
         out.print(line)
+
+
+def _dropped(run: RunDetail, reason: str) -> str:
+    keys = ", ".join(map(repr, run.dropped_keys.get(reason, [])))
+    return f"{run.dropped[reason]} ({reason})" + (f" such as {keys}" if keys else "")
+
+
+def _machine_row(host: str, figures: dict[str, float]) -> tuple[object, ...]:
+    def percent(name: str) -> str | None:
+        found = [f"{value:.0f}%" for each, value in sorted(figures.items()) if fnmatch.fnmatchcase(each, name)]
+        return " ".join(found) or None
+
+    return host, *map(
+        percent, ("cpu_percent", "memory_percent", "disk_percent", "gpu.*.percent", "gpu.*.memory_percent")
+    )
 
 
 def _print_stacks(run: RunDetail) -> None:
@@ -132,6 +151,10 @@ def _brief(value: Any) -> Any:
     if len(text := str(value)) > _LONGEST_VALUE:
         return f"{text[:_LONGEST_VALUE]}... (--json has it all)"
     return value
+
+
+def _clock(moment: float | None) -> str | None:
+    return time.strftime("%m-%d %H:%M", time.localtime(moment)) if moment else None
 
 
 def _count(number: int, noun: str) -> str:

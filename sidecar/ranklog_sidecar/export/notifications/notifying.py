@@ -19,6 +19,7 @@ _TITLES = {
     "stalled": "has stalled",
     "non_finite": "has logged NaN or an infinity",
     "gpu": "has a faulty GPU",
+    "memory": "is running out of memory",
     "diverged": "has replicas that differ",
     "same_data": "trains on the same data on several ranks",
     "same_order": "repeats its order in each epoch",

@@ -15,8 +15,9 @@ from ...model.detect.alerts import AlertLog, Finding, RaisedAlert
 from ...model.detect.non_finite import NonFiniteCell
 from ...model.writer import Hang, Writer
 from ...settings import Settings
-from ...store.journal import Journal, RunState
+from ...store.journal import Journal, Observation, RunState
 from ..rows.cells import Cells
+from .memories import Memories
 from .mistakes import Mistakes
 from .stalls import Stalls
 from .stragglers import Stragglers
@@ -67,7 +68,7 @@ class Monitor:
             structs.replace(alert, active=False) for alert in state.health.alerts
         ]  # the ledger takes over
         self._stalls, self._stragglers = Stalls(), Stragglers()
-        self._mistakes = Mistakes()
+        self._mistakes, self._memories = Mistakes(), Memories()
         self._config_changed: float | None = None
         self._checked = -math.inf
         self.outlook: quota.Outlook | None = None
@@ -89,8 +90,13 @@ class Monitor:
             self._stragglers.receive_laps(writer, batch.laps, now)
         if batch.pulse and writer.hello.role == "rank" and writer.ending is None:
             self._stragglers.receive_pulse(writer, batch.pulse, now)
-        writer.memory = batch.status.memory or writer.memory
+        if batch.status.memory and batch.status.memory != writer.memory:
+            writer.memory = batch.status.memory
+            self._memories.receive(writer.hello.host, writer.memory, now)
         self._stalls.receive(writer, batch.stack, now, self._stalled_after)
+
+    def note_figures(self, observations: Iterable[Observation]) -> None:
+        self._memories.note_figures(observations)
 
     def compare(self, told: Iterable[tuple[Writer, Evidence]]) -> None:
         for writer, evidence in told:
@@ -130,6 +136,7 @@ class Monitor:
             *self._stragglers.findings(roster, list(self._active_by_rank("straggler")), now),
             *self._non_finite_episodes(),
             *self._mistakes.findings(roster, [each for kind in MISTAKES for each in self._alerts.active(kind)]),
+            *(self._memories.findings() if state.state == "running" else ()),
             *self._conflicts(now),
             *quota.findings(self.outlook if state.state == "running" else None),
         ]

@@ -4,7 +4,7 @@ import asyncio
 from typing import Annotated
 
 from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel, Field, StringConstraints
+from pydantic import BaseModel, StringConstraints
 
 from ranklog._base import RefusedError
 from ranklog._contract.protocol import Command, Edit, Refusal, Remove, RequestStop, Share
@@ -19,23 +19,34 @@ router = APIRouter()
 
 _MOST_BYTES, _MOST_ITEMS, _LONGEST_KEY = 2 * 2**20, 2048, 64
 
-_Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=256)]
+_LONGEST_NAME, _MOST_TAGS, _LONGEST_NOTES = 256, 1024, 16_384
+
+_Name = Annotated[str, StringConstraints(strip_whitespace=True)]
 
 
 class _Labels(BaseModel, extra="forbid"):
     """What is left out stays as it is."""
 
     name: _Name | None = None
-    tags: Annotated[tuple[_Name, ...], Field(max_length=1024)] | None = None
-    notes: Annotated[str, StringConstraints(max_length=16_384)] | None = None
+    tags: tuple[_Name, ...] | None = None
+    notes: str | None = None
+
+    def objection(self) -> str | None:
+        if self.name is not None and not (0 < len(self.name) <= _LONGEST_NAME and self.name.isprintable()):
+            return f"A name must have 1 to {_LONGEST_NAME} printable characters, on one line."
+        if len(self.tags or ()) > _MOST_TAGS:
+            return f"A run may have {_MOST_TAGS:,} tags."
+        if not all(0 < len(tag) <= _LONGEST_NAME for tag in self.tags or ()):
+            return f"A tag must have 1 to {_LONGEST_NAME} characters."
+        return f"Notes may have {_LONGEST_NOTES:,} characters." if len(self.notes or "") > _LONGEST_NOTES else None
 
 
 @router.post("/edit")
 async def edit(service: Daemon, viewer: Viewer, run: NamedRun, request: Request) -> Response:
     async with bodies.received(request, service, viewer, _MOST_BYTES) as body:
         labels = bodies.parsed(body, _Labels, most_items=_MOST_ITEMS, longest_key=_LONGEST_KEY)
-    if labels.name and not labels.name.isprintable():
-        raise RefusedError("a name must be printable, and on one line")
+    if objection := labels.objection():
+        raise RefusedError(objection)
     tags = labels.tags and tuple(dict.fromkeys(labels.tags))
     return await _done(service, viewer, run, Edit(run.id, labels.name, tags, labels.notes))
 

@@ -4,18 +4,28 @@ import re
 import threading
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
 
 from ranklog._base import RanklogError, SharedHome
 from ranklog._contract.fields import MOST_RANKS
-from ranklog._contract.queries import MOST_RANKS_SHOWN, PageQuery, ShowBrief, ShowCurve, ShowHeat, ShowOverview
+from ranklog._contract.queries import (
+    MOST_RANKS_SHOWN,
+    PageQuery,
+    ShowBrief,
+    ShowCurve,
+    ShowHeat,
+    ShowMachines,
+    ShowOverview,
+    ShowReport,
+)
 
 from ...model.jsonable import to_json
+from ...read import reader
 from ...store import User
 from ..service import Service
-from . import changes, files, replies, table, viewers, views
+from . import changes, console, files, replies, table, viewers, views
 from .replies import as_json
 from .table import TableQuery
 from .values import KnownValues
@@ -80,7 +90,7 @@ def _runs_of(request: Request, service: Service, viewer: User, query: TableQuery
 @_reading.get("/runs")
 def runs(request: Request, service: Daemon, viewer: Viewer, query: _Table) -> Response:
     found, unread = _runs_of(request, service, viewer, query)
-    answer = table.table(found, query)
+    answer = table.table(found, query, is_whole=not unread)
     answer.unread = unread
     return as_json(answer)
 
@@ -126,19 +136,30 @@ def heat(run: NamedRun, window: _Window, key: str | None = None) -> Response:
     return as_json(views.answer(run, ShowHeat(run.id, key, window)))
 
 
+@_reading.get("/machines")
+def machines(run: NamedRun, window: _Window, axis: Literal["step", "time"] = "step") -> Response:
+    return as_json(views.answer(run, ShowMachines(run.id, axis, window)))
+
+
+@_reading.get("/report")
+def time_report(run: NamedRun) -> Response:
+    return as_json(reader.answer_about(run, ShowReport(run.id)))
+
+
 @_reading.get("/media")
 def media(run: NamedRun, key: str, index: Annotated[int | None, Query(ge=0)] = None) -> Response:
     return as_json(views.gallery(run, key, index))
 
 
 @_reading.get("/console")
-def console(
+def console_lines(
     run: NamedRun,
     rank: Annotated[int | None, Query(ge=0, lt=MOST_RANKS)] = None,
     search: _Search = "",
     before: Annotated[int | None, Query(ge=1, le=2**62)] = None,
+    after: Annotated[int, Query(ge=0, le=2**62)] = 0,
 ) -> Response:
-    return as_json(views.console(run, rank, search, before))
+    return as_json(console.page(run, rank, search, before, after))
 
 
 def _of_each(

@@ -1,9 +1,11 @@
 """The page's table of runs. The daemon filters, sorts and groups, so a browser gets only the rows that it shows."""
 
+import difflib
 import functools
 import itertools
 import os
 import pwd
+import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -11,11 +13,14 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from ranklog._base import RefusedError
+
 from ...model.detect.alerts import duration
 from ...model.jsonable import exact
 from ...model.selecting import Filter, meanings, sortable, value_of
 from ...store import LOCAL
 from ...store.listing import Listed
+from . import filters
 from .values import Values
 
 _FIELDS: dict[str, Callable[[Listed], Any]] = {
@@ -35,7 +40,12 @@ _FIELDS: dict[str, Callable[[Listed], Any]] = {
 }
 _ALWAYS, _USUAL = ("name", "state"), ("step", "duration", "active", "owner")
 _MENUS = "state", "project", "owner"
-_MOST_COMPARED, _MOST_DIFFERENCES, _MOST_OFFERED, _ROWS_A_GROUP = 500, 4, 200, 10
+_MOST_COMPARED, _MOST_DIFFERENCES, _MOST_OFFERED = 500, 4, 200
+_ROWS_A_GROUP, _ROOM_A_GROUP = 50, 10
+"""A group shows as many runs as can be compared. It counts as fewer, so that a page still holds ten groups."""
+_TAGS = "tag", "tags"
+_VALIDATION = re.compile(r"(?i)(?<![a-z])(val|valid|validation|eval|test|dev)(?![a-z])")
+_HEADLINE = re.compile(r"(?i)loss|acc|f1|auc|bleu|rouge|perplexity|ppl|reward|score|error")
 
 
 class TableQuery(NamedTuple):
@@ -60,7 +70,7 @@ class TableQuery(NamedTuple):
     def keys(self) -> set[str]:
         """The config and summary keys that it names."""
         named = {self.sort.removeprefix("-"), self.group, *self.columns, *(test.key for test in self.filters)}
-        return named - {"", *_FIELDS}
+        return named - {"", *_FIELDS, *_TAGS}
 
 
 class TableRow(Struct):
@@ -137,7 +147,10 @@ class ListedRun(NamedTuple):
         return f"{value:.5g}" if is_measured else text, text
 
 
-def table(runs: Sequence[ListedRun], query: TableQuery) -> Table:
+def table(runs: Sequence[ListedRun], query: TableQuery, *, is_whole: bool = True) -> Table:
+    """Unless it `is_whole`, some runs' values are still to be read."""
+    if is_whole:
+        _check_keys(runs, query)
     menus = {name: sorted({value for run in runs if (value := run.get(name))}, key=sortable) for name in _MENUS}
     found = _filtered(runs, query)
     columns = [name for name in dict.fromkeys(query.columns or _usual_columns(found, query)) if name not in _ALWAYS]
@@ -152,7 +165,7 @@ def table(runs: Sequence[ListedRun], query: TableQuery) -> Table:
                 shown = members[: _ROWS_A_GROUP if query.group else room]
                 value = None if members[0].get(query.group) is None else members[0].cell(query.group, query.offset)[1]
                 groups.append(Group(value, len(members), [_row(run, columns, query.offset) for run in shown]))
-                room -= len(shown)
+                room -= min(len(shown), _ROOM_A_GROUP) if query.group else len(shown)
     more = len(found) - sum(group.count if query.group else len(group.rows) for group in groups)
     return Table(len(runs), len(found), menus, columns, groups, more)
 
@@ -169,8 +182,31 @@ def offered(runs: Sequence[ListedRun], query: TableQuery) -> list[tuple[str, boo
 def _filtered(runs: Iterable[ListedRun], query: TableQuery) -> list[ListedRun]:
     """The newest first. Live runs go by their start, or they would change places with every value."""
     for test in query.filters:
-        runs = [run for run in runs if test.passes(run.get(test.key))]
+        runs = list(filter(_passing(test, query.offset), runs))
     return sorted(runs, key=_recency, reverse=True)
+
+
+def _passing(test: Filter, offset: int) -> Callable[[ListedRun], bool]:
+    if test.key in _TAGS:
+        has_it = filters.on_tags(test)
+        return lambda run: has_it(run.listed.run.tags)
+    passes: Callable[[Any], bool] = test.passes
+    if test.key == "duration":
+        passes = filters.on_duration(test)
+    elif test.key in ("started", "active"):
+        passes = filters.on_time(test, offset)
+    return lambda run: passes(run.get(test.key))
+
+
+def _check_keys(runs: Sequence[ListedRun], query: TableQuery) -> None:
+    """A filter on a key that no run has would match nothing, in silence."""
+    for test in query.filters:
+        if test.key not in (*_FIELDS, *_TAGS) and runs and not any(meanings(test.key, run.values) for run in runs):
+            known = {key.partition(".")[2] for run in runs[:_MOST_COMPARED] for key in run.values}
+            closest = difflib.get_close_matches(test.key, [*_FIELDS, "tag", *known], 1)
+            raise RefusedError(
+                f"No run has a key {test.key!r}." + (f" Did you mean {closest[0]!r}?" if closest else "")
+            )
 
 
 def _recency(run: ListedRun) -> tuple[bool, float]:
@@ -195,11 +231,19 @@ def _differing(runs: Sequence[ListedRun]) -> dict[str, None]:
 
 def _usual_columns(runs: Sequence[ListedRun], query: TableQuery) -> list[str]:
     keys = list(_differing(runs)) or [key for run in runs[:1] for key in run.values if key.startswith("summary.")]
-    config, summary = (
-        [key for key in keys if key.startswith(kind)][:_MOST_DIFFERENCES] for kind in ("config.", "summary.")
-    )
+    config = [key for key in keys if key.startswith("config.")][:_MOST_DIFFERENCES]
+    summary = _most_telling([key for key in keys if key.startswith("summary.")])
     columns = [*config, *summary, *_USUAL, "project"] + (["cause"] if any(run.listed.run.cause for run in runs) else [])
     return columns + [name for name in [query.sort.removeprefix("-")] if name]
+
+
+def _most_telling(keys: list[str]) -> list[str]:
+    """Validation first, but with room for one key of the training's own."""
+    keys = sorted(keys, key=lambda key: not _HEADLINE.search(key))
+    validation = [key for key in keys if _VALIDATION.search(key.removeprefix("summary."))]
+    others = [key for key in keys if key not in validation]
+    kept = _MOST_DIFFERENCES - 1
+    return [*validation[:kept], *others, *validation[kept:]][:_MOST_DIFFERENCES]
 
 
 def _searched(runs: list[ListedRun], words: set[str], columns: Sequence[str], offset: int) -> list[ListedRun]:

@@ -7,19 +7,19 @@ from cachetools import LRUCache
 from msgspec import Struct, structs
 
 from ranklog._base.nesting import dotted
-from ranklog._contract.queries import PageQuery, ShowBrief, ShowCurve, ShowHeat, ShowOverview
-from ranklog._contract.records import Console, Media
+from ranklog._contract.queries import PageQuery, ShowBrief, ShowCurve, ShowHeat, ShowMachines, ShowOverview
+from ranklog._contract.records import Media
 from ranklog._contract.views import AttemptView, RunDetail, Why
 
 from ...model.jsonable import exact, to_json
-from ...read import curves, reader
+from ...read import curves, reader, system
 from ...store import RunDir
 from ...store.journal import Journal
 from . import values
 
 _MOST_KEPT_BYTES = 32 * 2**20
+_LOOKED_FOR_FIGURES = 100_000
 _MOST_FACTS, _LONGEST_FACT = 5000, 10_000
-_LINES, _OBSERVATIONS_SEARCHED, _OBSERVATIONS_AT_ONCE = 200, 100_000, 2000
 
 Facts = list[tuple[str, str]]
 
@@ -65,6 +65,8 @@ class Overview(Struct):
     lines: int
     """Grows with the console."""
     has_waiting: bool
+    has_system: bool
+    has_time: bool
     stop_requested: bool
 
 
@@ -79,20 +81,12 @@ class Brief(Struct):
 
 
 class Gallery(Struct):
-    """A key's media at one of the steps that have any."""
+    """A key's media or text at one of the steps that have any."""
 
     count: int
     index: int = 0
     step: int | None = None
     items: list[Media] = []
-
-
-class ConsolePage(Struct):
-    """Some console lines, oldest first, each with its rank and whether it went to stderr."""
-
-    lines: list[tuple[int, str, bool]]
-    before: int | None
-    """Where to look for earlier ones."""
 
 
 def answer(run: RunDir, query: PageQuery) -> bytes:
@@ -112,28 +106,14 @@ def gallery(run: RunDir, key: str, index: int | None) -> Gallery:
         if (series := facts.series.get(key)) is None:
             return Gallery(0)
         newest = facts.open_cells(journal.open_at([series.step]), key).get((series.step, key))
-        waiting = {series.step: newest} if newest and isinstance(newest.value, list) else {}
+        waiting = {series.step: newest} if newest and isinstance(newest.value, list | str) else {}
         if not (steps := sorted({*journal.media_steps(series.id), *waiting})):
             return Gallery(0)
         index = len(steps) - 1 if index is None else min(index, len(steps) - 1)
         row = waiting.get(steps[index]) or journal.row(series.id, steps[index])
-        return Gallery(len(steps), index, steps[index], row.value if row and isinstance(row.value, list) else [])
-
-
-def console(run: RunDir, rank: int | None, text: str, before: int | None) -> ConsolePage:
-    with run.reading() as journal:
-        position = before or journal.state().counts.observations + 1
-        lines, end, wanted = list[tuple[int, str, bool]](), max(1, position - _OBSERVATIONS_SEARCHED), text.casefold()
-        while position > end and len(lines) < _LINES:
-            observations = journal.observations_before(position, _OBSERVATIONS_AT_ONCE, -1, rank)
-            position -= _OBSERVATIONS_AT_ONCE
-            for observation in observations:
-                if isinstance(observation.record, Console) and wanted in observation.record.text.casefold():
-                    lines.append((observation.rank, observation.record.text, observation.record.stderr))
-                    if len(lines) == _LINES:
-                        position = observation.number
-                        break
-        return ConsolePage(lines[::-1], position if position > 1 else None)
+        value = row.value if row else []
+        items = [Media("text", text=value)] if isinstance(value, str) else value if isinstance(value, list) else []
+        return Gallery(len(steps), index, steps[index], items)
 
 
 def _overview(run: RunDir, journal: Journal) -> Overview:
@@ -142,7 +122,7 @@ def _overview(run: RunDir, journal: Journal) -> Overview:
     is_hung = any(alert.active and alert.kind == "stalled" for alert in detail.alerts)
     files = [structs.replace(file, metadata=dict(_facts(file.metadata))) for file in detail.files]
     return Overview(
-        structs.replace(detail, config={}, summary={}, environment={}, attempt_list=[], files=files),
+        structs.replace(detail, config={}, summary={}, environment={}, attempt_list=[], system={}, files=files),
         _facts(detail.config),
         _facts(values.without_media(detail.summary)),
         [_attempt(each) for each in detail.attempt_list] if detail.attempts > 1 else [],
@@ -151,6 +131,8 @@ def _overview(run: RunDir, journal: Journal) -> Overview:
         state.counts.revision,
         state.counts.observations,
         any(writer.waiting for writer in facts.roster.current.values()),
+        bool(detail.system) or bool(journal.system_numbers(0, _LOOKED_FOR_FIGURES, 1)),
+        journal.has_settings("time"),
         state.stop_attempt >= state.attempts,
     )
 
@@ -192,7 +174,7 @@ def _shortened(text: str) -> str:
     return text if len(text) <= _LONGEST_FACT else f"{text[:_LONGEST_FACT]}\u2026"
 
 
-def _drawing(journal: Journal, query: ShowCurve | ShowHeat) -> bytes:
+def _drawing(journal: Journal, query: ShowCurve | ShowHeat | ShowMachines) -> bytes:
     """Those of a run that has ended are kept, since several people and reloads ask for the same."""
     state = journal.state()
     name = journal.path, state.uid, state.counts.revision, state.changed, query
@@ -201,6 +183,8 @@ def _drawing(journal: Journal, query: ShowCurve | ShowHeat) -> bytes:
             return known
     if isinstance(query, ShowCurve):
         drawn = to_json(curves.curve(journal, query))
+    elif isinstance(query, ShowMachines):
+        drawn = to_json(system.machines(journal, reader.Reader(journal), query))
     else:
         from ...read import heat  # it needs NumPy, which a daemon loads only once it must
 

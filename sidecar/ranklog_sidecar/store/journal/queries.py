@@ -57,6 +57,9 @@ class Journal(Points, Rows, Entries):
     def settings(self, kind: str) -> list[Setting]:
         return [Setting._make(row[1:]) for row in self._tables["settings"].select("kind = ?", kind)]
 
+    def has_settings(self, kind: str) -> bool:
+        return bool(self._tables["settings"].ask("SELECT 1 FROM settings WHERE kind = ?", kind).fetchone())
+
     def setting_sizes(self, kind: str, writer: int) -> dict[str, int]:
         query = "SELECT key, length(key) + length(value) FROM settings WHERE kind = ? AND writer = ?"
         return dict(self._tables["settings"].ask(query, kind, writer))
@@ -188,6 +191,14 @@ class Journal(Points, Rows, Entries):
         with contextlib.closing(self._tables["notes"].select(condition, number, number - span)) as rows:
             wanted = (row for row in rows if rank in (None, row[1]) and host in (None, row[2]))
             return _observations(itertools.islice(wanted, None if most < 0 else most))
+
+    def system_numbers(self, after: int, upto: int, most: int = -1) -> list[tuple[int, int]]:
+        """The number and the rank of each sample of system figures. A record's second byte is its kind."""
+        query = "SELECT number, rank FROM notes WHERE number > ? AND number <= ? AND substr(record, 2, 1) = x'08'"
+        return self._tables["notes"].ask(f"{query} ORDER BY number LIMIT ?", after, upto, most).fetchall()
+
+    def observations_at(self, numbers: Iterable[int]) -> list[Observation]:
+        return _observations(self._tables["notes"].select(f"number IN {EACH} ORDER BY number", as_json(numbers)))
 
     def _files(self, condition: str, *values: object) -> list[StoredFiles]:
         return [

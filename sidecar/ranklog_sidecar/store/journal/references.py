@@ -10,7 +10,7 @@ from ranklog._contract.records import Aggregate, Reducer
 from .contents import FIRST_STEP
 from .queries import Journal
 
-_WRITERS_SETTINGS = "config", "summary", "define", "job", "details", "labels", "carried"
+_WRITERS_SETTINGS = "config", "summary", "define", "job", "details", "labels", "carried", "time"
 _DEFINED: dict[str, Any] = {
     "reduce": Reducer,
     "default_reduce": Reducer,

@@ -181,7 +181,8 @@ class Rows(JournalFile):
         self._tables["rewinds"].delete("series = ?", series)
 
     def media_steps(self, series: int) -> list[int]:
-        query = "SELECT step FROM rows WHERE series = ? AND typeof(value) = 'blob' ORDER BY step"
+        """With those of text."""
+        query = "SELECT step FROM rows WHERE series = ? AND typeof(value) IN ('blob', 'text') ORDER BY step"
         return [step for (step,) in self._tables["rows"].ask(query, series)]
 
     def kinds_of_rows(self, series: int) -> set[str]:

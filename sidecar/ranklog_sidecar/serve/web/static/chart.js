@@ -5,6 +5,7 @@ import { get } from "./api.js";
 import { h, lazily } from "./dom.js";
 import { drawingOf } from "./drawing.js";
 import { plot } from "./plot.js";
+import { longName } from "./widgets.js";
 import { brief, count, exact } from "./words.js";
 
 /**
@@ -28,7 +29,7 @@ export function chart(key, alone) {
     { hidden: true, title: "The newest step still waits for some ranks." },
     "ranks to come",
   );
-  const heading = h("div.row", h("h3", { title: key }, key), note, waiting, latest);
+  const heading = h("div.row", h("h3", { title: key }, longName(key)), note, waiting, latest);
   const canvas = plot(key, { onZoom: (span) => zoomTo(view.axis, span), onPoint });
   const card = lazily(h("section.card.chart", heading, canvas), redraw);
 

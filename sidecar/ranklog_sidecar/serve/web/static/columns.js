@@ -27,10 +27,13 @@ export function pickColumns(query, shown) {
   /** @type {[string, boolean][]} */
   let offered = [];
   const present = () => (readAll("column").length ? readAll("column") : shown);
-  /** @param {string} name */
+  /**
+   * A new one comes first, where it is in sight.
+   * @param {string} name
+   */
   function toggle(name) {
     const others = present().filter((other) => other !== name);
-    go({ column: present().includes(name) ? (others.length ? others : ["name"]) : [...others, name] });
+    go({ column: present().includes(name) ? (others.length ? others : ["name"]) : [name, ...others] });
     list.show(offered, present());
   }
   const list = region(

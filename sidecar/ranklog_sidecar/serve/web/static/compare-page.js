@@ -5,7 +5,7 @@ import { get } from "./api.js";
 import { charts } from "./charts.js";
 import { choose, chosen, penOf, swatch } from "./chosen.js";
 import { h, region } from "./dom.js";
-import { badge, grid } from "./widgets.js";
+import { badge, grid, longName } from "./widgets.js";
 import { byName, count } from "./words.js";
 
 const MOST_DIFFERENCES = 100;
@@ -91,7 +91,7 @@ function describeDifferences(runs) {
         "div.run",
         leave,
         swatch(penOf(place)),
-        h("a", { href: linkToRun(run), title: name }, name),
+        h("a", { href: linkToRun(run), title: name }, longName(name)),
         brief.state !== "finished" && badge(brief.state),
       ),
       ...shown.map((key) => config.get(key) ?? h("span.quiet", "unset")),

@@ -3,6 +3,7 @@
 
 import { getBlob, post } from "./api.js";
 import { h } from "./dom.js";
+import { dialog, withCode } from "./widgets.js";
 
 const TYPES = new Map(
   Object.entries({
@@ -15,7 +16,7 @@ const TYPES = new Map(
     wav: "audio/wav",
     mp3: "audio/mpeg",
     flac: "audio/flac",
-    ogg: "video/ogg",
+    ogg: "audio/ogg",
     mp4: "video/mp4",
     webm: "video/webm",
   }),
@@ -45,7 +46,38 @@ export function addresses(run) {
  * An empty sandbox: no scripts, no forms, and an origin of its own.
  * @param {string} source
  */
-export const framed = (source) => h("iframe", { sandbox: "", title: "Logged HTML", srcdoc: source });
+export const framed = (source) =>
+  h(
+    "div",
+    /<script\b/i.test(source) &&
+      h("p.quiet", "This HTML has scripts, which do not run here. Download it to see it whole."),
+    h("iframe", { sandbox: "", title: "Logged HTML", srcdoc: source }),
+  );
+
+/**
+ * A browser lacks some codecs, such as OpenCV's mp4v. A video of one may still load, with no picture.
+ * @param {"audio" | "video"} kind
+ * @param {string} src
+ */
+export function player(kind, src) {
+  const element = h(kind, { src, controls: true });
+  const giveUp = () =>
+    element.replaceWith(h("p.refusal", `This browser cannot play this ${kind}. Download it instead.`));
+  element.onerror = giveUp;
+  element.onloadedmetadata = () => element instanceof HTMLVideoElement && !element.videoWidth && giveUp();
+  return h("div", element);
+}
+
+/** @param {Fault} error */
+export const explain = (error) => void dialog("That did not work", h("p.refusal", withCode(error.message)));
+
+/**
+ * @param {Reference} run
+ * @param {number} index among the run's files
+ */
+export async function downloadAll(run, index) {
+  h("a", { href: `ui/download/${await post("archive", { run, index })}`, download: "" }).click();
+}
 
 /**
  * @param {Reference} run

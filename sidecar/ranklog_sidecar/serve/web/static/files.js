@@ -1,9 +1,9 @@
 // Every version of a run's files and artifacts, each of which can be opened or downloaded.
 
 import { get, getBlob } from "./api.js";
-import { addresses, download, framed, typeOf } from "./content.js";
+import { addresses, download, downloadAll, explain, framed, player, typeOf } from "./content.js";
 import { h, region } from "./dom.js";
-import { dialog, grid, moreButton, withCode } from "./widgets.js";
+import { dialog, grid, moreButton } from "./widgets.js";
 import { count, exact, size } from "./words.js";
 
 const PAGE = 50;
@@ -11,24 +11,24 @@ const MOST_TEXT = 2 ** 19;
 const MOST_MEDIA = 2 ** 28;
 const COLUMNS = ["Name", "Type", "Version", "Aliases", "Step", "Rank", "Size", "SHA-256", "Metadata", ""];
 
-/** @param {Fault} error */
-const explain = (error) => void dialog("That did not work", h("p.refusal", withCode(error.message)));
-
 /** @param {Reference} run */
 export function filesCard(run) {
   let most = PAGE;
   /** @type {FileView[]} */
   let all = [];
   /**
-   * An artifact of several files opens as a list of them.
+   * An artifact of several files opens as a list of them, and is downloaded as one archive.
    * @param {number} index
    * @param {typeof open} act
    */
   const action = (index, act) => () =>
     get("files", { run, index })
-      .then((blobs) =>
-        blobs.length === 1 ? act(run, blobs[0]) : list(run, `${all[index].name} v${all[index].version}`, blobs),
-      )
+      .then((blobs) => {
+        if (blobs.length === 1) return act(run, blobs[0]);
+        return act === download
+          ? downloadAll(run, index)
+          : list(run, `${all[index].name} v${all[index].version}`, blobs);
+      })
       .catch(explain);
 
   const card = region(
@@ -118,7 +118,7 @@ async function open(run, file) {
   let content;
   if (kind === "image" && file.size <= MOST_MEDIA) content = h("img", { src: await urls.of(file), alt: file.name });
   else if ((kind === "audio" || kind === "video") && file.size <= MOST_MEDIA)
-    content = h(kind, { src: await urls.of(file), controls: true });
+    content = player(kind, await urls.of(file));
   else {
     const text = await (await getBlob(run, file, MOST_TEXT)).text();
     const rest =

@@ -108,7 +108,11 @@ export function heatCard(run) {
       ? scale.ends.map(words.value)
       : [`${words.value(scale.ends[1])} below`, `${words.value(scale.ends[1])} above the median rank`];
     const odds = plain.checked || ranks.length < 3 ? [] : standingOut(ranks, scale);
-    legend.replaceChildren(
+    const logging = ranks.filter(([, cells]) => cells.some((value) => value !== null));
+    const faulty = ranks
+      .flatMap(([rank, cells]) => (cells.some((value) => typeof value === "string") ? [rank] : []))
+      .sort((a, b) => a - b);
+    const parts = [
       h(
         "span",
         `The first column is from ${words.x(edges[0])}, and the last from ${words.x(edges[edges.length - 1])}` +
@@ -116,18 +120,15 @@ export function heatCard(run) {
       ),
       scale.ends[0] < scale.ends[1]
         ? h("span", ends[0], h(plain.checked ? "span.ramp.plain" : "span.ramp"), ends[1])
-        : h(
-            "span",
-            ranks.filter(([, cells]) => cells.some((value) => value !== null)).length > 1
-              ? "The ranks do not differ."
-              : "Only one rank has values.",
-          ),
+        : !faulty.length && h("span", logging.length > 1 ? "The ranks do not differ." : "Only one rank has values."),
+      faulty.length > 0 && h("span", h("span.dot.odd"), `NaN or an infinity on ${nameRanks(faulty)}`),
       h(
         "span.row",
         odds.length > 0 && "Far from the rest:",
         odds.map((rank) => h("button.chip", { onclick: () => chooseRank(rank) }, `rank ${rank}`)),
       ),
-    );
+    ];
+    legend.replaceChildren(...parts.filter((part) => part !== false));
   }
 
   /** @param {Overview} overview */

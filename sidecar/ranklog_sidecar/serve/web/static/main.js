@@ -25,6 +25,20 @@ let me;
 let wake = () => {};
 let isStale = false;
 let notice = "";
+/** @type {Map<string, number[]>} where each view was scrolled to when it was left */
+const places = new Map();
+history.scrollRestoration = "manual";
+
+function placeInView() {
+  const table = document.querySelector(".table");
+  return [scrollY, table?.scrollTop ?? 0, table?.scrollLeft ?? 0];
+}
+
+/** @param {number[]} place */
+function returnTo([page, top, left]) {
+  scrollTo(0, page);
+  document.querySelector(".table")?.scrollTo(left, top);
+}
 
 /** @param {string} message */
 const warn = (message) => outage.replaceChildren(...(message ? withCode(message) : []));
@@ -119,6 +133,8 @@ async function route() {
  * @param {string} name
  */
 async function start(next, name) {
+  if (viewName) places.set(viewName, placeInView());
+  let place = places.get(name);
   show(next, next, name);
   while (next === view) {
     const [began, warning] = [
@@ -132,6 +148,8 @@ async function start(next, name) {
     );
     clearTimeout(warning);
     if (next !== view) return;
+    if (place && name === "table") returnTo(place);
+    place = undefined;
     /** @type {Fault | undefined} */
     const error = hurry instanceof Error ? hurry : undefined;
     if (error?.status === 401) return followOtherTabs() ? changeViewer() : askToSignIn(error.message);

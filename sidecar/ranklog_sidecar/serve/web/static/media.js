@@ -1,9 +1,9 @@
 // One key's media at one step, with a way back through the steps that have any.
 
 import { get, getBlob } from "./api.js";
-import { addresses, framed } from "./content.js";
+import { addresses, download, explain, framed, player } from "./content.js";
 import { h, lazily } from "./dom.js";
-import { dialog, grid, moreButton } from "./widgets.js";
+import { dialog, grid, longName, moreButton } from "./widgets.js";
 import { plot } from "./plot.js";
 import { exact } from "./words.js";
 
@@ -33,7 +33,7 @@ export function gallery(run, key) {
   }
 
   const card = lazily(
-    h("section.card.gallery", h("div.row", h("h3", { title: key }, key), slider, label), items),
+    h("section.card.gallery", h("div.row", h("h3", { title: key }, longName(key)), slider, label), items),
     async () => {
       const index = pinned;
       const found = await get("media", { run, key, index });
@@ -107,7 +107,15 @@ async function figure(run, item, urls, byRank) {
     if (error.fromDaemon && error.status !== 404) throw error;
     return h("p.refusal", `This ${item.kind} cannot be shown.`);
   });
-  return h(element.matches(".picture") ? "figure" : "figure.wide", element, caption && h("figcaption", caption));
+  const [file] = item.files;
+  const save =
+    file &&
+    h(
+      "button.plain.save",
+      { ariaLabel: `Download this ${item.kind}`, onclick: () => download(run, file).catch(explain) },
+      "Download",
+    );
+  return h(element.matches(".picture") ? "figure" : "figure.wide", element, caption && h("figcaption", caption), save);
 }
 
 /**
@@ -124,7 +132,7 @@ async function content(run, { kind, files: [file, ...images], text, caption }, u
     return histogram(...bins);
   }
   if (kind === "image" || file.name.endsWith(".gif")) return picture(run, file, await urls.of(file), caption ?? "");
-  if (kind === "audio" || kind === "video") return h(kind, { src: await urls.of(file), controls: true });
+  if (kind === "audio" || kind === "video") return player(kind, await urls.of(file));
   const source = await (await getBlob(run, file)).text();
   if (kind === "html") return framed(source);
   /** @type {LoggedTable} */

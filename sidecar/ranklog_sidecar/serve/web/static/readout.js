@@ -2,6 +2,7 @@
 
 import { swatch } from "./chosen.js";
 import { h } from "./dom.js";
+import { longName } from "./widgets.js";
 import { brief, duration, exact } from "./words.js";
 
 /**
@@ -65,7 +66,7 @@ export function describePoints(readings, axis) {
             .map((each) =>
               h(
                 "tr",
-                h("th", swatch(each.pen), each.name),
+                h("th", swatch(each.pen), longName(each.name)),
                 h("td", exact(each.value)),
                 each.smoothed !== undefined && h("td.quiet", `smoothed ${brief(each.smoothed)}`),
                 !isOnePlace && h("td.quiet", where(each)),

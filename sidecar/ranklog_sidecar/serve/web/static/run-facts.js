@@ -24,7 +24,10 @@ export function describeHeading(run, isStopping, me) {
     `started ${date(run.started)}`,
     run.duration && `ran ${duration(run.duration)}`,
   ];
-  const dropped = Object.entries(run.dropped).map(([reason, number]) => `${number} (${reason})`);
+  const dropped = Object.entries(run.dropped).map(([reason, number]) => {
+    const keys = (run.dropped_keys[reason] ?? []).map((key) => `“${key}”`).join(", ");
+    return `${number} (${reason})${keys && ` such as ${keys}`}`;
+  });
   const buttons = mayChange(me, reference)
     ? [
         h("button", { onclick: () => editRun(reference, run) }, "Edit…"),

@@ -8,6 +8,8 @@ import { consoleCard } from "./console.js";
 import { h, keyed, region } from "./dom.js";
 import { filesCard } from "./files.js";
 import { heatCard } from "./heat.js";
+import { machinesCard } from "./machines.js";
+import { reportCard } from "./report.js";
 import { gallery } from "./media.js";
 import { facts, moreButton, withCode } from "./widgets.js";
 import { rankGrid } from "./rank-grid.js";
@@ -42,6 +44,7 @@ export function runPage(reference, me) {
   const backends = region("section.card", describeBackends);
   const [config, summary] = ["Config", "Summary"].map(factsCard);
   const [grid, heat, files, output] = [rankGrid(), heatCard(reference), filesCard(reference), consoleCard(reference)];
+  const [report, machines] = [reportCard(reference), machinesCard(reference)];
   const perRank = h("input", {
     type: "checkbox",
     onchange: (event) => (perRank.checked ? picked("each")(event) : go({ each: "", rank: "" })),
@@ -67,10 +70,12 @@ export function runPage(reference, me) {
     alerts,
     attempts,
     h("div.pair", grid, backends),
+    report,
     curves,
     galleries,
     rest,
     heat,
+    machines,
     h("div.tiles.filled", config, summary),
     files,
     output,
@@ -83,11 +88,12 @@ export function runPage(reference, me) {
     document.title = `${run.name} · ${run.state} · ranklog`;
     heading.show({ ...run, ranks: [], files: [], stacks: [] }, overview.stop_requested, me);
     why.show(overview.why);
-    // Beside a failure, the deaths are its cause or the launcher's doing.
+    // Deaths are the cause of an attempt's end, which is told with it, or else the launcher's doing.
+    const isTold = run.failure || run.attempts > 1;
+    const others = run.alerts.filter(({ kind, active }) => !(kind === "dead" && (active ? run.failure : isTold)));
     alerts.show(
-      run.alerts.filter(
-        (alert) =>
-          !(alert.active && ((alert.kind === "dead" && run.failure) || alert.message === overview?.why?.cause)),
+      others.filter(
+        ({ active, message }) => !(active && withoutNumbers(message) === withoutNumbers(overview?.why?.cause)),
       ),
       run.stacks,
     );
@@ -97,19 +103,23 @@ export function runPage(reference, me) {
 
     perRank.checked = !!(read("each") || read("rank"));
     const ranks = perRank.checked ? grid.chosen() : [];
-    const media = new Map(keys.filter((key) => key.kinds.includes("media")).map((key) => [key.name, key]));
+    const media = new Map(
+      keys.filter((key) => key.kinds.some((kind) => kind !== "number")).map((key) => [key.name, key]),
+    );
     const names = wanted([...media.keys()]);
     legend.show(ranks);
     curves.show([{ run: reference, name: run.name, pen: penOf(0), keys, revision }], ranks, names.length > 0);
     showGalleries(names.slice(0, mostGalleries)).forEach((card, n) => card.show([revision, media.get(names[n])]));
     rest.show(names.length - mostGalleries);
     heat.show(overview);
+    report.show(overview);
+    machines.show(overview);
     config.show(overview.config);
     summary.show(
       overview.summary.map(([key, value]) => [key, value + (run.partial.includes(key) ? " (ranks to come)" : "")]),
     );
     files.show(run.files);
-    output.show(overview.lines, run.world_size);
+    output.show(overview.lines, run);
   }
 
   /** Polling goes on behind a run that is missing, so that it shows as soon as it is there. */
@@ -135,9 +145,15 @@ export function runPage(reference, me) {
   return Object.assign(body, {
     refresh,
     render,
-    dispose: () => void [curves.dispose(), heat.dispose(), showGalleries([])],
+    dispose: () => void [curves.dispose(), heat.dispose(), machines.dispose(), showGalleries([])],
   });
 }
+
+/**
+ * A stall's alert and its verdict differ in how long it has lasted.
+ * @param {string | null} [message]
+ */
+const withoutNumbers = (message) => message?.replace(/[\d.]+ (ms|s|min|h)\b/g, "");
 
 /** @param {string} title */
 function factsCard(title) {

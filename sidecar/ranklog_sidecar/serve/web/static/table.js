@@ -4,7 +4,7 @@ import { go, link, linkToRun, referenceOf } from "./address.js";
 import { choose, penOf, swatch } from "./chosen.js";
 import { columnName } from "./columns.js";
 import { h, identified } from "./dom.js";
-import { badge, tag } from "./widgets.js";
+import { badge, longName, tag } from "./widgets.js";
 import { count } from "./words.js";
 
 const MOST_TAGS = 6;
@@ -40,7 +40,7 @@ export function runsTable({ columns, groups }, asked, places) {
         h("td.pick", h("label", box(`Choose ${row.name}`, [row]), place !== undefined && swatch(penOf(place)))),
         h(
           "td.name",
-          h("a", { href: linkToRun(referenceOf(row)), title: row.name }, row.name),
+          h("a", { href: linkToRun(referenceOf(row)), title: row.name }, longName(row.name)),
           h("div.quiet", { title: row.id }, row.id !== row.name && row.id, row.tags.slice(0, MOST_TAGS).map(tag)),
         ),
         h("td", badge(row.state), row.trouble.map(badge)),
@@ -78,7 +78,7 @@ export function runsTable({ columns, groups }, asked, places) {
     ["name", "state", ...columns].map((name) => header(name, asked.sort)),
   );
   return h(
-    "div.card.scroll",
+    "div.card.scroll.table",
     h(
       "table.runs",
       h("thead", head),
@@ -99,13 +99,13 @@ function header(name, sort) {
     sort === `-${name}` ? ["descending", " ↓", name] : sort === name ? ["ascending", " ↑", ""] : [null, "", `-${name}`];
   const kind = /^(config|summary)\./.exec(name)?.[1];
   return h(
-    "th",
+    name === "name" ? "th.name" : "th",
     { ariaSort, scope: "col" },
     h(
       "button.plain",
       { title: name, onclick: () => go({ sort: next ?? "" }) },
       kind && h("small", kind),
-      columnName(name),
+      longName(columnName(name)),
       arrow,
     ),
   );

@@ -45,13 +45,15 @@ export function describeAlerts(alerts, stacks) {
   const lines = alerts
     .toReversed()
     .sort((a, b) => Number(b.active) - Number(a.active))
-    .map((alert) =>
-      h(
-        alert.active ? "div.alert" : "div.alert.cleared",
-        badge(alert.kind),
-        h("div", withCode(alert.message), !alert.active && " (cleared)"),
-      ),
-    );
+    .map(({ kind, message, active, time }) => {
+      const isCleared = !active && kind !== "user"; // a script's own alert is an event, and has no end
+      return h(
+        isCleared ? "div.alert.cleared" : "div.alert",
+        badge(kind),
+        h("div", withCode(message), isCleared && " (cleared)"),
+        time && h("time.quiet", date(time)),
+      );
+    });
   return [places, folded(lines, MOST_ALERTS, "more alert")];
 }
 

@@ -9,6 +9,21 @@ export const badge = (name) => h(`span.badge.is-${name}`, name.replace("_", " ")
 /** @param {string} name */
 export const tag = (name) => h("span.tag", { title: name }, name);
 
+const KEPT_AT_THE_END = 14;
+
+/**
+ * Where it does not fit it is cut in the middle, since long names mostly differ at the end.
+ * @param {string} name
+ */
+export function longName(name) {
+  const letters = [...name];
+  if (letters.length <= KEPT_AT_THE_END + 6) return name;
+  const [start, end] = [letters.slice(0, -KEPT_AT_THE_END), letters.slice(-KEPT_AT_THE_END)].map((part) =>
+    part.join(""),
+  );
+  return h("span.long", { role: "img", ariaLabel: name }, h("span", start), h("span", end));
+}
+
 /** @param {string} message */
 export const withCode = (message) => message.split("`").map((part, n) => (n % 2 ? h("code", part) : part));
 
@@ -80,7 +95,7 @@ export function menu(label, options, chosen, onchange) {
 }
 
 /**
- * A window over the page, which Escape closes.
+ * A window over the page, which Escape closes. So does a click beside it, unless it has a form.
  * @param {string} title
  * @param {Child} content
  */
@@ -89,7 +104,7 @@ export function dialog(title, content) {
   const close = h("button.plain", { type: "button", ariaLabel: "Close", onclick: () => box.close() }, "✕");
   box.append(h("div.stack", h("div.row", h("h2", title), close), content));
   box.addEventListener("close", () => box.remove());
-  box.addEventListener("mousedown", (event) => event.target === box && box.close());
+  box.addEventListener("mousedown", (event) => event.target === box && !box.querySelector("form") && box.close());
   document.body.append(box);
   box.showModal();
   return box;

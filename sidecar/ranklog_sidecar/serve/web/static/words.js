@@ -75,6 +75,9 @@ export function size(bytes) {
 export const date = (seconds) =>
   new Date(seconds * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 
+/** @param {number} seconds */
+export const clock = (seconds) => new Date(seconds * 1000).toLocaleTimeString([], { hourCycle: "h23" });
+
 /**
  * Such as "ranks 0-2, 5". They come sorted.
  * @param {number[]} ranks

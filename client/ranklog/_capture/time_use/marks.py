@@ -1,0 +1,115 @@
+"""What the main thread notes by itself, where a sample of its stack would mislead or could not tell.
+
+A sampler gets the GIL late while Python code runs, and would miss most of a loader's decoding. So that is timed.
+"""
+
+import functools
+import sys
+import threading
+import time
+import traceback
+import weakref
+from collections import deque
+from collections.abc import Callable
+from types import CodeType
+from typing import Any
+
+from ..._base import suppress, torch_compile
+
+_LEAST_GAP, _GAP_IN_STEPS = 2.0, 10
+
+
+class Marks:
+    """The main thread writes these, and samplers only read them."""
+
+    def __init__(self) -> None:
+        self.loading_since: float | None = None
+        self.loaded = self.loaded_for_evaluation = 0.0
+        """Seconds, in all."""
+        self.has_workers = False
+        self.steps = 0
+        self.first_step = self.last_step = 0.0
+        self.gaps: deque[tuple[float, float]] = deque(maxlen=16)
+        self.around_the_loop: set[CodeType] = set()
+        """The functions that were running at a step. Whatever their names say, they train."""
+        self._usual_step: float | None = None
+        self._batches_without_gradients = 0
+        self._evaluated: Callable[[], Any] = lambda: None
+
+    @property
+    def is_evaluating(self) -> bool:
+        """Since the last step, a module was put into `eval()` and left so, or batches are read under `no_grad`."""
+        module = self._evaluated()
+        return self._batches_without_gradients > 1 or (module is not None and not module.training)
+
+    def note_step(self) -> None:
+        now, before = time.time(), self.last_step
+        self.steps, self.first_step, self.last_step = self.steps + 1, self.first_step or now, now
+        self._batches_without_gradients, self._evaluated = 0, type(None)
+        if self.steps & (self.steps - 1) == 0:
+            self.around_the_loop |= {frame.f_code for frame, _ in traceback.walk_stack(sys._getframe())}
+        if not before:
+            return
+        usual = now - before if self._usual_step is None else self._usual_step
+        if now - before > max(_LEAST_GAP, _GAP_IN_STEPS * usual) and self.steps > _GAP_IN_STEPS:
+            self.gaps.append((before, now - usual))
+            self._usual_step = 1.1 * usual  # so that steps which have become slow for good count as steps again
+        else:
+            self._usual_step = 0.9 * usual + 0.1 * (now - before)
+
+    def note_batch(self, seconds: float, *, has_workers: bool, has_gradients: bool) -> None:
+        self._batches_without_gradients = 0 if has_gradients else self._batches_without_gradients + 1
+        if self.is_evaluating:
+            self.loaded_for_evaluation += seconds
+        else:
+            self.loaded, self.has_workers = self.loaded + seconds, has_workers
+
+    def note_eval(self, module: Any) -> None:
+        """Before the first step, a script also freezes a teacher or some layers so."""
+        if module.training and self.steps and not self.is_evaluating:
+            self._evaluated = weakref.ref(module)
+
+
+marks = Marks()
+_is_installed = False
+
+
+def after_fork() -> None:
+    marks.__init__()  # type: ignore[misc]
+
+
+def install(torch: Any) -> None:
+    global _is_installed
+    if _is_installed:
+        return
+    with suppress(AttributeError, KeyError):  # a torch with no such parts, or one that is still being imported
+        iterator = sys.modules["torch.utils.data.dataloader"]._BaseDataLoaderIter
+        register = sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook
+        is_compiling, next_batch, put_in_eval = torch.compiler.is_compiling, iterator.__next__, torch.nn.Module.eval
+        _is_installed = True
+
+        @functools.wraps(next_batch)
+        def timed(self: Any) -> Any:
+            if is_compiling() or marks.loading_since or threading.current_thread() is not threading.main_thread():
+                return next_batch(self)
+            marks.loading_since = began = time.time()
+            try:
+                return next_batch(self)
+            finally:
+                marks.loading_since = None
+                has_workers = bool(getattr(self, "_num_workers", 0))
+                marks.note_batch(time.time() - began, has_workers=has_workers, has_gradients=torch.is_grad_enabled())
+
+        @functools.wraps(put_in_eval)
+        def noted(self: Any) -> Any:
+            if not is_compiling():
+                marks.note_eval(self)
+            return put_in_eval(self)
+
+        def stepped(optimizer: object, args: object, kwargs: object) -> None:
+            if not is_compiling():
+                marks.note_step()
+
+        iterator.__next__, torch.nn.Module.eval = torch_compile.uncompiled(timed), torch_compile.uncompiled(noted)
+        register(torch_compile.uncompiled(stepped))
+        torch_compile.tell_torch()

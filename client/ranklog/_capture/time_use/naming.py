@@ -1,0 +1,47 @@
+"""Tells from the names of its files and functions what a stack is doing. No I/O."""
+
+import functools
+import re
+from collections.abc import Collection, Iterable
+from typing import Literal
+
+from ..._contract.time_use import Use
+
+Doing = Use | Literal["backward"]
+"""A backward pass may be waiting for the other ranks' gradients, which only torch's flight recorder tells."""
+
+_STRONGEST_FIRST: tuple[Doing, ...] = "compile", "checkpoint", "evaluation", "waiting", "data", "backward"
+_FILES: dict[Doing, tuple[str, ...]] = {
+    "compile": ("/torch/_dynamo/convert_frame.py", "/torch/_inductor/compile_fx.py", "/triton/compiler/"),
+    "checkpoint": ("/torch/distributed/checkpoint/", "/callbacks/model_checkpoint.py"),
+    "evaluation": ("/loops/evaluation_loop.py",),
+    "data": ("/torch/utils/data/", "/torchdata/", "/webdataset/", "/accelerate/data_loader.py"),
+    "backward": ("/torch/autograd/graph.py",),
+}
+_WAITS = re.compile(r"(all_|reduce|broadcast|gather|scatter|barrier|monitored_barrier|send$|recv).*")
+_SAVES = re.compile(r"_*(save|dump|write)(_\w*(checkpoint|ckpt|model|state|weights|pretrained|snapshot|file)\w*)?")
+_EVALUATES = re.compile(r"_*(\w+_)?(eval|evaluate|evaluation|validate|validation|valid|val|test|estimate_loss)(_\w+)?")
+_LOADS = re.compile(r"_*((get|next|load|fetch|read|sample)_(\w+_)?(batch|data|sample)\w*|collate\w*)|__(next|iter)__")
+
+
+def doing(functions: Iterable[tuple[str, str]], *, is_evaluating: bool) -> Doing:
+    """Each function is its file and its name."""
+    found: Collection[Doing | None] = {_meaning(file, name) for file, name in functions}
+    if is_evaluating and "backward" not in found:
+        found = {*found, "evaluation"}
+    return next((each for each in _STRONGEST_FIRST if each in found), "training")
+
+
+@functools.lru_cache(maxsize=8192)
+def _meaning(file: str, name: str) -> Doing | None:
+    if known := next((each for each, parts in _FILES.items() if any(part in file for part in parts)), None):
+        return known
+    if file.endswith("/distributed_c10d.py"):
+        return "waiting" if _WAITS.fullmatch(name) else None
+    if "/torch/" in file:  # elsewhere in torch, such a name means something else
+        return "checkpoint" if file.endswith("/serialization.py") and name == "save" else None
+    if _SAVES.fullmatch(name) and name not in ("write", "_write", "dump"):
+        return "checkpoint"
+    if _EVALUATES.fullmatch(name) and "train" not in name and name != "literal_eval":
+        return "evaluation"
+    return "data" if _LOADS.fullmatch(name) else None

@@ -1,0 +1,142 @@
+"""The thread that samples the main thread's stack, and tells of each interval when it is over."""
+
+import random
+import sys
+import threading
+import time
+import traceback
+from collections import defaultdict
+from collections.abc import Callable
+from types import FrameType
+from typing import NamedTuple
+
+from ..._base import import_hook, suppress
+from ..._contract.time_use import MOST_PLACES, Interval, Place, Use
+from ..._contract.vitals import Frame
+from ..._vitals import report, stacks
+from . import marks as marking
+from .marks import marks
+from .naming import Doing, doing
+
+_PAUSE, _MOST_OF_A_CORE = 0.04, 0.001
+_LATE = 0.001
+_SHORTEST_INTERVAL, _INTERVALS_AN_AGE = 2.0, 40
+"""Intervals grow with the job's age, so two weeks have about 400, and a kill loses a fortieth at most."""
+_PLACED: tuple[Doing, ...] = "data", "waiting", "checkpoint", "evaluation"
+
+
+class _Totals(NamedTuple):
+    """The counts that only grow, at one moment."""
+
+    time: float
+    loaded: float
+    loaded_for_evaluation: float
+    steps: int
+    backward_looks: int
+    backward_waits: int
+
+    @classmethod
+    def now(cls) -> "_Totals":
+        since, loaded, for_evaluation, now = marks.loading_since, marks.loaded, marks.loaded_for_evaluation, time.time()
+        going_on = max(0.0, now - since) if since else 0.0
+        if marks.is_evaluating:
+            return cls(now, loaded, for_evaluation + going_on, marks.steps, *report.backward_waits())
+        return cls(now, loaded + going_on, for_evaluation, marks.steps, *report.backward_waits())
+
+
+class Sampler:
+    """One for each run that the process is a rank of."""
+
+    def __init__(self, tell: Callable[[Interval], None]) -> None:
+        self.gpu_busy: float | None = None
+        self._tell = tell
+        self._before = _Totals.now()
+        self._started = self._before.time
+        self._first_step = 0.0
+        self._samples: defaultdict[Doing, float] = defaultdict(float)
+        """Seconds, of those outside a loader."""
+        self._places: defaultdict[tuple[Use, Frame], float] = defaultdict(float)
+        self._stopping, self._lock = threading.Event(), threading.RLock()
+        import_hook.when_imported("torch", marking.install)
+        with suppress(RuntimeError):  # the interpreter is shutting down
+            threading.Thread(target=self._run, name="ranklog-time", daemon=True).start()
+
+    def stop(self) -> None:
+        with self._lock:
+            if not self._stopping.is_set():
+                self._stopping.set()
+                self._end_interval()
+
+    def _run(self) -> None:
+        chance = random.Random()  # so that the samples do not fall in step with the job
+        last, cost = time.monotonic(), 0.0
+        while not self._stopping.is_set():
+            spent, pause = time.thread_time(), max(_PAUSE, cost / _MOST_OF_A_CORE) * chance.uniform(0.5, 1.5)
+            due = time.monotonic() + pause
+            time.sleep(pause)
+            now = time.monotonic()
+            with self._lock:
+                self._sample(now - last, is_late=now - due > _LATE)
+                age, length = time.time() - self._started, time.time() - self._before.time
+                if length > max(_SHORTEST_INTERVAL, age / _INTERVALS_AN_AGE) and not self._stopping.is_set():
+                    self._end_interval()
+            last, cost = now, 0.9 * cost + 0.1 * min(time.thread_time() - spent, 0.001)
+
+    def _sample(self, seconds: float, *, is_late: bool) -> None:
+        """A late one had to wait for the GIL, so the thread was computing, even if it has begun to wait since."""
+        if not self._first_step and marks.steps > self._before.steps:
+            self._first_step = marks.first_step if not self._before.steps else marks.last_step
+        if (frame := sys._current_frames().get(threading.main_thread().ident or 0)) is None:
+            return
+        if marks.loading_since:
+            use: Doing = "evaluation" if marks.is_evaluating else "data"
+        else:
+            use = _doing(frame)
+            use = "training" if is_late and use in ("waiting", "backward") else use
+            self._samples[use] += seconds
+        if use != "backward" and use in _PLACED:
+            self._places[use, stacks.own_line(frame)] += seconds
+
+    def _end_interval(self) -> None:
+        before, now = self._before, _Totals.now()
+        steps, places = now.steps - before.steps, sorted(self._places.items(), key=lambda pair: -pair[1])
+        interval = Interval(
+            began=before.time,
+            ended=now.time,
+            seconds=_shared_out(self._samples, before, now),
+            places=[Place(use, frame, seconds) for (use, frame), seconds in places[:MOST_PLACES]],
+            steps=steps,
+            first_step=(self._first_step or marks.last_step) if steps else 0.0,
+            last_step=marks.last_step if steps else 0.0,
+            gaps=[gap for gap in marks.gaps.copy() if gap[1] > before.time - _SHORTEST_INTERVAL],
+            gpu_busy=self.gpu_busy,
+            has_workers=marks.has_workers,
+        )
+        self._before, self._first_step = now, 0.0
+        self._samples, self._places = defaultdict(float), defaultdict(float)
+        if now.time > before.time:
+            self._tell(interval)
+
+
+def _doing(innermost: FrameType) -> Doing:
+    codes = (frame.f_code for frame, _ in traceback.walk_stack(innermost))
+    functions = ((code.co_filename, code.co_name) for code in codes if code not in marks.around_the_loop)
+    return doing(functions, is_evaluating=marks.is_evaluating)
+
+
+def _shared_out(samples: dict[Doing, float], before: _Totals, now: _Totals) -> dict[Use, float]:
+    """The loaders' time is known. The samples share out the rest."""
+    length = max(0.0, now.time - before.time)
+    data = min(length, max(0.0, now.loaded - before.loaded))
+    evaluation = min(length - data, max(0.0, now.loaded_for_evaluation - before.loaded_for_evaluation))
+    seconds = defaultdict[Use, float](float, {"data": data, "evaluation": evaluation})
+    waiting = (now.backward_waits - before.backward_waits) / max(1, now.backward_looks - before.backward_looks)
+    samples = samples or {"training": 1.0}
+    scale = (length - data - evaluation) / sum(samples.values())
+    for use, sampled in samples.items():
+        if use == "backward":
+            seconds["waiting"] += scale * sampled * waiting
+            seconds["training"] += scale * sampled * (1 - waiting)
+        else:
+            seconds[use] += scale * sampled
+    return {use: each for use, each in seconds.items() if each > 0}

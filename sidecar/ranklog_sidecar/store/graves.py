@@ -1,0 +1,48 @@
+"""Remembers who wrote to a run that was deleted, so that what they log later does not bring it back."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from ranklog._base import suppress, write_private
+from ranklog._contract.protocol import Hello
+
+from .runs import RunDir
+
+
+class _Grave(msgspec.Struct):
+    """The writers of a deleted run, and their processes."""
+
+    writers: set[str] = set()
+    processes: set[tuple[str, int]] = set()
+
+
+def dig(run: RunDir, hellos: Iterable[Hello]) -> None:
+    hellos = list(hellos)
+    _save(run, _Grave({each.writer for each in hellos}, {(each.host, each.pid) for each in hellos}))
+
+
+def holds(run: RunDir, writer: str, hello: Hello | None = None) -> bool:
+    """A process that logs after `finish()` is a new writer. One that calls `init()` again means a new run."""
+    try:
+        grave = msgspec.json.decode(_path_of(run).read_bytes(), type=_Grave)
+    except (OSError, msgspec.DecodeError):
+        return False
+    if hello and hello.role != "rank" and (hello.host, hello.pid) in grave.processes and writer not in grave.writers:
+        grave.writers.add(writer)
+        _save(run, grave)
+    return writer in grave.writers
+
+
+def forget(run: RunDir) -> None:
+    _path_of(run).unlink(missing_ok=True)
+
+
+def _save(run: RunDir, grave: _Grave) -> None:
+    with suppress(OSError):  # a full disk must not keep a run from being deleted
+        write_private(_path_of(run), msgspec.json.encode(grave))
+
+
+def _path_of(run: RunDir) -> Path:
+    return run.path.with_name(f".{run.path.name}.deleted")
