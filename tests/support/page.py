@@ -24,7 +24,7 @@ def sign_in(address, secret):
 def visit(page, env, place=""):
     """As that account, with no form."""
     session = sign_in(env["RANKLOG_ADDRESS"], env["RANKLOG_TOKEN"])
-    page.add_init_script(f"localStorage.setItem('ranklog-session', '{session}')")
+    page.add_init_script(f"if (window == top) localStorage.setItem('ranklog-session', '{session}')")
     page.goto(f"{env['RANKLOG_ADDRESS']}/#{place}")
 
 

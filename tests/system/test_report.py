@@ -52,7 +52,7 @@ def attempt(name, started, steps, *, failure_on=None):
 
 
 def test_a_restart_costs_its_lost_steps_and_an_admin_sees_the_lab_by_user_and_host(lab):
-    ana = lab.listen("ipc")
+    ana = lab.listen("tcp")
     ben = ana | {"RANKLOG_TOKEN": Accounts(lab.home).add("ben")}
     day_ago = time.time() - 86_400
     send_all(ana, *attempt("long", day_ago, range(60), failure_on=1), *attempt("long", day_ago + 7200, range(30, 90)))

@@ -52,7 +52,7 @@ class Committer:
             batch = json_log.greeting(request, now) if isinstance(request, JsonLog) else request
             if batch.hello and (batch.hello.writer, batch.hello.run.id) != (batch.writer, batch.run):
                 replies[index] = Refusal("malformed", "the batch and its hello name different writers or runs")
-            elif not (self.recorder or self._run.exists()) and graves.holds(self._run, batch.writer, batch.hello):
+            elif self._is_of_a_deleted_run(batch, now):
                 replies[index] = self._discard(batch)
             elif self._admit(batch):
                 batches[index] = batch
@@ -106,10 +106,17 @@ class Committer:
             if batch.hello is None:
                 return False
             self._run.make(batch.run)
-            graves.forget(self._run)
+            graves.reopen(self._run)
             Journal.create(self._run.journal, RunState(os.urandom(8).hex(), batch.hello.run, batch.hello.started))
             log.info("run %r of %s opened", batch.run, self._run.user)
         return True
+
+    def _is_of_a_deleted_run(self, batch: Batch, now: float) -> bool:
+        if self.recorder and batch.writer in self.recorder.writers:
+            return False
+        if not graves.holds(self._run, batch.writer, batch.hello):
+            return False
+        return not (self._run.exists() and batch.writer in self.open(now).writers)  # a snapshot has brought it back
 
     def _discard(self, batch: Batch) -> Ack:
         end = (batch.start // SEGMENT_SPAN + 1) * SEGMENT_SPAN if batch.ends_segment else batch.start + len(batch.data)

@@ -25,18 +25,24 @@ def dig(run: RunDir, hellos: Iterable[Hello]) -> None:
 
 def holds(run: RunDir, writer: str, hello: Hello | None = None) -> bool:
     """A process that logs after `finish()` is a new writer. One that calls `init()` again means a new run."""
-    try:
-        grave = msgspec.json.decode(_path_of(run).read_bytes(), type=_Grave)
-    except (OSError, msgspec.DecodeError):
-        return False
+    grave = _load(run)
     if hello and hello.role != "rank" and (hello.host, hello.pid) in grave.processes and writer not in grave.writers:
         grave.writers.add(writer)
         _save(run, grave)
     return writer in grave.writers
 
 
-def forget(run: RunDir) -> None:
-    _path_of(run).unlink(missing_ok=True)
+def reopen(run: RunDir) -> None:
+    """A new run has the id. Only the old one's own writers stay out."""
+    if (grave := _load(run)).processes:
+        _save(run, _Grave(grave.writers))
+
+
+def _load(run: RunDir) -> _Grave:
+    try:
+        return msgspec.json.decode(_path_of(run).read_bytes(), type=_Grave)
+    except (OSError, msgspec.DecodeError):
+        return _Grave()
 
 
 def _save(run: RunDir, grave: _Grave) -> None:

@@ -7,6 +7,7 @@ from ranklog._contract.time_use import Interval, Use
 
 USES: tuple[Use, ...] = get_args(Use)
 _OF_STEPS: tuple[Use, ...] = "training", "data", "waiting"
+_BESIDE_STEPS: tuple[Use, ...] = "checkpoint", "evaluation", "compile", "stalled"
 _THROWN_AWAY: tuple[Use, ...] = *_OF_STEPS, "evaluation"
 
 Seconds = dict[Use, float]
@@ -51,9 +52,9 @@ def account(intervals: Sequence[Interval], ended: float, history: History) -> Se
         working = _working(intervals) or history.logging or Window(span.began, span.ended)
         _relabel(stretches, Window(span.began, working.began), "startup", (*_OF_STEPS, "other"), spared=("compile",))
         if not history.is_live:
-            _relabel(stretches, Window(working.ended, span.ended), "other", _OF_STEPS[:1], spared=USES)
+            _relabel(stretches, Window(working.ended, span.ended), "other", ("training",), spared=_BESIDE_STEPS)
     for gap in {gap for interval in intervals for gap in interval.gaps}:
-        _relabel(stretches, Window(*gap), "other", _OF_STEPS[:1], spared=USES)
+        _relabel(stretches, Window(*gap), "other", ("training",), spared=_BESIDE_STEPS)
     if history.redone_from is not None:
         _discard(stretches, Window(history.redone_from, span.ended))
     return total(stretch.seconds for stretch in stretches)
@@ -106,12 +107,12 @@ def _relabel(
 ) -> None:
     """A stretch does not tell when in it each use came. So the window's part of it is taken from its largest first.
 
-    Those of the `spared` that are no sources are taken to lie in the window, and so leave less of it to take.
+    The `spared` are taken to lie in the window, and so leave less of it to take.
     """
     for own, seconds in stretches:
         if not (left := own.overlap(window)):
             continue
-        left -= sum(seconds.get(each, 0.0) for each in spared if each not in (*sources, *_OF_STEPS))
+        left -= sum(seconds.get(each, 0.0) for each in spared)
         for source in sorted({*sources} & seconds.keys() - {use}, key=lambda each: (-seconds[each], each)):
             taken = max(0.0, min(left, seconds.get(source, 0.0)))
             seconds[source], seconds[use] = seconds.get(source, 0.0) - taken, seconds.get(use, 0.0) + taken
