@@ -33,6 +33,7 @@ interface Alert {
   message: string;
   active: boolean;
   time: number | null;
+  since: number | null;
 }
 
 interface StackView {

@@ -68,7 +68,9 @@ def learn(model, optimizer, batch, step):
     with spending("redone" if is_lost else "training"):
         loss = model(batch).square().mean()
         optimizer.zero_grad()
-        loss.backward()
+    with spending("redone" if is_lost else "waiting"):
+        loss.backward()  # for so small a model, this is all the exchange of gradients
+    with spending("redone" if is_lost else "training"):
         optimizer.step()
         ranklog.log({"loss": loss}, step=step)
         time.sleep(PLAN.get("waiting", 0) * dist.get_rank())

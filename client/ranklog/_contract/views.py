@@ -73,6 +73,8 @@ class Alert(Struct, frozen=True):
     active: bool = True
     time: float | None = None
     """When it was raised."""
+    since: float | None = None
+    """Of a stall: when the job last made progress."""
 
 
 class RankView(Struct):

@@ -1,7 +1,5 @@
 """A run's alerts, and how each of its ranks is doing, as readers see them."""
 
-import re
-import time
 from collections.abc import Sequence
 
 from msgspec import structs
@@ -10,19 +8,17 @@ from ranklog._base import suppress
 from ranklog._contract.views import RankView
 
 from ..model.detect import presence
-from ..model.detect.alerts import Finding, RaisedAlert, duration
+from ..model.detect.alerts import Finding, RaisedAlert
 from ..model.roster import Roster
 from ..model.writer import Writer
 from ..store.journal import Journal, RunState
 
-_HOW_LONG = re.compile(r"\b(waited|no progress for|each other for) [\d.]+ (?:ms|s|min|h)\b")
 _MILDEST_FIRST = ("straggler", "gpu", "diverged", "non_finite", "stalled", "silent")
 
 
 def findings(journal: Journal, roster: Roster, state: RunState, conflicts: Sequence[Finding]) -> list[Finding]:
     """Oldest first. Deaths and conflicts follow from the writers, so they show even before they are raised."""
-    is_live = state.state == "running" and not state.snapshot
-    raised = [_as_of_now(each, is_live=is_live) for each in journal.alerts_after(0)]
+    raised = [_with_times(each) for each in journal.alerts_after(0)]
     known = {finding.identity for finding in raised}
     evident = [
         finding
@@ -40,13 +36,10 @@ def stalled_since(raised: RaisedAlert) -> float:
     return raised.time
 
 
-def _as_of_now(raised: RaisedAlert, *, is_live: bool) -> Finding:
-    """With its time. A stall that goes on has lasted longer than its alert said."""
-    alert = structs.replace(raised.finding.alert, time=raised.time)
-    if is_live and alert.active and alert.kind == "stalled":
-        lasted = duration(max(time.time(), raised.time) - stalled_since(raised))
-        alert = structs.replace(alert, message=_HOW_LONG.sub(lambda found: f"{found[1]} {lasted}", alert.message, 1))
-    return structs.replace(raised.finding, alert=alert)
+def _with_times(raised: RaisedAlert) -> Finding:
+    alert = raised.finding.alert
+    since = stalled_since(raised) if alert.kind == "stalled" else None
+    return structs.replace(raised.finding, alert=structs.replace(alert, time=raised.time, since=since))
 
 
 def ranks(roster: Roster, state: RunState, found: Sequence[Finding]) -> list[RankView]:

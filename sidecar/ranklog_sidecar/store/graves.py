@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from ranklog._base import suppress, write_private
+from ranklog._base import Home, claims, suppress, write_private
 from ranklog._contract.protocol import Hello
 
 from .runs import RunDir
@@ -51,4 +51,5 @@ def _save(run: RunDir, grave: _Grave) -> None:
 
 
 def _path_of(run: RunDir) -> Path:
-    return run.path.with_name(f".{run.path.name}.deleted")
+    """Among the claims, which `ranklog gc` removes once they are old."""
+    return Home(run.path.parents[2]).claims / claims.name_of("deleted", run.user, run.path.name)

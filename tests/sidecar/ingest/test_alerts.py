@@ -111,7 +111,9 @@ def test_a_nan_is_traced_to_its_rank_key_and_step_in_offline_files_too(lab):
     shown = lab.show()
     assert lab.series("job-1", "weight", "--rank", 0)[6] == (6, "NaN")  # it has spread within the step
     message = "'loss' is NaN on rank 1 at step 6"
-    assert shown["alerts"] == [{"kind": "non_finite", "rank": 1, "step": 6, "message": message, "active": True}]
+    assert [
+        (each["kind"], each["rank"], each["step"], each["message"], each["active"]) for each in shown["alerts"]
+    ] == [("non_finite", 1, 6, message, True)]
     assert lab.files_holding(f"ranklog: non_finite: {message}")
     assert "non_finite" in comet_offline.read_status(shown["backends"]["comet"]["url"])["tags"]
 

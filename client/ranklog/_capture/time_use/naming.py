@@ -18,6 +18,10 @@ _FILES: dict[Doing, tuple[str, ...]] = {
     "data": ("/torch/utils/data/", "/torchdata/", "/webdataset/", "/accelerate/data_loader.py"),
     "backward": ("/torch/autograd/graph.py",),
 }
+_IN_TORCH: dict[tuple[str, str], Doing] = {
+    ("serialization.py", "save"): "checkpoint",
+    ("__init__.py", "compile"): "compile",
+}
 _WAITS = re.compile(r"(all_|reduce|broadcast|gather|scatter|barrier|monitored_barrier|send$|recv).*")
 _SAVES = re.compile(r"_*(save|dump|write)(_\w*(checkpoint|ckpt|model|state|weights|pretrained|snapshot|file)\w*)?")
 _EVALUATES = re.compile(r"_*(\w+_)?(eval|evaluate|evaluation|validate|validation|valid|val|test|estimate_loss)(_\w+)?")
@@ -39,7 +43,7 @@ def _meaning(file: str, name: str) -> Doing | None:
     if file.endswith("/distributed_c10d.py"):
         return "waiting" if _WAITS.fullmatch(name) else None
     if "/torch/" in file:  # elsewhere in torch, such a name means something else
-        return "checkpoint" if file.endswith("/serialization.py") and name == "save" else None
+        return _IN_TORCH.get((file.rpartition("/torch/")[2], name))
     if _SAVES.fullmatch(name) and name not in ("write", "_write", "dump"):
         return "checkpoint"
     if _EVALUATES.fullmatch(name) and "train" not in name and name != "literal_eval":

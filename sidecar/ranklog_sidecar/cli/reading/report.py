@@ -157,7 +157,7 @@ def _cells(each: Sum) -> tuple[object, ...]:
 
 
 def _hours(hours: float) -> str:
-    return f"{hours:,.0f}" if hours >= 100 else f"{hours:.3g}" if hours >= 1 else f"{hours:.2g}"
+    return f"{hours:,.0f}" if hours >= 100 else f"{hours:.3g}" if hours >= 1 else f"{round(hours, 3):g}"
 
 
 def _share(use: str, amounts: Mapping[str, float]) -> str:

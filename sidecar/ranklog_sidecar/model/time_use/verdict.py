@@ -9,6 +9,7 @@ from ranklog._contract.vitals import Frame
 from .accounting import Seconds
 
 _WORTH_A_LOOK = 0.05
+_LONG_ENOUGH = 5.0
 _ADVICE: dict[Use, tuple[str, str]] = {
     "startup": ("goes into starting up", "Cache what the set-up computes, or train for longer at a time"),
     "data": ("waits for data", "Give the loader worker processes, or prepare the samples beforehand"),
@@ -24,8 +25,8 @@ _WITH_WORKERS = "Give the loader more workers, or make its samples cheaper"
 
 
 def verdict(seconds: Seconds, intervals: Iterable[Interval]) -> str:
-    if not (whole := sum(seconds.values())):
-        return "The run has taken no time so far."
+    if (whole := sum(seconds.values())) < _LONG_ENOUGH:
+        return "The run is too short to judge."
     use = max(_ADVICE, key=seconds.__getitem__)
     if seconds[use] < _WORTH_A_LOOK * whole:
         return f"{seconds['training'] / whole:.0%} of the time goes into training. Nothing else takes over 5%."

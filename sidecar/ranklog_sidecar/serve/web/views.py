@@ -1,6 +1,8 @@
 """What the page is told about one run, beyond what the CLI is."""
 
+import re
 import threading
+import time
 from typing import Any
 
 from cachetools import LRUCache
@@ -9,8 +11,9 @@ from msgspec import Struct, structs
 from ranklog._base.nesting import dotted
 from ranklog._contract.queries import PageQuery, ShowBrief, ShowCurve, ShowHeat, ShowMachines, ShowOverview
 from ranklog._contract.records import Media
-from ranklog._contract.views import AttemptView, RunDetail, Why
+from ranklog._contract.views import Alert, AttemptView, RunDetail, Why
 
+from ...model.detect.alerts import duration
 from ...model.jsonable import exact, to_json
 from ...read import curves, reader, system
 from ...store import RunDir
@@ -18,6 +21,7 @@ from ...store.journal import Journal
 from . import values
 
 _MOST_KEPT_BYTES = 32 * 2**20
+_HOW_LONG = re.compile(r"\b(waited|no progress for|each other for) [\d.]+ (?:ms|s|min|h)\b")
 _LOOKED_FOR_FIGURES = 100_000
 _MOST_FACTS, _LONGEST_FACT = 5000, 10_000
 
@@ -121,12 +125,17 @@ def _overview(run: RunDir, journal: Journal) -> Overview:
     detail = facts.detail(run)
     is_hung = any(alert.active and alert.kind == "stalled" for alert in detail.alerts)
     files = [structs.replace(file, metadata=dict(_facts(file.metadata))) for file in detail.files]
+    why = facts.why() if detail.failure or is_hung else None
+    if why and state.state == "running" and not state.snapshot:
+        current = {alert.message: _as_of_now(alert) for alert in detail.alerts if alert.active and alert.since}
+        detail.alerts = [current.get(alert.message, alert) if alert.active else alert for alert in detail.alerts]
+        why.cause = current[why.cause].message if why.cause in current else why.cause
     return Overview(
         structs.replace(detail, config={}, summary={}, environment={}, attempt_list=[], system={}, files=files),
         _facts(detail.config),
         _facts(values.without_media(detail.summary)),
         [_attempt(each) for each in detail.attempt_list] if detail.attempts > 1 else [],
-        facts.why() if detail.failure or is_hung else None,
+        why,
         _keys(journal, facts),
         state.counts.revision,
         state.counts.observations,
@@ -135,6 +144,12 @@ def _overview(run: RunDir, journal: Journal) -> Overview:
         journal.has_settings("time"),
         state.stop_attempt >= state.attempts,
     )
+
+
+def _as_of_now(stall: Alert) -> Alert:
+    """It has lasted longer by now than its alert said."""
+    lasted = duration(max(0.0, time.time() - (stall.since or 0.0)))
+    return structs.replace(stall, message=_HOW_LONG.sub(lambda found: f"{found[1]} {lasted}", stall.message, count=1))
 
 
 def _brief(journal: Journal) -> Brief:

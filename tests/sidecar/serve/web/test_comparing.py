@@ -42,7 +42,7 @@ def test_runs_are_sorted_chosen_and_overlaid_and_the_link_gives_a_colleague_the_
     page.get_by_role("button", name="Columns").click()
     page.get_by_label("config.batch").check()
     page.keyboard.press("Escape")
-    expect(page.locator(".runs tbody tr td:last-child")).to_have_text(["32"] * 3)
+    expect(page.locator(".runs tbody tr td:nth-child(4)")).to_have_text(["32"] * 3)
     page.get_by_label("Choose all that are shown").check()
     page.get_by_role("link", name="Compare 3 runs").click()
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import re
 
 import pytest
 from playwright.sync_api import expect
@@ -168,7 +169,7 @@ def test_numbers_are_exact_keys_are_in_order_and_an_earlier_attempt_stays_in_sig
     page.get_by_label("Filter keys").fill("nothing")
     expect(page.get_by_text("No key matches “nothing”")).to_be_visible()
 
-    lines = page.locator(".console div")
+    lines = page.locator(".console .line")
     expect(lines).to_have_count(200)
     page.get_by_role("button", name="Show earlier lines").click()
     expect(lines.first).to_have_text("[rank 0] line 0")
@@ -206,7 +207,10 @@ def test_a_hang_is_told_as_why_tells_it_and_the_heat_map_shows_who_does_not_wait
     eventually(lambda: "stalled" in {alert["kind"] for alert in lab.peek("job").get("alerts", ())})
     why = json.loads(lab.read("why", "job", "--json"))
     page.goto(link(lab, "job"))
-    expect(page.locator(".failure h2")).to_have_text(why["cause"].replace("`", ""))
+    verdict = page.locator(".failure h2")
+    said = re.split(r"waited [\d.]+ \w+", why["cause"].replace("`", ""))
+    expect(verdict).to_have_text(re.compile(r"waited [\d.]+ \w+".join(map(re.escape, said))))
+    expect(verdict).not_to_have_text(verdict.text_content())  # the wait goes on
     expect(page.locator(".failure .stack-trace")).to_have_text(why["stack"])
 
     page.get_by_label("Heat map of").select_option("Time spent waiting")

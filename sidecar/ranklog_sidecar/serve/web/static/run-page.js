@@ -92,9 +92,7 @@ export function runPage(reference, me) {
     const isTold = run.failure || run.attempts > 1;
     const others = run.alerts.filter(({ kind, active }) => !(kind === "dead" && (active ? run.failure : isTold)));
     alerts.show(
-      others.filter(
-        ({ active, message }) => !(active && withoutNumbers(message) === withoutNumbers(overview?.why?.cause)),
-      ),
+      others.filter(({ active, message }) => !(active && message === overview?.why?.cause)),
       run.stacks,
     );
     attempts.show(overview.attempts);
@@ -148,12 +146,6 @@ export function runPage(reference, me) {
     dispose: () => void [curves.dispose(), heat.dispose(), machines.dispose(), showGalleries([])],
   });
 }
-
-/**
- * A stall's alert and its verdict differ in how long it has lasted.
- * @param {string | null} [message]
- */
-const withoutNumbers = (message) => message?.replace(/[\d.]+ (ms|s|min|h)\b/g, "");
 
 /** @param {string} title */
 function factsCard(title) {
