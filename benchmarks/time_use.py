@@ -14,7 +14,8 @@ from tests.support.lab import free_port
 SCRIPT = Path(__file__).parents[1] / "tests/support/timed_job.py"
 PLANS: dict[str, dict[str, Any]] = {
     "Decoding in Python": {"steps": 1200, "training": 0.01, "data": 0.008},
-    "A slow worker": {"steps": 1000, "training": 0.01, "data": 0.02, "workers": 1},
+    "A worker that waits for its disk": {"steps": 1000, "training": 0.01, "reading": 0.02, "workers": 1},
+    "Workers that take both cores": {"steps": 1000, "training": 0.01, "data": 0.02, "workers": 1},
     "Uneven ranks": {"steps": 1200, "training": 0.01, "waiting": 0.015},
     "Start, checkpoints, evaluation": {
         "steps": 800,

@@ -12,7 +12,7 @@ from benchmarks.trackers import rig
 from ranklog_sidecar.store import Store, disk_bytes
 from tests.support.lab import eventually
 
-RANKS, STEPS = 4, 30
+RANKS, STEPS = 4, 40
 RANK = """
 import numpy
 run = ranklog.init(backends=[], capture=[])

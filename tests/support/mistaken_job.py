@@ -153,7 +153,7 @@ class OneLoads(Job):
 class BitFlip(Job):
     """In an element that no sample holds, so only the sweep can find it."""
 
-    epochs = 12
+    epochs = 22
 
     def make_net(self):
         return nn.Sequential(nn.Linear(10, 400), nn.Tanh(), nn.Linear(400, 1))
@@ -224,7 +224,7 @@ class NewSamplerEachEpoch(Job):
 
 
 class Plain(Job):
-    epochs = 12
+    pass
 
 
 class Accumulation(Job):

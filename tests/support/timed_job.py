@@ -29,6 +29,8 @@ def spending(use):
 
 
 def decode(index):
+    if "reading" in PLAN:
+        time.sleep(PLAN["reading"])
     end = time.perf_counter() + PLAN.get("data", 0)
     while time.perf_counter() < end:  # it holds the GIL, as Python's own decoding does
         pass
@@ -50,6 +52,10 @@ class Slow:
 
 
 class Net(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(4, 1, bias=False)
+        self.weight.register_post_accumulate_grad_hook(lambda _: setattr(self, "computed", time.time()))
+
     def forward(self, x):
         time.sleep(PLAN["training"])
         return super().forward(x)
@@ -68,9 +74,9 @@ def learn(model, optimizer, batch, step):
     with spending("redone" if is_lost else "training"):
         loss = model(batch).square().mean()
         optimizer.zero_grad()
-    with spending("redone" if is_lost else "waiting"):
-        loss.backward()  # for so small a model, this is all the exchange of gradients
-    with spending("redone" if is_lost else "training"):
+        loss.backward()
+        exchange = 0 if is_lost else time.time() - model.module.computed
+        truth.update(training=-exchange, waiting=exchange)
         optimizer.step()
         ranklog.log({"loss": loss}, step=step)
         time.sleep(PLAN.get("waiting", 0) * dist.get_rank())
@@ -100,7 +106,7 @@ def main():
         dist.init_process_group(
             "gloo", store=store, rank=int(os.environ["RANK"]), world_size=int(os.environ["WORLD_SIZE"])
         )
-        model = torch.nn.parallel.DistributedDataParallel(Net(4, 1))
+        model = torch.nn.parallel.DistributedDataParallel(Net())
         optimizer = torch.optim.SGD(model.parameters(), 1e-9)
         batches = iter(DataLoader(Samples(), 1, num_workers=PLAN.get("workers", 0)))
         time.sleep(PLAN.get("startup", 0))

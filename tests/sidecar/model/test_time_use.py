@@ -95,6 +95,7 @@ def test_the_verdict_names_the_largest_loss_and_its_line():
         ([(f"{TORCH}/serialization.py", "save")], "checkpoint"),
         ([("trainer.py", "_save_checkpoint")], "checkpoint"),
         ([("train.py", "get_batch")], "data"),
+        ([(f"{TORCH}/_dynamo/convert_frame.py", "<module>")], "training"),
         ([(f"{TORCH}/_dynamo/eval_frame.py", "compile_wrapper")], "training"),
         ([("train.py", "evaluate"), (f"{TORCH}/_dynamo/convert_frame.py", "_compile")], "compile"),
         ([(f"{TORCH}/distributed/distributed_c10d.py", "barrier")], "waiting"),

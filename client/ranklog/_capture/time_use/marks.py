@@ -24,6 +24,7 @@ class Marks:
 
     def __init__(self) -> None:
         self.loading_since: float | None = None
+        self.last_loading = 0.0, 0.0
         self.loaded = self.loaded_for_evaluation = 0.0
         """Seconds, in all."""
         self.has_workers = False
@@ -96,7 +97,7 @@ def install(torch: Any) -> None:
             try:
                 return next_batch(self)
             finally:
-                marks.loading_since = None
+                marks.loading_since, marks.last_loading = None, (began, time.time())
                 has_workers = bool(getattr(self, "_num_workers", 0))
                 marks.note_batch(time.time() - began, has_workers=has_workers, has_gradients=torch.is_grad_enabled())
 

@@ -12,7 +12,6 @@ Doing = Use | Literal["backward"]
 
 _STRONGEST_FIRST: tuple[Doing, ...] = "compile", "checkpoint", "evaluation", "waiting", "data", "backward"
 _FILES: dict[Doing, tuple[str, ...]] = {
-    "compile": ("/torch/_dynamo/convert_frame.py", "/torch/_inductor/compile_fx.py", "/triton/compiler/"),
     "checkpoint": ("/torch/distributed/checkpoint/", "/callbacks/model_checkpoint.py"),
     "evaluation": ("/loops/evaluation_loop.py",),
     "data": ("/torch/utils/data/", "/torchdata/", "/webdataset/", "/accelerate/data_loader.py"),
@@ -21,6 +20,9 @@ _FILES: dict[Doing, tuple[str, ...]] = {
 _IN_TORCH: dict[tuple[str, str], Doing] = {
     ("serialization.py", "save"): "checkpoint",
     ("__init__.py", "compile"): "compile",
+    ("_dynamo/convert_frame.py", "_compile"): "compile",
+    ("_inductor/compile_fx.py", "compile_fx"): "compile",
+    ("_inductor/runtime/triton_heuristics.py", "autotune_to_one_config"): "compile",
 }
 _WAITS = re.compile(r"(all_|reduce|broadcast|gather|scatter|barrier|monitored_barrier|send$|recv).*")
 _SAVES = re.compile(r"_*(save|dump|write)(_\w*(checkpoint|ckpt|model|state|weights|pretrained|snapshot|file)\w*)?")
@@ -38,6 +40,8 @@ def doing(functions: Iterable[tuple[str, str]], *, is_evaluating: bool) -> Doing
 
 @functools.lru_cache(maxsize=8192)
 def _meaning(file: str, name: str) -> Doing | None:
+    if name == "<module>":  # it is being imported
+        return None
     if known := next((each for each, parts in _FILES.items() if any(part in file for part in parts)), None):
         return known
     if file.endswith("/distributed_c10d.py"):

@@ -22,6 +22,7 @@ _PAUSE, _MOST_OF_A_CORE = 0.04, 0.001
 _LATE = 0.001
 _SHORTEST_INTERVAL, _INTERVALS_AN_AGE = 2.0, 40
 """Intervals grow with the job's age, so two weeks have about 400, and a kill loses a fortieth at most."""
+_WAITS: tuple[Doing, ...] = "waiting", "backward"
 _PLACED: tuple[Doing, ...] = "data", "waiting", "checkpoint", "evaluation"
 
 
@@ -69,33 +70,35 @@ class Sampler:
 
     def _run(self) -> None:
         chance = random.Random()  # so that the samples do not fall in step with the job
-        last, cost = time.monotonic(), 0.0
+        last, cost = time.time(), 0.0
         while not self._stopping.is_set():
             spent, pause = time.thread_time(), max(_PAUSE, cost / _MOST_OF_A_CORE) * chance.uniform(0.5, 1.5)
-            due = time.monotonic() + pause
+            due, queued = time.time() + pause, _queued_for_a_core()
             time.sleep(pause)
-            now = time.monotonic()
+            now = time.time()
             with self._lock:
-                self._sample(now - last, is_late=now - due > _LATE)
+                use = self._sample(max(0.0, now - last), due)
+                is_late = now - due > _LATE and now - due - (_queued_for_a_core() - queued) > _LATE
+                if use:  # a late sample had to wait for the GIL, so the thread was computing when it was due
+                    self._samples["training" if is_late and use in _WAITS else use] += max(0.0, now - last)
                 age, length = time.time() - self._started, time.time() - self._before.time
                 if length > max(_SHORTEST_INTERVAL, age / _INTERVALS_AN_AGE) and not self._stopping.is_set():
                     self._end_interval()
             last, cost = now, 0.9 * cost + 0.1 * min(time.thread_time() - spent, 0.001)
 
-    def _sample(self, seconds: float, *, is_late: bool) -> None:
-        """A late one had to wait for the GIL, so the thread was computing, even if it has begun to wait since."""
+    def _sample(self, seconds: float, due: float) -> Doing | None:
+        """None in a loader, whose time is known."""
         if not self._first_step and marks.steps > self._before.steps:
             self._first_step = marks.first_step if not self._before.steps else marks.last_step
         if (frame := sys._current_frames().get(threading.main_thread().ident or 0)) is None:
-            return
-        if marks.loading_since:
-            use: Doing = "evaluation" if marks.is_evaluating else "data"
-        else:
-            use = _doing(frame)
-            use = "training" if is_late and use in ("waiting", "backward") else use
-            self._samples[use] += seconds
+            return None
+        if not marks.loading_since and marks.last_loading[0] <= due <= marks.last_loading[1]:
+            return None
+        is_loading = marks.loading_since is not None
+        use: Doing = _doing(frame) if not is_loading else "evaluation" if marks.is_evaluating else "data"
         if use != "backward" and use in _PLACED:
             self._places[use, stacks.own_line(frame)] += seconds
+        return None if is_loading else use
 
     def _end_interval(self) -> None:
         before, now = self._before, _Totals.now()
@@ -116,6 +119,13 @@ class Sampler:
         self._samples, self._places = defaultdict(float), defaultdict(float)
         if now.time > before.time:
             self._tell(interval)
+
+
+def _queued_for_a_core() -> float:
+    """For how long in all this thread has been ready to run."""
+    with suppress(OSError, ValueError, IndexError), open("/proc/thread-self/schedstat", "rb", buffering=0) as file:
+        return int(file.read(64).split()[1]) / 1e9
+    return 0.0
 
 
 def _doing(innermost: FrameType) -> Doing:

@@ -17,7 +17,7 @@ from . import outlet, prints
 from .models import Model
 from .prints import Parameter, Part
 
-EVERY = 128
+EVERY = 256
 _GRADIENTS = "gradients"
 
 _namesakes: Counter[str] = Counter()
