@@ -142,6 +142,16 @@ class Thawed(Job):
         return model
 
 
+class UnsyncedLastStep(Job):
+    def learn(self, x, y):
+        place = (self.step - 1) % STEPS_AN_EPOCH + 1
+        with self.model.no_sync() if place % 5 else contextlib.nullcontext():
+            self.loss(x, y).backward()
+        if place % 5 == 0 or place == STEPS_AN_EPOCH:
+            self.optimizer.step()
+            self.optimizer.zero_grad()
+
+
 class OneLoads(Job):
     def wrap(self):
         model = super().wrap()
@@ -190,6 +200,17 @@ class NoSamplerWithWorkers(NoSampler):
     workers = 1
 
 
+class NoSamplerWithAMaskAndTwoSteps(Job):
+    def make_loader(self):
+        x, y = self.data.tensors
+        samples = [((torch.ones(10), one), other) for one, other in zip(x, y, strict=True)]
+        return DataLoader(samples, BATCH * self.size)
+
+    def learn(self, masked, y):
+        for _ in range(2):
+            super().learn(masked[0] * masked[1], y)
+
+
 class EachShufflesAll(Job):
     def make_loader(self):
         return DataLoader(self.data, BATCH, shuffle=True, generator=torch.Generator().manual_seed(self.rank))
@@ -224,7 +245,7 @@ class NewSamplerEachEpoch(Job):
 
 
 class Plain(Job):
-    pass
+    epochs = 4
 
 
 class Accumulation(Job):
@@ -279,6 +300,35 @@ class LocalSgd(Job):
         for parameter in self.net.parameters() if self.step % 5 == 0 else []:
             dist.all_reduce(parameter.data)
             parameter.data /= self.size
+
+
+class LocalSgdAfterAWarmUp(LocalSgd):
+    def learn(self, x, y):
+        (LocalSgd if self.step > 7 else Job).learn(self, x, y)
+
+
+class NewDataEachEpoch(NewSamplerEachEpoch):
+    def begin_epoch(self, epoch):
+        self.data = TensorDataset(*map(torch.randn_like, self.data.tensors))
+        self.loader = self.sampler = None
+        super().begin_epoch(epoch)
+
+
+class Buckets:
+    def __init__(self, rank):
+        self.batches = [list(range(start, start + BATCH)) for start in range(rank * 88, (rank + 1) * 88, BATCH)]
+
+    def __iter__(self):
+        return iter(self.batches)
+
+    def __len__(self):
+        random.shuffle(self.batches)
+        return len(self.batches)
+
+
+class OwnBatchSampler(Job):
+    def make_loader(self):
+        return DataLoader(self.data, batch_sampler=Buckets(self.rank))
 
 
 class PostLocalSgd(Job):

@@ -19,6 +19,8 @@ MISTAKEN = {
     "HsdpOneChangesItsRate": ("diverged", RATES),
     "OutsideTheWrapper": ("diverged", "outside the DDP wrapper"),
     "Thawed": ("diverged", "It was frozen"),
+    "UnsyncedLastStep": ("diverged", "`no_sync` alone"),
+    "NoSamplerWithAMaskAndTwoSteps": ("same_data", "the same batches"),
     "OneLoads": ("diverged", "before the first optimizer step"),
     "BitFlip": ("diverged", "faulty memory"),
     "NoSampler": ("same_data", "the same batches"),
@@ -34,6 +36,7 @@ SOUND = [
     "Plain", "Accumulation", "BatchNorm", "Fsdp", "Hsdp", "Zero", "Join", "Ignored", "LocalSgd", "EachTakesItsRows",
     "SharedValidation", "ValidationAtEachStep", "RankZeroEvaluates", "SeveralModels", "ShardedHead", "OwnDatasets",
     "SharedStream", "WithReplacement", "Unshuffled", "Sam", "Compiled", "PostLocalSgd", "PeersShareABatch",
+    "LocalSgdAfterAWarmUp", "NewDataEachEpoch", "OwnBatchSampler",
 ]  # fmt: skip
 FRAMEWORKS = "lightning", "transformers", "accelerate"
 MISTAKEN_IN_FRAMEWORKS = {

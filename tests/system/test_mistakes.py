@@ -55,7 +55,7 @@ def test_the_same_holds_under_the_frameworks(lab):
 
 @pytest.mark.heavy
 def test_weights_generators_collectives_and_graphs_are_the_same_without_it_and_no_model_is_kept(lab):
-    names = ["Plain", "BatchNorm", "NoSamplerWithWorkers", "OutsideTheWrapper", "Compiled"]
+    names = ["OwnBatchSampler", "BatchNorm", "NoSamplerWithWorkers", "OutsideTheWrapper", "Compiled"]
     mistakes.run(lab, names, 2, 1, TRACES="with")
     mistakes.run(lab, names, 2, 1, TRACES="without", RANKLOG_CAPTURE="none", RANKLOG_HOME=lab.path / "other")
     assert [lab.load(f"with{rank}") for rank in range(2)] == [lab.load(f"without{rank}") for rank in range(2)]

@@ -20,7 +20,7 @@ USES = "startup training data waiting checkpoint evaluation compile stalled redo
 
 
 def test_a_job_that_waits_for_its_data_is_told_the_line_and_its_vendor_the_shares(lab, wandb):
-    plan = {"steps": 40, "training": 0.001, "data": 0.25, "checkpoint": 0.2, "evaluation": 0.2}
+    plan = {"steps": 40, "training": 0.001, "data": 0.25, "startup": 1, "checkpoint": 0.6, "evaluation": 1}
     lab.torchrun(SCRIPT, 1, PLAN=json.dumps(plan), RANKLOG_BACKENDS="wandb").wait()
     lab.wait()
     report = json.loads(lab.read("report", "job", "--json"))

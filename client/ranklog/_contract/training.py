@@ -51,6 +51,8 @@ class Look(Struct, tag="look"):
     prints: Annotated[list[Print], Meta(max_length=MOST_PRINTS)]
     """In the model's order."""
     is_bypassed: bool = False
+    has_local_step: bool = False
+    """An optimizer step has followed `no_sync` alone."""
     rate: float | None = None
     gradients: int | None = None
     """A print of some of them, just before the step."""

@@ -30,18 +30,28 @@ def main(name: str) -> None:
             directory, descriptors, _, _ = socket.recv_fds(requests, 65536, 3)
             if not directory:  # the daemon has gone, or has no more use for it
                 os._exit(0)
-            stdin, output, report = descriptors
-            gc.freeze()  # a collection would write to every object, and so copy its page
-            if (pid := os.fork()) == 0:
-                for inherited in (requests, *reports.values()):
-                    inherited.close()
-                _become_exporter(directory, stdin, output, report)
-            os.close(stdin)
-            os.close(output)
-            reports[pid] = socket.socket(fileno=report)
+            _fork(directory, descriptors, requests, reports)
         while reports and (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            with reports.pop(ended[0]) as told, suppress(OSError):
-                told.send(b"exit %d" % os.waitstatus_to_exitcode(ended[1]))
+            if told := reports.pop(ended[0], None):
+                with told, suppress(OSError):
+                    told.send(b"exit %d" % os.waitstatus_to_exitcode(ended[1]))
+
+
+def _fork(directory: bytes, descriptors: list[int], requests: socket.socket, reports: dict[int, socket.socket]) -> None:
+    stdin, output, report = descriptors
+    gc.freeze()  # a collection would write to every object, and so copy its page
+    try:
+        pid = os.fork()
+    except OSError:  # only this exporter fails, and the daemon tries again
+        os.close(report)
+    else:
+        if pid == 0:
+            for inherited in (requests, *reports.values()):
+                inherited.close()
+            _become_exporter(directory, stdin, output, report)
+        reports[pid] = socket.socket(fileno=report)
+    os.close(stdin)
+    os.close(output)
 
 
 def _become_exporter(directory: bytes, stdin: int, output: int, report: int) -> None:

@@ -7,6 +7,7 @@ has one is left alone.
 
 import contextlib
 import os
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from .journal import ChangeLog, Changes, Journal, sync_to_disk
 LARGE = 2**20
 """A smaller journal is copied whole, into a new file."""
 _SPARE, _HELD = ".spare.db", ".held-"
+_LONGEST_HOLD = 86_400
 
 
 class Replica:
@@ -55,10 +57,10 @@ class Replica:
         """No more changes are expected."""
         self._spare_lacks = None
         self._spare.unlink(missing_ok=True)
-        for held in self._copy.parent.glob(f"{_HELD}*"):
-            with suppress(FileNotFoundError):
-                if held.stat().st_nlink == 1:  # a reader that was killed has left it, or it is long out of date
-                    held.unlink()
+        for link in self._copy.parent.glob(f"{_HELD}*"):
+            with suppress(ValueError):
+                if time.time() - int(link.name.split("-")[1]) > _LONGEST_HOLD:  # its reader was killed
+                    link.unlink(missing_ok=True)
 
     def _is_spare_free(self) -> bool:
         with suppress(FileNotFoundError), self._spare.open("rb") as file:  # NFS answers a bare stat from its cache
@@ -86,7 +88,7 @@ class Replica:
 @contextlib.contextmanager
 def held(copy: Path) -> Iterator[Path]:
     """A name under which the copy stays as it is. Where no link can be made, it does for one interval at least."""
-    link = copy.with_name(f"{_HELD}{os.urandom(8).hex()}")
+    link = copy.with_name(f"{_HELD}{time.time():.0f}-{os.urandom(8).hex()}")
     try:
         yield link if _hold(copy, link) else copy
     finally:

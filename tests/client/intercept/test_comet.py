@@ -42,7 +42,11 @@ def test_the_dashboard_looks_as_it_did(lab, comet):
     job = lab.intercepted(script, "--size", 3).wait()
     ours = job.reports
     assert (ours[2], f"is at {comet.url}{ours[0][0]}" in job.stderr) == (True, True)
-    assert (ours[0][1:], ours[1], len(real[1]) > 2) == (real[0][1:], ["MainThread", "ranklog-sender"], True)
+    assert (ours[0][1:], ours[1], len(real[1]) > 2) == (
+        real[0][1:],
+        ["MainThread", "ranklog-sender", "ranklog-time"],
+        True,
+    )
     expected, found = (dashboard(comet.experiments[each[0][0]]) for each in (real, ours))
     assert (len(expected["metrics"]), len(expected["uploads"]), expected["parameters"]["size"]) == (15, 13, 3)
     assert len(expected["writes"]) == 6

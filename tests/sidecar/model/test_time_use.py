@@ -103,4 +103,8 @@ def test_the_verdict_names_the_largest_loss_and_its_line():
     ],
 )
 def test_a_stack_is_named_by_its_functions(functions, use):
-    assert doing(functions, is_evaluating=False) == use
+    assert doing(functions, is_evaluating=False, is_in_a_pause=True) == use
+
+
+def test_what_comes_within_every_step_is_training_whatever_it_is_called():
+    assert doing([("ppo.py", "evaluate_actions")], is_evaluating=False, is_in_a_pause=False) == "training"

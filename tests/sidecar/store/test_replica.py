@@ -81,6 +81,7 @@ def test_a_reader_keeps_its_view_however_many_copies_come(published):
     with published.copy.reading() as journal:
         for _ in range(4):
             published.update(700)
+        assert list(published.copy.path.glob(".held-*"))  # or another NFS client would lose its file
         assert [row.step for row in Reader(journal).history("key3")] == list(range(1, last + 1))
     published.assert_current()
 

@@ -16,7 +16,7 @@ from typing import Any
 
 from ..._base import suppress, torch_compile
 
-_LEAST_GAP, _GAP_IN_STEPS = 2.0, 10
+_LEAST_GAP, _GAP_IN_STEPS, _OVERDUE = 2.0, 10, 1.5
 
 
 class Marks:
@@ -38,7 +38,16 @@ class Marks:
         self._evaluated: Callable[[], Any] = lambda: None
 
     @property
+    def is_in_a_pause(self) -> bool:
+        """The next step is overdue. Whatever comes within every step is training, be it in `eval()` or so named."""
+        return self._usual_step is None or time.time() - self.last_step > _OVERDUE * self._usual_step
+
+    @property
     def is_evaluating(self) -> bool:
+        return self._looks_like_evaluation and self.is_in_a_pause
+
+    @property
+    def _looks_like_evaluation(self) -> bool:
         """Since the last step, a module was put into `eval()` and left so, or batches are read under `no_grad`."""
         module = self._evaluated()
         return self._batches_without_gradients > 1 or (module is not None and not module.training)
@@ -54,9 +63,7 @@ class Marks:
         usual = now - before if self._usual_step is None else self._usual_step
         if now - before > max(_LEAST_GAP, _GAP_IN_STEPS * usual) and self.steps > _GAP_IN_STEPS:
             self.gaps.append((before, now - usual))
-            self._usual_step = 1.1 * usual  # so that steps which have become slow for good count as steps again
-        else:
-            self._usual_step = 0.9 * usual + 0.1 * (now - before)
+        self._usual_step = 0.9 * usual + 0.1 * min(now - before, 3 * usual + 0.001)  # one pause barely moves it
 
     def note_batch(self, seconds: float, *, has_workers: bool, has_gradients: bool) -> None:
         self._batches_without_gradients = 0 if has_gradients else self._batches_without_gradients + 1
@@ -67,7 +74,7 @@ class Marks:
 
     def note_eval(self, module: Any) -> None:
         """Before the first step, a script also freezes a teacher or some layers so."""
-        if module.training and self.steps and not self.is_evaluating:
+        if module.training and self.steps and not self._looks_like_evaluation:
             self._evaluated = weakref.ref(module)
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import Literal
 
 from ..._contract.time_use import Use
@@ -30,11 +30,13 @@ _EVALUATES = re.compile(r"_*(\w+_)?(eval|evaluate|evaluation|validate|validation
 _LOADS = re.compile(r"_*((get|next|load|fetch|read|sample)_(\w+_)?(batch|data|sample)\w*|collate\w*)|__(next|iter)__")
 
 
-def doing(functions: Iterable[tuple[str, str]], *, is_evaluating: bool) -> Doing:
+def doing(functions: Iterable[tuple[str, str]], *, is_evaluating: bool, is_in_a_pause: bool) -> Doing:
     """Each function is its file and its name."""
-    found: Collection[Doing | None] = {_meaning(file, name) for file, name in functions}
+    found = {_meaning(file, name) for file, name in functions}
     if is_evaluating and "backward" not in found:
-        found = {*found, "evaluation"}
+        found.add("evaluation")
+    if not is_in_a_pause:
+        found.discard("evaluation")
     return next((each for each in _STRONGEST_FIRST if each in found), "training")
 
 

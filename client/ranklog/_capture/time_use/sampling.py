@@ -131,7 +131,7 @@ def _queued_for_a_core() -> float:
 def _doing(innermost: FrameType) -> Doing:
     codes = (frame.f_code for frame, _ in traceback.walk_stack(innermost))
     functions = ((code.co_filename, code.co_name) for code in codes if code not in marks.around_the_loop)
-    return doing(functions, is_evaluating=marks.is_evaluating)
+    return doing(functions, is_evaluating=marks.is_evaluating, is_in_a_pause=marks.is_in_a_pause)
 
 
 def _shared_out(samples: dict[Doing, float], before: _Totals, now: _Totals) -> dict[Use, float]:

@@ -35,7 +35,9 @@ class Watched:
         self._has_synced = self._has_skipped_sync = False
         """Since the last step."""
         self._is_local = False
-        """It has taken a step on this rank's gradients alone, on purpose."""
+        """Its ranks are meant to part, as in local SGD."""
+        self._was_last_step_local = self._has_local_step = False
+        """A step on this rank's gradients alone. One among many others is a slip."""
         self._due: Moment | None = None
         self._next_part = Part(0, 0)
         self._landing: deque[tuple[Transfer, Callable[[dict[Any, int]], None]]] = deque(maxlen=16)
@@ -72,8 +74,10 @@ class Watched:
         if optimizer is not self._optimizer():
             return False
         self._steps += 1
-        if not self._has_synced:
-            self._is_local |= self._has_skipped_sync
+        is_local = self._has_skipped_sync and not self._has_synced
+        self._is_local |= is_local and (self._was_last_step_local or self._steps == 1)
+        self._was_last_step_local, self._has_local_step = is_local, self._has_local_step or is_local
+        if not (self._has_synced or is_local):
             self._bare_steps += 1
             if _is_time(self._bare_steps):
                 self._call_for_look(self._bare_steps)
@@ -96,7 +100,8 @@ class Watched:
         if moment is None:
             return
         self._is_local |= not self.model.should_agree
-        if not self._is_local and (parameters := list(self.model.parameters(self._optimizer()))):
+        may_be_local = self._is_local or self._was_last_step_local
+        if not may_be_local and (parameters := list(self.model.parameters(self._optimizer()))):
             self._look(moment, parameters, before_step=before_step)
 
     def _look(self, moment: Moment, parameters: list[Parameter], *, before_step: bool) -> None:
@@ -107,7 +112,8 @@ class Watched:
             sums[_GRADIENTS] = prints.of(gradient, SAMPLE)
         rank, optimizer = sys.modules["torch.distributed"].get_rank(), self._optimizer()
         is_bypassed = self.model.has_wrapper and moment.bare_steps > 0
-        look = Look(self.replicas, rank, moment, self._steps, [], is_bypassed, optimizer and _rate_of(optimizer))
+        look = Look(self.replicas, rank, moment, self._steps, [], is_bypassed, self._has_local_step)
+        look.rate = optimizer and _rate_of(optimizer)
         labels = {part: (parameters[part.place].name[-200:], parameters[part.place].sync) for part in parts}
         on_host = {key: int(total) for key, total in sums.items() if total.is_cpu}
 

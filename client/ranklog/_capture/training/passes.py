@@ -7,6 +7,7 @@ validation set never counts.
 import itertools
 import os
 import sys
+import weakref
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -18,12 +19,15 @@ from . import models, outlet
 from .looks import Watched
 
 MOST_BATCHES = 32
-_LEAST_STEPS = 3
+_LEAST_STEPS, _MOST_STEPS_A_BATCH = 3, 8
+_KNOWN_SAMPLERS = "torch.utils.data.", "accelerate."
 _MOST_PASSES_A_LINE, _MOST_TOLD = 8, 3
 _SAMPLED = 64
 
 _begun: Counter[str] = Counter()
 _told: Counter[tuple[str, str]] = Counter()
+_numbers = itertools.count()
+_sampler_numbers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 _since_step: set["Reading"] = set()
 _training: dict[Watched, "Reading"] = {}
 """The pass that has given each model its last steps."""
@@ -42,14 +46,17 @@ class Reading:
         self.draws_again = False
         self.indices: list[int] = []
         self.prints: list[int] = []
-        self.batches = self.steps = self.rows = 0
+        self.kept = 0
+        """How many samples came before the last batch so far. A pass's very last batch may be padding."""
+        self.batches = self.steps = self.steps_without_a_batch = 0
+        self.shape: tuple[int, ...] = (0,)
         self.is_cut_up = False
         """The model was given only a part of a batch."""
         self._last_batch = MOST_BATCHES
 
     @property
     def is_full(self) -> bool:
-        return self.batches >= self._last_batch or len(self.indices) >= MOST_SAMPLES
+        return self.batches >= self._last_batch or self.kept >= MOST_SAMPLES
 
     def note_batch(self, iterator: Any, batch: Any) -> None:
         if not self.line:
@@ -58,15 +65,14 @@ class Reading:
             _since_step.add(self)
         if not self.is_followed or self.is_full:
             return
-        self.batches += 1
-        if (tensor := largest_tensor(batch)) is None or not tensor.is_cpu:
+        self.batches, self.kept = self.batches + 1, len(self.indices)
+        if not (tensors := [tensor for tensor in largest_tensors(batch) if tensor.is_cpu]):
             return
-        self.rows = max(self.rows, len(tensor))
-        indices = range(len(self.indices), len(self.indices) + len(tensor)) if self.length is None else self._drawn()
-        if len(indices) == len(tensor):
-            rows = tensor.detach()[:MOST_SAMPLES].reshape(min(len(tensor), MOST_SAMPLES), -1)
+        self.shape, count = max(self.shape, tuple(tensors[0].shape)), len(tensors[0])
+        indices = range(self.kept, self.kept + count) if self.length is None else self._drawn()
+        if len(indices) == count:
             self.indices += map(int, indices[:MOST_SAMPLES])
-            self.prints += (hash(tuple(row)) for row in rows[:, :: rows.shape[1] // _SAMPLED | 1].tolist())
+            self.prints += map(hash, zip(*map(_rows_of, tensors), strict=True))
 
     def _drawn(self) -> list[Any]:
         drawn = self.drawn_indices[self.batches - 1] if self.batches <= len(self.drawn_indices) else None
@@ -81,10 +87,12 @@ class Reading:
         if not self.is_followed or isinstance(iterator._dataset, data.IterableDataset):
             return
         self.is_followed = False
-        with suppress(TypeError, NotImplementedError):  # one of the two has no length
-            self.length = len(iterator._dataset)
-            self._last_batch = min(MOST_BATCHES, len(iterator._index_sampler) - 1)  # the very last may be padding
-            self.is_followed = True
+        with suppress(Exception):  # a user's dataset may have no length
+            self.length, self.is_followed = len(iterator._dataset), True
+        # Asking a user's own sampler for its length may make it shuffle.
+        if all(type(each).__module__.startswith(_KNOWN_SAMPLERS) for each in _samplers(iterator._index_sampler)):
+            with suppress(TypeError):
+                self._last_batch = min(MOST_BATCHES, len(iterator._index_sampler))
         for sampler in _samplers(iterator._index_sampler):
             self.draws_again |= getattr(sampler, "replacement", False) is True
             if type(sampler).__iter__ is data.DistributedSampler.__iter__:
@@ -94,13 +102,19 @@ class Reading:
 def note_inputs(inputs: object) -> None:
     """A script may read the whole job's batch on every rank, and take its own part of it."""
     for reading in _since_step:
-        if reading.is_followed and not reading.steps and (tensor := largest_tensor(inputs)) is not None:
-            reading.is_cut_up = reading.rows not in tensor.shape[:2] and len(tensor) < reading.rows
+        if reading.is_followed and not reading.steps and (tensors := largest_tensors(inputs)):
+            rows, given = reading.shape[0], tuple(tensors[0].shape)
+            is_transposed = given[1:2] == (rows,) and given[1:] != reading.shape[1:]
+            reading.is_cut_up = given[0] < rows and not is_transposed
 
 
 def note_step(stepped: list[Watched]) -> None:
     reading = next(iter(_since_step)) if len(_since_step) == 1 else None
-    if not _since_step and not any(watched in _training for watched in stepped):
+    if not _since_step:  # a few steps may share one batch
+        for watched in _training.keys() & stepped:
+            _training[watched].steps_without_a_batch += 1
+            if _training[watched].steps_without_a_batch > _MOST_STEPS_A_BATCH:
+                _conclude(_training.pop(watched), watched)
         return
     _since_step.clear()
     for watched in stepped:
@@ -108,7 +122,7 @@ def note_step(stepped: list[Watched]) -> None:
             _conclude(before, watched)
         if reading and reading.is_followed:
             reading.steps += watched is stepped[0]
-            _training[watched] = reading
+            _training[watched], reading.steps_without_a_batch = reading, 0
             if reading.is_full and reading.steps >= _LEAST_STEPS:
                 _conclude(_training.pop(watched), watched)
 
@@ -117,8 +131,17 @@ def note_new_model() -> None:
     _begun.clear()
 
 
-def largest_tensor(batch: object) -> Any:
-    return max(itertools.islice(_tensors(batch, depth=3), 32), key=lambda tensor: tensor.numel(), default=None)
+def largest_tensors(batch: object) -> list[Any]:
+    """All of the largest shape, since one of them may be a mask that is the same for every sample."""
+    tensors = list(itertools.islice(_tensors(batch, depth=3), 32))
+    largest = max(tensors, key=lambda tensor: tensor.numel(), default=None)
+    return [tensor for tensor in tensors if largest is not None and tensor.shape == largest.shape][:4]
+
+
+def _rows_of(tensor: Any) -> Iterator[tuple[Any, ...]]:
+    """Some elements of each sample."""
+    rows = tensor.detach()[:MOST_SAMPLES].reshape(min(len(tensor), MOST_SAMPLES), -1)
+    return map(tuple, rows[:, :: rows.shape[1] // _SAMPLED | 1].tolist())
 
 
 def _tensors(value: Any, depth: int) -> Iterator[Any]:
@@ -137,7 +160,7 @@ def _conclude(reading: Reading, watched: Watched) -> None:
         return
     reading.is_followed = False
     known_as = watched.replicas.name, reading.line
-    if reading.indices and _told[known_as] < _MOST_TOLD and (group := watched.model.group) is not None:
+    if reading.kept and _told[known_as] < _MOST_TOLD and (group := watched.model.group) is not None:
         _told[known_as] += 1
         found = Pass(
             replicas=watched.replicas,
@@ -145,8 +168,8 @@ def _conclude(reading: Reading, watched: Watched) -> None:
             dataset=reading.dataset,
             line=reading.line,
             number=_told[known_as],
-            indices=reading.indices[:MOST_SAMPLES],
-            prints=reading.prints[:MOST_SAMPLES],
+            indices=reading.indices[: min(reading.kept, MOST_SAMPLES)],
+            prints=reading.prints[: min(reading.kept, MOST_SAMPLES)],
             length=reading.length,
             shard=reading.shard,
             draws_again=reading.draws_again,
@@ -166,7 +189,7 @@ def _samplers(sampler: Any) -> Iterator[Any]:
 
 def _shard_of(sampler: Any) -> Shard:
     return Shard(
-        identity=id(sampler),
+        identity=_sampler_numbers.setdefault(sampler, next(_numbers)),
         rank=int(sampler.rank),
         count=int(sampler.num_replicas),
         shuffles=bool(sampler.shuffle),

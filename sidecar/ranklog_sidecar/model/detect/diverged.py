@@ -99,6 +99,8 @@ def _common_cause(looks: Sequence[Look], differing: Sequence[Print]) -> str | No
             "The forward pass goes around the DDP wrapper, so gradients are never averaged: "
             "call the wrapper, and not its `.module`"
         )
+    if all(look.has_local_step for look in looks):
+        return "An optimizer step has followed `no_sync` alone, as at an epoch's end: synchronise before every step"
     if all(each.sync == "outside" for each in differing):
         return "The optimizer trains it, but it is outside the DDP wrapper: move it into the wrapped module"
     if all(each.sync != "synchronised" for each in differing):
@@ -108,7 +110,9 @@ def _common_cause(looks: Sequence[Look], differing: Sequence[Print]) -> str | No
 
 def _cause(looks: Sequence[Look], earlier: Agreement, differing: Sequence[Print], *, looked_at: int) -> str | None:
     if not any(look.steps for look in looks):
-        return "Something set it on some ranks only, as loading a checkpoint after the wrapper was made does"
+        return (
+            "Some ranks have written to it, as by loading a checkpoint after wrapping, or by an embedding's `max_norm`"
+        )
     if told := _contrast(looks, lambda look: look.steps):
         return f"The ranks have taken different numbers of optimizer steps: {told}"
     for seen in (looks, earlier.last):

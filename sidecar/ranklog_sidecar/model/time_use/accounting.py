@@ -1,5 +1,6 @@
 """One rank's time in one attempt, by use. The rank says what its stack showed, and the run's history corrects that."""
 
+import statistics
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, get_args
 
@@ -98,8 +99,9 @@ def _working(intervals: Sequence[Interval]) -> Window | None:
     """From the start of the first optimizer step to the end of the last."""
     if not (stepping := [interval for interval in intervals if interval.steps]):
         return None
-    first, last, steps = stepping[0].first_step, stepping[-1].last_step, sum(each.steps for each in stepping)
-    return Window(first - (last - first) / max(1, steps - 1), last)
+    lengths = [(each.last_step - each.first_step) / (each.steps - 1) for each in stepping if each.steps > 1]
+    first, last = stepping[0].first_step, stepping[-1].last_step
+    return Window(first - (statistics.median(lengths) if lengths else (last - first) / len(stepping)), last)
 
 
 def _relabel(
