@@ -1,6 +1,7 @@
 """The thread that samples the main thread's stack, and tells of each interval when it is over."""
 
 import random
+import resource
 import sys
 import threading
 import time
@@ -19,7 +20,6 @@ from .marks import marks
 from .naming import Doing, doing
 
 _PAUSE, _MOST_OF_A_CORE = 0.04, 0.001
-_LATE = 0.001
 _SHORTEST_INTERVAL, _INTERVALS_AN_AGE = 2.0, 40
 """Intervals grow with the job's age, so two weeks have about 400, and a kill loses a fortieth at most."""
 _WAITS: tuple[Doing, ...] = "waiting", "backward"
@@ -73,12 +73,11 @@ class Sampler:
         last, cost = time.time(), 0.0
         while not self._stopping.is_set():
             spent, pause = time.thread_time(), max(_PAUSE, cost / _MOST_OF_A_CORE) * chance.uniform(0.5, 1.5)
-            due, queued = time.time() + pause, _queued_for_a_core()
+            due, blocked = time.time() + pause, _times_blocked()
             time.sleep(pause)
-            now = time.time()
+            now, is_late = time.time(), _times_blocked() > blocked + 1
             with self._lock:
                 use = self._sample(max(0.0, now - last), due)
-                is_late = now - due > _LATE and now - due - (_queued_for_a_core() - queued) > _LATE
                 if use:  # a late sample had to wait for the GIL, so the thread was computing when it was due
                     self._samples["training" if is_late and use in _WAITS else use] += max(0.0, now - last)
                 age, length = time.time() - self._started, time.time() - self._before.time
@@ -121,11 +120,9 @@ class Sampler:
             self._tell(interval)
 
 
-def _queued_for_a_core() -> float:
-    """For how long in all this thread has been ready to run."""
-    with suppress(OSError, ValueError, IndexError), open("/proc/thread-self/schedstat", "rb", buffering=0) as file:
-        return int(file.read(64).split()[1]) / 1e9
-    return 0.0
+def _times_blocked() -> int:
+    """A sleep counts once, and a wait for the GIL after it once more."""
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
 
 
 def _doing(innermost: FrameType) -> Doing:
