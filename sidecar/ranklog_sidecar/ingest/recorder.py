@@ -32,8 +32,16 @@ from .watching.monitor import Monitor
 _SETTLE = 0.5  # for a verdict's last corrections, and for helpers' orphans
 _AFTER_THE_SCHEDULER = 8.0  # it ends all nodes at once, and soon this one
 _VITALS_EVERY = 30.0  # a rank that logs nothing has its memory and waiting time saved this often
-_SEEN_BY_BACKENDS = attrgetter(
-    "counts.entries", "counts.files", "counts.raised", "health.trouble", "state", "failure", "attempts", "spec"
+_SEEN_OUTSIDE = attrgetter(
+    "state.counts.entries",
+    "state.counts.files",
+    "state.counts.raised",
+    "state.health.trouble",
+    "state.state",
+    "state.failure",
+    "state.attempts",
+    "state.spec",
+    "has_given_way",
 )
 
 
@@ -43,8 +51,8 @@ class _Commit:
 
     now: float
     intake: Intake
-    seen_by_backends: object
-    """As it was before."""
+    seen_outside: object
+    """What backends and other machines see of the run, as it was before."""
     touched: dict[int, Writer] = field(default_factory=dict)
     """The writers that must be saved."""
     has_new_roster: bool = False
@@ -100,10 +108,13 @@ class Recorder:
         return self.state.snapshot or (self.state.settled and not self._live and not self.behind)
 
     @property
+    def has_given_way(self) -> bool:
+        """It only watched the ranks of a launch that has opened a run of its own since."""
+        return self.state.spec.only_watches and self._cells.keys.roster.is_superseded
+
+    @property
     def is_obsolete(self) -> bool:
-        """It only watched ranks that have all gone on to a run of their own."""
-        state = self.state
-        return state.spec.only_watches and self._cells.keys.roster.is_superseded and self.at_rest and not state.failure
+        return self.has_given_way and self.at_rest and not self.state.failure
 
     def commit(self, batches: Sequence[Batch], now: float) -> list[int | None]:
         """Return each batch's next position, or None where the writer must say hello first."""
@@ -117,7 +128,7 @@ class Recorder:
                 self._save_state()
                 return []
             intake = Intake(self._journal, self._cells, self._waiting, self._counting, self._settings.limits, now)
-            commit = _Commit(now=now, intake=intake, seen_by_backends=_SEEN_BY_BACKENDS(state))
+            commit = _Commit(now=now, intake=intake, seen_outside=_SEEN_OUTSIDE(self))
 
             self._take_hellos(commit, batches)
             self._update_roster_and_rules(commit)  # so that the batches are read with their new writers known
@@ -225,7 +236,7 @@ class Recorder:
             state.counts.configured += 1
         # The output of ranks that linger after a failure must not reopen the vendor's run again and again.
         has_new_output = commit.intake.observations and not state.settled
-        if kinds or has_new_output or commit.seen_by_backends != _SEEN_BY_BACKENDS(state):
+        if kinds or has_new_output or commit.seen_outside != _SEEN_OUTSIDE(self):
             state.counts.revision += 1
             state.changed = commit.now
         state.settled = self._is_settled(commit.now)

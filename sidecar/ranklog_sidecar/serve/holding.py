@@ -12,6 +12,7 @@ from ..export.supervisor import Supervisor
 from ..ingest.committer import Committer
 from ..ingest.inbox import Task
 from ..ingest.json_log import JsonLog
+from ..ingest.recorder import Recorder
 from ..store import Copy, RunDir, publishing, retention
 from ..store.copies import LEASE, Sender, is_ahead
 from ..store.journal import JournalError, RunState
@@ -75,13 +76,14 @@ class Holding:
         if request.follow and state.snapshot:
             state.followed_until = now + LEASE
 
-    def step(self, state: RunState) -> bool:
+    def step(self, recorder: Recorder) -> bool:
         """Return whether there is more to do."""
+        state = recorder.state
         if self._copy is None or not state.spec.publish:
             return False
         if not state.snapshot:
             self._publisher = self._publisher or Publisher(self._run, self._copy, self._every, self._grant)
-            return self._publisher.show(state, self._committer.changes)
+            return self._publisher.show(state, self._committer.changes, has_given_way=recorder.has_given_way)
         if (self._supervisor.running or state.followed_until) and time.monotonic() - self._named > LEASE / 6:
             self._named = time.monotonic()
             online = [name for name, to in state.spec.destinations.items() if not to.offline]

@@ -7,6 +7,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import msgspec
 from msgspec import structs
@@ -27,6 +28,12 @@ _REST = 10  # times as long as the last copy took, so that a slow disk is not wr
 log = logging.getLogger(__name__)
 
 
+class _Shown(NamedTuple):
+    state: RunState
+    news: tuple[object, ...]
+    """A change of these is published at once."""
+
+
 class Publisher:
     """Copies the journal at intervals, and at once when the run's state changes."""
 
@@ -41,8 +48,8 @@ class Publisher:
         self._changes: ChangeLog | None = None
         self._every = every
         self._grant = grant
-        self._state: RunState | None = None
-        self._done: RunState | None = None
+        self._shown: _Shown | None = None
+        self._done: _Shown | None = None
         self._post: bytes | None = None
         self._published: tuple[object, ...] = ()
         self._progress: dict[BackendName, progress.Progress] = {}
@@ -57,16 +64,17 @@ class Publisher:
         """It is still to look at the copy, and the shared disk does not seem to hang."""
         return time.monotonic() < self._starting_until
 
-    def show(self, state: RunState, changes: ChangeLog | None) -> bool:
+    def show(self, state: RunState, changes: ChangeLog | None, *, has_given_way: bool) -> bool:
         """Tell it how the run stands, and return whether it has more to do."""
         self._changes = changes
-        if self._state is None or publishing.stamp_of(state) != publishing.stamp_of(self._state):
-            self._state = state.copy()
-            if _news_of(state) != self._published:
+        if self._shown is None or publishing.stamp_of(state) != publishing.stamp_of(self._shown.state):
+            news = state.uid, state.state, state.failure, state.attempts, state.settled, has_given_way
+            self._shown = _Shown(state.copy(), news)
+            if news != self._published:
                 self._news.set()
         if self._thread.ident is None:
             self._thread.start()
-        view = publishing.view(self._run, state) if self._done is self._state and state.settled else None
+        view = publishing.view(self._run, state) if self._done is self._shown and state.settled else None
         return not (self.is_superseded or (view and (view.current or view.error)))
 
     def stop(self, timeout: float) -> None:
@@ -75,8 +83,8 @@ class Publisher:
         if self._thread.ident is not None:
             self._thread.join(timeout)
 
-    def step(self, state: RunState, now: float, *, last: bool = False) -> None:
-        news = _news_of(state)
+    def _step(self, shown: _Shown, now: float, *, last: bool) -> None:
+        state, news = shown
         is_due = last or state.settled or news != self._published or now >= self._due
         must_copy = is_due and self.record.journal != publishing.stamp_of(state)
         record = structs.replace(self.record, undelivered=progress.undelivered(self._run, state))
@@ -102,13 +110,13 @@ class Publisher:
 
     def _run_loop(self) -> None:
         while True:
-            last, state = self._stopping.is_set(), self._state
-            assert state
-            self.step(state, time.monotonic(), last=last)
-            self._done = state
+            last, shown = self._stopping.is_set(), self._shown
+            assert shown
+            self._step(shown, time.monotonic(), last=last)
+            self._done = shown
             if last:
                 return
-            self._news.wait(_TICK if state.state != "running" else HEARTBEAT / 2)
+            self._news.wait(_TICK if shown.state.state != "running" else HEARTBEAT / 2)
             self._news.clear()
 
     def _look_at_the_copy(self, state: RunState) -> None:
@@ -166,8 +174,3 @@ class Publisher:
             yield
         finally:
             over.set()
-
-
-def _news_of(state: RunState) -> tuple[object, ...]:
-    """A change of these is published at once."""
-    return state.uid, state.state, state.failure, state.attempts, state.settled

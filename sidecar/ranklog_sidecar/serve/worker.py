@@ -142,7 +142,7 @@ class Worker(threading.Thread):
             self._remove(now)
         if recorder := committer.recorder:
             self._keep_returned_keys(as_sent, recorder.state.spec)
-            active = holding.step(recorder.state) or not recorder.at_rest or recorder.is_undecided
+            active = holding.step(recorder) or not recorder.at_rest or recorder.is_undecided
             if not (holding.is_unsure or recorder.is_undecided):
                 active |= supervisor.step(
                     recorder.state, keep_keys=recorder.live_writers > 0, elsewhere=holding.elsewhere
@@ -194,9 +194,9 @@ class Worker(threading.Thread):
     def _remove(self, now: float, *, for_good: bool = False) -> Reply:
         hellos = []
         with suppress(DamageError):
-            if (recorder := self._committer.open(now)).live_writers or (
-                recorder.state.state == "running" and not recorder.state.snapshot
-            ):
+            recorder = self._committer.open(now)
+            is_waiting_for_ranks = recorder.state.state == "running" and not recorder.state.snapshot
+            if recorder.live_writers or (is_waiting_for_ranks and not recorder.has_given_way):
                 return Refusal("conflict", "the run is live; end its job first")
             hellos = [writer.hello for writer in recorder.writers.values()]
         id, home = self.directory.id, Home(self.directory.path.parents[2])

@@ -1,6 +1,7 @@
 """One user's runs on several machines, each with a home of its own, and one shared home between them."""
 
 import os
+import sys
 import time
 
 import httpx
@@ -9,7 +10,7 @@ import pytest
 
 from ranklog._base import Home
 from ranklog_sidecar.serve import lockfile
-from tests.support.lab import eventually, only
+from tests.support.lab import RANKLOG, eventually, only
 
 JOB = """
     run = ranklog.init(id="r", world_size=1)
@@ -150,3 +151,17 @@ def test_a_job_on_a_workstation_publishes_nothing(lab):
     lab.python(JOB, 0, 1).wait()
     lab.wait()
     assert (lab.show()["copy"], os.listdir(lab.env["HOME"])) == (None, [])
+
+
+def test_a_watched_run_that_not_every_rank_had_joined_is_gone_once_they_open_their_own(lab, shared):
+    """It would count as running until the grace for the missing rank is over."""
+    script = lab.script("wait_for('go')\nranklog.init(id='r').flush(200)\nwait_for('end')")
+    shell = 'RANK=0 "$@" & RANK=1 RANKLOG_WATCH=0 "$@"; wait'
+    command = "run", "--", "sh", "-c", shell, "sh", sys.executable, script
+    job = lab.start(*RANKLOG, *command, WORLD_SIZE=2, RANKLOG_GRACE=1000, **on(lab, "node"))
+    eventually(lambda: [run["only_watches"] for run in lab.runs()] == [True])
+    lab.touch("go")
+    eventually(lambda: [run["id"] for run in lab.runs()] == ["r"])
+    lab.touch("end")
+    job.wait()
+    assert [path.read_text() for path in shared.glob("runs/*/*/id")] == ["r"]
