@@ -60,6 +60,11 @@ class Source:
     def runs(self) -> list[RunInfo]:
         return self.ask(ListRuns(), list[RunInfo])
 
+    def superseded(self, job: str) -> list[RunInfo]:
+        """The watched runs of a job that have given way. A daemon elsewhere lists only those that failed."""
+        runs = [each.run for each in self.store.listing(own=True).values()] if self.is_local else self.runs()
+        return [run for run in runs if run.job == job and run.is_superseded]
+
     def detail(self, run: str) -> RunDetail:
         detail = self.ask(ShowRun(run), RunDetail)
         if not isinstance(self.store, SnapshotFile):

@@ -23,7 +23,7 @@ _FOR_REMOVAL = 5.0
 def see_to(source: Source, job: str, code: int, timeout: float, launches: Wrapper) -> None:
     source.collect_orphans()
     runs = [run for run in source.runs() if run.job == job]
-    superseded = [run for run in runs if run.is_superseded]
+    superseded = source.superseded(job)
     references = [each for each in source.references(job) if each not in map(reference_of, superseded)]
     # The exit code of a sweep does not tell which of its launches has failed.
     is_one_launch = len(references) == 1 or not launches.has_several_launches
@@ -32,7 +32,7 @@ def see_to(source: Source, job: str, code: int, timeout: float, launches: Wrappe
             # Some exits cannot be seen from inside a process, such as a crash while Python shuts down.
             ending = Ending("failed", time.time(), code, f"the job exited with code {code}")
             _report(source, reference, _failure_in_set_up(source, reference, superseded) or ending)
-        elif not code and len(references) == 1 and any(run.only_watches for run in runs if run not in superseded):
+        elif not code and len(references) == 1 and any(run.only_watches and not run.is_superseded for run in runs):
             _report(source, reference, Ending("finished", time.time()))
     if is_one_launch and references:
         for run in superseded:
