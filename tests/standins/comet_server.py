@@ -47,6 +47,7 @@ class Experiment:
     params: dict = field(default_factory=dict)
     others: dict = field(default_factory=dict)
     uploads: list = field(default_factory=list)
+    scenes: list = field(default_factory=list)
     writes: list = field(default_factory=list)  # every other write, as (route, body)
     alive: bool = False
     crashed: bool = False
@@ -69,6 +70,7 @@ class StandIn(InBackground, ThreadingHTTPServer):
         self.most_assets = {"text-sample": 500}
         self.experiments = {}
         self.artifacts = {}
+        self.contents = {}  # by their hashes
         self.notifications = []  # the titles of those that were sent while an experiment ran
         self.faults = {}
         self.hits = Counter()
@@ -126,12 +128,19 @@ class StandIn(InBackground, ThreadingHTTPServer):
             latest = {_shown_name(m): m for m in exp.metrics}
             return 200, {"values": [_summary(point) for point in latest.values()]}
         if route == "experiment/asset/list":
+            if args.get("type") == "3d-image":
+                return 200, {"assets": exp.scenes}
             return 200, {"assets": [_listed(upload) for upload in exp.uploads if "artifactVersionId" not in upload]}
+        if route == "experiment/asset/get-asset":
+            name = next(upload["fileName"] for upload in exp.uploads if upload.get("assetId") == args["assetId"])
+            newest = next(upload for upload in reversed(exp.uploads) if upload.get("fileName") == name)
+            return 200, self.contents[newest["sha256"]]
         if route == "asset/3d-limits":
             return 200, {"maxPoints": 1000, "maxBoxes": 1000}
         if route == "asset":
             exp.writes.append((route, args))
-            return 200, {"assetId": uuid.uuid4().hex}
+            exp.scenes.append({"assetId": uuid.uuid4().hex, "fileName": args["userFileName"]})
+            return 200, {"assetId": exp.scenes[-1]["assetId"]}
         if route == "experiment/html":
             return 200, {"html": "".join(body["html"] for route, body in exp.writes if route.endswith("html"))}
         if route == "write/artifacts/upsert":
@@ -224,7 +233,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.watch(route, args, True)
         if fault in ("drop", "lost_ack"):
             return
-        data = json.dumps(reply).encode()
+        data = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(data)))
@@ -253,6 +262,7 @@ class _Handler(BaseHTTPRequestHandler):
             p.get_param("name", header="content-disposition"): p.get_payload(decode=True) for p in form.get_payload()
         }
         content = parts.get("file") or parts.get("assetItemContent") or parts.get("thumbnail") or b""
+        self.server.contents[sha256(content).hexdigest()] = content
         return json.loads(parts.get("requestParams", "{}")) | {
             "sha256": sha256(content).hexdigest(),
             "size": len(content),

@@ -14,6 +14,7 @@ raising a ConnectionError.
 It models what the client expects, not the real backend: runs are keyed by id alone, and any key but
 those in `server.bad_keys` is accepted.
 In `history` a line sent to a used offset overwrites it; count duplicates in `received`.
+Rows with no step, as in shared mode, are numbered in the order of their arrival.
 Artifacts and `wandb.Api` are modelled as far as uploading, using, linking and reading a run back go.
 An unknown mutation gets a 400.
 """
@@ -193,7 +194,12 @@ class StandIn(InBackground, ThreadingHTTPServer):
                 return {"history": [line for line in run.lines(HISTORY) if json.loads(line)["_step"] in steps]}
             case "RunFiles":
                 nodes = (
-                    {"name": file, "sizeBytes": len(data), "md5": base64.b64encode(hashlib.md5(data).digest()).decode()}
+                    {
+                        "name": file,
+                        "sizeBytes": len(data),
+                        "md5": base64.b64encode(hashlib.md5(data).digest()).decode(),
+                        "directUrl": f"{self.url}/download/{quote(name)}/{quote(file)}",
+                    }
                     for file, data in run.files.items()
                 )
                 return {"fileCount": len(run.files), "files": _page_of(nodes)}
@@ -242,9 +248,13 @@ class StandIn(InBackground, ThreadingHTTPServer):
         run = self.runs[name]
         run.api_keys.add(key)
         for file, chunk in body.get("files", {}).items():
-            run.streams.setdefault(file, {}).update(enumerate(chunk["content"], chunk["offset"]))
+            lines = dict(enumerate(chunk["content"], chunk["offset"]))
+            if file == HISTORY and any("_step" not in json.loads(line) for line in lines.values()):
+                rows = enumerate(map(json.loads, lines.values()), len(run.lines(HISTORY)))
+                lines = {step: json.dumps(row | {"_step": step}) for step, row in rows}
+            run.streams.setdefault(file, {}).update(lines)
             if file == HISTORY:
-                run.received += map(json.loads, chunk["content"])
+                run.received += map(json.loads, lines.values())
         run.preempting |= body.get("preempting", False)
         if body.get("complete"):
             run.exit_code = body.get("exitcode", 0)
@@ -311,6 +321,20 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(payload)
 
     do_PUT = do_POST  # noqa: N815
+
+    def do_GET(self):
+        """As a bucket's signed URL, which takes no other credentials."""
+        op, run, name = (unquote(self.path).split("/", 3) + 2 * [""])[1:4]
+        self.server.calls.append(op)
+        status = self._fault(op) or (400 if "Authorization" in self.headers else 200)
+        content = self.server.runs[run].files.get(name) if op == "download" else None
+        if content is None or status != 200:
+            self.send_error(status if isinstance(status, int) and status != 200 else 404)
+            return
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        self.wfile.write(content)
 
     def _fault(self, op: str) -> int | str | None:
         return self.server.fail.get(op) or self.server.fail.get("*")

@@ -239,6 +239,10 @@ class Connection:
         """Whether a large upload is proven to have arrived, so that its copy may be evicted before the run's end."""
         return False
 
+    def fetch(self, item: StoredFiles) -> Iterable[bytes]:
+        """The content of a plain file that the next upload will write over, or nothing if it cannot be had."""
+        return ()
+
 
 @runtime_checkable
 class Direct(Protocol):

@@ -13,6 +13,7 @@ from ..read import report
 from ..read.reader import Reader
 from ..store.journal import DamageError, Entry, Journal, Observation, RunState, StoredFiles
 from ..store.progress import Progress
+from . import reclaiming
 from .accounting import Accountant
 from .alerts import GATHERING, alert_messages
 from .rows import Rows
@@ -158,8 +159,10 @@ class Extras:
                 self._connection.leave_out(item, IGNORED_FILE)
             elif not self._connection.target.has_content(item):
                 self._connection.leave_out(item, _NOT_HERE, detail=item.record.name)
-            elif id := self._connection.upload(item):
-                self._progress.note_receipt(item.number, id)
+            else:
+                reclaiming.before_upload(item, self._connection)
+                if id := self._connection.upload(item):
+                    self._progress.note_receipt(item.number, id)
         except DamageError:
             self._connection.leave_out(item, DAMAGED)
         if self._progress.files_held == self._progress.files and not _is_large(item):

@@ -12,13 +12,13 @@ import hashlib
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ranklog._base import suppress, write_private
+from ranklog._base import drafting, suppress, write_private
 from ranklog._contract.records import LARGE_FILE
 
-from .journal import DamageError
+from .journal import DamageError, sync_to_disk
 
 marking = threading.RLock()
 """Held to change what is confirmed or to evict it, so that content which is logged again is never taken away."""
@@ -114,6 +114,16 @@ class Blobs:
         with marking:
             if self.is_confirmed(sha256):
                 self.path(sha256).unlink(missing_ok=True)
+
+    def restore(self, sha256: str, chunks: Iterable[bytes]) -> None:
+        """Put evicted content back for good, if that is what these are."""
+        with suppress(DamageError), drafting(self.path(sha256)) as draft:
+            with draft.open("wb") as file:
+                file.writelines(chunks)
+            if hash_of(draft) != sha256:
+                raise DamageError("it is other content")
+            sync_to_disk(draft)
+            self.keep(sha256)
 
     def _folder(self, name: str) -> Path:
         self.directory.mkdir(mode=0o700, exist_ok=True)

@@ -9,7 +9,7 @@ from ranklog._backends import installed
 from ranklog._base import suppress
 
 from .blobs import Blobs, marking
-from .journal import RunState
+from .journal import RunState, StoredFiles
 from .progress import Progress
 from .runs import RunDir
 
@@ -56,8 +56,11 @@ class FileCache:
         self._read = 0
         self._saves: defaultdict[str, list[int]] = defaultdict(list)
         """By the hash of large content, the saves that have it."""
-        self._plain: set[int] = set()
-        """Those of the saves that are no artifacts."""
+        self._plain: dict[int, str] = {}
+        """The names of the saves that are no artifacts."""
+        self._first_content: dict[str, str] = {}
+        self._written_over: set[str] = set()
+        """The names that have been saved with more than one content."""
         self._seen: object = None
 
     def step(self, state: RunState, backends: Sequence[Progress]) -> None:
@@ -82,25 +85,34 @@ class FileCache:
         self._seen = seen
 
     def _may_go(self, sha256: str, backends: Sequence[Holdings]) -> bool:
-        """Where a later save may write over a plain file, our copy would be the only one. A lent file is no copy."""
+        """Where a job writes over a plain file, our copy is the only one, or soon will be. A lent file is no copy."""
         saves = self._saves[sha256]
         keepers = [backend for backend in backends if backend.keeps_file_versions]
-        stays_there = all(any(keeper.holds(save) for keeper in keepers) for save in self._plain.intersection(saves))
+        at_risk = [save for save in saves if self._plain.get(save) in self._written_over]
+        stays_there = all(any(keeper.holds(save) for keeper in keepers) for save in at_risk)
         return is_safe_elsewhere(saves, backends) and (stays_there or self._run.blobs.is_lent(sha256))
 
     def _read_new_saves(self, state: RunState) -> None:
         if state.uid != self._journal:
-            self._journal, self._read, self._saves, self._plain = state.uid, 0, defaultdict(list), set()
+            self._journal, self._read = state.uid, 0
+            for known in (self._saves, self._plain, self._first_content, self._written_over):
+                known.clear()
         if state.counts.files <= self._read:
             return
         with self._run.reading() as journal:
             for save in journal.files_after(self._read):
                 self._read = save.number
                 if save.record.type is None:
-                    self._plain.add(save.number)
+                    self._note_plain(save)
                 for blob in save.record.files:
                     if blob.is_large:
                         self._saves[blob.sha256].append(save.number)
+
+    def _note_plain(self, save: StoredFiles) -> None:
+        name = self._plain[save.number] = save.record.name
+        for blob in save.record.files:
+            if self._first_content.setdefault(name, blob.sha256) != blob.sha256:
+                self._written_over.add(name)
 
 
 def is_safe_elsewhere(saves: Collection[int], backends: Collection[Holdings]) -> bool:

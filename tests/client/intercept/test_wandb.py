@@ -1,5 +1,8 @@
 """One script, run with the real SDK and then intercepted, must leave the same on the server."""
 
+import json
+import time
+
 from tests.standins import wandb_server
 from tests.support.lab import only, source_of
 from tests.support.wandb_dashboard import both_ways, dashboard
@@ -41,6 +44,30 @@ def test_each_row_arrives_once_at_its_own_step_though_the_exporter_is_killed(lab
     wandb.watch = kill_once
     job.wait()
     assert wandb.runs["r"].series("x") == [(step, step) for step in range(0, 90, 3)]
+
+
+def test_each_row_arrives_once_in_shared_mode_too_among_another_writers(lab, wandb):
+    job = lab.intercepted("""
+        import wandb
+        wandb.init(project="p", id="r", settings=wandb.Settings(mode="shared", x_label="main", x_primary=True))
+        for step in range(30):
+            wandb.log({"x": step})
+            if step == 10:
+                wait_for("go")
+    """)
+
+    def kill_once(op, body, taken):
+        if taken and wandb_server.HISTORY in body.get("files", {}) and not (lab.work / "go").exists():
+            others = [json.dumps({"_timestamp": time.time(), "y": n}) for n in range(1500)]
+            wandb.file_stream("r", {"files": {wandb_server.HISTORY: {"offset": 0, "content": others}}}, "other")
+            only(lab.exporters()).kill()
+            lab.touch("go")
+            raise ConnectionAbortedError
+
+    wandb.watch = kill_once
+    job.wait()
+    lab.wait()
+    assert [value for _, value in wandb.runs["r"].series("x")] == list(range(30))
 
 
 def test_one_id_in_two_projects_is_two_runs(lab, wandb):

@@ -121,3 +121,19 @@ def test_no_name_leaves_its_folder(lab, comet):
     names = {"__/__/asset.txt", "weights.txt", "__/text", "__/table.csv", "__/file.txt"}
     assert {upload["fileName"] for upload in uploads} == names
     assert {upload.get("groupingName") for upload in uploads} == {None, "__/__/model"}
+
+
+def test_a_scene_is_completed_and_not_begun_again_after_a_kill(lab, comet):
+    def kill_once(route, args, taken):
+        if taken and route == "asset" and comet.hits[route] == 1:
+            only(lab.exporters()).kill()
+            raise ConnectionAbortedError
+
+    comet.watch = kill_once
+    calls = "".join(f"run.log_points_3d('scene', [[1, 2, {step}]], step={step})\n" for step in range(2))
+    lab.intercepted(f"import comet_ml\nrun = comet_ml.start()\n{calls}", **NO_EXIT_WAIT).wait()
+    lab.wait()
+    experiment = only(comet.experiments)
+    filled = [body["assetId"] for route, body in experiment.writes if route == "asset/asset-item"]
+    assert len(experiment.scenes) == 2
+    assert filled == [scene["assetId"] for scene in experiment.scenes]

@@ -93,6 +93,59 @@ def test_a_plain_file_that_its_backend_writes_over_is_never_evicted(lab, request
         assert (lab.path / "again/model.pt").read_bytes() == content
 
 
+NUMBERED = {
+    "native": ("run = ranklog.init(id='r')", "run.log_file(name)"),
+    "wandb": ("ranklog.intercept(); import wandb; run = wandb.init(id='r')", "run.save(name, policy='now')"),
+    "comet": ("ranklog.intercept(); import comet_ml; run = comet_ml.start()", "run.log_asset(name, overwrite=True)"),
+}
+ONE_NAME_COMES_AGAIN = """
+    {0}
+    def save(name, epoch):
+        with open(name, "wb") as file:
+            file.write(bytes([epoch]) * 2**20)
+        {1}
+    save("epoch0.pt", 0)
+    save("epoch1.pt", 1)
+    wait_for("evicted")
+    save("epoch0.pt", 2)
+    wait_for("checked")
+"""
+
+
+@pytest.mark.parametrize(
+    ("backend", "script"), [("wandb", "native"), ("comet", "native"), ("wandb", "wandb"), ("comet", "comet")]
+)
+def test_plain_files_with_a_name_each_are_a_cache_and_one_is_fetched_back_before_it_is_written_over(
+    lab, request, backend, script
+):
+    server = request.getfixturevalue(backend)
+    faults, download = (server.fail, "download") if backend == "wandb" else (server.faults, "get-asset")
+    faults[download] = 503
+    job = lab.python(ONE_NAME_COMES_AGAIN.format(*NUMBERED[script]), RANKLOG_FILE_CACHE=0, RANKLOG_BACKENDS=backend)
+    id = only(eventually(lab.runs))["id"]
+    eventually(lambda: {"epoch0.pt", "epoch1.pt"} <= {file["name"] for file in lab.peek(id).get("files", ())})
+    eventually(lambda: not large_contents(lab.home.path))
+    lab.touch("evicted")
+    eventually(lambda: "download" in server.calls if backend == "wandb" else server.hits["experiment/asset/get-asset"])
+    faults.clear()
+    lab.touch("checked")
+    job.wait()
+    lab.wait()
+    assert large_contents(lab.home.path) == {0, 2}
+    lab.read("download", id, "epoch0.pt", "--version", 0, "--to", lab.path / "again")
+    assert (lab.path / "again/epoch0.pt").read_bytes() == EPOCHS[0]
+    lab.cli("verify", id)
+
+
+def test_content_that_is_not_the_evicted_one_is_not_put_back(tmp_path):
+    blobs = Blobs(tmp_path)
+    blobs.confirm(name := sha256(b"first"))
+    blobs.restore(name, [b"second"])
+    assert (blobs.has(name), blobs.is_confirmed(name), list(tmp_path.glob(".*"))) == (False, True, [])
+    blobs.restore(name, [b"fir", b"st"])
+    assert (blobs.path(name).read_bytes(), blobs.is_confirmed(name)) == (b"first", False)
+
+
 def test_mlflow_keeps_an_earlier_version_of_a_file_that_has_left_the_cache(lab, mlflow):
     lab.env |= {"RANKLOG_FILE_CACHE": "0", "RANKLOG_BACKENDS": "mlflow"}
     job = lab.python(SAVES.format(call=FILE + "; wait_for(f'evicted{epoch}')"))

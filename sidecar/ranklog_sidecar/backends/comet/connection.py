@@ -10,7 +10,7 @@ import os
 import threading
 import time
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import comet_ml
@@ -216,6 +216,9 @@ class Online(_Base):
         for blob in item.record.files:  # a link would keep evicted content on the disk
             content.path_with_extension(self.target, blob).unlink(missing_ok=True)
         return True
+
+    def fetch(self, item: StoredFiles) -> Iterable[bytes]:
+        return self._uploader.content_of(next(assets.of_files(self.target, item)))
 
     @contextlib.contextmanager
     def _blaming(self) -> Iterator[None]:

@@ -14,6 +14,7 @@ from comet_ml.connection.connection_upload import send_file, send_remote_asset
 
 from ranklog._backends.comet import CLOUD
 from ranklog._base import suppress
+from ranklog._contract.limits import MIB
 
 from ...store.journal import StoredFiles
 from .. import content
@@ -77,6 +78,13 @@ class Uploader:
         state = {"artifactVersionId": version, "experimentKey": self._key, "state": "CLOSED"}
         with explaining():
             self._rest.post_from_endpoint("write/artifacts/state", state)
+
+    def content_of(self, asset: Asset) -> Iterator[bytes]:
+        """Nothing if it has gone."""
+        id = assets.id_in(asset.message or {}) or self._id_of(asset)
+        if response := asking(lambda: self._rest.get_experiment_asset(id, self._key, None, "response", stream=True)):
+            with explaining(), response:
+                yield from response.iter_content(MIB)
 
     def _begin_version(self, item: StoredFiles, name: str, mark: str) -> str:
         record = item.record

@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
@@ -159,10 +159,12 @@ class Online(Base):
         return self.confirmed
 
     def _open_shared(self, known: int, remote: RemoteRun) -> int:
-        """In W&B's shared mode a row has no step, so nothing tells which have arrived: after a kill, some go again."""
         self._resume(remote, resume="allow" if self._settings.x_primary else None)
-        self.confirmed = self._arrivals.confirmed = known
-        return known
+        held = resuming.find_shared(self._steps, self.target.entries, known, remote, self._row_times)
+        with contextlib.closing(self.target.entries(known)) as entries:
+            self._replay(entries, known, held)
+        self.confirmed = self._arrivals.confirmed = held
+        return held
 
     def _branch_to_make(self, remote: RemoteRun) -> dict[str, str]:
         """A run is forked or rewound once, before anything of this journal has gone to it."""
@@ -174,21 +176,27 @@ class Online(Base):
         """Return the last entry that the server holds, and report what those up to it lack."""
 
         def row_times(steps: Sequence[int]) -> Mapping[int, float | None]:
-            try:
-                times = self._server.row_times(steps)
-            except BusyError:
-                raise
-            except BackendError:  # not every server gives rows back. A row in doubt is then sent again.
-                times = {}
+            times = self._row_times(steps)
             has_only_its_count = not (times or remote.is_exact or known) and remote.mark is not None
             return dict.fromkeys(steps) if has_only_its_count else times
 
         held, replay_after = resuming.find(self._steps, self.target.entries, known, remote, row_times)
         with contextlib.closing(self.target.entries(replay_after)) as entries:
-            for entry in itertools.takewhile(lambda each: each.number <= held, entries):
-                if (reason := self._steps.place(entry)) and entry.number > known:
-                    self.leave_out(entry, reason)
+            self._replay(entries, known, held)
         return held
+
+    def _replay(self, entries: Iterable[Entry], known: int, held: int) -> None:
+        for entry in itertools.takewhile(lambda each: each.number <= held, entries):
+            if (reason := self._steps.place(entry)) and entry.number > known:
+                self.leave_out(entry, reason)
+
+    def _row_times(self, steps: Sequence[int]) -> Mapping[int, float | None]:
+        try:
+            return self._server.row_times(steps)
+        except BusyError:
+            raise
+        except BackendError:  # not every server gives rows back. A row in doubt is then sent again.
+            return {}
 
     def screen(self, entries: Sequence[Entry]) -> None:
         if self._opened_at is not None:
@@ -329,6 +337,9 @@ class Online(Base):
         if arrived and link.exists() and link.samefile(blobs.path(arrived)):
             link.unlink()
         return arrived is not None
+
+    def fetch(self, item: StoredFiles) -> Iterable[bytes]:
+        return self._server.content_of(names.file_name(item, own_steps=self._steps.own))
 
     def _log_original(self, item: StoredFiles) -> str | None:
         request = originals.artifact_request(self.target, item, self._run, self.target.directory / "staging")

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from typing import NamedTuple
 
@@ -45,6 +46,32 @@ def find(steps: Steps, entries: Entries, known: int, remote: RemoteRun, row_time
             if remote.is_exact and row.step >= remote.next_step:  # the server has lost rows
                 return Resumption(row.number - 1, replay_after=0)
     return Resumption(held, replay_after=0)
+
+
+def find_shared(steps: Steps, entries: Entries, known: int, remote: RemoteRun, row_times: RowTimes) -> int:
+    """In W&B's shared mode the server numbers the rows of all writers, so only its exact time tells one of ours."""
+    held, there = known, None
+    with contextlib.closing(entries(known)) as log:
+        # A time that the script gave might be another writer's too.
+        stamped_here = itertools.takewhile(lambda entry: steps.time_of(entry) == entry.time, log)
+        for row in _rows(Steps(steps.stretches, own=steps.own), stamped_here):
+            if there is None:
+                there = _times_since(row.time, remote.next_step, row_times)
+            if not there[row.time]:
+                break
+            there[row.time] -= 1
+            held = row.number
+    return held
+
+
+def _times_since(moment: float, next_step: int, row_times: RowTimes) -> Counter[float]:
+    found: Counter[float] = Counter()
+    for end in range(next_step, 0, -_PAGE):
+        times = row_times(range(max(0, end - _PAGE), end)).values()
+        if not (recent := [time for time in times if time is not None and time >= moment]):
+            break
+        found.update(recent)
+    return found
 
 
 def is_same_time(theirs: float | None, ours: float) -> bool:

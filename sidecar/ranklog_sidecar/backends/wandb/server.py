@@ -1,7 +1,7 @@
 """The requests that go to W&B past its SDK."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import httpx
@@ -29,7 +29,7 @@ _HISTORY = """query HistoryPage($entity: String!, $project: String!, $run: Strin
 }"""
 _FILES = """query RunFiles($project: String!, $entity: String!, $name: String!, $fileNames: [String] = []) {
     project(name: $project, entityName: $entity) {
-        run(name: $name) { files(names: $fileNames) { edges { node { name md5 } } } }
+        run(name: $name) { files(names: $fileNames) { edges { node { name md5 directUrl } } } }
     }
 }"""
 _ALERT = """mutation NotifyScriptableRunAlert($entityName: String!, $projectName: String!, $runName: String!,
@@ -77,9 +77,20 @@ class Server:
         return {row["_step"]: row.get("_timestamp") for row in map(json.loads, lines)}
 
     def md5_of(self, file: str) -> str | None:
-        reply = self._ask(_FILES, project=self.project, entity=self.entity, name=self._id, fileNames=[file])
-        listed = ((reply.get("project") or {}).get("run") or {}).get("files") or {}
-        return next((edge["node"]["md5"] for edge in listed.get("edges", ()) if edge["node"]["name"] == file), None)
+        return self._about(file).get("md5")
+
+    def content_of(self, file: str) -> Iterator[bytes]:
+        """Nothing if it has gone. The URL is signed and may be any host's, so the key does not go with it."""
+        if not (url := self._about(file).get("directUrl")):
+            return
+        try:
+            with self._http.stream("GET", url, auth=None, follow_redirects=True) as response:
+                if response.is_server_error or response.status_code == 429:
+                    raise BusyError(explain_status("W&B's storage", response.status_code))
+                if response.is_success:
+                    yield from response.iter_bytes()
+        except httpx.HTTPError as error:
+            raise BusyError(f"W&B's storage cannot be reached: {type(error).__name__}") from None
 
     def alert(self, title: str, text: str, level: str, wait: float) -> None:
         place = {"entityName": self.entity, "projectName": self.project, "runName": self._id}
@@ -93,6 +104,11 @@ class Server:
         files = {"wandb-summary.json": {"offset": 0, "content": [json.dumps(summary)]}}
         with suppress(httpx.HTTPError):
             self._upload({"files": files, "complete": True, "exitcode": exit_code})
+
+    def _about(self, file: str) -> dict[str, str]:
+        reply = self._ask(_FILES, project=self.project, entity=self.entity, name=self._id, fileNames=[file])
+        listed = ((reply.get("project") or {}).get("run") or {}).get("files") or {}
+        return next((edge["node"] for edge in listed.get("edges", ()) if edge["node"]["name"] == file), {})
 
     def _upload(self, body: dict[str, Any]) -> httpx.Response:
         return self._http.post(f"/files/{self.entity}/{self.project}/{self._id}/file_stream", json=body)
