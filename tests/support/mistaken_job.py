@@ -365,6 +365,13 @@ class EachTakesItsRows(NoSampler):
         super().learn(x[self.rank :: self.size], y[self.rank :: self.size])
 
 
+class EachTakesItsRowsOfASquare(EachTakesItsRows):
+    """As many samples as features, so a part of the batch could be taken for its transpose."""
+
+    def make_loader(self):
+        return DataLoader(self.data, 10)
+
+
 class SharedValidation(Job):
     def update(self):
         self.optimizer.step()

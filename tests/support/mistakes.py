@@ -36,7 +36,7 @@ SOUND = [
     "Plain", "Accumulation", "BatchNorm", "Fsdp", "Hsdp", "Zero", "Join", "Ignored", "LocalSgd", "EachTakesItsRows",
     "SharedValidation", "ValidationAtEachStep", "RankZeroEvaluates", "SeveralModels", "ShardedHead", "OwnDatasets",
     "SharedStream", "WithReplacement", "Unshuffled", "Sam", "Compiled", "PostLocalSgd", "PeersShareABatch",
-    "LocalSgdAfterAWarmUp", "NewDataEachEpoch", "OwnBatchSampler",
+    "LocalSgdAfterAWarmUp", "NewDataEachEpoch", "OwnBatchSampler", "EachTakesItsRowsOfASquare",
 ]  # fmt: skip
 FRAMEWORKS = "lightning", "transformers", "accelerate"
 MISTAKEN_IN_FRAMEWORKS = {
@@ -45,6 +45,16 @@ MISTAKEN_IN_FRAMEWORKS = {
     for name in ("NoSampler", "OneClips", "OneChangesItsRate" if framework == "lightning" else "Bypass")
 }
 SOUND_IN_FRAMEWORKS = [f"{framework}.{name}" for framework in FRAMEWORKS for name in ("Plain", "Accumulation")]
+BYPASSING = """
+    import torch, torch.distributed as dist
+    dist.init_process_group("gloo")
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for step in range(4):
+        model.module(torch.ones(4) * dist.get_rank()).sum().backward()
+        optimizer.step()
+    dist.barrier()
+"""
 
 
 def run(lab, names, size, seed, **env):

@@ -8,16 +8,6 @@ from tests.support.lab import only
 SLOW_TO_IMPORT = ("Compiled", "Hsdp", "Fsdp")
 QUICK = [name for name in (*mistakes.MISTAKEN, *mistakes.SOUND) if not name.startswith(SLOW_TO_IMPORT)]
 ONE_RANK = ("One", "BitFlip", "CompiledOne")
-BYPASSING = """
-    import torch, torch.distributed as dist
-    dist.init_process_group("gloo")
-    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
-    optimizer = torch.optim.SGD(model.parameters(), 0.1)
-    for step in range(4):
-        model.module(torch.ones(4) * dist.get_rank()).sum().backward()
-        optimizer.step()
-    dist.barrier()
-"""
 
 
 def check(lab, names, size, seed=1, **env):
@@ -65,6 +55,6 @@ def test_weights_generators_collectives_and_graphs_are_the_same_without_it_and_n
 
 
 def test_a_script_that_has_never_heard_of_ranklog_is_told_in_its_output(lab):
-    command = lab.torchrun_command(lab.unchanged(BYPASSING), 2)
+    command = lab.torchrun_command(lab.unchanged(mistakes.BYPASSING), 2)
     output = lab.cli("run", "--", *command).stderr
     assert "diverged: `weight` came to differ on ranks 0 and 1 at optimizer step 1. The forward pass goes" in output

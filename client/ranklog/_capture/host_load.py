@@ -1,6 +1,8 @@
 """A node's CPU, memory, disks and network, from /proc. Importing psutil would add a tenth to a rank's start-up."""
 
+import functools
 import os
+import re
 
 from .._base import suppress
 
@@ -39,12 +41,17 @@ class HostLoad:
         }
         names, counts = (words for words in _lines("/proc/net/snmp") if words[0] == "Tcp:")
         totals["network_retransmits"] = int(counts[names.index("RetransSegs")])
-        root = os.stat("/").st_dev
-        for major, minor, name, *counts in _lines("/proc/diskstats"):
-            if (int(major), int(minor)) == (os.major(root), os.minor(root)):
+        for _, _, name, *counts in _lines("/proc/diskstats"):
+            if _is_a_drive(name):
                 totals[f"disk.{name}.read_bytes"] = int(counts[2]) * _SECTOR
                 totals[f"disk.{name}.written_bytes"] = int(counts[6]) * _SECTOR
         return {name: total - self._first.setdefault(name, total) for name, total in totals.items()}
+
+
+@functools.cache
+def _is_a_drive(name: str) -> bool:
+    """And not a partition, an array or one path to an NVMe drive, whose traffic a drive has counted already."""
+    return os.path.exists(f"/sys/block/{name}/device") and not re.fullmatch(r"nvme\d+c\d+n\d+", name)
 
 
 def _memory() -> Figures:

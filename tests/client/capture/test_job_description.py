@@ -7,6 +7,7 @@ import socket
 
 import pytest
 
+from ranklog._capture import host_load
 from ranklog_sidecar.store import Store
 from tests.support.lab import WANDB_KEY, eventually, only
 from tests.support.repository import make_repository
@@ -94,3 +95,21 @@ def test_all_of_it_can_be_switched_off(lab, wandb, comet, commit):
 def test_console_output_has_a_limit(lab):
     lab.python("ranklog.init(id='r')\nfor n in range(100): print('x' * 1000)", RANKLOG_MAX_CONSOLE_BYTES=10_500).wait()
     assert lab.show("r")["dropped"] == {"console_lines": 90}
+
+
+def test_each_drives_traffic_is_counted_once(monkeypatch):
+    """In a container the root is on no drive, and a dataset seldom lies on the root's."""
+    drives = "nvme0c0n1", "nvme0n1", "sda"
+    names, real = (*drives, "sda1", "md0", "loop0"), host_load._lines
+    sectors = [0]
+
+    def lines(path):
+        return [["8", "0", name, *7 * [str(sectors[0])]] for name in names] if "diskstats" in path else real(path)
+
+    monkeypatch.setattr(host_load, "_lines", lines)
+    monkeypatch.setattr(host_load.os.path, "exists", {f"/sys/block/{name}/device" for name in drives}.__contains__)
+    (load := host_load.HostLoad()).read()
+    sectors[0] = 2
+    read = {name: value for name, value in load.read().items() if name.endswith("read_bytes")}
+    host_load._is_a_drive.cache_clear()
+    assert read == {"disk.nvme0n1.read_bytes": 1024, "disk.sda.read_bytes": 1024}

@@ -1,6 +1,7 @@
 """Real Apprise, and a webhook on loopback."""
 
 import json
+import textwrap
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -8,6 +9,7 @@ import pytest
 
 from ranklog_sidecar.export.notifications import policy
 from ranklog_sidecar.export.notifications.apprising import Message, Services
+from tests.support import mistakes
 from tests.support.lab import NO_EXIT_WAIT, eventually, only
 
 
@@ -206,3 +208,14 @@ def test_which_urls_a_list_allows(url, allowed):
 def test_a_value_that_is_no_url_is_an_error_that_does_not_quote_it(lab):
     job = lab.python("ranklog.init()", RANKLOG_NOTIFY="s3cr3t").wait(1)
     assert ("RANKLOG_NOTIFY must hold Apprise URLs" in job.stderr, "s3cr3t" in job.stderr) == (True, False)
+
+
+def test_a_training_mistake_reaches_the_vendors_and_the_hook(lab, hook, wandb, comet):
+    lab.torchrun("ranklog.init(backends=['wandb', 'comet'])\n" + textwrap.dedent(mistakes.BYPASSING), 2).wait()
+    lab.wait()
+    message = only(mistakes.alerts_of(lab, only(lab.runs())["id"]))["message"]
+    assert [message in text for _, text in hook.messages] == [True]
+    assert [(each["title"], message in each["text"]) for each in only(wandb.runs).alerts] == [
+        ("ranklog: diverged", True)
+    ]
+    assert "diverged" in only(comet.experiments).tags

@@ -49,7 +49,9 @@ def print_detail(run: RunDetail) -> None:
     _print_table(("rank", "host", "pid", "state", "health", "step"), ranks)
     machines = [_machine_row(host, figures) for host, figures in run.system.items()]
     _print_table(("host", "CPU", "memory", "disk", "GPUs", "their memory"), machines)
-    alerts = [(alert.kind, "yes" if alert.active else "no", _clock(alert.time), alert.message) for alert in run.alerts]
+    # An earlier attempt's deaths are its cause, which stands with it above, or else the launcher's doing.
+    shown = [alert for alert in run.alerts if alert.active or alert.kind != "dead" or run.attempts == 1]
+    alerts = [(alert.kind, "yes" if alert.active else "no", _clock(alert.time), alert.message) for alert in shown]
     _print_table(("alert", "active", "raised", "message"), alerts)
     _print_table(("file", "version", "step", "rank", "bytes", "sha256", "labels"), list(map(_file_row, run.files)))
     _print_table(("config", "value"), [(key, _brief(value)) for key, value in dotted(run.config)])

@@ -199,7 +199,7 @@ def test_one_rank_in_1024_is_found_in_the_grid_the_heat_map_and_the_console(lab,
     page.get_by_label("node41: ranks 328-335").hover(position={"x": 5, "y": 11})
     expect(page.locator(".pointed")).to_have_text("Rank 333 on node41, from step 0: 5")
     page.get_by_label("Console of rank").fill("12")
-    expect(page.locator(".console")).to_have_text("[rank 12] I am 12")
+    expect(page.locator(".console .line")).to_have_text(["[rank 12] I am 12"])
 
 
 def test_a_hang_is_told_as_why_tells_it_and_the_heat_map_shows_who_does_not_wait(lab, page):

@@ -118,6 +118,12 @@ def test_the_table_keeps_the_ends_of_names_its_headings_and_its_place(lab, page)
     page.go_back()
     expect(last).to_be_in_viewport()
 
+    page.get_by_label("Group by").select_option("By state")
+    page.get_by_label("Choose the group finished").check()
+    expect(page.get_by_role("link", name="Compare 50 runs")).to_be_visible()
+    table, actions = page.locator(".card.table").bounding_box(), page.locator(".actions").bounding_box()
+    assert table["y"] + table["height"] <= actions["y"]
+
 
 def test_filters_on_tags_texts_durations_and_dates_match_or_say_why_not(lab):
     env, new_year = lab.listen("http"), 1_767_225_600
@@ -178,3 +184,14 @@ def test_a_private_daemon_keeps_the_page_for_an_owner_who_is_signed_in(lab):
     time.sleep(1)
     assert is_alive(daemon)
     assert call(address, "ui/runs", session).json()["total"] == 1
+
+
+def test_show_lists_no_stopped_rank_as_dead_after_a_resume(lab):
+    env = lab.listen("http")
+    first, second = ([Stream(rank, 2, started=started) for rank in range(2)] for started in (1.0, 20.0))
+    send_all(env, first[0].end("failed", time=5.0, message="ValueError: bad shard"), first[1].end("vanished", time=6.0))
+    eventually(lambda: lab.show("run", **env)["state"] == "failed")
+    send_all(env, *(rank.end(time=30.0) for rank in second))
+    assert [alert["kind"] for alert in lab.show("run", **env)["alerts"]] == ["dead"]
+    shown = lab.read("show", "run", **env)
+    assert ("bad shard" in shown, "dead" in shown) == (True, False)
