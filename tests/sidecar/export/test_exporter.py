@@ -26,8 +26,8 @@ class Memory(Connection):
 
     window = 4
 
-    def __init__(self):
-        super().__init__(SimpleNamespace(has_content=lambda item: True))
+    def __init__(self, blobs):
+        super().__init__(SimpleNamespace(blobs=blobs, has_content=lambda item: True))
         self.pages, self.descriptions, self.lines, self.alerts, self.files, self.outcomes = [], [], [], [], [], []
         self.faults, self.calls = {}, []
         self.confirms = True
@@ -75,7 +75,8 @@ class Export:
     """A run of one rank, and its exporter. `saved` is what a later exporter would find on disk."""
 
     def __init__(self, bench):
-        self.bench, self.clock, self.rank, self.backend = bench, Clock(), Stream(0, 1), Memory()
+        self.blobs = Blobs(bench.path.parent / "blobs")
+        self.bench, self.clock, self.rank, self.backend = bench, Clock(), Stream(0, 1), Memory(self.blobs)
         self.saved = Progress("uid", Destination())
         self.exporter = None
 
@@ -92,7 +93,7 @@ class Export:
 
     def add_file(self, name):
         digest = hashlib.sha256(b"!").hexdigest()
-        uploads.receive(Blobs(self.bench.path.parent / "blobs"), Upload("run", "writer", digest, 1, 0, b"!"), 1)
+        uploads.receive(self.blobs, Upload("run", "writer", digest, 1, 0, b"!"), 1)
         self.rank.add(Files, name, [Blob(digest, 1, name)])
         return self
 

@@ -36,8 +36,8 @@ class Exact(Memory):
 
     window = 12
 
-    def __init__(self, held, fate):
-        super().__init__()
+    def __init__(self, blobs, held, fate):
+        super().__init__(blobs)
         self._held, self._fate = held, fate
         self._queued = []
 
@@ -82,7 +82,7 @@ def test_what_arrived_and_what_is_counted_add_up_through_kills_throttling_and_re
     export._save = lambda value: None if is_dead else save(value)
     for _ in range(2000):
         if export.exporter is None or is_dead:
-            is_dead, export.backend = False, Exact(held, fate)
+            is_dead, export.backend = False, Exact(export.blobs, held, fate)
             export.saved = msgspec.json.decode(msgspec.json.encode(export.saved), type=progress.Progress)
             export.open()
         wall.now += 100
@@ -107,7 +107,7 @@ def test_what_arrived_and_what_is_counted_add_up_through_kills_throttling_and_re
 def test_a_backend_that_writes_the_run_anew_counts_nothing_twice(bench):
     export = Export(bench).add_file("model.pt").log(range(6)).end()
     for _ in range(3):
-        export.backend = backend = Memory()
+        export.backend = backend = Memory(export.blobs)
         backend.starts_over, backend.open = True, lambda known: 0
         backend.screen = lambda entries, backend=backend: [backend.leave_out(each, "no") for each in entries]
         backend.upload = lambda item, backend=backend: backend.leave_out(item, "no files")
