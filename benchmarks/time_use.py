@@ -26,6 +26,7 @@ PLANS: dict[str, dict[str, Any]] = {
     },
     "Compiling, and a pause": {"steps": 800, "training": 0.015, "compile": 5, "other": 4},
     "A stall": {"steps": 800, "training": 0.015, "stalled": 12},
+    "A model that computes beside its exchange": {"steps": 60, "training": 0, "layers": 12, "width": 1500},
     "A crash and a resume": {"steps": 900, "training": 0.015, "crash": 700, "resume": 300},
 }
 

@@ -54,11 +54,14 @@ class Slow:
 class Net(torch.nn.Linear):
     def __init__(self):
         super().__init__(4, 1, bias=False)
+        width = PLAN.get("width", 1)  # if wide, DDP exchanges one layer's gradients while it computes the next's
+        self.layers = torch.nn.Sequential(*(torch.nn.Linear(width, width) for _ in range(PLAN.get("layers", 0))))
         self.weight.register_post_accumulate_grad_hook(lambda _: setattr(self, "computed", time.time()))
 
     def forward(self, x):
         time.sleep(PLAN["training"])
-        return super().forward(x)
+        hidden = super().forward(x)
+        return self.layers(hidden.expand(256, PLAN["width"])) if self.layers else hidden
 
 
 def compile_something():

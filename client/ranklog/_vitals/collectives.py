@@ -28,7 +28,6 @@ class Watcher:
 
     def __init__(self) -> None:
         self.is_aborting = False
-        self.backward_looks = self.backward_waits = 0
         self._recorders = flight_recorder.dumps()
         self._glance: Glance | None = None
         self._looks = self._waits = 0
@@ -65,6 +64,16 @@ class Watcher:
             return None
         return trace
 
+    def gloo_holds_up_main_thread(self) -> bool:
+        """A call is in flight, and the thread computes nothing beside it. Any thread may ask."""
+        if not (gloo := self._recorders.get("gloo")):
+            return False
+        try:
+            return flight_recorder.glance({"gloo": gloo}).gloo_waits and stacks.main_thread_sleeps()
+        except Exception as error:  # as above
+            self._give_up(error)
+            return False
+
     def _run(self) -> None:
         chance = random.Random()  # so that the looks do not fall in step with the job
         try:
@@ -92,9 +101,6 @@ class Watcher:
         else:
             self._places.append(stacks.own_line(frame))
         self._looks += 1
-        if "/torch/autograd/" in frame.f_code.co_filename:
-            self.backward_looks += 1
-            self.backward_waits += glance.gloo_waits
 
     def _give_up(self, error: Exception) -> None:
         self._recorders = {}

@@ -27,9 +27,8 @@ def after_fork() -> None:
     native_stderr.after_fork()
 
 
-def backward_waits() -> tuple[int, int]:
-    """How often the main thread was seen in a backward pass, and how often it was then waiting for gloo."""
-    return (_watcher.backward_looks, _watcher.backward_waits) if _watcher else (0, 0)
+def gloo_holds_up_main_thread() -> bool:
+    return _watcher is not None and _watcher.gloo_holds_up_main_thread()
 
 
 class Vitals:

@@ -48,6 +48,13 @@ def own_line(innermost: FrameType) -> Frame:
     return _line(innermost)
 
 
+def main_thread_sleeps() -> bool:
+    """By the kernel's word. One that only waits for a core does not."""
+    with suppress(OSError):
+        return Path(f"/proc/self/task/{os.getpid()}/stat").read_bytes().rpartition(b") ")[2].startswith(b"S")
+    return False
+
+
 def _line(frame: FrameType) -> Frame:
     return Frame(_text(frame.f_code.co_filename), frame.f_lineno or 0, _text(frame.f_code.co_name))
 

@@ -17,13 +17,12 @@ from ..._contract.vitals import Frame
 from ..._vitals import report, stacks
 from . import marks as marking
 from .marks import marks
-from .naming import Doing, doing
+from .naming import doing
 
 _PAUSE, _MOST_OF_A_CORE = 0.04, 0.001
 _SHORTEST_INTERVAL, _INTERVALS_AN_AGE = 2.0, 40
 """Intervals grow with the job's age, so two weeks have about 400, and a kill loses a fortieth at most."""
-_WAITS: tuple[Doing, ...] = "waiting", "backward"
-_PLACED: tuple[Doing, ...] = "data", "waiting", "checkpoint", "evaluation"
+_PLACED: tuple[Use, ...] = "data", "waiting", "checkpoint", "evaluation"
 
 
 class _Totals(NamedTuple):
@@ -33,16 +32,14 @@ class _Totals(NamedTuple):
     loaded: float
     loaded_for_evaluation: float
     steps: int
-    backward_looks: int
-    backward_waits: int
 
     @classmethod
     def now(cls) -> "_Totals":
         since, loaded, for_evaluation, now = marks.loading_since, marks.loaded, marks.loaded_for_evaluation, time.time()
         going_on = max(0.0, now - since) if since else 0.0
         if marks.is_evaluating:
-            return cls(now, loaded, for_evaluation + going_on, marks.steps, *report.backward_waits())
-        return cls(now, loaded + going_on, for_evaluation, marks.steps, *report.backward_waits())
+            return cls(now, loaded, for_evaluation + going_on, marks.steps)
+        return cls(now, loaded + going_on, for_evaluation, marks.steps)
 
 
 class Sampler:
@@ -54,7 +51,7 @@ class Sampler:
         self._before = _Totals.now()
         self._started = self._before.time
         self._first_step = 0.0
-        self._samples: defaultdict[Doing, float] = defaultdict(float)
+        self._samples: defaultdict[Use, float] = defaultdict(float)
         """Seconds, of those outside a loader."""
         self._places: defaultdict[tuple[Use, Frame], float] = defaultdict(float)
         self._stopping, self._lock = threading.Event(), threading.RLock()
@@ -79,13 +76,13 @@ class Sampler:
             with self._lock:
                 use = self._sample(max(0.0, now - last), due)
                 if use:  # a late sample had to wait for the GIL, so the thread was computing when it was due
-                    self._samples["training" if is_late and use in _WAITS else use] += max(0.0, now - last)
+                    self._samples["training" if is_late and use == "waiting" else use] += max(0.0, now - last)
                 age, length = time.time() - self._started, time.time() - self._before.time
                 if length > max(_SHORTEST_INTERVAL, age / _INTERVALS_AN_AGE) and not self._stopping.is_set():
                     self._end_interval()
             last, cost = now, 0.9 * cost + 0.1 * min(time.thread_time() - spent, 0.001)
 
-    def _sample(self, seconds: float, due: float) -> Doing | None:
+    def _sample(self, seconds: float, due: float) -> Use | None:
         """None in a loader, whose time is known."""
         if not self._first_step and marks.steps > self._before.steps:
             self._first_step = marks.first_step if not self._before.steps else marks.last_step
@@ -94,8 +91,8 @@ class Sampler:
         if not marks.loading_since and marks.last_loading[0] <= due <= marks.last_loading[1]:
             return None
         is_loading = marks.loading_since is not None
-        use: Doing = _doing(frame) if not is_loading else "evaluation" if marks.is_evaluating else "data"
-        if use != "backward" and use in _PLACED:
+        use: Use = _doing(frame) if not is_loading else "evaluation" if marks.is_evaluating else "data"
+        if use in _PLACED:
             self._places[use, stacks.own_line(frame)] += seconds
         return None if is_loading else use
 
@@ -125,25 +122,23 @@ def _times_blocked() -> int:
     return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
 
 
-def _doing(innermost: FrameType) -> Doing:
+def _doing(innermost: FrameType) -> Use:
     codes = (frame.f_code for frame, _ in traceback.walk_stack(innermost))
     functions = ((code.co_filename, code.co_name) for code in codes if code not in marks.around_the_loop)
-    return doing(functions, is_evaluating=marks.is_evaluating, is_in_a_pause=marks.is_in_a_pause)
+    found = doing(functions, is_evaluating=marks.is_evaluating, is_in_a_pause=marks.is_in_a_pause)
+    if found == "backward":
+        return "waiting" if report.gloo_holds_up_main_thread() else "training"
+    return found
 
 
-def _shared_out(samples: dict[Doing, float], before: _Totals, now: _Totals) -> dict[Use, float]:
+def _shared_out(samples: dict[Use, float], before: _Totals, now: _Totals) -> dict[Use, float]:
     """The loaders' time is known. The samples share out the rest."""
     length = max(0.0, now.time - before.time)
     data = min(length, max(0.0, now.loaded - before.loaded))
     evaluation = min(length - data, max(0.0, now.loaded_for_evaluation - before.loaded_for_evaluation))
     seconds = defaultdict[Use, float](float, {"data": data, "evaluation": evaluation})
-    waiting = (now.backward_waits - before.backward_waits) / max(1, now.backward_looks - before.backward_looks)
     samples = samples or {"training": 1.0}
     scale = (length - data - evaluation) / sum(samples.values())
     for use, sampled in samples.items():
-        if use == "backward":
-            seconds["waiting"] += scale * sampled * waiting
-            seconds["training"] += scale * sampled * (1 - waiting)
-        else:
-            seconds[use] += scale * sampled
+        seconds[use] += scale * sampled
     return {use: each for use, each in seconds.items() if each > 0}
