@@ -43,7 +43,7 @@ def steps(count):
     for _ in range(count):
         time.sleep(0.02)
         dist.all_reduce(torch.ones(100))
-steps(100)
+steps(int(os.environ["WARM_UP"]))
 before = seconds()
 steps(1000)
 report((seconds() - before) / 1000)
@@ -98,10 +98,10 @@ def verdicts(lab: Lab) -> list[tuple[int | None, str]]:
     return [(each["rank"], each["message"]) for each in (*alerts, shown.get("failure")) if each]
 
 
-def cost_per_step(capture: str) -> float:
+def cost_per_step(capture: str, warm_up: int = 100) -> float:
     """The CPU time of all of ranklog's threads in one rank."""
     with new_lab() as lab:
-        return float(max(lab.torchrun(COST, 2, RANKLOG_CAPTURE=capture).wait().reports))
+        return float(max(lab.torchrun(COST, 2, RANKLOG_CAPTURE=capture, WARM_UP=str(warm_up)).wait().reports))
 
 
 def main(jobs: int) -> None:
@@ -116,7 +116,7 @@ def main(jobs: int) -> None:
     ranks, began = hung_mesh(guilty=517), time.perf_counter()
     found = diagnose(ranks, 130)
     print(f"\n1,024 simulated ranks: rank {found and found.rank} in {(time.perf_counter() - began) * 1000:.1f} ms")
-    watched, bare = cost_per_step("-system"), cost_per_step("-system,-collectives")
+    watched, bare = cost_per_step("-system,-time"), cost_per_step("-system,-time,-collectives")
     print(f"ranklog's threads in a 20 ms step: {watched * 1e6:.0f} µs, and {bare * 1e6:.0f} µs without the recorder")
 
 

@@ -27,6 +27,7 @@ PLANS: dict[str, dict[str, Any]] = {
     "Compiling, and a pause": {"steps": 800, "training": 0.015, "compile": 5, "other": 4},
     "A stall": {"steps": 800, "training": 0.015, "stalled": 12},
     "A model that computes beside its exchange": {"steps": 60, "training": 0, "layers": 12, "width": 1500},
+    "Uneven ranks, for three minutes": {"steps": 6000, "training": 0.01, "waiting": 0.015},
     "A crash and a resume": {"steps": 900, "training": 0.015, "crash": 700, "resume": 300},
 }
 
@@ -51,9 +52,11 @@ def main() -> None:
         told = ", ".join(f"{use} {share:.1f} and {found[use]:.1f}" for use, share in truth.most_common() if share > 3)
         error, use = max((abs(truth[use] - found[use]), use) for use in found)
         print(f"| {name} | {told} | {error:.1f} points, in {use} |", flush=True)
-    sampling = cost_per_step("-system") - cost_per_step("-system,-time")
+    bare = cost_per_step("-system,-time")
+    at_first, later = cost_per_step("-system") - bare, cost_per_step("-system", warm_up=3000) - bare
     hooks = cost_of_hooks("time") - cost_of_hooks("none")
-    print(f"\nA 20 ms step gets {sampling * 1e6:.0f} µs of sampling, and {hooks * 1e6:.0f} µs of hooks")
+    print(f"\nA 20 ms step gets {later * 1e6:.0f} µs of sampling, and {hooks * 1e6:.0f} µs of hooks")
+    print(f"In the first minute, it gets {at_first * 1e6:.0f} µs of sampling")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import pytest
 
 from ranklog._contract.vitals import Call, Span, Wait
 from ranklog._vitals import collectives, flight_recorder
-from tests.support.lab import eventually
+from tests.support.lab import eventually, only, source_of
 
 _clock = itertools.count(1)
 GROUPS = {"0": [0, 1, 2, 3], "5": [1, 3]}
@@ -121,3 +121,9 @@ def test_a_recorder_that_has_changed_costs_one_warning(monkeypatch, capfd):
     watcher = collectives.Watcher()
     eventually(lambda: "so a hang is told by stacks alone" in capfd.readouterr().err)
     assert (watcher.pulse(), watcher.trace()) == (None, None)
+
+
+def test_a_call_in_flight_holds_up_only_a_thread_that_computes_nothing_beside_it(lab):
+    shares = only(lab.torchrun(source_of("work_beside_gloo"), 2).wait().reports)
+    assert shares["no call"] == 0
+    assert shares["at work"] < 0.5 < shares["at rest"]

@@ -19,7 +19,8 @@ from . import marks as marking
 from .marks import marks
 from .naming import doing
 
-_PAUSE, _MOST_OF_A_CORE = 0.04, 0.001
+_PAUSE, _MOST_OF_A_CORE = 0.04, 0.0007
+_FIRST_MINUTE = 60.0
 _SHORTEST_INTERVAL, _INTERVALS_AN_AGE = 2.0, 40
 """Intervals grow with the job's age, so two weeks have about 400, and a kill loses a fortieth at most."""
 _PLACED: tuple[Use, ...] = "data", "waiting", "checkpoint", "evaluation"
@@ -69,7 +70,7 @@ class Sampler:
         chance = random.Random()  # so that the samples do not fall in step with the job
         last, cost = time.time(), 0.0
         while not self._stopping.is_set():
-            spent, pause = time.thread_time(), max(_PAUSE, cost / _MOST_OF_A_CORE) * chance.uniform(0.5, 1.5)
+            spent, pause = time.thread_time(), self._pause(cost) * chance.uniform(0.5, 1.5)
             due, blocked = time.time() + pause, _times_blocked()
             time.sleep(pause)
             now, is_late = time.time(), _times_blocked() > blocked + 1
@@ -81,6 +82,11 @@ class Sampler:
                 if length > max(_SHORTEST_INTERVAL, age / _INTERVALS_AN_AGE) and not self._stopping.is_set():
                     self._end_interval()
             last, cost = now, 0.9 * cost + 0.1 * min(time.thread_time() - spent, 0.001)
+
+    def _pause(self, cost: float) -> float:
+        """A trial run needs as many samples as a long one. So the first minute of steps gets them at any cost."""
+        is_young = time.time() - max(self._started, marks.first_step) < _FIRST_MINUTE
+        return _PAUSE if is_young else max(_PAUSE, cost / _MOST_OF_A_CORE)
 
     def _sample(self, seconds: float, due: float) -> Use | None:
         """None in a loader, whose time is known."""
