@@ -75,6 +75,8 @@ def merged(stored: RunSpec, starts: Sequence[Start], settled: Settled) -> RunSpe
 
 def awaits_lower_rank(roster: Roster) -> bool:
     """Whether a rank that is still to call its tracker could overrule those that have."""
+    if (first := roster.current.get(0)) and not first.status.quiet:  # each commit asks, so spare it the other ranks
+        return False
     speaking = [rank for rank, writer in roster.current.items() if not writer.status.quiet]
     lower = (roster.current.get(rank) for rank in range(min(speaking, default=0)))
     return not roster.has_ended and any(writer is None or writer.ending is None for writer in lower)

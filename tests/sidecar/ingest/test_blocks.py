@@ -11,8 +11,9 @@ from ranklog._contract.queries import ShowCurve
 from ranklog._contract.records import Blob, Files, Values
 from ranklog_sidecar.ingest import intake
 from ranklog_sidecar.ingest.rows import closing, sealing
+from ranklog_sidecar.ingest.rows.recent import RecentSteps
 from ranklog_sidecar.model.columns.reducing import exact_sums
-from ranklog_sidecar.model.reduce import Contribution, Origin, reduce, same
+from ranklog_sidecar.model.reduce import Contribution, Origin, Point, reduce, same
 from ranklog_sidecar.read import reader, sealed_pages
 from ranklog_sidecar.read.curves import curve
 from ranklog_sidecar.store.journal import FIRST_STEP, LAST_STEP, DamageError, Journal, rows, shelves
@@ -217,3 +218,17 @@ def test_a_file_among_many_values_gets_the_step_that_was_logged_just_before_it(b
         if step == 40:
             rank.add(Files, "net", [Blob("0" * 64, 1, "net.pt")], "model")
     assert [record.step for _, record in bench.send(rank).journal.waiting()] == [40]
+
+
+def test_a_point_that_is_sealed_while_its_step_is_open_is_read_once(bench, small_blocks):
+    journal, steps = bench.journal, range(120)
+    points = [Point(step, 1, step, 1.0, 1.0, {"x": 0.5}, ("x",), 12) for step in steps]
+    with journal.transaction():
+        recent = RecentSteps(journal)
+        sealer = sealing.Sealer(journal, recent)
+        recent.add_points(points)
+        sealer.note_points(points)
+        sealer.work()
+    assert not journal.loose_steps(steps[0], steps[-1])
+    found = recent.points_at(steps, journal.blocks_at(steps))
+    assert [len(found[step]) for step in steps] == [1] * len(steps)

@@ -51,7 +51,7 @@ class Cells:
         self.keys = Keys(journal, roster, rules)
         self._journal = journal
         self._recent = RecentSteps(journal)
-        self.sealer = Sealer(journal)
+        self.sealer = Sealer(journal, self._recent)
         self._closer = Closer(journal, state, self.keys, self._recent, self.sealer)
         self._width = 0
         """How many keys its last blocks had."""

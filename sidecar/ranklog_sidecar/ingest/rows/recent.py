@@ -48,6 +48,14 @@ class RecentSteps:
         self._journal.point_blocks.add(blocks, keep=True)
         self._last_step = max([self._last_step, *(block.last for block in blocks)])
 
+    def delete_points(self, points: Sequence[Point]) -> None:
+        """They have gone into blocks, and would otherwise be read both there and here."""
+        self._journal.delete_points(points)
+        gone = {(point.step, point.writer, point.serial) for point in points if point.step in self._points}
+        for step in {step for step, _, _ in gone}:
+            left = [point for point in self._points[step] if (step, point.writer, point.serial) not in gone]
+            self._points[step], self._sizes[step] = left, sum(point.size + _POINT_BYTES for point in left)
+
     def points_at(self, steps: Collection[int], blocks: Sequence[Block]) -> dict[int, list[Point]]:
         """By rising step, with those of the blocks, which hold no other steps."""
         found = dict(by_step(self._journal.loose_at(step for step in steps if step not in self._points), blocks))
@@ -82,6 +90,6 @@ class RecentSteps:
 
     def _forget(self, steps: Iterable[int]) -> None:
         for step in steps:
-            if self._points.pop(step, None):
+            if self._points.pop(step, None) is not None:
                 del self._sizes[step]
                 self._open.pop(step, None)

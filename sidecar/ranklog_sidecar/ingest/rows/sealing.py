@@ -9,6 +9,7 @@ from functools import partial
 from ...model.reduce import Point
 from ...store.journal import FIRST_STEP, LAST_STEP, Entry, Journal
 from ...store.journal.shelves import Extent, Shelf
+from .recent import RecentSteps
 
 _LOOSE_POINTS = 8192
 _LOOSE_ROWS = _LOOSE_ENTRIES = 256
@@ -28,8 +29,9 @@ _PAGES_AT_ONCE = 2048
 class Sealer:
     """Every method runs inside the caller's transaction. It only counts what waits, so a crash is harmless."""
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, recent: RecentSteps) -> None:
         self._journal = journal
+        self._recent = recent
         self._points = self._entries = self._added = 0
         self._rows: Counter[int] = Counter()
         self._short: Counter[int] = Counter()
@@ -100,7 +102,7 @@ class Sealer:
             if size >= _BYTES_AT_ONCE or len(page) >= _BUDGET:
                 break
         blocks, taken = items.of_points(page)
-        self._journal.delete_points(taken)
+        self._recent.delete_points(taken)
         self._journal.point_blocks.add(blocks)
         added = self._added
         for block in blocks:

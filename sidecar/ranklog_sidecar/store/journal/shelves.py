@@ -76,6 +76,11 @@ def _lines(names: bytes) -> dict[str, int]:
     return {key: line for line, key in enumerate(names_in(names)[0])}
 
 
+def _cut_if_long(block: Block) -> Iterable[Block]:
+    most = 2 * full_length(len(block.keys))
+    return [block] if 0 < len(block) <= most else block.pieces(most)
+
+
 def _stored_names(block: Block) -> bytes:
     """A wide block's names would take more room than its numbers."""
     names = msgspec.msgpack.encode((block.keys, block.axes))
@@ -94,15 +99,18 @@ class Shelf:
 
     def add(self, blocks: Iterable[Block], *, keep: bool = False) -> None:
         """With `keep`, they stay in memory too, while there is room and until they are forgotten."""
-        for block in blocks:
-            most = 2 * full_length(len(block.keys))
-            for each in [block] if 0 < len(block) <= most else block.pieces(most):
-                (id,) = self._extents.ask(f"SELECT coalesce(max(id), 0) + 1 FROM {self._name}").fetchone()
-                self._extents.put([Extent(id, each.owner, each.first, each.last, len(each), _stored_names(each))])
-                self._data.put([(id, _packing().pack(each))])
-                if keep and self._kept_bytes < _MOST_KEPT_BYTES:
-                    self._kept[id] = each
-                    self._kept_bytes += each.matrix.nbytes
+        if not (pieces := [piece for block in blocks for piece in _cut_if_long(block)]):
+            return
+        (first_id,) = self._extents.ask(f"SELECT coalesce(max(id), 0) + 1 FROM {self._name}").fetchone()
+        by_id = dict(enumerate(pieces, first_id))
+        self._extents.put(
+            Extent(id, each.owner, each.first, each.last, len(each), _stored_names(each)) for id, each in by_id.items()
+        )
+        self._data.put((id, _packing().pack(each)) for id, each in by_id.items())
+        for id, each in by_id.items():
+            if keep and self._kept_bytes < _MOST_KEPT_BYTES:
+                self._kept[id] = each
+                self._kept_bytes += each.matrix.nbytes
 
     def forget(self, extents: Iterable[Extent]) -> None:
         for extent in extents:
