@@ -6,7 +6,7 @@ and seeds just as unrelated trainings do. So such a task gets a first id, and it
 - It is a rank once it has a process group, or if it has task 0's command, name, project and config when it first logs.
 - It is alone if it differs, and has trained for a while with no process group.
 
-Task 0 is rank 0 of its run either way. The tasks leave store for each other, and nobody waits in `init()` or `log()`.
+Task 0 is rank 0 of its run either way. The tasks leave notes for each other, and nobody waits in `init()` or `log()`.
 """
 
 import sys
@@ -43,12 +43,12 @@ class Question(Struct, frozen=True):
     """What the run would be called if all tasks were its ranks."""
     first_id: str
     is_shared: bool
-    """Whether the store are in the shared home."""
+    """Whether the notes are in the shared home."""
     is_id_given: bool
 
 
 class Inquiry:
-    """Reads and leaves the store that answer a question."""
+    """Reads and leaves the notes that answer a question."""
 
     def __init__(self, question: Question, home: Home) -> None:
         self.question = question
@@ -151,6 +151,8 @@ def place(launch: Launch, home: Home, common: Identity, request: Request) -> tup
     elif not is_id_given:
         id = _first_id(store, start, id, request)
         meeting.tickets[id] = meeting.tickets[common.id]
+        if id == common.id and not _is_as_requested(common, request):  # another task was first to name it
+            common = _as_requested(common, id, request)
     question = Question(
         root=root,
         start=start,
@@ -177,7 +179,7 @@ def answer_below(question: Question, launch: Launch, home: Home) -> Answer | Non
 
 
 def _first_id(store: FileStore, start: str, common_id: str, request: Request) -> str:
-    """Tasks that look alike get the same. These store outlast a requeue, so each task comes back to its own run."""
+    """Tasks that look alike get the same. These notes outlast a requeue, so each task comes back to its own run."""
     id = _own_id(common_id, request.rank)
     if store.look_up(f"{start}/{request.rank} was") != "alone":
         description = claims.name_of(sys.argv, request.describe())
@@ -187,8 +189,14 @@ def _first_id(store: FileStore, start: str, common_id: str, request: Request) ->
 
 
 def _renamed(common: Identity, id: str, request: Request) -> Identity:
-    if id == common.id:
-        return common
+    return common if id == common.id else _as_requested(common, id, request)
+
+
+def _is_as_requested(identity: Identity, request: Request) -> bool:
+    return (identity.name if identity.named else None, identity.project) == (request.name, request.project)
+
+
+def _as_requested(common: Identity, id: str, request: Request) -> Identity:
     return Identity(id, request.name or name_for(id), request.project, request.name is not None, common.source)
 
 

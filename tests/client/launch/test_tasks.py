@@ -161,3 +161,21 @@ def test_unrelated_tasks_of_mpirun_are_separate_runs(lab):
     script = lab.script('task = int(os.environ["PMI_RANK"])\n' + training('run = ranklog.init(name=f"try-{task}")'))
     lab.start("mpirun.mpich", "-np", 2, sys.executable, script).wait()
     assert outcomes(lab) == ALONE
+
+
+def test_a_task_that_is_overtaken_inside_init_lends_its_name_to_no_other(lab):
+    overtaken = """
+from ranklog._launch import tasks
+place = tasks.place
+def place_late(*args):
+    touch("opened1")
+    wait_for("overtaken")
+    return place(*args)
+if task == 1:
+    tasks.place = place_late
+run = ranklog.init(name=f"try-{task}")
+touch("overtaken")"""
+    for job in tasks(lab, training(overtaken), order=(1, 0)):
+        job.wait()
+    assert outcomes(lab) == ALONE
+    assert sorted(run["name"] for run in lab.runs()) == ["try-0", "try-1"]
