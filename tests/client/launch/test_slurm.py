@@ -139,7 +139,8 @@ def test_a_requeue_a_preemption_and_a_time_limit_are_named_and_lose_nothing(lab,
     slurm.release(job)
     lab.wait_for("up2-0", "up2-1")
     slurm.ask("scontrol", "update", f"jobid={job}", "timelimit=10")
-    slurm.ask("scontrol", "update", f"jobid={job}", "endtime=now")
+    end_now = "scontrol", "update", f"jobid={job}", "endtime=now"  # refused if that second is over when it arrives
+    eventually(lambda: slurm.start("login", *end_now).wait(None).process.returncode == 0)
     slurm.await_jobs()
 
     id = only(slurm.runs())["id"]
