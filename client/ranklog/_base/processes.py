@@ -58,14 +58,19 @@ class Process(NamedTuple):
         return "python" in self.name.lower()
 
 
+def read_stat(folder: str) -> tuple[str, list[str]]:
+    """For a folder of /proc, the name and then the fields from the state on. Both are empty if it has gone."""
+    head, _, tail = _read(f"{folder}/stat").rpartition(") ")
+    return head.partition("(")[2], tail.split()
+
+
 def find(pid: int) -> Process | None:
-    head, _, tail = _read(f"{pid}/stat").rpartition(") ")
-    if not tail:
+    name, fields = read_stat(str(pid))
+    if not fields:
         return None
-    fields = tail.split()
     # Containers share the boot id, and their pids repeat.
     space = f"{_read('sys/kernel/random/boot_id').strip()}/{(_PROC / 'self/ns/pid').stat().st_ino}"
-    return Process(pid, int(fields[1]), head.partition("(")[2], f"{space}/{pid}/{fields[19]}")
+    return Process(pid, int(fields[1]), name, f"{space}/{pid}/{fields[19]}")
 
 
 def current() -> Process:

@@ -151,8 +151,7 @@ def place(launch: Launch, home: Home, common: Identity, request: Request) -> tup
     elif not is_id_given:
         id = _first_id(store, start, id, request)
         meeting.tickets[id] = meeting.tickets[common.id]
-        if id == common.id and not _is_as_requested(common, request):  # another task was first to name it
-            common = _as_requested(common, id, request)
+        common = _as_requested(common, common.id, request)  # another task may have been first to name it
     question = Question(
         root=root,
         start=start,
@@ -190,10 +189,6 @@ def _first_id(store: FileStore, start: str, common_id: str, request: Request) ->
 
 def _renamed(common: Identity, id: str, request: Request) -> Identity:
     return common if id == common.id else _as_requested(common, id, request)
-
-
-def _is_as_requested(identity: Identity, request: Request) -> bool:
-    return (identity.name if identity.named else None, identity.project) == (request.name, request.project)
 
 
 def _as_requested(common: Identity, id: str, request: Request) -> Identity:

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from .._base import suppress
+from .._base import processes, suppress
 from .._contract.limits import MIB
 from .._contract.vitals import MOST_FRAMES, Frame, Stack
 
@@ -50,9 +50,8 @@ def own_line(innermost: FrameType) -> Frame:
 
 def main_thread_sleeps() -> bool:
     """By the kernel's word. One that only waits for a core does not."""
-    with suppress(OSError):
-        return Path(f"/proc/self/task/{os.getpid()}/stat").read_bytes().rpartition(b") ")[2].startswith(b"S")
-    return False
+    _, fields = processes.read_stat(f"self/task/{os.getpid()}")
+    return fields[:1] == ["S"]
 
 
 def _line(frame: FrameType) -> Frame:
@@ -97,9 +96,8 @@ def _cpu(process: Path) -> float:
     """With its descendants, such as a loader's workers, but not the ranks that Lightning's rank 0 starts."""
     seconds, own = 0.0, f"LOCAL_RANK={os.environ.get('LOCAL_RANK', 0)}".encode()
     with suppress(OSError, ValueError):
-        seconds = sum(map(int, (process / "stat").read_bytes().rpartition(b") ")[2].split()[11:15])) / os.sysconf(
-            "SC_CLK_TCK"
-        )
+        _, fields = processes.read_stat(process.name)
+        seconds = sum(map(int, fields[11:15])) * processes.CLOCK_TICK
         for child in (
             Path("/proc", pid) for file in process.glob("task/*/children") for pid in file.read_text().split()
         ):
