@@ -8,7 +8,7 @@ from msgspec import structs
 from .._base import RanklogError, Setting, env, unquote
 from .._contract.fields import BackendName
 from .._contract.protocol import NOTIFY, Destination, RunSpec
-from . import installed, settings_files
+from . import installed, notify, settings_files
 from .backend import Backend
 
 Backends = Iterable[str] | Mapping[str, Mapping[str, Any] | None]
@@ -21,6 +21,9 @@ class Found(NamedTuple):
 
     destinations: dict[BackendName, Destination]
     keys: dict[BackendName, str]
+
+    def __or__(self, other: "Found") -> "Found":
+        return Found(self.destinations | other.destinations, self.keys | other.keys)
 
 
 def find(backends: Backends | None, mode: str | None, project: str | None = None, entity: str | None = None) -> Found:
@@ -60,21 +63,39 @@ def find(backends: Backends | None, mode: str | None, project: str | None = None
     return found
 
 
-def with_notifications(found: Found, mode: str | None) -> Found:
-    if not env.text("RANKLOG_NOTIFY") or switched_off(NOTIFY, mode):
-        return found
-    more = find([NOTIFY], mode)
-    return Found(found.destinations | more.destinations, found.keys | more.keys)
+def notifications(mode: str | None) -> Found:
+    """A job gets them beside whichever backends it has."""
+    key = notify.key()
+    if not key or _mode(Backend(), None, mode).value != "online":
+        return Found({}, {})
+    return Found({NOTIFY: Destination()}, {NOTIFY: key})
+
+
+def own_settings(name: str, mode: str | None = None, *, url: str | None = None) -> Found:
+    """What this process has for a destination that was chosen elsewhere, where other backends may be installed."""
+    if name == NOTIFY:
+        return notifications(mode)
+    return find({name: {"base_url": url}}, mode) if installed.find(name) else Found({}, {})
+
+
+def all_own_settings(names: Iterable[str]) -> Found:
+    found = Found({}, {})
+    for name in names:
+        found |= own_settings(name)
+    return found
 
 
 def keys_for(destinations: Mapping[str, Destination]) -> dict[str, str]:
-    """This process's keys for places that were chosen elsewhere, where other backends may be installed."""
-    online = {name: to for name, to in destinations.items() if not to.offline and installed.find(name)}
-    return find({name: {"base_url": to.url} for name, to in online.items()}, None).keys
+    """This process's keys for places that were chosen elsewhere."""
+    keys: dict[str, str] = {}
+    for name, to in destinations.items():
+        if not to.offline:
+            keys |= own_settings(name, url=to.url).keys
+    return keys
 
 
 def for_watching(posted: Mapping[str, Destination], *, is_genuine: bool, needs_keys: bool) -> Found:
-    """What a rank that is only watched repeats of another's choices, with keys of its own.
+    """What a rank that is only watched repeats of another's choice of backends, with keys of its own.
 
     It leaves out a backend for which it has no key, since the daemon would take the job to have none. Of a post that
     may be forged, it repeats only the places that its own settings lead to.

@@ -33,7 +33,7 @@ class Defaults:
             raise RanklogError(f"{self.sources['tags']} must be at most 1024 tags, of at most 1024 characters each")
         return tags
 
-    def launch_name(self) -> Setting | None:
+    def run_id(self) -> Setting | None:
         """RANKLOG_RUN_ID, or else a vendor's id. One that `ranklog run` made up names no launch."""
         offers = self._offers("id")
         own = env.text("RANKLOG_RUN_ID")

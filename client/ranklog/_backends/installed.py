@@ -9,7 +9,6 @@ from .._base import RanklogError, suppress
 from .._contract.fields import BACKEND_NAME
 from .._contract.privacy import Privacy
 from .._contract.protocol import NOTIFY
-from . import notify
 from .backend import Backend
 from .comet import Comet
 from .wandb import Wandb
@@ -18,7 +17,7 @@ _VENDORS: dict[str, Wandb | Comet] = {"wandb": Wandb(), "comet": Comet()}
 AUTOMATIC: dict[str, Backend] = dict(_VENDORS)
 """A job that names no backend gets those of these that it has a key for, and is spared the slow search."""
 
-loaded = AUTOMATIC | {NOTIFY: notify.Notify()}
+loaded = dict(AUTOMATIC)
 
 
 def names() -> list[str]:
@@ -26,6 +25,8 @@ def names() -> list[str]:
 
 
 def get(name: str) -> Backend:
+    if name == NOTIFY:
+        raise RanklogError(f"{name!r} is not a backend; set RANKLOG_NOTIFY to get notifications")
     if not isinstance(name, str) or (name not in loaded and name not in _entry_points()):
         raise RanklogError(f"{name!r} is not a backend; choose from {', '.join(names())}, or install its package")
     if name not in loaded:

@@ -32,7 +32,9 @@ runpy.run_module(sys.argv[1], run_name="__main__")
 """
 
 _JOB_PREFIXES = ("TORCHELASTIC_", "SLURM_", "OMPI_", "PMI", "MASTER_", "GROUP_", "ROLE_", "LOCAL_")
-_JOB_SETTINGS = "ADDRESS", "TOKEN", "TOKEN_FILE", "RUN_ID", "BACKENDS", "MODE", "GRACE", "SILENT_AFTER", "STALLED_AFTER"
+_JOB_SETTINGS = (
+    "ADDRESS", "TOKEN", "TOKEN_FILE", "RUN_ID", "BACKENDS", "NOTIFY", "MODE", "GRACE", "SILENT_AFTER", "STALLED_AFTER",
+)  # fmt: skip
 _JOB_NAMES = {"RANK", "WORLD_SIZE", "NODE_RANK", interception.SWITCH, *(f"RANKLOG_{name}" for name in _JOB_SETTINGS)}
 _CLUSTER_NAMES = "SLURM_CONF", "SLURM_CONF_SERVER"  # by which scontrol finds the scheduler
 

@@ -1,13 +1,13 @@
-"""An exporter's process, as the daemon sees it."""
+"""A process that delivers a run, as the daemon sees it."""
 
 import subprocess
 import sys
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
 
-from ranklog._backends import installed
 from ranklog._base import suppress
 from ranklog._contract.fields import BackendName
 from ranklog._contract.protocol import Destination
@@ -35,22 +35,31 @@ class Assignment(msgspec.Struct, kw_only=True):
     """Where the key may go."""
 
 
-class Child:
-    """Starts an exporter in its backend's directory. It ends when its standard input closes."""
+class Program(msgspec.Struct, kw_only=True):
+    """What a child runs."""
 
-    def __init__(self, directory: Path, assignment: Assignment) -> None:
+    module: str
+    variables: Mapping[str, str] = {}
+    may_fork: bool = False
+    """It is an exporter, which may share its SDK's memory with its backend's others."""
+
+
+class Child:
+    """Starts a program in its destination's directory. It ends when its standard input closes."""
+
+    def __init__(self, directory: Path, program: Program, assignment: Assignment) -> None:
         self._directory = directory
         (directory / "home").mkdir(mode=0o700, parents=True, exist_ok=True)
         (directory / "lock").touch()
-        backend, home = installed.get(assignment.backend), directory / "home"
-        variables = environment.for_exporter(home, backend)
+        home = directory / "home"
+        variables = environment.for_exporter(home, program.variables)
         self._process: subprocess.Popen[bytes] | Forked
         with open(directory / "log", "wb") as output:
-            if backend.may_fork and sys.platform == "linux" and not assignment.destination.offline:
+            if program.may_fork and sys.platform == "linux":
                 self._process = Forked(assignment.backend, home, variables, output)
             else:
                 self._process = subprocess.Popen(
-                    [sys.executable, "-m", f"{__package__}.process"],
+                    [sys.executable, "-m", program.module],
                     stdin=subprocess.PIPE,
                     stdout=output,
                     stderr=output,

@@ -2,9 +2,8 @@
 
 import os
 import site
+from collections.abc import Mapping
 from pathlib import Path
-
-from ranklog import Backend
 
 from ..backends.owner import OWNERS_HOME, OWNERS_UMASK
 
@@ -19,7 +18,7 @@ def make_files_private() -> None:
     os.environ[OWNERS_UMASK] = str(os.umask(0o077))
 
 
-def for_exporter(home: Path, backend: Backend) -> dict[str, str]:
+def for_exporter(home: Path, backends_own: Mapping[str, str]) -> dict[str, str]:
     kept = {
         name: value for name, value in os.environ.items() if name.upper() in _KEPT or name.startswith(("LC_", "PYTHON"))
     }
@@ -27,4 +26,4 @@ def for_exporter(home: Path, backend: Backend) -> dict[str, str]:
     kept[OWNERS_HOME] = os.path.expanduser("~")
     kept[OWNERS_UMASK] = os.environ.get(OWNERS_UMASK, str(0o077))
     # With another HOME, Python would look for `pip install --user` packages elsewhere.
-    return {**kept, **backend.environment, "HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}
+    return {**kept, **backends_own, "HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}

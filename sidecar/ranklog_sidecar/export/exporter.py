@@ -112,10 +112,10 @@ class Exporter:
         self._take_stock()
         with self._journal.transaction():
             state = self._journal.state()
-            live = state.state == "running" and not state.is_last_word
+            live = state.state == "running" and not state.is_final
             first = self._opened_at == rows.sent < state.counts.entries
             due = may_try and (first or not live or now >= self._due_at)
-            ending = state.is_last_word and rows.sent >= state.counts.entries and not rows.searching
+            ending = state.is_final and rows.sent >= state.counts.entries and not rows.searching
             all_sent = extras.send_due(state, ending=ending, due=due)
             page, overdue = rows.next_page() if due else ([], False)
         if ending and all_sent:

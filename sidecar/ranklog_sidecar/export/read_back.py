@@ -20,7 +20,8 @@ from ranklog._contract.fields import BackendName
 
 from ..backends import BackendError
 from ..read.reader import Reader
-from ..store import Copy, RunDir, progress
+from ..store import Copy, RunDir
+from ..store.progress import Progress
 from . import environment
 from .comparing import Comparison, by_key, compare_files, compare_values
 from .failures import describe_error
@@ -52,7 +53,7 @@ def compare_with(run: RunDir, backend: BackendName, key: str | None, timeout: fl
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             cwd=directory,
-            env=environment.for_exporter(Path(directory), installed.get(backend)),
+            env=environment.for_exporter(Path(directory), installed.get(backend).environment),
             start_new_session=True,  # Ctrl-C is for this process, which then closes the pipe
             bufsize=0,
         ) as process:
@@ -117,7 +118,7 @@ def _compare(request: _Request, give_up: Callable[[str], NoReturn]) -> Compariso
         # The progress comes first and the journal last, so that nothing of a live run looks missing or foreign.
         with journal.transaction():
             state = journal.state()
-        before = progress.load(run, state, request.backend)
+        before = Progress.load(run, state, request.backend)
         target = target_of(run, journal, before, Path.cwd(), key=request.key, timeout=request.timeout)
         watch = _Watch(request.timeout, give_up)
         reader = read_back(target)

@@ -10,10 +10,9 @@ from ranklog import Backend
 from ranklog._backends import installed
 from ranklog._base import unquote
 from ranklog._contract.fields import BackendName
-from ranklog._contract.protocol import NOTIFY, Destination, Hello, RunSpec
+from ranklog._contract.protocol import Destination, Hello, RunSpec
 
 from ..store import LOCAL, Accounts, RunDir, VendorKey
-from .notifications import policy
 
 
 class Routing:
@@ -24,13 +23,10 @@ class Routing:
         accounts: Accounts,
         allowed: Collection[str] | None,
         variables: Mapping[str, str] = os.environ,
-        *,
-        may_notify: Collection[str] = (),
     ) -> None:
         """With `allowed` None, a backend may send to its cloud, and to the URL in the daemon's `variables`."""
         self._accounts = accounts
         self._allowed = allowed
-        self._may_notify = may_notify
         self._variables = variables
 
     def complete(self, user: str, hello: Hello, job_keys: Collection[str]) -> Hello:
@@ -82,8 +78,6 @@ class Routing:
     def objection(self, run: RunDir, name: BackendName, url: str | None, key: str | None) -> str | None:
         if run.user == LOCAL.name:
             return None
-        if name == NOTIFY:
-            return policy.objection(key or "", self._may_notify)
         backend = installed.get(name)
         if backend.writes_files:
             is_allowed = url is not None and url == self._directory(name, run.user)

@@ -31,7 +31,7 @@ from ranklog._contract.views import ColumnPage, LogLine, LogPage, Page, Receipt,
 from ..model.reduce import Contribution, Reduced, Rules, aggregate, by_rank, contributions_by_key, reduce, shown
 from ..model.rewinds import Rewinds
 from ..model.roster import Roster, Setting
-from ..store import RunDir, Store, User, progress, publishing
+from ..store import RunDir, Store, User, deliveries, publishing
 from ..store.journal import FIRST_STEP, LAST_STEP, Journal, OpenStep, RunState
 from ..store.listing import info_of
 from . import attempts, configs, health, receipts, report, sealed_pages, system, versions, why
@@ -122,7 +122,7 @@ class Reader:
             dropped.update(writer.status.dropped)
             dropped.update(writer.refused)
         dropped.update("file_missing" for writer, _ in self._journal.waiting() if self.roster.writers[writer].ending)
-        backends = {name: progress.load(run, state, name) for name in state.spec.destinations}
+        backends = deliveries.load_all(run, state)
         dropped.update({f"{name}_rejected": each.rejected for name, each in backends.items() if each.rejected})
         known = configs.of(self._journal, self.roster, state)
         findings = health.findings(self._journal, self.roster, state, known.conflicts)

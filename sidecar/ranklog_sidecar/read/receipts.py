@@ -4,8 +4,9 @@ from ranklog._contract.queries import ShowLoan, ShowReceipt
 from ranklog._contract.records import Files
 from ranklog._contract.views import Receipt
 
-from ..store import RunDir, progress
+from ..store import RunDir
 from ..store.journal import Journal
+from ..store.progress import Progress
 
 
 def answer(run: RunDir, journal: Journal, query: ShowReceipt | ShowLoan) -> Receipt:
@@ -21,7 +22,7 @@ def _receipt(run: RunDir, journal: Journal, query: ShowReceipt) -> Receipt:
     to = state.spec.backends.get(query.backend)
     if to is None or to.offline:
         return Receipt(is_settled=True, trouble=f"the run is not online at {query.backend}")
-    sent = progress.load(run, state, query.backend)
+    sent = Progress.load(run, state, query.backend)
     numbers = [item.number for item in journal.files_named(query.name) if is_it(item.record)]
     if any(is_it(record) for _, record in journal.waiting()) or (numbers and sent.files < numbers[-1]):
         return Receipt(trouble=sent.error or sent.held_up)
@@ -36,7 +37,7 @@ def _loan(run: RunDir, journal: Journal, query: ShowLoan) -> Receipt:
     if not lent:
         return Receipt(is_settled=True)
     state = journal.state()
-    backends = [progress.load(run, state, name) for name in state.spec.backends]
+    backends = [Progress.load(run, state, name) for name in state.spec.backends]
     online = [backend for backend in backends if not backend.destination.offline]
     if not online:
         return Receipt(is_settled=True, trouble="the run is online at no backend")

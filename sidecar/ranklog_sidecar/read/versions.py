@@ -12,8 +12,9 @@ from ranklog._contract.views import FileView
 
 from ..model import saves
 from ..model.roster import Roster
-from ..store import RunDir, progress
+from ..store import RunDir
 from ..store.journal import Journal, StoredFiles
+from ..store.progress import Progress
 
 
 def listed(journal: Journal) -> list[StoredFiles]:
@@ -93,7 +94,7 @@ def _require_content(run: RunDir, sha256: str) -> None:
     if not run.blobs.is_confirmed(sha256):
         raise RefusedError("the run does not hold that file's content", "not_found")
     state = run.state()
-    backends = (progress.load(run, state, name) for name in state.spec.backends)
+    backends = (Progress.load(run, state, name) for name in state.spec.backends)
     places = " and ".join(f"{each.backend} at {each.url}" for each in backends if each.url and each.files_confirmed)
     why = "that file is no longer kept here (RANKLOG_FILE_CACHE)"
     raise RefusedError(f"{why}. It was sent to {places or 'the backends'}; download it from there", "not_found")

@@ -17,8 +17,9 @@ from ranklog._contract.fields import BackendName
 from ranklog._contract.protocol import Grant
 from ranklog._link.rendezvous import Post
 
-from ..store import Copy, RunDir, progress, publishing
+from ..store import Copy, RunDir, deliveries, publishing
 from ..store.copies import HEARTBEAT, Sender, is_ahead
+from ..store.delivery import Delivery
 from ..store.journal import ChangeLog, RunState
 from ..store.replica import Replica
 
@@ -52,7 +53,7 @@ class Publisher:
         self._done: _Shown | None = None
         self._post: bytes | None = None
         self._published: tuple[object, ...] = ()
-        self._progress: dict[BackendName, progress.Progress] = {}
+        self._progress: dict[BackendName, Delivery] = {}
         self._withdrawn: set[str] = set()
         self._due = self._looked = -math.inf
         self._starting_until = time.monotonic() + HEARTBEAT
@@ -64,11 +65,11 @@ class Publisher:
         """It is still to look at the copy, and the shared disk does not seem to hang."""
         return time.monotonic() < self._starting_until
 
-    def show(self, state: RunState, changes: ChangeLog | None, *, has_given_way: bool) -> bool:
+    def show(self, state: RunState, changes: ChangeLog | None, *, is_superseded: bool) -> bool:
         """Tell it how the run stands, and return whether it has more to do."""
         self._changes = changes
         if self._shown is None or publishing.stamp_of(state) != publishing.stamp_of(self._shown.state):
-            news = state.uid, state.state, state.failure, state.attempts, state.settled, has_given_way
+            news = state.uid, state.state, state.failure, state.attempts, state.settled, is_superseded
             self._shown = _Shown(state.copy(), news)
             if news != self._published:
                 self._news.set()
@@ -87,7 +88,7 @@ class Publisher:
         state, news = shown
         is_due = last or state.settled or news != self._published or now >= self._due
         must_copy = is_due and self.record.journal != publishing.stamp_of(state)
-        record = structs.replace(self.record, undelivered=progress.undelivered(self._run, state))
+        record = structs.replace(self.record, undelivered=deliveries.undelivered(self._run, state))
         if not (must_copy or last or record != self.record or now - self._looked >= HEARTBEAT / 2):
             return
         if self.record.error and now - self._looked < HEARTBEAT and news == self._published and not last:
@@ -142,10 +143,10 @@ class Publisher:
         if state.settled:
             self._replica.drop_spare()
         confirmed = self._run.blobs.confirmed()  # first, so that the progress which is published covers it
-        for name in state.spec.destinations:
-            if (now := progress.load(self._run, state, name)) != self._progress.get(name):
-                progress.save(self._copy, name, now)
-                self._progress[name] = now
+        for name, delivery in deliveries.load_all(self._run, state).items():
+            if delivery != self._progress.get(name):
+                delivery.save(self._copy)
+                self._progress[name] = delivery
         publishing.withdraw(self._copy, confirmed - self._withdrawn)
         self._withdrawn = confirmed
         if state.settled and not record.undelivered:

@@ -61,7 +61,7 @@ class Service:
         """Gives a way into the web page, and listens at that port if need be."""
         self.replies: Counter[str] = Counter()
         self.received_bytes = 0
-        self._routing = Routing(self.accounts, settings.allowed_vendor_urls, may_notify=settings.allowed_notify_urls)
+        self._routing = Routing(self.accounts, settings.allowed_vendor_urls)
         self._questions = Questions(self._routing)
         self.in_flight = InFlight()
         # For reads and for uploads, and per user, so that one's long queries hold up nobody else.

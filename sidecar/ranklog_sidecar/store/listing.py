@@ -12,7 +12,7 @@ from ranklog._contract.views import RunInfo
 
 from ..model.roster import Roster
 from ..model.runtime import Runtime
-from . import cards, progress, publishing
+from . import cards, deliveries, publishing
 from .journal import DamageError, JournalError, RunState
 from .runs import RunDir
 
@@ -75,7 +75,7 @@ def read(run: RunDir) -> Listed:
     active = max([*spans[-1], *(writer.last_time for writer in roster.writers.values())])
     version = f"{state.uid}/{state.counts.revision}/{state.counts.configured}/{state.settled}"
     is_unpublished = (copy := publishing.view(run, state)) is not None and not copy.current
-    is_open = bool(progress.undelivered(run, state)) or not state.is_last_word or is_unpublished or run.holds_keys()
+    is_open = bool(deliveries.undelivered(run, state)) or not state.is_final or is_unpublished or run.holds_keys()
     return Listed(info_of(run, state, roster), version, active, spans[-1][0], state.health.trouble, is_open)
 
 

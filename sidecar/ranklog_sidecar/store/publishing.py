@@ -14,7 +14,7 @@ from ranklog._contract.protocol import Ending
 from ranklog._contract.views import CopyView
 
 from ..model.roster import Roster
-from . import progress
+from . import deliveries
 from .blobs import Blobs
 from .copies import Copy, age_of, why_slurm_ended
 from .journal import Ancestor, ChangeLog, Journal, RunState, sync_to_disk
@@ -54,7 +54,7 @@ def view(run: RunDir, state: RunState) -> CopyView | None:
     if not state.spec.publish or state.snapshot:
         return None
     record = load(run)
-    current = (record.journal, record.undelivered) == (stamp_of(state), progress.undelivered(run, state))
+    current = (record.journal, record.undelivered) == (stamp_of(state), deliveries.undelivered(run, state))
     return CopyView(current, current and state.settled, record.error)
 
 
@@ -80,10 +80,10 @@ def withdraw(copy: Copy, confirmed: Iterable[str]) -> None:
 def carry_progress(source: RunDir, target: RunDir, state: RunState) -> None:
     """Where the source has come further. An offline backend's files stay behind, so its progress counts for nothing."""
     for name in state.spec.destinations:
-        theirs, ours = progress.load(source, state, name), progress.load(target, state, name)
-        is_further = (theirs.position, theirs.alerts, theirs.files) > (ours.position, ours.alerts, ours.files)
-        if is_further and not theirs.destination.offline:
-            progress.save(target, name, structs.replace(theirs, error=None, stuck=False))
+        theirs = deliveries.load(source, state, name)
+        ours = deliveries.load(target, state, name)
+        if theirs.reached > ours.reached and not theirs.destination.offline:
+            structs.replace(theirs, error=None, stuck=False).save(target)
 
 
 def take_over(copy: Copy, run: RunDir, present: RunState | None) -> None:

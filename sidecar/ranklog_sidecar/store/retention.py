@@ -13,10 +13,11 @@ from typing import NamedTuple
 from ranklog._base import Home, SharedHome, claims, suppress
 from ranklog._link.orphans import readable_spools
 
-from . import progress
+from . import deliveries
 from .copies import Copy
 from .finding import Store
 from .journal import DamageError, Journal, JournalError, RunState
+from .progress import Progress
 from .runs import RunDir, disk_bytes
 
 _CLAIM_LIFE = 90 * 86400
@@ -113,7 +114,7 @@ def _reason_to_keep(run: RunDir, journal: Journal, rule: _Rule) -> str | None:
         state, in_use = journal.state(), rule.is_spooled or any(writer.ending is None for writer in journal.writers())
     if not state.snapshot and (in_use or not state.settled):
         return "still running"
-    if progress.undelivered(run, state):
+    if deliveries.undelivered(run, state):
         return "not delivered yet"
     if not rule.local and (why := _why_needed(run, state)):
         return f"{why} (--local deletes these too)"
@@ -124,7 +125,7 @@ def _reason_to_keep(run: RunDir, journal: Journal, rule: _Rule) -> str | None:
 
 def _why_needed(run: RunDir, state: RunState) -> str | None:
     """Why a run that has nothing left to send is still not safe elsewhere."""
-    backends = [progress.load(run, state, name) for name in state.spec.backends]
+    backends = [Progress.load(run, state, name) for name in state.spec.backends]
     if not backends or any(backend.destination.offline for backend in backends):
         return "the only whole copy, or an offline file, is here"
     if any(backend.only_in_journal(state) for backend in backends):

@@ -13,7 +13,7 @@ from ranklog._base import RanklogError, RefusedError
 from ranklog._base.backups import set_aside
 from ranklog._contract.protocol import Upload
 
-from . import progress, uploads
+from . import deliveries, uploads
 from .accounts import LOCAL
 from .finding import Store
 from .journal import DamageError, Journal, JournalError, RunState, references
@@ -70,7 +70,7 @@ def should_take(run: RunDir, present: RunState | None) -> bool:
         if present.snapshot or incoming.counts.revision <= present.counts.revision:
             run.incoming.unlink()
             return False
-    elif present.snapshot and (incoming.ancestor(present.uid) or not progress.undelivered(run, present)):
+    elif present.snapshot and (incoming.ancestor(present.uid) or not deliveries.undelivered(run, present)):
         return True  # the same run, continued elsewhere: a requeued job on another node
     run.incoming.unlink()
     raise RefusedError(

@@ -9,8 +9,9 @@ from ranklog_sidecar.export.routing import Routing
 from ranklog_sidecar.export.slots import Slots
 from ranklog_sidecar.export.supervisor import Supervisor
 from ranklog_sidecar.settings import Settings
-from ranklog_sidecar.store import Store, progress
+from ranklog_sidecar.store import Store
 from ranklog_sidecar.store.accounts import LOCAL, Accounts
+from ranklog_sidecar.store.progress import Progress
 from tests.support.lab import eventually, only
 from tests.support.wire import Bench, Stream
 
@@ -36,7 +37,7 @@ class Delivery:
 
     @property
     def progress(self):
-        return progress.load(self.run, self.bench.state, self.name)
+        return Progress.load(self.run, self.bench.state, self.name)
 
     @property
     def view(self):

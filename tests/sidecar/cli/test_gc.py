@@ -8,7 +8,8 @@ import pytest
 
 from ranklog._base import claims
 from ranklog._contract.protocol import Destination
-from ranklog_sidecar.store import Store, progress
+from ranklog_sidecar.store import Store
+from ranklog_sidecar.store.progress import Progress
 from tests.support.lab import RANKLOG
 from tests.support.wire import Bench, Stream
 
@@ -22,10 +23,10 @@ def store_run(lab, id, *, lacking=None, whole_rows=False):
     state = bench.send(after=100).send(after=100).state
     bench.journal.close()
     for name in state.spec.backends:
-        done = progress.Progress(state.uid, Destination(), position=1, closed=(state.counts.revision, True))
+        done = Progress(state.uid, Destination(), backend=name, position=1, closed=(state.counts.revision, True))
         if name == lacking:
             done.ledger.tally("it was refused").add_values(1, first=1, last=1)
-        progress.save(run, name, done)
+        done.save(run)
     return run
 
 
@@ -88,8 +89,8 @@ def test_an_intercepted_run_that_was_sent_with_no_ledger_is_kept(lab):
     store_run(lab, "uncounted", whole_rows=True)
     counted = store_run(lab, "counted", whole_rows=True)
     for name in ("wandb", "comet"):
-        done = progress.load(counted, counted.state(), name)
+        done = Progress.load(counted, counted.state(), name)
         done.is_counted = True
-        progress.save(counted, name, done)
+        done.save(counted)
     assert "did not count what it left out" in lab.cli("gc").stderr
     assert ids(lab) == ["uncounted"]

@@ -12,10 +12,10 @@ from ranklog._contract.protocol import Destination
 from ranklog._contract.records import Attachments, Media
 from ranklog_sidecar.backends import BusyError, RejectedError
 from ranklog_sidecar.backends.interface import DAMAGED
-from ranklog_sidecar.store import progress
 from ranklog_sidecar.store.journal import DamageError
 from ranklog_sidecar.store.journal.state import Gaps
 from ranklog_sidecar.store.ledger import THINNED
+from ranklog_sidecar.store.progress import Progress
 from tests.sidecar.export.test_exporter import THIN_AFTER, Export, Memory
 from tests.support.steps import Clock
 
@@ -83,7 +83,7 @@ def test_what_arrived_and_what_is_counted_add_up_through_kills_throttling_and_re
     for _ in range(2000):
         if export.exporter is None or is_dead:
             is_dead, export.backend = False, Exact(export.blobs, held, fate)
-            export.saved = msgspec.json.decode(msgspec.json.encode(export.saved), type=progress.Progress)
+            export.saved = msgspec.json.decode(msgspec.json.encode(export.saved), type=Progress)
             export.open()
         wall.now += 100
         with contextlib.suppress(Killed):
@@ -161,12 +161,12 @@ def test_damaged_content_is_left_out_and_holds_nothing_up(bench):
 def test_the_counts_of_a_release_without_a_ledger_are_kept_through_every_later_save():
     text = b'{"journal": "uid", "destination": {}, "position": 9, "thinned": 5, "rejected": 2}'
     for _ in range(2):
-        found = msgspec.json.decode(text, type=progress.Progress)
+        found = msgspec.json.decode(text, type=Progress)
         assert (found.thinned, found.rejected, len(found.ledger.views())) == (5, 2, 2)
         text = msgspec.json.encode(found)
 
 
 def test_a_step_that_lacks_some_ranks_parts_is_only_in_the_journal(bench):
     state = msgspec.structs.replace(bench.state, gaps=Gaps(incomplete=3), settled=True)
-    view = progress.Progress("uid", Destination(), closed=(state.counts.revision, True), backend="wandb").view(state)
+    view = Progress("uid", Destination(), closed=(state.counts.revision, True), backend="wandb").view(state)
     assert (view.shown_state, [each.values for each in view.only_in_journal]) == ("incomplete", [3])

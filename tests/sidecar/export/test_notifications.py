@@ -5,10 +5,13 @@ import textwrap
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import msgspec
+import psutil
 import pytest
 
 from ranklog_sidecar.export.notifications import policy
 from ranklog_sidecar.export.notifications.apprising import Message, Services
+from ranklog_sidecar.store.notified import Notified, Told
 from tests.support import mistakes
 from tests.support.lab import NO_EXIT_WAIT, eventually, only
 
@@ -219,3 +222,31 @@ def test_a_training_mistake_reaches_the_vendors_and_the_hook(lab, hook, wandb, c
         ("ranklog: diverged", True)
     ]
     assert "diverged" in only(comet.experiments).tags
+
+
+def test_a_run_that_is_resumed_offline_sends_nothing_and_waits_for_nobody(lab, hook):
+    lab.python("ranklog.init(id='r', name='base').alert('Online', 'text')").wait()
+    lab.wait()
+    lab.python("ranklog.init(id='r', mode='offline').alert('Offline', 'text')").wait()
+    lab.wait()
+    assert [title for title, _ in hook.messages] == ["base says: Online"]
+    assert (lab.backend("r", "notify")["state"], lab.backend("r", "notify")["pending"]) == ("delivered", 0)
+
+
+def test_notifications_cannot_be_named_as_a_backend(lab, hook):
+    assert "set RANKLOG_NOTIFY" in lab.python("ranklog.init(backends=['notify'])").wait(1).stderr
+
+
+def test_a_daemon_that_a_job_starts_does_not_inherit_its_urls(lab, hook):
+    lab.python("ranklog.init(id='r').flush(300)").wait()
+    assert "RANKLOG_NOTIFY" not in psutil.Process(lab.daemon().pid).environ()
+
+
+def test_what_an_earlier_release_has_told_is_not_told_again():
+    stored = b"""{"journal": "uid", "destination": {}, "position": 0, "rejected": 1, "files": 0, "alerts": 3,
+        "backend": "notify", "notified": {"times": [1.0], "held_back": 2, "non_finite": 1, "failure": 1}}"""
+    for _ in range(2):
+        found = msgspec.json.decode(stored, type=Notified)
+        assert (found.position, found.rejected) == (3, 1)
+        assert found.told == Told(times=[1.0], held_back=2, non_finite=1, failure=1)
+        stored = msgspec.json.encode(found)

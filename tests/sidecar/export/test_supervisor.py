@@ -10,9 +10,10 @@ from ranklog_sidecar.export.routing import Routing
 from ranklog_sidecar.export.slots import Slots
 from ranklog_sidecar.export.supervisor import Supervisor
 from ranklog_sidecar.settings import Settings
-from ranklog_sidecar.store import Store, progress
+from ranklog_sidecar.store import Store
 from ranklog_sidecar.store.accounts import LOCAL, Accounts
 from ranklog_sidecar.store.journal import RunState
+from ranklog_sidecar.store.progress import Progress
 from tests.support.steps import Clock
 
 URL, OTHER_URL = "https://one.invalid", "https://two.invalid"
@@ -61,7 +62,7 @@ class Run:
 
     @property
     def progress(self):
-        return progress.load(self.directory, self.state, self.backend)
+        return Progress.load(self.directory, self.state, self.backend)
 
     def send_to(self, destination, key):
         self.state.spec = structs.replace(self.state.spec, destinations={self.backend: destination})
@@ -70,7 +71,7 @@ class Run:
 
     def record(self, **fields):
         """As its exporter would."""
-        progress.save(self.directory, self.backend, structs.replace(self.progress, **fields))
+        structs.replace(self.progress, **fields).save(self.directory)
 
     def step(self, after=0.25, *, keep_keys=False):
         self.clock.now += after
@@ -84,7 +85,7 @@ class Run:
         started = len(self.children)
         return next(n for n in range(1, 999) if self.step(1) and len(self.children) > started)
 
-    def _start(self, directory, assignment):
+    def _start(self, directory, program, assignment):
         if self.start_error:
             raise self.start_error
         self.children.append(Child(assignment))

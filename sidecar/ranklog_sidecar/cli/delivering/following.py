@@ -10,7 +10,7 @@ from ranklog._contract.protocol import Sync
 from ranklog._contract.views import RunDetail
 
 from ...read import reader
-from ...store import LOCAL, Copy, RunDir, progress, publishing
+from ...store import LOCAL, Copy, RunDir, deliveries, publishing
 from ...store.copies import LEASE
 from ...store.journal import JournalError
 from ..console import tell
@@ -56,7 +56,7 @@ def delivers_itself(run: RunDir, request: Sync) -> bool:
     if not (isinstance(run, Copy) and run.is_live):
         return False
     state = run.state()
-    own = [progress.load(run, state, name) for name in request.backends if name in state.spec.destinations]
+    own = [deliveries.load(run, state, name) for name in request.backends if name in state.spec.destinations]
     return len(own) == len(request.backends) and not any(each.error or each.destination.offline for each in own)
 
 
@@ -68,7 +68,7 @@ def _wanted(copy: Copy, named: list[BackendName]) -> list[BackendName]:
         return []
     if state.state == "running":
         return named or list(state.spec.destinations)
-    return [name for name in progress.undelivered(copy, state) if not state.spec.destinations[name].offline]
+    return [name for name in deliveries.undelivered(copy, state) if not state.spec.destinations[name].offline]
 
 
 class _Followed:

@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from ranklog._backends import choice, installed
+from ranklog._backends import choice
 from ranklog._base import env
 from ranklog._contract.fields import BackendName
 from ranklog._contract.protocol import Destination, Sync
@@ -18,14 +18,14 @@ def request_for(
 ) -> Sync:
     """This shell gives the key, and can correct the URL, and the entity unless a sync has moved the run."""
     request = Sync(id)
-    for name in filter(installed.find, names):  # the daemon says what to do about the others
+    for name in names:
         old = stored.get(name, Destination())
-        found = choice.find([name], env.text("RANKLOG_MODE"))
+        found = choice.own_settings(name, env.text("RANKLOG_MODE"))
         if name in offline or (new := found.destinations.get(name)) is None:
-            continue
+            continue  # of a backend that is not installed, the daemon says what to do
         url = new.url or old.url
         owner = old.owner if old.id else new.owner or old.owner
         directory = (old.directory if url == old.url else None) or (new.directory if url == new.url else None)
         request.backends[name] = structs.replace(old, offline=new.offline, url=url, owner=owner, directory=directory)
-        request.keys |= choice.find({name: {"base_url": url}}, env.text("RANKLOG_MODE")).keys
+        request.keys |= choice.own_settings(name, env.text("RANKLOG_MODE"), url=url).keys
     return request

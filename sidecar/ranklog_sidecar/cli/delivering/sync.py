@@ -12,7 +12,7 @@ from ranklog._base import RanklogError, as_text, suppress
 from ranklog._contract.fields import BackendName
 from ranklog._contract.protocol import Destination, RunSpec, Sync
 
-from ...store import LOCAL, OwnStore, RunDir, progress, snapshots
+from ...store import LOCAL, OwnStore, RunDir, deliveries, snapshots
 from ...store.journal import JournalError
 from ..console import tell
 from ..source import Source
@@ -163,7 +163,7 @@ def _report_shortfalls(directory: RunDir) -> bool:
         state = directory.state()
     except JournalError:  # reported already
         return False
-    views = {name: progress.load(directory, state, name).view(state) for name in state.spec.destinations}
+    views = {name: delivery.view(state) for name, delivery in deliveries.load_all(directory, state).items()}
     shortfalls = [text for name, view in views.items() if (text := view.shortfall(name))]
     for shortfall in shortfalls:
         tell(f"{directory.id}: {shortfall}")
@@ -219,7 +219,7 @@ def _leftovers(directory: RunDir, named: list[BackendName], *, chosen: bool) -> 
         tell(str(error))
         return None
     stored = state.spec.destinations
-    undelivered = progress.undelivered(directory, state)
+    undelivered = deliveries.undelivered(directory, state)
     if directory.user != LOCAL.name:  # this shell's keys are not that user's
         return Sync(f"{directory.user}/{directory.id}") if undelivered else None
     if named and (chosen or state.state != "running"):

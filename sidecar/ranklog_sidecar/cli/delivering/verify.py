@@ -18,8 +18,9 @@ from ... import settings
 from ...export.comparing import Counts, Difference
 from ...export.read_back import compare_with
 from ...export.routing import Routing
-from ...store import LOCAL, Accounts, RunDir, progress
+from ...store import LOCAL, Accounts, RunDir
 from ...store.journal import RunState
+from ...store.progress import Progress
 from ..console import JsonOption, out, print_json, safe
 from ..source import RunArgument, Source
 
@@ -75,7 +76,7 @@ def verify(
 
 
 def _verdict(source: Source, run: RunDir, state: RunState, name: BackendName, timeout: float) -> Verdict:
-    current = progress.load(run, state, name)
+    current = Progress.load(run, state, name)
     left_out = current.only_in_journal(state)
     try:
         if current.destination.offline:

@@ -3,7 +3,7 @@
 import time
 from functools import partial
 
-from ranklog._backends import choice, installed
+from ranklog._backends import choice
 from ranklog._base import RefusedError, containers, suppress, until
 from ranklog._contract.protocol import Ending, Remove, ReportExit
 from ranklog._contract.queries import Explain
@@ -57,7 +57,7 @@ def see_to(source: Source, job: str, code: int, timeout: float, launches: Wrappe
 
 def _report(source: Source, reference: str, ending: Ending) -> None:
     for run in _details(source, [reference]).values():
-        found = choice.find(filter(installed.find, run.backends), None)
+        found = choice.all_own_settings(run.backends)
         keys = choice.keys_for_account(found.keys) if source.link.account else found.keys
         source.link.ask(ReportExit(reference, ending, found.destinations, keys), bool)
 

@@ -1,4 +1,4 @@
-"""Tells a person that a run has failed or is in trouble, through Apprise. It runs in an exporter's process."""
+"""Tells a person that a run has failed or is in trouble, through Apprise."""
 
 import shlex
 import time
@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 
 from ...backends import BackendError
 from ...model.detect.alerts import RaisedAlert
-from ...store import RunDir, progress
+from ...store import RunDir
 from ...store.journal import Journal, RunState
-from ...store.progress import NotifyProgress
+from ...store.notified import Notified
+from ...store.progress import Progress
 from ..alerts import GATHERING, alert_messages
 from .apprising import Message, Services
 
@@ -26,24 +27,23 @@ _TITLES = {
 }
 
 
-def tell(
-    run: RunDir, journal: Journal, current: NotifyProgress, save: Callable[[NotifyProgress], None], key: str
-) -> None:
+def tell(run: RunDir, journal: Journal, current: Notified, save: Callable[[Notified], None], key: str) -> None:
     """Send what is new, and return. Each message is noted as soon as it has gone, so a restart repeats none."""
     with journal.transaction():
-        first = journal.alerts_after(current.alerts)[:1]
-    time.sleep(min(GATHERING, max([0.0, *(each.time + GATHERING - time.time() for each in first)])))
+        waiting = journal.alerts_after(current.position)
+    if waiting:  # other ranks may be about to raise the same alert
+        time.sleep(min(GATHERING, max(0.0, waiting[0].time + GATHERING - time.time())))
     with journal.transaction():
-        state, raised = journal.state(), journal.alerts_after(current.alerts)
+        state, raised = journal.state(), journal.alerts_after(current.position)
     teller = _Teller(key, state, _link(run, state), current, save)
     for number, title, text in _worth_telling(raised, state, current):
         teller.tell_alert(number, title, text)
-    if state.settled and state.failure and current.notified.failure != state.attempts:
+    if state.settled and state.failure and current.told.failure != state.attempts:
         teller.tell_failure(state.failure.headline)
     if teller.error:
         raise BackendError(teller.error)
-    current.alerts, current.error = state.counts.raised, None
-    current.closed = (state.counts.revision, state.settled) if state.is_last_word else None
+    current.position, current.error = state.counts.raised, None
+    current.closed = (state.counts.revision, state.settled) if state.is_final else None
     save(current)
 
 
@@ -51,12 +51,12 @@ class _Teller:
     """A message that is refused holds up no other. It is given up once a later one has gone, and else tried again."""
 
     def __init__(
-        self, key: str, state: RunState, link: str, current: NotifyProgress, save: Callable[[NotifyProgress], None]
+        self, key: str, state: RunState, link: str, current: Notified, save: Callable[[Notified], None]
     ) -> None:
         self.error: str | None = None
         """Why the latest message did not go."""
         self._key, self._state, self._link = key, state, link
-        self._current, self._told, self._save = current, current.notified, save
+        self._current, self._told, self._save = current, current.told, save
         self._refused = 0
         """The alerts since the last message that went."""
 
@@ -69,7 +69,7 @@ class _Teller:
             if seems_down or not self._send(title, text):
                 self._refused += 1
                 return
-        self._current.alerts = number
+        self._current.position = number
         if title == _TITLES["non_finite"]:
             told.non_finite = self._state.attempts
         self._save(self._current)
@@ -95,19 +95,18 @@ class _Teller:
         return True
 
 
-def _worth_telling(
-    raised: list[RaisedAlert], state: RunState, current: NotifyProgress
-) -> Iterator[tuple[int, str, str]]:
+def _worth_telling(raised: list[RaisedAlert], state: RunState, current: Notified) -> Iterator[tuple[int, str, str]]:
     for number, news in alert_messages(raised):
-        if news and news.title is not None:
+        if news is None:
+            continue
+        is_repeated_nan = news.kind == "non_finite" and current.told.non_finite == state.attempts
+        if news.title is not None:
             yield number, f"says: {news.title}", news.text
-        elif (
-            news and news.kind in _TITLES and (news.kind, current.notified.non_finite) != ("non_finite", state.attempts)
-        ):
+        elif news.kind in _TITLES and not is_repeated_nan:
             yield number, _TITLES[news.kind], news.text
 
 
 def _link(run: RunDir, state: RunState) -> str:
-    pages = (progress.load(run, state, name).url or "" for name in state.spec.backends)
+    pages = (Progress.load(run, state, name).url or "" for name in state.spec.backends)
     page = next((url for url in pages if url.startswith("http")), f"ranklog ui {shlex.quote(state.spec.id)}")
     return f"Run {state.spec.id} of {state.spec.project}: {page}"

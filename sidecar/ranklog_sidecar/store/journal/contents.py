@@ -20,6 +20,10 @@ class Series(Struct):
     step: int = FIRST_STEP
     """The highest step in the newest attempt that logged the key."""
 
+    @property
+    def has_values(self) -> bool:
+        return self.attempt > 0
+
 
 def wide(series: int) -> int:
     """The number under which the outline keeps a series' wide spans."""

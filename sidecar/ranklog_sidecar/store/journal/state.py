@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct, field, structs
 
-from ranklog._contract.protocol import Ending, RunSpec
+from ranklog._contract.protocol import RunSpec
 from ranklog._contract.views import Alert, Failure
 
 from ...model.detect.non_finite import Episode
 from ...model.labels import Edited
+from ...model.roster import JobExit
 from ...model.spec import Settled
 
 
@@ -89,6 +90,11 @@ class Gaps(Struct):
     too_late: int = 0
     """The values that came for such a step afterwards, and so could not revise its row."""
 
+    def add_thinned(self, *, after: int, upto: int, points: int) -> None:
+        earlier_after, earlier_upto = self.thinned or (after, upto)
+        self.thinned = min(earlier_after, after), max(earlier_upto, upto)
+        self.thinned_points += points
+
 
 class RunState(Struct):
     """Which run it is, and how it stands."""
@@ -102,8 +108,7 @@ class RunState(Struct):
     attempts: int = 1
     world_size: int = 1
     stop_attempt: int = 0
-    job_exit: tuple[int, Ending] | None = None
-    """An attempt, and the failure that `ranklog run` saw it end with."""
+    job_exit: JobExit | None = None
     changed: float = 0.0
     settled: bool = False
     """The run has ended, every cell is closed, and the verdict can go to the vendors."""
@@ -140,7 +145,7 @@ class RunState(Struct):
         return structs.replace(self, **{name: structs.replace(getattr(self, name)) for name in _GROUPS})
 
     @property
-    def is_last_word(self) -> bool:
+    def is_final(self) -> bool:
         """Nothing more will be added, as far as its backends are concerned."""
         return self.settled or (self.snapshot and not self.followed_until)
 

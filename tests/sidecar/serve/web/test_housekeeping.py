@@ -5,7 +5,8 @@ import re
 from playwright.sync_api import expect
 
 from ranklog._contract.protocol import Destination
-from ranklog_sidecar.store import LOCAL, Accounts, Store, progress
+from ranklog_sidecar.store import LOCAL, Accounts, Store
+from ranklog_sidecar.store.progress import Progress
 from tests.support.lab import eventually
 from tests.support.page import call, fits_a_phone, link, named, traces, visit
 from tests.support.wire import send_all
@@ -55,9 +56,9 @@ def test_what_is_only_in_the_journal_is_shown_and_named_before_a_deletion(lab, p
     lab.wait("r")
     lab.cli("stop")
     run = Store(lab.home).place(LOCAL.name, "r")
-    known = progress.load(run, run.state(), "tensorboard")
+    known = Progress.load(run, run.state(), "tensorboard")
     known.ledger.tally("a reason").add_values(3, first=1, last=1)
-    progress.save(run, "tensorboard", known)
+    known.save(run)
 
     page.goto(link(lab, "r"))
     expect(page.locator(".backend")).to_contain_text(
