@@ -149,30 +149,39 @@ def __getattr__(name: str) -> _Any:
     return _wandb_compat.module_attribute(name)
 
 
-def _logged(name: str) -> property:
+class _OfTheCurrentRun:
     """Makes `ranklog.config = {...}` update the current run's config, where a plain module would only hide it."""
-    unrecorded: dict[str, _Any] = {}
 
-    def read(_: object) -> _Any:
-        return unrecorded[name] if unrecorded and _opening.current is None else __getattr__(name)
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._unrecorded: _Any = None
+        """What was assigned with no run. The script may read its settings back."""
 
-    def assign(_: object, fields: _Any) -> None:
+    def __get__(self, module: object, owner: object = None) -> _Any:
+        if module is None:
+            return self
+        if _opening.current is None and self._unrecorded is not None:
+            return self._unrecorded
+        return __getattr__(self._name)
+
+    def __set__(self, module: object, fields: _Any) -> None:
         if _opening.current is not None:
-            setattr(_opening.current, name, fields)
+            setattr(_opening.current, self._name, fields)
         elif _env.flag("RANKLOG_STRICT"):
             raise RanklogError(_NO_RUN)
         else:
-            unrecorded[name] = fields  # the script may read its settings back
-            _errors.warn_once(("assigned", name), f"ranklog.{name} is not recorded: {_NO_RUN}")
+            self._unrecorded = fields
+            _errors.warn_once(("assigned", self._name), f"ranklog.{self._name} is not recorded: {_NO_RUN}")
 
-    return property(read, assign, lambda _: unrecorded.clear())
+    def __delete__(self, module: object) -> None:
+        self._unrecorded = None
 
 
 class _Module(_ModuleType):
     """Gives this module's `config` and `summary` a setter."""
 
-    config = _logged("config")
-    summary = _logged("summary")
+    config = _OfTheCurrentRun("config")
+    summary = _OfTheCurrentRun("summary")
 
     def __reduce__(self) -> tuple[_Any, ...]:
         """cloudpickle sends only plain modules by name."""

@@ -23,10 +23,9 @@ from ._contract.protocol import Ending
 from ._contract.queries import History
 from ._contract.records import Attachments, Blob, Config, Files, Parts, RowValue, Summary, Values
 from ._contract.views import Receipt, Row
-from ._launch.run_ids import Identity, Request
 from ._log.encoder import Encoder
 from ._log.output import Output
-from ._run import opening, registry
+from ._run import identifying, opening, registry
 from ._run.member import Member
 from ._run.reads import COMMIT_WAIT, Reads
 from ._run.roles import JoinArgs, RunRef
@@ -174,21 +173,17 @@ class _CapturingMember(Member):
         return 0.0
 
 
-def _unrecorded(_link: object, _launch: object, request: Request, **_: object) -> tuple[Identity, None]:
-    return opening.unrecorded_identity(request.id, request.name, request.project), None
-
-
 @contextlib.contextmanager
 def capture() -> Iterator[list[CapturedRun]]:
     """Yield a list that gets one entry for each run that is opened inside the block."""
     runs: list[CapturedRun] = []
     kind = type("Member", (_CapturingMember,), {"runs": runs})
-    no_daemon: dict[str, Any] = {
-        "current": None,
-        "_identity": _unrecorded,
-    }
     try:
-        with mock.patch.object(registry, "Member", kind), mock.patch.multiple(opening, **no_daemon):
+        with (
+            mock.patch.object(registry, "Member", kind),
+            mock.patch.object(identifying, "identify", identifying.unrecorded),
+            mock.patch.object(opening, "current", None),
+        ):
             yield runs
     finally:
         for key, member in list(registry.members.items()):

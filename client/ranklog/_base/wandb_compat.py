@@ -72,12 +72,9 @@ def given_settings(settings: Any) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(settings, name, None)) is not None}
 
 
-def arguments_in(settings: Any) -> dict[str, Any]:
-    """Those settings that are arguments of `init()` too, and all of them for their privacy switches."""
-    given = given_settings(settings)
-    login(given.get("api_key"), host=given.get("base_url"))
-    arguments = {argument: given[name] for name, argument in _SETTINGS.items() if given.get(name) is not None}
-    return arguments | {"_switches": {"wandb": given}}
+def arguments_in(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the given settings that are arguments of `init()` too."""
+    return {argument: settings[name] for name, argument in _SETTINGS.items() if settings.get(name) is not None}
 
 
 def chosen_fields(fields: Mapping[Any, Any], arguments: Mapping[str, Any]) -> Mapping[Any, Any]:

@@ -20,8 +20,9 @@ from .._launch import launchers
 from .._launch.run_ids import Identity
 from .._run import carried_config
 from .._run.access import member_of, ref_of
+from .._run.arguments import Arguments
 from .._run.handle import Run
-from .._run.specs import Origin
+from .._run.specs import Interception
 from . import page, runs
 from .comet_messages import Carrier
 
@@ -104,10 +105,14 @@ def _start(self: Any, *_: Any, **__: Any) -> None:
     id, project = claims.look_up(home, (_NAME, key)) or (key, self.project_name)
     options = {"workspace": self.workspace, "api_key": getattr(self, "api_key", None)}
     options["mode"] = "offline" if isinstance(self, OfflineExperiment) else None
-    origin = Origin(_NAME, vendor_id=lambda identity: key or _key_for(identity))
+    interception = Interception(_NAME, vendor_id=lambda identity: key or _key_for(identity))
     switches = {_NAME: {name: getattr(self, attribute) for name, attribute in _SWITCHES.items()}}
     backends = runs.backends_for(_NAME, options)
-    run = runs.open_run(origin, backends, project or (None if key else "general"), id=id, _switches=switches)
+    if not (project or key):
+        project = "general"  # as Comet does. A key may be that of an experiment in any project.
+    run = runs.open_run(
+        interception, Arguments(project=project or None, id=id, backends=backends, privacy_switches=switches)
+    )
     self.id = key or _key_for(Identity(run.id, run.name, run.project, False, ""))
     claims.agree(home, (_NAME, self.id), [run.id, run.project])
     _connect(self, run)

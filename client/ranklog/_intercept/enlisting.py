@@ -167,7 +167,9 @@ def _join(board: Board, post: Post) -> Member | None:
     if any(not (member.ref.disabled or member.ref.guest or (member.finished and member.quiet)) for member in known):
         return None
     is_genuine = board.is_genuine(post)
-    found = choice.for_watching(post.spec.destinations, is_genuine=is_genuine, needs_keys=link.address is None)
+    found = choice.for_watching(post.spec.backends, is_genuine=is_genuine, needs_keys=link.address is None)
+    if not post.spec.offline:
+        found |= choice.notifications(None)
     spec = structs.replace(post.spec, destinations=found.destinations, job=env.text(SUPERVISED))
     if not is_genuine:
         publish = link.address is None and link.home.needs_copies(on_cluster=True)

@@ -10,15 +10,16 @@ from .._launch.board import Board
 from .._link.link import Link
 from .._run import opening
 from .._run.access import key_of, member_of, ref_of
+from .._run.arguments import Arguments
 from .._run.handle import Run
-from .._run.specs import Origin
+from .._run.specs import Interception
 from . import ignored
 
 _posted: dict[tuple[int, str], tuple[Board, int]] = {}
 
 
-def open_run(origin: Origin, backends: choice.Backends, project: str | None, **arguments: Any) -> Run:
-    run = opening.init(project, backends=backends, _origin=origin, **arguments)
+def open_run(interception: Interception, arguments: Arguments) -> Run:
+    run = opening.open_run(arguments, interception)
     if not (ref_of(run).disabled or launchers.is_importing_main() or (launch := launchers.detect()).worker):
         ignored.list_with(run)
         member = member_of(run)

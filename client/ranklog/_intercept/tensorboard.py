@@ -6,9 +6,10 @@ from typing import Any
 
 from .._capture import tensorboard
 from .._capture.tensorboard import Written
+from .._run.arguments import LONGEST_NAME, Arguments
 from .._run.from_tensorboard import log_written
 from .._run.handle import Run
-from .._run.specs import Origin
+from .._run.specs import Interception
 from . import runs
 
 _NAME = "tensorboard"
@@ -41,7 +42,8 @@ class _OnlyTracker:
         self._root, self._run = root, None
         if not runs.any_open(but=_NAME):
             name = os.path.relpath(root) if root.startswith(os.getcwd()) else os.path.basename(root)
-            self._run = runs.open_run(Origin(_NAME), runs.backends_for(_NAME, None), None, name=name[-256:] or None)
+            arguments = Arguments(name=name[-LONGEST_NAME:] or None, backends=runs.backends_for(_NAME, None))
+            self._run = runs.open_run(Interception(_NAME), arguments)
 
 
 _only_tracker = _OnlyTracker()

@@ -56,10 +56,10 @@ class Request(NamedTuple):
     id: str | None
     name: str | None
     project: str
-    launch_name: Setting | None
-    """An id from the environment, which all the launch's runs go by."""
+    id_from_environment: Setting | None
+    """One that all the launch's runs go by."""
     tracker: str | None
-    describe: Callable[[], str]
+    fingerprint: Callable[[], str]
     """Gives a digest of the name, the project and the config."""
 
 
@@ -72,8 +72,8 @@ def find(link: Link, launch: Launch, request: Request) -> Identity:
     search = _Search(link, meeting, request)
     if request.id is not None:
         return search.by_id(Setting(request.id, "its id"))
-    if request.launch_name:
-        return search.in_named_launch(request.launch_name)
+    if request.id_from_environment:
+        return search.in_named_launch(request.id_from_environment)
     return search.in_unnamed_launch(around)
 
 
@@ -88,7 +88,7 @@ class _Search:
         # One rank may use a tracker that the others do not, so each tracker's runs are counted apart.
         if request.tracker:
             self._launch = replace(launch, group=f"{launch.group}/{request.tracker}")
-        is_unnamed = not (request.id or request.launch_name)
+        is_unnamed = not (request.id or request.id_from_environment)
         if is_unnamed and launch.launcher == "torchrun" and launch.starter:
             turn = torchrun.turn_in_worker(launch.starter, link.home)
             if turn > 1:
@@ -140,7 +140,7 @@ class _Search:
             opening, name, project = continued, self._own_name(continued, None), self._request.project
         id = self._under_wrapper(around, opening, count)
         if job_runs and not launch.worker:
-            job_runs.note_opened(opening, self._request.describe(), id)
+            job_runs.note_opened(opening, self._request.fingerprint(), id)
         meeting.tickets[id] = f"{launch.group}#{count}"
         return Identity(id, name or name_for(id), project, name is not None, launch.launcher)
 
@@ -214,7 +214,7 @@ class _Search:
     def _after_requeue(self, job_runs: JobRuns, opening: str) -> str:
         if not schedulers.requeues():
             return opening
-        proposal = job_runs.propose(opening, self._request.describe())
+        proposal = job_runs.propose(opening, self._request.fingerprint())
         return str(self._agree(("continues", opening, schedulers.requeues(), *self._scope), [proposal])[0])
 
     def _under_wrapper(self, around: Wrapper | None, opening: str, count: int) -> str:
@@ -222,7 +222,7 @@ class _Search:
         launch, key = self._launch, ("id", opening, *self._scope)
         if around is None:
             return str(self._agree(key, [opening])[0]) if launch.several_nodes else opening
-        work = wrapper.work_of(launch, self._request.describe(), count)
+        work = wrapper.work_of(launch, self._request.fingerprint(), count)
         id = str(self._agree(key, [around.propose_id(opening, work)])[0])
         if not launch.worker:
             around.note_id(opening, work, id)

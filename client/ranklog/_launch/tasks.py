@@ -142,7 +142,7 @@ def place(launch: Launch, home: Home, common: Identity, request: Request) -> tup
     root, start = meeting.root, _start()
     is_shared = _can_share(root, launch)
     store = _store(root, home, is_shared=is_shared)
-    is_id_given = bool(request.id or request.launch_name)
+    is_id_given = bool(request.id or request.id_from_environment)
     id = common.id
     if launch.worker:  # it follows its task
         id = store.look_up(f"first id/{id}/{request.rank}") or id
@@ -181,7 +181,7 @@ def _first_id(store: FileStore, start: str, common_id: str, request: Request) ->
     """Tasks that look alike get the same. These notes outlast a requeue, so each task comes back to its own run."""
     id = _own_id(common_id, request.rank)
     if store.look_up(f"{start}/{request.rank} was") != "alone":
-        description = claims.name_of(sys.argv, request.describe())
+        description = claims.name_of(sys.argv, request.fingerprint())
         if store.agree(f"first description/{common_id}", description) == description:
             id = common_id
     return store.agree(f"first id/{common_id}/{request.rank}", id)

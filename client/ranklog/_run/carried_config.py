@@ -41,10 +41,9 @@ def learn_secrets(config: Mapping[Any, Any]) -> None:
     masking.learn(plain_entries(config, Limits.from_environment()))
 
 
-def masked_labels(spec: RunSpec, config: Mapping[Any, Any], keys: Iterable[str]) -> RunSpec:
-    """A script may build its run's name or notes from its config."""
+def masked_labels(spec: RunSpec, keys: Iterable[str]) -> RunSpec:
+    """A script may build its run's name or notes from its config, so call `learn_secrets` first."""
     masking.remember(keys)
-    learn_secrets(config)
     return structs.replace(
         spec,
         name=masking.mask_label(spec.name, 256),

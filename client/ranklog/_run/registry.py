@@ -58,13 +58,14 @@ def _watch_sigterm() -> None:
         termination.watch(_writers)
 
 
-def join(ref: RunRef, joining: JoinArgs) -> None:
+def join(ref: RunRef, joining: JoinArgs) -> Member:
     """For `init()` and `attach()`, which raise the daemon's refusal."""
     member = enrol(ref, joining)
     member.speak_up((ref, joining.secrets))
     if refusal := member.join([other for other in members.values() if other is not member]):
         del members[ref.key]
         raise refusal
+    return member
 
 
 def _present() -> list[Member]:

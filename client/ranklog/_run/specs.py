@@ -1,14 +1,14 @@
 """Makes a run's spec of what `init()` was given, and of the variables and files that fill in the rest."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import structs
 
-from .._backends import choice, installed
+from .._backends import choice, installed, notify
 from .._backends.defaults import Defaults
-from .._base import SUPERVISED, RanklogError, env, redecoded
+from .._base import SUPERVISED, RanklogError, env
 from .._contract.fields import BackendName
 from .._contract.protocol import DEFAULT_PROJECT, Destination, RunSpec
 from .._launch import ray_workers, schedulers
@@ -16,10 +16,11 @@ from .._launch.launch import Launch
 from .._launch.run_ids import Identity
 from .._link.link import Link
 from .._spool.reading import Secrets
+from .arguments import Arguments, decoded
 from .roles import VendorId
 
 
-class Origin(NamedTuple):
+class Interception(NamedTuple):
     """The tracker whose call of its own opens a run."""
 
     tracker: str
@@ -34,15 +35,6 @@ class Origin(NamedTuple):
     """Gives the spec's, from the run's id at the tracker."""
 
 
-class Labels(msgspec.Struct, frozen=True, kw_only=True):
-    """As the script gave them."""
-
-    tags: Iterable[str] | None
-    group: str | None
-    notes: str | None
-    job_type: str | None
-
-
 class Route(msgspec.Struct, frozen=True, kw_only=True):
     """Where a run goes: to which daemon, and from there to which backends."""
 
@@ -54,13 +46,16 @@ class Route(msgspec.Struct, frozen=True, kw_only=True):
     """The backends for which a lab's daemon may have the account's key."""
 
     @classmethod
-    def find(
-        cls, link: Link, backends: choice.Backends | None, *, mode: str | None, project: str | None, entity: str | None
-    ) -> "Route":
-        found = choice.with_notifications(choice.find(backends, mode, project, entity), mode)
-        keyless = choice.keyless(backends, found, mode, project, entity) if link.address else {}
+    def find(cls, link: Link, arguments: Arguments) -> "Route":
+        backends = arguments.backends
+        mode = arguments.mode
+        notifications = choice.notifications(mode)
+        for key in notifications.keys.values():
+            notify.check(key)
+        found = choice.find(backends, mode, arguments.project, arguments.entity) | notifications
+        keyless = choice.keyless(backends, found, mode, arguments.project, arguments.entity) if link.address else {}
         vendors_projects = (to.project for to in found.destinations.values() if to.project)
-        project = project or next(vendors_projects, DEFAULT_PROJECT)
+        project = arguments.project or next(vendors_projects, DEFAULT_PROJECT)
         return cls(link=link, mode=mode, project=project, found=found, keyless=keyless)
 
     @property
@@ -72,59 +67,58 @@ class Route(msgspec.Struct, frozen=True, kw_only=True):
         return Secrets(self.link.token, self.found.keys)
 
 
-def spec_of(
-    identity: Identity,
-    labels: Labels,
-    route: Route,
-    launch: Launch,
-    defaults: Defaults,
-    *,
-    origin: Origin | None,
-    switches: Mapping[str, Mapping[str, Any]] | None,
-) -> RunSpec:
-    group = labels.group or defaults.text("group")
+def draft_of(arguments: Arguments, route: Route, defaults: Defaults) -> RunSpec:
+    """All of the spec that does not depend on which run it turns out to be."""
+    group = arguments.group or defaults.text("group")
     engines_group = None if group else _engines_group()
     spec = RunSpec(
-        id=identity.id,
-        name=identity.name,
-        project=identity.project,
-        named=identity.named,
-        tags=_as_tags(defaults.tags() if labels.tags is None else labels.tags),
+        id=arguments.id or "draft",
+        name="draft",
+        project=route.project,
+        tags=_as_tags(defaults.tags() if arguments.tags is None else arguments.tags),
         group=group or engines_group,
         has_engines_group=engines_group is not None,
-        notes=defaults.text("notes") if labels.notes is None else labels.notes,
-        job_type=labels.job_type or defaults.text("job_type"),
+        notes=defaults.text("notes") if arguments.notes is None else arguments.notes,
+        job_type=arguments.job_type or defaults.text("job_type"),
         destinations=route.found.destinations,
         keyless=route.keyless,
         off=choice.all_off(route.mode, but=route.found.destinations),
         offline=route.mode == "offline",
-        privacy=installed.privacy(switches),
+        privacy=installed.privacy(arguments.privacy_switches),
         grace=env.seconds("RANKLOG_GRACE"),
         silent_after=env.seconds("RANKLOG_SILENT_AFTER"),
         stalled_after=env.seconds("RANKLOG_STALLED_AFTER"),
         job=env.text(SUPERVISED),
-        publish=route.link.address is None and route.link.home.needs_copies(on_cluster=launch.is_on_cluster),
     )
-    return _checked(_written_for(origin, spec, identity) if origin else spec)
+    return _checked(spec)
 
 
-def decoded(text: Any) -> Any:
-    """It may come from a command line that the locale could not decode."""
-    return redecoded(text) if isinstance(text, str) else text
+def completed(
+    draft: RunSpec, identity: Identity, link: Link, launch: Launch, interception: Interception | None
+) -> RunSpec:
+    spec = structs.replace(
+        draft,
+        id=identity.id,
+        name=identity.name,
+        project=identity.project,
+        named=identity.named,
+        publish=link.address is None and link.home.needs_copies(on_cluster=launch.is_on_cluster),
+    )
+    return _checked(_written_for(interception, spec, identity) if interception else spec)
 
 
-def _written_for(origin: Origin, spec: RunSpec, identity: Identity) -> RunSpec:
-    backends, vendor_id = dict(spec.destinations), origin.vendor_id(identity)
-    if to := backends.get(origin.tracker):
-        backends[origin.tracker] = structs.replace(to, id=vendor_id)
+def _written_for(interception: Interception, spec: RunSpec, identity: Identity) -> RunSpec:
+    backends, vendor_id = dict(spec.destinations), interception.vendor_id(identity)
+    if to := backends.get(interception.tracker):
+        backends[interception.tracker] = structs.replace(to, id=vendor_id)
     return structs.replace(
         spec,
-        name=origin.known_name[:256] if origin.known_name and not spec.named else spec.name,
+        name=interception.known_name[:256] if interception.known_name and not spec.named else spec.name,
         destinations=backends,
-        written_for=origin.tracker,
-        whole_rows=origin.whole_rows,
-        sweep=origin.sweep,
-        options=origin.options(vendor_id or spec.id),
+        written_for=interception.tracker,
+        whole_rows=interception.whole_rows,
+        sweep=interception.sweep,
+        options=interception.options(vendor_id or spec.id),
     )
 
 

@@ -50,7 +50,7 @@ def open_for(launch: Launch) -> None:
             return
         link = Link.find()
         native_stderr.start_relay(link.home)
-        found = choice.with_notifications(choice.Found({}, {}), None)
+        found = choice.notifications(None)
         capture = tuple(kind for kind in automatic.choose(None) if kind not in _SLOW_TO_CAPTURE)
         ref = RunRef(_spec_for(launch, link, found), link.address, str(link.home.path), capture=capture)
         _member = Member(ref, JoinArgs(launch, Secrets(link.token, found.keys), quiet=True), None)

@@ -63,7 +63,7 @@ class Committer:
             return replies
         recorder = self.open(now)
         recorder.monitor.outlook = self.conditions.outlook
-        fresh = {b.writer for b in batches.values() if b.hello and recorder.is_news(b.hello)}
+        fresh = {b.writer for b in batches.values() if b.hello and recorder.writers.is_new_or_changed(b.hello)}
         positions = recorder.commit(list(batches.values()), now)
         if batches and self.was_removed:
             raise RanklogError("the run was deleted just now")

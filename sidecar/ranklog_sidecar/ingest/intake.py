@@ -34,7 +34,7 @@ from ..model.writer import Writer
 from ..store.journal import Journal, Observation
 from .attachments import PendingFiles
 from .rows.cells import Cells
-from .steps.counting import Counting
+from .steps.assigner import StepAssigner
 
 _LEAST_FOR_A_BLOCK = 12
 _FILES = msgspec.msgpack.encode(Files.__struct_config__.tag)  # it follows the byte that opens the record
@@ -44,29 +44,30 @@ class Intake:
     """Gathers what the batches of one commit bring."""
 
     def __init__(
-        self, journal: Journal, cells: Cells, waiting: PendingFiles, counting: Counting, limits: Limits, now: float
+        self, journal: Journal, cells: Cells, files: PendingFiles, steps: StepAssigner, limits: Limits, now: float
     ) -> None:
-        self.times: list[float] = []
-        """Of the last batch's numbers."""
         self.observations: list[Observation] = []
-        """Not numbered yet."""
-        self.kinds: set[str] = set()
-        """The kinds of settings that changed."""
+        """Console lines and samples of the machine, not numbered yet."""
+        self.changed_settings: set[str] = set()
+        """Their kinds, such as "config" and "define": each is the name of a record's class, in lower case."""
         self.labels: list[tuple[Writer, Labels]] = []
         self.alerts: list[tuple[Writer, UserAlert]] = []
         self.evidence: list[tuple[Writer, Evidence]] = []
-        self._counting = counting
+        self._steps = steps
         self._now = now
+        self._times: list[float] = []
+        """When the values of the batch in hand were logged."""
         self._journal = journal
         self._cells = cells
-        self._waiting = waiting
+        self._pending_files = files
         self._limits = limits
         self._keys: tuple[str, ...] = ()
         self._sizes: dict[tuple[str, int], tuple[dict[str, int], int]] = {}
 
     def take(self, writer: Writer, batch: Batch) -> bool:
         """Take the batch if it continues the writer's stream. Return whether all of it was taken."""
-        writer.position, self.times = max(writer.position, batch.floor), []
+        writer.position = max(writer.position, batch.floor)
+        self._times = []
         if batch.start != writer.position:
             return False
         scan = records.scan(batch.data, records.salt_of(batch.writer), ends_segment=batch.ends_segment)
@@ -88,10 +89,14 @@ class Intake:
             if record.serial >= writer.serials:
                 writer.serials, writer.last_time = record.serial + 1, record.time
             self._take_record(writer, record, payload)
-        self._counting.end_batch(writer, self._now, sent_all=batch.uploaded or batch.status.ending is not None)
-        writer.position = (
-            (batch.start // SEGMENT_SPAN + 1) * SEGMENT_SPAN if batch.ends_segment else batch.start + scan.consumed
-        )
+        self._steps.end_batch(writer, self._now, sent_all=batch.uploaded or batch.status.ending is not None)
+        if self._times:
+            writer.progressed = self._now
+            writer.pace = writer.pace.after(sorted(self._times))
+        if batch.ends_segment:
+            writer.position = (batch.start // SEGMENT_SPAN + 1) * SEGMENT_SPAN
+        else:
+            writer.position = batch.start + scan.consumed
         return scan.consumed == len(batch.data)
 
     def _take_record(self, writer: Writer, record: records.AnyRecord, payload: bytes) -> None:
@@ -121,13 +126,13 @@ class Intake:
         # A file takes the step that was logged just before it, so it needs the records in their order.
         if any(payload[1:2] == _FILES for payload in rest) or not all(self._admits(block.keys) for block, _ in parsed):
             return payloads
-        if not parsed or not self._counting.take_blocks(writer, parsed, self._now):
+        if not parsed or not self._steps.take_blocks(writer, parsed, self._now):
             return payloads
         for block, _ in parsed:
             newest = block.serials.argmax()
             if block.serials[newest] >= writer.serials:
                 writer.serials, writer.last_time = int(block.serials[newest]) + 1, float(block.times[newest])
-            self.times += block.times.tolist()
+            self._times += block.times.tolist()
         return rest
 
     def _admits(self, keys: tuple[str, ...]) -> bool:
@@ -156,9 +161,9 @@ class Intake:
             record.data = self._filter(writer, record.data)
             keys = tuple(record.data)
         if record.data:
-            self._counting.take(writer, record, keys, len(payload), self._now)
+            self._steps.take(writer, record, keys, len(payload), self._now)
             if not isinstance(record, Attachments):
-                self.times.append(record.time)
+                self._times.append(record.time)
 
     def _admitted(self, writer: Writer, data: dict[str, Any], payload: bytes) -> dict[str, Any]:
         """As `_filter`, for numbers and strings. Under known keys, only a string in a long record needs a check."""
@@ -178,7 +183,7 @@ class Intake:
         except UnloggableError as error:
             _count(writer, error.reason, 1)
         else:
-            self._waiting.add(writer, record)
+            self._pending_files.add(writer, record)
 
     def _check_files(self, files: Sequence[records.Blob]) -> None:
         if any(blob.size > self._limits.file_bytes for blob in files):
@@ -262,10 +267,10 @@ class Intake:
                 settings.append(Setting(key, writer.number, record.time, encoded))
         self._sizes[kind, writer.number] = sizes, room
         self._journal.save_settings(kind, settings)
-        self.kinds.add(kind)
+        self.changed_settings.add(kind)
 
 
-def count_missing(writer: Writer, status: Status) -> bool:
+def count_lost_records(writer: Writer, status: Status) -> bool:
     """Count the records that a drained spool no longer held, and return whether there are more than before.
 
     The writer says how many it wrote, since a serial number can also be on its way from a GPU, or counted as dropped.
@@ -277,7 +282,8 @@ def count_missing(writer: Writer, status: Status) -> bool:
     if status.ending and status.ending.kind == "vanished":
         written += max(0, writer.serials - status.serials)
     counted = writer.refused.get("corrupt", 0) + writer.refused.get("lost_from_spool", 0)
-    _count(writer, "lost_from_spool", more := max(0, written - writer.records - counted))
+    more = max(0, written - writer.records - counted)
+    _count(writer, "lost_from_spool", more)
     return more > 0
 
 

@@ -28,6 +28,17 @@ class Setting(NamedTuple):
     value: bytes
 
 
+class JobExit(NamedTuple):
+    """How `ranklog run` saw an attempt end. It is stored."""
+
+    attempt: int
+    ending: Ending
+
+
+def exit_of(attempt: int, latest: JobExit | None) -> Ending | None:
+    return latest.ending if latest and latest.attempt == attempt else None
+
+
 class Roster:
     """Derived from the set of writers alone, so the order of their arrival does not matter.
 
@@ -113,12 +124,12 @@ class Roster:
         shows = over or self.has_ended or now >= writer.heard + grace
         return verdict if shows else verdict._replace(state="running")
 
-    def past_verdict(self, attempt: int, job_exit: tuple[int, Ending] | None) -> Verdict:
+    def past_verdict(self, attempt: int, job_exit: JobExit | None) -> Verdict:
         """How an attempt before the newest ended."""
         ranks = self.attempts[attempt - 1].values()
         parents = {writer.hello.parent for writer in ranks} - {w.hello.parent for w in self.attempts[attempt].values()}
         alone = Roster([*ranks, *(writer for writer in self.writers.values() if writer.hello.writer in parents)])
-        verdict = alone.verdict(math.inf, 0, job_exit[1] if job_exit and job_exit[0] == attempt else None)
+        verdict = alone.verdict(math.inf, 0, exit_of(attempt, job_exit))
         return verdict._replace(state="crashed") if verdict.state == "running" else verdict
 
     def attempt_of(self, setting: Setting) -> int:

@@ -81,6 +81,13 @@ class Writer(Struct):
         return self.status.ending
 
     @property
+    def has_logged(self) -> bool:
+        return self.step is not None or self.place is not None
+
+    @property
     def whole_to(self) -> int | None:
         """The last row to which it will add nothing."""
-        return self.place.step - (self.next_step <= self.place.own) if self.place else None
+        if self.place is None:
+            return None
+        has_committed_its_last_row = self.next_step > self.place.own
+        return self.place.step if has_committed_its_last_row else self.place.step - 1

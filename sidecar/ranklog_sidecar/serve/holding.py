@@ -83,7 +83,7 @@ class Holding:
             return False
         if not state.snapshot:
             self._publisher = self._publisher or Publisher(self._run, self._copy, self._every, self._grant)
-            return self._publisher.show(state, self._committer.changes, has_given_way=recorder.has_given_way)
+            return self._publisher.show(state, self._committer.changes, is_superseded=recorder.is_superseded)
         if (self._supervisor.running or state.followed_until) and time.monotonic() - self._named > LEASE / 6:
             self._named = time.monotonic()
             online = [name for name, to in state.spec.destinations.items() if not to.offline]

@@ -117,8 +117,8 @@ class Worker(threading.Thread):
 
     def _gather(self) -> list[Task]:
         recorder = self._committer.recorder
-        wait = 0 if recorder and recorder.behind else 10 * _TICK if self._trouble else _TICK
-        if wait and recorder and recorder.only_ranks_bring_news:  # until they fall silent
+        wait = 0 if recorder and recorder.has_backlog else 10 * _TICK if self._trouble else _TICK
+        if wait and recorder and recorder.needs_no_timer:  # until they fall silent
             wait = max(wait, min(_LONGEST_SLEEP, recorder.monitor.silent_after / 4))
         return self.inbox.take(wait, recorder.writers if recorder else {}, self.load.writers)
 
@@ -196,7 +196,7 @@ class Worker(threading.Thread):
         with suppress(DamageError):
             recorder = self._committer.open(now)
             is_waiting_for_ranks = recorder.state.state == "running" and not recorder.state.snapshot
-            if recorder.live_writers or (is_waiting_for_ranks and not recorder.has_given_way):
+            if recorder.live_writers or (is_waiting_for_ranks and not recorder.is_superseded):
                 return Refusal("conflict", "the run is live; end its job first")
             hellos = [writer.hello for writer in recorder.writers.values()]
         id, home = self.directory.id, Home(self.directory.path.parents[2])

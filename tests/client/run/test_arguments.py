@@ -115,7 +115,7 @@ def test_an_exporter_inherits_no_key_and_has_telemetry_off(monkeypatch, tmp_path
     for name in ("WANDB_API_KEY", "WANDB_SERVICE", "COMET_API_KEY", "KUBERNETES_SERVICE_HOST", "RANK"):
         monkeypatch.setenv(name, "leak")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "true")
-    wandb, comet = (for_exporter(tmp_path, installed.get(name)) for name in ("wandb", "comet"))
+    wandb, comet = (for_exporter(tmp_path, installed.get(name).environment) for name in ("wandb", "comet"))
     assert "leak" not in [*wandb.values(), *comet.values()]
     assert wandb["WANDB_ERROR_REPORTING"] == comet["COMET_AUTO_LOG_ENV_DETAILS"] == "false"
 
@@ -134,3 +134,22 @@ def test_a_system_without_proc_is_named(monkeypatch, tmp_path):
     monkeypatch.setattr(processes, "_PROC", tmp_path)
     with pytest.raises(ranklog.RanklogError, match="needs Linux"):
         processes.current()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "ranklog.init(reinit=True, notes=5)",
+        "ranklog.init(reinit=True, tags=[1])",
+        "os.environ['RANKLOG_GRACE'] = 'soon'; ranklog.init(reinit=True)",
+    ],
+)
+def test_a_call_that_is_refused_leaves_the_current_run_open(lab, call):
+    source = f"""
+        run = ranklog.init()
+        try:
+            {call}
+        except ranklog.RanklogError:
+            report(ranklog.run is run)
+    """
+    assert lab.python(source).wait().reports == [True]

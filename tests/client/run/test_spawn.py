@@ -69,3 +69,21 @@ def test_what_can_never_be_pickled_is_named_by_its_shortest_path():
     ]
     assert ranklog.why_unpicklable(DaemonInfo(fine=lambda: 1)) == []
     assert ranklog.why_unpicklable(lock) == ["obj"]
+
+
+def test_a_run_at_the_top_of_a_spawning_script_gets_what_its_ranks_write_to_tensorboard(lab):
+    source = """
+        import torch.multiprocessing
+        from torch.utils.tensorboard import SummaryWriter
+
+        ranklog.init(id="r", sync_tensorboard=True)
+
+        def train(rank):
+            with SummaryWriter(f"events/{rank}") as writer:
+                writer.add_scalar("loss", rank + 1, 0)
+
+        if __name__ == "__main__":
+            torch.multiprocessing.spawn(train, nprocs=2)
+    """
+    lab.python(source).wait()
+    assert lab.series("r", "loss") == [(0, 1.5)]

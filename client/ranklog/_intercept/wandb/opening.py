@@ -20,8 +20,9 @@ from ..._link.link import Link
 from ..._log import files
 from ..._run import carried_config
 from ..._run.access import member_of, ref_of
+from ..._run.arguments import Arguments
 from ..._run.handle import Run
-from ..._run.specs import Origin
+from ..._run.specs import Interception
 from .. import runs
 from . import earlier as looking
 from .asking import Vendor
@@ -56,7 +57,7 @@ def open_run(settings: Any, config: dict[str, Any], given: Mapping[str, Any]) ->
     vendor_id = settings.run_id if earlier.id != settings.run_id else None
     config = {name: value for name, value in config.items() if name != OWN}
     carried_config.learn_secrets(config)
-    origin = Origin(
+    interception = Interception(
         NAME,
         whole_rows=True,
         sweep=settings.sweep_id,
@@ -65,10 +66,9 @@ def open_run(settings: Any, config: dict[str, Any], given: Mapping[str, Any]) ->
         known_name=earlier.name,
         options=functools.partial(_options, settings, is_offline=bool(to and to.offline)),
     )
-    run = runs.open_run(
-        origin,
-        backends,
-        settings.project,
+    arguments = Arguments(
+        backends=backends,
+        project=settings.project,
         id=earlier.id,
         name=settings.run_name or None,
         tags=settings.run_tags,
@@ -77,8 +77,9 @@ def open_run(settings: Any, config: dict[str, Any], given: Mapping[str, Any]) ->
         job_type=settings.run_job_type or None,
         # Only the SDK hears what C code prints.
         capture=[part for part in automatic.choose(None) if (part, settings.console) != ("console", "redirect")],
-        _switches={NAME: given},
+        privacy_switches={NAME: given},
     )
+    run = runs.open_run(interception, arguments)
     _place(settings, ref_of(run).vendor_id)
     if earlier.is_secondhand:
         earlier = looking.completed(earlier, member_of(run).link, vendor_of(run, key), resumes=resumes)

@@ -21,9 +21,9 @@ if TYPE_CHECKING:
 
 
 class ByKey:
-    """A `Counting`."""
+    """A `StepAssigner`."""
 
-    any_waiting = False
+    has_unplaced_calls = False
 
     def __init__(self, journal: Journal, state: RunState, cells: Cells, files: PendingFiles) -> None:
         self._cells = cells

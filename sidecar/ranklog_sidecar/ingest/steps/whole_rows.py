@@ -49,7 +49,7 @@ class _Patience(NamedTuple):
 
 
 class WholeRows:
-    """A `Counting`."""
+    """A `StepAssigner`."""
 
     def __init__(self, journal: Journal, state: RunState, cells: Cells, files: PendingFiles) -> None:
         self._behind = False
@@ -78,7 +78,7 @@ class WholeRows:
         self.regroup(cells.keys.roster)
 
     @property
-    def any_waiting(self) -> bool:
+    def has_unplaced_calls(self) -> bool:
         return bool(self._waiting)
 
     def regroup(self, roster: Roster) -> None:

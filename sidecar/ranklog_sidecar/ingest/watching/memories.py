@@ -29,7 +29,7 @@ class Memories:
         if memory.limit and memory.group_used:
             self._add(f"the job's memory limit on {host}", Sample(now, memory.group_used / memory.limit))
 
-    def note_figures(self, observations: Iterable[Observation]) -> None:
+    def note_system_samples(self, observations: Iterable[Observation]) -> None:
         for each in observations:
             figures = each.record.data if isinstance(each.record, System) else {}
             for name, percent in figures.items():

@@ -95,8 +95,8 @@ class Monitor:
             self._memories.receive(writer.hello.host, writer.memory, now)
         self._stalls.receive(writer, batch.stack, now, self._stalled_after)
 
-    def note_figures(self, observations: Iterable[Observation]) -> None:
-        self._memories.note_figures(observations)
+    def note_system_samples(self, observations: Iterable[Observation]) -> None:
+        self._memories.note_system_samples(observations)
 
     def compare(self, told: Iterable[tuple[Writer, Evidence]]) -> None:
         for writer, evidence in told:

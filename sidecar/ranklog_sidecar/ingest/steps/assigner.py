@@ -20,11 +20,11 @@ if TYPE_CHECKING:
     from ...model.columns.parsing import Parsed
 
 
-class Counting(Protocol):
+class StepAssigner(Protocol):
     """Every method runs inside the caller's transaction, in this order."""
 
     @property
-    def any_waiting(self) -> bool:
+    def has_unplaced_calls(self) -> bool:
         """Whether some calls have no step yet."""
 
     def regroup(self, roster: Roster) -> None:
@@ -49,6 +49,6 @@ class Counting(Protocol):
         """Now that all calls are in, move those that arrived before others which decide their step."""
 
 
-def of_run(journal: Journal, state: RunState, cells: Cells, files: PendingFiles) -> Counting:
+def assigner_for(journal: Journal, state: RunState, cells: Cells, files: PendingFiles) -> StepAssigner:
     kind = WholeRows if state.spec.whole_rows else ByKey
     return kind(journal, state, cells, files)
