@@ -125,7 +125,7 @@ class Bench:
         positions = self.recorder.commit([stream.batch() for stream in streams], self.now)
         for stream, position in zip(streams, positions, strict=True):
             stream.position = position
-        while self.recorder.behind:
+        while self.recorder.has_backlog:
             self.recorder.commit([], self.now)
         return self
 
