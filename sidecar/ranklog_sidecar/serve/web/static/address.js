@@ -1,6 +1,6 @@
 // All that a view shows is in the address, after the #. So every view is a link, and Back works.
 
-/** @type {string | undefined} */
+/** @type {string | undefined} The setting that the newest step of the history was typed into. */
 let typing;
 
 const current = () => new URLSearchParams(location.hash.slice(1));
@@ -18,7 +18,8 @@ export const readAll = (name) => current().getAll(name);
 export function link(changes, settings = current()) {
   for (const [name, values] of Object.entries(changes)) {
     settings.delete(name);
-    if (values !== "") [values].flat().forEach((value) => settings.append(name, String(value)));
+    if (values === "") continue;
+    for (const value of [values].flat()) settings.append(name, String(value));
   }
   return `#${settings}`;
 }
@@ -39,7 +40,11 @@ export const referenceOf = ({ user, id }) => `${user}/${id}`;
  * @param {Reference} run
  * @returns {[user: string, id: string]}
  */
-export const partsOf = (run) => [run.slice(0, Math.max(0, run.indexOf("/"))), run.slice(run.indexOf("/") + 1)];
+export function partsOf(run) {
+  const slash = run.indexOf("/");
+  if (slash < 0) return ["", run];
+  return [run.slice(0, slash), run.slice(slash + 1)];
+}
 
 /** @param {Settings} changes */
 export function go(changes) {
@@ -49,42 +54,52 @@ export function go(changes) {
 }
 
 /**
- * A whole word, or one drag of a slider, is one step of the history.
+ * Gives the listener of a control that is typed into. A whole word, or one drag of a slider, is one step of the
+ * history.
  * @param {Setting} name
  * @param {(text: string) => string} convert
+ * @returns {(event: Event) => void}
  */
-export const typed =
-  (name, convert = String) =>
-  /** @param {Event} event */
-  (event) => {
-    history[typing === name ? "replaceState" : "pushState"](null, "", link({ [name]: convert(valueOf(event)) }));
+export function typed(name, convert = String) {
+  return (event) => {
+    const address = link({ [name]: convert(controlValue(event)) });
+    if (typing === name) history.replaceState(null, "", address);
+    else history.pushState(null, "", address);
     typing = name;
     dispatchEvent(new Event("hashchange"));
   };
+}
 
-/** @param {Setting} name */
-export const picked =
-  (name) =>
-  /** @param {Event} event */
-  (event) =>
-    go({ [name]: valueOf(event) });
+/**
+ * Gives the listener of a menu or a checkbox.
+ * @param {Setting} name
+ * @returns {(event: Event) => void}
+ */
+export function picked(name) {
+  return (event) => go({ [name]: controlValue(event) });
+}
 
 /** @param {Event} event */
-function valueOf(event) {
-  const control = /** @type {HTMLInputElement} */ (event.target);
-  return control.type === "checkbox" ? (control.checked ? "1" : "") : control.value;
+function controlValue({ target }) {
+  if (target instanceof HTMLSelectElement) return target.value;
+  if (!(target instanceof HTMLInputElement)) return "";
+  if (target.type === "checkbox") return target.checked ? "1" : "";
+  return target.value;
 }
 
 /**
  * The stretch that the viewer has zoomed to, if it is of this axis.
- * @returns {Span | undefined}
  * @param {string} axis
+ * @returns {Span | undefined}
  */
 export function zoomOn(axis) {
-  const [first, last, ...name] = read("zoom").split("~");
-  return name.join("~") === axis && Number(first) < Number(last) && isFinite(+last - +first)
-    ? [+first, +last]
-    : undefined;
+  // The setting is FIRST~LAST~AXIS, and the name of an axis may have a ~ of its own.
+  const [firstText, lastText, ...axisParts] = read("zoom").split("~");
+  if (axisParts.join("~") !== axis) return undefined;
+  const first = Number(firstText);
+  const last = Number(lastText);
+  const isSpan = first < last && isFinite(last - first);
+  return isSpan ? [first, last] : undefined;
 }
 
 /**
@@ -93,4 +108,6 @@ export function zoomOn(axis) {
  */
 export const zoomTo = (axis, span) => go({ zoom: span ? [...span, axis].join("~") : "" });
 
-addEventListener("popstate", () => (typing = undefined));
+addEventListener("popstate", () => {
+  typing = undefined;
+});

@@ -7,30 +7,53 @@ import { h } from "./dom.js";
 export const MOST_CHOSEN = 50;
 const COLOURS = 12;
 
-/** @returns {Map<Reference, number>} each run's place */
-export const chosen = () =>
-  new Map(
-    readAll("run")
-      .slice(0, MOST_CHOSEN)
-      .flatMap((run, place) => (run ? [[run, place]] : [])),
-  );
+/** Each run's place. A run that has gone leaves an empty place behind. */
+export function chosen() {
+  /** @type {Map<Reference, number>} */
+  const places = new Map();
+  const runs = readAll("run").slice(0, MOST_CHOSEN);
+  for (const [place, run] of runs.entries()) {
+    if (run) places.set(run, place);
+  }
+  return places;
+}
 
 /**
  * @param {Reference[]} runs
  * @param {boolean} isChosen
  */
 export function choose(runs, isChosen) {
-  const places = readAll("run").map((run) => (!isChosen && runs.includes(run) ? "" : run));
-  for (const run of isChosen ? runs.filter((run) => !places.includes(run)) : [])
-    places[places.includes("") ? places.indexOf("") : places.length] = run;
-  go({ run: places.slice(0, Math.min(MOST_CHOSEN, places.findLastIndex(Boolean) + 1)) });
+  const before = readAll("run");
+  const places = isChosen ? withAdded(before, runs) : before.map((run) => (runs.includes(run) ? "" : run));
+  const inUse = places.findLastIndex(Boolean) + 1;
+  go({ run: places.slice(0, Math.min(MOST_CHOSEN, inUse)) });
+}
+
+/**
+ * Each new run takes the first empty place.
+ * @param {string[]} before
+ * @param {Reference[]} runs
+ */
+function withAdded(before, runs) {
+  const places = [...before];
+  const added = runs.filter((run) => !before.includes(run));
+  for (const run of added) {
+    const empty = places.indexOf("");
+    if (empty >= 0) places[empty] = run;
+    else places.push(run);
+  }
+  return places;
 }
 
 /**
  * When the colours run out, they come again with dashes.
  * @param {number} place
+ * @returns {Pen}
  */
-export const penOf = (place) => ({ colour: `line-${place % COLOURS}`, dashed: Math.floor(place / COLOURS) % 2 === 1 });
+export function penOf(place) {
+  const round = Math.floor(place / COLOURS);
+  return { colour: `line-${place % COLOURS}`, dashed: round % 2 === 1 };
+}
 
 /** @param {Pen} pen */
 export function swatch({ colour, dashed }) {

@@ -23,22 +23,30 @@ const TYPES = new Map(
 );
 
 /** @param {StoredBlob} file */
-export const typeOf = (file) =>
-  TYPES.get(file.name.split(".").at(-1)?.toLowerCase() ?? "") ?? "application/octet-stream";
+export function typeOf(file) {
+  const extension = file.name.split(".").at(-1) ?? "";
+  return TYPES.get(extension.toLowerCase()) ?? "application/octet-stream";
+}
 
 /**
  * Gives files addresses, and frees them together.
  * @param {Reference} run
+ * @returns {Addresses}
  */
 export function addresses(run) {
   /** @type {string[]} */
   const urls = [];
   return {
-    /** @param {StoredBlob} file */
     async of(file) {
-      return urls[urls.push(URL.createObjectURL(new Blob([await getBlob(run, file)], { type: typeOf(file) }))) - 1];
+      const bytes = await getBlob(run, file);
+      const url = URL.createObjectURL(new Blob([bytes], { type: typeOf(file) }));
+      urls.push(url);
+      return url;
     },
-    free: () => urls.splice(0).forEach((url) => URL.revokeObjectURL(url)),
+    free() {
+      for (const url of urls) URL.revokeObjectURL(url);
+      urls.length = 0;
+    },
   };
 }
 
@@ -46,13 +54,14 @@ export function addresses(run) {
  * An empty sandbox: no scripts, no forms, and an origin of its own.
  * @param {string} source
  */
-export const framed = (source) =>
-  h(
+export function framed(source) {
+  const hasScripts = /<script\b/i.test(source);
+  return h(
     "div",
-    /<script\b/i.test(source) &&
-      h("p.quiet", "This HTML has scripts, which do not run here. Download it to see it whole."),
+    hasScripts && h("p.quiet", "This HTML has scripts, which do not run here. Download it to see it whole."),
     h("iframe", { sandbox: "", title: "Logged HTML", srcdoc: source }),
   );
+}
 
 /**
  * A browser lacks some codecs, such as OpenCV's mp4v. A video of one may still load, with no picture.
@@ -64,19 +73,24 @@ export function player(kind, src) {
   const giveUp = () =>
     element.replaceWith(h("p.refusal", `This browser cannot play this ${kind}. Download it instead.`));
   element.onerror = giveUp;
-  element.onloadedmetadata = () => element instanceof HTMLVideoElement && !element.videoWidth && giveUp();
+  element.onloadedmetadata = () => {
+    if (element instanceof HTMLVideoElement && !element.videoWidth) giveUp();
+  };
   return h("div", element);
 }
 
-/** @param {Fault} error */
-export const explain = (error) => void dialog("That did not work", h("p.refusal", withCode(error.message)));
+/** @param {Error} error */
+export function explain(error) {
+  dialog("That did not work", h("p.refusal", withCode(error.message)));
+}
 
 /**
  * @param {Reference} run
  * @param {number} index among the run's files
  */
 export async function downloadAll(run, index) {
-  h("a", { href: `ui/download/${await post("archive", { run, index })}`, download: "" }).click();
+  const ticket = await post("archive", { run, index });
+  startDownload(ticket);
 }
 
 /**
@@ -84,5 +98,11 @@ export async function downloadAll(run, index) {
  * @param {StoredBlob} file
  */
 export async function download(run, { sha256, name }) {
-  h("a", { href: `ui/download/${await post("ticket", { run, sha256, name })}`, download: "" }).click();
+  const ticket = await post("ticket", { run, sha256, name });
+  startDownload(ticket);
+}
+
+/** @param {string} ticket it stands in for the session, which a link cannot send */
+function startDownload(ticket) {
+  h("a", { href: `ui/download/${ticket}`, download: "" }).click();
 }

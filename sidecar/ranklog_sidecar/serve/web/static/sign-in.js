@@ -23,18 +23,9 @@ export function signInForm(message, onSignIn) {
     refusal.replaceChildren();
     signIn(token.value, true).then(onSignIn, (error) => refusal.replaceChildren(...withCode(error.message)));
   }
-  return h(
-    "form.empty",
-    { onsubmit },
-    h("h1", "Sign in"),
-    h(
-      "p",
-      withCode(
-        "Run `ranklog ui` and open the link that it prints. " +
-          "On a lab's daemon, you can also paste your account's token.",
-      ),
-    ),
-    h("div.row", token, h("button.main", "Sign in")),
-    refusal,
+  const advice = withCode(
+    "Run `ranklog ui` and open the link that it prints. On a lab's daemon, you can also paste your account's token.",
   );
+  const controls = h("div.row", token, h("button.main", "Sign in"));
+  return h("form.empty", { onsubmit }, h("h1", "Sign in"), h("p", advice), controls, refusal);
 }

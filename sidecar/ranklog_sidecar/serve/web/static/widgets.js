@@ -10,6 +10,7 @@ export const badge = (name) => h(`span.badge.is-${name}`, name.replace("_", " ")
 export const tag = (name) => h("span.tag", { title: name }, name);
 
 const KEPT_AT_THE_END = 14;
+const LONGEST_UNCUT = 20;
 
 /**
  * Where it does not fit it is cut in the middle, since long names mostly differ at the end.
@@ -17,25 +18,25 @@ const KEPT_AT_THE_END = 14;
  */
 export function longName(name) {
   const letters = [...name];
-  if (letters.length <= KEPT_AT_THE_END + 6) return name;
-  const [start, end] = [letters.slice(0, -KEPT_AT_THE_END), letters.slice(-KEPT_AT_THE_END)].map((part) =>
-    part.join(""),
-  );
+  if (letters.length <= LONGEST_UNCUT) return name;
+  const start = letters.slice(0, -KEPT_AT_THE_END).join("");
+  const end = letters.slice(-KEPT_AT_THE_END).join("");
   return h("span.long", { role: "img", ariaLabel: name }, h("span", start), h("span", end));
 }
 
-/** @param {string} message */
-export const withCode = (message) => message.split("`").map((part, n) => (n % 2 ? h("code", part) : part));
+/**
+ * What stands between backticks becomes code.
+ * @param {string} message
+ */
+export function withCode(message) {
+  const parts = message.split("`");
+  return parts.map((part, n) => (n % 2 === 1 ? h("code", part) : part));
+}
 
 /** @param {Entry[]} entries */
 export function facts(entries) {
-  return h(
-    "table.facts",
-    h(
-      "tbody",
-      entries.map(([key, value]) => h("tr", h("th", { scope: "row" }, key), h("td", value))),
-    ),
-  );
+  const rows = entries.map(([key, value]) => h("tr", h("th", { scope: "row" }, key), h("td", value)));
+  return h("table.facts", h("tbody", rows));
 }
 
 /**
@@ -43,27 +44,18 @@ export function facts(entries) {
  * @param {Child[][]} rows
  */
 export function grid(headers, rows) {
-  /**
-   * @param {"th" | "td"} kind
-   * @param {Child[]} row
-   */
-  const cells = (kind, row) =>
-    h(
-      "tr",
-      row.map((cell) => h(kind, cell)),
-    );
-  return h(
-    "div.scroll",
-    { tabIndex: 0 },
-    h(
-      "table.grid",
-      h("thead", cells("th", headers)),
-      h(
-        "tbody",
-        rows.map((row) => cells("td", row)),
-      ),
-    ),
-  );
+  const head = gridRow("th", headers);
+  const body = rows.map((row) => gridRow("td", row));
+  return h("div.scroll", { tabIndex: 0 }, h("table.grid", h("thead", head), h("tbody", body)));
+}
+
+/**
+ * @param {"th" | "td"} kind
+ * @param {Child[]} contents
+ */
+function gridRow(kind, contents) {
+  const cells = contents.map((content) => h(kind, content));
+  return h("tr", cells);
 }
 
 /**
@@ -86,12 +78,10 @@ export function moreButton(left, page, noun, onclick) {
  * @param {(event: Event) => void} onchange
  */
 export function menu(label, options, chosen, onchange) {
-  const all = options.some(([value]) => value === chosen) ? options : [...options, [chosen, chosen]];
-  return h(
-    "select",
-    { onchange, ariaLabel: label },
-    all.map(([value, words]) => h("option", { value, selected: value === chosen }, words)),
-  );
+  const isOnOffer = options.some(([value]) => value === chosen);
+  const all = isOnOffer ? options : [...options, [chosen, chosen]];
+  const items = all.map(([value, words]) => h("option", { value, selected: value === chosen }, words));
+  return h("select", { onchange, ariaLabel: label }, items);
 }
 
 /**
@@ -101,10 +91,13 @@ export function menu(label, options, chosen, onchange) {
  */
 export function dialog(title, content) {
   const box = h("dialog", { ariaLabel: title });
-  const close = h("button.plain", { type: "button", ariaLabel: "Close", onclick: () => box.close() }, "✕");
-  box.append(h("div.stack", h("div.row", h("h2", title), close), content));
+  const closeButton = h("button.plain", { type: "button", ariaLabel: "Close", onclick: () => box.close() }, "✕");
+  box.append(h("div.stack", h("div.row", h("h2", title), closeButton), content));
   box.addEventListener("close", () => box.remove());
-  box.addEventListener("mousedown", (event) => event.target === box && !box.querySelector("form") && box.close());
+  box.addEventListener("mousedown", (event) => {
+    const isBeside = event.target === box; // The backdrop counts as the dialog itself.
+    if (isBeside && !box.querySelector("form")) box.close();
+  });
   document.body.append(box);
   box.showModal();
   return box;
