@@ -7,64 +7,92 @@ import { dialog, grid, moreButton } from "./widgets.js";
 import { count, exact, size } from "./words.js";
 
 const PAGE = 50;
-const MOST_TEXT = 2 ** 19;
-const MOST_MEDIA = 2 ** 28;
+const ARTIFACT_PAGE = 500;
+const MOST_TEXT_BYTES = 512 * 1024;
+const MOST_MEDIA_BYTES = 256 * 1024 * 1024;
+const SHOWN_OF_HASH = 12;
 const COLUMNS = ["Name", "Type", "Version", "Aliases", "Step", "Rank", "Size", "SHA-256", "Metadata", ""];
 
-/** @param {Reference} run */
+/**
+ * @param {Reference} run
+ * @returns {Region<[files: FileView[]]>}
+ */
 export function filesCard(run) {
   let most = PAGE;
   /** @type {FileView[]} */
   let all = [];
-  /**
-   * An artifact of several files opens as a list of them, and is downloaded as one archive.
-   * @param {number} index
-   * @param {typeof open} act
-   */
-  const action = (index, act) => () =>
-    get("files", { run, index })
-      .then((blobs) => {
-        if (blobs.length === 1) return act(run, blobs[0]);
-        return act === download
-          ? downloadAll(run, index)
-          : list(run, `${all[index].name} v${all[index].version}`, blobs);
-      })
-      .catch(explain);
+  const card = region("section.card.files", describeFiles);
+  const showPage = card.show; // The card's own `show` takes its place below.
 
-  const card = region(
-    "section.card.files",
-    /**
-     * @param {[number, FileView][]} files
-     * @param {number} left
-     */
-    (files, left) =>
-      files.length > 0 && [
-        h("h2", "Files"),
-        grid(
-          COLUMNS,
-          files.map(([index, file]) => [
-            file.name,
-            file.type,
-            `v${file.version}`,
-            file.aliases.join(", "),
-            file.step,
-            file.rank,
-            h("span", { title: count(file.size, "byte") }, size(file.size)),
-            h("code", { title: file.sha256 }, file.sha256.slice(0, 12)),
-            Object.entries(file.metadata)
-              .map((pair) => pair.join("="))
-              .join(", "),
-            buttons(`${file.name} v${file.version}`, action(index, open), action(index, download)),
-          ]),
-        ),
-        moreButton(left, PAGE, "file", () => ((most += PAGE), show(all))),
-      ],
-  );
-  const draw = card.show;
   /** @param {FileView[]} files */
-  const show = (files) => draw([...(all = files).entries()].reverse().slice(0, most), files.length - most);
-  return Object.assign(/** @type {HTMLElement} */ (card), { show });
+  function show(files) {
+    all = files;
+    const newestFirst = [...files.entries()].reverse();
+    showPage(newestFirst.slice(0, most), files.length - most);
+  }
+
+  function showMore() {
+    most += PAGE;
+    show(all);
+  }
+
+  /**
+   * @param {[index: number, file: FileView][]} files
+   * @param {number} left
+   */
+  function describeFiles(files, left) {
+    if (!files.length) return false;
+    const rows = files.map(([index, file]) => describeFile(index, file));
+    return [h("h2", "Files"), grid(COLUMNS, rows), moreButton(left, PAGE, "file", showMore)];
+  }
+
+  /**
+   * @param {number} index
+   * @param {FileView} file
+   */
+  function describeFile(index, file) {
+    const metadata = Object.entries(file.metadata).map((pair) => pair.join("="));
+    const onOpen = () => openEntry(index).catch(explain);
+    const onDownload = () => downloadEntry(index).catch(explain);
+    return [
+      file.name,
+      file.type,
+      `v${file.version}`,
+      file.aliases.join(", "),
+      file.step,
+      file.rank,
+      h("span", { title: count(file.size, "byte") }, size(file.size)),
+      h("code", { title: file.sha256 }, file.sha256.slice(0, SHOWN_OF_HASH)),
+      metadata.join(", "),
+      buttons(titleOf(file), onOpen, onDownload),
+    ];
+  }
+
+  /**
+   * An artifact of several files opens as a list of them.
+   * @param {number} index
+   */
+  async function openEntry(index) {
+    const blobs = await get("files", { run, index });
+    if (blobs.length === 1) await openFile(run, blobs[0]);
+    else openList(run, titleOf(all[index]), blobs);
+  }
+
+  /**
+   * An artifact of several files is downloaded as one archive.
+   * @param {number} index
+   */
+  async function downloadEntry(index) {
+    const blobs = await get("files", { run, index });
+    if (blobs.length === 1) await download(run, blobs[0]);
+    else await downloadAll(run, index);
+  }
+
+  return Object.assign(card, { show });
 }
+
+/** @param {FileView} file */
+const titleOf = (file) => `${file.name} v${file.version}`;
 
 /**
  * @param {string} name
@@ -83,54 +111,59 @@ const buttons = (name, onOpen, onDownload) =>
  * @param {string} title
  * @param {StoredBlob[]} blobs
  */
-function list(run, title, blobs) {
-  const rows = region(
-    "div.stack",
-    /** @param {number} most */
-    (most) => [
-      grid(
-        ["Name", "Size", ""],
-        blobs.slice(0, most).map((blob) => [
-          blob.name,
-          size(blob.size),
-          buttons(
-            blob.name,
-            () => open(run, blob).catch(explain),
-            () => download(run, blob).catch(explain),
-          ),
-        ]),
-      ),
-      moreButton(blobs.length - most, 10 * PAGE, "file", () => rows.show(most + 10 * PAGE)),
-    ],
-  );
-  rows.show(10 * PAGE);
-  dialog(title, rows).classList.add("wide");
+function openList(run, title, blobs) {
+  const list = region("div.stack", describeList);
+
+  /** @param {number} most */
+  function describeList(most) {
+    const rows = blobs.slice(0, most).map(describeBlob);
+    const showMore = () => list.show(most + ARTIFACT_PAGE);
+    return [grid(["Name", "Size", ""], rows), moreButton(blobs.length - most, ARTIFACT_PAGE, "file", showMore)];
+  }
+
+  /** @param {StoredBlob} blob */
+  function describeBlob(blob) {
+    const onOpen = () => openFile(run, blob).catch(explain);
+    const onDownload = () => download(run, blob).catch(explain);
+    return [blob.name, size(blob.size), buttons(blob.name, onOpen, onDownload)];
+  }
+
+  list.show(ARTIFACT_PAGE);
+  dialog(title, list).classList.add("wide");
 }
 
 /**
  * @param {Reference} run
  * @param {StoredBlob} file
  */
-async function open(run, file) {
+async function openFile(run, file) {
   const urls = addresses(run);
-  const kind = typeOf(file).split("/")[0];
-  /** @type {Child} */
-  let content;
-  if (kind === "image" && file.size <= MOST_MEDIA) content = h("img", { src: await urls.of(file), alt: file.name });
-  else if ((kind === "audio" || kind === "video") && file.size <= MOST_MEDIA)
-    content = player(kind, await urls.of(file));
-  else {
-    const text = await (await getBlob(run, file, MOST_TEXT)).text();
-    const rest =
-      file.size > MOST_TEXT &&
-      h("p.quiet", `These are the first ${exact(MOST_TEXT)} of its ${count(file.size, "byte")}.`);
-    if (text.includes("\0")) content = h("p", "This file is not text, so it cannot be shown here.");
-    else content = [/\.html?$/i.test(file.name) ? framed(text) : h("pre", { tabIndex: 0 }, text), rest];
-  }
-  const box = dialog(file.name, [
-    content,
-    h("div.row.end", h("button", { onclick: () => download(run, file).catch(explain) }, `Download ${size(file.size)}`)),
-  ]);
+  const content = await previewOf(run, file, urls);
+  const save = h("button", { onclick: () => download(run, file).catch(explain) }, `Download ${size(file.size)}`);
+  const box = dialog(file.name, [content, h("div.row.end", save)]);
   box.classList.add("wide");
   box.addEventListener("close", urls.free);
+}
+
+/**
+ * @param {Reference} run
+ * @param {StoredBlob} file
+ * @param {Addresses} urls
+ * @returns {Promise<Child>}
+ */
+async function previewOf(run, file, urls) {
+  const [kind] = typeOf(file).split("/");
+  if (file.size <= MOST_MEDIA_BYTES) {
+    if (kind === "image") return h("img", { src: await urls.of(file), alt: file.name });
+    if (kind === "audio" || kind === "video") return player(kind, await urls.of(file));
+  }
+  const start = await getBlob(run, file, MOST_TEXT_BYTES);
+  const text = await start.text();
+  if (text.includes("\0")) return h("p", "This file is not text, so it cannot be shown here.");
+  const isHtml = /\.html?$/i.test(file.name);
+  const isCut = file.size > MOST_TEXT_BYTES;
+  return [
+    isHtml ? framed(text) : h("pre", { tabIndex: 0 }, text),
+    isCut && h("p.quiet", `These are the first ${exact(MOST_TEXT_BYTES)} of its ${count(file.size, "byte")}.`),
+  ];
 }

@@ -6,79 +6,108 @@ import { badge } from "./widgets.js";
 import { duration, nameRanks } from "./words.js";
 
 const MOST_CHOSEN = 8;
+const MOST_AILING_DESCRIBED = 4;
+/** With more ranks, the squares are too small for their numbers. */
+const MOST_NUMBERED = 64;
+const RANKS_PER_JUMP = 64;
 const WELL = ["running", "finished", "waiting", "stopped", "absent"];
 /** @type {Record<string, number | undefined>} */
 const MOVES = {
   ArrowLeft: -1,
   ArrowRight: 1,
-  ArrowUp: -64,
-  ArrowDown: 64,
+  ArrowUp: -RANKS_PER_JUMP,
+  ArrowDown: RANKS_PER_JUMP,
 };
 
 /** @param {RankView | undefined} rank */
-const healthOf = (rank) => (!rank ? "absent" : rank.health === "ok" ? rank.state : rank.health);
+function healthOf(rank) {
+  if (!rank) return "absent";
+  return rank.health === "ok" ? rank.state : rank.health;
+}
 
-const clicked = () =>
-  [
-    ...new Set(
-      readAll("rank")
-        .filter((text) => /^\d{1,5}$/.test(text))
-        .map(Number),
-    ),
-  ].slice(-MOST_CHOSEN);
+function clicked() {
+  const texts = readAll("rank").filter((text) => /^\d{1,5}$/.test(text));
+  const ranks = new Set(texts.map(Number));
+  return [...ranks].slice(-MOST_CHOSEN);
+}
 
-/** @param {number} rank */
+/**
+ * Chooses a rank, or lets go of one that is chosen.
+ * @param {number} rank
+ */
 export function chooseRank(rank) {
-  go({
-    rank: clicked().includes(rank)
-      ? clicked().filter((other) => other !== rank)
-      : [...clicked(), rank].slice(-MOST_CHOSEN),
-  });
+  const before = clicked();
+  if (before.includes(rank)) go({ rank: before.filter((other) => other !== rank) });
+  else go({ rank: [...before, rank].slice(-MOST_CHOSEN) });
 }
 
 /** @param {RankView} rank */
 function describe(rank) {
-  const timers = Object.entries(rank.timers).map(([section, seconds]) => `${section} ${duration(seconds)}`);
-  return [`${rank.host}, pid ${rank.pid}`, rank.step !== null && `step ${rank.step}`, ...timers]
-    .filter(Boolean)
-    .join(" · ");
+  const parts = [`${rank.host}, pid ${rank.pid}`];
+  if (rank.step !== null) parts.push(`step ${rank.step}`);
+  for (const [section, seconds] of Object.entries(rank.timers)) parts.push(`${section} ${duration(seconds)}`);
+  return parts.join(" · ");
+}
+
+/** @param {[health: string, ranks: number[]][]} groups */
+function describeLegend(groups) {
+  return groups.map(([health, members]) => h("span", badge(health), nameRanks(members)));
+}
+
+/** @param {RankView[]} ranks */
+function describeDetails(ranks) {
+  return ranks.map((rank) => h("div.rank", h("strong", `rank ${rank.rank}`), h("span.quiet", describe(rank))));
+}
+
+/**
+ * The ranks of each health, with the smallest group first.
+ * @param {(RankView | undefined)[]} ranks
+ */
+function groupedByHealth(ranks) {
+  /** @type {Map<string, number[]>} */
+  const groups = new Map();
+  for (const [n, rank] of ranks.entries()) {
+    const health = healthOf(rank);
+    const members = groups.get(health) ?? [];
+    members.push(n);
+    groups.set(health, members);
+  }
+  return [...groups].sort(([, a], [, b]) => a.length - b.length);
 }
 
 export function rankGrid() {
   /** @type {(RankView | undefined)[]} */
   let ranks = [];
   const squares = h("div.squares", { role: "group", ariaLabel: "Ranks. Arrows move between them.", onkeydown });
-  const legend = region(
-    "div.health",
-    /** @param {[string, number[]][]} groups */
-    (groups) => groups.map(([health, members]) => h("span", badge(health), nameRanks(members))),
-  );
-  const details = region(
-    "div",
-    /** @param {RankView[]} shown */
-    (shown) => shown.map((rank) => h("div.rank", h("strong", `rank ${rank.rank}`), h("span.quiet", describe(rank)))),
-  );
-  const ailing = () =>
-    ranks
-      .filter(Boolean)
-      .filter((rank) => !WELL.includes(healthOf(rank)))
-      .map((rank) => rank.rank);
+  const legend = region("div.health", describeLegend);
+  const details = region("div", describeDetails);
+
+  function ailing() {
+    const unwell = ranks.filter(Boolean).filter((rank) => !WELL.includes(healthOf(rank)));
+    return unwell.map((rank) => rank.rank);
+  }
 
   /**
    * The grid is one stop for Tab, however many ranks it has.
    * @param {KeyboardEvent} event
    */
   function onkeydown(event) {
-    const all = /** @type {HTMLElement[]} */ ([...squares.children]);
-    const from = /** @type {HTMLElement} */ (event.target);
-    const to = all[all.indexOf(from) + (MOVES[event.key] ?? NaN)];
-    if (to) (event.preventDefault(), to.focus());
+    const move = MOVES[event.key];
+    if (move === undefined) return;
+    const all = [...squares.children];
+    const from = all.findIndex((square) => square === event.target);
+    const to = all[from + move];
+    if (!(to instanceof HTMLElement)) return;
+    event.preventDefault();
+    to.focus();
   }
 
   /** Until the viewer chooses, the ailing ranks and then the lowest. */
   function chosen() {
-    const fallback = [...new Set([...ailing(), ...ranks.filter(Boolean).map((rank) => rank.rank)])];
-    return (clicked().length ? clicked() : fallback.slice(0, MOST_CHOSEN)).toSorted((a, b) => a - b);
+    const present = ranks.filter(Boolean).map((rank) => rank.rank);
+    const fallback = [...new Set([...ailing(), ...present])].slice(0, MOST_CHOSEN);
+    const numbers = clicked().length ? clicked() : fallback;
+    return numbers.toSorted((a, b) => a - b);
   }
 
   /**
@@ -88,26 +117,31 @@ export function rankGrid() {
   function show(views, size) {
     ranks = Array.from({ length: size });
     for (const view of views) ranks[view.rank] = view;
-    if (squares.children.length !== size) {
-      squares.className = size > 64 ? "squares dense" : "squares";
-      squares.replaceChildren(
-        ...ranks.map((_, n) => h("button", { tabIndex: n ? -1 : 0, onclick: () => chooseRank(n) }, size <= 64 && n)),
-      );
-    }
-    /** @type {Map<string, number[]>} */
-    const groups = new Map();
+    if (squares.children.length !== size) makeSquares(size);
     const pressed = clicked();
-    ranks.forEach((rank, n) => {
+    for (const [n, rank] of ranks.entries()) {
       const health = healthOf(rank);
-      (groups.get(health) ?? groups.set(health, []).get(health))?.push(n);
+      const title = `rank ${n}: ${health}`;
       Object.assign(squares.children[n], {
-        className: `is-${health}${WELL.includes(health) ? "" : " ailing"}`,
-        title: `rank ${n}: ${health}${rank ? ` · ${describe(rank)}` : ""}`,
+        className: WELL.includes(health) ? `is-${health}` : `is-${health} ailing`,
+        title: rank ? `${title} · ${describe(rank)}` : title,
         ariaPressed: pressed.includes(n),
       });
+    }
+    legend.show(groupedByHealth(ranks));
+    const described = pressed.length ? pressed : ailing().slice(0, MOST_AILING_DESCRIBED);
+    details.show(described.map((n) => ranks[n]).filter(Boolean));
+  }
+
+  /** @param {number} size */
+  function makeSquares(size) {
+    const isDense = size > MOST_NUMBERED;
+    squares.className = isDense ? "squares dense" : "squares";
+    const buttons = ranks.map((_, n) => {
+      const tabIndex = n === 0 ? 0 : -1;
+      return h("button", { tabIndex, onclick: () => chooseRank(n) }, isDense ? "" : n);
     });
-    legend.show([...groups].sort((a, b) => a[1].length - b[1].length));
-    details.show((pressed.length ? pressed : ailing().slice(0, 4)).map((n) => ranks[n]).filter(Boolean));
+    squares.replaceChildren(...buttons);
   }
 
   return Object.assign(h("section.card", h("h2", "Ranks"), squares, legend, details), { show, chosen });
