@@ -51,8 +51,6 @@ type Change = <R extends keyof Changes>(
   query: Changes[R]["query"],
   body?: Labels,
 ) => Promise<Changes[R]["reply"]>;
-/** What a request or a view may throw. */
-type Fault = Error & { fromDaemon?: boolean; status?: number };
 
 // dom.js
 
@@ -65,8 +63,11 @@ type Child = Node | string | number | Falsy | Child[];
 type Properties<E> = { [K in keyof E]?: E[K] extends DOMTokenList ? string : E[K] };
 
 type Region<Facts extends unknown[]> = HTMLElement & { show(...facts: Facts): void };
-type Lazy = HTMLElement & { want(choice: unknown, version?: unknown): void };
 type Disposing = HTMLElement & { dispose?(): void };
+
+// lazily.js
+
+type Lazy = HTMLElement & { updateFor(wanted: { choice: unknown; dataVersion?: unknown }): void };
 
 // The views
 
@@ -74,50 +75,110 @@ type Disposing = HTMLElement & { dispose?(): void };
 type View = Disposing & { refresh(): Promise<boolean | void>; render?(): void };
 type Compared = { run: Reference; place: number; brief: Brief | Trouble };
 type Addresses = { of(file: StoredBlob): Promise<string>; free(): void };
+type ScrollPosition = { page: number; tableTop: number; tableLeft: number };
+/** `ends` are the values that get the full colours. A strength of 1 is the full colour, and below 0 is the other one. */
 type HeatScale = { ends: Span; strength(value: number, column: number): number };
+/** How a heat map writes a column's x, and a cell's value. */
+type HeatWords = { x(x: number): string; value(value: number): string };
+type HeatStyle = { isPlain: boolean; scale: HeatScale; words: HeatWords; rankHeight: number; colours: HeatColours };
+type HeatColours = { above: string; below: string; notFinite: string };
 
 // Charts
 
 /** `colour` names a variable of the style sheet. */
 type Pen = { colour: string; dashed: boolean };
+/** A run whose keys are charted. */
 type Source = { run: Reference; name: string; pen: Pen; keys: Key[]; revision: number };
+/** `last` is the newest that the run has logged of the chart's key. */
 type ChartSource = Source & { last: Key };
-type ChartView = { axis: string; window: Span | undefined; ranks: number[]; smooth: number; log: boolean };
+type RunCurve = { source: ChartSource; curve: Curve };
 type Chart = Lazy & Disposing & { show(sources: ChartSource[], view: ChartView): void };
 
-/** A smoothed line comes right after its faint one. */
-type Line = {
+/** What the viewer has chosen to see. */
+interface ChartView {
+  /** "step", "time", or "key:" and a key's name. */
+  axis: string;
+  /** The stretch of the x axis that is zoomed to. */
+  window: Span | undefined;
+  /** Those that get a line of their own. */
+  ranks: number[];
+  /** The weight of the smoothing, which is 0 for none. */
+  smooth: number;
+  log: boolean;
+}
+
+interface Line {
   name: string;
   pen: Pen;
-  role: "main" | "faint" | "smoothed" | "thin" | "tail";
+  /**
+   * - main: a run's values.
+   * - raw: the same while smoothing is on, drawn faintly. Its smoothed line comes right after it.
+   * - smoothed: the average that is drawn over a raw line.
+   * - rank: one rank's own values.
+   * - superseded: what an earlier attempt logged beyond the step from which the run was resumed.
+   */
+  role: "main" | "raw" | "smoothed" | "rank" | "superseded";
+  /** In the order of their xs. */
   points: Point[];
+  /** Each point's step, where the x axis is something else. */
   steps?: number[];
-};
+}
 
+/** All that a plot shows, in data values. */
 interface Drawing extends Pick<ChartView, "axis" | "window" | "log"> {
   lines: Line[];
+  /** From the lowest rank's value to the highest one's. */
   band: [x: number, low: number, high: number][];
+  /** Where a value is NaN or an infinity. */
   faults: [x: number, colour: string][];
+  /** Where an attempt begins. */
   dividers: [x: number, label: string][];
+  /** A histogram's. */
   bars: [from: number, to: number, height: number][];
 }
 
-/** Between values and the places that uPlot is given. */
+/** One axis. It converts between data values and the units that uPlot is given, which scale.js explains. */
 interface Scale {
-  range: Span;
-  place(value: number): number;
-  value(place: number): number;
+  unitRange: Span;
+  toUnits(value: number): number;
+  toValue(units: number): number;
+  /** In data values. */
   ticks(most: number): number[];
   label(value: number): string;
 }
 
-type PlotListeners = { onZoom?(span: Span | undefined): void; onPoint?(value: Value | undefined): void };
-type Plot = HTMLDivElement & {
-  drawing?: Drawing;
-  draw(drawing: Drawing): void;
-  point(x: number | undefined, isOwn: boolean): void;
-  dispose(): void;
-};
+/** A drawing, with the scales that fit it. */
+type Scene = { drawing: Drawing; xScale: Scale; yScale: Scale };
+/** An x, and the ys that something has there. */
+type PlotColumn = [x: number, ...ys: Value[]];
+type Stroke = { width: number; alpha: number };
+
+/** What paint.js draws on. Its pixels are the canvas's own, of which `ratio` make one CSS pixel. */
+interface Surface {
+  context: CanvasRenderingContext2D;
+  /** The part within the axes. */
+  area: uPlot.BBox;
+  ratio: number;
+  pixelX(x: number): number;
+  pixelY(y: number): number;
+}
+
+interface PlotListeners {
+  /** It gets undefined when the viewer ends the zoom. */
+  onZoom?(span: Span | undefined): void;
+  /** It gets the first run's value at the cursor, or undefined if there is none. */
+  onCursor?(value: Value | undefined): void;
+}
+
+interface FrameListeners {
+  canSelect: boolean;
+  /** It gets undefined when the mouse leaves. */
+  onPointer(x: number | undefined): void;
+  onSelect(span: Span): void;
+  onDoubleClick(): void;
+}
+
+/** A line's point that is nearest to the cursor. `at` is its x, and `low` and `high` are the ranks' extremes. */
 type Reading = Pick<Line, "name" | "pen" | "role"> & {
   at: number;
   value: Value;

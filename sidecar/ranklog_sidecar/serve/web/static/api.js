@@ -1,14 +1,17 @@
 // Talks to the daemon. The session is in this origin's storage, which no other port on the host can read.
 
 const SESSION = "ranklog-session";
-const PATIENCE = 60_000;
+const PATIENCE_MS = 60_000;
+const BLOB_PATIENCE_MS = 600_000;
+const SIGN_IN_PATIENCE_MS = 10_000;
+
+/** The statuses that the page tells apart. */
+export const STATUS = { noAnswer: 0, unauthorized: 401, notFound: 404, unavailable: 503 };
 
 /** This tab's own, so that all it shows and changes is one user's, even while another tab signs in anew. */
 let session = localStorage.getItem(SESSION);
 
-class DaemonError extends Error {
-  fromDaemon = true;
-
+export class DaemonError extends Error {
   /**
    * @param {string} message
    * @param {number} status
@@ -23,39 +26,47 @@ class DaemonError extends Error {
  * @param {string} route
  * @param {RequestOptions} options
  */
-async function request(route, { query = {}, method = "GET", body, secret = session, patience = PATIENCE } = {}) {
-  const pairs = Object.entries(query).flatMap(([name, values]) =>
-    [values ?? []].flat().map((value) => [name, String(value)]),
-  );
-  const headers = { Authorization: `Bearer ${secret}`, ...(body && { "Content-Type": "application/json" }) };
+async function request(route, { query = {}, method = "GET", body, secret = session, patience = PATIENCE_MS } = {}) {
+  const url = `ui/${route}?${parametersOf(query)}`;
+  /** @type {Record<string, string>} */
+  const headers = { Authorization: `Bearer ${secret}` };
+  if (body) headers["Content-Type"] = "application/json";
   let response;
   let content;
   try {
-    const options = { method, headers, body: JSON.stringify(body), signal: AbortSignal.timeout(patience) };
-    response = await fetch(`ui/${route}?${new URLSearchParams(pairs)}`, options);
+    response = await fetch(url, { method, headers, body: JSON.stringify(body), signal: AbortSignal.timeout(patience) });
     content = await response.blob();
   } catch {
-    throw new DaemonError("The daemon does not answer. If it has stopped, `ranklog ui` starts it again.", 0);
+    const message = "The daemon does not answer. If it has stopped, `ranklog ui` starts it again.";
+    throw new DaemonError(message, STATUS.noAnswer);
   }
   if (response.ok) return content;
   /** @type {Refusal} */
-  const refusal = await content
-    .text()
-    .then(JSON.parse)
-    .catch(() => ({}));
+  const refusal = await parsed(content).catch(() => ({}));
   throw new DaemonError(refusal.detail ?? `HTTP ${response.status}`, response.status);
 }
 
-/** @param {Promise<Blob>} reply */
-const parsed = async (reply) => JSON.parse(await (await reply).text());
+/**
+ * A list repeats its name for each item. What is null or undefined is left out.
+ * @param {Query} query
+ */
+function parametersOf(query) {
+  const parameters = new URLSearchParams();
+  for (const [name, given] of Object.entries(query)) {
+    if (given === null || given === undefined) continue;
+    for (const value of [given].flat()) parameters.append(name, String(value));
+  }
+  return parameters;
+}
+
+/** @param {Blob} content */
+const parsed = async (content) => JSON.parse(await content.text());
 
 /** @type {<R extends keyof Reads>(route: R, query?: Reads[R]["query"]) => Promise<Reads[R]["reply"]>} */
-export const get = (route, query) => parsed(request(route, { query }));
+export const get = (route, query) => request(route, { query }).then(parsed);
 
-/**
- * @type {Change}
- */
-export const post = (route, query, body) => parsed(request(route, { query, body, method: "POST" }));
+/** @type {Change} */
+export const post = (route, query, body) => request(route, { query, body, method: "POST" }).then(parsed);
 
 /**
  * @param {Reference} run
@@ -63,7 +74,7 @@ export const post = (route, query, body) => parsed(request(route, { query, body,
  * @param {number} [most] bytes
  */
 export const getBlob = (run, { sha256 }, most) =>
-  request("blob", { query: { run, sha256, most }, patience: 10 * PATIENCE });
+  request("blob", { query: { run, sha256, most }, patience: BLOB_PATIENCE_MS });
 
 export const isSignedIn = () => session !== null;
 
@@ -75,7 +86,10 @@ export function followOtherTabs() {
 }
 
 /** @param {string | null} secret */
-const end = (secret) => secret && request("session", { method: "DELETE", secret }).catch(() => {});
+async function endSession(secret) {
+  if (!secret) return;
+  await request("session", { method: "DELETE", secret }).catch(() => {});
+}
 
 /**
  * @param {string} secret
@@ -86,20 +100,20 @@ export async function signIn(secret, token) {
     method: "POST",
     query: { token },
     secret: encodeURIComponent(secret.trim()),
-    patience: PATIENCE / 6,
+    patience: SIGN_IN_PATIENCE_MS,
   };
   /** @type {SignedIn} */
-  const reply = await parsed(request("session", options));
+  const reply = await request("session", options).then(parsed);
   const replaced = localStorage.getItem(SESSION);
   session = reply.session;
   localStorage.setItem(SESSION, session);
-  await end(replaced); // nobody could sign it out later
+  await endSession(replaced); // Nobody could sign it out later.
 }
 
 /** At once, whether or not the daemon answers. */
 export function signOut() {
   followOtherTabs();
-  end(session);
+  endSession(session);
   session = null;
   localStorage.removeItem(SESSION);
 }

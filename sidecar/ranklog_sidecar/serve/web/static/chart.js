@@ -1,111 +1,95 @@
-// One key's card. It fetches the curves that have changed, and hands them to its plot.
+// The card of one key: a heading over a plot. The key's values reach the screen in four stages:
+//
+//   curves.js   fetches the key's curves from the daemon, one for each run
+//   drawing.js  turns the curves into a drawing, which lists the lines and marks to show
+//   plot.js     shows the drawing, and follows the mouse and the keyboard
+//   paint.js    puts the lines and marks on the plot's canvas
+//
+// A zoom goes round the same way. It changes the address, charts.js calls `show`, and that stretch is fetched.
 
 import { zoomTo } from "./address.js";
-import { get } from "./api.js";
-import { h, lazily } from "./dom.js";
+import { CurveCache } from "./curves.js";
+import { h } from "./dom.js";
 import { drawingOf } from "./drawing.js";
-import { plot } from "./plot.js";
+import { lazily } from "./lazily.js";
+import { Plot } from "./plot.js";
 import { longName } from "./widgets.js";
-import { brief, count, exact } from "./words.js";
+import { brief, count, exact, keyIn } from "./words.js";
 
 /**
  * @param {string} key
- * @param {boolean} alone on the page of one run, where it also shows the latest value
+ * @param {boolean} isSingleRun whether it is on one run's own page, where it also shows the latest value
  * @returns {Chart}
  */
-export function chart(key, alone) {
+export function chart(key, isSingleRun) {
   /** @type {ChartSource[]} */
   let sources = [];
   /** @type {ChartView} */
   let view;
-  /** @type {Value | undefined} */
-  let pointedAt;
-  const fetchCurves = curvesOf(key, alone);
+  /** @type {Value | undefined} It is undefined while there is no cursor. Null is a value, and means NaN. */
+  let valueAtCursor;
 
+  const cache = new CurveCache(key, isSingleRun);
+  const plot = new Plot(key, { onZoom: (span) => zoomTo(view.axis, span), onCursor });
   const note = h("span.quiet");
-  const latest = h("span.latest");
-  const waiting = h(
-    "span.quiet",
-    { hidden: true, title: "The newest step still waits for some ranks." },
-    "ranks to come",
-  );
-  const heading = h("div.row", h("h3", { title: key }, longName(key)), note, waiting, latest);
-  const canvas = plot(key, { onZoom: (span) => zoomTo(view.axis, span), onPoint });
-  const card = lazily(h("section.card.chart", heading, canvas), redraw);
-
-  /** @param {Value | undefined} value */
-  function onPoint(value) {
-    pointedAt = value;
-    showLatest();
-  }
-
-  /** The value under the pointer, or else the last one. */
-  function showLatest() {
-    if (!alone) return;
-    const value = pointedAt === undefined ? (sources[0].last.value ?? undefined) : pointedAt;
-    latest.textContent = value === undefined ? "" : brief(value);
-    latest.title = value === undefined ? "" : exact(value);
-  }
-
-  async function redraw() {
-    const drawn = view; // `show` may be called again while the daemon answers
-    const { curves, troubles } = await fetchCurves(sources, drawn);
-    if (!card.isConnected) return;
-    note.textContent = note.title = [...troubles.slice(0, 1), ...remarksOn(curves, drawn)].join(" · ");
-    canvas.draw(drawingOf(curves, drawn, alone));
-  }
+  const figure = h("span.latest");
+  const waiting = h("span.quiet", { hidden: true }, "ranks to come");
+  waiting.title = "The newest step still waits for some ranks.";
+  const heading = h("div.row", h("h3", { title: key }, longName(key)), note, waiting, figure);
+  const card = lazily(h("section.card.chart", heading, plot.element), fetchAndDraw);
 
   /** @type {Chart["show"]} */
   function show(newSources, newView) {
     sources = newSources;
     view = newView;
-    waiting.hidden = !(alone && sources[0].last.partial);
-    showLatest();
+    waiting.hidden = !(isSingleRun && sources[0].last.partial);
+    showFigure();
+    // While the card is on screen, a new choice calls `fetchAndDraw` at once, and new data does so after a rest.
     const choice = [view, sources.map(({ run, name, pen }) => [run, name, pen])];
-    const version = sources.map(({ revision, last }) => [revision, last]);
-    card.want(choice, version);
+    const dataVersion = sources.map(({ revision, last }) => [revision, last]);
+    card.updateFor({ choice, dataVersion });
   }
 
-  return Object.assign(card, { show, dispose: canvas.dispose });
-}
+  async function fetchAndDraw() {
+    const requestedView = view; // `show` may replace `view` while the daemon answers.
+    const { curves, errors } = await cache.fetch(sources, requestedView);
+    if (!card.isConnected) return;
+    const remarks = [...errors.slice(0, 1), ...remarksOn(curves, requestedView)].join(" · ");
+    note.textContent = remarks;
+    note.title = remarks;
+    plot.draw(drawingOf(curves, requestedView, isSingleRun));
+  }
 
-/**
- * Gives a function that fetches one key's curves. It asks the daemon only for those that may have changed.
- * @param {string} key
- * @param {boolean} alone
- */
-function curvesOf(key, alone) {
-  /** @type {Map<Reference, { asked: string, curve: Curve | Trouble }>} */
-  const known = new Map();
+  /** @param {Value | undefined} value */
+  function onCursor(value) {
+    valueAtCursor = value;
+    showFigure();
+  }
+
+  /** The figure in the heading is the value at the cursor, or else the latest one. */
+  function showFigure() {
+    if (!isSingleRun) return;
+    const latest = sources[0].last.value;
+    if (valueAtCursor !== undefined) writeFigure(brief(valueAtCursor), exact(valueAtCursor));
+    else if (latest !== null) writeFigure(brief(latest), exact(latest));
+    else writeFigure("", "");
+  }
 
   /**
-   * @param {ChartSource[]} sources
-   * @param {ChartView} view
+   * @param {string} text
+   * @param {string} title
    */
-  return async function fetchCurves(sources, { axis, window, ranks, smooth }) {
-    const query = { key, axis, first: window?.[0], last: window?.[1], rank: ranks, smoothing: smooth, alone };
-    /** @param {ChartSource} source */
-    const question = (source) => JSON.stringify([query, source.revision, source.last]);
-    const stale = sources.filter((source) => known.get(source.run)?.asked !== question(source));
-    if (stale.length) {
-      const answers = await get("curves", { ...query, run: stale.map((source) => source.run) });
-      stale.forEach((source, n) => known.set(source.run, { asked: question(source), curve: answers[n] }));
-    }
+  function writeFigure(text, title) {
+    figure.textContent = text;
+    figure.title = title;
+  }
 
-    const curves = [];
-    const troubles = [];
-    for (const source of sources) {
-      const curve = known.get(source.run)?.curve;
-      if (curve && "rows" in curve) curves.push({ source, curve });
-      else if (curve) troubles.push(`${source.name}: ${curve.error}`);
-    }
-    return { curves, troubles };
-  };
+  return Object.assign(card, { show, dispose: () => plot.dispose() });
 }
 
 /**
  * What a reader must know in order not to misread the chart.
- * @param {{ curve: Curve }[]} curves
+ * @param {RunCurve[]} curves
  * @param {ChartView} view
  */
 function remarksOn(curves, view) {
@@ -113,14 +97,16 @@ function remarksOn(curves, view) {
   const reduction = curves.find(({ curve }) => curve.reduce !== "mean")?.curve.reduce;
   if (reduction) remarks.push(reduction);
 
-  const metric = view.axis.startsWith("key:") ? view.axis.slice("key:".length) : "";
-  if (metric) {
-    remarks.push(`by ${metric}`);
+  const axisKey = keyIn(view.axis);
+  if (axisKey) {
+    remarks.push(`by ${axisKey}`);
     const lacking = curves.filter(({ curve }) => !curve.rows.length).length;
-    if (lacking) remarks.push(`no ${metric} in ${count(lacking, "run")}`);
+    if (lacking) remarks.push(`no ${axisKey} in ${count(lacking, "run")}`);
   }
 
-  const isCut = view.log && curves.some(({ curve }) => curve.rows.some(([, y]) => typeof y === "number" && y <= 0));
-  if (isCut) remarks.push("values ≤ 0 left out");
+  if (view.log && curves.some(hasZeroOrLess)) remarks.push("values ≤ 0 left out");
   return remarks;
 }
+
+/** @param {RunCurve} runCurve */
+const hasZeroOrLess = ({ curve }) => curve.rows.some(([, y]) => typeof y === "number" && y <= 0);

@@ -4,17 +4,29 @@ import { picked, read, typed, zoomOn, zoomTo } from "./address.js";
 import { chart } from "./chart.js";
 import { h, keyed, region } from "./dom.js";
 import { menu, moreButton } from "./widgets.js";
-import { byName } from "./words.js";
+import { byName, keyChoice, keyOption } from "./words.js";
 
 const PAGE = 24;
 const MOST_AXES = 200;
 const MOST_SMOOTHING = 0.99999;
 
 // Up to 0.9 the slider's place is the weight. From there, each 0.1 adds a nine, which is what long runs need.
+const LAST_LINEAR = 0.9;
+
 /** @param {number} place */
-const weightAt = (place) => (place <= 0.9 ? place : Number((1 - 10 ** (8 - 10 * place)).toFixed(6)));
+function weightAt(place) {
+  if (place <= LAST_LINEAR) return place;
+  const nines = 10 * place - 8; // It is 1 at 0.9, and 2 at 1.0.
+  const weight = 1 - 10 ** -nines;
+  return Number(weight.toFixed(6));
+}
+
 /** @param {number} weight */
-const placeOf = (weight) => (weight <= 0.9 ? weight : (8 - Math.log10(1 - weight)) / 10);
+function placeOf(weight) {
+  if (weight <= LAST_LINEAR) return weight;
+  const nines = -Math.log10(1 - weight);
+  return (nines + 8) / 10;
+}
 
 /**
  * The names that the filter lets through, in order.
@@ -22,13 +34,15 @@ const placeOf = (weight) => (weight <= 0.9 ? weight : (8 - Math.log10(1 - weight
  */
 export function wanted(names) {
   const words = read("keys").toLowerCase().split(/\s+/);
-  return [...new Set(names)].filter((name) => words.every((word) => name.toLowerCase().includes(word))).sort(byName);
+  /** @param {string} name */
+  const hasEveryWord = (name) => words.every((word) => name.toLowerCase().includes(word));
+  return [...new Set(names)].filter(hasEveryWord).sort(byName);
 }
 
-/** @param {{ alone: boolean, extras?: Child }} options `alone` for the page of one run */
-export function charts({ alone, extras }) {
+/** @param {{ isSingleRun: boolean, extras?: Child }} options `extras` go among the controls */
+export function charts({ isSingleRun, extras }) {
   let most = PAGE;
-  let again = () => {};
+  let showAgain = () => {};
   const search = h("input", {
     type: "search",
     placeholder: "Filter keys",
@@ -43,26 +57,11 @@ export function charts({ alone, extras }) {
     oninput: typed("smooth", (place) => String(weightAt(Number(place)))),
   });
   const logScale = h("input", { type: "checkbox", onchange: picked("log") });
-  const axes = region(
-    "span",
-    /**
-     * @param {Entry[]} options
-     * @param {string} axis
-     */
-    (options, axis) => menu("X axis", options, axis, picked("axis")),
-  );
+  const axes = region("span", axisMenu);
   const zoomOut = h("button", { onclick: () => zoomTo("", undefined) }, "Zoom out");
   const tiles = h("div.tiles.filled");
-  const showCards = keyed(tiles, (key) => chart(key, alone));
-  const rest = region(
-    "div",
-    /**
-     * @param {number} left
-     * @param {string} absence
-     */
-    (left, absence) =>
-      absence ? h("p.card.empty", absence) : moreButton(left, PAGE, "chart", () => ((most += PAGE), again())),
-  );
+  const showCards = keyed(tiles, (key) => chart(key, isSingleRun));
+  const rest = region("div", describeRest);
   const controls = h(
     "div.row",
     h("h2", "Curves"),
@@ -80,60 +79,121 @@ export function charts({ alone, extras }) {
    * @param {boolean} [hasMedia] the filter has let something else through
    */
   function show(sources, ranks, hasMedia = false) {
-    again = () => show(sources, ranks, hasMedia);
-    const keys = sources.map(
-      (source) => new Map(source.keys.filter((key) => key.kinds.includes("number")).map((key) => [key.name, key])),
-    );
-    const all = [...new Set(keys.flatMap((own) => [...own.keys()]))];
-    const metrics = [...new Set(sources.flatMap((source) => source.keys.flatMap((key) => key.axis ?? [])))];
+    showAgain = () => show(sources, ranks, hasMedia);
+    const sourcesByKey = byNumericKey(sources);
+    const allKeys = [...sourcesByKey.keys()];
+    const metrics = stepMetricsOf(sources);
     const smooth = Math.min(MOST_SMOOTHING, Math.max(0, Number(read("smooth")) || 0));
-    const axis = /^(step$|time$|key:)/.test(read("axis")) ? read("axis") : "";
-    if (search.value !== read("keys")) search.value = read("keys");
-    [smoothing.value, smoothing.title, logScale.checked, zoomOut.hidden] = [
-      String(placeOf(smooth)),
-      String(smooth),
-      !!read("log"),
-      !read("zoom"),
-    ];
-    axes.show(axisOptions(metrics, all), axis === "step" && !metrics.length ? "" : axis);
+    const chosenAxis = /^(step$|time$|key:)/.test(read("axis")) ? read("axis") : "";
+    showControls(smooth);
+    // With no step metrics, the menu's first entry is the step.
+    const isFirstEntry = chosenAxis === "step" && !metrics.length;
+    axes.show(axisOptions(metrics, allKeys), isFirstEntry ? "" : chosenAxis);
 
-    const names = wanted(all);
-    showCards(names.slice(0, most)).forEach((card, n) => {
-      const own = sources.flatMap((source, m) =>
-        keys[m].has(names[n]) ? [{ ...source, last: /** @type {Key} */ (keys[m].get(names[n])) }] : [],
-      );
-      const metric = own.find(({ last }) => last.axis)?.last.axis;
-      const x = axis || (metric ? `key:${metric}` : "step");
-      card.show(own, { axis: x, window: zoomOn(x), ranks, smooth, log: logScale.checked });
-    });
+    const names = wanted(allKeys);
+    const cards = showCards(names.slice(0, most));
+    for (const [n, card] of cards.entries()) {
+      const own = sourcesByKey.get(names[n]) ?? [];
+      const axis = chosenAxis || usualAxis(own);
+      card.show(own, { axis, window: zoomOn(axis), ranks, smooth, log: logScale.checked });
+    }
+
     const isEmpty = !sources.some((source) => source.keys.length);
     controls.hidden = isEmpty;
-    rest.show(
-      names.length - most,
-      isEmpty
-        ? "Nothing is logged so far."
-        : read("keys") && !names.length && !hasMedia
-          ? `No key matches “${read("keys")}”.`
-          : "",
-    );
+    rest.show(names.length - most, absenceOf(isEmpty, names.length > 0 || hasMedia));
   }
 
-  return Object.assign(h("div.stack", controls, tiles, rest), { show, dispose: () => void showCards([]) });
+  /** @param {number} smooth */
+  function showControls(smooth) {
+    if (search.value !== read("keys")) search.value = read("keys");
+    smoothing.value = String(placeOf(smooth));
+    smoothing.title = String(smooth);
+    logScale.checked = Boolean(read("log"));
+    zoomOut.hidden = !read("zoom");
+  }
+
+  /**
+   * @param {number} left
+   * @param {string} absence
+   */
+  function describeRest(left, absence) {
+    return absence ? h("p.card.empty", absence) : moreButton(left, PAGE, "chart", showMore);
+  }
+
+  function showMore() {
+    most += PAGE;
+    showAgain();
+  }
+
+  function dispose() {
+    showCards([]);
+  }
+
+  return Object.assign(h("div.stack", controls, tiles, rest), { show, dispose });
 }
+
+/**
+ * For each key that has numbers, the runs that have logged it.
+ * @param {Source[]} sources
+ */
+function byNumericKey(sources) {
+  /** @type {Map<string, ChartSource[]>} */
+  const sourcesByKey = new Map();
+  for (const source of sources) {
+    for (const key of source.keys) {
+      if (!key.kinds.includes("number")) continue;
+      const own = sourcesByKey.get(key.name) ?? [];
+      own.push({ ...source, last: key });
+      sourcesByKey.set(key.name, own);
+    }
+  }
+  return sourcesByKey;
+}
+
+/** @param {Source[]} sources */
+function stepMetricsOf(sources) {
+  const keys = sources.flatMap((source) => source.keys);
+  const metrics = keys.map((key) => key.axis).filter((axis) => typeof axis === "string");
+  return [...new Set(metrics)];
+}
+
+/**
+ * A key's step metric, if some run gives it one.
+ * @param {ChartSource[]} sources
+ */
+function usualAxis(sources) {
+  const metric = sources.find(({ last }) => last.axis)?.last.axis;
+  return metric ? keyChoice(metric) : "step";
+}
+
+/**
+ * Why there is nothing to see, or "" if there is something.
+ * @param {boolean} isEmpty
+ * @param {boolean} hasMatches
+ */
+function absenceOf(isEmpty, hasMatches) {
+  if (isEmpty) return "Nothing is logged so far.";
+  if (read("keys") && !hasMatches) return `No key matches “${read("keys")}”.`;
+  return "";
+}
+
+/**
+ * @param {Entry[]} options
+ * @param {string} axis
+ */
+const axisMenu = (options, axis) => menu("X axis", options, axis, picked("axis"));
 
 /**
  * @param {string[]} metrics
  * @param {string[]} keys
- * @returns {Entry[]}
  */
 function axisOptions(metrics, keys) {
   /** @type {Entry[]} */
-  const steps = metrics.length
-    ? [
-        ["", "Each key's step metric"],
-        ["step", "Step"],
-      ]
-    : [["", "Step"]];
-  const others = [...new Set([...metrics, ...keys.slice(0, MOST_AXES).sort(byName)])];
-  return [...steps, ["time", "Running time"], ...others.map((name) => /** @type {Entry} */ ([`key:${name}`, name]))];
+  const options = [];
+  if (metrics.length) options.push(["", "Each key's step metric"], ["step", "Step"]);
+  else options.push(["", "Step"]);
+  options.push(["time", "Running time"]);
+  const names = new Set([...metrics, ...keys.slice(0, MOST_AXES).sort(byName)]);
+  for (const name of names) options.push(keyOption(name));
+  return options;
 }

@@ -2,19 +2,25 @@
 
 import { read, typed } from "./address.js";
 import { get } from "./api.js";
-import { h, lazily } from "./dom.js";
+import { h } from "./dom.js";
+import { lazily } from "./lazily.js";
 import { clock, date } from "./words.js";
 
 const MOST_WHILE_FOLLOWING = 2000;
+const MOST_IN_A_GAP = 10_000;
+const HIGHEST_RANK = 65_535;
+/** Within so many pixels of the end, the viewer counts as following the output. */
+const NEAR_THE_END = 8;
 
 /** @param {Reference} run */
 export function consoleCard(run) {
   /** @type {ConsolePage["lines"]} */
   let shown = [];
-  /** @type {number | null} */
+  /** @type {number | null} The line before which there may be more to show. */
   let before = null;
   let newest = 0;
-  let asked = "";
+  /** The query, as JSON, that the lines on show answer. */
+  let shownQuery = "";
   let attempts = 1;
   const rank = h("input", {
     type: "number",
@@ -29,34 +35,37 @@ export function consoleCard(run) {
     ariaLabel: "Search the output",
     oninput: typed("find"),
   });
-  const lines = h("pre.console", { tabIndex: 0, onscroll: () => (toEnd.hidden ||= isAtEnd()) });
+  const lines = h("pre.console", { tabIndex: 0, onscroll: onScroll });
   const absence = h("p.quiet");
-  const earlier = h(
-    "button.more",
-    { hidden: true, onclick: () => loadEarlier().catch((error) => (absence.textContent = error.message)) },
-    "Show earlier lines",
-  );
-  const toEnd = h(
-    "button.more",
-    { hidden: true, onclick: () => (lines.scrollTop = lines.scrollHeight) },
-    "New lines ↓",
-  );
-  const isAtEnd = () => lines.scrollTop + lines.clientHeight >= lines.scrollHeight - 8;
-  const query = () => ({
-    run,
-    search: read("find"),
-    rank: /^\d{1,5}$/.test(read("console")) ? Math.min(65_535, Number(read("console"))) : undefined,
-  });
+  const earlier = h("button.more", { hidden: true, onclick: onEarlier }, "Show earlier lines");
+  const toEnd = h("button.more", { hidden: true, onclick: scrollToEnd }, "New lines ↓");
+  const isAtEnd = () => lines.scrollTop + lines.clientHeight >= lines.scrollHeight - NEAR_THE_END;
+  const query = () => ({ run, search: read("find"), rank: chosenRank() });
+
+  function onScroll() {
+    if (!toEnd.hidden && isAtEnd()) toEnd.hidden = true;
+  }
+
+  function scrollToEnd() {
+    lines.scrollTop = lines.scrollHeight;
+  }
+
+  function onEarlier() {
+    loadEarlier().catch((error) => {
+      absence.textContent = error.message;
+    });
+  }
 
   /**
    * The daemon searches only so far at a time, so this goes on until it finds a line or the start.
    * @param {{ before?: number, after?: number }} range
    */
-  async function find(range) {
+  async function fetchLines(range) {
     const own = query();
+    const isStillWanted = () => JSON.stringify(own) === JSON.stringify(query());
     const first = await get("console", { ...own, ...range });
     let page = first;
-    while (!page.lines.length && page.before !== null && JSON.stringify(own) === JSON.stringify(query())) {
+    while (!page.lines.length && page.before !== null && isStillWanted()) {
       absence.textContent = "Searching earlier lines…";
       page = await get("console", { ...own, ...range, before: page.before });
     }
@@ -64,18 +73,23 @@ export function consoleCard(run) {
   }
 
   async function follow() {
-    const wanted = JSON.stringify(query());
-    const isSame = wanted === asked;
-    const page = await find({ after: isSame ? newest : 0 });
+    const wantedQuery = JSON.stringify(query());
+    const isNewQuery = wantedQuery !== shownQuery;
+    const page = await fetchLines({ after: isNewQuery ? 0 : newest });
     const wasAtEnd = isAtEnd();
-    const startsAnew = !isSame || page.before !== null || (wasAtEnd && shown.length > MOST_WHILE_FOLLOWING);
-    if (isSame && startsAnew && !wasAtEnd) await fillGap(page);
-    else if (startsAnew) replace(isSame ? await find({}) : page);
+    const leavesAGap = page.before !== null;
+    const isTooLong = shown.length > MOST_WHILE_FOLLOWING;
+
+    if (isNewQuery) replace(page);
+    else if (wasAtEnd && (leavesAGap || isTooLong)) replace(await fetchLines({}));
+    else if (leavesAGap) await fillGap(page);
     else append(page);
-    asked = wanted;
+
+    shownQuery = wantedQuery;
     describe();
-    if (!isSame || wasAtEnd) lines.scrollTop = lines.scrollHeight;
-    toEnd.hidden = isAtEnd() || (toEnd.hidden && !page.lines.length);
+    if (isNewQuery || wasAtEnd) scrollToEnd();
+    if (isAtEnd()) toEnd.hidden = true;
+    else if (page.lines.length) toEnd.hidden = false;
   }
 
   /**
@@ -85,8 +99,8 @@ export function consoleCard(run) {
   async function fillGap(page) {
     const found = [...page.lines];
     let from = page.before;
-    while (from !== null && found.length < 5 * MOST_WHILE_FOLLOWING) {
-      const more = await find({ after: newest, before: from });
+    while (from !== null && found.length < MOST_IN_A_GAP) {
+      const more = await fetchLines({ after: newest, before: from });
       found.unshift(...more.lines);
       from = more.before;
     }
@@ -96,7 +110,8 @@ export function consoleCard(run) {
 
   /** @param {ConsolePage} page */
   function replace(page) {
-    [shown, before] = [[], page.before];
+    shown = [];
+    before = page.before;
     lines.replaceChildren();
     append(page);
   }
@@ -109,18 +124,21 @@ export function consoleCard(run) {
   }
 
   async function loadEarlier() {
-    const [from, wanted] = [before, asked];
-    const page = await find({ before: from ?? undefined });
-    if (from !== before || wanted !== asked) return;
+    const from = before;
+    const forQuery = shownQuery;
+    const page = await fetchLines({ before: from ?? undefined });
+    const isOutdated = from !== before || forQuery !== shownQuery;
+    if (isOutdated) return;
     shown.unshift(...page.lines);
     lines.prepend(...page.lines.map(describeLine));
-    [before, lines.scrollTop] = [page.before, 0];
+    before = page.before;
+    lines.scrollTop = 0;
     describe();
   }
 
   /** @param {ConsolePage["lines"][number]} line */
   function describeLine([, ownRank, attempt, time, text, stderr]) {
-    const when = `${clock(time)}${attempts > 1 ? ` attempt ${attempt}` : ""} `;
+    const when = attempts > 1 ? `${clock(time)} attempt ${attempt} ` : `${clock(time)} `;
     return h(
       stderr ? "div.stderr" : "div",
       h("time.quiet", { title: date(time) }, when),
@@ -132,7 +150,8 @@ export function consoleCard(run) {
     const isFiltered = query().search || query().rank !== undefined;
     lines.hidden = !shown.length;
     earlier.hidden = before === null;
-    absence.textContent = shown.length ? "" : isFiltered ? "No line matches." : "Nothing is printed so far.";
+    const whyEmpty = isFiltered ? "No line matches." : "Nothing is printed so far.";
+    absence.textContent = shown.length ? "" : whyEmpty;
   }
 
   const heading = h("div.row", h("h2", "Console"), rank, search);
@@ -152,8 +171,14 @@ export function consoleCard(run) {
       attempts = detail.attempts;
       lines.replaceChildren(...shown.map(describeLine));
     }
-    card.want(query(), version);
+    card.updateFor({ choice: query(), dataVersion: version });
   }
 
   return Object.assign(card, { show });
+}
+
+function chosenRank() {
+  const text = read("console");
+  if (!/^\d{1,5}$/.test(text)) return undefined;
+  return Math.min(HIGHEST_RANK, Number(text));
 }

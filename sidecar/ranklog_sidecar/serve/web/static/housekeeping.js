@@ -1,16 +1,23 @@
 // The windows that change a run: its labels, a request to stop, its deletion, and who may read its project.
 
 import { go, partsOf } from "./address.js";
-import { get, post } from "./api.js";
+import { get, post, STATUS } from "./api.js";
 import { h } from "./dom.js";
 import { dialog, withCode } from "./widgets.js";
 import { count, leftOut } from "./words.js";
+
+const LONGEST_NAME = 256;
+const LONGEST_NOTES = 16_384;
 
 /**
  * @param {Me} me
  * @param {Reference} run
  */
-export const mayChange = (me, run) => [partsOf(run)[0], me.local[0]].includes(me.user);
+export function mayChange(me, run) {
+  const [owner] = partsOf(run);
+  const [localUser] = me.local;
+  return me.user === owner || me.user === localUser;
+}
 
 /**
  * It stays open, with the daemon's reason, if the change is refused.
@@ -25,15 +32,17 @@ function ask(title, content, button, act) {
   async function onsubmit(event) {
     event.preventDefault();
     button.disabled = true;
-    await act().then(
-      () => (box.close(), go({})),
-      (error) => refusal.replaceChildren(...withCode(error.message)),
-    );
+    await act().then(onDone, (error) => refusal.replaceChildren(...withCode(error.message)));
     button.disabled = false;
+  }
+  function onDone() {
+    box.close();
+    go({}); // This makes the page ask the daemon again at once.
   }
   const cancel = h("button", { type: "button", onclick: () => box.close() }, "Cancel");
   const box = dialog(title, h("form.stack", { onsubmit }, content, refusal, h("div.row.end", cancel, button)));
-  (box.querySelector("input") ?? cancel).focus();
+  const firstControl = box.querySelector("input") ?? cancel;
+  firstControl.focus();
 }
 
 /**
@@ -42,9 +51,9 @@ function ask(title, content, button, act) {
  * @param {RunDetail} detail
  */
 export function editRun(run, detail) {
-  const name = h("input", { defaultValue: detail.name, required: true, maxLength: 256 });
+  const name = h("input", { defaultValue: detail.name, required: true, maxLength: LONGEST_NAME });
   const tags = h("input", { defaultValue: detail.tags.join(", ") });
-  const notes = h("textarea", { defaultValue: detail.notes ?? "", rows: 5, maxLength: 16_384 });
+  const notes = h("textarea", { defaultValue: detail.notes ?? "", rows: 5, maxLength: LONGEST_NOTES });
   /** @param {HTMLInputElement | HTMLTextAreaElement} field */
   const changed = (field) => (field.value === field.defaultValue ? undefined : field.value);
   const fields = [
@@ -52,19 +61,12 @@ export function editRun(run, detail) {
     h("label.field", "Tags, with commas between them", tags),
     h("label.field", "Notes", notes),
   ];
-  ask("Edit the run", fields, h("button.main", "Save"), () =>
-    post(
-      "edit",
-      { run },
-      {
-        name: changed(name),
-        notes: changed(notes),
-        tags: changed(tags)
-          ?.split(",")
-          .filter((each) => each.trim()),
-      },
-    ),
-  );
+  function save() {
+    const typedTags = changed(tags)?.split(",");
+    const newTags = typedTags?.filter((each) => each.trim());
+    return post("edit", { run }, { name: changed(name), notes: changed(notes), tags: newTags });
+  }
+  ask("Edit the run", fields, h("button.main", "Save"), save);
 }
 
 /**
@@ -83,12 +85,16 @@ export function stopRun(run, name) {
  * @param {Reference} run
  */
 async function onlyCopies(run) {
-  const backends = Object.entries((await get("run", { run })).run.backends);
+  const overview = await get("run", { run });
+  const backends = Object.entries(overview.run.backends);
   if (!backends.length) return ["It has no backend, so this is its only copy."];
-  return backends.flatMap(([name, backend]) => [
-    ...(backend.state === "delivered" ? [] : [`It is not delivered to ${name} yet.`]),
-    ...(backend.only_in_journal ?? []).map((item) => `Only in the journal, and not on ${name}: ${leftOut(item)}`),
-  ]);
+  const lines = [];
+  for (const [name, backend] of backends) {
+    if (backend.state !== "delivered") lines.push(`It is not delivered to ${name} yet.`);
+    const lacking = backend.only_in_journal ?? [];
+    for (const item of lacking) lines.push(`Only in the journal, and not on ${name}: ${leftOut(item)}`);
+  }
+  return lines;
 }
 
 /**
@@ -101,10 +107,14 @@ export function removeRuns(runs, nameOf, onRemoval) {
   const words = (run) => nameOf(run) ?? partsOf(run)[1];
   const items = runs.map((run) => h("li", words(run)));
   const button = h("button.danger", { disabled: true }, "Delete");
-  const warnings = runs.map(async (run, n) =>
-    items[n].append(...(await onlyCopies(run)).map((line) => h("div.refusal", withCode(line)))),
-  );
-  Promise.allSettled(warnings).then(() => (button.disabled = false)); // a run that cannot be read can still be deleted
+  const warnings = runs.map(async (run, n) => {
+    const lines = await onlyCopies(run);
+    for (const line of lines) items[n].append(h("div.refusal", withCode(line)));
+  });
+  // A run that cannot be read can still be deleted.
+  Promise.allSettled(warnings).then(() => {
+    button.disabled = false;
+  });
   const content = [
     h("ul", items),
     h(
@@ -119,13 +129,20 @@ export function removeRuns(runs, nameOf, onRemoval) {
     /** @type {string[]} */
     const refusals = [];
     for (const run of runs) {
-      await post("remove", { run }).then(
+      await removeIfThere(run).then(
         () => gone.push(run),
-        (error) => (error.status === 404 ? gone.push(run) : refusals.push(`${words(run)}: ${error.message}.`)),
+        (error) => refusals.push(`${words(run)}: ${error.message}.`),
       );
     }
     if (gone.length) onRemoval(gone);
     if (refusals.length) throw new Error(refusals.join(" "));
+  });
+}
+
+/** @param {Reference} run */
+async function removeIfThere(run) {
+  await post("remove", { run }).catch((error) => {
+    if (error.status !== STATUS.notFound) throw error;
   });
 }
 
@@ -139,12 +156,11 @@ export function shareProject(me, project, shared) {
     ? "Every account of this daemon will be able to read all your runs in it, now and later, " +
       "with their config, console and files. Only you can change them."
     : "Only you and the admins will be able to read your runs in it.";
-  ask(
-    shared ? `Share the project ${project}?` : `Make the project ${project} private?`,
-    h("p", effect),
-    h("button.main", shared ? "Share" : "Make it private"),
-    async () => (me.shares = await post("share", { project, shared })),
-  );
+  const title = shared ? `Share the project ${project}?` : `Make the project ${project} private?`;
+  const button = h("button.main", shared ? "Share" : "Make it private");
+  ask(title, h("p", effect), button, async () => {
+    me.shares = await post("share", { project, shared });
+  });
 }
 
 /**
@@ -153,16 +169,15 @@ export function shareProject(me, project, shared) {
  */
 export function listShares(me) {
   /** @param {string} project */
-  const line = (project) =>
-    h(
-      "div.row.apart",
-      h("a", { href: `#${new URLSearchParams({ project })}`, onclick: () => box.close() }, project),
-      h(
-        "button",
-        { ariaLabel: `Make ${project} private`, onclick: () => (box.close(), shareProject(me, project, false)) },
-        "Make it private…",
-      ),
-    );
+  function line(project) {
+    function onclick() {
+      box.close();
+      shareProject(me, project, false);
+    }
+    const name = h("a", { href: `#${new URLSearchParams({ project })}`, onclick: () => box.close() }, project);
+    const button = h("button", { ariaLabel: `Make ${project} private`, onclick }, "Make it private…");
+    return h("div.row.apart", name, button);
+  }
   const box = dialog("The projects that you share", [
     h("p", "Every account of this daemon can read your runs in these."),
     me.shares?.map(line),

@@ -1,229 +1,179 @@
-// A plot: uPlot's axes, cursor and selection around our own lines. All plots on the same axis share one cursor.
+// A plot shows a drawing, and lets the viewer move a cursor over it and zoom. All plots that have the same x axis
+// share one cursor. Every x in this file is a data value, such as a step: frame.js deals with uPlot and with pixels.
 
-import { h, region } from "./dom.js";
-import { colour, paint } from "./paint.js";
-import { describePoints, nearest, pointsAt } from "./readout.js";
-import { xScale, yScale } from "./scale.js";
+import { movedCursor, readingsAt } from "./cursor.js";
+import { h } from "./dom.js";
+import { Frame } from "./frame.js";
+import { readoutBox, placeReadout } from "./readout.js";
+import { continuesBeyondZoom, roundedOutward, scaledAround } from "./zoom.js";
 
-const HEIGHT = 210;
-const FONT = "11px system-ui, sans-serif";
-const KEYS = "Arrows move the cursor, + and - zoom, and 0 zooms out.";
+const KEYBOARD_HELP = "Arrows move the cursor, + and - zoom, and 0 zooms out.";
+const POINTS_WITH_SHIFT = 20;
+const ZOOM_FACTOR = 2;
 
-/** @type {Set<Plot>} */
+/** @type {Set<Plot>} Those that have been drawn, and are not yet disposed of. */
 const plots = new Set();
-matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () =>
-  plots.forEach((each) => each.drawing && each.draw(each.drawing)),
-);
 
-/**
- * @param {string} name
- * @param {PlotListeners} listeners
- */
-export function plot(name, { onZoom, onPoint } = {}) {
-  /** @type {uPlot | undefined} */
-  let chart;
-  /** @type {Scale} */
-  let xs;
-  /** @type {Scale} */
-  let ys;
+export class Plot {
+  #listeners;
+  #readout = readoutBox();
+  /** @type {Frame | undefined} The first `draw` makes it. */
+  #frame;
   /** @type {number | undefined} */
-  let cursor;
-  /** @type {number | undefined} */
-  let mouse;
-  let isPointedAt = false;
-  const readout = region("div.readout", describePoints);
-  const element = /** @type {Plot} */ (
-    h(
-      "div.plot",
-      {
-        tabIndex: 0,
-        role: "group",
-        ariaLabel: `Chart of ${name}. ${KEYS}`,
-        onkeydown,
-        onblur: () => pointAll(undefined),
-      },
-      readout,
-    )
-  );
-  const drawing = () => /** @type {Drawing} */ (element.drawing);
-  /** @param {number} left */
-  const valueAt = (left) => xs.value(chart?.posToVal(left, "x") ?? 0);
-  const resizing = new ResizeObserver(
-    () => element.clientWidth && chart?.setSize({ width: element.clientWidth, height: HEIGHT }),
-  );
-  readout.ariaLive = "polite";
+  #cursorX;
+  /** Only the plot in which the viewer moves the shared cursor shows a readout. */
+  #leadsCursor = false;
 
   /**
-   * @param {() => Scale} scale
-   * @param {(chart: uPlot) => number} most
-   * @returns {uPlot.Axis}
+   * @param {string} name
+   * @param {PlotListeners} listeners
    */
-  const axis = (scale, most) => ({
-    font: FONT,
-    stroke: () => colour("quiet"),
-    ticks: { show: false },
-    gap: 4,
-    grid: { stroke: () => colour("rule"), width: 1 },
-    splits: (own) =>
-      scale()
-        .ticks(Math.max(2, most(own)))
-        .map(scale().place),
-    values: (own) =>
-      scale()
-        .ticks(Math.max(2, most(own)))
-        .map(scale().label),
-  });
-
-  function create() {
-    /** @param {string[] | null} labels */
-    const longest = (labels) => Math.max(3, ...(labels ?? []).map((label) => label.length));
-    const made = new uPlot(
-      {
-        width: element.clientWidth,
-        height: HEIGHT,
-        legend: { show: false },
-        series: [{}, { paths: () => null, points: { show: false } }],
-        padding: [8, 22, 0, 0],
-        scales: { x: { time: false, range: () => xs.range }, y: { range: () => ys.range } },
-        axes: [
-          {
-            ...axis(
-              () => xs,
-              (own) => own.width / (drawing().axis === "time" || drawing().window ? 110 : 80),
-            ),
-            size: 24,
-          },
-          {
-            ...axis(
-              () => ys,
-              () => 5,
-            ),
-            size: (_, labels) => 10 + 7 * longest(labels),
-          },
-        ],
-        cursor: {
-          y: false,
-          points: { show: false },
-          drag: { x: !!onZoom, setScale: false, dist: 5 },
-          bind: { dblclick: () => () => (onZoom?.(undefined), null) },
-        },
-        hooks: { draw: [(own) => paint(own, drawing(), xs, ys)], setSelect: [zoomToSelection] },
-      },
-      [
-        [0, 1],
-        [0, 1],
-      ],
-      element,
-    );
-    made.over.onpointermove = made.over.onpointerdown = (event) =>
-      pointAll(valueAt((mouse = event.clientX - made.over.getBoundingClientRect().left)));
-    made.over.onpointerleave = (event) => event.pointerType === "mouse" && pointAll((mouse = undefined));
-    resizing.observe(element);
-    plots.add(element);
-    return made;
+  constructor(name, listeners = {}) {
+    this.#listeners = listeners;
+    const ariaLabel = `Chart of ${name}. ${KEYBOARD_HELP}`;
+    this.element = h("div.plot", { tabIndex: 0, role: "group", ariaLabel }, this.#readout);
+    this.element.onkeydown = (event) => this.#onKey(event);
+    this.element.onblur = () => this.#shareCursor(undefined);
   }
 
-  /** @param {uPlot} own */
-  function zoomToSelection(own) {
-    const { left, width } = own.select;
-    own.setSelect({ left: 0, top: 0, width: 0, height: 0 }, false);
-    if (width > 0) zoom(valueAt(left), valueAt(left + width));
+  /** @param {Drawing} drawing */
+  draw(drawing) {
+    Object.assign(this.element, { drawing }); // Tests and benchmarks read it there, since a canvas tells them little.
+    if (this.#frame) {
+      this.#frame.draw(drawing);
+    } else {
+      this.#frame = this.#makeFrame(drawing);
+      plots.add(this);
+    }
+    // uPlot takes up the new scales only after this function has returned.
+    if (this.#cursorX !== undefined) requestAnimationFrame(() => this.#restoreCursor());
   }
 
-  /**
-   * Rounded to a thousandth of its length, which keeps the address short.
-   * @param {number} first
-   * @param {number} last
-   */
-  function zoom(first, last) {
-    const digits = Math.max(drawing().axis === "step" ? 0 : -300, Math.floor(Math.log10(last - first)) - 2);
-    const [from, to] = [Math.floor(first / 10 ** digits), Math.ceil(last / 10 ** digits)].map((count) =>
-      Number(`${count}e${digits}`),
-    );
-    if (from < to) onZoom?.([from, to]);
+  redraw() {
+    if (this.#frame) this.draw(this.#frame.drawing);
   }
 
-  /**
-   * A line has one point beyond each edge, unless it ends inside.
-   * @param {number} first
-   * @param {number} last
-   */
-  function zoomOut(first, last) {
-    const { window, lines } = drawing();
-    const goesOn =
-      window &&
-      lines.some(
-        ({ points }) => points.length && (points[0][0] <= window[0] || points[points.length - 1][0] >= window[1]),
-      );
-    if (goesOn) zoom(first, last);
-    else onZoom?.(undefined);
+  dispose() {
+    plots.delete(this);
+    this.#frame?.dispose();
+  }
+
+  /** @param {Drawing} drawing */
+  #makeFrame(drawing) {
+    return new Frame(this.element, drawing, {
+      canSelect: this.#listeners.onZoom !== undefined,
+      onPointer: (x) => this.#shareCursor(x),
+      onSelect: (span) => this.#zoomTo(span),
+      onDoubleClick: () => this.#resetZoom(),
+    });
   }
 
   /** @param {KeyboardEvent} event */
-  function onkeydown(event) {
-    if (!chart || event.ctrlKey || event.metaKey || event.altKey) return;
-    const [first, last] = xs.range.map(xs.value);
-    const middle = cursor ?? (first + last) / 2;
+  #onKey(event) {
+    const frame = this.#frame;
+    if (!frame || event.ctrlKey || event.metaKey || event.altKey) return;
+    frame.forgetPointer();
+    const stride = event.shiftKey ? POINTS_WITH_SHIFT : 1;
     /** @type {Record<string, (() => void) | undefined>} */
     const actions = {
-      ArrowLeft: () => step(event.shiftKey ? -20 : -1),
-      ArrowRight: () => step(event.shiftKey ? 20 : 1),
-      Home: () => step(-Infinity),
-      End: () => step(Infinity),
-      "+": () => zoom((first + middle) / 2, (last + middle) / 2),
-      "-": () => zoomOut(2 * first - middle, 2 * last - middle),
-      0: () => onZoom?.(undefined),
-      Escape: () => pointAll(undefined),
+      ArrowLeft: () => this.#moveCursor(frame, -stride),
+      ArrowRight: () => this.#moveCursor(frame, stride),
+      Home: () => this.#moveCursor(frame, -Infinity),
+      End: () => this.#moveCursor(frame, Infinity),
+      Escape: () => this.#shareCursor(undefined),
+      "+": () => this.#zoomIn(frame),
+      "-": () => this.#zoomOut(frame),
+      0: () => this.#resetZoom(),
     };
-    mouse = undefined;
-    if (actions[event.key]) (event.preventDefault(), actions[event.key]?.());
+    const action = actions[event.key];
+    if (!action) return;
+    event.preventDefault();
+    action();
   }
 
-  /** @param {number} by */
-  function step(by) {
-    const [first, last] = xs.range.map(xs.value);
-    const slack = (last - first) * 1e-9;
-    const all = drawing().lines.flatMap(({ role, points }) => (role === "smoothed" ? [] : points.map(([x]) => x)));
-    const places = [...new Set(all)]
-      .filter((x) => x >= first - slack && x <= last + slack)
-      .sort((a, b) => a - b)
-      .map((x) => /** @type {Point} */ ([x, 0]));
-    const from = cursor === undefined ? (by > 0 ? -1 : places.length) : nearest(places, cursor);
-    pointAll(places[Math.max(0, Math.min(places.length - 1, from + by))]?.[0]);
+  /**
+   * @param {Frame} frame
+   * @param {number} points how many to pass, to the left if it is negative
+   */
+  #moveCursor(frame, points) {
+    this.#shareCursor(movedCursor(frame.drawing, frame.visibleSpan, this.#cursorX, points));
   }
 
-  /** @param {number | undefined} x */
-  function pointAll(x) {
-    for (const other of plots) if (other.drawing?.axis === element.drawing?.axis) other.point(x, other === element);
+  /**
+   * Moves the cursor of every plot that has this one's axis, this one included.
+   * @param {number | undefined} x undefined hides the cursor
+   */
+  #shareCursor(x) {
+    const axis = this.#frame?.drawing.axis;
+    for (const plot of plots) {
+      if (plot.#frame?.drawing.axis === axis) plot.#showCursor(x, plot === this);
+    }
   }
 
-  element.point = (x, isOwn) => {
-    if (!chart) return;
-    isPointedAt = isOwn;
-    const left = (cursor = x) === undefined ? -10 : chart.valToPos(xs.place(x ?? 0), "x");
-    const found = x === undefined ? [] : pointsAt(drawing(), x, (xs.value(xs.range[1]) - xs.value(xs.range[0])) / 20);
-    chart.setCursor({ left: left > chart.over.clientWidth + 1 ? -10 : left, top: 0 }, false);
-    readout.show(isOwn ? found : [], drawing().axis);
-    readout.classList.toggle("left", left > chart.over.clientWidth / 2);
-    const { top, bottom } = element.getBoundingClientRect();
-    readout.classList.toggle("above", bottom + readout.offsetHeight > innerHeight && top > innerHeight - bottom);
-    onPoint?.(found.find(({ role }) => role === "main" || role === "faint")?.value);
-  };
-  element.draw = (given) => {
-    [element.drawing, xs, ys] = [given, xScale(given), yScale(given)];
-    if (chart)
-      chart.setData([
-        [0, 1],
-        [0, 1],
-      ]);
-    else chart = create();
-    chart.redraw(false, true);
-    // Once uPlot has drawn, since the values may have moved under a mouse that rests.
-    if (cursor !== undefined)
-      requestAnimationFrame(() =>
-        mouse === undefined ? element.point(cursor, isPointedAt) : pointAll(valueAt(mouse)),
-      );
-  };
-  element.dispose = () => (plots.delete(element), resizing.disconnect(), chart?.destroy());
-  return element;
+  /**
+   * @param {number | undefined} x
+   * @param {boolean} leadsCursor
+   */
+  #showCursor(x, leadsCursor) {
+    const frame = this.#frame;
+    if (!frame) return;
+    this.#cursorX = x;
+    this.#leadsCursor = leadsCursor;
+    frame.showCursorLine(x);
+
+    const readings = x === undefined ? [] : readingsAt(frame.drawing, frame.visibleSpan, x);
+    this.#readout.show(leadsCursor ? readings : [], frame.drawing.axis);
+    const isCursorOnTheRight = x !== undefined && frame.isInRightHalf(x);
+    placeReadout(this.#readout, this.element, isCursorOnTheRight);
+
+    const ofTheRun = readings.find(({ role }) => role === "main" || role === "raw");
+    this.#listeners.onCursor?.(ofTheRun?.value);
+  }
+
+  /** After a new drawing, the cursor stays under a pointer that rests on the plot. With none, it stays at its x. */
+  #restoreCursor() {
+    const pointerX = this.#frame?.pointerX;
+    if (pointerX === undefined) this.#showCursor(this.#cursorX, this.#leadsCursor);
+    else this.#shareCursor(pointerX);
+  }
+
+  /** @param {Frame} frame */
+  #zoomIn(frame) {
+    this.#zoomTo(scaledAround(frame.visibleSpan, 1 / ZOOM_FACTOR, this.#cursorX));
+  }
+
+  /**
+   * Widens the zoom, or ends it if every line is in sight already.
+   * @param {Frame} frame
+   */
+  #zoomOut(frame) {
+    if (continuesBeyondZoom(frame.drawing)) this.#zoomTo(scaledAround(frame.visibleSpan, ZOOM_FACTOR, this.#cursorX));
+    else this.#resetZoom();
+  }
+
+  /**
+   * A plot does not zoom itself. It tells its owner, who comes back with a new drawing.
+   * @param {Span} span
+   */
+  #zoomTo(span) {
+    const isWholeNumbers = this.#frame?.drawing.axis === "step";
+    const [first, last] = roundedOutward(span, isWholeNumbers);
+    if (first < last) this.#listeners.onZoom?.([first, last]);
+  }
+
+  #resetZoom() {
+    this.#listeners.onZoom?.(undefined);
+  }
 }
+
+/** @param {HTMLElement} container */
+export function disposePlotsIn(container) {
+  for (const plot of plots) {
+    if (container.contains(plot.element)) plot.dispose();
+  }
+}
+
+// A canvas does not follow the style sheet by itself.
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
+  for (const plot of plots) plot.redraw();
+});

@@ -1,80 +1,73 @@
-// The exact values under a plot's cursor.
+// The box beside a plot that gives the exact values at its cursor.
 
 import { swatch } from "./chosen.js";
-import { h } from "./dom.js";
+import { h, region } from "./dom.js";
 import { longName } from "./widgets.js";
-import { brief, duration, exact } from "./words.js";
+import { brief, duration, exact, keyIn } from "./words.js";
 
-/**
- * The index of the point that is nearest to x.
- * @param {Point[]} points
- * @param {number} x
- */
-export function nearest(points, x) {
-  let [low, high] = [0, points.length - 1];
-  while (high - low > 1) {
-    const middle = (low + high) >> 1;
-    [low, high] = points[middle][0] < x ? [middle, high] : [low, middle];
-  }
-  return high >= 0 && Math.abs(points[high][0] - x) < Math.abs(points[low][0] - x) ? high : low;
+export function readoutBox() {
+  const box = region("div.readout", describeReadings);
+  box.ariaLive = "polite";
+  return box;
 }
 
 /**
- * Each line's nearest point, unless the line ends well before x or begins well after it.
- * @param {Drawing} drawing
- * @param {number} x
- * @param {number} reach
- * @returns {Reading[]}
+ * The box hangs below the plot, so that it covers none of it, and lines up with the edge that is nearer the cursor.
+ * It goes above the plot if it would run off the bottom of the screen, and there is more room there.
+ * @param {HTMLElement} box
+ * @param {HTMLElement} plot
+ * @param {boolean} isCursorOnTheRight
  */
-export function pointsAt({ lines }, x, reach) {
-  return lines.flatMap(({ name, pen, role, points, steps }, n) => {
-    if (role === "smoothed" || !points.length || x < points[0][0] - reach || x > points[points.length - 1][0] + reach)
-      return [];
-    const index = nearest(points, x);
-    const [at, value, low, high] = points[index];
-    const averages = role === "faint" ? lines[n + 1].points : [];
-    return [
-      { name, pen, role, at, value, low, high, step: steps?.[index], smoothed: averages[nearest(averages, at)]?.[1] },
-    ];
-  });
+export function placeReadout(box, plot, isCursorOnTheRight) {
+  box.classList.toggle("left", isCursorOnTheRight); // It then grows to the left, from the right edge.
+  const bounds = plot.getBoundingClientRect();
+  const roomAbove = bounds.top;
+  const roomBelow = innerHeight - bounds.bottom;
+  box.classList.toggle("above", box.offsetHeight > roomBelow && roomAbove > roomBelow);
 }
 
 /**
+ * A row for each line, with the highest first, as they lie on the plot.
  * @param {Reading[]} readings
  * @param {string} axis
  */
-export function describePoints(readings, axis) {
-  /** @param {Reading} reading */
-  function where({ at, step }) {
-    if (axis === "step") return `step ${exact(at)}`;
-    const place = axis === "time" ? duration(at) : `${axis.slice(4)} ${exact(at)}`;
-    return step === undefined ? place : `${place}, step ${exact(step)}`;
-  }
-  /** @param {Reading} reading */
-  const height = ({ value, smoothed }) => Number(smoothed ?? value) || 0;
-  const isOnePlace = new Set(readings.map(where)).size === 1;
-  const [only] = readings.length === 1 ? readings : [];
-  return (
-    readings.length > 0 && [
-      isOnePlace && h("div.quiet", where(readings[0])),
-      h(
-        "table",
-        h(
-          "tbody",
-          readings
-            .toSorted((a, b) => height(b) - height(a))
-            .map((each) =>
-              h(
-                "tr",
-                h("th", swatch(each.pen), longName(each.name)),
-                h("td", exact(each.value)),
-                each.smoothed !== undefined && h("td.quiet", `smoothed ${brief(each.smoothed)}`),
-                !isOnePlace && h("td.quiet", where(each)),
-              ),
-            ),
-        ),
-      ),
-      typeof only?.low === "number" && h("div.quiet", `ranks from ${exact(only.low)} to ${exact(only.high ?? null)}`),
-    ]
+function describeReadings(readings, axis) {
+  if (!readings.length) return false;
+  const positions = readings.map((reading) => positionOf(reading, axis));
+  const isOnePosition = new Set(positions).size === 1;
+  const highestFirst = readings.toSorted((a, b) => heightOf(b) - heightOf(a));
+  const rows = highestFirst.map((reading) =>
+    h(
+      "tr",
+      h("th", swatch(reading.pen), longName(reading.name)),
+      h("td", exact(reading.value)),
+      reading.smoothed !== undefined && h("td.quiet", `smoothed ${brief(reading.smoothed)}`),
+      !isOnePosition && h("td.quiet", positionOf(reading, axis)),
+    ),
   );
+  return [
+    isOnePosition && h("div.quiet", positions[0]),
+    h("table", h("tbody", rows)),
+    readings.length === 1 && describeSpread(readings[0]),
+  ];
+}
+
+/**
+ * Such as "step 40", or "epoch 2, step 40".
+ * @param {Reading} reading
+ * @param {string} axis
+ */
+function positionOf({ at, step }, axis) {
+  if (axis === "step") return `step ${exact(at)}`;
+  const onAxis = axis === "time" ? duration(at) : `${keyIn(axis)} ${exact(at)}`;
+  return step === undefined ? onAxis : `${onAxis}, step ${exact(step)}`;
+}
+
+/** @param {Reading} reading */
+const heightOf = ({ value, smoothed }) => Number(smoothed ?? value) || 0;
+
+/** @param {Reading} reading */
+function describeSpread({ low, high }) {
+  if (typeof low !== "number") return false;
+  return h("div.quiet", `ranks from ${exact(low)} to ${exact(high ?? null)}`);
 }

@@ -1,7 +1,7 @@
 // Every run that the viewer may see, with the controls that filter, group and choose them.
 
 import { go, link, picked, read, readAll, referenceOf, typed } from "./address.js";
-import { get } from "./api.js";
+import { DaemonError, get } from "./api.js";
 import { choose, chosen, MOST_CHOSEN } from "./chosen.js";
 import { pickColumns } from "./columns.js";
 import { h, region } from "./dom.js";
@@ -11,8 +11,10 @@ import { runsTable } from "./table.js";
 import { count, exact } from "./words.js";
 
 const PAGE = 100;
+/** The statuses with which the daemon refuses a filter or an order. */
 const BAD_QUERY = [400, 413, 422];
-const MENUS = /** @type {const} */ (["state", "project", "owner"]);
+/** @type {("state" | "project" | "owner")[]} */
+const MENUS = ["state", "project", "owner"];
 
 /** @returns {TableQuery} */
 const query = () => ({
@@ -76,21 +78,16 @@ export function tablePage(me) {
    */
   function describeActions(runs, hidden, href, withHidden) {
     const all = [...runs, ...hidden];
+    if (!all.length) return false;
     const mayDelete = runs.length > 0 && runs.every((run) => mayChange(me, run));
-    return (
-      all.length > 0 && [
-        runs.length > 0 && h("a.button.main", { href }, `Compare ${count(runs.length, "run")}`),
-        hidden.length > 0 && h("a.button", { href: withHidden }, `Compare with ${exact(hidden.length)} hidden`),
-        all.length === MOST_CHOSEN && h("span.quiet", "That is the most."),
-        h("button", { onclick: () => choose(all, false) }, "Clear"),
-        mayDelete &&
-          h(
-            "button",
-            { onclick: () => removeRuns(runs, nameOf, (gone) => choose(gone, false)) },
-            `Delete ${count(runs.length, "run")}…`,
-          ),
-      ]
-    );
+    const onDelete = () => removeRuns(runs, nameOf, (gone) => choose(gone, false));
+    return [
+      runs.length > 0 && h("a.button.main", { href }, `Compare ${count(runs.length, "run")}`),
+      hidden.length > 0 && h("a.button", { href: withHidden }, `Compare with ${exact(hidden.length)} hidden`),
+      all.length === MOST_CHOSEN && h("span.quiet", "That is the most."),
+      h("button", { onclick: () => choose(all, false) }, "Clear"),
+      mayDelete && h("button", { onclick: onDelete }, `Delete ${count(runs.length, "run")}…`),
+    ];
   }
 
   function showActions() {
@@ -113,29 +110,37 @@ export function tablePage(me) {
     problem.show(refusal);
     if (!table) return;
     showActions();
-    tally.textContent =
-      (table.matched < table.total ? `${exact(table.matched)} of ` : "") +
-      exact(table.total) +
-      (table.unread ? `, reading ${exact(table.unread)}` : "");
+    tally.textContent = tallyOf(table);
     menus.show(table.menus, table.columns, asked);
     rows.show(refusal ? undefined : table, asked, [...chosen()]);
   }
 
   async function refresh() {
     try {
-      [table, refusal] = [await get("runs", query()), ""];
+      table = await get("runs", query());
+      refusal = "";
     } catch (error) {
-      const { status, message } = /** @type {Fault} */ (error);
-      if (!status || !BAD_QUERY.includes(status)) throw error;
+      const isBadQuery = error instanceof DaemonError && BAD_QUERY.includes(error.status);
+      if (!isBadQuery) throw error;
       // The rows from before would pass for the answer.
-      [table, refusal] = [table && { ...table, matched: 0, groups: [], unread: 0 }, message];
+      if (table) table = { ...table, matched: 0, groups: [], unread: 0 };
+      refusal = error.message;
     }
     render();
-    return !!table?.unread;
+    return Boolean(table?.unread);
   }
 
   render();
   return Object.assign(h("div.stack", bar, chips, problem, rows, actions), { refresh, render });
+}
+
+/**
+ * Such as "12 of 300, reading 40".
+ * @param {RunsTable} table
+ */
+function tallyOf({ matched, total, unread }) {
+  const runs = matched < total ? `${exact(matched)} of ${exact(total)}` : exact(total);
+  return unread ? `${runs}, reading ${exact(unread)}` : runs;
 }
 
 /**
@@ -144,54 +149,53 @@ export function tablePage(me) {
  * @param {TableQuery} asked
  */
 function describeMenus(values, columns, asked) {
-  const groups = [...new Set([...columns.filter((name) => name.startsWith("config.")), "group", ...MENUS, "ranks"])];
-  return [
-    // A menu that is in force is never hidden.
-    MENUS.map((name) =>
-      h(
-        "span",
-        { hidden: !(values[name].length > 1 || asked[name]) },
-        menu(
-          name,
-          [["", `Any ${name}`], ...values[name].map((value) => /** @type {Entry} */ ([value, value]))],
-          asked[name],
-          picked(name),
-        ),
-      ),
-    ),
-    menu(
-      "Group by",
-      [["", "No groups"], ...groups.map((name) => /** @type {Entry} */ ([name, `By ${name.replace("config.", "")}`]))],
-      asked.group,
-      picked("group"),
-    ),
-  ];
+  const filters = MENUS.map((name) => filterMenu(name, values[name], asked[name]));
+  return [filters, groupMenu(columns, asked.group)];
+}
+
+/**
+ * A menu of one value is hidden, unless it is in force.
+ * @param {Setting} name
+ * @param {string[]} values
+ * @param {string} inForce
+ */
+function filterMenu(name, values, inForce) {
+  /** @type {Entry[]} */
+  const options = [["", `Any ${name}`]];
+  for (const value of values) options.push([value, value]);
+  const hidden = values.length < 2 && !inForce;
+  return h("span", { hidden }, menu(name, options, inForce, picked(name)));
+}
+
+/**
+ * @param {string[]} columns
+ * @param {string} inForce
+ */
+function groupMenu(columns, inForce) {
+  const configColumns = columns.filter((name) => name.startsWith("config."));
+  const names = new Set([...configColumns, "group", ...MENUS, "ranks"]);
+  /** @type {Entry[]} */
+  const options = [["", "No groups"]];
+  for (const name of names) options.push([name, `By ${name.replace("config.", "")}`]);
+  return menu("Group by", options, inForce, picked("group"));
 }
 
 /** @param {string[]} filters */
 function describeFilters(filters) {
-  return filters.map((text) =>
-    h(
-      "button.chip",
-      {
-        ariaLabel: `Remove the filter ${text}`,
-        onclick: () => go({ where: filters.filter((other) => other !== text) }),
-      },
-      text,
-      " ✕",
-    ),
-  );
+  return filters.map((text) => {
+    const onclick = () => go({ where: filters.filter((other) => other !== text) });
+    return h("button.chip", { ariaLabel: `Remove the filter ${text}`, onclick }, text, " ✕");
+  });
 }
 
 /** @param {string} message */
 function describeRefusal(message) {
+  if (!message) return false;
   const clear = () => go({ search: "", where: "", sort: "", group: "" });
-  return (
-    message && [
-      h("p.refusal", { role: "alert" }, withCode(message)),
-      h("button", { onclick: clear }, "Clear the filters and the order"),
-    ]
-  );
+  return [
+    h("p.refusal", { role: "alert" }, withCode(message)),
+    h("button", { onclick: clear }, "Clear the filters and the order"),
+  ];
 }
 
 /**
@@ -210,13 +214,11 @@ function describeRows(table, asked, places) {
       h("pre", 'run = ranklog.init(project="digits")\nrun.log({"loss": loss}, step=step)'),
     );
   }
-  const clear = () => go({ search: "", where: "", state: "", project: "", owner: "" });
-  if (!table.matched)
-    return h(
-      "div.card.empty",
-      h("p", "No run matches."),
-      h("button", { onclick: clear }, "Clear the search and the filters"),
-    );
+  if (!table.matched) {
+    const clear = () => go({ search: "", where: "", state: "", project: "", owner: "" });
+    const button = h("button", { onclick: clear }, "Clear the search and the filters");
+    return h("div.card.empty", h("p", "No run matches."), button);
+  }
   const more = () => go({ rows: asked.most + PAGE });
   const rest = asked.group
     ? table.more > 0 && h("button.more", { onclick: more }, "Show more groups")
