@@ -45,6 +45,7 @@ soak: .venv/ready
 lint: .venv/ready lint-page
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/python .ci/plain.py
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

@@ -105,7 +105,8 @@ def timer(name: str) -> _ContextManager[None]:
 
 def finish(exit_code: int = 0, *, wait: bool = False, **unsupported: _Any) -> None:
     """`Run.finish` on the current run, if there is one."""
-    finished, _opening.current = _opening.current, None
+    finished = _opening.current
+    _opening.current = None
     if finished is not None:
         finished.finish(exit_code, wait=wait, **unsupported)
 

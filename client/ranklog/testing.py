@@ -38,7 +38,9 @@ class CapturedRun:
     """What this process logged to one run. Other processes' values are not seen, so nothing is reduced."""
 
     def __init__(self, ref: RunRef) -> None:
-        self.id, self.name, self.project = ref.spec.id, ref.spec.name, ref.spec.project
+        self.id = ref.spec.id
+        self.name = ref.spec.name
+        self.project = ref.spec.project
         self.config: dict[str, Any] = {}
         self.summary: dict[str, Any] = {}
         self.files: list[str] = []
@@ -64,7 +66,8 @@ class _Memory:
         self._run = run
 
     def append(self, payload: bytes) -> None:
-        match record := records.decode(payload):
+        record = records.decode(payload)
+        match record:
             case Values() | Attachments():
                 for key, value in record.data.items():
                     self._run._series.setdefault(key, {})[record.step] = value
@@ -107,7 +110,8 @@ class _ReadsFromMemory(Reads):
     def __init__(self, member: Member, run: CapturedRun) -> None:
         super().__init__(member)
         self.stop_requested = False
-        self._member, self._captured = member, run
+        self._member = member
+        self._captured = run
 
     def latest(self) -> dict[str, RowValue]:
         self._member.flush(COMMIT_WAIT)
@@ -118,7 +122,8 @@ class _ReadsFromMemory(Reads):
 
     def history(self, query: History) -> list[Row]:
         self._member.flush(COMMIT_WAIT)
-        key, is_own = query.key or "", query.rank in (None, self._member.rank) and query.attempt in (None, 1)
+        key = query.key or ""
+        is_own = query.rank in (None, self._member.rank) and query.attempt in (None, 1)
         points = sorted(self._captured._series.get(key, {}).items()) if is_own else []
         return [Row(key, step, value, 1, 1, 0.0) for step, value in points if query.after is None or step > query.after]
 

@@ -30,8 +30,10 @@ def find(backends: Backends | None, mode: str | None, project: str | None = None
     """With no backends named, take those that have a key or are set to work offline."""
     named = named_backends(backends)
     found = Found({}, {})
-    for name in installed.AUTOMATIC if named is None else named:
-        backend, given = installed.get(name), (named or {}).get(name, {})
+    names = installed.AUTOMATIC if named is None else named
+    for name in names:
+        backend = installed.get(name)
+        given = (named or {}).get(name, {})
         own = backend.settings()
         settings = {field: setting.value for field, setting in own.items()}
         if "key" not in settings:

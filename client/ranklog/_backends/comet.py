@@ -43,7 +43,9 @@ class Comet(Backend):
 
     connection = "ranklog_sidecar.backends.comet.connection:Online"
     offline_connection = "ranklog_sidecar.backends.comet.connection:Offline"
-    key_variable, url_variable, variables = "COMET_API_KEY", "COMET_URL_OVERRIDE", ("COMET_",)
+    key_variable = "COMET_API_KEY"
+    url_variable = "COMET_URL_OVERRIDE"
+    variables = ("COMET_",)
     cloud_urls = "https://www.comet.com", "https://www.comet.ml"
     environment = {
         "COMET_ERROR_TRACKING_ENABLE": "false",
@@ -53,7 +55,8 @@ class Comet(Backend):
         "COMET_DISABLE_ANNOUNCEMENT": "1",
     }
     unused_modules = "matplotlib", "plotly"
-    sdk, owner_option = "comet_ml", "workspace"
+    sdk = "comet_ml"
+    owner_option = "workspace"
     stays_disabled = True  # as in its SDK, where online=True does not undo COMET_AUTO_LOG_DISABLE
 
     def settings(self) -> Settings:

@@ -20,7 +20,8 @@ class Defaults:
         """The first backend's, where several have one, since all get the same run."""
         if not (offers := self._offers(field)):
             return None
-        value, source = text.redecoded(offers[0].value), offers[0].source
+        value = text.redecoded(offers[0].value)
+        source = offers[0].source
         shown = re.sub(r"[\t\r\n]", " ", value) if field == "notes" else value
         if len(value) > _LONGEST[field] or not re.fullmatch(r"[^\x00-\x1f\ud800-\udfff]*", shown):
             raise RanklogError(f"{source} must be at most {_LONGEST[field]} printable characters, not {value[:300]!r}")

@@ -22,7 +22,8 @@ class Mlflow(Backend):
     """The backend `mlflow`. It may need no key."""
 
     connection = "ranklog_sidecar.backends.mlflow.connection:Mlflow"
-    url_variable, variables = keys.URI, ("MLFLOW_",)
+    url_variable = keys.URI
+    variables = ("MLFLOW_",)
     takes_any_url = keeps_file_versions = True
     owner_option = "workspace"
     sdk = "mlflow-skinny"
@@ -58,10 +59,12 @@ class Mlflow(Backend):
 
     def resolved(self, settings: dict[str, str]) -> dict[str, str]:
         """The URL is stored with the run, so what is secret in it moves to the key."""
-        found, url = dict(settings), settings.get("url", "")
+        found = dict(settings)
+        url = settings.get("url", "")
         if re.match(r"[\w.-]+:\d+(/|$)", url):
             raise RanklogError(f"{keys.URI} is {url!r}; a server's address starts with http:// or https://")
-        if public_part(own := env.text(keys.URI) or "") == url:  # a stored run's, which this shell may complete
+        own = env.text(keys.URI) or ""
+        if public_part(own) == url:  # a stored run's, which this shell may complete
             url = own
         if url:
             found["url"] = public_part(url)

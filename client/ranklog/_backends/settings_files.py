@@ -7,7 +7,8 @@ from pathlib import Path
 
 from .._base import Setting, decode, env, suppress, warn_once
 
-YES, NO = ("1", "t", "true", "y", "yes", "on"), ("0", "f", "false", "n", "no", "off")
+YES = ("1", "t", "true", "y", "yes", "on")
+NO = ("0", "f", "false", "n", "no", "off")
 MODES = {mode: mode for mode in ("online", "offline", "disabled")}
 
 Settings = dict[str, Setting]

@@ -23,7 +23,8 @@ _FIELDS = {
     "run_name": "name", "run_tags": "tags", "run_notes": "notes", "run_job_type": "job_type",
 }  # fmt: skip
 _SHORT_NAMES = {"name": "run_name", "tags": "run_tags", "notes": "run_notes", "job_type": "run_job_type"}
-_NOT_IN_ID, _NOT_IN_PROJECT = ":;,#?/'", "/\\#?%:"
+_NOT_IN_ID = ":;,#?/'"
+_NOT_IN_PROJECT = "/\\#?%:"
 
 
 class Wandb(Backend):
@@ -32,12 +33,15 @@ class Wandb(Backend):
     connection = "ranklog_sidecar.backends.wandb.connection:Online"
     offline_connection = "ranklog_sidecar.backends.wandb.connection:Offline"
     answerer = "ranklog_sidecar.backends.wandb.answering:answer"
-    key_variable, url_variable, variables = "WANDB_API_KEY", "WANDB_BASE_URL", ("WANDB_",)
+    key_variable = "WANDB_API_KEY"
+    url_variable = "WANDB_BASE_URL"
+    variables = ("WANDB_",)
     cloud_urls = tuple(f"https://{host}" for host in _CLOUD)
     environment = {"WANDB_ERROR_REPORTING": "false", "WANDB_SILENT": "true"}
     unused_modules = ("httpx._main",)  # its command line
     may_fork = True
-    sdk, owner_option = "wandb", "entity"
+    sdk = "wandb"
+    owner_option = "entity"
 
     def settings(self) -> Settings:
         values = _all_settings()
@@ -60,11 +64,17 @@ class Wandb(Backend):
         except OSError:
             return None
         except (netrc.NetrcParseError, UnicodeError) as error:  # its text can quote the key
-            line, advice = getattr(error, "lineno", 1), "it must be valid, and saved as UTF-8 with no byte-order mark"
+            line = getattr(error, "lineno", 1)
+            advice = "it must be valid, and saved as UTF-8 with no byte-order mark"
             warn_once(path, f"cannot read {path} at line {line}, so no W&B key is taken from it; {advice}")
             return None
         host = urlsplit(url).netloc if url else _CLOUD[0]
-        return next((logins[each][2] for each in (_CLOUD if host in _CLOUD else [host]) if each in logins), None)
+        names_of_host = _CLOUD if host in _CLOUD else [host]
+        for name in names_of_host:
+            if name in logins:
+                _user, _account, password = logins[name]
+                return password
+        return None
 
     def check(self, spec: RunSpec, sources: Mapping[str, str]) -> None:
         def refuse(field: str, what: str, advice: str) -> RanklogError:
@@ -72,7 +82,8 @@ class Wandb(Backend):
             return RanklogError(f"W&B refuses the {what}{origin}: {advice}")
 
         to = spec.backends["wandb"]
-        id, project = to.id or spec.id, to.project or spec.project
+        id = to.id or spec.id
+        project = to.project or spec.project
         for what, value, forbidden in (("id", id, _NOT_IN_ID), ("project", project, _NOT_IN_PROJECT)):
             if set(value) & set(forbidden) or len(value) > 128:
                 raise refuse(what, f"{what} {value!r}", f"use at most 128 characters, and none of {forbidden}")
@@ -102,7 +113,8 @@ class Wandb(Backend):
 
 def fit(spec: RunSpec) -> RunSpec:
     """With its labels cut to the lengths that W&B takes."""
-    group, job_type = spec.group and shorten(spec.group, 128), spec.job_type and shorten(spec.job_type, 64)
+    group = spec.group and shorten(spec.group, 128)
+    job_type = spec.job_type and shorten(spec.job_type, 64)
     return structs.replace(spec, group=group, job_type=job_type, tags=tuple(shorten(t, 64) for t in spec.tags if t))
 
 
@@ -110,7 +122,8 @@ def _all_settings() -> Mapping[str, Setting]:
     given = {_field_of(name): setting for name, setting in variables("WANDB_").items()}
     files = ChainMap(_file_in(_directory("")), _file_in(env.text("WANDB_CONFIG_DIR") or "~/.config/wandb"))
     # `wandb offline` writes in WANDB_DIR, though the SDK still reads the working directory's file. Either counts.
-    moved = _file_in(_directory(root)) if (root := env.text("WANDB_DIR")) else {}
+    root = env.text("WANDB_DIR")
+    moved = _file_in(_directory(root)) if root else {}
     if "mode" in files and _MODES.get(files["mode"].value.lower()) != "online":
         moved.pop("mode", None)
     return ChainMap(given, moved, files)

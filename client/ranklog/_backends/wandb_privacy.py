@@ -51,7 +51,8 @@ def privacy(settings: Mapping[str, Any]) -> Privacy:
             withheld.update(parts)
     if settings.get("git_remote", "origin") != "origin" and not settings.get("git_remote_url"):
         withheld.add("git_remote")  # ranklog records no other
-    kept, dropped = _as_list(settings.get("x_stats_keep", "*")), _as_list(settings.get("x_stats_drop", ()))
+    kept = _as_list(settings.get("x_stats_keep", "*"))
+    dropped = _as_list(settings.get("x_stats_drop", ()))
     withheld.update(figure for figure in _FIGURES if _selects(dropped, figure) or not _selects(kept, figure))
     return Privacy(
         withheld=tuple(sorted(withheld)),

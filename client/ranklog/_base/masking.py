@@ -166,7 +166,8 @@ def _look_around() -> None:
 
 
 def _replace(text: str, spans: Iterable[Span]) -> str:
-    pieces, done = [], 0
+    pieces = []
+    done = 0
     for start, end in sorted(spans):
         if start >= done:
             pieces += [text[done:start], MASK]

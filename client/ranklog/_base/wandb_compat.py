@@ -79,7 +79,8 @@ def arguments_in(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def chosen_fields(fields: Mapping[Any, Any], arguments: Mapping[str, Any]) -> Mapping[Any, Any]:
     """Those of a config that `config_include_keys` and `config_exclude_keys` leave."""
-    included, excluded = arguments.get("config_include_keys"), arguments.get("config_exclude_keys") or ()
+    included = arguments.get("config_include_keys")
+    excluded = arguments.get("config_exclude_keys") or ()
     return {key: value for key, value in fields.items() if (not included or key in included) and key not in excluded}
 
 

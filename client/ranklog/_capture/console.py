@@ -68,7 +68,8 @@ def listen(listener: Listener, is_done: Callable[[], bool]) -> None:
 @contextlib.contextmanager
 def unheard() -> Iterator[None]:
     """What this thread prints meanwhile is no part of any run's console."""
-    before, _inside.tap = getattr(_inside, "tap", False), True
+    before = getattr(_inside, "tap", False)
+    _inside.tap = True
     try:
         yield
     finally:

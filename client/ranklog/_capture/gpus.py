@@ -11,7 +11,9 @@ from .._base import suppress
 from .._contract.vitals import MOST_GPUS, Gpu
 
 # NVML's reasons for a low clock. Running at the power limit is left out, since a healthy GPU does so under load.
-_HEAT, _POWER_BRAKE, _HARDWARE = 0x20 | 0x40, 0x80, 0x08
+_HEAT = 0x20 | 0x40
+_POWER_BRAKE = 0x80
+_HARDWARE = 0x08
 _THROTTLED_FOR = 5.0
 
 
@@ -57,7 +59,8 @@ class OwnGpus:
 
     def _known_to_the_driver(self) -> list[str]:
         """It has the host's pids, so in a container it finds none."""
-        nvml, found = self._nvml, []
+        nvml = self._nvml
+        found = []
         with suppress(nvml.NVMLError):
             for index in range(nvml.nvmlDeviceGetCount()):
                 with suppress(nvml.NVMLError):
@@ -71,7 +74,8 @@ class _Device:
     """One GPU. Not every one has every sensor, so each reading may fail by itself."""
 
     def __init__(self, nvml: Any, uuid: str) -> None:
-        self._nvml, self._uuid = nvml, uuid
+        self._nvml = nvml
+        self._uuid = uuid
         self._handle = nvml.nvmlDeviceGetHandleByUUID(uuid)
         self._index = nvml.nvmlDeviceGetIndex(self._handle)
         self._name = nvml.nvmlDeviceGetName(self._handle)
@@ -90,7 +94,7 @@ class _Device:
         readings: dict[str, Callable[[Any], float]] = {
             "percent": lambda gpu: nvml.nvmlDeviceGetUtilizationRates(gpu).gpu,
             "memory_bytes": lambda gpu: nvml.nvmlDeviceGetMemoryInfo(gpu).used,
-            "memory_percent": lambda gpu: 100 * (memory := nvml.nvmlDeviceGetMemoryInfo(gpu)).used / memory.total,
+            "memory_percent": lambda gpu: _percent_used(nvml.nvmlDeviceGetMemoryInfo(gpu)),
             "memory_busy_percent": lambda gpu: nvml.nvmlDeviceGetUtilizationRates(gpu).memory,
             "power_percent": lambda gpu: 100 * milliwatts(gpu) / nvml.nvmlDeviceGetEnforcedPowerLimit(gpu),
             "watts": lambda gpu: milliwatts(gpu) / 1000,
@@ -132,3 +136,7 @@ class _Device:
             if error.value == self._nvml.NVML_ERROR_GPU_IS_LOST:
                 self._faults["lost"] = "has fallen off the bus"
             return None
+
+
+def _percent_used(memory: Any) -> float:
+    return float(100 * memory.used / memory.total)

@@ -28,8 +28,10 @@ class HostLoad:
 
     def _cpu(self) -> Figures:
         ticks = list(map(int, _lines("/proc/stat")[0][1:9]))
-        total, idle = sum(ticks), ticks[3] + ticks[4]
-        (total_before, idle_before), self._ticks = self._ticks, (total, idle)
+        total = sum(ticks)
+        idle = ticks[3] + ticks[4]
+        total_before, idle_before = self._ticks
+        self._ticks = (total, idle)
         return {"cpu_percent": round(100 * (1 - (idle - idle_before) / max(1, total - total_before)), 1)}
 
     def _traffic(self) -> Figures:
@@ -57,7 +59,9 @@ def _is_a_drive(name: str) -> bool:
 def _memory() -> Figures:
     host = {name: int(size) * _KIB for name, size, *_ in _lines("/proc/meminfo")}
     process = {name: rest for name, *rest in _lines("/proc/self/status")}
-    total, available, own = host["MemTotal:"], host["MemAvailable:"], int(process["VmRSS:"][0]) * _KIB
+    total = host["MemTotal:"]
+    available = host["MemAvailable:"]
+    own = int(process["VmRSS:"][0]) * _KIB
     return {
         "memory_percent": round(100 * (total - available) / total, 1),
         "memory_bytes": total - available,

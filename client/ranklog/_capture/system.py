@@ -48,10 +48,12 @@ class Sampler:
     def _run(self) -> None:
         descriptor, byte = self._lock
         self._load.read()  # CPU load is measured since the last call
-        due, gpus = time.monotonic() + _FIRST_AFTER, None
+        due = time.monotonic() + _FIRST_AFTER
+        gpus = None
         while not self._stopping.wait(min(_FAULTS_EVERY if gpus else _EVERY, max(0.0, due - time.monotonic()))):
             if time.monotonic() >= due:
-                due, gpus = time.monotonic() + _EVERY, gpus or OwnGpus.open()
+                due = time.monotonic() + _EVERY
+                gpus = gpus or OwnGpus.open()
                 figures = gpus.figures() if gpus else {}
                 with suppress(OSError):
                     fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)

@@ -126,7 +126,8 @@ def _item(value: Any, kind: str) -> Any:
         case "audio":
             return media.Audio(value.audio.encoded_audio_string)
         case "histo":
-            counts, limits = list(value.histo.bucket), list(value.histo.bucket_limit)
+            counts = list(value.histo.bucket)
+            limits = list(value.histo.bucket_limit)
             width = max(1, math.ceil(len(counts) / _MOST_BINS))
             starts = range(0, len(counts), width)
             edges = [min(value.histo.min, *limits[:1]), *(limits[start : start + width][-1] for start in starts)]

@@ -58,7 +58,8 @@ def checked_value(value: object, limits: Limits) -> Value:
         raise UnloggableError(f"it is nested over {limits.nesting} deep (RANKLOG_MAX_NESTING)", "too_deep")
     if not isinstance(value, str):
         raise UnloggableError(f"a {type(value).__name__} is not a number, a one-element array or a string")
-    if len((text := as_text(value)).encode()) > limits.string_bytes:
+    text = as_text(value)
+    if len(text.encode()) > limits.string_bytes:
         raise UnloggableError(f"the text is over {limits.string_bytes} bytes (RANKLOG_MAX_STRING_BYTES)", "too_large")
     return text
 
@@ -85,14 +86,16 @@ class _Copier:
         if value is None or type(value) in (bool, float):
             return self._count(value, 1)
         if isinstance(value, str):
-            return self._count(text := as_text(value), 1 + len(text))
+            text = as_text(value)
+            return self._count(text, 1 + len(text))
         if isinstance(value, int):
             return self._count(int(value) if abs(value) <= LARGEST_INTEGER else str(value), 1)
         if depth > self._limits.nesting:
             raise UnloggableError(f"it is nested over {self._limits.nesting} deep (RANKLOG_MAX_NESTING)", "too_deep")
         if known := self._copies.get((id(value), depth)):
             return self._count(*known[:2])
-        before, copy = self._size, self._copy_object(value, depth)
+        before = self._size
+        copy = self._copy_object(value, depth)
         self._copies[id(value), depth] = copy, self._size - before, value
         return copy
 

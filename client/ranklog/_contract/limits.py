@@ -9,7 +9,10 @@ import msgspec
 from .._base import RanklogError
 from .._base.env import Setting, text
 
-KIB, MIB, GIB, TIB = 2**10, 2**20, 2**30, 2**40
+KIB = 2**10
+MIB = 2**20
+GIB = 2**30
+TIB = 2**40
 
 
 class Limits(msgspec.Struct, frozen=True):

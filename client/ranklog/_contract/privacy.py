@@ -19,7 +19,9 @@ MORE_FIGURES = {
     "gpu.power_percent": "gpu.watts",
 }
 """Each is withheld with the figure beside it."""
-DISK, NETWORK, PROCESS = "disk", "network", "process"
+DISK = "disk"
+NETWORK = "network"
+PROCESS = "process"
 """Each stands for all figures whose names begin with it."""
 GPU_FIGURES = "gpu.percent", "gpu.memory_bytes", "gpu.watts", "gpu.celsius"
 

@@ -305,7 +305,8 @@ def scan(data: bytes, salt: int, *, ends_segment: bool) -> Scan:
     offset = corrupt = 0
     while (offset := _take_frames(data, offset, salt, payloads)) < len(data):
         if (following := _next_frame(data, offset, salt)) is not None:
-            offset, corrupt = following, corrupt + 1
+            offset = following
+            corrupt = corrupt + 1
         elif _is_unfinished(data, offset):
             break
         else:
@@ -313,26 +314,34 @@ def scan(data: bytes, salt: int, *, ends_segment: bool) -> Scan:
             marker = -1 if ends_segment else data.find(MARKER[:1], offset + 1)
             while marker >= 0 and not _is_unfinished(data, marker):
                 marker = data.find(MARKER[:1], marker + 1)
-            offset, corrupt = len(data) if marker < 0 else marker, corrupt + 1
+            offset = len(data) if marker < 0 else marker
+            corrupt = corrupt + 1
             break
     return Scan(payloads, len(data) if ends_segment else offset, corrupt)
 
 
 def _take_frames(data: bytes, offset: int, salt: int, payloads: list[bytes]) -> int:
     """`payload_at` for as long as it succeeds, with no call for each frame. Return where it stopped."""
-    unpack, head, last, alike = FRAME_HEAD.unpack_from, FRAME_HEAD.size, 0, 0
+    unpack = FRAME_HEAD.unpack_from
+    head = FRAME_HEAD.size
+    last = 0
+    alike = 0
     with contextlib.suppress(struct.error):  # the end
         while True:
             marker, length, crc = unpack(data, offset)
             if marker != MARKER or (end := offset + head + length) > len(data):
                 break
-            if zlib.crc32(payload := data[offset + head : end], salt) != crc:
+            payload = data[offset + head : end]
+            if zlib.crc32(payload, salt) != crc:
                 break
             payloads.append(payload)
-            offset, last, alike = end, length, alike + 1 if length == last else 1
+            offset = end
+            alike = alike + 1 if length == last else 1
+            last = length
             if alike >= 8 and (run := _take_run(data, offset, salt, length, min(4 * alike, 256))):
                 payloads += run
-                offset, alike = offset + len(run) * (head + length), alike + len(run)
+                offset = offset + len(run) * (head + length)
+                alike = alike + len(run)
             elif alike >= 8:
                 alike = 0
     return offset
@@ -344,7 +353,9 @@ def _take_run(data: bytes, offset: int, salt: int, length: int, most: int) -> tu
     if not (count := min(most, (len(data) - offset) // size)):
         return ()
     fields = struct.unpack_from("<" + f"6sI{length}s" * count, data, offset)
-    heads, sums, payloads = fields[::3], fields[1::3], fields[2::3]
+    heads = fields[::3]
+    sums = fields[1::3]
+    payloads = fields[2::3]
     is_whole = heads.count(MARKER + length.to_bytes(4, "little")) == count
     return payloads if is_whole and tuple(map(zlib.crc32, payloads, itertools.repeat(salt))) == sums else ()
 

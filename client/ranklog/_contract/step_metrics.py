@@ -12,7 +12,8 @@ class Patterns:
         self._by_ends: dict[tuple[int, int], dict[tuple[str, str], list[str]]] = {}
         for pattern in patterns:
             if "*" in pattern:
-                start, end = pattern.partition("*")[0], pattern.rpartition("*")[2]
+                start = pattern.partition("*")[0]
+                end = pattern.rpartition("*")[2]
                 self._by_ends.setdefault((len(start), len(end)), {}).setdefault((start, end), []).append(pattern)
             else:
                 self._exact.add(pattern)

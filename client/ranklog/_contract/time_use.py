@@ -10,7 +10,8 @@ from .vitals import Frame
 Use = Literal[
     "startup", "training", "data", "waiting", "checkpoint", "evaluation", "compile", "stalled", "redone", "other"
 ]
-MOST_PLACES, MOST_GAPS = 8, 16
+MOST_PLACES = 8
+MOST_GAPS = 16
 
 
 class Place(NamedTuple):

@@ -6,7 +6,8 @@ from msgspec import Meta, Struct
 
 from .fields import MOST_RANKS, Count, Rank, ShortText
 
-MOST_PRINTS, MOST_SAMPLES = 512, 1024
+MOST_PRINTS = 512
+MOST_SAMPLES = 1024
 SAMPLE = -1
 """In place of a piece's number: some elements from all over the parameter."""
 

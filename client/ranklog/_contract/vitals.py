@@ -6,8 +6,13 @@ from msgspec import Meta, Struct
 
 from .fields import MOST_RANKS, Count, Rank, Seconds, ShortText
 
-MOST_SECTIONS, MOST_LAPS, MOST_FRAMES = 64, 48, 48
-MOST_GROUPS, MOST_CALLS, MOST_SPANS, MOST_GPUS = 16, 4, 16, 16
+MOST_SECTIONS = 64
+MOST_LAPS = 48
+MOST_FRAMES = 48
+MOST_GROUPS = 16
+MOST_CALLS = 4
+MOST_SPANS = 16
+MOST_GPUS = 16
 
 
 class Lap(NamedTuple):

@@ -74,7 +74,8 @@ class Carrier:
         self._log_files(f"comet/{original['type']}.json", json.dumps(_without_ids(original)).encode(), original)
 
     def log_artifact(self, artifact: Any) -> Any:
-        found, assets = {}, {}
+        found = {}
+        assets = {}
         for name, asset in artifact._assets.items():
             assets[name] = {"metadata": asset.metadata, "link": getattr(asset, "remote_uri", None)}
             if hasattr(asset, "local_path_or_data"):
@@ -109,7 +110,9 @@ class Carrier:
                 os.unlink(message.file_path)
 
     def _metric(self, metric: dict[str, Any], context: str | None) -> None:
-        value, given, epoch = metric["metricValue"], metric["step"], metric["epoch"]
+        value = metric["metricValue"]
+        given = metric["step"]
+        epoch = metric["epoch"]
         key, step = self._place(_in_context(metric["metricName"], context), given)
         data = {key: _NON_FINITE.get(value, value) if type(value) is str else value}
         data[beside(key, "time")] = time.time()  # a row has one time, and may hold points that lie far apart
@@ -133,7 +136,8 @@ class Carrier:
         return key, None if step is None else int(step)
 
     def _parameter(self, parameter: dict[str, Any], context: str | None) -> None:
-        name, value = parameter["paramName"], parameter["paramValue"]
+        name = parameter["paramName"]
+        value = parameter["paramValue"]
         key = _in_context(name, context)
         if name in _PROGRESS:
             self._progress[key] = value
@@ -144,7 +148,8 @@ class Carrier:
 
     def _upload(self, content: Path | bytes, message: Any) -> None:
         """An image is media to ranklog too, and all else is a file."""
-        given, original = message.additional_params, _original(message)
+        given = message.additional_params
+        original = _original(message)
         name = str(given.get("figName") or given.get("fileName") or getattr(content, "name", message.upload_type))
         if "imageId" in given and (whole := _read(content)).startswith(_IMAGES):
             key, step = self._place(_in_context(name, given.get("context")), given.get("step"))

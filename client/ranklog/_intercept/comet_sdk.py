@@ -101,7 +101,8 @@ def _get_experiment_key(self: Any, key: str | None) -> str:
 
 def _start(self: Any, *_: Any, **__: Any) -> None:
     """Lightning's children give the key that their parent's run got, so a claim leads from that key to the run."""
-    key, home = self._given_key, Home.find()
+    key = self._given_key
+    home = Home.find()
     id, project = claims.look_up(home, (_NAME, key)) or (key, self.project_name)
     options = {"workspace": self.workspace, "api_key": getattr(self, "api_key", None)}
     options["mode"] = "offline" if isinstance(self, OfflineExperiment) else None
@@ -125,7 +126,9 @@ def _start(self: Any, *_: Any, **__: Any) -> None:
 
 
 def _connect(self: Any, run: Run) -> None:
-    self._carrier, self.alive, self.run_id = Carrier(run, self), True, self.id
+    self._carrier = Carrier(run, self)
+    self.alive = True
+    self.run_id = self.id
 
 
 def _url(self: Any) -> str:
@@ -154,7 +157,9 @@ def _on_end(self: Any, wait: bool = True) -> bool:
             self.optimizer["optimizer"].end(self)
         self._carrier.run.finish()
         runs.close(self._carrier.run)
-    self.alive, self.ended, self.streamer_wait_completed_and_closed = False, True, True
+    self.alive = False
+    self.ended = True
+    self.streamer_wait_completed_and_closed = True
     return True
 
 

@@ -22,7 +22,8 @@ from .._spool.reading import Secrets
 
 Moment = Literal["launched", "spawned", "forming a group", "in a group"]
 
-_PAUSE, _PAUSE_AT_START = 0.25, 0.01
+_PAUSE = 0.25
+_PAUSE_AT_START = 0.01
 _POLLS_A_SECOND = 256  # of all ranks together, since the job's store has other work
 _USUAL_GRACE = 10.0
 
@@ -115,7 +116,8 @@ class _Follower(threading.Thread):
 
     def _follow(self, board: Board, *, last: bool) -> None:
         in_step = launchers.group_rank() is not None  # without one, this rank may be far behind, and call init() yet
-        was_there, self._seen = in_step and self._seen is not None, self._seen or 0
+        was_there = in_step and self._seen is not None
+        self._seen = self._seen or 0
         while post := board.read(self._seen + 1):
             self._seen += 1
             if post.group == board.launch.group or board.is_for_us(post):
@@ -141,7 +143,8 @@ class _Follower(threading.Thread):
 
     def _leave(self, board: Board) -> None:
         for number in list(filter(board.is_closed, self._joined)):
-            if (member := self._joined.pop(number)).quiet:
+            member = self._joined.pop(number)
+            if member.quiet:
                 member.finish(Ending("finished", time.time()))
 
 

@@ -11,7 +11,8 @@ from .._run.access import member_of, ref_of
 from .._run.handle import Run
 from . import runs
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
+_FIRST_PAUSE = 1.0
+_LONGEST_PAUSE = 60.0
 
 
 def announce_later(run: Run, tracker: str, learn: Callable[[str], None] = lambda url: None) -> None:
@@ -21,7 +22,8 @@ def announce_later(run: Run, tracker: str, learn: Callable[[str], None] = lambda
 
 
 def _announce(run: Run, tracker: str, learn: Callable[[str], None]) -> None:
-    member, tries = member_of(run), 0
+    member = member_of(run)
+    tries = 0
     while not member.finished:
         with suppress(RanklogError, OSError):
             view = member.link.ask(ShowRun(run.id), RunDetail).backends.get(tracker)

@@ -20,7 +20,10 @@ _posted: dict[tuple[int, str], tuple[Board, int]] = {}
 
 def open_run(interception: Interception, arguments: Arguments) -> Run:
     run = opening.open_run(arguments, interception)
-    if not (ref_of(run).disabled or launchers.is_importing_main() or (launch := launchers.detect()).worker):
+    if ref_of(run).disabled or launchers.is_importing_main():
+        return run
+    launch = launchers.detect()
+    if not launch.worker:
         ignored.list_with(run)
         member = member_of(run)
         if not member.is_undecided and member.rank == launch.rank:  # or else it may be a task that trains alone
@@ -58,10 +61,12 @@ def any_open(but: str) -> bool:
     """Whether this process or another rank has a run of another tracker open."""
     if (own := opening.unfinished()) and ref_of(own).spec.written_for != but:
         return True
-    board, number = Board(launchers.detect()), 0
-    while post := board.read(number := number + 1):
+    board = Board(launchers.detect())
+    number = 1
+    while post := board.read(number):
         if post.spec.written_for != but and board.is_for_us(post) and not board.is_closed(number):
             return True
+        number += 1
     return False
 
 

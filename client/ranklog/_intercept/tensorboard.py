@@ -30,7 +30,8 @@ class _OnlyTracker:
                 return
             self._open(written.root)
         while self._run and self._early:
-            if (earlier := self._early.popleft()).root == self._root:
+            earlier = self._early.popleft()
+            if earlier.root == self._root:
                 log_written(self._run, earlier)
         if self._run:
             log_written(self._run, written)
@@ -39,7 +40,8 @@ class _OnlyTracker:
         if self._run:
             self._run.finish()
             runs.close(self._run)
-        self._root, self._run = root, None
+        self._root = root
+        self._run = None
         if not runs.any_open(but=_NAME):
             name = os.path.relpath(root) if root.startswith(os.getcwd()) else os.path.basename(root)
             arguments = Arguments(name=name[-LONGEST_NAME:] or None, backends=runs.backends_for(_NAME, None))

@@ -80,7 +80,8 @@ def _call(module: str, function: str, *args: Any) -> Any:
     try:
         found = None if _missing else __import__(f"ranklog._intercept.{module}", fromlist=[function])
     except ImportError as error:
-        found, _missing = None, True
+        found = None
+        _missing = True
         what = "intercepted" if _intercepts else "watched"
         advice = "Install ranklog there, or ranklog-client"
         print(f"ranklog: nothing is {what} in {sys.executable}: {error}. {advice}.", file=sys.stderr)

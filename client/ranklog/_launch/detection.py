@@ -144,7 +144,8 @@ def _as_task(facts: Facts, task: Task) -> Launch:
         first_node=task.first_node,
         mark="" if task.is_unique else task.key,
     )
-    rank, size = facts.group_rank, facts.group_size
+    rank = facts.group_rank
+    size = facts.group_size
     if rank is None or size is None or not 1 < size < task.world_size:
         return launch
     # The tasks have formed several groups, and each is a launch. It is known by its first task.

@@ -12,7 +12,8 @@ from collections.abc import Callable
 from .._base import RanklogError, suppress, until, warn_once
 from .stores import FileStore, Store
 
-_PAUSE, _PAUSE_ONCE_SEEN = 0.1, 1.0
+_PAUSE = 0.1
+_PAUSE_ONCE_SEEN = 1.0
 
 
 class Handover:

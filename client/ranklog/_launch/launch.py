@@ -67,7 +67,9 @@ class Launch(Struct, frozen=True):
     def node(self) -> str:
         if self.launcher == "torchrun":
             return f"torchrun/{os.environ.get('GROUP_RANK', 0)}"
-        return self.root if self.launcher == "mp.spawn" else "slurm" if self.launcher == "srun" else ""
+        if self.launcher == "mp.spawn":
+            return self.root
+        return "slurm" if self.launcher == "srun" else ""
 
     @property
     def generation(self) -> str:

@@ -26,7 +26,8 @@ def after_fork(*, had_run: bool) -> None:
     given = os.environ.get("RANK", "")
     chosen = int(given) if _fork and given.isdecimal() and given != _fork.variables[0] else None
     ranks = group_rank(), chosen, inherited, _spawn_index(process)
-    _forked_by, _forked_in = os.getppid(), process
+    _forked_by = os.getppid()
+    _forked_in = process
     _fork = Fork(
         parent=None,
         rank=next((rank for rank in ranks if rank is not None), None),

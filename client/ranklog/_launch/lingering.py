@@ -14,7 +14,8 @@ from .._link.link import Link
 from .._link.undelivered import leave_snapshot, wait_for_delivery
 
 _MOST_SECONDS = 20.0  # Slurm's default KillWait is 30
-_FOR_THE_OTHER_RANKS, _FOR_A_DAEMON_ELSEWHERE = 3.0, 10.0
+_FOR_THE_OTHER_RANKS = 3.0
+_FOR_A_DAEMON_ELSEWHERE = 10.0
 
 
 class UnsafeRun(NamedTuple):

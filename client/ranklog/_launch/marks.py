@@ -26,7 +26,8 @@ def starter_of(launch: Launch) -> processes.Process:
 
 def name(launch: Launch) -> str:
     """The launches with this mark are numbered. A node joins the newest if it can be part of it, or opens the next."""
-    store, starter = FileStore(launch.mark), starter_of(launch)
+    store = FileStore(launch.mark)
+    starter = starter_of(launch)
     node = f"{socket.gethostname()}/{os.environ.get('CROSS_RANK') or os.environ.get('NODE_RANK')}"
     mine = f"{starter.key}/{launch.restart}"
     newest = next(number for number in itertools.count(1) if store.look_up(f"{number + 1}") is None)

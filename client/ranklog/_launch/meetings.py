@@ -71,9 +71,8 @@ class Meeting:
         place, is_here = self._host(run)
         if is_here:
             return None
-        rendezvous.finders[address := rendezvous.SCHEME + place] = partial(
-            _found_through_master, self._handover(place, run)
-        )
+        address = rendezvous.SCHEME + place
+        rendezvous.finders[address] = partial(_found_through_master, self._handover(place, run))
         return address
 
     def post(self, run: str, ask: Callable[[], Grant]) -> Posting:
@@ -90,7 +89,8 @@ class Meeting:
         return posting
 
     def _name(self) -> tuple[str, str]:
-        launch, task = self._launch, self._launch.task
+        launch = self._launch
+        task = self._launch.task
         if launch.launcher in ("srun", "ray"):
             return launch.root, launch.group
         root = launch.root
@@ -112,8 +112,10 @@ class Meeting:
 
     def _name_by_mark(self) -> str:
         """A rank's own children have no process group, so they follow what this node chose first."""
-        launch, key = self._launch, ("name by mark", marks.starter_of(self._launch).key, self._launch.restart)
-        if (group := self._process_group).is_open and not launch.worker:
+        launch = self._launch
+        key = ("name by mark", marks.starter_of(self._launch).key, self._launch.restart)
+        group = self._process_group
+        if group.is_open and not launch.worker:
             name = group.agree("launch", os.urandom(16).hex())
             if self._locally(key, [name]) == [name]:
                 self.store = group
@@ -122,8 +124,10 @@ class Meeting:
 
     def _host(self, run: str) -> tuple[str, bool]:
         """The daemon stays on its node for as long as that node is in the job. Then rank 0's node begins a new term."""
-        term, is_here = 0, self._launch.first_node
-        if isinstance(store := self.store, TorchStore) and self._launch.launcher == "torchrun":
+        term = 0
+        is_here = self._launch.first_node
+        store = self.store
+        if isinstance(store, TorchStore) and self._launch.launcher == "torchrun":
             own, members = self._members or (self._launch.root, None)
             while (host := store.look_up(f"host/{run}/{term}")) and (
                 (members and host not in members) or store.look_up(f"host/{run}/{term + 1}")
@@ -176,12 +180,14 @@ def agree_in(store: Store, key: tuple[object, ...], offer: list[Any]) -> list[An
 
 def _lasting(root: str, launch: Launch) -> str:
     """A name that the same command gets again after a requeue. Only srun's own tasks have a step to go by."""
-    files = FileStore(job := schedulers.slurm_key())
+    job = schedulers.slurm_key()
+    files = FileStore(job)
     if not files.is_usable():  # uncounted, two launches would share the name
         return root
     step = "" if launch.several_nodes else f"{os.environ.get('SLURM_STEP_ID')}/{os.environ.get('SLURM_PROCID')}"
     command = claims.name_of(step, *(word for word in sys.argv if not re.match("--local[-_]rank=", word)))
-    if (known := files.look_up(key := f"{schedulers.requeues()}/{root}")) is not None:
+    key = f"{schedulers.requeues()}/{root}"
+    if (known := files.look_up(key)) is not None:
         return known
     return files.agree(
         key, f"{job}/{command}/{_count(partial(agree_in, files), (command, schedulers.requeues()), root)}"

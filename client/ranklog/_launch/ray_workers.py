@@ -30,12 +30,14 @@ class Worker(NamedTuple):
 
 def find() -> Worker | None:
     if context := _train_context():
-        place, run = context.distributed_context, context.train_run_context
+        place = context.distributed_context
+        run = context.train_run_context
         attempt = context.execution_context.synchronization_actor._actor_id.hex()  # each group of workers has its own
         ranks = place.world_rank, place.world_size, place.local_rank, place.local_world_size
         return Worker(f"ray/{run.run_id}", attempt, *ranks, run.run_config.failure_config.max_failures != 0)
     if (session := _session()) and session.trial_info:
-        job, size = f"ray/{session.experiment_name}/{session.trial_id}", session.world_size or 1
+        job = f"ray/{session.experiment_name}/{session.trial_id}"
+        size = session.world_size or 1
         ranks = session.world_rank or 0, size, session.local_rank or 0, session.local_world_size or size
         return Worker(job, os.environ.get("MASTER_PORT", ""), *ranks, False, session.experiment_name)
     return None
@@ -44,7 +46,8 @@ def find() -> Worker | None:
 def when_the_function_ends(callback: Callable[[BaseException | None], None]) -> None:
     """Call back with its exception, if this is the function's thread. Ray catches that, and then kills the process."""
     thread: Any = threading.current_thread()
-    runner = (context := _train_context()) and context.execution_context.training_thread_runner
+    context = _train_context()
+    runner = context and context.execution_context.training_thread_runner
     errors: list[BaseException] = []
     if hasattr(_watched, "mark") or not (runner._thread is thread if runner else hasattr(thread, "_error_queue")):
         return

@@ -20,7 +20,8 @@ class JobRuns:
 
     def propose(self, opening: str, description: str) -> str:
         """The opening of an earlier start that this one continues, or a new one."""
-        store, work = self._store, _work(description)
+        store = self._store
+        work = _work(description)
         if not self._start or (store.look_up(f"{opening}/did/{work}") and self._take(opening, by=opening)):
             return opening
         if (same := store.look_up(f"first to do/{work}")) and self._take(same, by=opening):

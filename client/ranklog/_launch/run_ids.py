@@ -97,7 +97,9 @@ class _Search:
         self._scope = (link.account,) if link.account else ()
 
     def by_id(self, given: Setting) -> Identity:
-        launch, request, id = self._launch, self._request, given.value
+        launch = self._launch
+        request = self._request
+        id = given.value
         key = "name", id, launch.root, launch.group, launch.restart, *self._scope
         name, project = self._agree(key, [request.name, request.project])
         first_name, first_project = self._agree(("run", id, *self._scope), [name or name_for(id), project])
@@ -122,7 +124,9 @@ class _Search:
         return Identity(id, name or name_for(id), project, name is not None, given.source)
 
     def in_unnamed_launch(self, around: Wrapper | None) -> Identity:
-        meeting, launch, count = self._meeting, self._launch, self._count_opening()
+        meeting = self._meeting
+        launch = self._launch
+        count = self._count_opening()
         if meeting.is_renamed and not (meeting.store or launch.task) and schedulers.slurm_job():
             # A requeue may land on another node, and a name that has changed by then means other work.
             self._agree = functools.partial(meetings.agree_in, FileStore(launch.root))
@@ -137,7 +141,9 @@ class _Search:
         opening, name, project = self._enter(base, count, is_restartable=launch.launcher in ("torchrun", "ray"))
         job_runs = JobRuns() if schedulers.slurm_job() else None
         if job_runs and (continued := self._after_requeue(job_runs, opening)) != opening:
-            opening, name, project = continued, self._own_name(continued, None), self._request.project
+            opening = continued
+            name = self._own_name(continued, None)
+            project = self._request.project
         id = self._under_wrapper(around, opening, count)
         if job_runs and not launch.worker:
             job_runs.note_opened(opening, self._request.fingerprint(), id)
@@ -151,12 +157,14 @@ class _Search:
 
     def _ordinal(self, count: int) -> int:
         """Number the runs of a named launch, across all the spawns of its root."""
-        root, mine = self._launch.root, [self._launch.group, count]
+        root = self._launch.root
+        mine = [self._launch.group, count]
         return next(n for n in itertools.count(count) if self._agree(("ordinal", root, n), mine) == mine)
 
     def _enter(self, base: str, count: int, *, is_restartable: bool) -> tuple[str, str | None, str]:
         """Return the id, name and project of the first among BASE, BASE-r2, ... that has room for this rank."""
-        launch, request = self._launch, self._request
+        launch = self._launch
+        request = self._request
         for variant in itertools.count(1):
             id = base if variant == 1 else f"{base}-r{variant}"
             first = self._agree(("launch", id, *self._scope), [request.name, request.project, launch.restart])
@@ -179,7 +187,8 @@ class _Search:
 
     def _is_other_work(self, id: str, first: list[Any]) -> bool:
         """After a restart, whether the name or project has changed. Ranks may differ, so one decides for all."""
-        launch, request = self._launch, self._request
+        launch = self._launch
+        request = self._request
         if launch.launcher == "srun":  # its nodes may have no claims in common, and could not agree
             return False
         mine = [request.name, request.project, launch.restart]
@@ -204,7 +213,8 @@ class _Search:
 
         An intercepted rank keeps its own, as it would without us, and the daemon takes the lowest rank's.
         """
-        launch, given = self._launch, self._request.name
+        launch = self._launch
+        given = self._request.name
         if given is None:
             return first
         if self._request.tracker:
@@ -219,7 +229,8 @@ class _Search:
 
     def _under_wrapper(self, around: Wrapper | None, opening: str, count: int) -> str:
         """Each node may have a `ranklog run` of its own, or none, so the first proposal stands."""
-        launch, key = self._launch, ("id", opening, *self._scope)
+        launch = self._launch
+        key = ("id", opening, *self._scope)
         if around is None:
             return str(self._agree(key, [opening])[0]) if launch.several_nodes else opening
         work = wrapper.work_of(launch, self._request.fingerprint(), count)

@@ -69,7 +69,8 @@ def slurm_group() -> str | None:
 
 def _open_mpi(facts: Facts) -> Task | None:
     number = partial(_number, facts.variables)
-    rank, size = number("OMPI_COMM_WORLD_RANK"), number("OMPI_COMM_WORLD_SIZE")
+    rank = number("OMPI_COMM_WORLD_RANK")
+    size = number("OMPI_COMM_WORLD_SIZE")
     if rank is None or size is None:
         return None
     # Before version 5 the namespace repeats, and the transport key is random.
@@ -84,7 +85,9 @@ def _open_mpi(facts: Facts) -> Task | None:
 def _hydra(facts: Facts) -> Task | None:
     """The mpirun of MPICH and of Intel MPI. srun sets PMI_RANK too, but no count of the node's ranks."""
     number = partial(_number, facts.variables)
-    rank, size, here = number("PMI_RANK"), number("PMI_SIZE"), number("MPI_LOCALNRANKS")
+    rank = number("PMI_RANK")
+    size = number("PMI_SIZE")
+    here = number("MPI_LOCALNRANKS")
     if rank is None or size is None or (here is None and "SLURM_STEP_ID" in facts.variables):
         return None
     proxy = _starter(facts, "PMI_RANK")
@@ -99,7 +102,8 @@ def _hydra(facts: Facts) -> Task | None:
 def _slurm(facts: Facts, process: Process) -> Task | None:
     number = partial(_number, facts.variables)
     # A plain python in a batch script inherits SLURM_PROCID and SLURM_NTASKS, but belongs to no step.
-    step, rank = number("SLURM_STEP_ID"), number("SLURM_PROCID")
+    step = number("SLURM_STEP_ID")
+    rank = number("SLURM_PROCID")
     size = number("SLURM_STEP_NUM_TASKS") or number("SLURM_NTASKS")
     if step is None or step >= _FIRST_SPECIAL_STEP or rank is None or size is None or _was_typed(facts, process):
         return None

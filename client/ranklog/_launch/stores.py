@@ -45,9 +45,11 @@ class TorchStore:
 
     def _use(self, call: Callable[[Any], bytes | None]) -> str | None:
         try:
-            found = None if self._has_gone or (store := self._find()) is None else call(store)
+            store = None if self._has_gone else self._find()
+            found = None if store is None else call(store)
         except RuntimeError:  # with its node, and torch would print a stack at each further try
-            self._has_gone, found = True, None
+            self._has_gone = True
+            found = None
         return bytes(found).decode() if found else None
 
     def _find(self) -> Any:

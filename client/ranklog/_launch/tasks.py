@@ -139,7 +139,8 @@ class Inquiry:
 def place(launch: Launch, home: Home, common: Identity, request: Request) -> tuple[Identity, Question | None]:
     """A task's identity for now, and the question that is still open."""
     meeting = meetings.of(launch, home)
-    root, start = meeting.root, _start()
+    root = meeting.root
+    start = _start()
     is_shared = _can_share(root, launch)
     store = _store(root, home, is_shared=is_shared)
     is_id_given = bool(request.id or request.id_from_environment)

@@ -39,7 +39,8 @@ def turn_in_worker(agent: processes.Process, home: Home) -> int:
     for process in family:
         if known := claims.look_up(home, ("turn of", process.key)):
             return int(known[0])
-    own, worker = [family[0].key], family[-1].key
+    own = [family[0].key]
+    worker = family[-1].key
     turn = next(number for number in itertools.count(1) if claims.agree(home, ("turn", worker, number), own) == own)
     return int(claims.agree(home, ("turn of", *own), [turn])[0])
 

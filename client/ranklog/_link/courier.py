@@ -23,7 +23,8 @@ def main() -> None:
         connect=lambda header, secrets: Link(home, header.address, secrets.token).connect(),
     )
     mark_started(home.courier_lock)
-    is_shared = (shared := SharedHome.find()) is not None and on_network(shared.path)
+    shared = SharedHome.find()
+    is_shared = shared is not None and on_network(shared.path)
     busy = time.monotonic()
     while time.monotonic() - busy < _LINGER:
         time.sleep(0.05)

@@ -47,13 +47,15 @@ class Delivery:
 
     def readdress(self, hello: Hello, secrets: Secrets, transport: Transport) -> None:
         """The next step greets the daemon anew. Another run or transport is only for a spool that is unsent so far."""
-        self._transport, self._keys = transport, secrets.keys
+        self._transport = transport
+        self._keys = secrets.keys
         self._hello = hello
 
     def step(self, status: Status) -> bool:
         """Send one batch. True means that the daemon has committed all that was waiting, and the status."""
         if (hello := self._hello) is not self._greeted_with:
-            self._greeted_with, self._room = hello, 0
+            self._greeted_with = hello
+            self._room = 0
         self._blobs = self._blobs or deque(self._spool.blobs())
         if not self._blobs:
             return self._send_batch(status)
@@ -69,7 +71,8 @@ class Delivery:
         """Return whether the file is done with."""
         with suppress(FileNotFoundError), path.open("rb") as file:  # else another adopter has sent it
             data = os.pread(file.fileno(), min(MIB, self._room), self._uploaded)
-            if contents.has_changed(path, status := os.fstat(file.fileno())):  # the daemon counts the loss
+            status = os.fstat(file.fileno())
+            if contents.has_changed(path, status):  # the daemon counts the loss
                 return True
             upload = Upload(
                 run=self._hello.run.id,
@@ -97,15 +100,20 @@ class Delivery:
             if self._skip_oversized(batch.data):
                 return False
         else:
-            batch.hello, batch.keys = self._hello, self._keys
+            batch.hello = self._hello
+            batch.keys = self._keys
         dropped = dict(status.dropped)
         if self.oversized:
             dropped["too_large"] = dropped.get("too_large", 0) + self.oversized
         batch.status = structs.replace(status, dropped=dropped, records=max(0, status.records - self.oversized))
         if len(batch.data) + _VITALS_BYTES <= self._room and not (status.ending and status.ending.message):
-            batch.laps, batch.stack, self.laps, self.stack = self.laps, self.stack, {}, None
+            batch.laps = self.laps
+            batch.stack = self.stack
+            self.laps = {}
+            self.stack = None
 
-        room, self._room = self._room, 0  # after any failure, greet again: it may be another daemon
+        room = self._room
+        self._room = 0  # after any failure, greet again: it may be another daemon
         self.ack = ack = send(self._transport, batch)
         if ack.position is None:
             return False
@@ -132,6 +140,10 @@ class Delivery:
         same_segment = (self.position + size) // SEGMENT_SPAN == self.position // SEGMENT_SPAN
         real = same_segment and edge and MARKER.startswith(edge[1:])
         following = data.find(MARKER, 1)
-        self.position = self._floor = self.position + (size if real else following if following > 0 else len(data))
+        if real:
+            self.position += size
+        else:
+            self.position += following if following > 0 else len(data)
+        self._floor = self.position
         self.oversized += 1
         return True

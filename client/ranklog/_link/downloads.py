@@ -39,7 +39,8 @@ def _fetch(ask: Ask, run: str, blob: Blob, path: Path, advance: Callable[[int], 
     """It takes the place of an older file only once it is whole."""
     import hashlib
 
-    digest, draft = hashlib.sha256(), path.with_name(f".{os.urandom(8).hex()}.part")
+    digest = hashlib.sha256()
+    draft = path.with_name(f".{os.urandom(8).hex()}.part")
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with draft.open("xb") as file:
@@ -59,7 +60,8 @@ def _keep_only_copy(ask: Ask, run: str, path: Path) -> None:
     """A file whose content the run holds can be downloaded again. Any other is set aside."""
     import hashlib
 
-    status, digest = path.stat(), hashlib.sha256()
+    status = path.stat()
+    digest = hashlib.sha256()
     if not path.is_file():
         raise RanklogError(f"{path} is in the way, and is not a file; move it, or download to another directory")
     with path.open("rb") as file:

@@ -25,7 +25,8 @@ Connect = Callable[[Header, Secrets], Transport]
 
 _LONGEST_PAUSE = 10.0
 _FRESH = 60.0  # after that, a kill that the kernel has counted may well be another process's
-_RECENT, _RESCAN = 0.1, 1.0
+_RECENT = 0.1
+_RESCAN = 1.0
 
 
 def readable_spools(home: Home) -> Iterator[tuple[Spool, Header]]:
@@ -41,7 +42,9 @@ def readable_spools(home: Home) -> Iterator[tuple[Spool, Header]]:
 def deliver(spool: Spool, connect: Connect, died: float | None = None) -> None:
     """Send an orphan whole, with how its writer ended, and remove it."""
     with suppress(FileNotFoundError):  # another adopter finished first
-        header, secrets, status = spool.header(), spool.secrets(), spool.last_status()
+        header = spool.header()
+        secrets = spool.secrets()
+        status = spool.last_status()
         if status.ending is None:
             when = died or spool.last_sign_of_life()
             cause = _cause_of_death(spool, header, status)
@@ -57,7 +60,8 @@ def deliver(spool: Spool, connect: Connect, died: float | None = None) -> None:
 
 def _cause_of_death(spool: Spool, header: Header, status: Status) -> str:
     """Empty where the system does not tell."""
-    process, alive = f"the process (pid {header.hello.pid})", spool.last_sign_of_life()
+    process = f"the process (pid {header.hello.pid})"
+    alive = spool.last_sign_of_life()
     if crash := crashes.read(spool.crash_path, alive):
         return f"{crash[1]}{process} crashed: {crash[0]}"
     if status.memory and time.time() - alive < _FRESH and memory.oom_kills() > status.memory.oom_kills:
@@ -118,7 +122,8 @@ class Watcher:
                 continue
             self._threads[spool.path] = None
             try:
-                if self._wanted(header := spool.header()):
+                header = spool.header()
+                if self._wanted(header):
                     thread = threading.Thread(target=self._adopt, args=(spool, header), daemon=True)
                     self._threads[spool.path] = thread
                     thread.start()

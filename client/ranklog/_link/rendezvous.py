@@ -61,7 +61,8 @@ class Rendezvous:
     def exchange(self, frame: bytes) -> bytes:
         if self._inner is None:
             post = self._resolve()
-            self.address, self._inner = post.address, ZmqTransport(post.address, post.token, self._timeout)
+            self._inner = ZmqTransport(post.address, post.token, self._timeout)
+            self.address = post.address
             own = getattr(protocol.decode_request(frame), "run", None)
             self._run = post.run if own not in (None, post.run) else None
         return self._inner.exchange(_renamed(frame, self._run) if self._run else frame)
@@ -74,7 +75,8 @@ class Rendezvous:
         if not self._file.exists():
             posted = None
             if time.monotonic() - self._looked >= _PAUSE:
-                self._looked, posted = time.monotonic(), self._find()
+                posted = self._find()
+                self._looked = time.monotonic()
             if posted is None:
                 raise UnreachableError(
                     "this node has not found the daemon that rank 0 starts in ranklog.init(). If the nodes do not "

@@ -118,7 +118,8 @@ class ZmqTransport:
         raise UnreachableError(f"cannot reach the daemon at {self.address}: {cause}")
 
     def close(self) -> None:
-        sockets, self._sockets = self._sockets, None
+        sockets = self._sockets
+        self._sockets = None
         if sockets:
             sockets[0].disable_monitor()
             for socket in sockets:

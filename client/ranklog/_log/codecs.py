@@ -29,7 +29,8 @@ def as_array(value: Any) -> Any:
         value = list(map(as_array, value))
     elif hasattr(value, "filled") and value.mask.any():
         value = value.astype("float64").filled(numpy.nan)
-    if (array := numpy.asarray(value)).dtype.kind == "c":
+    array = numpy.asarray(value)
+    if array.dtype.kind == "c":
         raise UnloggableError("its values are complex; pass their abs(), or their real part")
     return array
 
@@ -65,11 +66,13 @@ def gif(value: Any, fps: float) -> bytes:
         from PIL import Image
     except ImportError:
         raise UnloggableError("a video from an array needs Pillow; install it, or pass a file") from None
-    clips = [channels_last(clip, channels_first=True) for clip in (array if array.ndim == 5 else [array])]
+    batch = array if array.ndim == 5 else [array]
+    clips = [channels_last(clip, channels_first=True) for clip in batch]
     frames = as_bytes(sys.modules["numpy"].concatenate(clips, axis=2))
     if fps > _MOST_GIF_FPS:
         count = max(1, round(len(frames) * _MOST_GIF_FPS / fps))
-        frames, fps = [frames[int(n * fps / _MOST_GIF_FPS)] for n in range(count)], _MOST_GIF_FPS
+        frames = [frames[int(n * fps / _MOST_GIF_FPS)] for n in range(count)]
+        fps = _MOST_GIF_FPS
     # A GIF counts in hundredths of a second, and rounding each frame alike would change the speed.
     durations = [10 * (round(100 * (n + 1) / fps) - round(100 * n / fps)) for n in range(len(frames))]
     first, *rest = (Image.fromarray(frame[..., 0] if frame.shape[2] == 1 else frame) for frame in frames)
@@ -101,11 +104,13 @@ def wav(value: Any, sample_rate: int | None) -> bytes:
 def histogram(value: Any, bins: int) -> tuple[list[float], list[float]]:
     """The counts and edges of the finite values."""
     if hasattr(value, "shape"):
-        values, numpy = as_array(value).astype("float64").ravel(), sys.modules["numpy"]
+        values = as_array(value).astype("float64").ravel()
+        numpy = sys.modules["numpy"]
         counts, edges = numpy.histogram(values[numpy.isfinite(values)], bins)
         return counts.tolist(), edges.tolist()
     values = [number for number in map(float, value) if number - number == 0]
-    low, high = min(values, default=0.0), max(values, default=1.0)
+    low = min(values, default=0.0)
+    high = max(values, default=1.0)
     low, high = (low - 0.5, high + 0.5) if low == high else (low, high)
     counts = [0] * bins
     for number in values:
@@ -119,11 +124,13 @@ def _are_tensors(value: Any) -> bool:
 
 def _as_16_bits(samples: Any) -> Any:
     """Integers span their type, as in a WAV file. Floats span -1 to 1, and louder ones are turned down."""
-    kind, bits = samples.dtype.kind, 8 * samples.dtype.itemsize
+    kind = samples.dtype.kind
+    bits = 8 * samples.dtype.itemsize
     values = sys.modules["numpy"].nan_to_num(samples.astype("float64"), posinf=1, neginf=-1)
     peak = abs(values).max()
     if kind == "i" and bits > 16 and 1 < peak <= 2**15:  # 16-bit samples that arithmetic or a list has widened
         return values.clip(max=2**15 - 1)
     if kind in "iu" and bits <= 32:
-        return values // 2.0 ** (bits - 16) - 2**15 * (kind == "u")
+        silence = 2**15 if kind == "u" else 0
+        return values // 2.0 ** (bits - 16) - silence
     return (values * 32767 / max(1.0, peak)).round()

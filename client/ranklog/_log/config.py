@@ -44,9 +44,11 @@ def _resolved(node: Any, above: tuple[int, ...] = ()) -> Any:
         return omegaconf.OmegaConf.to_container(node, resolve=True)
     entries = omegaconf.OmegaConf.to_container(node, resolve=False)
     above = (*above, id(node))
-    for key in list(entries) if isinstance(entries, dict) else range(len(entries)):
+    keys = list(entries) if isinstance(entries, dict) else range(len(entries))
+    for key in keys:
         with suppress(omegaconf.errors.OmegaConfBaseException):
-            if not omegaconf.OmegaConf.is_config(value := node[key]):
+            value = node[key]
+            if not omegaconf.OmegaConf.is_config(value):
                 entries[key] = value
             elif id(value) not in above:
                 entries[key] = _resolved(value, above)

@@ -73,7 +73,8 @@ def _take_buffer(dtype: Any, count: int) -> Any:
     length = max(_SHORTEST_BUFFER, 1 << (count - 1).bit_length())
     with suppress(IndexError):
         return _spare[dtype, length].popleft()
-    torch, ctypes = sys.modules["torch"], sys.modules["ctypes"]  # torch has imported it
+    torch = sys.modules["torch"]
+    ctypes = sys.modules["ctypes"]  # torch has imported it
     with torch.inference_mode(False):  # or it could not be written to outside that mode
         buffer = torch.empty(length, dtype=dtype, device="cpu", pin_memory=True)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(buffer))
@@ -83,7 +84,8 @@ def _take_buffer(dtype: Any, count: int) -> Any:
 def _keep_out_of_captures() -> None:
     """By default, polling an event on the sender's thread would spoil a graph that the trainer is capturing."""
     if threading.current_thread().name == "ranklog-sender" and not getattr(_thread, "is_out", False):
-        _thread.is_out, ctypes = True, sys.modules["ctypes"]  # torch has imported it
+        _thread.is_out = True
+        ctypes = sys.modules["ctypes"]  # torch has imported it
         with suppress(OSError, AttributeError):  # not NVIDIA's driver
             mode = ctypes.c_int(_CAPTURE_MODE_THREAD_LOCAL)
             ctypes.CDLL("libcuda.so.1").cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))

@@ -27,7 +27,8 @@ def split(value: Any) -> tuple[Any, Part | None]:
     """A DTensor's local tensor and, if that is only a part, a blank that says how the parts make the whole."""
     if not (divided := _divided(value)):
         return _local(value), None
-    mesh, ways = value.device_mesh, {_way(value, placement) for placement in divided.values()}
+    mesh = value.device_mesh
+    ways = {_way(value, placement) for placement in divided.values()}
     if len(ways) > 1 or (way := ways.pop()) is None:
         raise _refusal(value, "the ranks' parts cannot be combined exactly")
     if mesh.size() != sys.modules["torch.distributed"].get_world_size():

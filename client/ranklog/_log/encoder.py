@@ -127,7 +127,8 @@ class Encoder:
         """Warn once of something that is not carried, and list it with the run."""
         if call not in self._ignored:
             self._ignored.add(call)
-            warn_once(call, warning := warning or f"{call} is not carried, and is ignored")
+            warning = warning or f"{call} is not carried, and is ignored"
+            warn_once(call, warning)
             self.write_details(records.IGNORED, call[:200], warning)
 
     def set_axes(self, definitions: Mapping[str, Mapping[str, Any]]) -> None:
@@ -140,7 +141,8 @@ class Encoder:
         self._steps.drop_key_set()
 
     def note_use(self) -> None:
-        callback, self._on_use = self._on_use, None
+        callback = self._on_use
+        self._on_use = None
         if callback:
             callback()
 
@@ -150,7 +152,8 @@ class Encoder:
     def write_settings(self, kind: type[Config] | type[Summary], data: Mapping[Any, Any]) -> None:
         """Record config or summary entries."""
         self.note_use()
-        kept, sizes = {}, self._sizes[kind]
+        kept = {}
+        sizes = self._sizes[kind]
         for name, value in list(data.items()):
             key = str(name)
             try:
@@ -164,7 +167,8 @@ class Encoder:
                 self.output.refuse(key, error)
             else:
                 self._room[kind] += sizes.get(key, 0) - size
-                kept[key], sizes[key] = setting, size
+                kept[key] = setting
+                sizes[key] = size
         if kept:
             self.output.write(kind(*self.output.stamp(), kept), len(kept))
             self._tell_of_masking(kind.__name__.lower(), kept)
@@ -182,7 +186,8 @@ class Encoder:
     def _log_anything(self, data: Any, step: Any, weight: Any, commit: bool, taken: KeyStep | None = None) -> None:
         """`taken` is the place that the quick path has given all keys."""
         self.note_use()
-        output, most = self.output, self._limits.keys_per_call
+        output = self.output
+        most = self._limits.keys_per_call
         entries: list[tuple[str, Any]] = []
         try:
             if not isinstance(data, Mapping):
@@ -191,7 +196,8 @@ class Encoder:
             entries = list(itertools.islice(checks.flatten(data, self._limits), 2 * most))
             given = max(len(entries), len(data)) if len(entries) == 2 * most else len(entries)
             step = None if step is None else values.to_step(dtensor.whole(step), self._limits)
-            if values.is_on_device(weight := dtensor.whole(weight)):
+            weight = dtensor.whole(weight)
+            if values.is_on_device(weight):
                 cuda.check(weight)
             else:
                 weight = values.to_weight(weight, self._limits)
@@ -294,7 +300,9 @@ class Encoder:
     def _defer(
         self, place: KeyStep, weight: float, host: dict[str, Value], tensors: dict[Any, Any], call: _Call
     ) -> None:
-        count = len(host) + len(tensors) - (_WEIGHT in tensors)
+        count = len(host) + len(tensors)
+        if _WEIGHT in tensors:
+            count -= 1
         try:
             writer = self.output.open()
             if len(writer.deferred) >= _MOST_DEFERRED:

@@ -21,7 +21,8 @@ Found = Mapping[str, Path | bytes]
 def log_files(
     encoder: Encoder, path: Any, name: str | None, type: str | None, aliases: Any = (), metadata: Any = None
 ) -> None:
-    output, limits = encoder.output, encoder.output.limits
+    output = encoder.output
+    limits = encoder.output.limits
     left_out: list[str] = []
     try:
         root = Path(path)
@@ -29,7 +30,8 @@ def log_files(
         name = text.as_text(name or own_name)
         checks.check_key(name, limits)
         if root.is_dir():
-            real, prefix = root.resolve(), f"{name}/" if type is None else ""
+            real = root.resolve()
+            prefix = f"{name}/" if type is None else ""
             files = itertools.islice(_walk(root, {real, *real.parents}, left_out), limits.keys_per_call + 1)
             found = {prefix + text.as_text(file.relative_to(root).as_posix()): file for file in files}
         else:
@@ -91,12 +93,16 @@ def _write(
     description: str | None = None,
 ) -> None:
     output = encoder.output
-    labels = [text.as_text(str(alias)) for alias in ([aliases] if isinstance(aliases, str) else aliases or ())]
+    if isinstance(aliases, str):
+        aliases = [aliases]
+    labels = [text.as_text(str(alias)) for alias in aliases or ()]
     facts = encoder.to_setting(dict(config.as_mapping(metadata) or metadata or {}))
     about = description and text.as_text(description[:16_384])
     blobs = [output.store_file(file, inner) for inner, file in found.items()]
-    for each in [[blob] for blob in blobs] if type is None else [blobs]:
-        record = Files(*output.stamp(), each[0].name if type is None else name, each, type, labels, facts)
+    # An artifact is one record, and a plain folder is one for each file.
+    contents = [(blob.name, [blob]) for blob in blobs] if type is None else [(name, blobs)]
+    for record_name, content in contents:
+        record = Files(*output.stamp(), record_name, content, type, labels, facts)
         record.description = about
         output.write(record)
     output.wait_for_lent(name, blobs)

@@ -70,7 +70,8 @@ class SavedFiles:
                         self._send(name, file)
 
     def _is_due(self, file: _File) -> bool:
-        before, file.seen = file.seen, _mark_of(file.path)
+        before = file.seen
+        file.seen = _mark_of(file.path)
         if file.seen in (None, file.sent):
             return False
         file.looks += 1
@@ -81,7 +82,9 @@ class SavedFiles:
         """One that is gone, as an old checkpoint may be, keeps its last copy."""
         if (mark := _mark_of(file.path)) and mark != file.sent:
             file.allowance = max(_allowance(file), 0) - mark[1]
-            file.sent, file.looks, file.sent_at = mark, 0, time.monotonic()
+            file.sent = mark
+            file.looks = 0
+            file.sent_at = time.monotonic()
             files.log_files(self._encoder, file.path, name, None)
 
 

@@ -8,7 +8,9 @@ from msgspec import structs
 from .._base.masking import mask_settings, mask_text
 from .._contract.records import Config, Console, Details, Files, Job, Summary, UserAlert
 
-_LONGEST_LABEL, _LONGEST_TEXT, _LONGEST_LINE = 1024, 16_384, 10_000
+_LONGEST_LABEL = 1024
+_LONGEST_TEXT = 16_384
+_LONGEST_LINE = 10_000
 
 
 def _settings(record: Config | Summary | Details | Job) -> Any:
@@ -25,7 +27,8 @@ def _files(record: Files) -> Files:
 
 
 def _alert(record: UserAlert) -> UserAlert:
-    title, text = mask_text(record.title), mask_text(record.text)
+    title = mask_text(record.title)
+    text = mask_text(record.text)
     return structs.replace(record, title=title[:_LONGEST_LABEL], text=text[:_LONGEST_TEXT])
 
 

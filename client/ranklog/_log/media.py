@@ -70,7 +70,8 @@ class Image(_Item):
 
     def __init__(self, data_or_path: Any, caption: str | None = None, **unsupported: Any) -> None:
         wandb_compat.ignore("Image", unsupported)
-        self.caption, data = caption, data_or_path
+        self.caption = caption
+        data = data_or_path
         with self._taking():
             file = io.BytesIO()
             if isinstance(data, str | os.PathLike):
@@ -100,9 +101,11 @@ class Audio(_Item):
             if isinstance(data_or_path, str | os.PathLike):
                 self._take_file(data_or_path)
             elif isinstance(data_or_path, bytes) and data_or_path.startswith(b"RIFF"):
-                self._content, self._extension = data_or_path, "wav"
+                self._content = data_or_path
+                self._extension = "wav"
             else:
-                self._content, self._extension = codecs.wav(data_or_path, sample_rate), "wav"
+                self._content = codecs.wav(data_or_path, sample_rate)
+                self._extension = "wav"
 
 
 class Video(_Item):
@@ -118,9 +121,11 @@ class Video(_Item):
             if isinstance(data_or_path, str | os.PathLike):
                 self._take_file(data_or_path)
             elif isinstance(data_or_path, io.BytesIO):
-                self._content, self._extension = data_or_path.getvalue(), format or "gif"
+                self._content = data_or_path.getvalue()
+                self._extension = format or "gif"
             else:
-                self._content, self._extension = codecs.gif(data_or_path, fps), "gif"
+                self._content = codecs.gif(data_or_path, fps)
+                self._extension = "gif"
             if self._extension not in ("gif", "mp4", "webm", "ogg"):
                 raise UnloggableError(f"the vendors play gif, mp4, webm and ogg, not {self._extension!r}")
 
@@ -134,7 +139,11 @@ class Html(_Item):
     def __init__(self, data: Any, **unsupported: Any) -> None:
         wandb_compat.ignore("Html", unsupported)
         with self._taking():
-            content = data.read_bytes() if isinstance(data, Path) else data.read() if hasattr(data, "read") else data
+            content: Any = data
+            if isinstance(data, Path):
+                content = data.read_bytes()
+            elif hasattr(data, "read"):
+                content = data.read()
             self._content = content if isinstance(content, bytes) else mask_data(content).encode(errors="replace")
 
 
@@ -190,7 +199,8 @@ class Table(_Item):
             if hasattr(source, "itertuples"):
                 labelled = _with_row_labels(source)
                 self._labels = len(labelled.columns) - len(source.columns)
-                columns, source = labelled.columns, labelled.itertuples(index=False)
+                columns = labelled.columns
+                source = labelled.itertuples(index=False)
             elif (source := list(source)) and isinstance(source[0], Mapping):
                 columns = list({key: None for row in source for key in row} if columns is None else columns)
                 source = [[row.get(column) for column in columns] for row in source]
@@ -225,7 +235,9 @@ class File(_Item):
     """One that a tracker's SDK has written already."""
 
     def __init__(self, kind: MediaKind, content: Path | bytes, caption: str | None = None, extension: str = "") -> None:
-        self._kind, self._content, self.caption = kind, content, caption
+        self._kind = kind
+        self._content = content
+        self.caption = caption
         self._extension = content.suffix[1:].lower() if isinstance(content, Path) else extension
 
 
@@ -233,7 +245,9 @@ class WithOriginal(_Item):
     """An item, and the value that an intercepted tracker's SDK made of it."""
 
     def __init__(self, item: _Item, text: str, files: Mapping[str, Path]) -> None:
-        self._item, self._text, self._files = item, text, files
+        self._item = item
+        self._text = text
+        self._files = files
 
     def _store(self, store: Store, limits: Limits) -> Media:
         files = {path: store(path, name) for name, path in self._files.items()}
@@ -265,7 +279,8 @@ def _with_row_labels(frame: Any) -> Any:
 def items_of(value: Any) -> list[_Item]:
     """The media that a logged value stands for; none if it is not media."""
     items = []
-    for each in value if type(value) in (list, tuple) else [value]:
+    given = value if type(value) in (list, tuple) else [value]
+    for each in given:
         if isinstance(each, _Item):
             items.append(each)
         elif hasattr(type(each), "getbands") or hasattr(each, "savefig"):

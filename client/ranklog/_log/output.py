@@ -51,7 +51,8 @@ class Output:
         if type(record) in MASKERS:
             record = MASKERS[type(record)](record)
         try:
-            if len(payload := encode(record)) > self.largest_record:
+            payload = encode(record)
+            if len(payload) > self.largest_record:
                 self._write_halves(record, writer)
             elif writer:
                 writer.spool.append(payload)
@@ -149,7 +150,8 @@ class Output:
             message = f"it does not fit in a frame of {self.limits.frame_bytes} bytes (RANKLOG_MAX_FRAME_BYTES)"
             self.refuse(items[0][0], UnloggableError(message, "too_large"))
             return
-        first, second = dict(items[: len(items) // 2]), dict(items[len(items) // 2 :])
+        first = dict(items[: len(items) // 2])
+        second = dict(items[len(items) // 2 :])
         self.write(structs.replace(record, data=first), len(first), writer)
         self.write(structs.replace(record, serial=self.stamp()[0], data=second), len(second), writer)
 

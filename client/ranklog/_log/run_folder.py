@@ -29,7 +29,8 @@ class RunFolder:
         found = {}
         for file in (Path(os.path.abspath(match)) for match in matches if os.path.isfile(match)):
             root = next((each for each in (self.path, base) if file.is_relative_to(each)), file.parent)
-            found[name := file.relative_to(root).as_posix()] = file
+            name = file.relative_to(root).as_posix()
+            found[name] = file
             with suppress(OSError):  # it is there already, or the folder cannot be written
                 (self.path / name).parent.mkdir(parents=True, exist_ok=True)
                 (self.path / name).symlink_to(file)
@@ -40,7 +41,8 @@ class RunFolder:
 
 def code_under(root: Any, include: Callable[..., Any] | None, exclude: Callable[..., Any] | None) -> dict[str, Path]:
     """Each function takes a path, and the root too if it can. The trackers' folders and environments are left out."""
-    top, found = os.path.abspath(root), {}
+    top = os.path.abspath(root)
+    found = {}
 
     def says(function: Callable[..., Any], path: str) -> bool:
         return bool(function(path, top) if len(inspect.signature(function).parameters) > 1 else function(path))

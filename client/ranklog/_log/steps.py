@@ -54,7 +54,8 @@ class Steps:
             self.drop_key_set()
         self._changes += 1
         if key not in self._steps:
-            self._steps[key], self._counted[key] = -1, True
+            self._steps[key] = -1
+            self._counted[key] = True
         if step is None:
             step = self._steps[key] + 1
         else:
@@ -92,7 +93,8 @@ class Steps:
         """None if some of the keys are new, or would count on from different places."""
         self.drop_key_set()
         changes = self._changes
-        lasts, counted = set(map(self._steps.get, keys)), set(map(self._counted.get, keys))
+        lasts = set(map(self._steps.get, keys))
+        counted = set(map(self._counted.get, keys))
         if None in lasts or len(keys) > self._most or (step is None and len(lasts) + len(counted) > 2):
             return None
         key_set = KeySet(keys, lasts.pop() or 0, bool(counted.pop()))
@@ -104,8 +106,11 @@ class Steps:
     def drop_key_set(self) -> None:
         """Hand the set's place back to its keys."""
         while (old := self.key_set).keys:
-            step, counted = old.step, old.counted
-            steps, counts, none = dict.fromkeys(old.keys, step), dict.fromkeys(old.keys, counted), KeySet()
+            step = old.step
+            counted = old.counted
+            steps = dict.fromkeys(old.keys, step)
+            counts = dict.fromkeys(old.keys, counted)
+            none = KeySet()
             if self.key_set is old and old.step == step and old.counted == counted:
                 self._steps |= steps
                 self._counted |= counts

@@ -23,12 +23,14 @@ def as_numbers(data: dict[Any, Any], limits: Limits) -> dict[str, Any] | None:
     try:
         if dict in map(type, data.values()):
             entries = list(itertools.islice(flatten(data, limits), limits.keys_per_call + 1))
-            if len(data := dict(entries)) < len(entries):
+            data = dict(entries)
+            if len(data) < len(entries):
                 return None
         for key, value in data.items():
             kind = type(value)
             if (kind is tensor and value.is_cpu) or (kind is not float and kind.__module__ == "numpy"):
-                kind = type(value := value.item())
+                value = value.item()
+                kind = type(value)
             if kind is not float and not (kind is int and abs(value) <= LARGEST_INTEGER):
                 return None
             numbers[key] = value

@@ -18,7 +18,9 @@ class _Hook:
     """Acts at every n-th call. A copy of the model, as in a checkpoint, gets a hook that does nothing."""
 
     def __init__(self, log: Log, every: int, key: str) -> None:
-        self._log, self._every, self._key = log, every, key
+        self._log = log
+        self._every = every
+        self._key = key
         self._calls = 0
 
     def __call__(self, subject: Any, *forward: Any) -> None:
@@ -45,7 +47,8 @@ class _Idle:
 
 def watch(model: Any, what: str | None, every: int, prefix: str, log: Log) -> list[Any]:
     """Return the handles that remove the hooks."""
-    handles, every = [], max(1, every)
+    handles = []
+    every = max(1, every)
     if what in ("parameters", "all"):
         handles.append(model.register_forward_hook(_Hook(log, every, f"parameters/{prefix}")))
     if what in ("gradients", "all"):
@@ -59,9 +62,11 @@ def _histogram(tensor: Any) -> Histogram | None:
     """Counted where the tensor is. Of a sharded one it takes this rank's part, since a collective here could hang."""
     tensor = (tensor.to_local() if dtensor.is_sharded(tensor) else tensor).detach()
     values = (tensor.coalesce().values() if tensor.is_sparse else tensor).flatten().float()
-    if not (values := values[values.isfinite()]).numel():
+    values = values[values.isfinite()]
+    if not values.numel():
         return None
-    low, high = values.min().item(), values.max().item()
+    low = values.min().item()
+    high = values.max().item()
     if low == high:
         return Histogram(np_histogram=([values.numel()], [low - 0.5, high + 0.5]))
     if sys.modules["torch"].are_deterministic_algorithms_enabled():  # CUDA's histc then raises

@@ -68,9 +68,18 @@ class StoredRun:
     """One run, as it was when it was listed. Its config and summary are read at their first use."""
 
     def __init__(self, link: Link, info: RunInfo) -> None:
-        self.id, self.name, self.project, self.state = info.id, info.name, info.project, info.state
-        self.tags, self.group, self.user, self.world_size = info.tags, info.group, info.user, info.world_size
-        self.started, self.duration, self.step, self.cause = info.started, info.duration, info.step, info.cause
+        self.id = info.id
+        self.name = info.name
+        self.project = info.project
+        self.state = info.state
+        self.tags = info.tags
+        self.group = info.group
+        self.user = info.user
+        self.world_size = info.world_size
+        self.started = info.started
+        self.duration = info.duration
+        self.step = info.step
+        self.cause = info.cause
         self._link = link
         self._reference = f"{info.user}/{info.id}"
 
@@ -86,7 +95,9 @@ class StoredRun:
         """These keys' reduced values by step, or with `per_rank` each rank's own. The default is all but media."""
         latest = self._link.ask(Latest(self._reference), dict[str, RowValue])
         plain = [key for key, value in latest.items() if not isinstance(value, list)]
-        chosen = plain if keys is None else [keys] if isinstance(keys, str) else list(dict.fromkeys(keys))
+        if isinstance(keys, str):
+            keys = [keys]
+        chosen = plain if keys is None else list(dict.fromkeys(keys))
         if missing := [key for key in chosen if key not in latest]:
             raise RanklogError(
                 f"the run has no key {missing[0]!r}; its keys are {', '.join(map(repr, list(latest)[:40]))}"

@@ -28,11 +28,15 @@ class History:
     """Some keys of one run. It is read when it is turned into a table."""
 
     def __init__(self, link: Link, run: str, keys: Sequence[str], ranks: Sequence[int] | None) -> None:
-        self._link, self._run, self._keys, self._ranks = link, run, keys, ranks
+        self._link = link
+        self._run = run
+        self._keys = keys
+        self._ranks = ranks
 
     def to_pandas(self) -> Any:
         """`step`, then `rank` if it is per rank, then a column for each key. A step that lacks a key has NaN."""
-        pandas, numpy = optional.load("pandas", "pandas"), optional.load("numpy", "pandas")
+        pandas = optional.load("pandas", "pandas")
+        numpy = optional.load("numpy", "pandas")
         columns = {}
         for name, values, gaps in self._table(numpy):
             if gaps is not None and values.dtype == "int64" and abs(values).max() > _LARGEST_EXACT:
@@ -43,7 +47,8 @@ class History:
 
     def to_arrow(self) -> Any:
         """The same, with null for a step that lacks a key. A key that has any text is all text."""
-        arrow, columns = optional.load("pyarrow", "arrow"), {}
+        arrow = optional.load("pyarrow", "arrow")
+        columns = {}
         for name, values, gaps in self._table(optional.load("numpy", "arrow")):
             if values.dtype == object:
                 values[:] = [each if isinstance(each, str) else json.dumps(each) for each in values]

@@ -78,7 +78,9 @@ def find_entry() -> bool:
     if seen and seen.is_early and _is_in_the_script():
         entry, in_child = _entry_frame()
         if entry and entry.f_globals.get("__name__") in ("__main__", "runpy"):
-            seen.entry, seen.in_child, seen.is_early = entry, in_child, False
+            seen.entry = entry
+            seen.in_child = in_child
+            seen.is_early = False
     return not (seen and seen.is_early)
 
 
@@ -113,7 +115,8 @@ def _watch_exits() -> None:
 def _excepthook(previous: Any, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
     interactive = hasattr(sys, "ps1") or sys.flags.inspect
     if _state is not None and not interactive and _has_unwound(_state):
-        _state.error, _state.ending = error, ending_of(error)
+        _state.ending = ending_of(error)
+        _state.error = error
         _state.on_failure(_state.ending)
     previous(kind, error, trace)
 
@@ -125,7 +128,8 @@ def _recording(exit: Callable[..., Any]) -> Callable[..., Any]:
             return exit(*args, **kwargs)
         except SystemExit as error:
             if _state is not None and threading.current_thread() is threading.main_thread():
-                _state.error, _state.ending = error, _with_stack(ending_of(error), error)
+                _state.ending = _with_stack(ending_of(error), error)
+                _state.error = error
                 # mp.spawn's own exit is never caught, and its parent may end this process at any moment.
                 if sys._getframe(1).f_globals.get("__name__") == "torch.multiprocessing.spawn":
                     _state.on_failure(_state.ending)
@@ -145,7 +149,8 @@ def _watch_exit_codes() -> None:
         reader = sys._getframe().f_back
         is_final = reader is None or _place(reader) == _CHILD_ENTRY
         if is_final and _state and _state.error is not error and threading.current_thread() is threading.main_thread():
-            _state.error, _state.ending = error, ending_of(error)
+            _state.ending = ending_of(error)
+            _state.error = error
         return slot.__get__(error)
 
     gc.get_referents(vars(SystemExit))[0]["code"] = property(code, slot.__set__, slot.__delete__, slot.__doc__)
@@ -164,15 +169,18 @@ def _with_stack(ending: Ending, error: SystemExit) -> Ending:
 
 def _at_exit() -> None:
     global _state
-    seen, _state = _state, None
+    seen = _state
+    _state = None
     if seen is None:
         return
     # Python 3.12.3 and older run a child's finalizers while its exception is in flight.
     error = sys.exc_info()[1] if seen.in_child else getattr(sys, "last_value", None)
     if (_returned(seen.entry) and not seen.is_early) or hasattr(sys, "ps1"):  # so any sys.exit() on the way was caught
-        error, ending = None, ending_of(None)
+        error = None
+        ending = ending_of(None)
     elif seen.ending is not None and (error is None or seen.error is error or not seen.in_child):
-        error, ending = seen.error, seen.ending
+        error = seen.error
+        ending = seen.ending
     elif error is None and seen.in_child:
         ending = Ending("failed", time.time(), 1, "interrupted: the process's function did not return")
     else:
@@ -187,7 +195,8 @@ def _entry_frame() -> tuple[FrameType | None, bool]:
     while frame is not None:
         if _place(frame) in (("torch.multiprocessing.spawn", "_wrap"), _CHILD_ENTRY):
             return callee, True
-        frame, callee = frame.f_back, frame
+        callee = frame
+        frame = frame.f_back
     return callee, False
 
 

@@ -69,7 +69,8 @@ class Member:
         question = self.placement.question
         self._outcomes = Outcomes(self.link.home, self.placement.launch, question)
         self._undecided: Undecided | None = None
-        limits, strict = Limits.from_environment(), flag("RANKLOG_STRICT")
+        limits = Limits.from_environment()
+        strict = flag("RANKLOG_STRICT")
         if question and joining and self.role == "rank":
             inquiry = tasks.Inquiry(question, self.link.home)
             self._undecided = Undecided(inquiry, ref.spec, joining.world_size, self._settle)
@@ -172,7 +173,8 @@ class Member:
         return self.is_undecided
 
     def _settle(self, answer: tasks.Answer) -> None:
-        was_held, was_alone = self.is_undecided, self.placement.is_alone
+        was_held = self.is_undecided
+        was_alone = self.placement.is_alone
         self.placement.settle(self.ref, answer, has_sent_nothing=was_held)
         if (writer := self.output.writer) is None:  # the disk is full
             return
@@ -214,7 +216,8 @@ class Member:
         if own:
             ref, secrets = own
             with self._opening:  # the thread that enlisted it may be at it
-                self.ref, self.placement.spec = ref, ref.spec
+                self.ref = ref
+                self.placement.spec = ref.spec
                 self.placement.keep_secrets(secrets)
                 if writer := self.output.writer:
                     self._greet_anew(writer)
@@ -309,7 +312,8 @@ class Member:
             if self._capture:
                 self._capture.stop()
             dropped: Counter[str] = Counter()
-            writer, self.output.writer = self.output.writer, None
+            writer = self.output.writer
+            self.output.writer = None
             if writer:
                 self.output.dropped = dropped
                 self.closed.append(writer)

@@ -101,7 +101,9 @@ class Placement:
     def settle(self, ref: RunRef, answer: tasks.Answer, *, has_sent_nothing: bool) -> None:
         ref.move_to(answer.id, self._vendor_id)
         if answer.is_alone:
-            self.launch, self.given_world_size, self.rank = launchers.as_alone(self.launch), 1, 0
+            self.launch = launchers.as_alone(self.launch)
+            self.given_world_size = 1
+            self.rank = 0
         if has_sent_nothing:
             moved = ref.spec
             self.spec = structs.replace(self.spec, id=moved.id, name=moved.name, destinations=moved.backends)

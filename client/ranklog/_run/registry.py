@@ -79,7 +79,8 @@ def _writers() -> list[tuple[Link, Writer]]:
 
 def _on_function_end(error: BaseException | None) -> None:
     """A worker of Ray has done its part. Its process may be killed now, or be given the next trial."""
-    if (ending := endings.ending_of(error)).kind == "failed":
+    ending = endings.ending_of(error)
+    if ending.kind == "failed":
         _on_failure(ending)
     _on_exit(ending, error)
     members.clear()

@@ -55,7 +55,8 @@ class RunRef(Struct, omit_defaults=True):
         return (to and to.id) or self.spec.id
 
     def move_to(self, id: str, vendor_id: VendorId | None = None) -> None:
-        self.question, spec = None, self.spec
+        self.question = None
+        spec = self.spec
         if id == spec.id:
             return
         name = spec.name if spec.named else name_for(id)

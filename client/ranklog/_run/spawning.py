@@ -61,7 +61,8 @@ def carrying_closures(roots: Mapping[str, Any], *, only_local: bool = False) -> 
         return
     _pickler_class()
     # Once and for good: threads that patched and restored it side by side would restore each other's patch.
-    if not isinstance(dump := reduction.dump, _Dump):
+    dump = reduction.dump
+    if not isinstance(dump, _Dump):
         reduction.dump = _Dump(dump)
     outer = _roots.set(roots)
     _only_local.set(only_local)
@@ -197,7 +198,8 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
     elif not isinstance(value, type):
         with suppress(Exception):  # then the object itself is the culprit
             state = value.__reduce_ex__(pickle.HIGHEST_PROTOCOL)[2]
-            for fields in state if isinstance(state, tuple) else [state]:
+            dict_and_slots = state if isinstance(state, tuple) else [state]
+            for fields in dict_and_slots:
                 for name, item in (fields or {}).items():
                     if name == "_modules":  # torch keeps submodules apart, and shows them as attributes
                         yield from ((f".{inner}", module) for inner, module in item.items())

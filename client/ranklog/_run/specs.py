@@ -108,7 +108,8 @@ def completed(
 
 
 def _written_for(interception: Interception, spec: RunSpec, identity: Identity) -> RunSpec:
-    backends, vendor_id = dict(spec.destinations), interception.vendor_id(identity)
+    backends = dict(spec.destinations)
+    vendor_id = interception.vendor_id(identity)
     if to := backends.get(interception.tracker):
         backends[interception.tracker] = structs.replace(to, id=vendor_id)
     return structs.replace(

@@ -61,7 +61,8 @@ def _await_signal(pipe: int, writers: Writers) -> None:
 
 
 def _linger(writers: list[tuple[Link, Hello]]) -> None:
-    runs, locks = [], []
+    runs = []
+    locks = []
     for link, hello in writers:
         lock = os.open(link.home.claims / claims.name_of("lingers", hello.run.id), os.O_RDWR | os.O_CREAT, 0o600)
         # torchrun stops its ranks in order to restart them too, and then the daemon is in no danger.

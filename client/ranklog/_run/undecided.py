@@ -142,7 +142,8 @@ class Undecided:
         return self.inquiry.are_others_alone() if trains else None
 
     def _for_another(self, patience: float | None) -> bool | None:
-        question, began = self._question, self.description.began_training
+        question = self._question
+        began = self.description.began_training
         if size := self._world_size():
             return self._is_apart(size)
         if (earlier := self.inquiry.earlier_answer()) is not None:
@@ -152,7 +153,8 @@ class Undecided:
         if began is None:
             return None
         own = question.first_id if question.is_id_given else self.description.current
-        is_alike, has_twin = self.inquiry.is_like_task_0(own), self.inquiry.has_twin(own)
+        is_alike = self.inquiry.is_like_task_0(own)
+        has_twin = self.inquiry.has_twin(own)
         if is_alike:
             return False
         if patience is None:

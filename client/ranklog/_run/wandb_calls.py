@@ -110,9 +110,13 @@ class WandbCalls:
 
     def unwatch(self, models: Any = None) -> None:
         watched = self._member().watching
-        for key in (
-            list(watched) if models is None else map(id, models if isinstance(models, list | tuple) else [models])
-        ):
+        if models is None:
+            keys = list(watched)
+        elif isinstance(models, list | tuple):
+            keys = [id(model) for model in models]
+        else:
+            keys = [id(models)]
+        for key in keys:
             for handle in watched.pop(key, ()):
                 handle.remove()
 

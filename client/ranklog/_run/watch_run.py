@@ -30,7 +30,9 @@ _inherited: list[Member | None] = []
 def after_fork() -> None:
     global _lock, _member, _is_over
     _inherited.append(_member)
-    _lock, _member, _is_over = threading.RLock(), None, False
+    _lock = threading.RLock()
+    _member = None
+    _is_over = False
 
 
 def is_wanted() -> bool:
@@ -69,7 +71,9 @@ def leave() -> None:
     global _member, _is_over
     with _lock:
         note_superseded()
-        left, _member, _is_over = _member, None, True
+        left = _member
+        _member = None
+        _is_over = True
     if left is None or (writer := left.output.writer) is None:
         return
     left.close(Ending("finished", time.time()))

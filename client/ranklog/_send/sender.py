@@ -88,7 +88,8 @@ class Sender:
         return self.hopeless or waited >= (self._patience if isinstance(self.error, UnreachableError) else _PATIENCE)
 
     def _run(self) -> None:
-        failing_since, failures = None, 0
+        failing_since = None
+        failures = 0
         while not (self._stopped or self.done):
             try:
                 greeting = self._delivery.is_greeting

@@ -125,7 +125,8 @@ class Writer:
             self._transport.close()
             self._transport = _connect(link)
             self._sender.is_mute = _is_mute(link, header)
-        self.hello, self._link = hello, link
+        self.hello = hello
+        self._link = link
         self._delivery.readdress(hello, secrets, self._transport)
         self._sender.wake()
 

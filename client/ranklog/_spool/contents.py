@@ -41,7 +41,9 @@ class Contents:
     def add(self, source: BinaryIO, name: str, size: int, limit: int) -> Blob:
         _check_size(name, size, limit)
         self._check_waiting(size, limit)
-        draft, digest, copied = self._new_draft(), hashlib.sha256(), 0
+        draft = self._new_draft()
+        digest = hashlib.sha256()
+        copied = 0
         try:
             with draft.open("wb") as copy:
                 while chunk := source.read(min(MIB, size - copied)):  # a file that still grows is cut at the call
@@ -55,21 +57,24 @@ class Contents:
 
     def add_large(self, file: Path, name: str, limit: int, *, is_ours: bool = False) -> Blob:
         """A file that `is_ours` will never change, so a second name for it serves as its copy."""
-        status, ticket = file.stat(), os.urandom(32).hex()
+        status = file.stat()
+        ticket = os.urandom(32).hex()
         _check_size(name, status.st_size, limit)
         draft = self._new_draft()
         try:
             if not (is_ours and _link(file, draft)):
                 self._check_waiting(status.st_size, limit)
                 _copy(file, draft, status.st_size)
-            self._bytes += (size := draft.stat().st_size)
+            size = draft.stat().st_size
+            self._bytes += size
             _publish(draft, f"{_COPY}-{ticket}")
         except OSError as error:
             if error.errno not in _NO_ROOM:
                 raise
             draft.unlink(missing_ok=True)
             draft.symlink_to(file.resolve())
-            size, self.lent[ticket] = status.st_size, _publish(draft, f"{_stamp_of(status)}-{ticket}")
+            self.lent[ticket] = _publish(draft, f"{_stamp_of(status)}-{ticket}")
+            size = status.st_size
         finally:
             draft.unlink(missing_ok=True)
         return Blob(ticket, size, name)

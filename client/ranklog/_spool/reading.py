@@ -122,7 +122,8 @@ class Spool:
 
     def read(self, position: int, most: int) -> Chunk:
         data, left = self._read(position, most)
-        segment, last = position // SEGMENT_SPAN, max(self.segments(), default=-1)
+        segment = position // SEGMENT_SPAN
+        last = max(self.segments(), default=-1)
         return Chunk(data, ends_segment=left <= 0 and segment <= last, drained=left <= 0 and segment >= last)
 
     def release(self, segment: int) -> None:

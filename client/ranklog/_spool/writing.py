@@ -54,7 +54,9 @@ class OwnSpool(Spool):
         name = f"{os.getpid()}-{header.hello.writer}-{first_segment}"
         super().__init__(home, home.spools / f".{name}")
         self.records = 0
-        self._header, self._secrets, self._secrets_path = header, secrets, home.secrets / name
+        self._header = header
+        self._secrets = secrets
+        self._secrets_path = home.secrets / name
         self._salt = salt_of(header.hello.writer)
         self._cap = cap
         self._segment_bytes = min(_SEGMENT_BYTES, cap // 4)
@@ -98,7 +100,8 @@ class OwnSpool(Spool):
                 self.records += 1
             else:
                 self._written += written
-                self._is_torn, self._free_until = True, 0
+                self._is_torn = True
+                self._free_until = 0
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         finally:
             self._appending -= 1
@@ -113,7 +116,8 @@ class OwnSpool(Spool):
 
     def readdress(self, header: Header, secrets: Secrets) -> None:
         """Say anew whose records these are and where they go, for whoever adopts them."""
-        self._header, self._secrets = header, secrets
+        self._header = header
+        self._secrets = secrets
         with suppress(OSError):  # a full disk; the sender knows all the same
             if secrets.token or secrets.keys:
                 write_private(self._secrets_path, msgspec.json.encode(secrets))
@@ -147,7 +151,9 @@ class OwnSpool(Spool):
     def read(self, position: int, most: int) -> Chunk:
         segment = position // SEGMENT_SPAN
         # Before the read: a segment that had ended then is whole in it.
-        last, closed, in_use = self._number, self._file is _CLOSED, segment in self._in_use
+        last = self._number
+        closed = self._file is _CLOSED
+        in_use = segment in self._in_use
         data, left = self._read(position, most)
         if not in_use:
             return Chunk(data, ends_segment=left <= 0 and segment <= last, drained=left <= 0 and segment >= last)
@@ -175,7 +181,8 @@ class OwnSpool(Spool):
 
     def _is_whole(self) -> bool:
         """Whether the growing segment is in its place, with all that was written to it."""
-        number, written = self._number, self._written
+        number = self._number
+        written = self._written
         try:
             return self._segment_path(number).stat().st_size >= written - self._starts.get(number, written)
         except FileNotFoundError:
@@ -189,8 +196,11 @@ class OwnSpool(Spool):
         file = self._open_segment(number)
         handles = file.fileno(), weakref.ref(file)
         if self._number + 1 == number and self._file is not _CLOSED:
-            self._in_use[number], self._starts[number] = handles, self._written
-            self._number, self._file, self._is_torn = number, file, False
+            self._in_use[number] = handles
+            self._starts[number] = self._written
+            self._number = number
+            self._file = file
+            self._is_torn = False
         else:
             os.close(handles[0])
 
@@ -199,7 +209,8 @@ class OwnSpool(Spool):
         for number, (descriptor, file) in list(self._in_use.items()):
             if file() is not None:
                 continue
-            if not (path := self._segment_path(number)).exists():
+            path = self._segment_path(number)
+            if not path.exists():
                 if not restore or number not in self._in_use:
                     continue
                 write_private(path, os.pread(descriptor, os.fstat(descriptor).st_size, 0))
@@ -212,7 +223,8 @@ class OwnSpool(Spool):
 
     def _make_missing_files(self) -> bool:
         """Make whichever of the files beside the segments are missing, and return whether any were."""
-        lacks_status, lacks_header = not self.status_path.exists(), not (self.path / "header").exists()
+        lacks_status = not self.status_path.exists()
+        lacks_header = not (self.path / "header").exists()
         lacks_secrets = bool(self._secrets.token or self._secrets.keys) and not self._secrets_path.exists()
         if not (lacks_status or lacks_header or lacks_secrets):
             return False
@@ -241,7 +253,10 @@ class OwnSpool(Spool):
 
     def _close_files(self) -> None:
         self._file = _CLOSED
-        in_use, self._in_use, status, self._status = self._in_use, {}, self._status, -1
+        in_use = self._in_use
+        self._in_use = {}
+        status = self._status
+        self._status = -1
         for descriptor in (status, *(descriptor for descriptor, _ in in_use.values())):
             if descriptor >= 0:
                 os.close(descriptor)

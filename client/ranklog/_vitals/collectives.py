@@ -53,7 +53,8 @@ class Watcher:
         if not (self._recorders and self._glance and self._glance.calls):
             return None
         try:
-            (before, trace), now = self._traced, flight_recorder.glance(self._recorders)
+            now = flight_recorder.glance(self._recorders)
+            before, trace = self._traced
             if now != before:
                 trace = None
             if trace is None and (now == before or self.is_aborting):

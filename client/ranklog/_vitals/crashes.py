@@ -13,7 +13,8 @@ from .._base import patches, suppress
 
 _HOLD = int(signal.SIGABRT)  # in seconds, as `hold_aborts` explains
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
-_MOST_BYTES, _MOST_FRAMES = 2**18, 30
+_MOST_BYTES = 2**18
+_MOST_FRAMES = 30
 
 _file: weakref.ref[io.FileIO] | None = None
 """Only faulthandler keeps the file alive, so it is gone once the script has given faulthandler another."""
@@ -26,7 +27,8 @@ def record_in(path: Path) -> None:
     global _file
     if (earlier := _own_file()) or not faulthandler.is_enabled():
         with suppress(OSError):
-            faulthandler.enable(file := io.FileIO(path, "a"))
+            file = io.FileIO(path, "a")
+            faulthandler.enable(file)
             _file = weakref.ref(file)
             if earlier:
                 earlier.close()
@@ -48,7 +50,8 @@ def stop_holding() -> None:
 
 
 def is_held() -> bool:
-    return _holds and (file := _own_file()) is not None and os.fstat(file.fileno()).st_size > 0
+    file = _own_file()
+    return _holds and file is not None and os.fstat(file.fileno()).st_size > 0
 
 
 def let_go(*, at_once: bool) -> None:
@@ -93,7 +96,8 @@ def _set_hold(holds: bool) -> None:
     if file := _own_file():
         import ctypes  # torch has loaded it
 
-        library, _holds = ctypes.CDLL(None), holds
+        library = ctypes.CDLL(None)
+        _holds = holds
         faulthandler.disable()
         library.signal(int(signal.SIGABRT), library.sleep if holds else None)
         faulthandler.enable(file)

@@ -20,7 +20,8 @@ from .traces import Counters, Entry, Groups, trace_of
 Dump = Callable[[bool, bool], bytes]
 
 _DUMPS = {"gloo": "_dump_fr_trace_json", "nccl": "_dump_nccl_trace_json"}
-_SIZE, _SIZE_BEFORE_2_8 = "TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"
+_SIZE = "TORCH_FR_BUFFER_SIZE"
+_SIZE_BEFORE_2_8 = "TORCH_NCCL_TRACE_BUFFER_SIZE"
 _ENTRIES = "2000"  # as torch 2.11 keeps by itself
 
 
@@ -67,7 +68,8 @@ def dumps() -> dict[str, Dump]:
 
 def glance(recorders: Mapping[str, Dump]) -> Glance:
     groups = {backend: _decode(dump(False, False)).pg_status.values() for backend, dump in recorders.items()}
-    gloo, nccl = groups.get("gloo", ()), groups.get("nccl", ())
+    gloo = groups.get("gloo", ())
+    nccl = groups.get("nccl", ())
     timed = [each for each in nccl if each.last_started_collective >= 0]
     return Glance(
         calls=sum(max(0, each.last_enqueued_collective) for each in (*gloo, *nccl)),

@@ -15,7 +15,9 @@ def measure() -> Memory | None:
     with suppress(OSError, ValueError, LookupError):
         resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
         host = dict(re.findall(r"Mem(Total|Available): *(\d+)", Path("/proc/meminfo").read_text()))
-        total, free, (limit, group) = int(host["Total"]) * 1024, int(host["Available"]) * 1024, _limit()
+        limit, group = _limit()
+        total = int(host["Total"]) * 1024
+        free = int(host["Available"]) * 1024
         if limit >= total or group is None:
             return Memory(resident, free, total, 0, oom_kills())
         return Memory(resident, free, total, limit, oom_kills(), _used_in(group))

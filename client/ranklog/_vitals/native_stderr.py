@@ -15,7 +15,10 @@ from pathlib import Path
 from .._base import Home, masking, patches, suppress
 
 _RELAY = str(Path(__file__).with_name("stderr_relay.py"))
-_MOST_BYTES, _LAST_LINES, _TELLING_LINES, _LONGEST_LINE = 2**18, 10, 4, 600
+_MOST_BYTES = 2**18
+_LAST_LINES = 10
+_TELLING_LINES = 4
+_LONGEST_LINE = 600
 _OF_A_RANK = re.compile(r"\[rank(\d+)\]:")
 _TELLING = re.compile(r"Watchdog caught|CUDA error|NCCL (WARN|error)|Assertion .* failed|what\(\):")
 _FILLER = re.compile(r"(\[rank\d+\]: ?)?(frame #\d+: |$)")
@@ -34,7 +37,9 @@ def start_relay(home: Home) -> None:
 
         copy = home.prepare().claims / f"stderr-{os.urandom(8).hex()}"
         copy.touch(0o600)
-        original, (source, sink), (lifeline, held) = os.dup(2), os.pipe(), os.pipe()
+        original = os.dup(2)
+        source, sink = os.pipe()
+        lifeline, held = os.pipe()
         command = [sys.executable, "-I", "-S", _RELAY, str(copy)]
         code = subprocess.call(command, stdin=source, stdout=original, stderr=held, start_new_session=True)
         os.close(held)
@@ -78,7 +83,8 @@ def _is_own(line: str, rank: int, *, takes_unnamed: bool) -> bool:
 
 
 def _brief(lines: list[str]) -> str:
-    earlier, last = lines[:-_LAST_LINES], lines[-_LAST_LINES:]
+    earlier = lines[:-_LAST_LINES]
+    last = lines[-_LAST_LINES:]
     telling = [line for line in earlier if _TELLING.search(line)][-_TELLING_LINES:]
     return "\n".join(masking.mask_text(line[: 4 * _LONGEST_LINE])[:_LONGEST_LINE] for line in (*telling, *last))
 

@@ -46,7 +46,8 @@ class Vitals:
         """`in_group` says that the process group exists, and numbers this rank as ranklog does."""
         global _watcher
         if time.monotonic() - self._measured >= _MEMORY_EVERY:
-            self._measured, self.memory = time.monotonic(), memory.measure()
+            self.memory = memory.measure()
+            self._measured = time.monotonic()
         if in_group and self.wants_collectives and self._watcher is None:
             from .collectives import Watcher  # so that it adds nothing to the time of init()
 

@@ -94,7 +94,8 @@ def _traffic() -> int:
 
 def _cpu(process: Path) -> float:
     """With its descendants, such as a loader's workers, but not the ranks that Lightning's rank 0 starts."""
-    seconds, own = 0.0, f"LOCAL_RANK={os.environ.get('LOCAL_RANK', 0)}".encode()
+    seconds = 0.0
+    own = f"LOCAL_RANK={os.environ.get('LOCAL_RANK', 0)}".encode()
     with suppress(OSError, ValueError):
         _, fields = processes.read_stat(process.name)
         seconds = sum(map(int, fields[11:15])) * processes.CLOCK_TICK

@@ -124,14 +124,17 @@ def _call(entry: Entry) -> Call:
 
 
 def _wait(key: str, operation: _Operation, groups: Groups) -> Wait:
-    first, last = operation.parts[0], operation.last
+    first = operation.parts[0]
+    last = operation.last
     name, purpose = first.process_group
     ranks = groups[name]
     pairs = [found for part in operation.parts if (found := _PAIR.search(part.profiling_name))]
     if pairs:
-        call, members = Call(first.p2p_seq_id, pairs[0][1]), [ranks[int(n)] for pair in pairs for n in pair.group(2, 3)]
+        call = Call(first.p2p_seq_id, pairs[0][1])
+        members = [ranks[int(n)] for pair in pairs for n in pair.group(2, 3)]
     else:
-        call, members = _call(first), list(ranks)
+        call = _call(first)
+        members = list(ranks)
     return Wait(
         group=key,
         call=call,

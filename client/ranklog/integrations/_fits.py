@@ -109,13 +109,15 @@ class Fits:
         """With `fixed`, the user chose the run, and every fit stays in it."""
         self._run = run
         self._fixed = fixed
-        self._id, self._name = run.id, run.name
+        self._id = run.id
+        self._name = run.name
         self._start = run if fixed else copy.copy(run)  # a copy keeps the config as it is now, with secrets masked
         self._turn = 0
         """It goes up by one when a run is trained in, and by one when the next is opened."""
         self._number = 1
         self._visited: Run | None = None
-        self._owner, self._mark = os.getpid(), os.urandom(8).hex()
+        self._mark = os.urandom(8).hex()
+        self._owner = os.getpid()
 
     @property
     def run(self) -> Run:
@@ -158,7 +160,8 @@ class Fits:
     def _enter(self, *, guest: bool) -> None:
         """A parent only visits its ranks' later runs: as a rank, it would begin an attempt of its own."""
         number = self._turn // 2 + 1
-        id, name = suffixed(self._id, f"fit{number}"), suffixed(self._name, f"fit{number}")
+        id = suffixed(self._id, f"fit{number}")
+        name = suffixed(self._name, f"fit{number}")
         if guest and self._visited and self._visited.id == id:
             return
         try:
@@ -172,7 +175,9 @@ class Fits:
             self._visited = run
         else:
             leave(self._run)
-            self._run, self._number, self._visited = run, number, None
+            self._run = run
+            self._number = number
+            self._visited = None
 
     def _path(self, turn: int) -> str:
         return f"{_claims(ref_of(self._run).home)}/{self._mark}-{turn}"

@@ -28,7 +28,9 @@ class _Position:
 
     def follow(self, keys: list[str], step: int) -> str | None:
         """Take a step that the caller gave, and return a key that has started over."""
-        self.step, self.counted, again = step, False, None
+        self.step = step
+        self.counted = False
+        again = None
         for key in keys:
             first, last = self._given.get(key, (step, step))
             self._given[key] = first, step
@@ -46,7 +48,8 @@ class _Position:
             # By calls and not by steps, or a few extra calls on one rank would part its steps from the others'.
             self._calls.update(keys)
             if (most := max(self._calls[key] for key in keys) - 1) > self.step:
-                self.step, self.counted = most, True
+                self.step = most
+                self.counted = True
         return step, [key for key, own in following.items() if own < step]
 
 
@@ -75,7 +78,8 @@ def _choose(member: Member, data: Mapping[str, Any], step: Any, now: int | None,
             )
         return step
     if now is not None:
-        position.step, position.counted = now, False
+        position.step = now
+        position.counted = False
     counted = position.counted
     step, skipping = position.place(keys, leading=not media and now is None, commit=commit)
     if now is not None or (skipping and not counted):

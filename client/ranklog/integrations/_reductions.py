@@ -20,7 +20,8 @@ def by_weight(run: Run, trainer: Any, metrics: Mapping[str, Any]) -> dict[float,
     try:
         for key, result in _results(trainer, metrics).items():
             meta = result.meta
-            _define(run, key, reducer := _reducer(result))
+            reducer = _reducer(result)
+            _define(run, key, reducer)
             is_epoch = meta.on_epoch and key == trainer._results._forked_name(result, False)[1]
             if is_epoch and reducer == "mean" and result.is_tensor and not meta.sync.should:
                 weights[key] = float(result.cumulated_batch_size) or 1.0
@@ -34,7 +35,8 @@ def by_weight(run: Run, trainer: Any, metrics: Mapping[str, Any]) -> dict[float,
 
 def _results(trainer: Any, metrics: Mapping[str, Any]) -> dict[str, Any]:
     """What Lightning keeps for each of the keys, under the names with `_step`, `_epoch` or a dataloader's number."""
-    results, found = trainer._results, {}
+    results = trainer._results
+    found = {}
     for result in (results or {}).values():
         for on_step in (True, False):
             key = results._forked_name(result, on_step)[1]
@@ -49,22 +51,21 @@ def _reducer(result: Any) -> Reducer:
         return "first"
     if meta.sync.should or not result.is_tensor:  # equal on all ranks, and the mean keeps it so
         return "mean"
-    return (
-        "sum"
-        if meta.is_sum_reduction
-        else "max"
-        if meta.is_max_reduction
-        else "min"
-        if meta.is_min_reduction
-        else "mean"
-    )
+    if meta.is_sum_reduction:
+        return "sum"
+    if meta.is_max_reduction:
+        return "max"
+    if meta.is_min_reduction:
+        return "min"
+    return "mean"
 
 
 def _define(run: Run, key: str, reducer: Reducer) -> None:
     defined = _defined.setdefault(member_of(run), {})
     if key not in defined:
         defined[key] = reducer
-        if not (member := member_of(run)).ref.disabled and len(key) <= _LONGEST_PATTERN:
+        member = member_of(run)
+        if not member.ref.disabled and len(key) <= _LONGEST_PATTERN:
             member.output.write(Define(*member.output.stamp(), key, reducer, default=True))
     if defined[key] != reducer:
         warn_once(

@@ -36,7 +36,8 @@ else:
         bases = [getattr(importlib.import_module(f"{package}.{module}"), name) for package in _imported or [_package]]
         return type(bases[0])(f"_{name}", tuple(bases), {})
 
-    _Logger, _Callback = _from_each("loggers", "Logger"), _from_each("callbacks", "Callback")
+    _Logger = _from_each("loggers", "Logger")
+    _Callback = _from_each("callbacks", "Callback")
     _Strategy = importlib.import_module(f"{_package}.strategies").DDPStrategy
     _Launcher = importlib.import_module(f"{_package}.strategies.launchers.multiprocessing")._MultiProcessingLauncher
 
@@ -168,7 +169,8 @@ class RanklogLogger(_fits.Adapter, _Logger):
         """From here on, a failure is not an earlier fold's."""
         if self._stage == (stage := (id(trainer), trainer.state.fn)):
             return
-        self._trainer, self._stage = weakref.ref(trainer), stage
+        self._trainer = weakref.ref(trainer)
+        self._stage = stage
         if trainer.state.fn == "fit":
             fresh = checkpoint is None and _step_of(trainer) == 0
             self._fits.begin(fresh=fresh, resumed=checkpoint is not None)
@@ -197,15 +199,19 @@ def _beginning_stage() -> tuple[Any, Any] | None:
 def _step_of(trainer: Any) -> int:
     """The step that a `self.log` value gets here. With several optimizers, `global_step` is a multiple of it."""
     step: int = getattr(trainer.fit_loop.epoch_loop, "_batches_that_stepped", trainer.global_step)
-    return step - (getattr(trainer.lightning_module, "_current_fx_name", None) == "on_train_epoch_end" and step > 0)
+    is_at_epoch_end = getattr(trainer.lightning_module, "_current_fx_name", None) == "on_train_epoch_end"
+    return step - 1 if is_at_epoch_end and step > 0 else step
 
 
 class _FetchTimer:
     """Listens in on the Trainer's profiler, the only part that is told when a batch is being fetched."""
 
     def __init__(self, profiler: Any, run: Run) -> None:
-        self._profiler, self._run, self._started = profiler, run, 0.0
-        profiler.start, profiler.stop = self.start, self.stop
+        self._profiler = profiler
+        self._run = run
+        self._started = 0.0
+        profiler.start = self.start
+        profiler.stop = self.stop
 
     def start(self, action_name: str) -> None:
         type(self._profiler).start(self._profiler, action_name)

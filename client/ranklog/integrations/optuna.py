@@ -37,7 +37,8 @@ def trial_run(trial: Any, metric: str, project: str | None = None, **kwargs: Any
     Further arguments go to `ranklog.init`. The summary's `optuna/state` is complete, pruned or failed.
     """
     this = trial.study.study_name, trial.number
-    if isinstance(id := kwargs.get("id"), str) and _trials.setdefault(id, this) != this:
+    id = kwargs.get("id")
+    if isinstance(id, str) and _trials.setdefault(id, this) != this:
         kwargs["id"] = suffixed(id, f"trial{trial.number}")
     run = init(project, **{"name": f"trial-{trial.number}", "group": trial.study.study_name} | kwargs)
     run.config.update(trial.params)  # now too, since the process may be killed in the trial
@@ -66,7 +67,9 @@ class _Reporter(threading.Thread):
     def __init__(self, trial: Any, run: Run, metric: str) -> None:
         super().__init__(name="ranklog-optuna", daemon=True)
         self.pruned = False
-        self._trial, self._handle, self._metric = trial, run, metric
+        self._trial = trial
+        self._handle = run
+        self._metric = metric
         self._reported: int | None = None
         self._stopping = threading.Event()
 

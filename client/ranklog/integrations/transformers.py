@@ -47,7 +47,8 @@ class RanklogCallback(TrainerCallback):
         """When the last step ended, unless a fetch has been timed since."""
 
     def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **kwargs: Any) -> None:
-        retrying, self._too_large = (state.train_batch_size or 0) < self._too_large, 0
+        retrying = (state.train_batch_size or 0) < self._too_large
+        self._too_large = 0
         try:
             if not retrying:
                 self._begin(args, state)
@@ -55,7 +56,9 @@ class RanklogCallback(TrainerCallback):
             if self.run is None:  # a malformed argument, which `init()` is there to raise
                 raise
             warn_once("transformers", f"cannot open a new run, so this training goes on in {self.run.id}: {error}")
-        self._unsettled, self._described, self._between_steps = True, False, None
+        self._unsettled = True
+        self._described = False
+        self._between_steps = None
         run = self._open(args, model)
         _shared.set_work_done(run, False)
         if state.is_hyper_param_search and _shared.may_be_rank0(run):
@@ -110,7 +113,8 @@ class RanklogCallback(TrainerCallback):
 
     def _begin(self, args: Any, state: Any) -> None:
         """Choose the run: each trial has its own, and so has each training that starts over."""
-        last, after_trial = self.run, self._in_trial
+        last = self.run
+        after_trial = self._in_trial
         if last and self._unsettled:
             _fits.end_by_exception(last, RuntimeError("an exception ended the training, and the script went on"))
         self._in_trial = bool(state.is_hyper_param_search)
@@ -177,7 +181,8 @@ class RanklogCallback(TrainerCallback):
         self.run = _shared.open_run(self.run, self._project, {"name": _name_of(args)} | self._arguments)
         if not self._described and _shared.may_be_rank0(self.run):  # the others' arguments differ only in their rank
             self.run.config.update(args.to_dict())
-            if hasattr(config := getattr(model, "config", None), "to_dict"):
+            config = getattr(model, "config", None)
+            if hasattr(config, "to_dict"):
                 self.run.config["model"] = config
         self._described = True
         return self.run

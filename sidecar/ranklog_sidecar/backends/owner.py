@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from ..store import LOCAL
 from .interface import Target
 
-OWNERS_HOME, OWNERS_UMASK = "RANKLOG_OWNERS_HOME", "RANKLOG_OWNERS_UMASK"
+OWNERS_HOME = "RANKLOG_OWNERS_HOME"
+OWNERS_UMASK = "RANKLOG_OWNERS_UMASK"
 
 
 def is_owners(target: Target) -> bool:

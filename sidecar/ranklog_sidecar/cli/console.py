@@ -53,10 +53,11 @@ def print_json(value: object) -> None:
 
 
 def print_table(headers: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
-    if len(rows := list(rows)) <= _MOST_DRAWN:
+    rows = list(rows)
+    if len(rows) <= _MOST_DRAWN:
         out.print(table(headers, rows))
         return
-    lines = [list(headers), *(list(map(_text, row)) for row in rows)]
+    lines = [[_text(cell) for cell in line] for line in (headers, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     print("\n".join("  ".join(map(str.ljust, line, widths)) for line in lines))
 
@@ -76,7 +77,9 @@ def _cell(value: object) -> Text:
 
 def _text(value: object) -> str:
     value = value if isinstance(value, str | int | Text) else plain(value)
-    return "-" if value is None else f"{value:.6g}" if isinstance(value, float) else safe(str(value))
+    if value is None:
+        return "-"
+    return f"{value:.6g}" if isinstance(value, float) else safe(str(value))
 
 
 @contextlib.contextmanager

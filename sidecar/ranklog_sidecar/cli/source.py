@@ -43,10 +43,12 @@ class Source:
     @classmethod
     def holding(cls, reference: str) -> tuple[Source, str]:
         """The source of a run or a snapshot, and the run's name there. A run wins over a file of its name."""
-        source, run = cls(), as_text(reference)
+        source = cls()
+        run = as_text(reference)
         if not os.path.isfile(reference) or source.has(run):
             return source.collect_orphans(), run
-        source.is_local, source.store = True, SnapshotFile(Path(reference))
+        source.store = SnapshotFile(Path(reference))
+        source.is_local = True
         return source, run
 
     def collect_orphans(self) -> Source:
@@ -87,7 +89,8 @@ class Source:
         if not self.is_local:
             yield from self.link.history(History(run, key, rank, attempt=attempt))
             return
-        directory, query = self.store.find(LOCAL, run), History(run, key, rank, attempt=attempt)
+        directory = self.store.find(LOCAL, run)
+        query = History(run, key, rank, attempt=attempt)
         if isinstance(directory, Copy) and directory.is_live:
             yield from pages(query, lambda each: self.ask(each, Page))
             return

@@ -50,9 +50,11 @@ class Accountant:
         is_news = False
         for key in keys:
             if self._media_goes_apart and isinstance(entry.data.get(key), list):
-                waiting, counted = self._media, self._ledger.media_counted
+                waiting = self._media
+                counted = self._ledger.media_counted
             else:
-                waiting, counted = self._rows, self._ledger.rows_counted
+                waiting = self._rows
+                counted = self._ledger.rows_counted
             if entry.number > counted:
                 waiting[entry.number].setdefault(key, reason)
                 is_news = self._has_news = True
@@ -87,12 +89,14 @@ class Accountant:
         ledger = self._ledger
         if rows > ledger.rows_counted:
             self._count(self._rows, rows)
-            ledger.rows_counted, self._has_news = rows, True
+            ledger.rows_counted = rows
+            self._has_news = True
         if media > ledger.media_counted:
             self._count(self._media, media)
             ledger.media_counted = media
         if self._has_news:
-            ledger.unconfirmed, self._has_news = _as_spans(self._rows), False
+            ledger.unconfirmed = _as_spans(self._rows)
+            self._has_news = False
 
     def _count(self, waiting: dict[int, Reasons], last: int) -> None:
         for number in [each for each in waiting if each <= last]:
@@ -100,7 +104,8 @@ class Accountant:
                 self._ledger.tally(reason).add_values(count, first=number, last=number)
 
     def _enter(self, omission: Omission) -> None:
-        what, reason = omission.what, self._tidy(omission.reason)
+        what = omission.what
+        reason = self._tidy(omission.reason)
         if isinstance(what, Entry):
             keys = what.data if omission.keys is None else omission.keys
             self.leave_out(what, keys, reason, omission.detail or f"step {what.step}")

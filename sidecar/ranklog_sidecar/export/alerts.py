@@ -15,7 +15,8 @@ def alert_messages(raised: Sequence[RaisedAlert]) -> Iterator[tuple[int, AlertMe
     """Each comes with the last alert that it deals with. It is None if none of those is worth telling."""
     for (kind, _), run in itertools.groupby(raised, lambda r: (r.finding.alert.kind, r.finding.level and r.number)):
         group = list(run)
-        if (own := group[0].finding).level:
+        own = group[0].finding
+        if own.level:
             text = own.alert.message.removeprefix(f"{own.title}: ")
             yield group[0].number, AlertMessage(kind, text, own.alert.step, own.title, own.level, own.wait)
             continue

@@ -61,13 +61,16 @@ class Column:
     """One key's values, in arrays, since a run may have many millions."""
 
     def __init__(self) -> None:
-        self._steps, self._entries, self._numbers = array("q"), array("q"), array("d")
+        self._steps = array("q")
+        self._entries = array("q")
+        self._numbers = array("d")
         self._others: dict[int, Comparable] = {}
 
     def add(self, value: Value) -> None:
         given = value.value
         if isinstance(given, str) or (isinstance(given, int) and 2**53 < abs(given) < 2**63):  # vendors round beyond
-            self._others[len(self._steps)], given = given, 0.0
+            self._others[len(self._steps)] = given
+            given = 0.0
         self._steps.append(value.step)
         self._entries.append(value.entry)
         self._numbers.append(given)
@@ -164,7 +167,8 @@ def _without_left_out(absent: list[_Absent], progress: Progress) -> list[_Absent
 def compare_files(
     comparison: Comparison, *, expected: Iterable[File], held: Iterable[File], progress: Progress, is_done: bool
 ) -> None:
-    counts, tallies = comparison.files, progress.ledger.tallies.values()
+    counts = comparison.files
+    tallies = progress.ledger.tallies.values()
     contents: defaultdict[str, set[str]] = defaultdict(set)
     for file in held:
         contents[file.name].add(file.content)

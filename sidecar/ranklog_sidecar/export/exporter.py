@@ -51,7 +51,10 @@ class Exporter:
         self._accountant = Accountant(connection, progress, mask)
         self._rows = Rows(journal, connection, progress, self._accountant, thin_after)
         if known and not self._rows.sent and not connection.starts_over:  # the backend has lost the run
-            progress.files, progress.files_held, progress.proven, progress.media = 0, 0, (0, 0), None
+            progress.files = 0
+            progress.files_held = 0
+            progress.proven = (0, 0)
+            progress.media = None
         if isinstance(connection, Direct) and (progress.media is None or known == 0):
             # The vendor's own mark counts media too, and so did the position before media had one.
             progress.media = max(progress.media or 0, progress.position)
@@ -67,7 +70,8 @@ class Exporter:
                 [item for item in files if not withholding.ignores(item) and connection.target.has_content(item)],
             )
             media.close()
-        progress.url, progress.closed = connection.url or progress.url, None
+        progress.url = connection.url or progress.url
+        progress.closed = None
         self._store()
 
     def step(self) -> float | None:
@@ -100,7 +104,9 @@ class Exporter:
         self._store()
 
     def _advance(self) -> float | None:
-        progress, rows, extras = self.progress, self._rows, self._extras
+        progress = self.progress
+        rows = self._rows
+        extras = self._extras
         now = self._clock()
         may_try = now >= self._retry_at
         if self._closing and may_try:
@@ -126,7 +132,8 @@ class Exporter:
         if page:
             rows.send(page, overdue=overdue, save=self._store)
         elif progress.position >= state.counts.entries:
-            progress.error, self._failures = None, 0
+            progress.error = None
+            self._failures = 0
         if due and ((page and (rows.sent < state.counts.entries or not live)) or extras.has_more_observations(state)):
             return 0.0
         if due and rows.sent >= state.counts.entries and (page or extras.joined_rows_since(now)):
@@ -148,7 +155,9 @@ class Exporter:
         self._rows.confirm(self._rows.sent)
         progress.proven = self._rows.sent, progress.files
         progress.closed = state.counts.revision, state.settled
-        progress.error, progress.url, progress.unexplained = None, self._connection.url, 0
+        progress.error = None
+        progress.url = self._connection.url
+        progress.unexplained = 0
 
     def _store(self) -> None:
         # A side task reports an omission and then moves its mark. So the marks are read first, or one might be stored

@@ -61,12 +61,14 @@ class Extras:
         self._summary_after: int | None = None
 
     def collect(self, timeout: float = 0) -> None:
-        progress, deadline = self._progress, time.monotonic() + timeout
+        progress = self._progress
+        deadline = time.monotonic() + timeout
         for task in self.tasks:
             task.collect(max(0, deadline - time.monotonic()))
         progress.held_up = next((task.trouble for task in self.tasks if task.error), self._connection.held_up)
         if self._summary_after is not None and progress.position > self._summary_after:
-            progress.unexplained, self._summary_after = 0, None  # a row behind the summary has arrived
+            progress.unexplained = 0  # a row behind the summary has arrived
+            self._summary_after = None
 
     def send_due(self, state: RunState, *, ending: bool, due: bool) -> bool:
         """Return whether all is sent. Call it in a transaction. What an SDK uploads with the rows waits to be `due`."""
@@ -120,7 +122,9 @@ class Extras:
 
     def give_up(self, *, rows_are_safe: bool) -> None:
         """A task may fail because the SDK is broken, which only a new exporter mends. That waits for the metrics."""
-        for task in () if any(task.busy for task in self.tasks) else self.tasks:
+        if any(task.busy for task in self.tasks):
+            return
+        for task in self.tasks:
             if task.error and not isinstance(task.error, BusyError) and (rows_are_safe or task.failures > 8):
                 raise task.error
 
@@ -140,7 +144,8 @@ class Extras:
 
     def _describe(self, description: Description, as_of: tuple[int, bool]) -> None:
         self._connection.describe(description)
-        self._described, self._describe_at = as_of, self._clock() + _DESCRIBE_EVERY
+        self._describe_at = self._clock() + _DESCRIBE_EVERY
+        self._described = as_of
 
     def _send_observations(self, observations: Sequence[Observation], withholding: Withholding) -> None:
         if shown := withholding.observations(observations):
@@ -190,9 +195,12 @@ class Extras:
             self._progress.media = entry.number
 
     def _read_description(self, state: RunState, *, ending: bool, alone: bool) -> Description:
-        reader, progress, withholding = Reader(self._journal), self._progress, self._withholding()
+        reader = Reader(self._journal)
+        progress = self._progress
+        withholding = self._withholding()
         summary = reader.chosen_summary()
-        chosen, rules = set(summary), reader.rules
+        chosen = set(summary)
+        rules = reader.rules
         if self._has_news_of_attempts(reader, state):
             failure = withholding.failure(state.failure) if state.settled else None
             summary["ranklog/state"] = state.state if state.settled else "running"
@@ -210,7 +218,8 @@ class Extras:
             if reader.rules[key].summary == "last" and not isinstance(reader.newest[key].value, list)
         }
         if alone or not self._may_send_summary():
-            summary, latest = {}, {}
+            summary = {}
+            latest = {}
         return Description(
             spec=state.spec,
             config=reader.config(),

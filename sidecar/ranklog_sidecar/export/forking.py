@@ -57,7 +57,8 @@ class Forked:
         reading, writing = os.pipe()
         self.stdin = open(writing, "wb", buffering=0)  # noqa: SIM115
         with theirs, open(reading, "rb") as stdin, _lock:
-            template = _templates.get(name := (backend, frozenset(shared.items())))
+            name = (backend, frozenset(shared.items()))
+            template = _templates.get(name)
             if template is None or template.process.poll() is not None:
                 template = _templates[name] = _Template(backend, shared)
             self._template = template

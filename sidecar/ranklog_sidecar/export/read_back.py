@@ -124,7 +124,8 @@ def _compare(request: _Request, give_up: Callable[[str], NoReturn]) -> Compariso
         reader = read_back(target)
         held_values = by_key(watch.over(reader.values()))
         with journal.transaction():
-            stored, step_metrics = journal.files_after(0), set(Reader(journal).rules.axes.patterns.values())
+            stored = journal.files_after(0)
+            step_metrics = set(Reader(journal).rules.axes.patterns.values())
         expected_files = list(watch.over(reader.expected_files(stored)))
         held_files = list(watch.over(reader.files()))
         watch.stop()

@@ -52,7 +52,8 @@ class Routing:
     def key(self, run: RunDir, backend: BackendName, url: str | None) -> str | None:
         """The job's own or else its account's, and only for the URL that it came with."""
         stored = self._stored(run.user).get(backend)
-        jobs, accounts = run.key(backend, url), stored.key if stored and _same(stored.url, url) else None
+        jobs = run.key(backend, url)
+        accounts = stored.key if stored and _same(stored.url, url) else None
         if jobs and accounts:  # the job may have brought only a part, such as a certificate
             return (installed.find(backend) or Backend()).renewed_key(accounts, jobs)
         return jobs or accounts
@@ -67,7 +68,8 @@ class Routing:
     ) -> None:
         """Store the keys that came for the run's own URLs. Only a sync or a new rank may `replace` one."""
         for name, key in keys.items():
-            theirs, ours = given.get(name), spec.destinations.get(name)
+            theirs = given.get(name)
+            ours = spec.destinations.get(name)
             if theirs and ours and theirs.url == ours.url:
                 stored = run.key(name, ours.url)
                 if stored is None:
@@ -108,7 +110,8 @@ class Routing:
         return unquote(self._variables.get(variable or "", "")) or None
 
     def _stored(self, user: str) -> dict[BackendName, VendorKey]:
-        keys = account.keys if (account := self._accounts.all().get(user)) else {}
+        account = self._accounts.all().get(user)
+        keys = account.keys if account else {}
         return {name: VendorKey(stored.key, stored.url or self._default_url(name)) for name, stored in keys.items()}
 
 

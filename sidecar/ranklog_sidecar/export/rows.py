@@ -57,17 +57,22 @@ class Rows:
         progress = self._progress
         if time.time() - progress.throttled_last > _THROTTLE_MEMORY:  # an outage's backlog is sent whole
             progress.throttled_since = None
-        since, cutoff = progress.throttled_since, time.time() - self._thin_after
+        since = progress.throttled_since
+        cutoff = time.time() - self._thin_after
         page: list[Entry] = []
         overdue = False
-        room, values, size = self._room(), 0, 0
-        for entry in self._journal.entries_after(self.sent) if room > 0 else ():
+        room = self._room()
+        values = 0
+        size = 0
+        waiting = self._journal.entries_after(self.sent) if room > 0 else ()
+        for entry in waiting:
             late = since is not None and max(since, entry.queued) < cutoff and not self.searching
             overdue |= late
             most = _LARGEST_THINNED_PAGE if late else self._connection.window
             if page and (values + len(entry.data) > most or size > _PAGE_BYTES or (len(page) >= room and not late)):
                 break
-            page.append(entry := self._with_or_without_media(entry))
+            entry = self._with_or_without_media(entry)
+            page.append(entry)
             values += len(entry.data) or 1
             size += sum(map(_bytes_of, entry.data.values()))
         else:
@@ -101,12 +106,14 @@ class Rows:
     def confirm(self, position: int) -> None:
         progress = self._progress
         if position > progress.position:
-            progress.position, progress.error = position, None
+            progress.position = position
+            progress.error = None
 
     def narrow_down(self, error: RejectedError) -> None:
         """Halve the entries in doubt. One that is refused even alone loses its media, or else is passed over."""
         progress = self._progress
-        last, self._pending_to = max(self.sent, self._pending_to), 0
+        last = max(self.sent, self._pending_to)
+        self._pending_to = 0
         doubted = last - progress.position
         self._accountant.forget_after(progress.position)
         if doubted == 1 and self.searching:
@@ -124,7 +131,8 @@ class Rows:
         else:
             if not (self.searching or error.can_go_on):
                 progress.unexplained += 1
-            progress.suspect, progress.window = last, max(1, doubted // 2)
+            progress.suspect = last
+            progress.window = max(1, doubted // 2)
         self.sent = progress.position
 
     def _thin(self, page: list[Entry]) -> list[Entry]:
@@ -153,7 +161,8 @@ class Rows:
 
 
 def filled_in(journal: Journal, entries: Iterable[Entry]) -> Iterator[Entry]:
-    runtime, state = Runtime(Roster(journal.writers())), journal.state()
+    runtime = Runtime(Roster(journal.writers()))
+    state = journal.state()
     # An earlier release noted only the first given step of the whole run.
     is_by_attempt = state.numbering.first_given is None or state.numbering.first_given >= min(
         state.numbering.given_from.values(), default=math.inf

@@ -38,12 +38,14 @@ class SideTask:
 
     def start(self, task: Callable[[], None]) -> None:
         """The task moves its own mark in the progress, so one that fails is simply made again."""
-        self._task, self.started = self._thread.submit(task), self._clock()
+        self._task = self._thread.submit(task)
+        self.started = self._clock()
         self.collect(0 if self._aside else None)
 
     def collect(self, timeout: float | None = 0) -> None:
         if self._task and wait([self._task], timeout).done:
-            self.error, self._task = self._task.exception(), None
+            self.error = self._task.exception()
+            self._task = None
             self.failures = self.failures + 1 if self.error else 0
             if self.error:
                 asked = self.error.retry_after if isinstance(self.error, BusyError) else 0

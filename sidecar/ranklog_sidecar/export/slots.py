@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 _STALE = 5.0  # whoever still waits asks again sooner than this
 # Each new exporter costs the vendor several queries, so the daemon as a whole changes them no faster than this.
-_BETWEEN_CHANGES, _BETWEEN_URGENT_CHANGES = 15.0, 1.0
+_BETWEEN_CHANGES = 15.0
+_BETWEEN_URGENT_CHANGES = 1.0
 
 
 class _Asker(NamedTuple):

@@ -27,7 +27,8 @@ from .slots import Slots
 
 _LOOK_EVERY = 0.2
 _STOP_TIME = 4.0
-_TURN, _SHORT_TURN = 60.0, 5.0
+_TURN = 60.0
+_SHORT_TURN = 5.0
 _LONGEST_BACK_OFF = 300.0
 _MOST_FAILURES = 400  # about a day; then the run waits for `ranklog sync` or the daemon's next start
 

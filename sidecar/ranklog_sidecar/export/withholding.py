@@ -60,7 +60,8 @@ class Withholding:
     def observations(self, observations: Sequence[Observation]) -> list[Observation]:
         shown = []
         for observation in observations:
-            record, host = observation.record, self._aliases.get(observation.host, observation.host)
+            record = observation.record
+            host = self._aliases.get(observation.host, observation.host)
             if isinstance(record, Console):
                 if CONSOLE not in self._withheld:
                     shown.append(observation._replace(host=host))
@@ -107,5 +108,6 @@ class Withholding:
 
 def _matches(name: str, glob: str) -> bool:
     """As Go's `filepath.Match`, which W&B uses: no wildcard matches a slash, and `[^a]` is any character but `a`."""
-    parts, patterns = name.split("/"), glob.replace("[^", "[!").split("/")
+    parts = name.split("/")
+    patterns = glob.replace("[^", "[!").split("/")
     return len(parts) == len(patterns) and all(map(fnmatch.fnmatchcase, parts, patterns))

@@ -57,7 +57,8 @@ class PendingFiles:
         """
         points: list[Point] = []
         waiting: list[Attachments | Files] = []
-        incomplete, is_file_due = 0, False
+        incomplete = 0
+        is_file_due = False
         for record in self._records.pop(writer.number, []):
             if incomplete >= _LOOK_AHEAD or (is_file_due and isinstance(record, Files)):
                 waiting.append(record)

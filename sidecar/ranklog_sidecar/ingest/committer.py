@@ -21,7 +21,9 @@ from .recorder import Recorder
 
 _MOST_REQUESTS = 1900  # a second for one run, which is within an account's default quota
 _TOLD_TO_THE_JOB = ("stalled", "straggler", "non_finite", "gpu", "memory", "quota", *MISTAKES)
-_IDLE_AFTER, _IDLE_RUNS_A_SECOND, _LONGEST_REST = 2.0, 40, 5.0
+_IDLE_AFTER = 2.0
+_IDLE_RUNS_A_SECOND = 40
+_LONGEST_REST = 5.0
 
 log = logging.getLogger(__name__)
 
@@ -94,7 +96,9 @@ class Committer:
         return self.recorder
 
     def close(self) -> None:
-        journal, self._journal, self.recorder = self._journal, None, None
+        journal = self._journal
+        self._journal = None
+        self.recorder = None
         if journal:
             journal.close()
 
@@ -142,7 +146,8 @@ class Committer:
                 self.conditions.open_runs / _IDLE_RUNS_A_SECOND, _LONGEST_REST, recorder.monitor.silent_after / 4
             )
             interval = max(interval, rest)
-        stop, wants_stack = recorder.should_stop(writer), recorder.monitor.wants_stack(sender)
+        stop = recorder.should_stop(writer)
+        wants_stack = recorder.monitor.wants_stack(sender)
         return Ack(position, interval, self._settings.limits.frame_bytes, stop, notices, wants_stack)
 
 

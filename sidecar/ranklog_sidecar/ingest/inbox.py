@@ -16,8 +16,10 @@ from ..model.writer import Writer
 from .json_log import JsonLog
 
 _COMMIT_BYTES = 4 * 2**20 - 2**16  # four whole segments
-_WAIT_FOR_PEERS, _LONGEST_HOLD = 0.01, 2.0
-_HEAVY_BYTES, _LONGEST_QUEUEING = 2**18, 10.0
+_WAIT_FOR_PEERS = 0.01
+_LONGEST_HOLD = 2.0
+_HEAVY_BYTES = 2**18
+_LONGEST_QUEUEING = 10.0
 
 _heavy_commits = threading.Semaphore(2)
 
@@ -71,16 +73,19 @@ class Inbox:
             self._round = sorted(self._level(self._collect(wait, live)), key=lambda task: _number(task, writers))
         size = count = 0
         while count < len(self._round) and size < _COMMIT_BYTES:
-            task, count = self._round[count], count + 1
+            task = self._round[count]
+            count = count + 1
             size += task.size
             if isinstance(task.request, JsonLog):  # the next one continues from this one's commit
                 break
-        tasks, self._round = self._round[:count], self._round[count:]
+        tasks = self._round[:count]
+        self._round = self._round[count:]
         return tasks
 
     def _collect(self, wait: float, live: int) -> list[Task]:
         """Ranks with a backlog ask again at once, and steps cost least when all ranks' come in one commit."""
-        tasks, wait = list(self._held), _WAIT_FOR_PEERS if self._held else wait
+        tasks = list(self._held)
+        wait = _WAIT_FOR_PEERS if self._held else wait
         with suppress(queue.Empty):
             while task := self._arrivals.get(timeout=wait):
                 tasks.append(task)

@@ -87,7 +87,8 @@ class Intake:
                 _count(writer, "malformed", 1)
                 continue
             if record.serial >= writer.serials:
-                writer.serials, writer.last_time = record.serial + 1, record.time
+                writer.serials = record.serial + 1
+                writer.last_time = record.time
             self._take_record(writer, record, payload)
         self._steps.end_batch(writer, self._now, sent_all=batch.uploaded or batch.status.ending is not None)
         if self._times:
@@ -131,7 +132,8 @@ class Intake:
         for block, _ in parsed:
             newest = block.serials.argmax()
             if block.serials[newest] >= writer.serials:
-                writer.serials, writer.last_time = int(block.serials[newest]) + 1, float(block.times[newest])
+                writer.serials = int(block.serials[newest]) + 1
+                writer.last_time = float(block.times[newest])
             self._times += block.times.tolist()
         return rest
 
@@ -156,7 +158,8 @@ class Intake:
 
     def _take_stepped(self, writer: Writer, record: records.Stepped, payload: bytes) -> None:
         if isinstance(record, Values):
-            record.data, keys = self._admitted(writer, record.data, payload), self._keys
+            record.data = self._admitted(writer, record.data, payload)
+            keys = self._keys
         else:
             record.data = self._filter(writer, record.data)
             keys = tuple(record.data)

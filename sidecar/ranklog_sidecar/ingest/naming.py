@@ -42,7 +42,8 @@ class Naming:
         self._assigned = self._journal.settings(_KIND)
 
     def refresh(self, roster: Roster) -> None:
-        self._roster, self._starts = roster, spec.starts_of(roster)
+        self._starts = spec.starts_of(roster)
+        self._roster = roster
         self._state.spec = self._derived()
 
     def edit(self, edit: Edit, now: float) -> None:
@@ -68,7 +69,8 @@ class Naming:
 
     def _keep_what_is_stored(self) -> None:
         """Up to format 3, a journal held the outcome of edits and syncs, and not that they were made."""
-        stored, derived = self._state.spec, self._derived()
+        stored = self._state.spec
+        derived = self._derived()
         changed = [field for field in labels.FIELDS if getattr(stored, field) != getattr(derived, field)]
         self._note_edits({field: getattr(stored, field) for field in changed}, self._state.changed)
         # The hellos inside a snapshot have no say in where it is sent from here.

@@ -28,7 +28,8 @@ _STOPPED = re.compile(
 )
 _UNSEEN_DEATH = 1.0  # how long after its last sign of life a rank may still have lived
 _SAME_MOMENT = 0.005  # deaths this close may be seen in either order
-_SAME_BLOW, _SAME_BLOW_UNSEEN = 5.0, 120.0  # how far apart the ranks of a job may seem to die of one cause
+_SAME_BLOW = 5.0  # how far apart the ranks of a job may seem to die of one cause
+_SAME_BLOW_UNSEEN = 120.0  # the same, where the time of a death is only estimated
 _STOP_THE_REST = ("torchrun", "srun", "mpirun", "ray")
 _ADVICE = "To see why next time, call ranklog.init() on every rank, with no guard, as early as you can."
 
@@ -64,7 +65,8 @@ def first_cause(ranks: Mapping[int, Writer], parents: Sequence[Writer], world_si
 
 def hang_failure(ranks: Mapping[int, Writer], rank: int | None, message: str, exit_code: int) -> Failure:
     """At the last step of the rank that held the others up, if one is known."""
-    step = guilty.step if rank is not None and (guilty := ranks.get(rank)) else None
+    guilty = None if rank is None else ranks.get(rank)
+    step = guilty.step if guilty else None
     return Failure(rank, "", step, message, exit_code)
 
 
@@ -209,7 +211,8 @@ def _after_lost_peer(witness: Writer, ending: Ending, ranks: Mapping[int, Writer
     left = [
         rank for rank, w in ranks.items() if w.ending and w.ending.kind == "finished" and w.ending.time < ending.time
     ]
-    suspects, then = absent or left, f"rank {witness.hello.rank} on {witness.hello.host} then lost its peer"
+    suspects = absent or left
+    then = f"rank {witness.hello.rank} on {witness.hello.host} then lost its peer"
     who = name_ranks(suspects) if len(suspects) == 1 else f"one of {name_ranks(suspects)}"
     if absent:
         story = f"{who}, which never called init(), died or hung first; {then}.\n{_ADVICE}"

@@ -49,7 +49,8 @@ def _marks(data: bytes) -> Iterator[int]:
     """The first byte of each item."""
     place = 0
     while place < len(data):
-        mark, place = data[place], place + 1
+        mark = data[place]
+        place = place + 1
         yield mark
         if mark in _SIZED:
             width, more = _SIZED[mark]

@@ -44,7 +44,8 @@ def split(data: dict[str, RowValue]) -> Iterator[dict[str, RowValue]]:
     for key, value in data.items():
         if size > _ENTRY_BYTES:
             yield part
-            part, size = {}, 0
+            part = {}
+            size = 0
         part[key] = value
         size += len(key) + (4 if isinstance(value, int | float) else len(str(value)))
     if part:

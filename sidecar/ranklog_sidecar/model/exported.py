@@ -24,7 +24,8 @@ class ExportedRows:
         self._hashes[key] = array("q", sorted(hashes))
 
     def recognises(self, key: str, step: int, time: float, value: RowValue) -> bool:
-        hashes, wanted = self._hashes.get(key, ()), _hash(time, value)
+        hashes = self._hashes.get(key, ())
+        wanted = _hash(time, value)
         index = bisect.bisect_left(hashes, wanted)
         if index == len(hashes) or hashes[index] != wanted or (key, step) in self._sent_since:
             self._sent_since.add((key, step))

@@ -8,9 +8,11 @@ import msgspec
 
 def plain(value: Any) -> Any:
     if isinstance(value, float):
-        return (
-            value if math.isfinite(value) else "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
-        )
+        if math.isfinite(value):
+            return value
+        if math.isnan(value):
+            return "NaN"
+        return "Infinity" if value > 0 else "-Infinity"
     if value is None or type(value) is int:
         return value
     if isinstance(value, msgspec.Struct):
@@ -28,4 +30,5 @@ def to_json(value: Any) -> bytes:
 
 def exact(value: Any) -> str:
     """With every digit, which a browser's own reading of JSON would not keep."""
-    return text if isinstance(text := plain(value), str) else msgspec.json.format(to_json(text), indent=0).decode()
+    text = plain(value)
+    return text if isinstance(text, str) else msgspec.json.format(to_json(text), indent=0).decode()

@@ -65,7 +65,8 @@ def _from_scripts(roster: Roster, settings: Sequence[Setting]) -> Iterator[_Chan
     """Where several ranks of an attempt set a label, the lowest one's stands."""
     lowest: dict[int, int] = {}
     for setting in settings:
-        attempt, rank = roster.attempt_of(setting), roster.sources[setting.writer].rank
+        attempt = roster.attempt_of(setting)
+        rank = roster.sources[setting.writer].rank
         lowest[attempt] = min(rank, lowest.get(attempt, rank))
     for setting in sorted(settings, key=lambda each: roster.sources[each.writer].writer):
         source: Literal["person", "script"] = "script"
@@ -88,7 +89,8 @@ def _text(changes: Iterable[_Change]) -> str | None:
             # A name with the time in it differs at each requeue, though nobody has chosen another.
             is_overruled = source == "requeue" and text != from_init
             if value not in (from_init, from_script) and not is_overruled:
-                text, from_script = value, None
+                text = value
+                from_script = None
             from_init = value
     return text
 
@@ -103,7 +105,8 @@ def _tags(changes: Iterable[_Change]) -> tuple[str, ...]:
             tags = list(value)
         elif source == "script":
             if value != from_script:
-                tags, from_script = list(value), value
+                tags = list(value)
+                from_script = value
             offered.update(value)
         else:
             tags += [tag for tag in value if tag not in offered]

@@ -25,9 +25,12 @@ class Pace(Struct, frozen=True, omit_defaults=True):
             return Pace(times[-1], self.gaps, self.usual, self.longest, self.longest_at)
         known = min(self.gaps, _MEMORY)
         usual = (self.usual * known + max(0.0, sum(gaps))) / (known + len(gaps))
-        longest, at = self.longest, self.longest_at
+        longest = self.longest
+        at = self.longest_at
         if (pause := max(gaps)) > longest / 2:
-            longest, at = max(longest, pause), times[-1]
+            longest = max(longest, pause)
+            at = times[-1]
         elif times[-1] - at > _MEMORY * longest:
-            longest, at = pause, times[-1]
+            longest = pause
+            at = times[-1]
         return Pace(times[-1], self.gaps + len(gaps), usual, longest, at)

@@ -15,10 +15,16 @@ def name_ranks(ranks: Iterable[int]) -> str:
 
 def spell_ranks(ranks: Iterable[int]) -> str:
     """For the subject of a sentence, such as "ranks 0, 2 and 3"."""
-    runs = [part for run in _runs(ranks) for part in ([run] if len(run) > 2 else [[rank] for rank in run])]
+    runs = []
+    for run in _runs(ranks):
+        if len(run) > 2:
+            runs.append(run)
+        else:  # too short to be written as a range
+            runs += [[rank] for rank in run]
     *parts, last = map(_range, runs)
     if runs[_MOST_RANGES:]:
-        parts, last = parts[:_MOST_RANGES], f"{sum(map(len, runs[_MOST_RANGES:]))} more"
+        parts = parts[:_MOST_RANGES]
+        last = f"{sum(map(len, runs[_MOST_RANGES:]))} more"
     if not parts:
         return f"{_noun(runs)} {last}"
     return f"{_noun(runs)} {', '.join(parts)} and {last}"

@@ -40,7 +40,9 @@ class Point(Struct, gc=False):
 
     def step_of(self, axis: str) -> int | None:
         """Where the value is that a step metric had at this call."""
-        return self.step if axis in self.data else self.axes[axis][0] if self.axes and axis in self.axes else None
+        if axis in self.data:
+            return self.step
+        return self.axes[axis][0] if self.axes and axis in self.axes else None
 
 
 class Origin(NamedTuple):
@@ -225,7 +227,8 @@ def reduce_steps(
     block: list[int] = []
     for step, points in steps.items():
         if (layout := (tuple(keys[step]), *map(_WRITER_AND_KEYS, points))) != last:  # comparing is quicker than hashing
-            last, block = layout, alike.setdefault(layout, [])
+            last = layout
+            block = alike.setdefault(layout, [])
         block.append(step)
     for block in alike.values():
         first = steps[block[0]]
@@ -235,7 +238,8 @@ def reduce_steps(
         for places, names in keys_by_places.items():
             grid = _Grid([steps[step][place] for step in block for place in places], len(places))
             who = [sources[first[place].writer] for place in places]
-            n, attempt = len({source.rank for source in who}), who[0].attempt
+            n = len({source.rank for source in who})
+            attempt = who[0].attempt
             is_one_stage = len({source.stage for source in who}) == 1
             for key, flat in zip(names, grid.values(names), strict=True):
                 if is_one_stage and (plain := grid.reduce(flat, rules[key].reduce)):
@@ -338,7 +342,8 @@ def _mean(values: Sequence[Any], weights: Sequence[float]) -> Any:
         weights = [1.0] * len(values)
     total = math.fsum(weights)
     try:
-        if math.isfinite(mean := math.fsum(map(float.__mul__, weights, values)) / total):
+        mean = math.fsum(map(float.__mul__, weights, values)) / total
+        if math.isfinite(mean):
             return mean
     except (OverflowError, ValueError):
         pass

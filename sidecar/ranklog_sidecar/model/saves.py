@@ -71,7 +71,8 @@ def _last_before(new: Save, saves: Sequence[S]) -> list[S]:
 
 
 def _adds_nothing(new: Save, old: Save) -> bool:
-    ours, theirs = new.record, old.record
+    ours = new.record
+    theirs = old.record
     if (ours.files, ours.type) != (theirs.files, theirs.type) or not set(ours.aliases) <= set(theirs.aliases):
         return False
     if ours.original or theirs.original:  # its SDK would have sent each of one rank's saves

@@ -46,7 +46,8 @@ class Filter(NamedTuple):
         return wanted[1:-1] if len(wanted) > 1 and wanted[0] == wanted[-1] and wanted[0] in "\"'" else wanted
 
     def passes(self, value: Any) -> bool:
-        compare, wanted = _SIGNS[self.sign], self.wanted if value == self.wanted else self.unquoted
+        compare = _SIGNS[self.sign]
+        wanted = self.wanted if value == self.wanted else self.unquoted
         if type(value) in (int, float):
             try:
                 return bool(compare(value, int(wanted) if re.fullmatch(r"-?\d+", wanted) else float(wanted)))

@@ -47,7 +47,8 @@ def merged(stored: RunSpec, starts: Sequence[Start], settled: Settled) -> RunSpe
     trusted_starts = [trusted for start in starts if (trusted := _trusted(start))]
     newest = newest_first[0]
     owner = trusted_starts[-1][0].hello.run if trusted_starts else stored
-    backends, publish = settled.backends, stored.publish
+    backends = settled.backends
+    publish = stored.publish
     for start in _since(settled, starts):
         if choices := [writer.hello.run for writer in _trusted(start)]:
             backends = _after_start(backends, choices)

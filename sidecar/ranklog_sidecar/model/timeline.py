@@ -3,7 +3,8 @@
 from msgspec import Struct
 
 MOST_BINS = 128
-FULL, UNKNOWN = 200, 255
+FULL = 200
+UNKNOWN = 255
 
 
 class Timeline(Struct, array_like=True):
@@ -21,8 +22,11 @@ class Timeline(Struct, array_like=True):
         while now // self.width - self.first >= MOST_BINS:
             self._widen()
         if (new := int(now // self.width) - self.first + 1 - len(self.shares)) > 0:
-            self.shares, self.looks, self.waits = self.shares + bytes([UNKNOWN]) * new, 0, 0
-        self.looks, self.waits = self.looks + looks, self.waits + min(waits, looks)
+            self.shares = self.shares + bytes([UNKNOWN]) * new
+            self.looks = 0
+            self.waits = 0
+        self.looks = self.looks + looks
+        self.waits = self.waits + min(waits, looks)
         if self.looks:
             self.shares = self.shares[:-1] + bytes([round(FULL * self.waits / self.looks)])
 
@@ -30,4 +34,5 @@ class Timeline(Struct, array_like=True):
         shares = bytes([UNKNOWN]) * (self.first % 2) + self.shares
         pairs = ([share for share in shares[n : n + 2] if share != UNKNOWN] for n in range(0, len(shares), 2))
         self.shares = bytes(sum(pair) // len(pair) if pair else UNKNOWN for pair in pairs)
-        self.first, self.width = self.first // 2, self.width * 2
+        self.first = self.first // 2
+        self.width = self.width * 2

@@ -11,7 +11,8 @@ from ..model.detect.alerts import Finding
 from ..model.roster import Roster, Setting
 from ..store.journal import Journal, RunState
 
-_MOST_RUNS, _MOST_BYTES = 32, 2**20
+_MOST_RUNS = 32
+_MOST_BYTES = 2**20
 
 
 class Configs(NamedTuple):
@@ -29,7 +30,8 @@ _lock = threading.Lock()
 
 def of(journal: Journal, roster: Roster, state: RunState) -> Configs:
     with _lock:
-        if known := _kept.get(name := (journal.path, state.uid, state.counts.configured)):
+        name = (journal.path, state.uid, state.counts.configured)
+        if known := _kept.get(name):
             return known
     settings = {kind: journal.settings(kind) for kind in ("config", "job")}
     own: defaultdict[tuple[str, int], list[Setting]] = defaultdict(list)

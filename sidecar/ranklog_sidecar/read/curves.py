@@ -17,8 +17,11 @@ from ..model.runtime import Runtime
 from ..store.journal import FIRST_STEP, LAST_STEP, Journal, wide
 from .reader import Reader
 
-_BUCKETS, _BUCKETS_AMONG_OTHERS, _BUCKETS_OF_A_TAIL = 300, 120, 60
-_MOST_TAILS, _WRITERS_AT_ONCE = 8, 32
+_BUCKETS = 300
+_BUCKETS_AMONG_OTHERS = 120
+_BUCKETS_OF_A_TAIL = 60
+_MOST_TAILS = 8
+_WRITERS_AT_ONCE = 32
 
 Line = list[tuple[Any, Any]]
 
@@ -39,7 +42,8 @@ class Curve(Struct):
 
 
 def curve(journal: Journal, query: ShowCurve) -> Curve:
-    reader, key = Reader(journal), query.key
+    reader = Reader(journal)
+    key = query.key
     if key not in reader.series:
         return Curve()
     after, upto = _steps_around(journal, reader.series[key].id, query.window if query.axis == "step" else None)
@@ -62,7 +66,8 @@ def _steps_around(journal: Journal, series: int, window: tuple[float, float] | N
     if window is None:
         return FIRST_STEP, LAST_STEP
     first, last = (int(min(max(edge, FIRST_STEP + 1), LAST_STEP)) for edge in window)
-    beyond = journal.chart_rows(series, last - (last == window[1]), LAST_STEP, 1)
+    before_the_edge = last - 1 if last == window[1] else last
+    beyond = journal.chart_rows(series, before_the_edge, LAST_STEP, 1)
     return max(FIRST_STEP, journal.last_row_step(series, first) - 1), beyond[0][0] if beyond else LAST_STEP
 
 
@@ -79,7 +84,8 @@ def _closed(journal: Journal, series: int, levels: list[int], after: int, upto: 
     """From the widest spans of which there are at least so many. With fewer, they would be coarser than the chart."""
     if not levels:
         return journal.chart_rows(series, after, upto)
-    if len(spans := journal.spans(levels[0], after, upto)) < least:
+    spans = journal.spans(levels[0], after, upto)
+    if len(spans) < least:
         return _closed(journal, series, levels[1:], after, upto, least)
     # The first span may reach back before the range, and the last stops short of its end.
     start, end = (
@@ -109,7 +115,8 @@ def _add_from_all_numbers(
         if query.axis == "step":
             at, values = lines.of_values(journal, reader, query.key, upto=steps[1])
         else:
-            at, values = xs, rows.matrix[HEAD]
+            at = xs
+            values = rows.matrix[HEAD]
         raw = [float(row[0]) for row in found.rows]
         found.smoothed = charting.smoothed(at, values, query.smoothing, query.window, buckets, drawn=raw)
     for rank in query.ranks:
@@ -134,13 +141,15 @@ def _attempts(reader: Reader, key: str, axis: str) -> Iterator[tuple[int, float]
 
 def _tail(journal: Journal, reader: Reader, query: ShowCurve, attempt: int) -> Line:
     """Its rows are gone, so they are reduced again, at the steps that keep any rank's spikes and NaN."""
-    key, sources = query.key, reader.roster.sources
+    key = query.key
+    sources = reader.roster.sources
     if (start := reader.rewinds.end(reader.series[key].id, attempt)) == math.inf:
         return []
     writers = [number for number, source in sources.items() if source.attempt == attempt]
     if not (steps := _notable_steps(journal, reader, query, writers, int(start))):
         return []
-    runtime, tail = Runtime(reader.roster), []
+    runtime = Runtime(reader.roster)
+    tail = []
     for step, points in journal.points_at(steps, writers, [key]):
         contributions = contributions_by_key(points, sources, [key]).get(key)
         if (
@@ -170,5 +179,6 @@ def _notable_steps(journal: Journal, reader: Reader, query: ShowCurve, writers: 
                 picked.append(own.matrix[[0, -1]][:, shown])
     if not picked:
         return []
-    steps, values = (together := np.concatenate(picked, axis=1))[:, np.argsort(together[0], kind="stable")]
+    together = np.concatenate(picked, axis=1)
+    steps, values = together[:, np.argsort(together[0], kind="stable")]
     return np.unique(steps[charting.notable(steps, values[None], _BUCKETS_OF_A_TAIL)]).astype(int).tolist()  # type: ignore[no-any-return]

@@ -52,7 +52,8 @@ def ranks(roster: Roster, state: RunState, found: Sequence[Finding]) -> list[Ran
             troubled |= dict.fromkeys((finding.alert.rank, *finding.ranks), kind)
     views = []
     for rank, writer in sorted(roster.current.items()):
-        hello, ending = writer.hello, writer.ending.kind if writer.ending else "running"
+        hello = writer.hello
+        ending = writer.ending.kind if writer.ending else "running"
         health = _health(writer, state, troubled.get(rank))
         views.append(RankView(rank, hello.host, hello.pid, ending, writer.step, health, writer.timers, writer.gpus))
     return views

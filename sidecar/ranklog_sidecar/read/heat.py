@@ -15,7 +15,9 @@ from ..store.journal import FIRST_STEP, LAST_STEP, Journal
 from . import lines
 from .reader import Reader
 
-_COLUMNS, _COLUMNS_FOR_MANY, _MANY = 128, 48, 128
+_COLUMNS = 128
+_COLUMNS_FOR_MANY = 48
+_MANY = 128
 _MOST_BLOCKS = 4096
 
 
@@ -37,7 +39,8 @@ def heat(journal: Journal, query: ShowHeat) -> Heat:
     if query.key not in reader.series:
         return Heat()
     after, upto = (int(min(max(edge, FIRST_STEP), LAST_STEP)) for edge in query.window or (FIRST_STEP, LAST_STEP))
-    start = _affordable(journal, reader, query.key, after := max(FIRST_STEP, after - 1), upto)
+    after = max(FIRST_STEP, after - 1)
+    start = _affordable(journal, reader, query.key, after, upto)
     parts: defaultdict[int, list[Floats]] = defaultdict(list)
     for writer, block in lines.of_writers(journal, query.key, None, start, upto).items():
         source = reader.roster.sources[writer]
@@ -58,14 +61,16 @@ def _affordable(journal: Journal, reader: Reader, key: str, after: int, upto: in
 
 
 def _waiting(reader: Reader, columns: int) -> Heat:
-    ranks, widest = {}, 0
+    ranks = {}
+    widest = 0
     for rank, writer in reader.roster.current.items():
         if timeline := writer.waiting:
             shares = np.frombuffer(timeline.shares, np.uint8)
             known = np.flatnonzero(shares != UNKNOWN)
             ranks[rank] = np.array([(timeline.first + known) * timeline.width, shares[known] / FULL])
             widest = max(widest, timeline.width)
-    if not len(times := np.concatenate([np.empty(0), *(own[0] for own in ranks.values())])):
+    times = np.concatenate([np.empty(0), *(own[0] for own in ranks.values())])
+    if not len(times):
         return Heat()
     width = widest * (int(np.ptp(times) / widest / columns) + 1)
     edges = np.arange(times.min() // widest * widest, times.max() + 1, width)

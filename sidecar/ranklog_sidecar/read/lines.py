@@ -55,14 +55,16 @@ def of_rank(journal: Journal, reader: Reader, key: str, rank: int, after: int, u
 
 def _with_helpers(reader: Reader, key: str, rank: int, after: int, upto: int) -> tuple[Floats, Floats]:
     """Where several of the rank's processes have logged the key, its own value is a reduction too."""
-    steps, values = [np.empty(0)], [np.empty(0)]
+    steps = [np.empty(0)]
+    values = [np.empty(0)]
     position: int | None = after
     while position is not None and position < upto:
         page = reader.column(key, rank, position)
         own = np.frombuffer(page.values, "<f8").copy()
         is_number = np.ones(len(own), np.bool_)
         for place, other in page.others.items():
-            is_number[place], own[place] = type(other) is int, other if type(other) is int else 0
+            is_number[place] = type(other) is int
+            own[place] = other if type(other) is int else 0
         steps.append(np.frombuffer(page.steps, "<i8").astype(np.float64)[is_number])
         values.append(own[is_number])
         position = page.after

@@ -36,8 +36,11 @@ from ..store.journal import FIRST_STEP, LAST_STEP, Journal, OpenStep, RunState
 from ..store.listing import info_of
 from . import attempts, configs, health, receipts, report, sealed_pages, system, versions, why
 
-_PAGE_ROWS, _PAGE_POINTS, _PAGE_BYTES = 20_000, 50_000, 2 * 2**20
-_COLUMN_ROWS, _PAGE_OBSERVATIONS = 2**17, 500
+_PAGE_ROWS = 20_000
+_PAGE_POINTS = 50_000
+_PAGE_BYTES = 2 * 2**20
+_COLUMN_ROWS = 2**17
+_PAGE_OBSERVATIONS = 500
 _ANSWERS: dict[type, Any] = {
     ShowRun: RunDetail,
     Explain: Why,
@@ -249,9 +252,12 @@ class Reader:
         return sealed_pages.column_of(self.page(key, rank, after))
 
     def logs(self, rank: int | None, after: int) -> LogPage:
-        lines, size, state = [], 0, self._journal.state()
+        lines = []
+        size = 0
+        state = self._journal.state()
         for observation in self._journal.observations_after(after, _PAGE_OBSERVATIONS):
-            after, record = observation.number, observation.record
+            after = observation.number
+            record = observation.record
             if isinstance(record, Console) and rank in (None, observation.rank):
                 lines.append(LogLine(observation.rank, record.time, record.text, record.stderr))
                 if (size := size + len(record.text)) >= _PAGE_BYTES:
@@ -266,7 +272,8 @@ class Reader:
 
     def _was_logged_after(self, setting: Setting) -> bool:
         """In W&B, a logged value replaces one that was put in the summary before it."""
-        key, sources = setting.key, self.roster.sources
+        key = setting.key
+        sources = self.roster.sources
         if (row := self.newest.get(key)) is None or self.rules[key].summary == "none":
             return False
         if row.attempt != self.roster.attempt_of(setting):
@@ -300,10 +307,9 @@ class Reader:
         if len(open_steps) == most:
             upto = min(upto, open_steps[-1].step)
         upto = _within_bytes(self._journal.loose_sizes(each.step for each in open_steps if each.step <= upto), upto)
+        names = self.series if key is None else [key]
         found = {
-            (step, name): row
-            for name in (self.series if key is None else [key])
-            for step, row in self._journal.rows(self.series[name].id, after, upto)
+            (step, name): row for name in names for step, row in self._journal.rows(self.series[name].id, after, upto)
         }
         return found | self.open_cells([step for step in open_steps if step.step <= upto], key), upto
 
@@ -351,7 +357,8 @@ class Reader:
                     found[step, name] = by_rank(contributions, self.rules[name].reduce)[rank]
                 elif row := self._reduce_open(name, contributions):
                     found[step, name] = row._replace(partial=row.partial and bool(self._journal.open_at([step])))
-            read, size = read + len(points), size + sum(point.size for point in points)
+            read = read + len(points)
+            size = size + sum(point.size for point in points)
             if len(found) >= _PAGE_ROWS or read >= 10 * _PAGE_ROWS or size >= _PAGE_BYTES:
                 return found, step
         return found, LAST_STEP

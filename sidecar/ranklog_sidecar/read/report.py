@@ -22,14 +22,17 @@ from . import attempts, configs, health
 
 _HOUR = 3600
 _MOST_KEYS = 8
-_LEAST_STEPS, _LEAST_SECONDS = 20, 300.0
+_LEAST_STEPS = 20
+_LEAST_SECONDS = 300.0
 _NOT_MEASURED = "No rank has told where its time went. The run is too new or too old, or it does not capture `time`."
 
 _decode = msgspec.msgpack.Decoder(Interval).decode
 
 
 def report(journal: Journal, roster: Roster) -> Report:
-    state, runtime, alerts = journal.state(), Runtime(roster), journal.alerts_after(0)
+    state = journal.state()
+    runtime = Runtime(roster)
+    alerts = journal.alerts_after(0)
     intervals = _intervals_of(journal)
     means: list[Seconds] = []
     host_means: defaultdict[str, list[Seconds]] = defaultdict(list)

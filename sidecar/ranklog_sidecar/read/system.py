@@ -22,10 +22,14 @@ from ..store.journal import LAST_STEP, Journal, Observation
 if TYPE_CHECKING:
     from .reader import Reader
 
-_PAGE, _LOOKED_BACK = 20_000, 5000
-_MOST_A_RANK, _MOST_SAMPLES, _MOST_LINES = 400, 20_000, 24
+_PAGE = 20_000
+_LOOKED_BACK = 5000
+_MOST_A_RANK = 400
+_MOST_SAMPLES = 20_000
+_MOST_LINES = 24
 _OF_A_PART = re.compile(r"(gpu|disk)\.([^.]+)\.(.+)")
-_GB, _MB = 1e9, 1e6
+_GB = 1e9
+_MB = 1e6
 _CHARTS = {
     "gpu.percent": ("GPU utilisation, %", 1.0),
     "gpu.memory_bytes": ("GPU memory, GB", _GB),
@@ -74,7 +78,8 @@ def page(journal: Journal, reader: Reader, after: int) -> SystemPage:
     numbers = [number for number, _ in journal.system_numbers(after, LAST_STEP, _PAGE)]
     samples = list(_samples(journal.observations_at(numbers)))
     times, steps = _step_times(journal, reader) if samples else ([], [])
-    runtime, found = Runtime(reader.roster), []
+    runtime = Runtime(reader.roster)
+    found = []
     for observation, record in samples:
         before = bisect.bisect_right(times, record.time)
         step = int(steps[before - 1]) if before else None
@@ -86,7 +91,8 @@ def machines(journal: Journal, reader: Reader, query: ShowMachines) -> Machines:
     import numpy as np
 
     times, steps = _step_times(journal, reader) if query.axis == "step" else ([], [])
-    axis, runtime = "step" if len(times) > 1 else "time", Runtime(reader.roster)
+    axis = "step" if len(times) > 1 else "time"
+    runtime = Runtime(reader.roster)
 
     def placed(numbers: list[int]) -> list[tuple[float, Observation, System]]:
         samples = list(_samples(journal.observations_at(numbers)))
@@ -113,7 +119,8 @@ def _step_times(journal: Journal, reader: Reader) -> tuple[Sequence[float], Sequ
     from . import lines
 
     for series in sorted(reader.series.values(), key=lambda each: (-each.step, each.id))[:8]:
-        if len(rows := lines.of_rows(journal, reader, series.key)):
+        rows = lines.of_rows(journal, reader, series.key)
+        if len(rows):
             return list(itertools.accumulate(rows.times.tolist(), max)), rows.order.tolist()
     return [], []
 

@@ -23,7 +23,8 @@ _GRAVEST_FIRST = (
     "config_conflict",
 )
 _LINES = 10
-_READ, _PASSED = 500, 200_000  # how many observations of one rank are read, and of all ranks passed over
+_READ = 500  # how many observations of one rank are read
+_PASSED = 200_000  # how many of all ranks are passed over to find those
 
 
 def explain(journal: Journal, roster: Roster, state: RunState, findings: Sequence[Finding]) -> Why:
@@ -51,8 +52,11 @@ def explain(journal: Journal, roster: Roster, state: RunState, findings: Sequenc
     if stall and not why.stack:
         why.stack = _stack(stall, why.rank)
     if why.rank is not None and (writer := roster.current.get(why.rank)):
-        why.host, why.pid, why.step = writer.hello.host, writer.hello.pid, writer.step
-        why.output, why.memory = _last_lines(journal, state, writer), _memory(journal, state, writer)
+        why.host = writer.hello.host
+        why.pid = writer.hello.pid
+        why.step = writer.step
+        why.output = _last_lines(journal, state, writer)
+        why.memory = _memory(journal, state, writer)
         why.gpus = writer.gpus
     if why.rank is not None:
         why.ranks = sorted({why.rank, *(stall.ranks if stall and stall.alert.rank == why.rank else ())})
@@ -85,7 +89,8 @@ def _stack(stall: Finding, rank: int | None) -> str:
 
 def _last_lines(journal: Journal, state: RunState, writer: Writer) -> list[LogLine]:
     """Of this attempt, and without the traceback that Python prints as the rank ends."""
-    hello, ending = writer.hello, writer.ending
+    hello = writer.hello
+    ending = writer.ending
     until = ending.time if ending and ending.kind == "failed" else float("inf")
     newest = state.counts.observations + 1
     records = (each.record for each in journal.observations_before(newest, _PASSED, _READ, hello.rank))

@@ -21,7 +21,8 @@ from ..store import RunDir, User
 
 _TIMEOUT = 20.0
 _LEAST_KEPT = 1.0  # for the asker to fetch it. An error is kept no longer, so that the next asker tries again
-_MOST_PENDING, _MOST_KEPT = 16, 256
+_MOST_PENDING = 16
+_MOST_KEPT = 256
 _LARGEST_QUESTION = 2**20
 
 
@@ -61,7 +62,8 @@ class Questions:
         return self._known[user.name]
 
     def _asker(self, run: RunDir, request: AskBackend) -> Asker:
-        backend, to = installed.find(request.backend), request.destination
+        backend = installed.find(request.backend)
+        to = request.destination
         if backend is None or backend.answerer is None:
             raise RefusedError(f"{request.backend} answers no questions", "not_found")
         url = to.url if request.key else self._routing.url_of_stored_key(run.user, request.backend, to.url)
@@ -97,9 +99,11 @@ def _confined(run: RunDir, request: AskBackend) -> AskBackend:
 def _put(question: _Question, asker: Asker, request: AskBackend) -> None:
     try:
         answerer = pkgutil.resolve_name(str(installed.get(request.backend).answerer))
-        answer, kept = BackendAnswer(answerer(asker, request.question)), request.shared_for
+        answer = BackendAnswer(answerer(asker, request.question))
+        kept = request.shared_for
     except Exception as error:  # a client may ask anything, and a server may answer anything
         text = str(error) if isinstance(error, BackendError) else f"{type(error).__name__}: {error}"
         answer = BackendAnswer(error=mask_key(text, asker.key)[:1000], may_pass=isinstance(error, BusyError))
         kept = 0.0
-    question.answer, question.expires = answer, time.monotonic() + max(kept, _LEAST_KEPT)
+    question.answer = answer
+    question.expires = time.monotonic() + max(kept, _LEAST_KEPT)

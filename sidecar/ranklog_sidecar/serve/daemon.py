@@ -97,7 +97,8 @@ def serve(home: Home, settings: Settings, *, private: bool) -> None:
 
 def _patience(service: Service) -> float:
     """People come to a bookmark once the job has ended, so a home whose owner is signed in keeps its page."""
-    settings, sessions = service.settings, service.sessions
+    settings = service.settings
+    sessions = service.sessions
     return settings.idle_exit_signed_in if sessions.port and sessions.has_owner else settings.idle_exit
 
 

@@ -33,9 +33,12 @@ class Holding:
         every: float,
         grant: Callable[[str], Grant],
     ) -> None:
-        self._run, self._copy = run, copy
-        self._committer, self._supervisor = committer, supervisor
-        self._every, self._grant = every, grant
+        self._run = run
+        self._copy = copy
+        self._committer = committer
+        self._supervisor = supervisor
+        self._every = every
+        self._grant = grant
         self._publisher: Publisher | None = None
         self._named = 0.0
 
@@ -45,7 +48,8 @@ class Holding:
 
     @property
     def is_holder(self) -> bool:
-        return (publisher := self._publisher) is not None and not publisher.is_superseded
+        publisher = self._publisher
+        return publisher is not None and not publisher.is_superseded
 
     @property
     def is_unsure(self) -> bool:
@@ -91,7 +95,8 @@ class Holding:
         return bool(state.followed_until)
 
     def stop(self) -> None:
-        publisher, self._publisher = self._publisher, None
+        publisher = self._publisher
+        self._publisher = None
         if publisher:
             publisher.stop(_LAST_COPY)
 
@@ -114,7 +119,8 @@ class Holding:
         return not self._run.exists() or is_ahead(copy.sealed_state(), self._committer.open(now).state)
 
     def _fetch(self, how: Callable[[Copy, RunDir, RunState | None], None], copy: Copy, now: float) -> None:
-        present, theirs = self._committer.open(now).state if self._run.exists() else None, copy.sealed_state()
+        present = self._committer.open(now).state if self._run.exists() else None
+        theirs = copy.sealed_state()
         is_same_journal = how is publishing.mirror and present is not None and present.uid == theirs.uid
         if present and is_same_journal and present.counts.revision == theirs.counts.revision:
             return

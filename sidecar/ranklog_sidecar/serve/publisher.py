@@ -44,7 +44,8 @@ class Publisher:
         self.elsewhere: dict[BackendName, str] = {}
         """The backends that another machine serves, each with a message."""
         self.record = publishing.load(run)
-        self._run, self._copy = run, copy
+        self._run = run
+        self._copy = copy
         self._replica = Replica(run.journal, copy.journal)
         self._changes: ChangeLog | None = None
         self._every = every
@@ -57,7 +58,8 @@ class Publisher:
         self._withdrawn: set[str] = set()
         self._due = self._looked = -math.inf
         self._starting_until = time.monotonic() + HEARTBEAT
-        self._stopping, self._news = threading.Event(), threading.Event()
+        self._stopping = threading.Event()
+        self._news = threading.Event()
         self._thread = threading.Thread(target=self._run_loop, name=f"publish-{run.path.name}", daemon=True)
 
     @property
@@ -93,7 +95,8 @@ class Publisher:
             return
         if self.record.error and now - self._looked < HEARTBEAT and news == self._published and not last:
             return
-        self._looked, self._published = now, news
+        self._looked = now
+        self._published = news
         try:
             self._look_at_the_copy(state)
             self._starting_until = -math.inf
@@ -111,7 +114,8 @@ class Publisher:
 
     def _run_loop(self) -> None:
         while True:
-            last, shown = self._stopping.is_set(), self._shown
+            last = self._stopping.is_set()
+            shown = self._shown
             assert shown
             self._step(shown, time.monotonic(), last=last)
             self._done = shown

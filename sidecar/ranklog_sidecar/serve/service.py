@@ -95,11 +95,14 @@ class Service:
 
     def log_json(self, user: User, call: JsonLog, size: int) -> Future[Reply]:
         self.quotas.count_bytes(user.name, size)
-        self._assign(self.store.place(user.name, call.run), Task(call, reply := self._new_reply()))
+        run = self.store.place(user.name, call.run)
+        reply = self._new_reply()
+        self._assign(run, Task(call, reply))
         return reply
 
     def command(self, user: User, run: RunDir, command: Command) -> Future[Reply]:
-        self._command(user, run, Task(command, reply := self._new_reply()))
+        reply = self._new_reply()
+        self._command(user, run, Task(command, reply))
         return reply
 
     def share(self, user: User, request: protocol.Share) -> list[str]:
@@ -202,7 +205,8 @@ class Service:
 
     def _receive(self, user: User, upload: Upload) -> int:
         run = self.store.place(user.name, upload.run)
-        is_held = (worker := self._workers.get(run)) and worker.publishes
+        worker = self._workers.get(run)
+        is_held = worker and worker.publishes
         if not is_held and (held := self.store.freshest(run).ask_live(upload, int)) is not None:
             return held
         if not run.exists() and graves.holds(run, upload.writer):
@@ -223,7 +227,8 @@ class Service:
                 others = (each for directory, each in self._workers.items() if directory.user == run.user)
                 self.quotas.check_open_runs(run.user, sum(each.load.writers > 0 for each in others))
             if worker is None:
-                copy, conditions = self.store.copy_of(run), functools.partial(self._conditions, run.user)
+                copy = self.store.copy_of(run)
+                conditions = functools.partial(self._conditions, run.user)
                 worker = Worker(
                     run, copy, self.settings, self.slots, self._routing, self._retire, self._grant, conditions
                 )

@@ -117,14 +117,19 @@ class Worker(threading.Thread):
 
     def _gather(self) -> list[Task]:
         recorder = self._committer.recorder
-        wait = 0 if recorder and recorder.has_backlog else 10 * _TICK if self._trouble else _TICK
-        if wait and recorder and recorder.needs_no_timer:  # until they fall silent
+        wait = 10 * _TICK if self._trouble else _TICK
+        if recorder and recorder.has_backlog:
+            wait = 0
+        elif recorder and recorder.needs_no_timer:  # until its ranks fall silent
             wait = max(wait, min(_LONGEST_SLEEP, recorder.monitor.silent_after / 4))
         return self.inbox.take(wait, recorder.writers if recorder else {}, self.load.writers)
 
     def _cycle(self, tasks: list[Task]) -> bool:
         """Return whether the run still needs a worker."""
-        now, committer, supervisor, holding = time.time(), self._committer, self._supervisor, self._holding
+        now = time.time()
+        committer = self._committer
+        supervisor = self._supervisor
+        holding = self._holding
         if committer.was_removed:
             committer.close()
         committer.conditions = self._conditions()
@@ -187,7 +192,8 @@ class Worker(threading.Thread):
             self._holding.after_sync(recorder.state, command, now)
             if not (command.follow and self._supervisor.running):
                 self._supervisor.retry_now()
-        spec, replace = recorder.state.spec, isinstance(command, Sync)
+        spec = recorder.state.spec
+        replace = isinstance(command, Sync)
         self._routing.keep_keys(self.directory, spec, command.backends, command.keys, replace=replace)
         return _DONE
 
@@ -199,7 +205,8 @@ class Worker(threading.Thread):
             if recorder.live_writers or (is_waiting_for_ranks and not recorder.is_superseded):
                 return Refusal("conflict", "the run is live; end its job first")
             hellos = [writer.hello for writer in recorder.writers.values()]
-        id, home = self.directory.id, Home(self.directory.path.parents[2])
+        id = self.directory.id
+        home = Home(self.directory.path.parents[2])
         self._holding.remove_copy()
         self._supervisor.stop()
         self._committer.close()

@@ -1,6 +1,7 @@
 """Who may use a TCP listener. Tokens are random, so a plain hash at rest is enough."""
 
 import contextlib
+import functools
 import hashlib
 import hmac
 import re
@@ -68,7 +69,7 @@ class Accounts:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._path = home.path / "accounts.json"
-        self._cached: tuple[object, dict[str, Account]] = None, {}
+        self._read_once = functools.lru_cache(maxsize=1)(lambda _stamp: self._read())
 
     def stamp(self) -> object:
         """Changes with the file, and is None until there is one."""
@@ -79,9 +80,8 @@ class Accounts:
         return status.st_ino, status.st_mtime_ns, status.st_size
 
     def all(self) -> dict[str, Account]:
-        if (stamp := self.stamp()) != self._cached[0]:
-            self._cached = stamp, self._read() if stamp else {}
-        return self._cached[1]
+        stamp = self.stamp()
+        return self._read_once(stamp) if stamp else {}
 
     def authenticate(self, token: bytes) -> User:
         if not token:

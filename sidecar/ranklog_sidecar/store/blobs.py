@@ -87,7 +87,8 @@ class Blobs:
         return None
 
     def use_ticket(self, ticket: str) -> None:
-        if (path := self.directory / "tickets" / ticket).exists():
+        path = self.directory / "tickets" / ticket
+        if path.exists():
             path.replace(self._folder("used") / ticket)
 
     def awaited(self) -> set[str]:
@@ -104,7 +105,8 @@ class Blobs:
 
     def confirm(self, sha256: str) -> None:
         """The mark's time is the order of eviction, and the kernel's own would be the same for several."""
-        (mark := self._folder("confirmed") / sha256).touch(mode=0o600)
+        mark = self._folder("confirmed") / sha256
+        mark.touch(mode=0o600)
         os.utime(mark, ns=(time.time_ns(), time.time_ns()))
 
     def keep(self, sha256: str) -> None:
@@ -127,7 +129,8 @@ class Blobs:
 
     def _folder(self, name: str) -> Path:
         self.directory.mkdir(mode=0o700, exist_ok=True)
-        (folder := self.directory / name).mkdir(mode=0o700, exist_ok=True)
+        folder = self.directory / name
+        folder.mkdir(mode=0o700, exist_ok=True)
         return folder
 
 

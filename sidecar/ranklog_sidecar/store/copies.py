@@ -23,7 +23,9 @@ from .runs import RunDir, T
 
 HEARTBEAT = 3.0
 LEASE = 60.0
-_WORTH_ASKING, _LOST, _FORGOTTEN = 2 * HEARTBEAT, 120.0, 900.0  # Slurm forgets a job five minutes after its end
+_WORTH_ASKING = 2 * HEARTBEAT
+_LOST = 120.0
+_FORGOTTEN = 900.0  # Slurm forgets a job five minutes after its end
 _OUT_OF_REACH = 15.0
 
 _unreachable: dict[Path, float] = {}
@@ -52,7 +54,8 @@ class _Sealed(Journal):
         if state.state == "running":
             self._failure = self._failure or [self._copy.why_lost(self)]
             if self._failure[0]:
-                state.state, state.failure = "crashed", self._failure[0]
+                state.state = "crashed"
+                state.failure = self._failure[0]
         return state
 
 
@@ -104,7 +107,8 @@ class Copy(RunDir):
 
     def sender(self) -> Sender | None:
         with suppress(OSError, msgspec.DecodeError):
-            if age_of(file := self.path / "sender.json") < LEASE:
+            file = self.path / "sender.json"
+            if age_of(file) < LEASE:
                 return msgspec.json.decode(file.read_bytes(), type=Sender)
         return None
 

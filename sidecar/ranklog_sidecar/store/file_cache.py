@@ -67,7 +67,8 @@ class FileCache:
         self._read_new_saves(state)
         if not self._saves:
             return
-        blobs, holdings = self._run.blobs, list(map(Holdings.of, backends))
+        blobs = self._run.blobs
+        holdings = list(map(Holdings.of, backends))
         with marking:
             awaited = blobs.awaited()
             if (seen := (self._read, holdings, awaited, blobs.changed_at())) == self._seen:
@@ -94,7 +95,8 @@ class FileCache:
 
     def _read_new_saves(self, state: RunState) -> None:
         if state.uid != self._journal:
-            self._journal, self._read = state.uid, 0
+            self._journal = state.uid
+            self._read = 0
             for known in (self._saves, self._plain, self._first_content, self._written_over):
                 known.clear()
         if state.counts.files <= self._read:

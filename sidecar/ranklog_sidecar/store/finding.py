@@ -64,7 +64,9 @@ class Store:
     def readable(self, user: User) -> dict[str, Listed]:
         """As `listing`, with the runs that others have shared."""
         found = self.listing(user)
-        for owner, projects in () if user.admin else self._shares_in_force().items():
+        if user.admin:  # who has all of them already
+            return found
+        for owner, projects in self._shares_in_force().items():
             theirs = {} if owner == user.name else self.listing(User(owner))
             found |= {name: each for name, each in theirs.items() if each.run.project in projects}
         return found
@@ -100,7 +102,8 @@ class Store:
 
     def find(self, user: User, reference: str) -> RunDir:
         """By id, by USER/ID, by name, or by the start of an id."""
-        if (own := self.freshest(self.place(user.name, reference))).exists():
+        own = self.freshest(self.place(user.name, reference))
+        if own.exists():
             return own
         account, _, id = reference.partition("/")
         if theirs := self.exactly(user, account, id):

@@ -34,7 +34,8 @@ def holds(run: RunDir, writer: str, hello: Hello | None = None) -> bool:
 
 def reopen(run: RunDir) -> None:
     """A new run has the id. Only the old one's own writers stay out."""
-    if (grave := _load(run)).processes:
+    grave = _load(run)
+    if grave.processes:
         _save(run, _Grave(grave.writers))
 
 

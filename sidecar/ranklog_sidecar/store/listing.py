@@ -67,14 +67,16 @@ def info_of(run: RunDir, state: RunState, roster: Roster) -> RunInfo:
 def read(run: RunDir) -> Listed:
     try:
         with run.reading() as journal:
-            state, roster = journal.state(), Roster(journal.writers())
+            state = journal.state()
+            roster = Roster(journal.writers())
     except JournalError as error:
         kind = "damaged" if isinstance(error, DamageError) else "unreadable"
         return Listed(RunInfo(run.id, run.id, "", kind, 0, 0, run.user, 0.0), kind, error=str(error))
     spans = Runtime(roster).spans or [(state.started, state.started)]
     active = max([*spans[-1], *(writer.last_time for writer in roster.writers.values())])
     version = f"{state.uid}/{state.counts.revision}/{state.counts.configured}/{state.settled}"
-    is_unpublished = (copy := publishing.view(run, state)) is not None and not copy.current
+    copy = publishing.view(run, state)
+    is_unpublished = copy is not None and not copy.current
     is_open = bool(deliveries.undelivered(run, state)) or not state.is_final or is_unpublished or run.holds_keys()
     return Listed(info_of(run, state, roster), version, active, spans[-1][0], state.health.trouble, is_open)
 
@@ -83,31 +85,39 @@ class Listing:
     """The runs under one directory, by USER/NAME. Any reader may write the file, and none needs it."""
 
     def __init__(self, root: Path, file: Path, kind: type[RunDir]) -> None:
-        self._root, self._file, self._kind = root, file, kind
+        self._root = root
+        self._file = file
+        self._kind = kind
         self._known: dict[str, tuple[Stamp, Listed]] | None = None
 
     def of(self, user: str | None) -> dict[str, Listed]:
         """None is every user."""
         before = self._known if self._known is not None else self._load()
         known = {name: each for name, each in before.items() if user and not name.startswith(f"{user}/")}
-        found, root, is_new = {}, str(self._root), False
-        for name in (
-            f"{each}/{run}" for each in ([user] if user else _names(root)) for run in _names(f"{root}/{each}")
-        ):
-            if (stamp := _stamp(path := f"{root}/{name}")) is None:
+        found = {}
+        root = str(self._root)
+        is_new = False
+        users = [user] if user else _names(root)
+        for name in (f"{each}/{run}" for each in users for run in _names(f"{root}/{each}")):
+            path = f"{root}/{name}"
+            if (stamp := _stamp(path)) is None:
                 continue
             if (kept := before.get(name)) and kept[0] == stamp:
-                known[name], found[name] = kept, kept[1]
+                known[name] = kept
+                found[name] = kept[1]
                 continue
             if listed := _on_its_card(path):
-                found[name], known[name], is_new = listed, (stamp, listed), True
+                found[name] = listed
+                known[name] = (stamp, listed)
+                is_new = True
                 continue
             found[name] = listed = read(self._kind(Path(path)))
             after = _stamp(path)  # reading has made and removed a write-ahead log there
             is_quiet = after and after[1:] == stamp[1:] and time.time_ns() - stamp[1] > _SETTLING
             is_open = listed.run.state == "running" or os.path.exists(f"{path}/journal.db-wal")
             if after and is_quiet and not (is_open or listed.error):
-                known[name], is_new = (after, listed), True
+                known[name] = (after, listed)
+                is_new = True
         if is_new or len(known) < len(before):
             with suppress(OSError):
                 write_private(self._file, records.frame(msgspec.msgpack.encode(known)))
@@ -123,7 +133,8 @@ class Listing:
 
 def _on_its_card(directory: str) -> Listed | None:
     with suppress(msgspec.DecodeError):  # another release has written it
-        return _decode_one(card) if (card := cards.read(directory, "listed")) else None
+        card = cards.read(directory, "listed")
+        return _decode_one(card) if card else None
     return None
 
 

@@ -49,7 +49,8 @@ class Progress(Delivery):
 
     @property
     def thinned(self) -> int:
-        return tally.values if (tally := self.ledger.tallies.get(THINNED)) else 0
+        tally = self.ledger.tallies.get(THINNED)
+        return tally.values if tally else 0
 
     @property
     def rejected(self) -> int:
@@ -82,13 +83,15 @@ class Progress(Delivery):
         return max(0, state.counts.entries - self.whole_to) + max(0, state.counts.files - self.files)
 
     def view(self, state: RunState) -> BackendView:
-        changes = backend.changes(state.spec) if (backend := installed.find(self.backend)) else []
+        backend = installed.find(self.backend)
+        changes = backend.changes(state.spec) if backend else []
         return structs.replace(
             super().view(state), thinned=self.thinned, changes=changes, only_in_journal=self.only_in_journal(state)
         )
 
     def inherited(self, ancestor: Ancestor, journal: str) -> "Progress":
-        position, files = min(self.position, ancestor.entries), min(self.files, ancestor.files)
+        position = min(self.position, ancestor.entries)
+        files = min(self.files, ancestor.files)
         return Progress(
             journal,
             self.destination,

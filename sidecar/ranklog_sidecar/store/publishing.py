@@ -112,7 +112,8 @@ def take_over(copy: Copy, run: RunDir, present: RunState | None) -> None:
 def mirror(copy: Copy, run: RunDir, present: RunState | None) -> None:
     """Make this machine's journal a snapshot of a run that goes on elsewhere. An exporter may be reading it."""
     with _staged(copy, run, present) as (_, state):
-        state.snapshot, state.followed_until = True, present.followed_until if present else 0.0
+        state.snapshot = True
+        state.followed_until = present.followed_until if present else 0.0
     if present is None:
         run.take_incoming()
         return

@@ -17,7 +17,8 @@ from .journal import ChangeLog, Changes, Journal, sync_to_disk
 
 LARGE = 2**20
 """A smaller journal is copied whole, into a new file."""
-_SPARE, _HELD = ".spare.db", ".held-"
+_SPARE = ".spare.db"
+_HELD = ".held-"
 _LONGEST_HOLD = 86_400
 
 
@@ -25,7 +26,9 @@ class Replica:
     """For one thread. After any error, the next copy is a whole one."""
 
     def __init__(self, source: Path, copy: Path) -> None:
-        self._source, self._copy, self._spare = source, copy, copy.with_name(_SPARE)
+        self._spare = copy.with_name(_SPARE)
+        self._source = source
+        self._copy = copy
         self._log: ChangeLog | None = None
         self._written: tuple[int, int] | None = None
         """The inode and the size of the copy, if that is a clone which this object has made."""
@@ -33,8 +36,12 @@ class Replica:
 
     def update(self, log: ChangeLog | None) -> None:
         """`log` is that of the journal's writing connection."""
-        written, lacks, is_same_log = self._written, self._spare_lacks, log is self._log
-        self._written, self._spare_lacks, self._log = None, None, log
+        written = self._written
+        lacks = self._spare_lacks
+        is_same_log = log is self._log
+        self._written = None
+        self._spare_lacks = None
+        self._log = log
         if log is None or self._source.stat().st_size < LARGE:
             self._spare.unlink(missing_ok=True)
             with contextlib.closing(Journal(self._source)) as journal:
@@ -71,7 +78,8 @@ class Replica:
 
     def _swap(self, *, keep_old: bool) -> bool:
         """Return whether the old copy has become the spare. Not every file system has hard links."""
-        old, is_kept = self._copy.with_name(f"{_SPARE}.old"), False
+        old = self._copy.with_name(f"{_SPARE}.old")
+        is_kept = False
         old.unlink(missing_ok=True)
         if keep_old:
             with suppress(OSError):

@@ -100,7 +100,8 @@ def _free(run: RunDir, rule: _Rule, *, dry_run: bool) -> Freed | str:
 
 def remove(run: RunDir) -> None:
     """Renamed first, so that nobody reads half a run."""
-    shutil.rmtree(trash := _trash_of(run), ignore_errors=True)
+    trash = _trash_of(run)
+    shutil.rmtree(trash, ignore_errors=True)
     with suppress(FileNotFoundError):
         shutil.rmtree(run.path.rename(trash))
 
@@ -111,7 +112,8 @@ def _trash_of(run: RunDir) -> Path:
 
 def _reason_to_keep(run: RunDir, journal: Journal, rule: _Rule) -> str | None:
     with journal.transaction():
-        state, in_use = journal.state(), rule.is_spooled or any(writer.ending is None for writer in journal.writers())
+        state = journal.state()
+        in_use = rule.is_spooled or any(writer.ending is None for writer in journal.writers())
     if not state.snapshot and (in_use or not state.settled):
         return "still running"
     if deliveries.undelivered(run, state):

@@ -50,7 +50,8 @@ def receive(blobs: Blobs, upload: Upload, limit: int, spools: Path | None = None
             _hashing.pop(part, None)
             return upload.size
         if not os.path.lexists(part):
-            hashing.digest, hashing.size = hashlib.sha256(), 0
+            hashing.digest = hashlib.sha256()
+            hashing.size = 0
             if not (spools and upload.is_ticket and _take_over(spools, upload, part)):
                 part.touch(mode=0o600)
         if upload.data and not part.is_symlink() and part.stat().st_size == upload.offset:

@@ -16,7 +16,9 @@ from typing import Any
 
 from ..._base import suppress, torch_compile
 
-_LEAST_GAP, _GAP_IN_STEPS, _OVERDUE = 2.0, 10, 1.5
+_LEAST_GAP = 2.0
+_GAP_IN_STEPS = 10
+_OVERDUE = 1.5
 
 
 class Marks:
@@ -53,9 +55,13 @@ class Marks:
         return self._batches_without_gradients > 1 or (module is not None and not module.training)
 
     def note_step(self) -> None:
-        now, before = time.time(), self.last_step
-        self.steps, self.first_step, self.last_step = self.steps + 1, self.first_step or now, now
-        self._batches_without_gradients, self._evaluated = 0, type(None)
+        now = time.time()
+        before = self.last_step
+        self.steps = self.steps + 1
+        self.first_step = self.first_step or now
+        self.last_step = now
+        self._evaluated = type(None)
+        self._batches_without_gradients = 0
         if self.steps & (self.steps - 1) == 0:
             self.around_the_loop |= {frame.f_code for frame, _ in traceback.walk_stack(sys._getframe())}
         if not before:
@@ -70,7 +76,8 @@ class Marks:
         if self.is_evaluating:
             self.loaded_for_evaluation += seconds
         else:
-            self.loaded, self.has_workers = self.loaded + seconds, has_workers
+            self.loaded = self.loaded + seconds
+            self.has_workers = has_workers
 
     def note_eval(self, module: Any) -> None:
         """Before the first step, a script also freezes a teacher or some layers so."""
@@ -93,7 +100,9 @@ def install(torch: Any) -> None:
     with suppress(AttributeError, KeyError):  # a torch with no such parts, or one that is still being imported
         iterator = sys.modules["torch.utils.data.dataloader"]._BaseDataLoaderIter
         register = sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook
-        is_compiling, next_batch, put_in_eval = torch.compiler.is_compiling, iterator.__next__, torch.nn.Module.eval
+        is_compiling = torch.compiler.is_compiling
+        next_batch = iterator.__next__
+        put_in_eval = torch.nn.Module.eval
         _is_installed = True
 
         @functools.wraps(next_batch)
@@ -104,7 +113,8 @@ def install(torch: Any) -> None:
             try:
                 return next_batch(self)
             finally:
-                marks.loading_since, marks.last_loading = None, (began, time.time())
+                marks.loading_since = None
+                marks.last_loading = (began, time.time())
                 has_workers = bool(getattr(self, "_num_workers", 0))
                 marks.note_batch(time.time() - began, has_workers=has_workers, has_gradients=torch.is_grad_enabled())
 
@@ -118,6 +128,7 @@ def install(torch: Any) -> None:
             if not is_compiling():
                 marks.note_step()
 
-        iterator.__next__, torch.nn.Module.eval = torch_compile.uncompiled(timed), torch_compile.uncompiled(noted)
+        iterator.__next__ = torch_compile.uncompiled(timed)
+        torch.nn.Module.eval = torch_compile.uncompiled(noted)
         register(torch_compile.uncompiled(stepped))
         torch_compile.tell_torch()

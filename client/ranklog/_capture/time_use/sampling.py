@@ -19,9 +19,11 @@ from . import marks as marking
 from .marks import marks
 from .naming import doing
 
-_PAUSE, _MOST_OF_A_CORE = 0.04, 0.0007
+_PAUSE = 0.04
+_MOST_OF_A_CORE = 0.0007
 _FIRST_MINUTE = 60.0
-_SHORTEST_INTERVAL, _INTERVALS_AN_AGE = 2.0, 40
+_SHORTEST_INTERVAL = 2.0
+_INTERVALS_AN_AGE = 40
 """Intervals grow with the job's age, so two weeks have about 400, and a kill loses a fortieth at most."""
 _PLACED: tuple[Use, ...] = "data", "waiting", "checkpoint", "evaluation"
 
@@ -36,7 +38,10 @@ class _Totals(NamedTuple):
 
     @classmethod
     def now(cls) -> "_Totals":
-        since, loaded, for_evaluation, now = marks.loading_since, marks.loaded, marks.loaded_for_evaluation, time.time()
+        since = marks.loading_since
+        loaded = marks.loaded
+        for_evaluation = marks.loaded_for_evaluation
+        now = time.time()
         going_on = max(0.0, now - since) if since else 0.0
         if marks.is_evaluating:
             return cls(now, loaded, for_evaluation + going_on, marks.steps)
@@ -55,7 +60,8 @@ class Sampler:
         self._samples: defaultdict[Use, float] = defaultdict(float)
         """Seconds, of those outside a loader."""
         self._places: defaultdict[tuple[Use, Frame], float] = defaultdict(float)
-        self._stopping, self._lock = threading.Event(), threading.RLock()
+        self._stopping = threading.Event()
+        self._lock = threading.RLock()
         import_hook.when_imported("torch", marking.install)
         with suppress(RuntimeError):  # the interpreter is shutting down
             threading.Thread(target=self._run, name="ranklog-time", daemon=True).start()
@@ -68,20 +74,26 @@ class Sampler:
 
     def _run(self) -> None:
         chance = random.Random()  # so that the samples do not fall in step with the job
-        last, cost = time.time(), 0.0
+        last = time.time()
+        cost = 0.0
         while not self._stopping.is_set():
-            spent, pause = time.thread_time(), self._pause(cost) * chance.uniform(0.5, 1.5)
-            due, blocked = time.time() + pause, _times_blocked()
+            spent = time.thread_time()
+            pause = self._pause(cost) * chance.uniform(0.5, 1.5)
+            due = time.time() + pause
+            blocked = _times_blocked()
             time.sleep(pause)
-            now, is_late = time.time(), _times_blocked() > blocked + 1
+            now = time.time()
+            is_late = _times_blocked() > blocked + 1
             with self._lock:
                 use = self._sample(max(0.0, now - last), due)
                 if use:  # a late sample had to wait for the GIL, so the thread was computing when it was due
                     self._samples["training" if is_late and use == "waiting" else use] += max(0.0, now - last)
-                age, length = time.time() - self._started, time.time() - self._before.time
+                age = time.time() - self._started
+                length = time.time() - self._before.time
                 if length > max(_SHORTEST_INTERVAL, age / _INTERVALS_AN_AGE) and not self._stopping.is_set():
                     self._end_interval()
-            last, cost = now, 0.9 * cost + 0.1 * min(time.thread_time() - spent, 0.001)
+            last = now
+            cost = 0.9 * cost + 0.1 * min(time.thread_time() - spent, 0.001)
 
     def _pause(self, cost: float) -> float:
         """A trial run needs as many samples as a long one. So the first minute of steps gets them at any cost."""
@@ -97,14 +109,19 @@ class Sampler:
         if not marks.loading_since and marks.last_loading[0] <= due <= marks.last_loading[1]:
             return None
         is_loading = marks.loading_since is not None
-        use: Use = _doing(frame) if not is_loading else "evaluation" if marks.is_evaluating else "data"
+        if is_loading:
+            use: Use = "evaluation" if marks.is_evaluating else "data"
+        else:
+            use = _doing(frame)
         if use in _PLACED:
             self._places[use, stacks.own_line(frame)] += seconds
         return None if is_loading else use
 
     def _end_interval(self) -> None:
-        before, now = self._before, _Totals.now()
-        steps, places = now.steps - before.steps, sorted(self._places.items(), key=lambda pair: -pair[1])
+        before = self._before
+        now = _Totals.now()
+        steps = now.steps - before.steps
+        places = sorted(self._places.items(), key=lambda pair: -pair[1])
         interval = Interval(
             began=before.time,
             ended=now.time,
@@ -117,8 +134,10 @@ class Sampler:
             gpu_busy=self.gpu_busy,
             has_workers=marks.has_workers,
         )
-        self._before, self._first_step = now, 0.0
-        self._samples, self._places = defaultdict(float), defaultdict(float)
+        self._before = now
+        self._first_step = 0.0
+        self._samples = defaultdict(float)
+        self._places = defaultdict(float)
         if now.time > before.time:
             self._tell(interval)
 

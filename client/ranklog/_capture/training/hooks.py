@@ -28,10 +28,12 @@ def install() -> None:
     if _is_installed:
         return
     with suppress(AttributeError, KeyError):  # a torch with no such parts, or one that is still being imported
-        torch, optimizers = sys.modules["torch"], sys.modules["torch.optim.optimizer"]
+        torch = sys.modules["torch"]
+        optimizers = sys.modules["torch.optim.optimizer"]
         wrapper = torch.nn.parallel.DistributedDataParallel
         iterator = sys.modules["torch.utils.data.dataloader"]._BaseDataLoaderIter
-        _is_compiling, _may_have_missed = torch.compiler.is_compiling, torch.distributed.is_initialized()
+        _may_have_missed = torch.distributed.is_initialized()
+        _is_compiling = torch.compiler.is_compiling
         _is_installed = True
         _follow(wrapper, "__init__", _wrapper_made)
         _follow(wrapper, "_pre_forward", _forwarding)

@@ -76,7 +76,8 @@ class Watched:
         self._steps += 1
         is_local = self._has_skipped_sync and not self._has_synced
         self._is_local |= is_local and (self._was_last_step_local or self._steps == 1)
-        self._was_last_step_local, self._has_local_step = is_local, self._has_local_step or is_local
+        self._was_last_step_local = is_local
+        self._has_local_step = self._has_local_step or is_local
         if not (self._has_synced or is_local):
             self._bare_steps += 1
             if _is_time(self._bare_steps):
@@ -91,7 +92,8 @@ class Watched:
     def _look_if_due(self, *, before_step: bool) -> None:
         if self._due is None and not self._landing:
             return
-        moment, self._due = self._due, None
+        moment = self._due
+        self._due = None
         cuda = sys.modules["torch"].cuda
         if cuda.is_initialized() and cuda.is_current_stream_capturing():
             return
@@ -110,7 +112,8 @@ class Watched:
         synchronised = [each.tensor for each in parameters if each.sync == "synchronised"]
         if before_step and synchronised and prints.can_print(gradient := synchronised[-1].grad):
             sums[_GRADIENTS] = prints.of(gradient, SAMPLE)
-        rank, optimizer = sys.modules["torch.distributed"].get_rank(), self._optimizer()
+        rank = sys.modules["torch.distributed"].get_rank()
+        optimizer = self._optimizer()
         is_bypassed = self.model.has_wrapper and moment.bare_steps > 0
         look = Look(self.replicas, rank, moment, self._steps, [], is_bypassed, self._has_local_step)
         look.rate = optimizer and _rate_of(optimizer)

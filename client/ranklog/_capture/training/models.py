@@ -30,7 +30,8 @@ class Wrapped:
 
     @property
     def group(self) -> Any:
-        return wrapper.process_group if (wrapper := self._wrapper()) is not None else None
+        wrapper = self._wrapper()
+        return wrapper.process_group if wrapper is not None else None
 
     @property
     def should_agree(self) -> bool:
@@ -42,7 +43,8 @@ class Wrapped:
         return is_exact and not getattr(wrapper, "_use_python_reducer", False)
 
     def own_ids(self) -> set[int]:
-        return set(map(id, wrapper.module.parameters())) if (wrapper := self._wrapper()) is not None else set()
+        wrapper = self._wrapper()
+        return set(map(id, wrapper.module.parameters())) if wrapper is not None else set()
 
     def add_outside(self, tensors: list[Any]) -> None:
         """Its optimizer trains these too. A module that knows its rank holds a shard, as a sharded classifier does."""
@@ -64,7 +66,9 @@ class Wrapped:
         for name, tensor in wrapper.module.named_parameters():
             if tensor.requires_grad and not {name, f".{name}"} & wrapper.parameters_to_ignore and can_print(tensor):
                 yield Parameter(name, tensor, "synchronised" if id(tensor) in self._trained else "thawed")
-        for tensor in tensors_of(optimizer) if self._outside and optimizer else []:
+        if not (self._outside and optimizer):
+            return
+        for tensor in tensors_of(optimizer):
             if id(tensor) in self._outside and can_print(tensor):
                 yield Parameter(self._outside[id(tensor)], tensor, "outside")
 
@@ -92,7 +96,8 @@ class Sharded:
         return all(group is None or group.all_reduce_grads for group in groups)
 
     def own_ids(self) -> set[int]:
-        return set(map(id, root.parameters())) if (root := self._root()) is not None else set()
+        root = self._root()
+        return set(map(id, root.parameters())) if root is not None else set()
 
     def parameters(self, optimizer: Any) -> Iterator[Parameter]:
         if (root := self._root()) is None:

@@ -19,9 +19,11 @@ from . import models, outlet
 from .looks import Watched
 
 MOST_BATCHES = 32
-_LEAST_STEPS, _MOST_STEPS_A_BATCH = 3, 8
+_LEAST_STEPS = 3
+_MOST_STEPS_A_BATCH = 8
 _KNOWN_SAMPLERS = "torch.utils.data.", "accelerate."
-_MOST_PASSES_A_LINE, _MOST_TOLD = 8, 3
+_MOST_PASSES_A_LINE = 8
+_MOST_TOLD = 3
 _SAMPLED = 64
 
 _begun: Counter[str] = Counter()
@@ -65,10 +67,12 @@ class Reading:
             _since_step.add(self)
         if not self.is_followed or self.is_full:
             return
-        self.batches, self.kept = self.batches + 1, len(self.indices)
+        self.batches = self.batches + 1
+        self.kept = len(self.indices)
         if not (tensors := [tensor for tensor in largest_tensors(batch) if tensor.is_cpu]):
             return
-        self.shape, count = max(self.shape, tuple(tensors[0].shape)), len(tensors[0])
+        self.shape = max(self.shape, tuple(tensors[0].shape))
+        count = len(tensors[0])
         indices = range(self.kept, self.kept + count) if self.length is None else self._drawn()
         if len(indices) == count:
             self.indices += map(int, indices[:MOST_SAMPLES])
@@ -81,14 +85,16 @@ class Reading:
     def _begin(self, iterator: Any) -> None:
         data = sys.modules["torch.utils.data"]
         frame = stacks.own_line(sys._getframe())
-        self.line, self.dataset = f"{os.path.basename(frame.file)}:{frame.line}", type(iterator._dataset).__name__[:200]
+        self.line = f"{os.path.basename(frame.file)}:{frame.line}"
+        self.dataset = type(iterator._dataset).__name__[:200]
         _begun[self.line] += 1
         self.is_followed = _begun[self.line] <= _MOST_PASSES_A_LINE
         if not self.is_followed or isinstance(iterator._dataset, data.IterableDataset):
             return
         self.is_followed = False
         with suppress(Exception):  # a user's dataset may have no length
-            self.length, self.is_followed = len(iterator._dataset), True
+            self.length = len(iterator._dataset)
+            self.is_followed = True
         # Asking a user's own sampler for its length may make it shuffle.
         if all(type(each).__module__.startswith(_KNOWN_SAMPLERS) for each in _samplers(iterator._index_sampler)):
             with suppress(TypeError):
@@ -103,7 +109,8 @@ def note_inputs(inputs: object) -> None:
     """A script may read the whole job's batch on every rank, and take its own part of it."""
     for reading in _since_step:
         if reading.is_followed and not reading.steps and (tensors := largest_tensors(inputs)):
-            rows, given = reading.shape[0], tuple(tensors[0].shape)
+            rows = reading.shape[0]
+            given = tuple(tensors[0].shape)
             is_transposed = given[1:2] == (rows,) and given[1:] != reading.shape[1:]
             reading.is_cut_up = given[0] < rows and not is_transposed
 
@@ -122,7 +129,8 @@ def note_step(stepped: list[Watched]) -> None:
             _conclude(before, watched)
         if reading and reading.is_followed:
             reading.steps += watched is stepped[0]
-            _training[watched], reading.steps_without_a_batch = reading, 0
+            _training[watched] = reading
+            reading.steps_without_a_batch = 0
             if reading.is_full and reading.steps >= _LEAST_STEPS:
                 _conclude(_training.pop(watched), watched)
 

@@ -50,7 +50,8 @@ def sweep(parameters: Sequence[Parameter], start: Part) -> Iterator[Part]:
         tensor = parameters[place].tensor
         left = tensor.numel() - piece * _piece_length(tensor)
         if piece and left <= 0:
-            place, piece = place + 1, 0
+            place = place + 1
+            piece = 0
             continue
         if (part := Part(place, piece)) in seen:
             return

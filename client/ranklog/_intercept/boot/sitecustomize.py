@@ -20,7 +20,8 @@ def _load(folder: str, file: str) -> Any:
         path = os.path.normpath(os.path.join(_FOLDER, "..", "..", folder, f"{file}.py"))
         loader = SourceFileLoader(name, path)
         module = sys.modules[name] = type(sys)(name)
-        module.__file__, module.__spec__ = path, ModuleSpec(name, loader, origin=path)
+        module.__spec__ = ModuleSpec(name, loader, origin=path)
+        module.__file__ = path
         loader.exec_module(module)
     return sys.modules[name]
 

@@ -84,7 +84,8 @@ class Artifacts:
                 raise TimeoutError(receipt.trouble or "the upload goes on")
             return receipt
 
-        if not (receipt := receipts.wait(look)).is_settled:
+        receipt = receipts.wait(look)
+        if not receipt.is_settled:
             raise StillOnItsWayError(receipt.trouble)
         return receipt
 

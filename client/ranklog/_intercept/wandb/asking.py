@@ -49,7 +49,8 @@ class Vendor:
         return [each["name"] for each in (answer.get("serverInfo") or {}).get("features") or () if each["isEnabled"]]
 
     def _next_occasion(self, question: Any, attempts: int = 0) -> str:
-        launch, name = launchers.detect(), msgspec.msgpack.encode([self.run, question])
+        launch = launchers.detect()
+        name = msgspec.msgpack.encode([self.run, question])
         _asked[name] += 1
         return claims.name_of(launch.root, launch.group, launch.restart, attempts, _asked[name])
 
@@ -64,10 +65,12 @@ class Vendor:
             shared_for=shared_for,
         )
         answer = self._poll(request)  # the wait begins once the daemon is up
-        deadline, pause = time.monotonic() + wait, 0.005
+        deadline = time.monotonic() + wait
+        pause = 0.005
         while (answer is None or answer.may_pass) and time.monotonic() < deadline:
             time.sleep(pause)
-            answer, pause = self._poll(request), min(1.5 * pause, 0.25)
+            answer = self._poll(request)
+            pause = min(1.5 * pause, 0.25)
         if answer is None:
             raise UnreachableError(f"W&B has not answered in {wait:g} s")
         if answer.error:
@@ -95,7 +98,8 @@ def relay(api: Any, vendor: Vendor) -> None:
     by_its_service = service.send_api_request
 
     def send(request: Any, timeout: float | None = None) -> Any:
-        response, kind = protos.ApiResponse(), request.WhichOneof("request")
+        response = protos.ApiResponse()
+        kind = request.WhichOneof("request")
         try:
             if kind == "graphql_request":
                 response.graphql_response.data_json = vendor.query(_query_of(request.graphql_request))

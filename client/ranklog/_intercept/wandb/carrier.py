@@ -55,7 +55,8 @@ class Carrier:
     """It takes no lock on the path of `log()`."""
 
     def __init__(self, run: Run, start: Start) -> None:
-        self.run, self.start = run, start
+        self.run = run
+        self.start = start
         self.is_finished = False
         self.is_shared = False
         """Another process may have it too."""
@@ -73,7 +74,8 @@ class Carrier:
         self.summary = Summary(self._paths)
         self.rows = Rows(start.step, self.summary.values)
         self.rows.axes = Axes(dict(start.axes))
-        self._key, self._forks = key_of(run), _forks
+        self._key = key_of(run)
+        self._forks = _forks
         self._used: Member | None = None
         self._unclaimed: set[str] = set()
         """Media that the SDK has written, and that no row has referred to yet."""
@@ -114,7 +116,8 @@ class Carrier:
 
     def take(self, record: Any) -> None:
         """The kinds that are not named here only steer the SDK's service, or describe what ranklog captures itself."""
-        member, kind = self.member, record.WhichOneof("record_type")
+        member = self.member
+        kind = record.WhichOneof("record_type")
         match kind:
             case "request" if record.request.HasField("partial_history"):
                 self._log(record.request.partial_history)
@@ -191,8 +194,10 @@ class Carrier:
         """At first use in each process, since a fork leaves the parent's threads and files behind."""
         member = member_of(self.run)
         member.speak_up()
-        self.artifacts, self.saved = Artifacts(member), SavedFiles(member.encoder)
-        self._events, self._unclaimed = EventFiles(self.saved), set()
+        self.artifacts = Artifacts(member)
+        self.saved = SavedFiles(member.encoder)
+        self._events = EventFiles(self.saved)
+        self._unclaimed = set()
         self._tensorboard_step: int | None = None
         self.api = None
         member.before_closing.append(self._send_the_rest)
@@ -200,7 +205,9 @@ class Carrier:
         return member
 
     def _log(self, request: Any) -> None:
-        member, row, parsed = self.member, {}, {}
+        member = self.member
+        row = {}
+        parsed = {}
         for item in request.item:
             path = tuple(item.nested_key) or (item.key,)
             for inner, value in values.leaves(path, _value_of(item)):
@@ -255,7 +262,8 @@ class Carrier:
 
     def _hear(self, written: tensorboard.Written) -> None:
         """As in W&B, the values that follow each other at one TensorBoard step share a row."""
-        member, step = self.member, written.step or 0
+        member = self.member
+        step = written.step or 0
         if written.hparams:
             self.run.config.update(written.hparams)
         if written.values:
@@ -273,4 +281,6 @@ def _value_of(item: Any) -> Any:
     if item.value_json:
         return json.loads(item.value_json)
     kind = item.WhichOneof("value")
-    return None if kind == "none" else json.loads(item.json) if kind == "json" else getattr(item, kind)
+    if kind == "none":
+        return None
+    return json.loads(item.json) if kind == "json" else getattr(item, kind)

@@ -50,7 +50,8 @@ class Earlier:
 
 
 def look_up(id: str | None, project: str, vendor: Vendor | None, *, resumes: bool) -> Earlier:
-    link, launch = Link.find(), launchers.detect()
+    link = Link.find()
+    launch = launchers.detect()
     store = meetings.of(launch, link.home).store if link.address is None and launch.several_nodes else None
     key = f"earlier/{schedulers.requeues()}/{launch.restart}/{id}/{project}"
     if store and not launch.first_node:  # which has the daemon
@@ -86,7 +87,12 @@ def _ask(link: Link, id: str | None, project: str, vendor: Vendor | None, *, res
         return found
     view = stored.backends.get("wandb") if stored else None
     is_late = stored is not None and _is_under_way_without_us(stored)
-    wait = 0.0 if view and view.error else _LONG_WAIT if resumes and not stored else _BRIEF_WAIT
+    if view and view.error:  # the daemon knows already that W&B does not answer
+        wait = 0.0
+    elif resumes and not stored:
+        wait = _LONG_WAIT
+    else:
+        wait = _BRIEF_WAIT
     vendor = replace(vendor, run=ours or "new", destination=structs.replace(vendor.destination, id=id))
     known = vendor.about_run(resumes=resumes, attempts=stored.attempts - is_late if stored else 0, wait=wait)
     if known is None:
@@ -105,29 +111,42 @@ def _with_vendors(ours: Earlier, known: Known, *, is_journal_ahead: bool) -> Ear
         return found
     config = {key: value for key, value in json.loads(run.config).items() if key not in ("_wandb", "_ranklog")}
     last = {key: value for key, value in json.loads(run.summary).items() if not key.startswith(("_wandb", "ranklog/"))}
-    found.exists, found.next_step = True, max(ours.next_step, run.next_step)
+    found.exists = True
+    found.next_step = max(ours.next_step, run.next_step)
     if is_journal_ahead and ours.exists:
-        found.config, found.summary = config | ours.config, last | ours.summary
+        found.config = config | ours.config
+        found.summary = last | ours.summary
     else:
-        found.config, found.summary = ours.config | config, last
-        found.name, found.notes, found.tags = run.name, run.notes, tuple(run.tags)
+        found.config = ours.config | config
+        found.summary = last
+        found.name = run.name
+        found.notes = run.notes
+        found.tags = tuple(run.tags)
     return found
 
 
 def _in_journal(link: Link, id: str, project: str) -> tuple[str, RunDetail | None]:
     stored = _find(link, id)
     claimed = claims.look_up(link.home, ("run", id, *filter(None, [link.account])))
-    if (stored.project if stored else claimed[1] if claimed else project) != project:
-        stored = _find(link, id := shorten(f"{id}@{project}", 128))
+    known_project = project
+    if stored:
+        known_project = stored.project
+    elif claimed:
+        _name, known_project = claimed
+    if known_project != project:
+        id = shorten(f"{id}@{project}", 128)
+        stored = _find(link, id)
     return id, stored
 
 
 def _of_journal(run: RunDetail) -> Earlier:
     if not _is_under_way_without_us(run):
-        has_history, next_step = run.next_step > 0 or run.state != "running", run.next_step
+        has_history = run.next_step > 0 or run.state != "running"
+        next_step = run.next_step
     else:
         last_steps = [attempt.step for attempt in run.attempt_list[:-1] if attempt.step is not None]
-        has_history, next_step = run.attempts > 1, max(last_steps, default=-1) + 1
+        has_history = run.attempts > 1
+        next_step = max(last_steps, default=-1) + 1
     if not has_history:
         return Earlier(id=run.id)
     return Earlier(
@@ -152,6 +171,7 @@ def _is_under_way_without_us(run: RunDetail) -> bool:
 def _find(link: Link, id: str) -> RunDetail | None:
     with suppress(RanklogError, OSError):
         link.collect_orphans(id)
-        if (run := link.ask(ShowRun(id), RunDetail)).id == id:  # a name or a prefix finds a run too
+        run = link.ask(ShowRun(id), RunDetail)
+        if run.id == id:  # a name or a prefix finds a run too
             return run
     return None

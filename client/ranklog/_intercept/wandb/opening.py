@@ -41,11 +41,16 @@ def open_run(settings: Any, config: dict[str, Any], given: Mapping[str, Any]) ->
     if (env.text("RANKLOG_MODE") or "").lower() == "disabled":
         settings.mode = "disabled"
         return None
-    mode = "offline" if settings._offline else "online" if given.get("mode") else None
+    mode = None
+    if settings._offline:
+        mode = "offline"
+    elif given.get("mode"):
+        mode = "online"
     options = {"entity": settings.entity, "mode": mode, "api_key": given.get("api_key")}
     backends = runs.backends_for(NAME, options | {"base_url": given.get("base_url")})
     found = choice.find(backends, None, settings.project)
-    to, key = found.destinations.get(NAME), found.keys.get(NAME)
+    to = found.destinations.get(NAME)
+    key = found.keys.get(NAME)
     if to and to.offline:
         settings.mode = "offline"
     vendor = Vendor(link=Link.find(), run="", destination=to, key=key) if to and not to.offline else None
@@ -111,7 +116,8 @@ def _place(settings: Any, id: str) -> None:
     if not hasattr(settings, "x_sync_dir_suffix"):
         return
     rank = launchers.current_rank()
-    parts, number = [f"rank{rank}"] if rank else [], 0
+    parts = [f"rank{rank}"] if rank else []
+    number = 0
     settings.x_sync_dir_suffix = "-".join(parts)
     while Path(settings.sync_dir).exists():
         number += 1
@@ -151,12 +157,14 @@ def _interface(run: Run, settings: Any, earlier: Earlier) -> Interface:
 
 def _start(carrier: Carrier, settings: Any, earlier: Earlier | None, record: Any) -> Any:
     """Take the SDK's record of a new run, and give it back with what a resumed one had."""
-    run, member = carrier.run, carrier.member
+    run = carrier.run
+    member = carrier.member
     carrier.settings.configure(run, member, record.config)
     record.display_name = record.display_name or (earlier and earlier.name) or run.name
     kept: dict[str, Any] = {}
     if earlier:
-        record.resumed, record.notes = True, record.notes or earlier.notes or ""
+        record.resumed = True
+        record.notes = record.notes or earlier.notes or ""
         if not record.tags:
             record.tags.extend(earlier.tags)
         kept = carried_config.restored(

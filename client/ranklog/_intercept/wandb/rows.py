@@ -27,10 +27,12 @@ class Rows:
             return False
         if self.axes.patterns and member.rank == 0 and (lacking := self.axes.lacking(row)):
             row = {axis: self._last.get(axis, 0) for axis in lacking} | row
-        here, closes = self.step, commit or (commit is None and step is None)
+        here = self.step
+        closes = commit or (commit is None and step is None)
         if not row and self.filled != here:  # W&B makes a row even of no values
             row = {"_timestamp": time.time()}
-        self.filled, self.step = here, here + closes
+        self.filled = here
+        self.step = here + closes
         encoder = member.encoder
         encoder.log_row(row, here, self._counted)
         if writer := encoder.output.writer:
@@ -58,5 +60,6 @@ class Rows:
         if step < self.step and member.rank == 0 and "wandb" in member.ref.spec.destinations:
             steps = f"the steps from {step} to {self.step - 1}"
             warn_once((member.ref.key, "went back"), f"W&B takes no step twice, so {steps} will be only in the journal")
-        self.step, self._counted = step, False
+        self.step = step
+        self._counted = False
         return True

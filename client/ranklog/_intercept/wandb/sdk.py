@@ -38,7 +38,8 @@ _making_api = threading.local()
 
 
 def patch(sdk: Any) -> None:
-    init, setup = wandb_init._WandbInit, wandb_setup._WandbSetup
+    init = wandb_init._WandbInit
+    setup = wandb_setup._WandbSetup
     replacements: list[tuple[Any, str, Callable[..., Any]]] = [
         (service_connection, "connect_to_service", _connect_to_service),
         (setup, "_update", _note_settings),
@@ -121,7 +122,8 @@ def _login(real: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _begin(_: Any, init: Any, settings: Any) -> None:
     """The SDK reads its variables once. Another server or key is another session, so then it reads them again."""
-    session, setups = init._wl, vars(init._wl).get("_given", [])
+    session = init._wl
+    setups = vars(init._wl).get("_given", [])
     before = getattr(session, "_settings_environ", None)
     if before and not session.most_recent_active_run and any(before.get(n) != os.environ.get(n) for n in _ACCOUNT):
         session._load_settings(system_settings_path=None, disable_sagemaker=False)
@@ -140,7 +142,8 @@ def _leave_id_open(real: Any, init: Any, settings: Any) -> None:
 
 
 def _open(real: Any, init: Any, settings: Any, **arguments: Any) -> Any:
-    parts, init.interface = real(init, settings, **arguments), None
+    parts = real(init, settings, **arguments)
+    init.interface = None
     if not settings._noop and _opens_another(init._wl, settings):
         config = parts.base_no_artifacts | parts.sweep_no_artifacts
         init.interface = opening.open_run(settings, config, init.given)
@@ -220,7 +223,8 @@ def _log_slowly(real: Any, run: Any, data: Any, *args: Any, **kwargs: Any) -> No
 
 
 def _step(real: Any, run: Any) -> Any:
-    return carrier.rows.step if (carrier := _carrier_of(run)) else real(run)
+    carrier = _carrier_of(run)
+    return carrier.rows.step if carrier else real(run)
 
 
 def _redirect(real: Any, run: Any, *args: Any, **kwargs: Any) -> None:
@@ -242,11 +246,14 @@ def _without_counts(real: Any, *args: Any, **kwargs: Any) -> None:
 
 def _public_api(real: Any, run: Any, *args: Any, **kwargs: Any) -> Any:
     """The SDK makes one for every artifact and table. It asks W&B nothing until the script does."""
-    carrier = _carrier_of(run) or ((interface := opened.get(run._settings.run_id)) and interface.carrier)
+    carrier = _carrier_of(run)
+    if not carrier and (interface := opened.get(run._settings.run_id)):
+        carrier = interface.carrier
     if not carrier:
         return real(run, *args, **kwargs)
     if carrier.api is None:
-        vendor, settings = opening.vendor_of(carrier.run), run._settings
+        vendor = opening.vendor_of(carrier.run)
+        settings = run._settings
         place = {"run": settings.run_id, "entity": settings.entity or "", "project": settings.project}
         key = (vendor and vendor.key) or settings.api_key or _NO_KEY
         _making_api.is_ours = True

@@ -64,7 +64,8 @@ class Interface(InterfaceShared):
             self.carrier.member.output.refuse(f"W&B's {record.WhichOneof('record_type')}", error)
 
     def _deliver(self, record: Any) -> Handle:
-        result, carrier = proto.Result(), self.carrier
+        result = proto.Result()
+        carrier = self.carrier
         if record.HasField("run"):
             result.run_result.run.CopyFrom(self._start(record.run))
         elif record.HasField("exit"):
@@ -103,7 +104,8 @@ class Interface(InterfaceShared):
                 getattr(response, f"{request}_response").SetInParent()
 
     def _log_artifact(self, request: Any) -> Handle:
-        member, artifacts = self.carrier.member, self.carrier.artifacts
+        member = self.carrier.member
+        artifacts = self.carrier.artifacts
         try:
             query = artifacts.log(request, self.carrier.rows.filled)
         except (OSError, ValueError) as error:
@@ -111,7 +113,8 @@ class Interface(InterfaceShared):
             query = None
 
         def wait(timeout: float | None) -> Any:
-            result, receipt = proto.Result(), query and artifacts.wait(query, timeout)
+            result = proto.Result()
+            receipt = query and artifacts.wait(query, timeout)
             if receipt and receipt.id:
                 result.response.log_artifact_response.artifact_id = receipt.id
             else:
@@ -168,9 +171,14 @@ class Service:
 
 
 def run_record_for_attaching(carrier: Carrier, record: Any) -> Any:
-    run, settings = carrier.run, carrier.start.settings
-    record.run_id, record.project, record.entity = ref_of(run).vendor_id, run.project, settings.get("entity") or ""
-    record.display_name, record.notes, record.resumed = run.name, run.notes or "", carrier.start.resumed
+    run = carrier.run
+    settings = carrier.start.settings
+    record.run_id = ref_of(run).vendor_id
+    record.project = run.project
+    record.entity = settings.get("entity") or ""
+    record.display_name = run.name
+    record.notes = run.notes or ""
+    record.resumed = carrier.start.resumed
     record.tags.extend(run.tags)
     member = carrier.member
     carrier.settings.begin_with(record, carried_config.plain_entries(member.config, member.output.limits))

@@ -38,7 +38,8 @@ class Settings:
             record.config.update.add(key=key, value_json=json.dumps({"value": value}))
 
     def relabel(self, run: Run, record: Any) -> None:
-        before, self._labels = self._labels, _labels_of(record)
+        before = self._labels
+        self._labels = _labels_of(record)
         for field, value in self._labels.items():
             if value != before.get(field):
                 setattr(run, field, value)
@@ -48,7 +49,8 @@ class Settings:
         for path, text in _entries(record):
             if (before := self._config.get(path)) == text:
                 continue
-            self._config[path], value = text, json.loads(text)
+            value = json.loads(text)
+            self._config[path] = text
             is_ours = len(path) == 1 and path[0] != OWN
             if is_ours:
                 changes[path[0]] = value
@@ -71,7 +73,8 @@ class Settings:
         else:
             self._metrics[name] = record
         carry(member, f"metric/{name}", self._metrics[name])
-        metric, output = self._metrics[name].metric, member.output
+        metric = self._metrics[name].metric
+        output = member.output
         patterns = {pattern: axis for pattern, axis in axes.patterns.items() if pattern != name}
         if metric.step_metric and metric.options.step_sync:
             patterns[name] = metric.step_metric

@@ -57,7 +57,8 @@ def leaves(path: KeyPath, value: Any) -> Iterator[tuple[KeyPath, Any]]:
 def files_in(value: Any, folder: Path) -> Iterator[str]:
     """The names of the run's media that a value refers to."""
     if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
+        items = value.values() if isinstance(value, dict) else value
+        for item in items:
             yield from files_in(item, folder)
     elif type(value) is str and value.startswith("media/") and "/../" not in value and os.path.isfile(folder / value):
         yield value
@@ -95,7 +96,8 @@ def _is_plain(value: Any, limits: Limits) -> bool:
 
 def _known_media(value: dict[str, Any], files: Mapping[str, Path], tables: Mapping[str, Any]) -> list[Any]:
     """What the page and the other backends can show of it."""
-    kind, path = value.get("_type"), files.get(str(value.get("path")))
+    kind = value.get("_type")
+    path = files.get(str(value.get("path")))
     if kind in _SINGLE and path:
         return [media.File(_SINGLE[kind], path, value.get("caption"))]
     if kind in ("table-file", "incremental-table-file") and path:

@@ -60,10 +60,12 @@ class PointSender:
                 self._post(list(map(MessageBatchItem, lacking)))
 
     def _forget(self) -> None:
-        self._latest, self._held = None, {}
+        self._latest = None
+        self._held = {}
 
     def _has_arrived(self, message: Any) -> bool:
-        name, metric = shown_name(message), message.metric
+        name = shown_name(message)
+        metric = message.metric
         point = Point(
             step=metric["step"], milliseconds=message.local_timestamp, value=comparable(metric["metricValue"])
         )

@@ -58,7 +58,8 @@ def of_media(target: Target, key: str, step: int, items: Sequence[Media]) -> Ite
         kind = _TYPES.get(item.kind, item.kind)
         if item.kind in ("image", "audio", "video"):
             path = content.with_extension(target, item.files[0])
-            yield Asset(path, name + path.suffix * (target.spec.written_for != "comet"), kind, step, facts)
+            suffix = "" if target.spec.written_for == "comet" else path.suffix
+            yield Asset(path, name + suffix, kind, step, facts)
             continue
         path = target.directory / f"asset-{next(_scratch)}"
         try:
@@ -106,7 +107,8 @@ def of_files(target: Target, item: StoredFiles, folder: str = "") -> Iterator[As
     original = original_of(target, item)
     for blob in item.record.files:
         name = content.file_name(item) if item.record.type is None else content.safe_path(f"{folder}/{blob.name}")
-        path, metadata = target.blobs.path(blob.sha256), dict(item.record.metadata)
+        path = target.blobs.path(blob.sha256)
+        metadata = dict(item.record.metadata)
         if original and item.record.type is None:
             linked = content.with_extension(target, blob) if path.exists() else path
             yield Asset(linked, content.safe_path(blob.name), origin=origin_of(item), message=original)
@@ -173,7 +175,13 @@ def _write(target: Target, item: Media, path: Path, title: str) -> Sequence[Blob
 
 
 def _with_names(cells: list[Any]) -> list[Any]:
-    return [_cell_name(c) if isinstance(c, Blob) else _with_names(c) if isinstance(c, list) else c for c in cells]
+    return [_with_name(cell) for cell in cells]
+
+
+def _with_name(cell: Any) -> Any:
+    if isinstance(cell, Blob):
+        return _cell_name(cell)
+    return _with_names(cell) if isinstance(cell, list) else cell
 
 
 def _cell_name(blob: Blob) -> str:

@@ -32,9 +32,12 @@ class _Note(msgspec.Struct):
 
 def send(target: Target, experiment: Any, item: StoredFiles, original: dict[str, Any]) -> None:
     """One that a kill or a lost reply has cut short is completed."""
-    if not isinstance(kinds := original.get("items"), dict):
+    kinds = original.get("items")
+    if not isinstance(kinds, dict):
         raise RejectedError("it is no message of Comet's SDK")
-    connection, key, timeout = experiment.connection, experiment.get_key(), 10 * target.timeout
+    connection = experiment.connection
+    key = experiment.get_key()
+    timeout = 10 * target.timeout
     note = _begin(target, experiment, item, original)
     sender = {"apiKey": experiment.api_key, "experimentKey": key}
     with requests.Session() as session:
@@ -54,12 +57,15 @@ def send(target: Target, experiment: Any, item: StoredFiles, original: dict[str,
 
 
 def _begin(target: Target, experiment: Any, item: StoredFiles, original: dict[str, Any]) -> _Note:
-    key, name = experiment.get_key(), item.record.name
+    key = experiment.get_key()
+    name = item.record.name
     listed = asking(lambda: experiment.rest_api_client.get_experiment_asset_list(key, CLOUD))
     namesakes = [asset["assetId"] for asset in listed if asset.get("fileName") == name]
-    note, origin = _load(target), f"{key}/{origin_of(item)}"
+    note = _load(target)
+    origin = f"{key}/{origin_of(item)}"
     if note is None or note.origin != origin:
-        _save(target, note := _Note(origin, others=namesakes))
+        note = _Note(origin, others=namesakes)
+        _save(target, note)
     note.id = note.id or next((id for id in namesakes if id not in note.others), None)
     if note.id is None:
         note.id = experiment.connection.create_asset(key, name, CLOUD, original.get("metadata"), original.get("step"))

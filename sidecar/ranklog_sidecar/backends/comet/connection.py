@@ -107,7 +107,8 @@ class Offline(_Base):
         self._description = description
 
     def close(self, outcome: Outcome | None) -> None:
-        experiment, description = self._experiment, self._description
+        experiment = self._experiment
+        description = self._description
         assert description
         for _, message in messages.parameters(description):
             experiment._enqueue_message(message)
@@ -166,8 +167,10 @@ class Online(_Base):
             raise BackendError(str(error)) from None
         if not self._experiment.alive:
             raise BackendError("Comet's SDK could not start the experiment")
-        self._key, self.url = self._experiment.get_key(), self._experiment.url
-        self._connection, self._rest = self._experiment.connection, self._experiment.rest_api_client
+        self._key = self._experiment.get_key()
+        self.url = self._experiment.url
+        self._connection = self._experiment.connection
+        self._rest = self._experiment.rest_api_client
         self._metrics = PointSender(self._connection.log_metrics_batch, self._rest, self._key)
         self._samples = PointSender(self._connection.log_metrics_batch, self._rest, self._key)
         self._uploader = Uploader(target, self._experiment)

@@ -59,10 +59,15 @@ def _explain(error: Exception) -> BackendError:
         return StuckError(f"{cause}: {error}" if str(error) else cause)
     response = getattr(error, "response", None)
     found = re.search(r"too many (\d{3}) error|status code:? (\d{3})", str(error))
-    status = response.status_code if response is not None else int(found[1] or found[2]) if found else None
+    status = None
+    if response is not None:
+        status = response.status_code
+    elif found:
+        status = int(found[1] or found[2])
     if status is None:
         return BusyError(f"Comet did not take the request: {type(error).__name__}: {str(error)[:300]}")
-    message, body = explain_status("Comet", status), _body(response)
+    message = explain_status("Comet", status)
+    body = _body(response)
     code = body.get("sdk_error_code")
     if code in _FULL:
         return FullError(f"the experiment has as many {_FULL[code]} as Comet allows")

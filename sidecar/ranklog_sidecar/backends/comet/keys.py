@@ -33,7 +33,8 @@ def experiment_key(target: Target) -> str:
             rest = comet_ml.API(api_key=target.key, cache=False)._client
             with suppress(NotFound):  # then the API key stands for the person
                 account = rest.get_account_details()
-        person, workspace = account.get("userName") or target.key, workspace or account.get("defaultWorkspaceName")
+        person = account.get("userName") or target.key
+        workspace = workspace or account.get("defaultWorkspaceName")
         found = _metadata(rest, former)
         if found and (found.get("userName"), _folded(found.get("workspaceName"))) == (person, _folded(workspace)):
             return former

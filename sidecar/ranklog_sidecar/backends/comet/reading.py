@@ -45,7 +45,8 @@ class CometReadBack(ReadBack):
         carried = {assets.id_in(asset.message) for asset in media if asset.message}
         with explaining():
             for summary in self._experiment.get_metrics_summary() or ():
-                points = self._experiment.get_metrics(name := summary["name"])
+                name = summary["name"]
+                points = self._experiment.get_metrics(name)
                 self._held[name] = len(points)
                 for point in points:
                     if point.get("step") is not None and not _may_be_cut(point["metricValue"]):
@@ -62,7 +63,9 @@ class CometReadBack(ReadBack):
     def expected_values(self, entries: Iterable[Entry]) -> Iterator[Value]:
         for entry in entries:
             for message in messages.metrics(self.target, [entry]):
-                name, value, step = messages.shown_name(message), message.metric["metricValue"], message.metric["step"]
+                name = messages.shown_name(message)
+                value = message.metric["metricValue"]
+                step = message.metric["step"]
                 self._expected[name] += 1
                 if step is not None and not _may_be_cut(value):
                     yield Value(name, step, comparable(value), entry.number)
@@ -80,7 +83,8 @@ class CometReadBack(ReadBack):
         with explaining():
             for asset in self._experiment.get_asset_list() or ():
                 yield File(asset["fileName"], str(asset["fileSize"]))
-        rest, workspace = self._api._client, self._experiment.workspace
+        rest = self._api._client
+        workspace = self._experiment.workspace
         for artifact, saves in self._saves.items():
             for mark, version in uploads.versions_of(rest, workspace, artifact).items():
                 if mark in saves:

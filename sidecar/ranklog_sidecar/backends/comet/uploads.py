@@ -33,7 +33,8 @@ class Uploader:
     def __init__(self, target: Target, experiment: Any) -> None:
         self._target = target
         self._experiment = experiment
-        self._rest, self._key = experiment.rest_api_client, experiment.get_key()
+        self._key = experiment.get_key()
+        self._rest = experiment.rest_api_client
         self._full: dict[str, str] = {}
         """Why, for each type of asset that the experiment takes no more of."""
         self._asking = threading.Lock()
@@ -59,15 +60,18 @@ class Uploader:
             with self._posting():
                 clouds.send(self._target, self._experiment, item, original)
             return
-        name, mark = content.artifact_name(item.record.name), mark_of(self._key, item)
+        name = content.artifact_name(item.record.name)
+        mark = mark_of(self._key, item)
         with explaining():
             workspace = self._rest.get_experiment_metadata(self._key)["workspaceName"]
         if begun := versions_of(self._rest, workspace, name).get(mark):
             if begun.get("state") == "CLOSED":
                 return
-            version, there = begun["artifactVersionId"], files_of(self._rest, workspace, name, begun["version"])
+            version = begun["artifactVersionId"]
+            there = files_of(self._rest, workspace, name, begun["version"])
         else:
-            version, there = self._begin_version(item, name, mark), {}
+            version = self._begin_version(item, name, mark)
+            there = {}
         for asset in assets.of_files(self._target, item):
             if asset.name not in there:
                 self._post(asset, {"artifactVersionId": version})
@@ -145,7 +149,8 @@ class Uploader:
         self._send(send_file, "asset", str(asset.path), fields | {**more, **asset.fields}, asset.metadata)
 
     def _send(self, send: Any, route: str, source: str, fields: dict[str, Any], metadata: Any) -> None:
-        experiment, kind = self._experiment, str(fields.get("type") or route)
+        experiment = self._experiment
+        kind = str(fields.get("type") or route)
         if kind in self._full:
             raise FullError(self._full[kind])
         fields = fields | {"runId": experiment.run_id, "experimentId": self._key, "projectId": experiment.project_id}

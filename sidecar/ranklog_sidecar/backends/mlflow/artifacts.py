@@ -26,8 +26,10 @@ class Artifacts:
     """Puts files there and reads them back. Any thread may call it."""
 
     def __init__(self, store: Store, run: Any) -> None:
-        self._store, self._target = store, store.target
-        self._id, self._root = run.info.run_id, run.info.artifact_uri
+        self._store = store
+        self._target = store.target
+        self._id = run.info.run_id
+        self._root = run.info.artifact_uri
         self.objection = _objection(store, self._root)
         """Why this run's files may never go to its root."""
         journals = [*self._target.ancestors, self._target.journal]
@@ -69,7 +71,8 @@ class Artifacts:
 
     def fetch(self, path: str) -> Path:
         """The file is there until the next call."""
-        shutil.rmtree(folder := self._target.directory / "fetched", ignore_errors=True)
+        folder = self._target.directory / "fetched"
+        shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         with self._store.calling():
             return Path(self._store.client.download_artifacts(self._id, self.prefix + path, str(folder)))
@@ -79,13 +82,15 @@ class Artifacts:
         folder, name = posixpath.split(self.prefix + path)
         with self._store.calling():
             self._store.client.log_artifact(self._id, str(file), folder)
-        if (root := urlsplit(self._root)).scheme in ("", "file"):  # the client has copied our own file's private mode
+        root = urlsplit(self._root)
+        if root.scheme in ("", "file"):  # the client has copied our own file's private mode
             os.chmod(Path(unquote(root.path) if root.scheme else self._root, folder, name), 0o666 & ~owners_umask())
 
 
 def _objection(store: Store, root: str) -> str | None:
     """Whoever made the experiment chose its root, and a job chooses its experiment."""
-    place, server = urlsplit(root), urlsplit(store.uri)
+    place = urlsplit(root)
+    server = urlsplit(store.uri)
     is_the_server = (place.scheme, place.netloc) in {
         ("mlflow-artifacts", ""),
         ("mlflow-artifacts", server.netloc),

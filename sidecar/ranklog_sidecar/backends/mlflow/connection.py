@@ -38,7 +38,8 @@ class Mlflow(Connection):
     def open(self, known: int) -> int:
         found = self._store.find_run() or self._store.make_run()
         self._run = MlflowRun(self._store, found, self._leave_out_field)
-        self._rows, self._system_figures = Metrics(self._run), Metrics(self._run)
+        self._rows = Metrics(self._run)
+        self._system_figures = Metrics(self._run)
         self._artifacts = Artifacts(self._store, found)
         self.url = self._store.page_of(found)
         if found.info.status != "RUNNING":
@@ -75,7 +76,8 @@ class Mlflow(Connection):
 
     def upload(self, item: StoredFiles) -> None:
         versions = layout.versions_up_to(item, self.target.saves(item.record.name))
-        number, is_new_version = len(versions) - 1, len(versions[-1]) == 1
+        number = len(versions) - 1
+        is_new_version = len(versions[-1]) == 1
         if item.record.type is None:
             if number > 0 and is_new_version:  # before it is written over
                 self._set_aside(versions[-2][0], number - 1)
@@ -100,7 +102,8 @@ class Mlflow(Connection):
             self._artifacts.copy(layout.series_of(item), placed.path, item.record.files[0].sha256)
 
     def describe(self, description: Description) -> None:
-        spec, facts = description.spec, description.environment
+        spec = description.spec
+        facts = description.environment
         tags = self._send_config({key: limits.as_text(value) for key, value in dotted(description.config)})
         for key, value in dotted(description.summary):
             if not key.startswith("ranklog/"):

@@ -34,7 +34,8 @@ def explained(key: str | None) -> Iterator[None]:
 
 
 def _translated(error: Exception, message: str) -> BackendError:
-    said, status = " ".join(message.split()), _status(error)
+    said = " ".join(message.split())
+    status = _status(error)
     if status is None:
         cause = said.rpartition("Caused by ")[2]
         return BusyError(f"MLflow or its file store cannot be reached: {type(error).__name__}: {cause[:400]}")

@@ -11,8 +11,12 @@ from ...store.journal import StoredFiles
 from .. import content
 from . import limits
 
-TEXT, MEDIA, LONG_VALUES = "text", "media", "long-values"
-FILES, EARLIER_FILES, ARTIFACTS = "files", "earlier-files", "artifacts"
+TEXT = "text"
+MEDIA = "media"
+LONG_VALUES = "long-values"
+FILES = "files"
+EARLIER_FILES = "earlier-files"
+ARTIFACTS = "artifacts"
 
 
 class Placed(NamedTuple):

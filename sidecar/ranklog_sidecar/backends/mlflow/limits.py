@@ -14,8 +14,10 @@ from ranklog._base import shorten
 from ...model.jsonable import plain
 from .. import content
 
-METRICS, PARAMS = 1000, 100
-LONGEST_PARAM, LONGEST_TAG = 6000, 5000
+METRICS = 1000
+PARAMS = 100
+LONGEST_PARAM = 6000
+LONGEST_TAG = 5000
 LONGEST_NAME = 250
 _LONGEST_FILE_NAME = 255
 _BATCH_BYTES = 900_000
@@ -79,7 +81,8 @@ def batches(items: Iterable[Any], most: int) -> Iterator[list[Any]]:
         own = 100 + 12 * (len(item.key) + len(str(item.value)))  # the server counts a character's escapes
         if len(batch) == most or size + own > _BATCH_BYTES:
             yield batch
-            batch, size = [], 0
+            batch = []
+            size = 0
         batch.append(item)
         size += own
     if batch:

@@ -27,7 +27,8 @@ class MlflowReadBack(ReadBack):
         store = Store(target, may_create=False)
         if (found := store.find_run()) is None:
             raise BackendError("MLflow does not have the run")
-        self._run, self._artifacts = MlflowRun(store, found, leave_out=lambda *_: None), Artifacts(store, found)
+        self._run = MlflowRun(store, found, leave_out=lambda *_: None)
+        self._artifacts = Artifacts(store, found)
 
     def values(self) -> Iterator[Value]:
         for name in self._run.metrics_so_far():

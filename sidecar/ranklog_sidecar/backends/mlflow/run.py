@@ -13,7 +13,8 @@ class MlflowRun:
 
     def __init__(self, store: Store, found: Any, leave_out: Callable[[str, RejectedError], None]) -> None:
         """`leave_out` hears of each param or tag that is refused."""
-        self._store, self._leave_out = store, leave_out
+        self._store = store
+        self._leave_out = leave_out
         self.id: str = found.info.run_id
         self.params: dict[str, str] = dict(found.data.params)
         self.tags: dict[str, str] = dict(found.data.tags)

@@ -16,7 +16,8 @@ _NO_SERVER = "there is no server; set MLFLOW_TRACKING_URI and run `ranklog sync`
 
 def prepare(target: Target) -> str | None:
     """Return the tracking URI, with any password that it came with. None stands for MLflow's default."""
-    url, variables = target.destination.url, keys.from_key(target.key)
+    url = target.destination.url
+    variables = keys.from_key(target.key)
     whole_url = variables.pop(keys.URI, None)
     if is_owners(target):
         _as_owner(target, variables)
@@ -34,7 +35,8 @@ def _as_owner(target: Target, variables: Mapping[str, str]) -> None:
         raise StuckError(_NO_SERVER)
     act_as_owner({name: value for name, value in variables.items() if name.startswith(("MLFLOW_", *carried.CLOUDS))})
     # MLflow has looked for this file's place at its import, in the exporter's own home.
-    if os.path.exists(profiles := os.path.expanduser("~/.databrickscfg")):
+    profiles = os.path.expanduser("~/.databrickscfg")
+    if os.path.exists(profiles):
         os.environ.setdefault("DATABRICKS_CONFIG_FILE", profiles)
     if destination.directory:
         os.makedirs(destination.directory, exist_ok=True)
@@ -59,7 +61,8 @@ def _as_account(target: Target, variables: Mapping[str, str]) -> None:
     os.environ.update(MLFLOW_ALLOW_HTTP_REDIRECTS="false", AWS_EC2_METADATA_DISABLED="true")
     for path, content in keys.CERTIFICATES.items():
         if content in variables:
-            write_private(own_copy := target.directory / content, variables[content].encode())
+            own_copy = target.directory / content
+            write_private(own_copy, variables[content].encode())
             os.environ[path] = str(own_copy)
         elif path in variables:
             raise StuckError(

@@ -21,7 +21,8 @@ from ..owner import is_owners
 from . import errors, limits, sdk, sign_in
 
 DELETED = "the run or its experiment was deleted in MLflow; restore it, and run `ranklog sync`"
-_MARK, _ID = "ranklog.key", "ranklog.id"
+_MARK = "ranklog.key"
+_ID = "ranklog.id"
 _SQLITE = "sqlite:///"
 _DATABASES = "sqlite", "postgresql", "mysql", "mssql"
 _FILE_STORES_ID_DIGITS = 18
@@ -163,7 +164,8 @@ def _absolute(uri: str) -> str:
     """So that the run's address says where it is."""
     if uri.startswith(_SQLITE):
         return _SQLITE + os.path.abspath(uri.removeprefix(_SQLITE))
-    return os.path.abspath(path) if (path := _local_path(uri)) else uri
+    path = _local_path(uri)
+    return os.path.abspath(path) if path else uri
 
 
 def _is_folder(uri: str) -> bool:

@@ -71,7 +71,8 @@ class TensorBoard(Connection):
             except BusyError as error:
                 self.held_up = str(error)
             else:
-                self.confirmed, self.held_up = self._written, None
+                self.confirmed = self._written
+                self.held_up = None
 
     def describe(self, description: Description) -> None:
         self._description = description
@@ -129,7 +130,8 @@ def _append(file: Path, events: Iterable[Any]) -> None:
     with file.open("ab") as opened:
         for event in events:
             data = event.SerializeToString()
-            opened.write((head := struct.pack("<Q", len(data))) + _checksum(head) + data + _checksum(data))
+            head = struct.pack("<Q", len(data))
+            opened.write(head + _checksum(head) + data + _checksum(data))
 
 
 def _checksum(data: bytes) -> bytes:

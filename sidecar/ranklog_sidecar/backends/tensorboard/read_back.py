@@ -39,7 +39,8 @@ class TensorBoardReadBack(ReadBack):
     def _files(self) -> list[Path]:
         address = folder.address_of(self.target)
         if is_remote(address):
-            folder.Bucket(self.target, address).download(copy := self.target.directory / "events")
+            copy = self.target.directory / "events"
+            folder.Bucket(self.target, address).download(copy)
             return [copy]
         if not (files := folder.own_files(self.target, Path(address))):
             raise BackendError(f"the run has no event file in {address}")

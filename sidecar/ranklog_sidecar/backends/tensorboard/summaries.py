@@ -51,7 +51,8 @@ def hparams(config: Mapping[str, Any], started: float) -> Any:
     """With no experiment declared, every scalar is a metric. With no group named, each directory is a row."""
     start = plugin_data_pb2.SessionStartInfo(start_time_secs=started)
     for key, value in dotted(config):
-        if isinstance(value := plain(value), bool):
+        value = plain(value)
+        if isinstance(value, bool):
             start.hparams[key].bool_value = value
         elif isinstance(value, float) or (isinstance(value, int) and abs(value) <= 2**53):
             start.hparams[key].number_value = value

@@ -118,7 +118,8 @@ class Base(interface.Connection):
         self._history.summarise(self._described.keeps_last if self._described else bool)
 
     def _prepare(self, entry: Entry) -> _Row:
-        step, values = self._steps.of(entry), self._with_axes(entry)
+        step = self._steps.of(entry)
+        values = self._with_axes(entry)
         if reason := self._steps.place(entry):
             self.leave_out(entry, reason)
             return _Row(entry.number, step, texts=None)
@@ -251,7 +252,8 @@ class Base(interface.Connection):
         """Return the artifact's id. Offline, there is nothing to wait for."""
 
     def describe(self, description: Description) -> None:
-        before, spec = self._described, description.spec
+        before = self._described
+        spec = description.spec
         self._relabel(before.spec if before else self.target.spec, spec)
         # The SDK sends its own copy of the config with a new label, and that copy lacks what was carried.
         is_stale = before is None or before.config != description.config or before.spec != spec

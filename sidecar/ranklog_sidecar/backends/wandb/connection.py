@@ -136,7 +136,8 @@ class Online(Base):
         self._mark = Mark(remote.mark, remote.next_step)
         stretches = self._mark.stretches(self.target)
         if stretches is None:  # whatever was confirmed here went to a run that is gone
-            stretches, known = list(FROM_THE_START), 0
+            stretches = list(FROM_THE_START)
+            known = 0
         if remote.is_exact:
             stretches = [each for each in stretches if each.floor <= remote.next_step] or list(FROM_THE_START)
         self._steps = Steps(stretches, own=self._steps.own)
@@ -235,7 +236,8 @@ class Online(Base):
 
     def _resume(self, remote: RemoteRun, **arguments: Any) -> None:
         """A name or a group that ranklog has made up never replaces the one that the run has there."""
-        target, spec = self.target, self.target.spec
+        target = self.target
+        spec = self.target.spec
         name = spec.name if spec.named or not remote.exists else None
         keeps_group = remote.has_group and spec.has_engines_group
         starting = self._aside.submit(self._start, name=name, keeps_group=keeps_group, **arguments)
@@ -253,7 +255,9 @@ class Online(Base):
                 message += f". {how_to_move(target.user, target.spec.id, 'wandb')}"
             raise BackendError(message) from None
         self._log = SdkLog(Path(self._run.settings.log_internal), self.leave_out)
-        self._server.entity, self._server.project, self.url = self._run.entity, self._run.project, self._run.url
+        self._server.entity = self._run.entity
+        self._server.project = self._run.project
+        self.url = self._run.url
 
     def check(self) -> None:
         try:
@@ -271,7 +275,8 @@ class Online(Base):
         """The log costs no query. The server is asked only if the log stays silent, as another SDK's might."""
         self.held_up = self._log.file_trouble
         while self._counted < self._log.rows and self._arrivals.one_arrived():
-            self._counted, self._heard = self._counted + 1, time.monotonic()
+            self._counted = self._counted + 1
+            self._heard = time.monotonic()
         if not self._arrivals.awaits_rows:
             self._heard = time.monotonic()
         elif time.monotonic() - self._heard > _ASK_AFTER and self._has_steps:
@@ -320,7 +325,8 @@ class Online(Base):
         """An artifact's upload is waited for. A plain file's is not, and a newer version may have overtaken it."""
         if item.record.type is not None:
             return True
-        name, blobs = names.file_name(item, own_steps=self._steps.own), self.target.blobs
+        name = names.file_name(item, own_steps=self._steps.own)
+        blobs = self.target.blobs
         saves = self.target.saves(item.record.name)
         hashes = {
             save.number: save.record.files[0].sha256

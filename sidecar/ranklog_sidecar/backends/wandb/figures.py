@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-_MB, _GB = 2**20, 2**30
+_MB = 2**20
+_GB = 2**30
 _OF_THE_HOST = {
     "cpu_percent": ("cpu", 1),
     "memory_percent": ("memory_percent", 1),

@@ -22,7 +22,8 @@ def too_long(texts: dict[str, str]) -> list[str]:
     if most_bytes < _LONGEST_ROW:
         return []
     sizes = {key: len(f"{json_dumps_safer_history(key)}:{text},".encode()) for key, text in texts.items()}
-    excess, found = sum(sizes.values()) - _LONGEST_ROW, []
+    excess = sum(sizes.values()) - _LONGEST_ROW
+    found = []
     for key in sorted(sizes, key=sizes.__getitem__, reverse=True):
         if excess < 0:
             break
@@ -61,7 +62,8 @@ class History:
 
     def summarise(self, keeps_last: Callable[[str], bool]) -> None:
         """Put the last values of the rows since the last call into the summary, as `Run.log` does."""
-        last, self._last = self._last, {}
+        last = self._last
+        self._last = {}
         self._publish({key: text for key, text in last.items() if keeps_last(key)})
 
     def set_summary(self, values: dict[str, Any], removed: Collection[str] = ()) -> None:

@@ -27,7 +27,8 @@ def publish(run: Any, facts: dict[str, Any]) -> None:
         del texts["host"]
     record = proto.EnvironmentRecord(writer_id="ranklog", program=program, args=arguments, **texts)
     if "git_commit" in facts:
-        record.git.commit, record.git.remote_url = str(facts["git_commit"]), str(facts.get("git_remote", ""))
+        record.git.remote_url = str(facts.get("git_remote", ""))
+        record.git.commit = str(facts["git_commit"])
     interface_of(run).publish_environment(record)
     if packages := facts.get("packages"):
         path = Path(run.dir) / "requirements.txt"

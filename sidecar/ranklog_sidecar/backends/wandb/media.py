@@ -46,7 +46,8 @@ def what_is_cut(values: dict[str, Any]) -> str | None:
 def bind(run: Any, values: dict[str, Any], step: int) -> None:
     """Upload the files of a row that the server has already."""
     for key, value in values.items():
-        for item in value if isinstance(value, list) else [value]:
+        items = value if isinstance(value, list) else [value]
+        for item in items:
             if hasattr(item, "bind_to_run"):
                 item.bind_to_run(run, content.safe_path(key), step)
 

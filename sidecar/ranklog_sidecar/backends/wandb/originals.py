@@ -64,7 +64,9 @@ def artifact_request(target: Target, item: StoredFiles, run: Any, staging: Path)
     artifact.DiscardUnknownFields()
     _keep_only(artifact, _OF_AN_ARTIFACT)
     _keep_only(artifact.manifest, _OF_A_MANIFEST)
-    artifact.run_id, artifact.project, artifact.entity = run.id, run.project, run.entity
+    artifact.run_id = run.id
+    artifact.project = run.project
+    artifact.entity = run.entity
     blobs = {blob.name: blob for blob in item.record.files}
     for number, entry in enumerate(artifact.manifest.contents):
         _keep_only(entry, _OF_AN_ENTRY)

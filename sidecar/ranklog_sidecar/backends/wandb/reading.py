@@ -116,7 +116,8 @@ def _comparable(value: Any) -> Any:
 
 def _path(target: Target) -> str:
     """The page's URL names the entity, which the job may have left to W&B. It ends in ENTITY/PROJECT/runs/ID."""
-    entity, project = target.destination.owner, target.project
+    entity = target.destination.owner
+    project = target.project
     if target.known_url:
         entity, project = map(unquote, target.known_url.split("/")[-4:-2])
     return "/".join(filter(None, (entity, project, target.id)))

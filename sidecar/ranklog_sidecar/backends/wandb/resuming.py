@@ -50,7 +50,8 @@ def find(steps: Steps, entries: Entries, known: int, remote: RemoteRun, row_time
 
 def find_shared(steps: Steps, entries: Entries, known: int, remote: RemoteRun, row_times: RowTimes) -> int:
     """In W&B's shared mode the server numbers the rows of all writers, so only its exact time tells one of ours."""
-    held, there = known, None
+    held = known
+    there = None
     with contextlib.closing(entries(known)) as log:
         # A time that the script gave might be another writer's too.
         stamped_here = itertools.takewhile(lambda entry: steps.time_of(entry) == entry.time, log)

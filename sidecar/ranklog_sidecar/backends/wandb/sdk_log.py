@@ -30,9 +30,12 @@ class SdkLog:
             found = re.search(r'(?:"status":|failed to upload: (?:status: )?)"?(\d{3})', line)
             status = int(found[1]) if found else None
             if '"msg":"filestream: sending request"' in line:
-                self._in_flight = int(rows[1]) if (rows := re.search(r'"history_lines":(\d+)', line)) else 0
+                rows = re.search(r'"history_lines":(\d+)', line)
+                self._in_flight = int(rows[1]) if rows else 0
             elif '"msg":"filestream: request sent"' in line and status == 200:
-                self.rows, self._in_flight, trouble = self.rows + self._in_flight, 0, None
+                self.rows = self.rows + self._in_flight
+                self._in_flight = 0
+                trouble = None
             elif "filestream: fatal error" in line:
                 message = explain_status("W&B", status) if status else f"W&B's upload stopped: {line[:300]}"
                 raise RejectedError(message, can_go_on=False) if status in REFUSALS else BackendError(message)

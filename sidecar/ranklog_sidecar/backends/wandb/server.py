@@ -62,7 +62,8 @@ class Server:
     """One run's requests to a W&B server."""
 
     def __init__(self, url: str, target: Target) -> None:
-        self.entity, self.project = target.destination.owner, target.project
+        self.entity = target.destination.owner
+        self.project = target.project
         self._id = target.id
         self._http = client(url, target.key, target.timeout / 4)
 
@@ -158,7 +159,9 @@ def check_key(url: str, key: str) -> None:
         response = httpx.post(
             f"{url.rstrip('/')}/graphql", json={"query": "query Viewer { viewer { id } }"}, auth=("api", key)
         )
-        status = response.status_code if not response.is_success else 200 if response.json()["data"]["viewer"] else 401
+        status = response.status_code
+        if response.is_success:
+            status = 200 if response.json()["data"]["viewer"] else 401
     except (httpx.HTTPError, ValueError, LookupError, TypeError) as error:
         raise BackendError(f"W&B does not answer at {url} ({error}); check WANDB_BASE_URL and any proxy") from None
     if status != 200:

@@ -64,7 +64,8 @@ class Steps:
             return REPEATED if entry.attempt > self._attempt else LATE
         if step < self._stretch_of(entry.number).floor:
             return TAKEN
-        self._next, self._attempt = step + 1, entry.attempt
+        self._next = step + 1
+        self._attempt = entry.attempt
         return None
 
     def make_way(self, first: Entry, *, held: int, next_step: int) -> bool:

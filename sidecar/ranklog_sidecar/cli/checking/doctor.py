@@ -93,7 +93,8 @@ def _rank(launch: Launch) -> Iterator[Finding]:
 
 
 def _shared() -> Iterator[Finding]:
-    shared, home = SharedHome.find(), Home.find()
+    shared = SharedHome.find()
+    home = Home.find()
     if shared and home.needs_copies(on_cluster=launchers.detect().is_on_cluster):
         yield Finding("ok", f"runs are published in {shared.prepare().path}, for your other machines")
     if waiting := stranded.waiting(shared):
@@ -123,7 +124,8 @@ def _settings() -> Iterator[Finding]:
 def _home() -> Iterator[Finding]:
     home = Home.find()
     place = next(path for path in (home.path, *home.path.parents) if path.exists())
-    status, free = place.stat(), shutil.disk_usage(place).free
+    status = place.stat()
+    free = shutil.disk_usage(place).free
     problems = []
     if not (place.is_dir() and os.access(place, os.W_OK)):
         problems.append(f"{place} is not a directory that you can write; set RANKLOG_HOME")
@@ -222,7 +224,8 @@ def _backend(name: str) -> Iterator[Finding]:
     elif not Link.find().home.serves(Link.find().address):
         yield Finding("note", "a key is set; the daemon will use it, so it is not tried from here")
     else:
-        (destination,), (key,) = destinations.values(), keys.values()
+        (destination,) = destinations.values()
+        (key,) = keys.values()
         os.environ.update(backend.environment)
         try:
             tried = pkgutil.resolve_name(backend.connection).check_key(destination.url, key)

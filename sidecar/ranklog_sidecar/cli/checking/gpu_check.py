@@ -28,7 +28,8 @@ def logging() -> str:
 
         for index in range(torch.cuda.device_count()):
             with torch.cuda.device(index):
-                loss, count = torch.full((), 0.5, device="cuda"), torch.full((), 2**40 + 1, device="cuda")
+                loss = torch.full((), 0.5, device="cuda")
+                count = torch.full((), 2**40 + 1, device="cuda")
                 torch.cuda.set_sync_debug_mode("error")
                 try:
                     transfer = Transfer({"loss": loss * 3, "half": loss.half(), "count": count})

@@ -17,7 +17,8 @@ PATIENCE = 20.0
 
 def reach(launch: Launch) -> str:
     """Say what this rank found. Raises RanklogError, with the same facts, if it does not reach the daemon."""
-    link, size = Link.find(), launch.world_size or launchers.world_size()
+    link = Link.find()
+    size = launch.world_size or launchers.world_size()
     who = f"rank {launch.rank}" + (f" of {size}" if size else "") + f" on {socket.gethostname()}, by {launch.launcher}"
     try:
         if launch.doubt:
@@ -33,7 +34,8 @@ def reach(launch: Launch) -> str:
 
 def _meet(link: Link, launch: Launch, size: int) -> str:
     meeting = meetings.of(launch, link.home.prepare())
-    store, run = meeting.store, f"doctor-{claims.name_of(meeting.root)}"
+    store = meeting.store
+    run = f"doctor-{claims.name_of(meeting.root)}"
     assert store
     try:
         if address := meeting.address_for(run):

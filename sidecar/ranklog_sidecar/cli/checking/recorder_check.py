@@ -16,7 +16,8 @@ def try_out(backend: str = "gloo", device: str = "cpu") -> str:
     try:
         dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)  # type: ignore[attr-defined]
         try:
-            dist.all_reduce(one := torch.ones(1, device=device))
+            one = torch.ones(1, device=device)
+            dist.all_reduce(one)
             one.item()
             time.sleep(0.3)  # NCCL's watchdog counts ten times a second
             recorders = flight_recorder.dumps()

@@ -77,7 +77,8 @@ class _Followed:
     def __init__(self, source: Source, id: str, backends: list[BackendName]) -> None:
         self._source = source
         self._own = source.store.place(LOCAL.name, id)
-        self._id, self._backends = id, backends
+        self._id = id
+        self._backends = backends
         self._asked: tuple[object, ...] = ()
         self._asked_at = -math.inf
         self._said: set[str] = set()
@@ -109,9 +110,11 @@ class _Followed:
         if news != self._asked or (isinstance(run, Copy) and time.monotonic() - self._asked_at > LEASE / 3):
             request.follow = True
             self._source.link.ask(request, bool)
-            self._asked, self._asked_at = news, time.monotonic()
+            self._asked = news
+            self._asked_at = time.monotonic()
             return None
-        self._report(detail := _detail(self._own))
+        detail = _detail(self._own)
+        self._report(detail)
         is_stuck = bool(detail.undelivered) and all(view.stuck for view in detail.undelivered.values())
         return False if is_stuck and state.settled and run == self._own else None
 

@@ -14,7 +14,9 @@ from ..source import Source
 
 def join_parts(source: Source, chosen: str | None) -> bool:
     """Return False if some are left. Parts alone begin a run only if rank 0's is among them, or its id was given."""
-    home, shared, is_whole = source.link.home, SharedHome.find(), True
+    home = source.link.home
+    shared = SharedHome.find()
+    is_whole = True
     for address in {header.address for _, header in orphans.readable_spools(home) if is_rendezvous(header.address)}:
         with suppress(RanklogError):
             Link(home, address).collect_orphans()

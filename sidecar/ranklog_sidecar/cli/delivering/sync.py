@@ -1,6 +1,7 @@
 """`sync`: sends what is left over here, or a snapshot, to the vendors."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -40,7 +41,9 @@ class _Move(NamedTuple):
                 raise RanklogError(f"--{option} is for one run; name the run or its snapshot")
 
     def applied(self, spec: RunSpec, old: Destination) -> Destination:
-        id, owner, project = self.id or old.id or spec.id, self.entity or old.owner, self.project or old.project
+        id = self.id or old.id or spec.id
+        owner = self.entity or old.owner
+        project = self.project or old.project
         if (id, owner, project or spec.project) == (old.id or spec.id, old.owner, old.project or spec.project):
             return old
         return structs.replace(old, id=id, owner=owner, project=project)
@@ -71,7 +74,8 @@ def sync(
     has_all_parts = join_parts(source, file and as_text(file))
     send_foreign_orphans(source)
     source.collect_orphans()
-    named, reference = _named_backends(to), file and as_text(file)
+    named = _named_backends(to)
+    reference = file and as_text(file)
     if follow:
         raise typer.Exit(not keep_up(source, reference, named, timeout))
     if file and (os.path.isfile(file) or file.endswith(".ranklog")):
@@ -122,9 +126,10 @@ def _for_move(run: RunDir, named: list[BackendName], move: _Move) -> Sync:
 
 def _for_leftovers(source: Source, reference: str | None, named: list[BackendName], *, explains: bool) -> list[Sync]:
     """With `explains`, it says why if there is nothing to send."""
-    requests, is_any_on_its_way, all_whole = [], False, True
-    directories = [source.store.find(LOCAL, reference)] if reference else source.store.visible_to()
-    for directory in directories:
+    requests = []
+    is_any_on_its_way = False
+    all_whole = True
+    for directory in _one_or_all(source, reference):
         left = _leftovers(directory, named, chosen=bool(reference))
         if left and delivers_itself(directory, left):
             tell(f"{left.run} is being delivered by its job's own daemon")
@@ -136,6 +141,10 @@ def _for_leftovers(source: Source, reference: str | None, named: list[BackendNam
     if explains and not (requests or is_any_on_its_way):
         _explain_nothing_to_send(source, reference, all_whole=all_whole)
     return requests
+
+
+def _one_or_all(source: Source, reference: str | None) -> Iterable[RunDir]:
+    return [source.store.find(LOCAL, reference)] if reference else source.store.visible_to()
 
 
 def _deliver(source: Source, requests: list[Sync], timeout: float | None) -> None:
@@ -172,8 +181,10 @@ def _report_shortfalls(directory: RunDir) -> bool:
 
 def _explain_nothing_to_send(source: Source, reference: str | None, *, all_whole: bool) -> None:
     """A run is not delivered just because it has nowhere to go."""
-    places, unread, options = [], False, " or ".join(f"--to {name}" for name in installed.names())
-    for directory in [source.store.find(LOCAL, reference)] if reference else source.store.visible_to():
+    places = []
+    unread = False
+    options = " or ".join(f"--to {name}" for name in installed.names())
+    for directory in _one_or_all(source, reference):
         try:
             places.append(directory.state().spec.destinations.values())
         except JournalError:  # reported already

@@ -86,7 +86,8 @@ def _verdict(source: Source, run: RunDir, state: RunState, name: BackendName, ti
         comparison = compare_with(run, name, _key(source, run, name, current.destination), timeout)
     except RanklogError as error:
         return Verdict("not read", error=str(error), only_in_journal=left_out)
-    values, files = comparison.values, comparison.files
+    values = comparison.values
+    files = comparison.files
     if comparison.differences:
         result = "differs"
     elif left_out or values.pending or files.pending or values.unchecked:
@@ -98,7 +99,8 @@ def _verdict(source: Source, run: RunDir, state: RunState, name: BackendName, ti
 
 def _key(source: Source, run: RunDir, name: BackendName, destination: Destination) -> str | None:
     """The one that the daemon would use. It forgets a job's key once the run is sent, so this shell's comes first."""
-    home, backend = source.link.home, installed.get(name)
+    home = source.link.home
+    backend = installed.get(name)
     routing = Routing(Accounts(home), settings.load(home).allowed_vendor_urls)
     key = routing.key(run, name, destination.url)
     if run.user != LOCAL.name:  # this shell's keys are not that user's

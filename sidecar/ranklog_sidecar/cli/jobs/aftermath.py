@@ -51,7 +51,8 @@ def see_to(source: Source, job: str, code: int, timeout: float, launches: Wrappe
             undelivered.rescue_only_copy(source.link, reference, 0.0)
     failed = [reference for reference, run in details.items() if run.failure] if code else []
     for reference in failed[-_MOST_EXPLAINED:]:
-        run, why = details[reference], source.ask(Explain(reference), Why)
+        run = details[reference]
+        why = source.ask(Explain(reference), Why)
         tell("\n".join([f"{run.name} ({run.id}) has {why.state}: {why.cause}", *evidence(why)]))
 
 
@@ -84,7 +85,8 @@ def _details(source: Source, references: list[str]) -> dict[str, RunDetail]:
     found = {}
     for reference in references:
         with suppress(RefusedError):
-            if not (run := source.detail(reference)).is_superseded or run.failure:
+            run = source.detail(reference)
+            if not run.is_superseded or run.failure:
                 found[reference] = run
     return found
 

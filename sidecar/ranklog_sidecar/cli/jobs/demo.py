@@ -60,7 +60,8 @@ def demo(
 
 def _print_sweep(source: Source, references: list[str]) -> None:
     runs = sorted(map(source.detail, references), key=lambda run: -run.summary["val/accuracy"])
-    settings, results = ("optimizer", "lr", "width"), ("val/accuracy", "val/loss")
+    settings = ("optimizer", "lr", "width")
+    results = ("val/accuracy", "val/loss")
     rows = ([run.name, *map(run.config.get, settings), *map(run.summary.get, results)] for run in runs)
     print_table(("run", *settings, *results), rows)
     tell("to compare them: run `ranklog ui`, tick the box above the table, and press Compare")

@@ -20,10 +20,8 @@ def main(epochs: int, backends: Any = None, sweep: bool = False) -> None:
     usual = {"epochs": epochs, "batch_size": 32, "optimizer": "Adam", "lr": 0.01, "width": 64}
     if sweep:
         for optimizer, lr, width in itertools.product(("Adam", "SGD"), (0.001, 0.01, 0.1), (16, 128)):
-            config, name = (
-                usual | {"optimizer": optimizer, "lr": lr, "width": width},
-                f"{optimizer.lower()}-{lr}-{width}",
-            )
+            config = usual | {"optimizer": optimizer, "lr": lr, "width": width}
+            name = f"{optimizer.lower()}-{lr}-{width}"
             train(
                 ranklog.init("digits", name=name, config=config, tags=["demo"], group="sweep", backends=backends),
                 is_trial=True,
@@ -41,7 +39,8 @@ def train(run: ranklog.Run, *, is_trial: bool) -> None:
     images, labels = load_digits(return_X_y=True)
     parts = train_test_split(images.astype("float32") / 16, labels, test_size=0.2, random_state=0, stratify=labels)
     train_x, val_x, train_y, val_y = map(torch.from_numpy, parts)
-    val_x, val_y = val_x[run.rank :: run.world_size], val_y[run.rank :: run.world_size]
+    val_x = val_x[run.rank :: run.world_size]
+    val_y = val_y[run.rank :: run.world_size]
     examples = TensorDataset(train_x, train_y)
     sampler: DistributedSampler[int] = DistributedSampler(examples)
     loader = DataLoader(examples, batch_size=run.config["batch_size"], sampler=sampler)
@@ -58,7 +57,8 @@ def train(run: ranklog.Run, *, is_trial: bool) -> None:
         for _ in range(len(loader)):
             with run.timer("data"):
                 x, y = next(batches)
-            loss = nn.functional.cross_entropy(scores := model(x), y)
+            scores = model(x)
+            loss = nn.functional.cross_entropy(scores, y)
             optimizer.zero_grad()
             loss.backward()  # type: ignore[no-untyped-call]
             optimizer.step()
@@ -67,7 +67,8 @@ def train(run: ranklog.Run, *, is_trial: bool) -> None:
             run.log({"train": {"loss": loss, **extra}}, step=step, weight=len(x))
         with torch.no_grad():
             scores = model.module(val_x)
-        accuracy, loss = _accuracy(scores, val_y), nn.functional.cross_entropy(scores, val_y)
+        accuracy = _accuracy(scores, val_y)
+        loss = nn.functional.cross_entropy(scores, val_y)
         run.log({"val": {"accuracy": accuracy, "loss": loss}}, step=step, weight=len(val_y))
     run.finish()
 

@@ -17,7 +17,8 @@ from ..reading.why import evidence
 from ..source import Source
 
 EXIT_CODE = 75  # EX_TEMPFAIL: it is worth another try
-_LOOK_EVERY, _LAST_WORDS = 2.0, 5.0
+_LOOK_EVERY = 2.0
+_LAST_WORDS = 5.0
 _FOR_OTHER_NODES = 2 * _LOOK_EVERY  # each has a wrapper of its own, which must ask before the daemon goes with this one
 
 
@@ -45,7 +46,8 @@ def _find_and_report(job: str, pids: set[int], source: Source) -> Why | None:
             if header.hello.pid in pids and not spool.is_orphan()
         }
         for run, link in (links or dict.fromkeys(source.references(job), source.link)).items():
-            if (why := link.ask(Explain(run), Why)).is_hung:
+            why = link.ask(Explain(run), Why)
+            if why.is_hung:
                 message = f"{why.cause}\n\n`ranklog run --on-stall=kill` ended the job"
                 link.ask(
                     ReportExit(run, Ending("failed", time.time(), EXIT_CODE, message, blames=why.rank, imposed=True)),

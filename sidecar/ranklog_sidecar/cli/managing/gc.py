@@ -23,7 +23,8 @@ def gc(
     source = Source()
     source.require_local("gc")
     source.collect_orphans()
-    home, before = source.link.home, time.time() - older_than * 86400
+    home = source.link.home
+    before = time.time() - older_than * 86400
     agreed = None
     if not (yes or dry_run) and sys.stdin.isatty() and sys.stderr.isatty():
         agreed, _ = retention.collect(home, before, local=local, dry_run=True)

@@ -21,7 +21,8 @@ def edit(
     """Change a run's name, tags or notes."""
     if (name, notes) == (None, None) and not (tag or untag):
         raise RanklogError("say what to change, with --name, --tag, --untag or --notes")
-    name, notes = name and as_text(name), notes and as_text(notes)
+    name = name and as_text(name)
+    notes = notes and as_text(notes)
     if name is not None and not (0 < len(name) <= 256 and name.isprintable()):
         raise RanklogError("--name must be 1 to 256 printable characters")
     if not all(0 < len(each.strip()) <= 256 for each in tag or ()):

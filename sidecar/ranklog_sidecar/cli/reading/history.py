@@ -113,7 +113,8 @@ def _rows(source: Source, run: str, keys: set[str], rank: int | None, attempt: i
 
 def _print(rows: Iterable[Row], format: Format) -> set[str]:
     """In UTF-8 under any locale. Return the keys."""
-    keys, partial = set(), 0
+    keys = set()
+    partial = 0
     table = csv.writer(codecs.getwriter("utf-8")(sys.stdout.buffer), lineterminator="\n")
     if format is Format.csv:
         table.writerow(_COLUMNS)
@@ -131,9 +132,11 @@ def _print(rows: Iterable[Row], format: Format) -> set[str]:
 
 def _write_parquet(rows: Iterator[Row]) -> set[str]:
     """A column has one type, so `text` takes what `value` cannot hold. Return the keys."""
-    arrow, parquet = optional.load("pyarrow", "arrow"), optional.load("pyarrow.parquet", "arrow")
+    arrow = optional.load("pyarrow", "arrow")
+    parquet = optional.load("pyarrow.parquet", "arrow")
     types = "string", "int64", "float64", "int32", "int32", "float64", "bool", "string"
-    schema, keys = arrow.schema(zip((*_COLUMNS, "partial", "text"), types, strict=True)), set()
+    schema = arrow.schema(zip((*_COLUMNS, "partial", "text"), types, strict=True))
+    keys = set()
     with parquet.ParquetWriter(sys.stdout.buffer, schema) as writer:
         while page := list(itertools.islice(rows, 2**16)):
             columns = {name: [getattr(row, name) for row in page] for name in schema.names[:-1]}

@@ -108,7 +108,9 @@ def _print_run(found: Report) -> None:
 
 def _sum_up(source: Source, since: float) -> Period:
     """A run counts whole if it was running at any time since then."""
-    total, users, hosts = Sum(), defaultdict[str, Sum](Sum), defaultdict[str, Sum](Sum)
+    total = Sum()
+    users = defaultdict[str, Sum](Sum)
+    hosts = defaultdict[str, Sum](Sum)
     for run in source.runs():
         if (found := _report_if_recent(source, run, since)) is None:
             continue
@@ -157,7 +159,9 @@ def _cells(each: Sum) -> tuple[object, ...]:
 
 
 def _hours(hours: float) -> str:
-    return f"{hours:,.0f}" if hours >= 100 else f"{hours:.3g}" if hours >= 1 else f"{round(hours, 3):g}"
+    if hours >= 100:
+        return f"{hours:,.0f}"
+    return f"{hours:.3g}" if hours >= 1 else f"{round(hours, 3):g}"
 
 
 def _share(use: str, amounts: Mapping[str, float]) -> str:

@@ -40,7 +40,8 @@ def logs(
                 if page.is_over or not follow:
                     break
                 time.sleep(_PAUSE)
-            after, count = page.after, count + len(page.lines)
+            after = page.after
+            count = count + len(page.lines)
     if not count:
         tell(f"{'the run' if rank is None else f'rank {rank}'} has no console lines")
 
@@ -63,7 +64,8 @@ def download(
 def diff(first: RunOrFile, second: RunOrFile, json: JsonOption = False) -> None:
     """Show how two runs differ in their config, their summary and their code."""
     one, other = (source.detail(run) for source, run in map(Source.holding, (first, second)))
-    ours, theirs = _facts(one), _facts(other)
+    ours = _facts(one)
+    theirs = _facts(other)
     names = [name for name in {**ours, **theirs} if repr(ours.get(name)) != repr(theirs.get(name))]
     names.sort(key=lambda name: (name.startswith("summary."), name))
     if json:
@@ -77,6 +79,7 @@ def diff(first: RunOrFile, second: RunOrFile, json: JsonOption = False) -> None:
 
 def _facts(run: RunDetail) -> dict[str, Any]:
     facts = {name: run.environment.get(name) for name in _FACTS} | {"state": run.state, "ranks": run.world_size}
-    if isinstance(command := facts["command"], list):
+    command = facts["command"]
+    if isinstance(command, list):
         facts["command"] = shlex.join(map(str, command))
     return facts | dict(dotted(run.config, "config.")) | dict(dotted(run.summary, "summary."))

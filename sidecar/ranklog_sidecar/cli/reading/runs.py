@@ -17,7 +17,8 @@ from ..console import JsonOption, print_json, print_table, state, tell
 from ..source import Source, reference_of
 
 _FIELDS = "id", "name", "project", "state", "group", "step", "duration", "started"
-_MOST_COMPARED, _MOST_DIFFERENCES = 50, 3
+_MOST_COMPARED = 50
+_MOST_DIFFERENCES = 3
 
 
 def _option(help: str, metavar: str = "TEXT") -> Any:
@@ -28,7 +29,8 @@ class _Run:
     """Its journal is opened only for a config or summary key."""
 
     def __init__(self, source: Source, info: RunInfo) -> None:
-        self.info, self._source = info, source
+        self.info = info
+        self._source = source
 
     @cached_property
     def values(self) -> dict[str, Any]:

@@ -150,7 +150,8 @@ def _brief(value: Any) -> Any:
     items = value if isinstance(value, list) else []
     if items and all(isinstance(item, dict) and "kind" in item and item.keys() & {"files", "text"} for item in items):
         return _count(len(items), items[0]["kind"])
-    if len(text := str(value)) > _LONGEST_VALUE:
+    text = str(value)
+    if len(text) > _LONGEST_VALUE:
         return f"{text[:_LONGEST_VALUE]}... (--json has it all)"
     return value
 

@@ -20,7 +20,9 @@ from ..source import OptionalRun, Source, reference_of
 from .show import backend_lines, heading
 
 _REFRESH = 1.0
-_MOST_ALERTS, _MOST_VALUES, _MOST_HOSTS = 6, 8, 3
+_MOST_ALERTS = 6
+_MOST_VALUES = 8
+_MOST_HOSTS = 3
 _WELL = ("running", "finished")
 
 

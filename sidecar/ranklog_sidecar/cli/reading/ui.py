@@ -25,7 +25,8 @@ def ui(
     place = {"code": invitation.code} | ({"user": detail.user, "id": detail.id} if detail else {})
     print(f"{address}/#{urlencode(place)}", flush=True)
     tell(f"the link works once, within {INVITATION_SECONDS // 60} minutes")
-    if (parts := urlsplit(address)).hostname == "127.0.0.1":
+    parts = urlsplit(address)
+    if parts.hostname == "127.0.0.1":
         tell(f"from another machine, first: ssh -L {parts.port}:127.0.0.1:{parts.port} {socket.gethostname()}")
 
 

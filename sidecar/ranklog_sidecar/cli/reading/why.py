@@ -26,10 +26,12 @@ def why(run: Subject, json: JsonOption = False) -> None:
     """Say why a run has failed, hangs or is slow: the rank, its stack, its last output and its memory."""
     source = Source()
     if os.path.isdir(run) and not source.has(as_text(run)):
-        answer, title = dumps.explain(Path(run)), Text(safe(f"The flight records in {run}:"))
+        answer = dumps.explain(Path(run))
+        title = Text(safe(f"The flight records in {run}:"))
     else:
         source, run = Source.holding(run)
-        answer, title = source.ask(Explain(run), Why), heading(source.detail(run))
+        answer = source.ask(Explain(run), Why)
+        title = heading(source.detail(run))
     if json:
         print_json(answer)
         return

@@ -6,7 +6,8 @@ from ranklog._backends.notify import urls_in
 
 from ...backends import StuckError
 
-_BRIEF_TITLE, _BRIEF_TEXT = 100, 300
+_BRIEF_TITLE = 100
+_BRIEF_TEXT = 300
 _BETWEEN_PARTS = 32  # for what Apprise puts between a title and a body that share one limit
 
 

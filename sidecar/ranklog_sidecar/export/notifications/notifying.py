@@ -34,7 +34,8 @@ def tell(run: RunDir, journal: Journal, current: Notified, save: Callable[[Notif
     if waiting:  # other ranks may be about to raise the same alert
         time.sleep(min(GATHERING, max(0.0, waiting[0].time + GATHERING - time.time())))
     with journal.transaction():
-        state, raised = journal.state(), journal.alerts_after(current.position)
+        state = journal.state()
+        raised = journal.alerts_after(current.position)
     teller = _Teller(key, state, _link(run, state), current, save)
     for number, title, text in _worth_telling(raised, state, current):
         teller.tell_alert(number, title, text)
@@ -42,7 +43,8 @@ def tell(run: RunDir, journal: Journal, current: Notified, save: Callable[[Notif
         teller.tell_failure(state.failure.headline)
     if teller.error:
         raise BackendError(teller.error)
-    current.position, current.error = state.counts.raised, None
+    current.position = state.counts.raised
+    current.error = None
     current.closed = (state.counts.revision, state.settled) if state.is_final else None
     save(current)
 
@@ -55,8 +57,12 @@ class _Teller:
     ) -> None:
         self.error: str | None = None
         """Why the latest message did not go."""
-        self._key, self._state, self._link = key, state, link
-        self._current, self._told, self._save = current, current.told, save
+        self._key = key
+        self._state = state
+        self._link = link
+        self._current = current
+        self._told = current.told
+        self._save = save
         self._refused = 0
         """The alerts since the last message that went."""
 
@@ -80,7 +86,8 @@ class _Teller:
 
     def _send(self, title: str, text: str) -> bool:
         """It counts as sent if any URL took it, so that one broken URL does not flood the others."""
-        told, footer = self._told, self._link
+        told = self._told
+        footer = self._link
         if unsent := told.held_back + self._refused:
             footer = f"{unsent} more alerts were not sent; `ranklog show` lists them.\n{footer}"
         services = Services(self._key)
@@ -90,8 +97,10 @@ class _Teller:
             return False
         if failed:
             self._current.refuse(f"{' and '.join(failed)} did not take a message")
-        told.times, told.held_back = [*told.times, time.time()][-_MOST_AN_HOUR:], 0
-        self.error, self._refused = None, 0
+        told.times = [*told.times, time.time()][-_MOST_AN_HOUR:]
+        told.held_back = 0
+        self.error = None
+        self._refused = 0
         return True
 
 

@@ -30,7 +30,8 @@ def objection(key: str, allowed: Collection[str]) -> str | None:
     for url in urls_in(key):
         if (parts := _URL.fullmatch(url)) is None:
             return "RANKLOG_NOTIFY holds something that is no URL"
-        scheme, place = parts["scheme"].lower(), _PLACE.fullmatch(parts["rest"])
+        scheme = parts["scheme"].lower()
+        place = _PLACE.fullmatch(parts["rest"])
         if not {scheme, place and scheme + place["host"].lower()} & {each.lower() for each in allowed}:
             return f"this daemon may not call that {scheme} URL; ask its admin to add it to allowed_notify_urls"
         if any(

@@ -101,7 +101,8 @@ class Cells:
         for key, first in first_changed.items():
             exported.add(key, self._rows_from(self.keys.series[key], first))
             self._forget_from(self.keys.series[key], first)
-        non_finite, entries = self.take_non_finite(), self._state.counts.entries
+        non_finite = self.take_non_finite()
+        entries = self._state.counts.entries
         self._closer.exported = exported
         for points in self._pages(first_changed):
             self._track(list(self._arrivals(points)), now)
@@ -115,7 +116,8 @@ class Cells:
 
     def take_non_finite(self) -> list[NonFiniteCell]:
         """The cells that have closed with such a value since the last call."""
-        found, self._closer.non_finite = self._closer.non_finite, []
+        found = self._closer.non_finite
+        self._closer.non_finite = []
         return found
 
     def recheck(self) -> None:
@@ -158,7 +160,8 @@ class Cells:
         most = 1
         while page := self._journal.open_after(after, most):
             yield from page
-            after, most = page[-1].step, min(8 * most, 512)
+            after = page[-1].step
+            most = min(8 * most, 512)
 
     def any_open(self) -> bool:
         return self._journal.any_open()
@@ -181,7 +184,8 @@ class Cells:
 
     def _pages(self, first: Mapping[str, int]) -> Iterator[list[Point]]:
         """The stored points of each key from that step on, with no other key."""
-        after, keys = min(first.values()) - 1, list(first)
+        after = min(first.values()) - 1
+        keys = list(first)
         while page := list(itertools.islice(self._journal.points_after(after, only=keys), self.keys.page_of_points)):
             after = page[-1][0]
             chosen = []
@@ -269,7 +273,8 @@ class Cells:
         if self._overdue or len(complete) > most:
             self._recent.save_open(list(steps.values()), ())
             cursor = LAST_STEP if self._recheck_after is None else self._recheck_after
-            self._overdue, self._recheck_after = True, min([cursor, *(step - 1 for step in complete)])
+            self._overdue = True
+            self._recheck_after = min([cursor, *(step - 1 for step in complete)])
         else:
             self._close(steps.values(), now)
 
@@ -286,7 +291,8 @@ class Cells:
                 self._rewind(self.keys.series[key], attempt, first)
         for keys, last in newest.items():
             for key in keys:
-                if last > ((series := self.keys.series[key]).attempt, series.step):
+                series = self.keys.series[key]
+                if last > (series.attempt, series.step):
                     series.attempt, series.step = last
                     self.keys.changed.add(key)
 
@@ -310,7 +316,8 @@ class Cells:
         keys: tuple[str, ...] = ()
         for step in steps:
             if like != (step.attempt, step.cells):  # a backlog's steps are all alike
-                like, due = (step.attempt, dict(step.cells)), list(step.cells) if everything else self._complete(step)
+                like = (step.attempt, dict(step.cells))
+                due = list(step.cells) if everything else self._complete(step)
                 keys = tuple(itertools.chain.from_iterable(due))
             if due:
                 closing[step.step] = keys
@@ -336,7 +343,9 @@ def _is_finite(row: Reduced | None) -> bool:
 
 def contribute(step: OpenStep, keys: tuple[str, ...], attempt: int, bit: int, now: float) -> None:
     if attempt > step.attempt:
-        step.attempt, step.opened, step.cells = attempt, now, dict.fromkeys(step.cells, 0)
+        step.cells = dict.fromkeys(step.cells, 0)
+        step.attempt = attempt
+        step.opened = now
     elif attempt < step.attempt:
         bit = 0
     if keys in step.cells or not step.cells:  # ranks nearly always log the same keys together

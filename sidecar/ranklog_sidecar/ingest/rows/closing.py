@@ -137,7 +137,8 @@ class Closer:
             self._sealer.note_entry_block()
 
     def _close_slowly(self, steps: Sequence[int], closing: Closing, blocks: Sequence[Block], now: float) -> None:
-        for start in range(0, len(steps), most := self._keys.page_of_points):
+        most = self._keys.page_of_points
+        for start in range(0, len(steps), most):
             page = steps[start : start + most]
             parts = (block.between(page[0] - 1, page[-1]) for block in blocks)
             own = [part.at(page) if len(part) > 1 or part.first not in closing else part for part in parts if len(part)]
@@ -184,7 +185,9 @@ class Closer:
         now: float,
     ) -> None:
         """Append what is new at each step to the export log."""
-        times, state, rules = _latest_times(columns), self._state, self._keys.rules
+        times = _latest_times(columns)
+        state = self._state
+        rules = self._keys.rules
         # Numbers under a few keys fit in one entry, and only a column of one row can hold anything else.
         plain = all(type(column.values[0]) in (int, float) for column in columns)
         candidates = self._rank_curves.candidates(columns)
@@ -208,15 +211,17 @@ class Closer:
                     unasked = [key for key, value in data.items() if key in candidates and type(value) is not list]
                     data = data | self._rank_curves.beside(points, asked, unasked) | data  # the script's own keys stand
                 fits = state.spec.whole_rows or (plain and len(data) < 1000)
-                for part in [data] if data and fits else entries.split(data):
+                pieces = [data] if data and fits else entries.split(data)
+                for piece in pieces:
                     state.counts.entries += 1
-                    made.append(Entry(state.counts.entries, step, times.get(step, now), now, part, axes or None))
+                    made.append(Entry(state.counts.entries, step, times.get(step, now), now, piece, axes or None))
         self._journal.add_entries(made, may_have_media=not plain)
         self._sealer.note_entries(made)
 
     def _set_incomplete_aside(self, columns: list[Column]) -> list[Column]:
         """A cell that lacks some ranks' parts gets no row, and counts as dropped unless they come after all."""
-        whole, lacking = [column for column in columns if column.values], [c for c in columns if not c.values]
+        whole = [column for column in columns if column.values]
+        lacking = [c for c in columns if not c.values]
         if self._state.gaps.incomplete:
             cells = ((self._keys.series[c.key].id, c.steps[0]) for c in whole if len(c.steps) == 1)
             self._state.gaps.incomplete -= self._journal.delete_incomplete(cells)

@@ -5,7 +5,8 @@ from ...model.rewinds import Rewinds
 from ...model.roster import Roster
 from ...store.journal import Journal, Series
 
-PAGE_STEPS, _PAGE_POINTS = 2000, 8000
+PAGE_STEPS = 2000
+_PAGE_POINTS = 8000
 
 
 class Keys:

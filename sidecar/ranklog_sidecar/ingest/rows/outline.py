@@ -95,7 +95,8 @@ class Outliner:
             if (last := self._journal.span_holding(series, step)) is None:
                 self.append(series, sum(later >= step for later in steps))
                 return
-            rows = self._journal.chart_rows(series, self._journal.span_before(series, step), done := last)
+            done = last
+            rows = self._journal.chart_rows(series, self._journal.span_before(series, step), last)
             count = max(1, len(rows) // SPAN)
             spans = [rows[len(rows) * n // count : len(rows) * (n + 1) // count] for n in range(count)]
             self._save(series, [(span[-1][0], extremes(span)) for span in spans])

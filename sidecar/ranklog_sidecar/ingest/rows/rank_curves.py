@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from ...model.columns.reducing import Rows
 
 _KIND = "differs"
-_NO_WRITER, _NO_VALUE = 0, b"\xc0"
+_NO_WRITER = 0
+_NO_VALUE = b"\xc0"
 
 
 class RankCurves:
@@ -90,9 +91,11 @@ class RankCurves:
                 self._note(key)
                 ranks, values, whole = piece.by_rank[key]
                 if many_log or len(ranks) > spread.MOST_CURVES:
-                    names, lines = spread.names_of_extremes(key), [values.min(axis=0), values.max(axis=0)]
+                    names = spread.names_of_extremes(key)
+                    lines = [values.min(axis=0), values.max(axis=0)]
                 else:
-                    names, lines = [spread.name_of_rank(key, rank) for rank in ranks], list(values)
+                    names = [spread.name_of_rank(key, rank) for rank in ranks]
+                    lines = list(values)
                 curves |= {name: (line, whole[0]) for name, line in zip(names, lines, strict=True)}
             yield piece, curves
 

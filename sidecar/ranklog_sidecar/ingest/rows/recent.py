@@ -35,13 +35,16 @@ class RecentSteps:
 
     def add_points(self, points: Sequence[Point]) -> None:
         self._journal.add_points(points)
-        held, sizes, last = self._points, self._sizes, self._last_step
+        held = self._points
+        sizes = self._sizes
+        last = self._last_step
         for point in points:
             if (step := point.step) in held:
                 held[step].append(point)
                 sizes[step] += point.size + _POINT_BYTES
             elif step > last:
-                held[step], sizes[step] = [point], point.size + _POINT_BYTES
+                held[step] = [point]
+                sizes[step] = point.size + _POINT_BYTES
         self._last_step = max(last, max(held, default=last))
 
     def add_blocks(self, blocks: Sequence[Block]) -> None:
@@ -54,7 +57,8 @@ class RecentSteps:
         gone = {(point.step, point.writer, point.serial) for point in points if point.step in self._points}
         for step in {step for step, _, _ in gone}:
             left = [point for point in self._points[step] if (step, point.writer, point.serial) not in gone]
-            self._points[step], self._sizes[step] = left, sum(point.size + _POINT_BYTES for point in left)
+            self._sizes[step] = sum(point.size + _POINT_BYTES for point in left)
+            self._points[step] = left
 
     def points_at(self, steps: Collection[int], blocks: Sequence[Block]) -> dict[int, list[Point]]:
         """By rising step, with those of the blocks, which hold no other steps."""

@@ -13,9 +13,11 @@ from .recent import RecentSteps
 
 _LOOSE_POINTS = 8192
 _LOOSE_ROWS = _LOOSE_ENTRIES = 256
-_KEYS_A_POINT, _KEYS_AN_ENTRY = 32, 1024
+_KEYS_A_POINT = 32
+_KEYS_AN_ENTRY = 1024
 """A wide one counts as one more for so many keys."""
-_MANY_KEYS, _LOOSE_ROWS_OF_MANY = 1000, 48
+_MANY_KEYS = 1000
+_LOOSE_ROWS_OF_MANY = 48
 _SHORT_BLOCKS = 16
 _WORTH_IT = 256
 """A run with fewer points stays as it is."""
@@ -35,7 +37,8 @@ class Sealer:
         self._points = self._entries = self._added = 0
         self._rows: Counter[int] = Counter()
         self._short: Counter[int] = Counter()
-        self._points_after, self._entries_after = FIRST_STEP, 0
+        self._points_after = FIRST_STEP
+        self._entries_after = 0
         self._tasks: dict[object, Callable[[], int | None]] = {}
         """Each does a piece of its work and returns the cost, or None once there is none left."""
 
@@ -49,7 +52,8 @@ class Sealer:
         self._points += count
         self._points_after = min(self._points_after, min(point.step for point in points) - 1)
         if self._points >= _LOOSE_POINTS:
-            self._points, self._tasks["points"] = 0, self._seal_points
+            self._points = 0
+            self._tasks["points"] = self._seal_points
 
     def note_block(self, writer: int, length: int) -> None:
         self._added += length
@@ -68,7 +72,8 @@ class Sealer:
     def note_entries(self, entries: Sequence[Entry]) -> None:
         self._entries += len(entries) + sum(len(entry.data) for entry in entries) // _KEYS_AN_ENTRY
         if self._entries >= _LOOSE_ENTRIES:
-            self._entries, self._tasks["entries"] = 0, self._seal_entries
+            self._entries = 0
+            self._tasks["entries"] = self._seal_entries
 
     def finish(self) -> None:
         """The run has ended, so nothing is to wait for more."""
@@ -95,10 +100,13 @@ class Sealer:
     def _seal_points(self) -> int | None:
         from ...model.columns import items
 
-        page, size = [], 0
+        page = []
+        size = 0
         for step, points in itertools.groupby(self._journal.loose_after(self._points_after), lambda point: point.step):
-            page += (at := list(points))
-            self._points_after, size = step, size + sum(point.size for point in at)
+            at = list(points)
+            page += at
+            size = size + sum(point.size for point in at)
+            self._points_after = step
             if size >= _BYTES_AT_ONCE or len(page) >= _BUDGET:
                 break
         blocks, taken = items.of_points(page)
@@ -124,10 +132,12 @@ class Sealer:
     def _seal_entries(self) -> int | None:
         from ...model.columns import items
 
-        page, values = [], 0
+        page = []
+        values = 0
         with contextlib.closing(self._journal.loose_entries(self._entries_after)) as entries:
             for entry in entries:
-                self._entries_after, values = entry.number, values + len(entry.data)
+                self._entries_after = entry.number
+                values = values + len(entry.data)
                 if items.fit(entry.data.values()):
                     page.append(entry[:6])
                 if values >= 10 * _BUDGET:
@@ -166,5 +176,6 @@ def _lots(extents: list[Extent]) -> Iterable[list[Extent]]:
         lot.append(extent)
         if (length := length + extent.length) >= extent.full_length:
             yield lot
-            lot, length = [], 0
+            lot = []
+            length = 0
     yield lot

@@ -41,9 +41,11 @@ class ByKey:
         self._blocks += blocks
         for block, _ in blocks:
             newest = block.serials.argmax()
-            step, serial = block.order[newest].item(), block.serials[newest].item()
+            step = block.order[newest].item()
+            serial = block.serials[newest].item()
             if serial > self._last_in_a_block:
-                writer.step, self._last_in_a_block = int(step), int(serial)
+                writer.step = int(step)
+                self._last_in_a_block = int(serial)
         return True
 
     def take(self, writer: Writer, record: Stepped, keys: tuple[str, ...], size: int, now: float) -> None:
@@ -54,7 +56,8 @@ class ByKey:
             writer.step = record.step
         weight = record.weight if isinstance(record, Values) else 1.0
         point = Point(record.step, writer.number, record.serial, record.time, weight, record.data, keys, size)
-        point.counted, point.axes = record.counted, record.axes
+        point.counted = record.counted
+        point.axes = record.axes
         self._points.append(point)
 
     def end_batch(self, writer: Writer, now: float, *, sent_all: bool) -> None:
@@ -62,7 +65,9 @@ class ByKey:
         self._last_in_a_block = -1
 
     def add_to_cells(self, now: float, grace: float) -> Collection[Writer]:
-        taken, self._points, self._blocks = (self._points, self._blocks), [], []
+        taken = (self._points, self._blocks)
+        self._points = []
+        self._blocks = []
         for points, blocks in self._offsets.placed(*taken):
             self._cells.add(points, blocks, now)
         return ()

@@ -69,7 +69,9 @@ class Leader:
 
         if self.writer is None:
             return rows_among((), (), after, after)
-        shelf, wanted, upto = self._journal.point_blocks, set(keys), self._whole_to
+        shelf = self._journal.point_blocks
+        wanted = set(keys)
+        upto = self._whole_to
         extents = shelf.extents(after, upto, [self.writer.number], most=_MOST_BLOCKS)
         held = itertools.accumulate(extent.length * wanted.issubset(extent.keys) for extent in extents)
         enough = next((extent for extent, total in zip(extents, held, strict=True) if total > 2 * count), None)
@@ -91,7 +93,8 @@ class Leader:
         return rows_among([self._blocks[extent.id] for extent in extents], [point.step for point in loose], after, upto)
 
     def _read_page(self, writer: Writer, after: int) -> bool:
-        self._rows, self._read = {}, (after, after)
+        self._rows = {}
+        self._read = (after, after)
         for step, points in itertools.islice(self._journal.points_after(after, [writer.number]), _PAGE):
             self._read = after, step
             for key in {key for point in points for key in point.data}:
@@ -114,7 +117,9 @@ class RowRule:
     def start_over(self) -> None:
         state = self._state
         state.numbering.last_row = state.numbering.guest_row = -1
-        state.numbering.last_writer, state.numbering.highest_rows, state.numbering.given_from = 0, {}, {}
+        state.numbering.last_writer = 0
+        state.numbering.highest_rows = {}
+        state.numbering.given_from = {}
         self._alone = {}
         for writer in self._roster.writers.values():
             writer.place = None
@@ -129,7 +134,8 @@ class RowRule:
 
     def lead(self, writer: Writer, call: Call) -> int:
         """The row of a call by one of rank 0's processes, or by a guest."""
-        state, period = self._state, self.period_of(writer, call.time)
+        state = self._state
+        period = self.period_of(writer, call.time)
         source = self._roster.sources[writer.number]
         if writer.hello.role == "guest":
             row = self._guests_row(call, period)
@@ -137,7 +143,8 @@ class RowRule:
                 state.numbering.guest_row = row
         else:
             row = self._leaders_row(writer, call, period)
-            state.numbering.last_row, state.numbering.last_writer = max(state.numbering.last_row, row), writer.number
+            state.numbering.last_row = max(state.numbering.last_row, row)
+            state.numbering.last_writer = writer.number
             if not call.counted:
                 state.numbering.first_given = (
                     row if state.numbering.first_given is None else min(row, state.numbering.first_given)
@@ -193,7 +200,8 @@ class RowRule:
 
     def partners_of(self, writer: Writer, stretch: Stretch, leader: Leader) -> Floats | None:
         """The rows that its first calls join. None unless its keys have kept together, in both ranks."""
-        place, keys = writer.place or Place(FIRST_STEP, FIRST_STEP), stretch.block.keys
+        place = writer.place or Place(FIRST_STEP, FIRST_STEP)
+        keys = stretch.block.keys
         joined = {place.last.get(key, FIRST_STEP) for key in keys}
         goes_on_in_a_row = place.own == stretch.block.first and not place.row.keys().isdisjoint(keys)
         if len(joined) > 1 or goes_on_in_a_row or any(map(place.ahead.get, keys)):
@@ -221,7 +229,8 @@ class RowRule:
         return max(call.step, first, self._first_row(self.period_of(writer, call.time)))
 
     def _leaders_row(self, writer: Writer, call: Call, period: int) -> int:
-        state, place = self._state, writer.place
+        state = self._state
+        place = writer.place
         if not call.counted:
             return call.step
         if place and (call.step, writer.number) == (place.own, state.numbering.last_writer):
@@ -256,11 +265,13 @@ class RowRule:
         place = writer.place = writer.place or Place(call.step, row, first=row)
         if place.own != call.step:
             place.row = {}
-        place.own, place.step = call.step, row
+        place.own = call.step
+        place.step = row
         place.counts |= call.counted
         self._state.numbering.out_of_order |= call.time < self._state.numbering.last_helper_call
         if not call.counted and writer.hello.role != "guest":
-            given_from, attempt = self._state.numbering.given_from, period // 2
+            given_from = self._state.numbering.given_from
+            attempt = period // 2
             given_from[attempt] = min(row, given_from.get(attempt, row))
         self._note_row(row, period)
         return place
@@ -272,7 +283,8 @@ class RowRule:
 
 
 def call_in(stretch: Stretch, index: int) -> Call:
-    step, time = stretch.block.order[index].item(), stretch.block.times[index].item()
+    step = stretch.block.order[index].item()
+    time = stretch.block.times[index].item()
     return Call(int(step), stretch.counted, time, stretch.block.keys)
 
 

@@ -27,7 +27,8 @@ from .moves import Move, Mover
 if TYPE_CHECKING:
     from ...model.columns.block import Block
 
-_KIND, _GIVEN = "offset", "given"
+_KIND = "offset"
+_GIVEN = "given"
 _ALIKE = operator.attrgetter("writer", "keys", "counted")
 
 
@@ -216,7 +217,8 @@ class StepOffsets:
         return writer.hello.role == other.hello.role and overlap
 
     def _begin(self, writer: Writer, key: str) -> int:
-        series, attempt = self._cells.keys.series[key], self._cells.keys.roster.sources[writer.number].attempt
+        series = self._cells.keys.series[key]
+        attempt = self._cells.keys.roster.sources[writer.number].attempt
         is_new = series.attempt == 0 or (series.attempt == attempt == 1 and writer.hello.role != "guest")
         offset = 0 if is_new else max(series.step, series.closed_to) + 1
         self._first[key].append(writer.number)

@@ -82,7 +82,8 @@ class WholeRows:
         return bool(self._waiting)
 
     def regroup(self, roster: Roster) -> None:
-        self._roster, self._rule = roster, RowRule(self._state, roster)
+        self._rule = RowRule(self._state, roster)
+        self._roster = roster
         self._has_guests = any(writer.hello.role == "guest" for writer in roster.writers.values())
 
     def take_blocks(self, writer: Writer, blocks: Sequence[Parsed], now: float) -> bool:
@@ -114,7 +115,8 @@ class WholeRows:
         leaders: dict[int, Leader] = {}
         joined = []
         for number in sorted(self._waiting, key=self._roster.sources.__getitem__):
-            writer, attempt = self._roster.writers[number], self._roster.sources[number].attempt
+            writer = self._roster.writers[number]
+            attempt = self._roster.sources[number].attempt
             if attempt not in leaders:
                 leaders[attempt] = self._live_leader(attempt)
             del self._waiting[number]
@@ -170,21 +172,27 @@ class WholeRows:
         self._blocks.append(block)
 
     def _add_placed(self, now: float) -> None:
-        placed, self._points, self._blocks = (self._points, self._blocks), [], []
+        placed = (self._points, self._blocks)
+        self._points = []
+        self._blocks = []
         self._cells.add(*placed, now)
 
     def _place_waiting(self, writer: Writer, leader: Leader, now: float, grace: float) -> bool:
         """A writer's calls, up to the first that must wait on. Return whether there were any before that."""
-        number, is_over = writer.number, self._roster.is_over(now, grace)
+        number = writer.number
+        is_over = self._roster.is_over(now, grace)
         fresh = iter(self._fresh.pop(number, []))
-        points, blocks = len(self._points), len(self._blocks)
+        points = len(self._points)
+        blocks = len(self._blocks)
         last_taken: int | None = None
         left: list[Stepped | Stretch] = []
-        arrived, has_placed = now, False
+        arrived = now
+        has_placed = False
         with contextlib.closing(self._journal.unplaced(number)) as stored:
             for arrived, calls in itertools.chain(_restored(number, stored), ((now, each) for each in fresh)):
                 in_blocks = sum(map(len, self._blocks[blocks:]))
-                self._behind |= (is_full := len(self._points) - points >= _PAGE or in_blocks >= _MOST_IN_STRETCHES)
+                is_full = len(self._points) - points >= _PAGE or in_blocks >= _MOST_IN_STRETCHES
+                self._behind |= is_full
                 patience = None if is_over else _Patience(arrived, now, grace)
                 left = [calls] if is_full else self._place(writer, calls, leader, patience)
                 has_placed |= not (left and left[0] is calls)
@@ -258,7 +266,8 @@ class WholeRows:
 
     def place_again(self, mover: Mover) -> None:
         """Now that all calls are in, give them to the rule in their true order, and move what it puts elsewhere."""
-        roster, rule = self._roster, self._rule
+        roster = self._roster
+        rule = self._rule
         writers = [writer for writer in roster.writers.values() if writer.place]
         if not any(writer.place and writer.place.counts for writer in writers):
             return
@@ -317,7 +326,8 @@ class WholeRows:
         still_open = self._cells.open_after(passed, 1) if row <= passed else []
         if not still_open or still_open[0].step > state.numbering.last_row:
             return row
-        self._lent[writer.number, key], state.numbering.out_of_order = still_open[0].step, True
+        self._lent[writer.number, key] = still_open[0].step
+        state.numbering.out_of_order = True
         return still_open[0].step
 
     def _rank_0(self, attempt: int) -> Writer | None:

@@ -14,7 +14,8 @@ from ...model.detect.memory import Gauge, Sample
 from ...store.journal import Observation
 
 _GPU = re.compile(r"gpu\.(\d{1,6})\.memory_percent")
-_MOST_GAUGES, _FORGOTTEN_AFTER = 8192, 120.0
+_MOST_GAUGES = 8192
+_FORGOTTEN_AFTER = 120.0
 
 
 class Memories:

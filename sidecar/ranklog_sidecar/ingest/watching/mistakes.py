@@ -14,7 +14,9 @@ from ...model.detect.diverged import Agreement, Mistake
 from ...model.roster import Roster
 from ...model.writer import Writer
 
-_MOST_WAITING, _MOST_MODELS, _MOST_ALERTS = 128, 1024, 16
+_MOST_WAITING = 128
+_MOST_MODELS = 1024
+_MOST_ALERTS = 16
 
 
 class Mistakes:

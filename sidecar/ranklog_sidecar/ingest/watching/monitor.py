@@ -67,8 +67,10 @@ class Monitor:
         state.health.alerts = [
             structs.replace(alert, active=False) for alert in state.health.alerts
         ]  # the ledger takes over
-        self._stalls, self._stragglers = Stalls(), Stragglers()
-        self._mistakes, self._memories = Mistakes(), Memories()
+        self._stalls = Stalls()
+        self._stragglers = Stragglers()
+        self._mistakes = Mistakes()
+        self._memories = Memories()
         self._config_changed: float | None = None
         self._checked = -math.inf
         self.outlook: quota.Outlook | None = None
@@ -113,7 +115,8 @@ class Monitor:
 
     def check(self, now: float, *, regrouped: bool, reconfigured: bool) -> list[Writer]:
         """Return the writers that should be saved."""
-        state, roster = self._state, self._cells.keys.roster
+        state = self._state
+        roster = self._cells.keys.roster
         ranks = roster.current.values()
         if regrouped or reconfigured:
             self._config_changed = now

@@ -83,7 +83,8 @@ class Stalls:
             if sees_some and finding.alert.rank not in roster.current:
                 continue
             if stuck.isdisjoint(each.rank for each in group):
-                first, began = roster.current[group[0].rank], max(progressed[each.rank] for each in group)
+                first = roster.current[group[0].rank]
+                began = max(progressed[each.rank] for each in group)
                 yield structs.replace(finding, subject=f"{first.hello.writer}/{began}")
 
     def _progress_by_rank(self, roster: Roster) -> dict[int, float]:
@@ -97,7 +98,8 @@ class Stalls:
 
     def _activity(self, writer: Writer, progressed: float) -> stall.Activity:
         stack, since, cpu, stirred = self._stacks.get(writer.number, _Seen(None, writer.caught_up))
-        idle, still = writer.caught_up - progressed, writer.caught_up - since
+        idle = writer.caught_up - progressed
+        still = writer.caught_up - since
         going = writer.caught_up - self._resumed.get(writer.number, -math.inf)
         computed = stack.cpu - cpu if stack else 0.0
         return stall.Activity(

@@ -16,7 +16,8 @@ from ...model.writer import Writer
 
 _UNTIMED = ""  # no section has this name
 _BEGUN = 16  # calls; setting a job up takes fewer
-_JUDGED_EVERY, _SECONDS_PER_RANK = 1.0, 0.01
+_JUDGED_EVERY = 1.0
+_SECONDS_PER_RANK = 0.01
 
 
 class Stragglers:
@@ -38,10 +39,12 @@ class Stragglers:
                 timing = straggler.timing(laps)
                 self._timings[section][writer.hello.rank] = writer, timing
                 self._timed.add(section)
-                writer.timers[section], writer.progressed = timing.mean, now
+                writer.timers[section] = timing.mean
+                writer.progressed = now
 
     def receive_pulse(self, writer: Writer, pulse: Pulse, now: float) -> None:
-        before, self._pulses[writer.number] = self._pulses.get(writer.number), pulse
+        before = self._pulses.get(writer.number)
+        self._pulses[writer.number] = pulse
         if before and pulse.calls != before.calls:
             writer.progressed = now
         if writer.step is None and pulse.calls >= _BEGUN and (before is None or pulse.calls != before.calls):
@@ -67,8 +70,10 @@ class Stragglers:
                 yield raised.finding
         for section in sorted(judged):
             if section == _UNTIMED:
-                self._judged, self._has_new_slices = now, False
-            for rank, message in self._by_laps(roster, section, known) if section else self._by_waiting(roster, known):
+                self._judged = now
+                self._has_new_slices = False
+            slow = self._by_laps(roster, section, known) if section else self._by_waiting(roster, known)
+            for rank, message in slow:
                 writer = roster.current[rank]
                 yield Finding(f"{writer.hello.writer}/{section}", Alert("straggler", rank, writer.step, message))
 

@@ -82,7 +82,8 @@ class Block(Struct, gc=False):
 
     def mappings(self) -> tuple[Iterable[dict[str, Any]], Iterable[dict[str, Any] | None]]:
         """Each item's values by key, and its step metrics."""
-        lines, count = [self.numbers(index) for index in range(len(self.matrix) - HEAD)], len(self.keys)
+        lines = [self.numbers(index) for index in range(len(self.matrix) - HEAD)]
+        count = len(self.keys)
         data = (dict(zip(self.keys, item, strict=True)) for item in zip(*lines[:count], strict=True))
         axes = (dict(zip(self.axes, item, strict=True)) for item in zip(*lines[count:], strict=True))
         return data, axes if self.axes else itertools.repeat(None, len(self))

@@ -36,7 +36,8 @@ def extremes(lines: Floats) -> Places:
     if finite.all():
         lows = highs = lines
     else:
-        lows, highs = np.where(finite, lines, np.inf), np.where(finite, lines, -np.inf)
+        lows = np.where(finite, lines, np.inf)
+        highs = np.where(finite, lines, -np.inf)
     picks = [*lows[:2].argmin(axis=-1), *highs[::2].argmax(axis=-1)]
     if not finite[0].all():
         picks.append(finite[0].argmin(axis=-1))
@@ -63,7 +64,8 @@ def smoothed(
     """
     ordered = within(xs, None)
     ordered = ordered[np.isfinite(values[ordered])]
-    xs, averages = xs[ordered], moving_average(values[ordered], weight)
+    xs = xs[ordered]
+    averages = moving_average(values[ordered], weight)
     shown = within(xs, window)
     extremes = shown[notable(xs[shown], averages[None, shown], buckets)]
     beside_raw = np.searchsorted(xs, drawn)

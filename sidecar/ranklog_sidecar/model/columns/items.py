@@ -45,7 +45,9 @@ def of_points(points: Iterable[Point]) -> tuple[list[Block], list[Point]]:
 
 def points(block: Block) -> Iterator[Point]:
     data, axes = block.mappings()
-    times, weights, size = block.times.tolist(), block.weights.tolist(), 32 * len(block.keys)
+    times = block.times.tolist()
+    weights = block.weights.tolist()
+    size = 32 * len(block.keys)
     for step, serial, time, weight, values, at in zip(
         block.places(), integers(block.serials), times, weights, data, axes, strict=True
     ):
@@ -101,7 +103,8 @@ def tally(blocks: Sequence[Block], but: Sequence[int], how: str) -> tuple[Any, i
 def of_entries(entries: Iterable[Entry]) -> list[Block]:
     groups: defaultdict[tuple[tuple[str, ...], tuple[str, ...]], list[Sequence[Any]]] = defaultdict(list)
     for *head, data, axes in entries:
-        if fit(numbers := (*data.values(), *(axes or {}).values())) and fit(head) and data:
+        numbers = (*data.values(), *(axes or {}).values())
+        if fit(numbers) and fit(head) and data:
             groups[tuple(data), tuple(axes or ())].append((*head, *numbers))
     return [of_items(0, keys, items, axes) for (keys, axes), items in groups.items()]
 

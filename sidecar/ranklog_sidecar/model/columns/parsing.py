@@ -4,6 +4,7 @@ A training loop's records differ only in the bytes of their numbers. So one is d
 with it.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -23,7 +24,6 @@ _TYPES = {
 }  # fmt: skip
 """By MessagePack's mark. A small integer has none, and is its own byte."""
 _TRIES = 4
-_MOST_SHAPES = 256
 
 _encode = records.encode
 
@@ -39,8 +39,10 @@ class _Shape:
     """Where a record's numbers are, and the bytes around them."""
 
     def __init__(self, record: Values) -> None:
-        self.keys, self.counted = tuple(record.data), record.counted
-        self._bytes, self._fixed = bytearray(_encode([None] * 8)[:1] + _encode(1)), bytearray(b"\xff\xff")
+        self.keys = tuple(record.data)
+        self.counted = record.counted
+        self._bytes = bytearray(_encode([None] * 8)[:1] + _encode(1))
+        self._fixed = bytearray(b"\xff\xff")
         serial, time, step, weight = map(self._add_number, (record.serial, record.time, record.step, record.weight))
         self._add_fixed(_encode(record.data)[: 1 if len(self.keys) < 16 else 3])
         self._fields = [step, serial, time, weight]
@@ -79,36 +81,43 @@ class _Shape:
     def _add_number(self, number: Any) -> tuple[int, str]:
         data = _encode(number)
         self._bytes += data
+        if len(data) > 1:  # a byte for the type, and then the number
+            self._fixed += b"\xff" + bytes(len(data) - 1)
+            return len(self._bytes) - len(data) + 1, _TYPES[data[0]]
         # A small integer keeps its first bit if it is positive, and its first three if it is negative.
-        self._fixed += b"\xff" + bytes(len(data) - 1) if len(data) > 1 else b"\x80" if number >= 0 else b"\xe0"
-        return (len(self._bytes) - len(data) + 1, _TYPES[data[0]]) if len(data) > 1 else (len(self._bytes) - 1, "i1")
-
-
-_shapes: dict[tuple[object, ...], _Shape] = {}
-_latest: dict[int, _Shape] = {}
-"""By its length, the shape that a whole batch had last."""
+        self._fixed += b"\x80" if number >= 0 else b"\xe0"
+        return len(self._bytes) - 1, "i1"
 
 
 def parse(writer: int, payloads: Sequence[bytes], least: int) -> tuple[list[Parsed], list[bytes]]:
     """Blocks of at least so many records, and the other records in their order."""
     sizes = set(map(len, payloads))
-    if len(sizes) == 1 and (shape := _latest.get(length := len(payloads[0]))):  # as nearly every batch is
-        block, fits = shape.read(writer, np.frombuffer(b"".join(payloads), np.uint8).reshape(-1, length))
-        if fits is None and len(block := merged([block], by_serial=True)) >= least:
-            return [Parsed(block, shape.counted)], []
+    if len(sizes) == 1 and (whole := _as_one_block(writer, payloads)) and len(whole.block) >= least:
+        return [whole], []
     lengths = np.fromiter(map(len, payloads), np.int64, len(payloads))
     found: defaultdict[tuple[tuple[str, ...], bool], list[tuple[Block, NDArray[np.intp]]]] = defaultdict(list)
     if 2 * len(sizes) <= len(payloads):
         for length in sizes:
             for shape, block, places in _by_shape(writer, payloads, np.flatnonzero(lengths == length), length):
                 found[shape.keys, shape.counted].append((block, places))
-    parsed, left = [], np.ones(len(payloads), np.bool_)
+    parsed = []
+    left = np.ones(len(payloads), np.bool_)
     for (_, counted), parts in found.items():
-        if len(block := merged([block for block, _ in parts], by_serial=True)) >= least:
+        block = merged([block for block, _ in parts], by_serial=True)
+        if len(block) >= least:
             for _, places in parts:
                 left[places] = False
             parsed.append(Parsed(block, counted))
     return parsed, [payloads[place] for place in np.flatnonzero(left).tolist()]
+
+
+def _as_one_block(writer: int, payloads: Sequence[bytes]) -> Parsed | None:
+    """Records of one length. Nearly always they all have one shape."""
+    shape = _shape_of(payloads[0])
+    if shape is None:
+        return None
+    block, fits = shape.read(writer, np.frombuffer(b"".join(payloads), np.uint8).reshape(len(payloads), -1))
+    return Parsed(merged([block], by_serial=True), shape.counted) if fits is None else None
 
 
 def _by_shape(
@@ -123,13 +132,13 @@ def _by_shape(
             data = np.frombuffer(joined, np.uint8).reshape(-1, length)
         block, fits = shape.read(writer, data)
         if fits is None:
-            _latest[length] = shape
             yield shape, block, places
             return
         if len(block):
             yield shape, block, places[fits]
         fits[0] = True
-        data, places = data[~fits], places[~fits]
+        data = data[~fits]
+        places = places[~fits]
 
 
 def _shape_of(payload: bytes) -> _Shape | None:
@@ -146,11 +155,18 @@ def _shape_of(payload: bytes) -> _Shape | None:
         if _encode(record) != payload:
             return None
     numbers: Any = record.serial, record.step, record.weight, *record.data.values()
-    marks = (None if type(number) is float else (max(_encode(number)[0], 0x7F), number < 0) for number in numbers)
-    if (shape := _shapes.get(name := (record.counted, *record.data, *marks))) is None:
-        shape = _Shape(record)
-        if len(_shapes) >= _MOST_SHAPES:
-            _shapes.clear()
-            _latest.clear()
-        _shapes[name] = shape
-    return shape
+    stand_ins = [0.0 if type(number) is float else _written_like(number) for number in numbers]
+    return _shape_with(record.counted, tuple(record.data), *stand_ins)
+
+
+def _written_like(integer: int) -> int:
+    """The integer nearest to zero of those that MessagePack writes with the same mark."""
+    if integer >= 0:
+        return next(least for least in (2**32, 2**16, 2**8, 2**7, 0) if integer >= least)
+    return next(most for most in (-(2**31) - 1, -(2**15) - 1, -(2**7) - 1, -33, -1) if integer <= most)
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _shape_with(counted: bool, keys: tuple[str, ...], serial: int, step: int, weight: float, *values: float) -> _Shape:
+    data: dict[str, Any] = dict(zip(keys, values, strict=True))
+    return _Shape(Values(serial=serial, time=0.0, step=step, weight=weight, data=data, counted=counted))

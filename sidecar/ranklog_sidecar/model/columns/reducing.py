@@ -76,7 +76,8 @@ def reduce_blocks(
     layouts: defaultdict[tuple[str, ...], list[Block]] = defaultdict(list)
     for block in blocks:
         layouts[block.keys + block.axes].append(block)
-    wanted, order = set(keys), np.array(steps, np.float64)
+    wanted = set(keys)
+    order = np.array(steps, np.float64)
     grids = [_Grid(alike, order, sources) for alike in layouts.values() if not wanted.isdisjoint(alike[0].keys)]
     if not grids:
         return
@@ -104,7 +105,9 @@ def _reduce(
     alike: defaultdict[tuple[tuple[int, ...], Reducer], list[str]] = defaultdict(list)
     for key in keys:
         alike[tuple(n for n, own in enumerate(lines) if key in own), rules[key].reduce].append(key)
-    steps, by_key, by_rank = order[part], {}, {}
+    steps = order[part]
+    by_key = {}
+    by_rank = {}
     is_plain = np.ones(len(steps), np.bool_)
     for (holders, reducer), names in alike.items():
         seats = [(n, seat) for n in holders for seat in np.flatnonzero(grids[n].counts[:, part.start]).tolist()]
@@ -113,9 +116,12 @@ def _reduce(
         chosen = sorted((source, *seat) for source, seat in zip(who, seats, strict=True) if source.attempt == attempt)
         if not chosen or len({source for source, *_ in chosen}) < len(chosen):  # one writer logged a key in two calls
             return None
-        matrices, flags, whose = [], [], []
+        matrices = []
+        flags = []
+        whose = []
         for n in sorted(holders, key=lambda n: n != chosen[0][1]):  # the lowest rank comes first
-            own, picked = [seat for _, holder, seat in chosen if holder == n], [lines[n][key] for key in names]
+            own = [seat for _, holder, seat in chosen if holder == n]
+            picked = [lines[n][key] for key in names]
             cells = grids[n].matrix[:, :, part][np.ix_([2, 3, *(HEAD + line for line in picked)], own)]
             whole = grids[n].whole
             matrices.append(cells)
@@ -123,7 +129,8 @@ def _reduce(
             flags.append(
                 np.zeros(cells[2:].shape, np.bool_) if whole is None else whole[:, :, part][np.ix_(picked, own)]
             )
-        matrix, whole = np.concatenate(matrices, axis=1), np.concatenate(flags, axis=1)
+        matrix = np.concatenate(matrices, axis=1)
+        whole = np.concatenate(flags, axis=1)
         numbers, are_whole, is_ordinary = _combine(matrix[2:], whole, matrix[1], reducer)
         is_plain &= is_ordinary.all(axis=0)
         ranks = len({source.rank for source, *_ in chosen})
@@ -143,7 +150,8 @@ def _combine(values: Floats, whole: Flags, weights: Floats, reducer: Reducer) ->
         none = np.full(are_whole.shape, np.nan)
         flags = np.stack([are_whole, np.zeros_like(are_whole), np.zeros_like(are_whole)])
         return np.stack([values[:, 0], none, none]), flags, np.isfinite(values[:, 0])
-    lows, highs = values.min(axis=1), values.max(axis=1)
+    lows = values.min(axis=1)
+    highs = values.max(axis=1)
     largest = np.maximum(-lows, highs) * values.shape[1]
     # Among equal numbers of two types or two signs, which one stands depends on their order.
     is_ordinary = (largest < 1e300) & ~(values.view(np.int64) == _NEGATIVE_ZERO).any(axis=1)
@@ -156,7 +164,8 @@ def _combine(values: Floats, whole: Flags, weights: Floats, reducer: Reducer) ->
         else:
             means = exact_sums(values * weights) / exact_sums(weights[None])
         is_ordinary &= np.isfinite(means) & ((means != 0) | (weights == 1).all())
-        result, is_whole = np.where(lows == highs, lows, means), are_whole & (lows == highs)
+        result = np.where(lows == highs, lows, means)
+        is_whole = are_whole & (lows == highs)
     else:
         result = exact_sums(values) if reducer == "sum" else {"min": lows, "max": highs, "first": values[:, 0]}[reducer]
     return np.stack([result, lows, highs]), np.stack([is_whole, are_whole, are_whole]), is_ordinary
@@ -180,7 +189,8 @@ def _add_up(terms: Floats) -> tuple[Floats, Floats]:
     """By pairs, with the exact error of each addition (Knuth's TwoSum)."""
     errors = [terms[:, :0]]
     while (half := terms.shape[1] // 2) > 0:
-        one, other = terms[:, :half], terms[:, half : 2 * half]
+        one = terms[:, :half]
+        other = terms[:, half : 2 * half]
         sums = one + other
         part = sums - one
         errors.append((one - (sums - part)) + (other - part))
@@ -209,7 +219,8 @@ def first_difference(rows: Block) -> int | None:
 
 def entries_of(rows: Rows, first: int, now: float, curves: Mapping[str, tuple[Floats, Flags]]) -> Block:
     """The export log's entries for these rows, numbered from `first`, with the ranks' `curves` beside them."""
-    blocks, count = list(rows.by_key.values()), len(rows.steps)
+    blocks = list(rows.by_key.values())
+    count = len(rows.steps)
     times = np.max([block.times for block in blocks], axis=0)
     head = np.arange(first, first + count), rows.steps, times, np.full(count, now)
     none = np.zeros(count, np.bool_)

@@ -71,14 +71,16 @@ class AlertLog:
                 self.count, finding, now, now, known.episode + 1 if known else 0
             )
             return self._latest[finding.identity]
-        before, step = known.finding, finding.alert.step
+        before = known.finding
+        step = finding.alert.step
         earlier = step is not None and before.alert.step is not None and step < before.alert.step
         kept = finding if earlier else _with_activity(before, finding.alert.active)  # it names where trouble began
         if not before.alert.active and step is not None and before.alert.step is not None and step > before.alert.step:
             known.began = before.alert.step if known.began is None else known.began
             message = f"{finding.alert.message}; it first came at step {known.began}"
             kept = structs.replace(finding, alert=structs.replace(finding.alert, message=message))
-        known.finding, known.cleared = structs.replace(kept, quiet=finding.quiet), now
+        known.finding = structs.replace(kept, quiet=finding.quiet)
+        known.cleared = now
         return known if known.finding != before or not finding.alert.active else None
 
 

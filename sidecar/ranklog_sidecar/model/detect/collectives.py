@@ -75,7 +75,8 @@ def _wait_of(evidence: Evidence | None) -> Wait | None:
 def _calls_of(evidence: Evidence | None, group: str) -> Sequence[Call]:
     if evidence is None or (trace := evidence.stack.trace) is None:
         return ()
-    ended, wait = trace.calls.get(group, ()), trace.wait
+    ended = trace.calls.get(group, ())
+    wait = trace.wait
     return (*ended, wait.call) if wait and wait.group == group and not wait.is_pair else ended
 
 
@@ -134,14 +135,17 @@ def _left_behind(
 def _mismatch(meeting: _Meeting, ranks: Mapping[int, Evidence]) -> Diagnosis | None:
     wait = meeting.wait
     made: defaultdict[int, defaultdict[object, dict[int, Call]]] = defaultdict(lambda: defaultdict(dict))
-    for rank in () if wait.is_pair else _members(wait, ranks):
+    if wait.is_pair:
+        return None
+    for rank in _members(wait, ranks):
         for call in _calls_of(ranks.get(rank), wait.group):
             made[call.number][call.operation, call.elements][rank] = call
     if (number := min((n for n, kinds in made.items() if len(kinds) > 1), default=None)) is None:
         return None
     # Of two equal sides, the one at a barrier has left the loop.
     sides = sorted(made[number].values(), key=lambda side: (len(side), _call_of(side).operation != "barrier"))
-    odd, usual = _call_of(sides[0]), _call_of(sides[-1])
+    odd = _call_of(sides[0])
+    usual = _call_of(sides[-1])
     has_left = odd.operation == "barrier" != usual.operation
     parts = [f"{spell_ranks(side)} called {_described(_call_of(side))}{_line(side, ranks, number)}" for side in sides]
     message = f"ranks disagree on collective #{number}{_of_group(wait)}: {_listed(parts)}"
@@ -162,7 +166,8 @@ def _absence(
     kind = next(each for each in ("finished", "heard", "silent", "unknown", "blocked") if each in kinds)
     absent = kinds[kind]
     missed = sorted((each.wait for each in meetings if absent[0] in each.missing), key=lambda wait: wait.is_pair)
-    who, calls = spell_ranks(absent), " or ".join(list(dict.fromkeys(map(_name, missed)))[:2])
+    who = spell_ranks(absent)
+    calls = " or ".join(list(dict.fromkeys(map(_name, missed)))[:2])
     at_barrier = missed[0].call.operation == "barrier"  # which is how ranks wait for work that rank 0 does alone
     is_busy = kind == "heard" and all(ranks[rank].is_busy or (rank == 0 and at_barrier) for rank in absent)
     # Where most are absent, the few may have made a call that was not theirs to make.

@@ -49,7 +49,8 @@ def compare(looks: Sequence[Look], earlier: Agreement) -> Mistake | None:
     ]
     if not differing:
         return None
-    first, steps = differing[0], max(look.steps for look in looks)
+    first = differing[0]
+    steps = max(look.steps for look in looks)
     prints = [spots[spot][0] for spot in differing]
     if cause := _common_cause(looks, prints):  # then no rank is more wrong than another, whichever happen to agree
         odd: tuple[int, ...] = ()
@@ -119,7 +120,8 @@ def _cause(looks: Sequence[Look], earlier: Agreement, differing: Sequence[Print]
         if all(look.rate is not None for look in seen) and (told := _contrast(seen, lambda look: f"{look.rate:.6g}")):
             return f"Their learning rates differ: {told}"
     for seen in (looks, earlier.last):
-        if len(gradients := {look.gradients for look in seen}) > 1 and None not in gradients:
+        gradients = {look.gradients for look in seen}
+        if len(gradients) > 1 and None not in gradients:
             return "Their gradients differ at the step, as when only some ranks clip or scale them"
     if len({each.parameter for each in differing}) == 1 < looked_at:
         return "The others that were looked at agree, which points to a stray write or to faulty memory"

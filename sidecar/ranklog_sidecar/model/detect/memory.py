@@ -8,7 +8,8 @@ from .alerts import duration
 
 _SPACINGS = 2.0, 10.0, 60.0, 900.0
 """A leak may take a minute to kill, or days. Each spacing keeps the last samples that lie so far apart."""
-_SAMPLES, _QUARTER = 16, 4
+_SAMPLES = 16
+_QUARTER = 4
 _FULL_ENOUGH = 0.7
 _LOOK_AHEAD = 4
 """Times as long as it has been seen to climb."""

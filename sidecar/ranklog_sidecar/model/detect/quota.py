@@ -26,7 +26,8 @@ class Outlook(NamedTuple):
 def findings(outlook: Outlook | None) -> Iterator[Finding]:
     if outlook is None or outlook.seconds >= WARNING:
         return
-    quota, advice = f"the account's disk quota of {outlook.quota}", "Ask the admin for more, or to run `ranklog gc`"
+    quota = f"the account's disk quota of {outlook.quota}"
+    advice = "Ask the admin for more, or to run `ranklog gc`"
     if outlook.is_full:
         kept = f"The reduced rows are kept, but each rank's own values at one step in {KEPT_STEPS} only, and files wait"
         yield Finding("full", Alert("quota", None, None, f"{quota} is full. {kept}. {advice}"))

@@ -17,7 +17,8 @@ from . import stacks
 from .alerts import Finding, duration
 from .collectives import Diagnosis, Evidence, diagnose
 
-_USUAL_STEPS, _LONGEST_PAUSES = 10, 2
+_USUAL_STEPS = 10
+_LONGEST_PAUSES = 2
 _EXTRA_PATIENCE = 15
 """How many times the floor a job gets before its second step, and while its stacks keep changing."""
 _OF_THE_TIMEOUT = 0.75  # the alert must come before torch gives up, and ends the ranks that only waited

@@ -14,9 +14,13 @@ from ranklog._contract.vitals import Frame, Pulse
 
 from . import stacks
 
-_LEAST_LOOKS, _LEAST_CALLS = 12, 2
-_LEAST_SLICES, _MOST_SLICES, _QUARTERS = 4, 48, 4
-_LEAST_SHARE, _LEAST_SECONDS = 0.15, 0.01
+_LEAST_LOOKS = 12
+_LEAST_CALLS = 2
+_LEAST_SLICES = 4
+_MOST_SLICES = 48
+_QUARTERS = 4
+_LEAST_SHARE = 0.15
+_LEAST_SECONDS = 0.01
 _SIGMAS = 6.0  # a thousand ranks are judged every second for weeks, and chance must never name one
 _LOOKS_A_STEP = 4  # more than these within one step tell nothing new, since its work may be uneven
 _MOST_NAMED = 8
@@ -41,8 +45,11 @@ class Shares:
 
     def add(self, pulse: Pulse, step: float) -> bool:
         """Return whether that ended a slice. `step` is how long one takes."""
-        start, self.haunt = self._start, pulse.haunt
-        looks, seconds, calls = pulse.looks - start.looks, pulse.time - start.time, abs(pulse.calls - start.calls)
+        start = self._start
+        self.haunt = pulse.haunt
+        looks = pulse.looks - start.looks
+        seconds = pulse.time - start.time
+        calls = abs(pulse.calls - start.calls)
         if looks < _LEAST_LOOKS or calls < _LEAST_CALLS or 0 <= seconds < step:
             return False
         self.slices.append(Slice(min(1.0, max(0, pulse.waits - start.waits) / looks), looks, max(0.0, seconds), calls))
@@ -66,7 +73,8 @@ def stragglers(ranks: Mapping[int, Shares], step: float, known: Collection[int])
     ordered = sorted(summaries.items(), key=lambda pair: pair[1].share)
     peer = ordered[len(ordered) // 2][1]
     for rank, own in ordered[: min(_MOST_NAMED, len(ordered) // 2)]:
-        lost, mean = peer.share - own.share, (peer.share + own.share) / 2
+        lost = peer.share - own.share
+        mean = (peer.share + own.share) / 2
         noise = math.sqrt(max(0.05, mean * (1 - mean)) * (1 / own.looks + 1 / peer.looks))
         gaps = [theirs - ours for theirs, ours in zip(peer.quarters, own.quarters, strict=True)]
         is_new = lost > max(_LEAST_SHARE, _SIGMAS * noise) and min(gaps) > _LEAST_SHARE / 2
@@ -74,7 +82,8 @@ def stragglers(ranks: Mapping[int, Shares], step: float, known: Collection[int])
             share = (
                 round(20 * statistics.fmean(gaps[_QUARTERS // 2 :])) * 5
             )  # the first ones may be from before it began
-            where = f"; it is most often {stacks.place([haunt])}" if (haunt := ranks[rank].haunt) else ""
+            haunt = ranks[rank].haunt
+            where = f"; it is most often {stacks.place([haunt])}" if haunt else ""
             yield rank, f"is slow: the others lose about {share}% of each step waiting for it{where}"
 
 

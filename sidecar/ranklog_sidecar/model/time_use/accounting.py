@@ -100,7 +100,8 @@ def _working(intervals: Sequence[Interval]) -> Window | None:
     if not (stepping := [interval for interval in intervals if interval.steps]):
         return None
     lengths = [(each.last_step - each.first_step) / (each.steps - 1) for each in stepping if each.steps > 1]
-    first, last = stepping[0].first_step, stepping[-1].last_step
+    first = stepping[0].first_step
+    last = stepping[-1].last_step
     return Window(first - (statistics.median(lengths) if lengths else (last - first) / len(stepping)), last)
 
 
@@ -117,7 +118,7 @@ def _relabel(
         left -= sum(seconds.get(each, 0.0) for each in spared)
         for source in sorted({*sources} & seconds.keys() - {use}, key=lambda each: (-seconds[each], each)):
             taken = max(0.0, min(left, seconds.get(source, 0.0)))
-            seconds[source], seconds[use] = seconds.get(source, 0.0) - taken, seconds.get(use, 0.0) + taken
+            _move(seconds, taken, source=source, target=use)
             left -= taken
 
 
@@ -126,4 +127,9 @@ def _discard(stretches: Sequence[_Stretch], window: Window) -> None:
         share = own.overlap(window) / (own.ended - own.began)
         for use in _THROWN_AWAY:
             taken = share * seconds.get(use, 0.0)
-            seconds[use], seconds["redone"] = seconds.get(use, 0.0) - taken, seconds.get("redone", 0.0) + taken
+            _move(seconds, taken, source=use, target="redone")
+
+
+def _move(seconds: Seconds, amount: float, *, source: Use, target: Use) -> None:
+    seconds[source] = seconds.get(source, 0.0) - amount
+    seconds[target] = seconds.get(target, 0.0) + amount

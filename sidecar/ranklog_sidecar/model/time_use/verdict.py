@@ -30,7 +30,8 @@ def verdict(seconds: Seconds, intervals: Iterable[Interval]) -> str:
     use = max(_ADVICE, key=seconds.__getitem__)
     if seconds[use] < _WORTH_A_LOOK * whole:
         return f"{seconds['training'] / whole:.0%} of the time goes into training. Nothing else takes over 5%."
-    (what, advice), intervals = _ADVICE[use], list(intervals)
+    what, advice = _ADVICE[use]
+    intervals = list(intervals)
     of_steps = seconds["training"] + seconds["data"] + seconds["waiting"]
     share = f"{seconds[use] / whole:.0%} of the time"
     if use == "data":

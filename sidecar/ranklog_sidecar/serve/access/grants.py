@@ -92,7 +92,8 @@ class Grants:
                 log.error("cannot record that a job's token has expired: %s", error)
 
     def _is_needed(self, id: str, granted: float) -> bool:
-        if (run := Store(self._home).place(LOCAL.name, id)).exists():
+        run = Store(self._home).place(LOCAL.name, id)
+        if run.exists():
             try:
                 state = run.state()
             except JournalError:  # it may be live, and its other nodes cannot get a new token

@@ -15,7 +15,9 @@ from ...store import LOCAL, disk_bytes
 
 _BURST = 2.0  # seconds of requests that may come at once
 _OVERDRAFT = 1.25
-_SAMPLES, _BETWEEN_SAMPLES, _SHORTEST_TREND = 180, 60.0, 600.0
+_SAMPLES = 180
+_BETWEEN_SAMPLES = 60.0
+_SHORTEST_TREND = 600.0
 
 
 class Quotas:
@@ -36,11 +38,12 @@ class Quotas:
     def count_request(self, user: str) -> None:
         if user == LOCAL.name:
             return
-        rate, now = self._settings.quota_requests, time.monotonic()
+        rate = self._settings.quota_requests
+        now = time.monotonic()
         with self._lock:
             tokens, then = self._buckets.get(user, (rate * _BURST, now))
             tokens = min(rate * _BURST, tokens + (now - then) * rate)
-            self._buckets[user] = tokens - (tokens >= 1), now
+            self._buckets[user] = (tokens - 1 if tokens >= 1 else tokens), now
         if tokens < 1:
             raise RefusedError(f"{user} is over the quota of {rate} requests a second (quota_requests)", "busy")
 
@@ -49,7 +52,8 @@ class Quotas:
         if user == LOCAL.name or not size:
             return
         self._writing.add(user)
-        limit, used = self._settings.quota_disk, self._bytes[user] + self._files[user]
+        limit = self._settings.quota_disk
+        used = self._bytes[user] + self._files[user]
         if used >= limit * (1 if is_file else _OVERDRAFT):
             raise RefusedError(
                 f"{user}'s runs fill the disk quota of {limit.human_readable()} (quota_disk); ask the admin",
@@ -60,9 +64,14 @@ class Quotas:
     def outlook(self, user: str) -> Outlook | None:
         if not (samples := self._samples.get(user)):
             return None
-        (then, before), (now, used), limit = samples[0], (self._clock(), self._bytes[user]), self._settings.quota_disk
+        then, before = samples[0]
+        now = self._clock()
+        used = self._bytes[user]
+        limit = self._settings.quota_disk
         rate = (used - before) / (now - then) if now - then >= _SHORTEST_TREND else 0
-        return Outlook(limit.human_readable(), 0 if used >= limit else (limit - used) / rate if rate > 0 else math.inf)
+        if used >= limit:
+            return Outlook(limit.human_readable(), 0)
+        return Outlook(limit.human_readable(), (limit - used) / rate if rate > 0 else math.inf)
 
     def check_open_runs(self, user: str, count: int) -> None:
         if user != LOCAL.name and count >= (limit := self._settings.quota_open_runs):
@@ -70,9 +79,12 @@ class Quotas:
 
     def measure(self) -> None:
         """See what is on disk, for the users who wrote since last time."""
-        writing, self._writing = self._writing, set()
+        writing = self._writing
+        self._writing = set()
         for user in writing:
-            self._bytes[user], self._files[user] = disk_bytes(self._runs / user), 0
-            samples, now = self._samples.setdefault(user, deque(maxlen=_SAMPLES)), self._clock()
+            self._bytes[user] = disk_bytes(self._runs / user)
+            self._files[user] = 0
+            samples = self._samples.setdefault(user, deque(maxlen=_SAMPLES))
+            now = self._clock()
             if not samples or now - samples[-1][0] >= _BETWEEN_SAMPLES:
                 samples.append((now, self._bytes[user]))

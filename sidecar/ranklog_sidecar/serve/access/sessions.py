@@ -134,7 +134,9 @@ class Sessions:
         self, passes: dict[str, _Pass], user: User, lifetime: float, uid: int | None
     ) -> tuple[str, dict[str, _Pass]]:
         """The passes are replaced and never changed, since readers take no lock."""
-        secret, now, self._used = secrets.token_hex(24), time.time(), time.monotonic()
+        secret = secrets.token_hex(24)
+        now = time.time()
+        self._used = time.monotonic()
         account = self._accounts.all().get(user.name)
         old = [digest for digest, each in passes.items() if each.user == user.name][:-_MOST_PER_USER]
         kept = {digest: each for digest, each in passes.items() if each.expires > now and digest not in old}

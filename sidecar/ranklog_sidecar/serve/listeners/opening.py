@@ -35,7 +35,8 @@ def check(settings: Settings) -> None:
 
 def open_all(stack: contextlib.ExitStack, home: Home, service: Service, *, private: bool) -> list[str]:
     """Return their addresses. A private daemon opens a TCP port only for a job's other nodes, or its page."""
-    settings, accounts = service.settings, service.accounts
+    settings = service.settings
+    accounts = service.accounts
     addresses = []
 
     def listen_for_nodes(interface: str, port: int) -> int:
@@ -117,7 +118,8 @@ class _Page:
 
         server = HttpServer(make_page_app(self._service), "127.0.0.1", port)
         self._stack.callback(server.stop)
-        self._service.sessions.keep_port(port := int(server.address.rpartition(":")[2]))
+        port = int(server.address.rpartition(":")[2])
+        self._service.sessions.keep_port(port)
         self._opened |= dict.fromkeys((0, port), server.address)
         return server.address
 

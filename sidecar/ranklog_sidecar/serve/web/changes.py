@@ -17,9 +17,13 @@ from .viewers import Daemon, NamedRun, Viewer
 
 router = APIRouter()
 
-_MOST_BYTES, _MOST_ITEMS, _LONGEST_KEY = 2 * 2**20, 2048, 64
+_MOST_BYTES = 2 * 2**20
+_MOST_ITEMS = 2048
+_LONGEST_KEY = 64
 
-_LONGEST_NAME, _MOST_TAGS, _LONGEST_NOTES = 256, 1024, 16_384
+_LONGEST_NAME = 256
+_MOST_TAGS = 1024
+_LONGEST_NOTES = 16_384
 
 _Name = Annotated[str, StringConstraints(strip_whitespace=True)]
 
@@ -69,6 +73,7 @@ def share(service: Daemon, viewer: Viewer, project: str, shared: bool) -> Respon
 async def _done(service: Service, viewer: User, run: RunDir, command: Command) -> Response:
     if viewer.name not in (run.user, LOCAL.name):  # not `unauthorized`, which would tell the page to sign in again
         raise RefusedError(f"only {run.user} can change this run", "conflict")
-    if isinstance(reply := await asyncio.wrap_future(service.command(viewer, run, command)), Refusal):
+    reply = await asyncio.wrap_future(service.command(viewer, run, command))
+    if isinstance(reply, Refusal):
         raise RefusedError(reply.message, reply.code)
     return as_json({})

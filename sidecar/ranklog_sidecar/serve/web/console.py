@@ -11,7 +11,9 @@ from ...model.roster import Roster
 from ...model.runtime import Runtime
 from ...store import RunDir
 
-_LINES, _SEARCHED, _AT_ONCE = 200, 100_000, 2000
+_LINES = 200
+_SEARCHED = 100_000
+_AT_ONCE = 2000
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}[@-~]|\][^\x07\x1b]{0,2048}(?:\x07|\x1b\\)|[()][0-9A-Z]|[0-~])")
 
 
@@ -39,9 +41,12 @@ class ConsolePage(Struct):
 def page(run: RunDir, rank: int | None, text: str, before: int | None, after: int) -> ConsolePage:
     """The last of the lines between `after` and `before`."""
     with run.reading() as journal:
-        newest, runtime = journal.state().counts.observations, Runtime(Roster(journal.writers()))
+        newest = journal.state().counts.observations
+        runtime = Runtime(Roster(journal.writers()))
         position = before or newest + 1
-        lines, end, wanted = list[ConsoleLine](), max(after + 1, position - _SEARCHED), text.casefold()
+        lines = list[ConsoleLine]()
+        end = max(after + 1, position - _SEARCHED)
+        wanted = text.casefold()
         while position > end and len(lines) < _LINES:
             span = min(_AT_ONCE, position - end)
             observations = journal.observations_before(position, span, -1, rank)

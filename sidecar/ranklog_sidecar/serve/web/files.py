@@ -91,8 +91,10 @@ def _as_tar(members: dict[str, Path]) -> Iterator[bytes]:
     """As it is read, since a checkpoint fits neither in memory nor twice on the disk."""
     for name, path in members.items():
         with path.open("rb") as file:
-            head, status = tarfile.TarInfo(name), os.fstat(file.fileno())
-            head.size, head.mtime = status.st_size, int(status.st_mtime)
+            head = tarfile.TarInfo(name)
+            status = os.fstat(file.fileno())
+            head.size = status.st_size
+            head.mtime = int(status.st_mtime)
             yield head.tobuf()
             yield from iter(functools.partial(file.read, 2**20), b"")
         yield bytes(-head.size % tarfile.BLOCKSIZE)

@@ -34,5 +34,6 @@ def on_time(test: Filter, offset: int) -> Callable[[float | None], bool]:
     except ValueError:
         raise RefusedError(f"{test.wanted!r} is no date. Write it as 2026-01-31 or 2026-01-31 12:00.") from None
     start -= 0 if given.tzinfo else 60 * offset
-    length, compared = _LENGTHS.get(len(test.unquoted), 1), test._replace(wanted="0")
+    length = _LENGTHS.get(len(test.unquoted), 1)
+    compared = test._replace(wanted="0")
     return lambda moment: moment is not None and compared.passes((moment - start) // length)

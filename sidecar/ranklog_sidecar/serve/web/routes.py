@@ -46,7 +46,8 @@ _Edge = Annotated[float | None, Query(allow_inf_nan=False)]
 def add_page(app: FastAPI, service: Service) -> None:
     app.state.service = service
     app.state.values = KnownValues(service.store, service.home.control / "table.cache")
-    replies.add_files(own := APIRouter())
+    own = APIRouter()
+    replies.add_files(own)
     app.include_router(own, include_in_schema=False)
     for router in (viewers.router, _reading, changes.router, files.router):
         app.include_router(router, prefix="/ui", include_in_schema=False)

@@ -38,10 +38,14 @@ _FIELDS: dict[str, Callable[[Listed], Any]] = {
     "group": lambda each: each.run.group,
     "id": lambda each: each.run.id,
 }
-_ALWAYS, _USUAL = ("name", "state"), ("step", "duration", "active", "owner")
+_ALWAYS = ("name", "state")
+_USUAL = ("step", "duration", "active", "owner")
 _MENUS = "state", "project", "owner"
-_MOST_COMPARED, _MOST_DIFFERENCES, _MOST_OFFERED = 500, 4, 200
-_ROWS_A_GROUP, _ROOM_A_GROUP = 50, 10
+_MOST_COMPARED = 500
+_MOST_DIFFERENCES = 4
+_MOST_OFFERED = 200
+_ROWS_A_GROUP = 50
+_ROOM_A_GROUP = 10
 """A group shows as many runs as can be compared. It counts as fewer, so that a page still holds ten groups."""
 _TAGS = "tag", "tags"
 _VALIDATION = re.compile(r"(?i)(?<![a-z])(val|valid|validation|eval|test|dev)(?![a-z])")
@@ -172,7 +176,8 @@ def table(runs: Sequence[ListedRun], query: TableQuery, *, is_whole: bool = True
 
 def offered(runs: Sequence[ListedRun], query: TableQuery) -> list[tuple[str, bool]]:
     """The columns whose names hold the search, each with whether the runs differ in it. Those come first."""
-    found, wanted = _filtered(runs, query), query.search.casefold()
+    found = _filtered(runs, query)
+    wanted = query.search.casefold()
     differing = _differing(found)
     keys = sorted(set().union(*(run.values for run in found)).difference(differing), key=sortable)
     names = (name for name in (*differing, *_FIELDS, *keys) if wanted in name.casefold() and name not in _ALWAYS)
@@ -278,5 +283,6 @@ def _grouped(runs: list[ListedRun], column: str) -> Iterable[list[ListedRun]]:
 
 
 def _row(run: ListedRun, columns: Sequence[str], offset: int) -> TableRow:
-    info, cells = run.listed.run, [run.cell(name, offset) for name in columns]
+    info = run.listed.run
+    cells = [run.cell(name, offset) for name in columns]
     return TableRow(info.user, info.id, info.name, info.state, run.listed.trouble, info.tags, cells)

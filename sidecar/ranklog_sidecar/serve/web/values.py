@@ -25,7 +25,8 @@ from ...store.listing import Listed
 Values = dict[str, Any]
 """Numbers, texts, booleans and None."""
 
-_MOST_KEYS, _LONGEST_TEXT = 1000, 200
+_MOST_KEYS = 1000
+_LONGEST_TEXT = 200
 _READING_TIME = 0.5
 
 _decode: Callable[[bytes], dict[str, tuple[str, Values]]] = integers.decoder(dict[str, tuple[str, Values]])
@@ -64,7 +65,8 @@ def write_card(run: RunDir) -> None:
     with suppress(JournalError), run.reading() as journal:
         if len(journal.series()) < _MOST_KEYS:
             config, summary = _config_and_summary(journal)
-            if len(values := flat(config, "config.") | flat(summary, "summary.")) < _MOST_KEYS:
+            values = flat(config, "config.") | flat(summary, "summary.")
+            if len(values) < _MOST_KEYS:
                 parts["values"] = listed.version, values
     cards.write(run, stamp, **parts)
 
@@ -73,7 +75,8 @@ class KnownValues:
     """Opens only the journals that have changed."""
 
     def __init__(self, store: Store, file: Path) -> None:
-        self._store, self._file = store, file
+        self._store = store
+        self._file = file
         self._known: dict[str, tuple[str, Values]] | None = None
         self._live: dict[str, tuple[float, Values]] = {}
         """Each with the time at which it was read."""
@@ -104,7 +107,8 @@ class KnownValues:
                     self._live[name] = time.monotonic(), values
                 else:
                     self._live.pop(name, None)
-                    known[name], self._is_saved = (runs[name].version, values), False
+                    known[name] = (runs[name].version, values)
+                    self._is_saved = False
             found = {name: each[1] for name in runs if (each := known.get(name) or self._live.get(name))}
             if len(found) == len(runs) and not self._is_saved:
                 self._save({name: each for name, each in known.items() if name in runs or self._exists(name)})
@@ -114,7 +118,8 @@ class KnownValues:
         if card := self._store.card(name, "values"):
             version, values = _decode_card(card)
             if version == run.version:
-                known[name], self._is_saved = (version, values), False
+                known[name] = (version, values)
+                self._is_saved = False
 
     def _may_lack(self, name: str, values: Values, keys: Collection[str]) -> bool:
         return len(values) >= _MOST_KEYS and any(key not in values and key not in self._sought[name] for key in keys)
@@ -145,6 +150,7 @@ class KnownValues:
             return {}
 
     def _save(self, known: dict[str, tuple[str, Values]]) -> None:
-        self._known, self._is_saved = known, True
+        self._known = known
+        self._is_saved = True
         with suppress(OSError):
             write_private(self._file, records.frame(integers.encode(known)))

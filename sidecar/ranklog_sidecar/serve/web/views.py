@@ -23,7 +23,8 @@ from . import values
 _MOST_KEPT_BYTES = 32 * 2**20
 _HOW_LONG = re.compile(r"\b(waited|no progress for|each other for) [\d.]+ (?:ms|s|min|h)\b")
 _LOOKED_FOR_FIGURES = 100_000
-_MOST_FACTS, _LONGEST_FACT = 5000, 10_000
+_MOST_FACTS = 5000
+_LONGEST_FACT = 10_000
 
 Facts = list[tuple[str, str]]
 
@@ -116,12 +117,15 @@ def gallery(run: RunDir, key: str, index: int | None) -> Gallery:
         index = len(steps) - 1 if index is None else min(index, len(steps) - 1)
         row = waiting.get(steps[index]) or journal.row(series.id, steps[index])
         value = row.value if row else []
-        items = [Media("text", text=value)] if isinstance(value, str) else value if isinstance(value, list) else []
+        if isinstance(value, str):
+            value = [Media("text", text=value)]
+        items = value if isinstance(value, list) else []
         return Gallery(len(steps), index, steps[index], items)
 
 
 def _overview(run: RunDir, journal: Journal) -> Overview:
-    facts, state = reader.Reader(journal), journal.state()
+    facts = reader.Reader(journal)
+    state = journal.state()
     detail = facts.detail(run)
     is_hung = any(alert.active and alert.kind == "stalled" for alert in detail.alerts)
     files = [structs.replace(file, metadata=dict(_facts(file.metadata))) for file in detail.files]
@@ -153,7 +157,8 @@ def _as_of_now(stall: Alert) -> Alert:
 
 
 def _brief(journal: Journal) -> Brief:
-    facts, state = reader.Reader(journal), journal.state()
+    facts = reader.Reader(journal)
+    state = journal.state()
     keys = [key for key in _keys(journal, facts) if "number" in key.kinds]
     config = {key: exact(value) for key, value in values.flat(facts.config()).items()}
     return Brief(state.spec.name, state.state, state.counts.revision, keys, config)
@@ -162,7 +167,8 @@ def _brief(journal: Journal) -> Brief:
 def _keys(journal: Journal, facts: reader.Reader) -> list[Key]:
     keys = []
     for name, row in facts.newest.items():
-        series, last = facts.series[name], facts.last_whole.get(name)
+        series = facts.series[name]
+        last = facts.last_whole.get(name)
         kinds = {"number"}
         if not isinstance(row.value, int | float):
             kinds = {"media" if isinstance(row.value, list) else "text", *journal.kinds_of_rows(series.id)}

@@ -56,7 +56,8 @@ class ChangeLog:
         self._journal = journal
         self._changes: Changes | None = None
         """None while nobody wants them, or once some were missed."""
-        self._salt, self._frames = b"", 0
+        self._salt = b""
+        self._frames = 0
         self._distrusted = b""
 
     def distrust_present_log(self) -> None:
@@ -67,10 +68,12 @@ class ChangeLog:
     def take(self) -> Changes | None:
         """Those since the last call. None if they are not all known, as at the first."""
         with self.lock:
-            taken, self._changes = self._changes, None
+            taken = self._changes
+            self._changes = None
             self._changes = Changes(self._journal.parent)
             if taken is None:
-                self._salt, self._frames = b"", 0  # what the log holds already does no harm
+                self._salt = b""  # what the log holds already does no harm
+                self._frames = 0
             return taken
 
     def follow(self) -> None:
@@ -89,7 +92,8 @@ class ChangeLog:
             if salt == self._distrusted:
                 raise OSError("the log has not started over yet")
             if salt != self._salt:
-                self._salt, self._frames = salt, 0
+                self._salt = salt
+                self._frames = 0
             frame_size = _FRAME_HEAD.size + page_size
             log.seek(_LOG_HEAD.size + self._frames * frame_size)
             pending: list[Page] = []

@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from ranklog._contract.records import Console, Files, Record, RowValue, System
 
-FIRST_STEP, LAST_STEP = -(2**62), 2**62
+FIRST_STEP = -(2**62)
+LAST_STEP = 2**62
 
 
 class Series(Struct):

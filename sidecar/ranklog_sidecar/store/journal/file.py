@@ -35,8 +35,12 @@ class JournalFile:
         self._unlocked_at: tuple[int, int] | None = None
         with explaining(path), contextlib.ExitStack() as stack:
             self._hold = stack.enter_context(contextlib.ExitStack())  # released after the connection has closed
-            options = "mode=rw" if writable else "mode=ro&immutable=1" if immutable else None
-            self._db = _connect(path, options) if options else self._connect_to_read()
+            if writable:
+                self._db = _connect(path, "mode=rw")
+            elif immutable:
+                self._db = _connect(path, "mode=ro&immutable=1")
+            else:
+                self._db = self._connect_to_read()
             stack.callback(self._db.close)
             with _transaction(self._db, "BEGIN"):  # another process may be upgrading it
                 version = _check_format(self._db, path)
@@ -275,7 +279,8 @@ def _transaction(db: sqlite3.Connection, begin: str) -> Iterator[None]:
 def _chunks(blob: Path) -> Iterator[bytes]:
     """At least one, so that an empty file is kept too."""
     with blob.open("rb") as file:
-        yield (first := file.read(2**20))
+        first = file.read(2**20)
+        yield first
         digest = hashlib.sha256(first)
         for chunk in iter(functools.partial(file.read, 2**20), b""):
             digest.update(chunk)

@@ -13,7 +13,9 @@ from .shelves import Extent
 
 _LEAST_FOR_LINES = 64
 """The lines of a shorter block are too short to compress apart."""
-_LONGEST, _ALWAYS_SHORT_ENOUGH, _MOST_NUMBERS = 4096, 16, 2**21
+_LONGEST = 4096
+_ALWAYS_SHORT_ENOUGH = 16
+_MOST_NUMBERS = 2**21
 """No block is written that passes these. A snapshot may come from anywhere, and claim any size."""
 
 _decode = msgspec.msgpack.Decoder(tuple[bytes | list[bytes], bytes | None]).decode
@@ -46,7 +48,8 @@ def _of_planes(planes: bytes, count: int) -> Floats:
 def unpack(extent: Extent, data: bytes, only: Sequence[str] | None) -> Block:
     """With `only`, the block has those of its keys alone. Raises ValueError for damaged bytes."""
     lines, flags = _decode(data)
-    keys, count = extent.keys, extent.length
+    keys = extent.keys
+    count = extent.length
     height = len(keys) + len(extent.axes)
     picked = None if only is None else [extent.lines[key] for key in only if key in extent.lines]
     wanted = range(HEAD + height) if picked is None else [*range(HEAD), *(HEAD + index for index in picked)]
@@ -73,7 +76,8 @@ def unpack_pair(extent: Extent, data: bytes, key: str) -> Floats:
 
 
 def _matrix(extent: Extent, lines: bytes | list[bytes], wanted: Sequence[int]) -> Floats:
-    height, count = HEAD + len(extent.keys) + len(extent.axes), extent.length
+    height = HEAD + len(extent.keys) + len(extent.axes)
+    count = extent.length
     if not 0 < count <= _LONGEST or (count > _ALWAYS_SHORT_ENOUGH and count * height > _MOST_NUMBERS):
         raise ValueError(f"it claims {count:,} items of {height:,} numbers")
     matrix = _expanded(lines, height, count, wanted)

@@ -48,7 +48,8 @@ class Points(JournalFile):
     def points_at(
         self, steps: Iterable[int], writers: Iterable[int] | None = None, only: Sequence[str] | None = None
     ) -> Steps:
-        steps, writers = sorted(steps), None if writers is None else list(writers)
+        steps = sorted(steps)
+        writers = None if writers is None else list(writers)
         return by_step(self.loose_at(steps, writers), self.blocks_at(steps, writers, only))
 
     def points_after(self, step: int, writers: Iterable[int] | None = None, only: Sequence[str] | None = None) -> Steps:
@@ -101,8 +102,10 @@ class Points(JournalFile):
         """Keep the points at the multiples of `every` alone, and return how many went."""
         gone = self._tables["points"].delete("step > ? AND step <= ? AND step % ? != 0", after, upto, every)
         for extent in self.point_blocks.extents(after, upto):
-            steps = (block := self.point_blocks.load(extent)).order
-            if len(kept := block.take((steps <= after) | (steps > upto) | (steps % every == 0))) < len(block):
+            block = self.point_blocks.load(extent)
+            steps = block.order
+            kept = block.take((steps <= after) | (steps > upto) | (steps % every == 0))
+            if len(kept) < len(block):
                 self.point_blocks.remove([extent])
                 self.point_blocks.add([kept])
                 gone += len(block) - len(kept)

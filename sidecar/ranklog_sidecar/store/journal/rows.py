@@ -52,7 +52,8 @@ class Rows(JournalFile):
             return step
         for extent in self.row_blocks.extents(upto, upto, [series], most=1):
             return max(step, self.row_blocks.load(extent, ()).between(FIRST_STEP, upto).last)
-        return max(step, before.last) if (before := self.row_blocks.ending_by(series, upto)) else step
+        before = self.row_blocks.ending_by(series, upto)
+        return max(step, before.last) if before else step
 
     def rows(self, series: int, after: int, upto: int, most: int = -1) -> list[tuple[int, Reduced]]:
         return _laid_over(
@@ -78,7 +79,9 @@ class Rows(JournalFile):
         if type(stored) is float and abs(stored) >= _BEYOND_SQLITE:
             for *_, digits in self._tables["settings"].select(_DIGITS_OF_A_ROW, series, str(step)):
                 return _decode_integer(digits)
-        return math.nan if stored is None else _decode_media(stored) if type(stored) is bytes else stored
+        if stored is None:  # as SQLite stores it
+            return math.nan
+        return _decode_media(stored) if type(stored) is bytes else stored
 
     def _stored_rows(self, series: int, after: int, upto: int, most: int, kind: str = "1") -> Iterator[tuple[Any, ...]]:
         condition = f"series = ? AND step > ? AND step <= ? AND {kind} ORDER BY step LIMIT ?"
@@ -119,7 +122,8 @@ class Rows(JournalFile):
         rows: list[tuple[Any, ...]] = []
         for series, column in columns:
             values = [msgspec.msgpack.encode(column.values[0])] if type(column.values[0]) is list else column.values
-            n, attempt = column.n, column.attempt
+            n = column.n
+            attempt = column.attempt
             cells = zip(column.steps, values, column.times, column.lows, column.highs, strict=True)
             rows += [(series, step, value, n, attempt, time, low, high) for step, value, time, low, high in cells]
         self._tables["rows"].put(rows)
@@ -138,7 +142,8 @@ class Rows(JournalFile):
         while len(rows):
             extent = next(iter(self.row_blocks.extents(rows.first - 1, LAST_STEP, [series], most=1)), None)
             end = extent.last if extent else LAST_STEP
-            own, rows = rows.between(FIRST_STEP, end), rows.between(end, LAST_STEP)
+            own = rows.between(FIRST_STEP, end)
+            rows = rows.between(end, LAST_STEP)
             if (
                 extent is None
                 and (last := self.row_blocks.ending_by(series, LAST_STEP))
@@ -169,8 +174,10 @@ class Rows(JournalFile):
         deleted = self._tables["rows"].delete(earlier, series, attempt, step, end)
         for extent in self.row_blocks.extents(step - 1, end - 1, [series]):
             block = self.row_blocks.load(extent)
-            steps, attempts = block.order, block.attempts
-            if len(kept := block.take((steps < step) | (steps >= end) | (attempts >= attempt))) < len(block):
+            steps = block.order
+            attempts = block.attempts
+            kept = block.take((steps < step) | (steps >= end) | (attempts >= attempt))
+            if len(kept) < len(block):
                 self.row_blocks.remove([extent])
                 self.row_blocks.add([kept])
                 deleted += 1
@@ -199,7 +206,10 @@ class Rows(JournalFile):
                     WHERE series = ? AND step <= ? AND {_IS_A_NUMBER}"""
         self._tables["rows"].check(f"series = ? AND step <= ? AND {_IS_A_NUMBER}", series, upto)
         result, count, known = self._tables["rows"].ask(query, series, upto).fetchone()
-        result = None if not count else math.nan if result is None or (how == "mean" and known < count) else result
+        if not count:
+            result = None
+        elif result is None or (how == "mean" and known < count):
+            result = math.nan
         if how != "mean" and type(result) is float and abs(result) >= _BEYOND_SQLITE:
             query = "SELECT step FROM rows WHERE series = ? AND step <= ? AND value = ?"
             steps = self._tables["rows"].ask(query, series, upto, result).fetchall()
@@ -211,9 +221,12 @@ class Rows(JournalFile):
             loose = [step for (step,) in self._tables["rows"].ask(query, series, blocks[-1].last)]
             sealed, more = items.tally(blocks, loose, how)
             if more:
-                result = (
-                    sealed if result is None else sealed + result if how == "mean" else aggregate([result], how, sealed)
-                )
+                if result is None:
+                    result = sealed
+                elif how == "mean":
+                    result += sealed
+                else:
+                    result = aggregate([result], how, sealed)
                 count += more
         return result, count
 
@@ -226,5 +239,6 @@ def _laid_over(loose: list[T], blocks: Sequence[Block], form: str, most: int) ->
     sealed: list[T] = list(itertools.chain.from_iterable(map(getattr(items, form), blocks)))
     if loose and loose[0][0] <= sealed[-1][0]:
         by_step = {row[0]: row for row in (*sealed, *loose)}
-        sealed, loose = [by_step[step] for step in sorted(by_step)], []
+        sealed = [by_step[step] for step in sorted(by_step)]
+        loose = []
     return (sealed + loose)[: None if most < 0 else most]

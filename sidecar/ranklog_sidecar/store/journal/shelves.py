@@ -129,7 +129,8 @@ class Shelf:
         reaching = "last > ? AND first <= ? ORDER BY last LIMIT ?"
         if owners is None:
             return self._select(reaching, after, upto, most)
-        if len(owners := list(owners)) == 1:  # only so does the index give the order
+        owners = list(owners)
+        if len(owners) == 1:  # only so does the index give the order
             return self._select(f"owner = ? AND {reaching}", int(owners[0]), after, upto, most)
         return self._select(f"owner IN {EACH} AND {reaching}", as_json(owners), after, upto, most)
 
