@@ -1,7 +1,6 @@
 """The patterns of `define_metric`, and the keys that its `step_metric` plots others against."""
 
 from collections.abc import Collection, Iterable, Mapping
-from fnmatch import fnmatchcase
 
 
 class Patterns:
@@ -24,10 +23,23 @@ class Patterns:
             pattern
             for (start, end), patterns in self._by_ends.items()
             for pattern in patterns.get((key[:start], key[len(key) - end :]), ())
-            if fnmatchcase(key, pattern.replace("[", "[[]").replace("?", "[?]"))
+            if _has_room_for_the_middle(key, pattern)
         ]
         found.sort(key=lambda pattern: (len(pattern.replace("*", "")), pattern))
         return [*found, key] if key in self._exact else found
+
+
+def _has_room_for_the_middle(key: str, pattern: str) -> bool:
+    """Given that the two ends match: whether the pattern's other pieces lie between those, in their order."""
+    start, *middle, end = pattern.split("*")
+    position = len(start)
+    limit = len(key) - len(end)
+    for piece in middle:
+        found = key.find(piece, position, limit)
+        if found < 0:
+            return False
+        position = found + len(piece)
+    return position <= limit
 
 
 class Axes(dict[str, str | None]):

@@ -3,7 +3,6 @@
 import io
 import struct
 import sys
-import wave
 import zlib
 from typing import Any
 
@@ -94,6 +93,8 @@ def wav(value: Any, sample_rate: int | None) -> bytes:
     if samples.ndim not in (1, 2) or not samples.size:
         raise UnloggableError(f"audio has the shape (samples,) or (samples, channels), not {samples.shape}")
     samples = _as_16_bits(samples)
+    import wave  # it would add 2 ms to the start of every rank
+
     file = io.BytesIO()
     with wave.open(file, "wb") as sound:
         sound.setparams((samples.size // len(samples), 2, int(sample_rate), 0, "NONE", ""))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -63,6 +64,7 @@ class Intake:
         self._limits = limits
         self._keys: tuple[str, ...] = ()
         self._sizes: dict[tuple[str, int], tuple[dict[str, int], int]] = {}
+        self._unsaved_settings: defaultdict[str, list[Setting]] = defaultdict(list)
 
     def take(self, writer: Writer, batch: Batch) -> bool:
         """Take the batch if it continues the writer's stream. Return whether all of it was taken."""
@@ -90,6 +92,7 @@ class Intake:
                 writer.serials = record.serial + 1
                 writer.last_time = record.time
             self._take_record(writer, record, payload)
+        self._save_settings()
         self._steps.end_batch(writer, self._now, sent_all=batch.uploaded or batch.status.ending is not None)
         if self._times:
             writer.progressed = self._now
@@ -99,6 +102,12 @@ class Intake:
         else:
             writer.position = batch.start + scan.consumed
         return scan.consumed == len(batch.data)
+
+    def _save_settings(self) -> None:
+        """A whole batch's at once, since a script may set thousands of summary keys one by one."""
+        for kind, settings in self._unsaved_settings.items():
+            self._journal.save_settings(kind, settings)
+        self._unsaved_settings.clear()
 
     def _take_record(self, writer: Writer, record: records.AnyRecord, payload: bytes) -> None:
         if isinstance(record, records.Stepped):
@@ -115,7 +124,7 @@ class Intake:
             self.evidence.append((writer, record.evidence))
         elif isinstance(record, TimeUse):
             stored = Setting(str(record.serial), writer.number, record.time, records.encode(record.interval))
-            self._journal.save_settings("time", [stored])
+            self._unsaved_settings["time"].append(stored)
         else:
             self._take_settings(writer, record)
 
@@ -269,7 +278,7 @@ class Intake:
                 sizes[key] = len(key) + len(encoded)
                 settings.append(Setting(key, writer.number, record.time, encoded))
         self._sizes[kind, writer.number] = sizes, room
-        self._journal.save_settings(kind, settings)
+        self._unsaved_settings[kind] += settings
         self.changed_settings.add(kind)
 
 
