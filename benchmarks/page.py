@@ -16,7 +16,7 @@ from msgspec import structs
 
 from benchmarks.report import Line
 from benchmarks.trackers import rig
-from ranklog_sidecar.model.roster import Setting
+from ranklog_sidecar.model.roster import StoredSetting
 from ranklog_sidecar.serve.web.values import write_card
 from ranklog_sidecar.store import LOCAL, Store
 from ranklog_sidecar.store.journal import Journal
@@ -53,7 +53,7 @@ def multiply(lab: Lab, count: int) -> None:
         with contextlib.closing(Journal(run.journal, writable=True)) as journal, journal.transaction():
             state = journal.state()
             journal.save_state(structs.replace(state, spec=structs.replace(state.spec, id=id, name=id)))
-            journal.save_settings("config", [Setting("lr", 1, 0.0, msgspec.msgpack.encode(random.random()))])
+            journal.save_settings("config", [StoredSetting("lr", 1, 0.0, msgspec.msgpack.encode(random.random()))])
         write_card(run)  # as the daemon does when a run ends
     time.sleep(2.5)  # until the list of runs trusts their times
 

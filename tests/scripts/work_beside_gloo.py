@@ -8,7 +8,7 @@ import time
 import torch
 import torch.distributed as dist
 
-from ranklog._vitals.collectives import Watcher
+from ranklog._vitals.collectives import CollectiveWatcher
 
 
 def ask_during(act):
@@ -27,7 +27,7 @@ def ask_during(act):
 
 dist.init_process_group("gloo")
 if dist.get_rank() == 0:
-    watcher, weights = Watcher(), torch.ones(2000, 2000)
+    watcher, weights = CollectiveWatcher(), torch.ones(2000, 2000)
     shares = {"no call": ask_during(lambda: time.sleep(0.3))}
     call = dist.all_reduce(torch.ones(1), async_op=True)
     shares["at work"] = ask_during(lambda: weights @ weights)

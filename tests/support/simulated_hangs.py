@@ -1,6 +1,6 @@
 """The flight records of a large job that hangs."""
 
-from ranklog._contract.vitals import Call, Frame, Span, Stack, Trace, Wait
+from ranklog._contract.vitals import Call, Frame, RankRange, Stack, Trace, Wait
 from ranklog_sidecar.model.detect.collectives import Evidence
 
 MAIN = Frame("/job/train.py", 20, "<module>")
@@ -19,9 +19,9 @@ def hung_mesh(guilty, size=1024, width=8):
     for rank in range(size):
         row, column = divmod(rank, width)
         groups = [
-            (f"nccl:row{row}", Span(row * width, (row + 1) * width, 1)),
-            (f"nccl:column{column}", Span(column, size, width)),
-            ("nccl:0", Span(0, size, 1)),
+            (f"nccl:row{row}", RankRange(row * width, (row + 1) * width, 1)),
+            (f"nccl:column{column}", RankRange(column, size, width)),
+            ("nccl:0", RankRange(0, size, 1)),
         ]
         stuck_in = 0 if row == guilty // width else 1
         ended = {name: tuple(calls[1:] if n < stuck_in else calls[:-1]) for n, (name, _) in enumerate(groups)}

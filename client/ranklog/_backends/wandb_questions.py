@@ -27,7 +27,7 @@ class Query(Struct, tag=True):
     rename_fields: dict[str, str] = {}
 
 
-class StoredRun(Struct):
+class RunAtWandb(Struct):
     """A run as W&B has it."""
 
     name: str | None
@@ -45,6 +45,6 @@ class Known(Struct):
     entity: str | None
     saves_code: bool
     """The account's default for `save_code`."""
-    run: StoredRun | None = None
+    run: RunAtWandb | None = None
     asked: float = 0.0
     """When, by the daemon's clock."""

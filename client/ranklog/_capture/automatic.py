@@ -15,7 +15,7 @@ from .._log.output import Output
 from .._send.writer import Writer
 from .._vitals import crashes, native_stderr
 from . import console, job
-from .system import Sampler
+from .system import SystemSampler
 from .time_use import sampling
 from .training import outlet
 
@@ -55,10 +55,10 @@ class Capture:
         if "training" in kinds:
             outlet.listen(self._tell)
         if "time" in kinds:
-            self._time = sampling.Sampler(self._tell_time)
+            self._time = sampling.StackSampler(self._tell_time)
         if "system" in kinds:
             with suppress(OSError):
-                self._sampler = Sampler(
+                self._sampler = SystemSampler(
                     home.control / "system.lock", writer.hello.run.id, self._sample, self._note_gpus
                 )
 

@@ -21,7 +21,7 @@ _lock_files: dict[Path, int] = {}
 """Never closed, since that would drop this process's locks for its other runs."""
 
 
-class Sampler:
+class SystemSampler:
     """Every rank has one. The one that holds the node's lock reports the node, and if it ends, another takes over."""
 
     def __init__(

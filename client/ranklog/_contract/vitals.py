@@ -46,7 +46,7 @@ class Call(NamedTuple):
     """What must be equal on all members: the tensors without their shapes."""
 
 
-class Span(NamedTuple):
+class RankRange(NamedTuple):
     """The arguments of a `range` of ranks."""
 
     start: Rank
@@ -59,7 +59,7 @@ class Wait(Struct, frozen=True, omit_defaults=True):
 
     group: ShortText
     call: Call
-    members: Annotated[tuple[Span, ...], Meta(max_length=MOST_SPANS)]
+    members: Annotated[tuple[RankRange, ...], Meta(max_length=MOST_SPANS)]
     """Whom the call needs. Empty if they are too irregular to list."""
     title: ShortText = ""
     """What people call the group. Empty for the whole job."""

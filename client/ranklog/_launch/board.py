@@ -10,7 +10,7 @@ from .._base import SUPERVISED, Home, claims, digest, processes
 from .._contract.protocol import RunSpec
 from . import launchers, meetings, schedulers
 from .launch import Launch
-from .stores import FileStore, Store
+from .stores import FileStore, LaunchStore
 from .wrapper import has_made_up_id
 
 
@@ -37,7 +37,7 @@ class Board:
         self._home = Home.find()
 
     @property
-    def _store(self) -> Store | None:
+    def _store(self) -> LaunchStore | None:
         return meetings.of(self.launch, self._home).store if self.launch.several_nodes else None
 
     @property

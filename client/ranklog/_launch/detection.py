@@ -9,9 +9,9 @@ from .._base import RanklogError
 from .._base.processes import Process
 from .._contract.fields import MOST_RANKS
 from . import schedulers, torchrun
-from .facts import Child, Facts, Fork, Signature
+from .facts import Facts, Fork, Signature, SpawnedChild
 from .launch import BY_HAND, RANK_VARIABLES, Launch
-from .ray_workers import Worker
+from .ray_workers import RayWorker
 from .schedulers import Task
 
 Variables = Mapping[str, str]
@@ -34,7 +34,7 @@ def master(variables: Variables) -> str:
     return "/".join(variables.get(name, "") for name in ("MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE"))
 
 
-def _of_child(facts: Facts, child: Child) -> Launch:
+def _of_child(facts: Facts, child: SpawnedChild) -> Launch:
     own_rank = _rank_of_own_making(facts)
     # Children that torch did not spawn were started one by one, in the order of their ranks.
     index = own_rank if child.spawn_index is None else child.spawn_index
@@ -108,7 +108,7 @@ def _from_variables(facts: Facts, process: Process) -> Launch:
     return Launch("rank variables", process.key, rank=rank, doubt=doubt)
 
 
-def _of_ray(worker: Worker) -> Launch:
+def _of_ray(worker: RayWorker) -> Launch:
     return Launch(
         "ray",
         worker.job,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from .._base.processes import Process
-from .ray_workers import Worker
+from .ray_workers import RayWorker
 
 Signature = tuple[str | None, ...]
 """The values of the variables by which launchers name a rank."""
@@ -23,7 +23,7 @@ class Fork(NamedTuple):
     had_run: bool
 
 
-class Child(NamedTuple):
+class SpawnedChild(NamedTuple):
     """A process that multiprocessing has started."""
 
     parent: Process | None
@@ -47,9 +47,9 @@ class Facts(Struct, frozen=True, kw_only=True):
     group_rank: int | None = None
     group_size: int | None = None
     """Both are None while there is no process group."""
-    ray: Worker | None = None
+    ray: RayWorker | None = None
     fork: Fork | None = None
-    child: Child | None = None
+    child: SpawnedChild | None = None
     """None also after a bare `os.fork()` in such a child."""
     is_importing_main: bool = False
 

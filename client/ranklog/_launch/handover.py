@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 
 from .._base import RanklogError, suppress, until, warn_once
-from .stores import FileStore, Store
+from .stores import FileStore, LaunchStore
 
 _PAUSE = 0.1
 _PAUSE_ONCE_SEEN = 1.0
@@ -19,7 +19,7 @@ _PAUSE_ONCE_SEEN = 1.0
 class Handover:
     """One run's post. `place` is its key in the files, and `ticket` in the open store."""
 
-    def __init__(self, files: FileStore, place: str, open_store: Store, ticket: str) -> None:
+    def __init__(self, files: FileStore, place: str, open_store: LaunchStore, ticket: str) -> None:
         self._files = files
         self._place = place
         self._store = open_store

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from .._base import RanklogError, processes
 from .._contract.fields import MOST_RANKS
 from . import detection, ray_workers
-from .facts import Child, Facts, Fork
+from .facts import Facts, Fork, SpawnedChild
 from .launch import Launch
 
 _fork: Fork | None = None
@@ -104,13 +104,13 @@ def is_data_worker() -> bool:
     return bool(module and module.get_worker_info())
 
 
-def _as_child(process: Any) -> Child:
+def _as_child(process: Any) -> SpawnedChild:
     count = None
     for frame, _ in traceback.walk_stack(sys._getframe()):
         if frame.f_globals.get("__name__") == "torch.multiprocessing.spawn" and "nprocs" in frame.f_locals:
             count = int(frame.f_locals["nprocs"])
             break
-    return Child(processes.find(process._parent_pid), process._identity[-1], _spawn_index(process), count)
+    return SpawnedChild(processes.find(process._parent_pid), process._identity[-1], _spawn_index(process), count)
 
 
 def _multiprocessing_child() -> Any:

@@ -19,7 +19,7 @@ from .._link import rendezvous
 from . import marks, ray_workers, schedulers, torchrun
 from .handover import Handover, Posting
 from .launch import Launch
-from .stores import FileStore, RayStore, Store, TorchStore
+from .stores import FileStore, LaunchStore, RayStore, TorchStore
 
 Agree = Callable[[tuple[object, ...], list[Any]], list[Any]]
 
@@ -39,7 +39,7 @@ class Meeting:
     """What the ranks of one launch have in common."""
 
     def __init__(self, launch: Launch, home: Home, attempt: str) -> None:
-        self.store: Store | None = None
+        self.store: LaunchStore | None = None
         """Where its nodes agree. The ranks of a single node use claims."""
         self.tickets: dict[str, str] = {}
         """The place of each run in the launch, for those whose ids the nodes may have chosen apart."""
@@ -81,7 +81,7 @@ class Meeting:
         def make() -> str:
             grant = ask()
             address = f"tcp://{self._own_address()}:{grant.port}"
-            return msgspec.json.encode(rendezvous.Post(address, grant.token, run)).decode()
+            return msgspec.json.encode(rendezvous.DaemonPost(address, grant.token, run)).decode()
 
         posting = Posting(self._handover(self._host(run)[0], run), make)
         with suppress(RuntimeError):  # no thread can start while the interpreter shuts down
@@ -163,7 +163,7 @@ def _found_through_master(handover: Handover) -> str | None:
     """Some operators tell node 0 that the master is localhost. Each other node has its own name for it."""
     if (posted := handover.find()) is None:
         return None
-    post = msgspec.json.decode(posted, type=rendezvous.Post)
+    post = msgspec.json.decode(posted, type=rendezvous.DaemonPost)
     host, _, port = post.address.removeprefix("tcp://").rpartition(":")
     if _is_loopback(host.strip("[]")) and (master := os.environ.get("MASTER_ADDR")):
         post.address = f"tcp://{_bracketed(master)}:{port}"
@@ -174,7 +174,7 @@ def _is_loopback(host: str) -> bool:
     return host in ("localhost", "::1") or host.startswith("127.")
 
 
-def agree_in(store: Store, key: tuple[object, ...], offer: list[Any]) -> list[Any]:
+def agree_in(store: LaunchStore, key: tuple[object, ...], offer: list[Any]) -> list[Any]:
     return list(json.loads(store.agree(claims.name_of(*key), json.dumps(offer))))
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 _watched = threading.local()
 
 
-class Worker(NamedTuple):
+class RayWorker(NamedTuple):
     """This process's place in one training run or trial."""
 
     job: str
@@ -28,18 +28,18 @@ class Worker(NamedTuple):
     """Set for a trial."""
 
 
-def find() -> Worker | None:
+def find() -> RayWorker | None:
     if context := _train_context():
         place = context.distributed_context
         run = context.train_run_context
         attempt = context.execution_context.synchronization_actor._actor_id.hex()  # each group of workers has its own
         ranks = place.world_rank, place.world_size, place.local_rank, place.local_world_size
-        return Worker(f"ray/{run.run_id}", attempt, *ranks, run.run_config.failure_config.max_failures != 0)
+        return RayWorker(f"ray/{run.run_id}", attempt, *ranks, run.run_config.failure_config.max_failures != 0)
     if (session := _session()) and session.trial_info:
         job = f"ray/{session.experiment_name}/{session.trial_id}"
         size = session.world_size or 1
         ranks = session.world_rank or 0, size, session.local_rank or 0, session.local_world_size or size
-        return Worker(job, os.environ.get("MASTER_PORT", ""), *ranks, False, session.experiment_name)
+        return RayWorker(job, os.environ.get("MASTER_PORT", ""), *ranks, False, session.experiment_name)
     return None
 
 

@@ -12,7 +12,7 @@ from .._base import Home, RanklogError, SharedHome, claims, suppress
 from .._base.home import on_cluster_file_system
 
 
-class Store(Protocol):
+class LaunchStore(Protocol):
     """A store that has gone, or cannot be written, holds nothing, and takes every offer for the first."""
 
     name: str

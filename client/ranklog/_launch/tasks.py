@@ -6,7 +6,7 @@ and seeds just as unrelated trainings do. So such a task gets a first id, and it
 - It is a rank once it has a process group, or if it has task 0's command, name, project and config when it first logs.
 - It is alone if it differs, and has trained for a while with no process group.
 
-Task 0 is rank 0 of its run either way. The tasks leave notes for each other, and nobody waits in `init()` or `log()`.
+Task 0 is rank 0 of its run either way. The tasks leave each other messages, so none waits in `init()` or `log()`.
 """
 
 import sys
@@ -24,7 +24,7 @@ from .stores import FileStore
 _GIVEN = "given"
 
 
-class Answer(NamedTuple):
+class TaskAnswer(NamedTuple):
     """The run that a task writes to."""
 
     id: str
@@ -43,12 +43,12 @@ class Question(Struct, frozen=True):
     """What the run would be called if all tasks were its ranks."""
     first_id: str
     is_shared: bool
-    """Whether the notes are in the shared home."""
+    """Whether the messages are in the shared home."""
     is_id_given: bool
 
 
 class Inquiry:
-    """Reads and leaves the notes that answer a question."""
+    """Reads and leaves the messages that answer a question."""
 
     def __init__(self, question: Question, home: Home) -> None:
         self.question = question
@@ -57,25 +57,25 @@ class Inquiry:
         self._answer = f"{question.start}/{question.common_id}/answer/{question.rank}"
 
     @property
-    def guess(self) -> Answer:
+    def guess(self) -> TaskAnswer:
         """It holds if the process is killed before there is an answer."""
         question = self.question
-        return Answer(question.first_id, question.rank > 0 and question.first_id != question.common_id)
+        return TaskAnswer(question.first_id, question.rank > 0 and question.first_id != question.common_id)
 
     @property
-    def answer(self) -> Answer | None:
+    def answer(self) -> TaskAnswer | None:
         """It may come from a process that this task has started."""
         kind, _, id = (self._store.look_up(self._answer) or "").partition(" ")
-        return Answer(id, kind == "alone") if id else None
+        return TaskAnswer(id, kind == "alone") if id else None
 
-    def decide(self, *, is_alone: bool) -> Answer:
+    def decide(self, *, is_alone: bool) -> TaskAnswer:
         question = self.question
         offer = f"alone {self._id_alone()}" if is_alone else f"rank {self._id_of_ranks()}"
         kind, _, id = self._store.agree(self._answer, offer).partition(" ")
         if question.rank > 0:
             self._store.agree(f"{question.start}/{question.rank} was", kind)
             self._store.agree(f"{self._run}/some task is {kind}", "yes")
-        return Answer(id, kind == "alone")
+        return TaskAnswer(id, kind == "alone")
 
     def earlier_answer(self) -> bool | None:
         """Whether this task is alone, if its first run tells. Tasks that are alone go on at their own pace."""
@@ -168,7 +168,7 @@ def place(launch: Launch, home: Home, common: Identity, request: Request) -> tup
     return _renamed(common, id, request), question
 
 
-def answer_below(question: Question, launch: Launch, home: Home) -> Answer | None:
+def answer_below(question: Question, launch: Launch, home: Home) -> TaskAnswer | None:
     """For a process that has got a task's handle. The ranks that a task spawns show by their numbers what it is."""
     if question.start != _start():  # the handle is from a checkpoint
         return None
@@ -179,7 +179,7 @@ def answer_below(question: Question, launch: Launch, home: Home) -> Answer | Non
 
 
 def _first_id(store: FileStore, start: str, common_id: str, request: Request) -> str:
-    """Tasks that look alike get the same. These notes outlast a requeue, so each task comes back to its own run."""
+    """Tasks that look alike get the same. These messages outlast a requeue, so each task comes back to its own run."""
     id = _own_id(common_id, request.rank)
     if store.look_up(f"{start}/{request.rank} was") != "alone":
         description = claims.name_of(sys.argv, request.fingerprint())

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from .._base import Home, claims, processes
+from .._base import Home, claims, processes, suppress
 from .stores import TorchStore
 
 _DEFAULT_PORT = 29400
@@ -76,13 +76,12 @@ def _members(store: Any, id: str) -> Members | None:
     """From the private state that every agent unpickles too. None if it has another form, or a round is forming."""
     import pickle
 
-    try:
+    with suppress(Exception):
         key = f"torch.rendezvous.{id}"
         state = pickle.loads(base64.b64decode(store.get(key))) if store.check([key]) else None
         agents = {rank: repr(node) for node, rank in state.participants.items()} if state and state.complete else {}
         return Members(agents[int(os.environ["GROUP_RANK"])], list(agents.values()))
-    except Exception:
-        return None
+    return None
 
 
 def _option(agent: processes.Process, name: str, variables: Mapping[str, str] = os.environ) -> str | None:

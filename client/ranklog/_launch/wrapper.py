@@ -49,7 +49,7 @@ class Wrapper:
 
     @classmethod
     def find(cls, home: Home) -> "Wrapper | None":
-        """None outside `ranklog run`, and on a host that does not see its notes."""
+        """None outside `ranklog run`, and on a host that does not see its files."""
         if (name := env.text(SUPERVISED)) is None:
             return None
         for store in (FileStore(f"wrapper/{name}", home), FileStore(f"wrapper/{name}")):

@@ -6,7 +6,7 @@ from .._base import Home, RanklogError, SharedHome, on_network, suppress
 from . import stranded
 from .background import mark_started, take_lock
 from .link import Link
-from .orphans import Watcher
+from .orphans import SpoolWatcher
 
 _LINGER = 2.0
 _PATIENCE = 3600.0  # then the orphans wait for the next job, `ranklog sync` or `ranklog wait`
@@ -17,7 +17,7 @@ def main() -> None:
     home = Home.find()
     if take_lock(home.courier_lock) is None:
         return
-    watcher = Watcher(
+    watcher = SpoolWatcher(
         home,
         wanted=lambda header: not home.serves(header.address),
         connect=lambda header, secrets: Link(home, header.address, secrets.token).connect(),

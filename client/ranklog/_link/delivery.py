@@ -21,7 +21,7 @@ _VITALS_BYTES = 24 * KIB
 _UPLOAD_TURN = 0.1  # seconds of files between two batches, so that they never hold up metrics
 
 
-class Delivery:
+class SpoolDelivery:
     """Keeps one spool's position at the daemon, and sends what follows it."""
 
     def __init__(self, spool: Spool, hello: Hello, secrets: Secrets, transport: Transport) -> None:

@@ -17,7 +17,7 @@ from .._base import Home, RanklogError, RefusedError, back_off, suppress, try_lo
 from .._contract.protocol import Ending, Status
 from .._spool.reading import Header, Secrets, Spool
 from .._vitals import crashes, memory, native_stderr, slurm
-from .delivery import Delivery
+from .delivery import SpoolDelivery
 from .rendezvous import is_rendezvous
 from .transports import Transport
 
@@ -52,7 +52,7 @@ def deliver(spool: Spool, connect: Connect, died: float | None = None) -> None:
             ending = Ending("vanished", when, message=cause, estimated=died is None, stderr=stderr)
             status = structs.replace(status, ending=slurm.explain(header.hello, ending))
         with contextlib.closing(connect(header, secrets)) as transport:
-            delivery = Delivery(spool, header.hello, secrets, transport)
+            delivery = SpoolDelivery(spool, header.hello, secrets, transport)
             while not delivery.step(status):
                 pass
         spool.remove()
@@ -96,7 +96,7 @@ def unless_refused(send: Callable[[Spool], None], spool: Spool) -> None:
             raise
 
 
-class Watcher:
+class SpoolWatcher:
     """Waits on each spool's lock, so that it knows the moment of a death and which rank died first."""
 
     def __init__(self, home: Home, wanted: Callable[[Header], bool], connect: Connect) -> None:

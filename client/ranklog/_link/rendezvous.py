@@ -25,7 +25,7 @@ finders: dict[str, Callable[[], str | None]] = {}
 """How this process looks for the post of each address."""
 
 
-class Post(msgspec.Struct, array_like=True):
+class DaemonPost(msgspec.Struct, array_like=True):
     """Where a run's daemon is."""
 
     address: str
@@ -71,7 +71,7 @@ class Rendezvous:
         if self._inner:
             self._inner.close()
 
-    def _resolve(self) -> Post:
+    def _resolve(self) -> DaemonPost:
         if not self._file.exists():
             posted = None
             if time.monotonic() - self._looked >= _PAUSE:
@@ -84,7 +84,7 @@ class Rendezvous:
                     "RANKLOG_ADDRESS"
                 )
             write_private(self._file, posted.encode())
-        return msgspec.json.decode(self._file.read_bytes(), type=Post)
+        return msgspec.json.decode(self._file.read_bytes(), type=DaemonPost)
 
 
 def _renamed(frame: bytes, run: str) -> bytes:

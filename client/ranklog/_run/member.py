@@ -172,7 +172,7 @@ class Member:
             self._undecided.look()
         return self.is_undecided
 
-    def _settle(self, answer: tasks.Answer) -> None:
+    def _settle(self, answer: tasks.TaskAnswer) -> None:
         was_held = self.is_undecided
         was_alone = self.placement.is_alone
         self.placement.settle(self.ref, answer, has_sent_nothing=was_held)

@@ -91,14 +91,14 @@ class Placement:
         is_labs = self.link.account and not self.link.starts_with_the_job
         self.secrets: Secrets = Secrets(secrets.token, choice.keys_for_account(secrets.keys)) if is_labs else secrets
 
-    def assume(self, answer: tasks.Answer) -> None:
+    def assume(self, answer: tasks.TaskAnswer) -> None:
         """Turn to the daemon that a task has if this is the answer."""
         self.is_alone = answer.is_alone
         if self._meeting:
             address = None if answer.is_alone else self._meeting.address_for(answer.id)
             self.link = Link(self.link.home, address, self.secrets.token)
 
-    def settle(self, ref: RunRef, answer: tasks.Answer, *, has_sent_nothing: bool) -> None:
+    def settle(self, ref: RunRef, answer: tasks.TaskAnswer, *, has_sent_nothing: bool) -> None:
         ref.move_to(answer.id, self._vendor_id)
         if answer.is_alone:
             self.launch = launchers.as_alone(self.launch)

@@ -16,7 +16,7 @@ _READ_WAIT = 30.0
 T = TypeVar("T")
 
 
-class Source(Protocol):
+class Readable(Protocol):
     """What reading needs of a member."""
 
     ref: RunRef
@@ -30,7 +30,7 @@ class Source(Protocol):
 class Reads:
     """The questions of one member."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Readable) -> None:
         self._source = source
 
     def ask(self, request: Request, kind: type[T]) -> T:

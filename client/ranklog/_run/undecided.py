@@ -13,7 +13,7 @@ from .._contract.limits import Limits
 from .._contract.protocol import RunSpec
 from .._contract.records import Attachments, Config, Labels, Parts, Record, Values
 from .._launch import launchers
-from .._launch.tasks import Answer, Inquiry
+from .._launch.tasks import Inquiry, TaskAnswer
 from .._log.output import Output
 from .._send.writer import Writer
 
@@ -24,7 +24,7 @@ _PAUSE = 0.05
 _MOST_VERSIONS = 100
 
 
-class Description:
+class Fingerprint:
     """A digest of a task's command, project, name and config, kept up to date until it logs its first value."""
 
     def __init__(self, spec: RunSpec) -> None:
@@ -75,7 +75,7 @@ class _DescribedOutput(Output):
     """Shows each record to a description."""
 
     def __init__(
-        self, open_writer: Callable[[], Writer | None], limits: Limits, description: Description, *, strict: bool
+        self, open_writer: Callable[[], Writer | None], limits: Limits, description: Fingerprint, *, strict: bool
     ) -> None:
         super().__init__(open_writer, limits, strict=strict)
         self._description = description
@@ -89,10 +89,10 @@ class Undecided:
     """Looks for the answer, and calls `settle` once with it."""
 
     def __init__(
-        self, inquiry: Inquiry, spec: RunSpec, world_size: int | None, settle: Callable[[Answer], None]
+        self, inquiry: Inquiry, spec: RunSpec, world_size: int | None, settle: Callable[[TaskAnswer], None]
     ) -> None:
         self.inquiry = inquiry
-        self.description = Description(spec)
+        self.description = Fingerprint(spec)
         self.is_settled = False
         self._question = inquiry.question
         self._given_world_size = world_size
@@ -165,7 +165,7 @@ class Undecided:
             return None
         if is_alike is False or self.inquiry.has_heard_of_task_0():
             return True
-        # Task 0 calls no tracker, or its notes do not reach this node.
+        # Task 0 calls no tracker, or its messages do not reach this node.
         return not (question.is_id_given or self.description.is_bare or has_twin)
 
     def _is_apart(self, world_size: int) -> bool:

@@ -8,14 +8,14 @@ from typing import Protocol
 
 from .._base import RanklogError, RefusedError, UnreachableError, back_off, suppress, until, warn_once
 from .._contract.protocol import Ack, Status
-from .._link.delivery import Delivery
+from .._link.delivery import SpoolDelivery
 
 _PATIENCE = 10.0  # a private daemon needs a moment to start, and that is worth no warning
 _LONGEST_PAUSE = 2.0
 _HELD_PAUSE = 0.25
 
 
-class Source(Protocol):
+class Sendable(Protocol):
     """The sender's view of its writer."""
 
     def is_held(self) -> bool:
@@ -35,7 +35,7 @@ class Source(Protocol):
 class Sender:
     """Repeats a delivery's step on a thread, and backs off while the daemon is away."""
 
-    def __init__(self, delivery: Delivery, source: Source, *, private: bool) -> None:
+    def __init__(self, delivery: SpoolDelivery, source: Sendable, *, private: bool) -> None:
         self.error: RanklogError | None = None
         self.done = False
         self.quiet = False

@@ -13,7 +13,7 @@ from .._contract.records import Blob
 from .._contract.views import DELETED_TOPIC, SHORTFALL_TOPIC, Receipt
 from .._launch import launchers
 from .._link import orphans, stranded
-from .._link.delivery import Delivery
+from .._link.delivery import SpoolDelivery
 from .._link.link import Link
 from .._link.rendezvous import is_rendezvous, is_resolved
 from .._link.transports import Transport
@@ -80,7 +80,7 @@ class Writer:
         self._earlier: list[Spool] | None = None
         self._header = header = Header(FORMAT, hello, link.address, processes.current().key)
         self.spool = OwnSpool(link.home.prepare(), header, secrets, cap, first_segment)
-        self._delivery = Delivery(self.spool, hello, secrets, self._transport)
+        self._delivery = SpoolDelivery(self.spool, hello, secrets, self._transport)
         self._sender = Sender(self._delivery, self, private=link.starts_with_the_job)
         self._draining = threading.RLock()
         self._sender.quiet = greeting

@@ -23,7 +23,7 @@ _MAY_WAIT = ("/torch/distributed/", "/torch/autograd/", "/torch/nn/parallel/", "
 _NOT_RECORDED = ("send", "recv", "monitored_barrier", "_wait_batch_p2p")  # by gloo
 
 
-class Watcher:
+class CollectiveWatcher:
     """One for the process, however many runs it is in. At the first surprise from torch, it gives up."""
 
     def __init__(self) -> None:

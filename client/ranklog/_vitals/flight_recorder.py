@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from .._base import patches, suppress
 from .._contract.vitals import Trace
-from .traces import Counters, Entry, Groups, trace_of
+from .traces import Counters, Groups, TraceEntry, trace_of
 
 Dump = Callable[[bool, bool], bytes]
 
@@ -27,7 +27,7 @@ _ENTRIES = "2000"  # as torch 2.11 keeps by itself
 
 class _Record(Struct):
     pg_status: dict[str, Counters]
-    entries: list[Entry] = []
+    entries: list[TraceEntry] = []
 
 
 _decode = msgspec.json.Decoder(_Record, strict=False).decode  # the counters are strings

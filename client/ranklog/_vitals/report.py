@@ -13,11 +13,11 @@ from . import crashes, memory, native_stderr, stacks
 from .timers import Timers
 
 if TYPE_CHECKING:
-    from .collectives import Watcher
+    from .collectives import CollectiveWatcher
 
 _MEMORY_EVERY = 1.0
 
-_watcher: Watcher | None = None
+_watcher: CollectiveWatcher | None = None
 
 
 def after_fork() -> None:
@@ -39,7 +39,7 @@ class Vitals:
         self.memory: Memory | None = None
         self.gpus: tuple[Gpu, ...] = ()
         self.wants_collectives = False
-        self._watcher: Watcher | None = None
+        self._watcher: CollectiveWatcher | None = None
         self._measured = -math.inf if is_rank else math.inf
 
     def refresh(self, *, in_group: bool) -> None:
@@ -49,9 +49,9 @@ class Vitals:
             self.memory = memory.measure()
             self._measured = time.monotonic()
         if in_group and self.wants_collectives and self._watcher is None:
-            from .collectives import Watcher  # so that it adds nothing to the time of init()
+            from .collectives import CollectiveWatcher  # so that it adds nothing to the time of init()
 
-            self._watcher = _watcher = _watcher or Watcher()
+            self._watcher = _watcher = _watcher or CollectiveWatcher()
 
     @property
     def is_aborting(self) -> bool:

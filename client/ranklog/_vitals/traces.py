@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from .._contract.vitals import MOST_CALLS, MOST_GROUPS, MOST_SPANS, Call, Span, Trace, Wait
+from .._contract.vitals import MOST_CALLS, MOST_GROUPS, MOST_SPANS, Call, RankRange, Trace, Wait
 
 Groups = Mapping[str, Sequence[int]]
 """The ranks of each process group, by its name."""
@@ -26,7 +26,7 @@ class Counters(Struct):
     last_completed_collective: int
 
 
-class Entry(Struct):
+class TraceEntry(Struct):
     """One call, or one part of a coalesced call."""
 
     pg_id: int
@@ -50,12 +50,12 @@ class Entry(Struct):
 class _Operation(NamedTuple):
     """One call, with its parts in order."""
 
-    parts: list[Entry]
-    last: Entry
+    parts: list[TraceEntry]
+    last: TraceEntry
     """The entry that says how the call stands."""
 
 
-def trace_of(entries: Iterable[Entry], groups: Groups) -> Trace:
+def trace_of(entries: Iterable[TraceEntry], groups: Groups) -> Trace:
     calls: dict[str, tuple[Call, ...]] = {}
     done: dict[str, int] = {}
     waits: list[tuple[int, Wait]] = []
@@ -77,9 +77,9 @@ def trace_of(entries: Iterable[Entry], groups: Groups) -> Trace:
     return Trace(calls, oldest, done)
 
 
-def _by_group(entries: Iterable[Entry], groups: Mapping[str, object]) -> dict[str, list[Entry]]:
+def _by_group(entries: Iterable[TraceEntry], groups: Mapping[str, object]) -> dict[str, list[TraceEntry]]:
     """The group that was used last comes last. After `destroy_process_group`, a new one takes the old name."""
-    found: dict[str, list[Entry]] = {}
+    found: dict[str, list[TraceEntry]] = {}
     for entry in sorted(entries, key=lambda each: each.time_created_ns):
         if (name := entry.process_group[0]) in groups:
             key = f"{entry.profiling_name.partition(':')[0]}:{name[:40]}"
@@ -89,7 +89,7 @@ def _by_group(entries: Iterable[Entry], groups: Mapping[str, object]) -> dict[st
     return found
 
 
-def _operations(entries: Iterable[Entry]) -> list[_Operation]:
+def _operations(entries: Iterable[TraceEntry]) -> list[_Operation]:
     """NCCL records each part of a coalesced call, such as a `batch_isend_irecv`, and then an entry that closes them.
 
     Only that one is ever marked as ended. It is no `is_p2p` even where its parts are.
@@ -99,7 +99,7 @@ def _operations(entries: Iterable[Entry]) -> list[_Operation]:
         if entry.profiling_name != _CLOSING:
             found.append(_Operation([entry], entry))
             continue
-        parts: list[Entry] = []
+        parts: list[TraceEntry] = []
         while found and _is_part(found[-1].last, entry, parts):
             parts.insert(0, found.pop().last)
         if parts:  # or else the record begins after them
@@ -107,13 +107,13 @@ def _operations(entries: Iterable[Entry]) -> list[_Operation]:
     return found
 
 
-def _is_part(entry: Entry, closing: Entry, later_parts: Sequence[Entry]) -> bool:
+def _is_part(entry: TraceEntry, closing: TraceEntry, later_parts: Sequence[TraceEntry]) -> bool:
     if entry.has_ended or entry.profiling_name == _CLOSING or (later_parts and later_parts[0].is_p2p != entry.is_p2p):
         return False
     return entry.is_p2p or entry.collective_seq_id == closing.collective_seq_id
 
 
-def _call(entry: Entry) -> Call:
+def _call(entry: TraceEntry) -> Call:
     operation = entry.profiling_name.rpartition(":")[2].lstrip("_").replace("all_reduce_barrier", "barrier")[:40]
     if not _SAME_ON_ALL_RANKS.fullmatch(operation):
         return Call(entry.collective_seq_id, operation)
@@ -146,12 +146,12 @@ def _wait(key: str, operation: _Operation, groups: Groups) -> Wait:
     )
 
 
-def _spans(ranks: Sequence[int]) -> tuple[Span, ...]:
+def _spans(ranks: Sequence[int]) -> tuple[RankRange, ...]:
     runs: list[list[int]] = []
     for rank in dict.fromkeys(ranks):
         if runs and (len(run := runs[-1]) == 1 or rank - run[-1] == run[1] - run[0]):
             runs[-1].append(rank)
         else:
             runs.append([rank])
-    spans = [Span(run[0], run[-1] + 1, run[1] - run[0] if run[1:] else 1) for run in runs]
+    spans = [RankRange(run[0], run[-1] + 1, run[1] - run[0] if run[1:] else 1) for run in runs]
     return tuple(spans) if len(spans) <= MOST_SPANS else ()

@@ -88,7 +88,7 @@ class Description:
     config: dict[str, Any]
     latest: dict[str, Any]
     summary: dict[str, Any]
-    """What the user chose in place of last values, and ranklog's own notes."""
+    """What the user chose in place of last values, and ranklog's own entries."""
     environment: dict[str, Any]
     axes: dict[str, str]
     """The key to plot each pattern against."""

@@ -8,7 +8,7 @@ from ..store import LOCAL, RunDir, Store, User
 from ..store.journal import references
 
 
-class _Run(RunDir):
+class _SnapshotRun(RunDir):
     """A run whose journal is the file itself."""
 
     @property
@@ -28,7 +28,7 @@ class SnapshotFile(Store):
     """A store in which every reference finds that run."""
 
     def __init__(self, path: Path) -> None:
-        self._run = _Run(path)
+        self._run = _SnapshotRun(path)
         with contextlib.closing(self._run.open()) as journal:
             references.check(journal)
 

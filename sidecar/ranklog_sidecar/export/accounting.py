@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 
 from ..backends.interface import Connection, Direct, Omission
 from ..store.journal import Entry, StoredFiles
-from ..store.ledger import THINNED, Span, fingerprint
+from ..store.ledger import THINNED, EntrySpan, fingerprint
 from ..store.progress import Progress
 
 _LONGEST_REASON = 300
@@ -124,13 +124,13 @@ class Accountant:
         return self._mask(text)[:_LONGEST_REASON]
 
 
-def _as_spans(rows: dict[int, Reasons]) -> dict[str, list[Span]]:
-    found: dict[str, list[Span]] = {}
+def _as_spans(rows: dict[int, Reasons]) -> dict[str, list[EntrySpan]]:
+    found: dict[str, list[EntrySpan]] = {}
     for number in sorted(rows):
         for reason, count in Counter(rows[number].values()).items():
             spans = found.setdefault(reason, [])
             if spans and (spans[-1].last, spans[-1].each) == (number - 1, count):
                 spans[-1].last = number
             else:
-                spans.append(Span(first=number, last=number, each=count))
+                spans.append(EntrySpan(first=number, last=number, each=count))
     return found

@@ -18,7 +18,7 @@ _NAN = "<NaN>"
 Comparable = int | float | str
 
 
-class Counts(Struct):
+class ComparisonCounts(Struct):
     """What became of the journal's values, or of its files. Each is counted once, in one of the first six."""
 
     arrived: int = 0
@@ -47,8 +47,8 @@ class Difference(Struct):
 class Comparison(Struct):
     """One run at one backend."""
 
-    values: Counts = field(default_factory=Counts)
-    files: Counts = field(default_factory=Counts)
+    values: ComparisonCounts = field(default_factory=ComparisonCounts)
+    files: ComparisonCounts = field(default_factory=ComparisonCounts)
     differences: list[Difference] = []
     """The first few of each kind."""
 
@@ -57,7 +57,7 @@ class Comparison(Struct):
             self.differences.append(difference)
 
 
-class Column:
+class KeyValues:
     """One key's values, in arrays, since a run may have many millions."""
 
     def __init__(self) -> None:
@@ -81,8 +81,8 @@ class Column:
             yield step, _NAN if math.isnan(number) else self._others.get(place, number), entry
 
 
-def by_key(values: Iterable[Value]) -> dict[str, Column]:
-    columns: defaultdict[str, Column] = defaultdict(Column)
+def by_key(values: Iterable[Value]) -> dict[str, KeyValues]:
+    columns: defaultdict[str, KeyValues] = defaultdict(KeyValues)
     for value in values:
         columns[value.key].add(value)
     return columns
@@ -102,8 +102,8 @@ class _Absent(NamedTuple):
 def compare_values(
     comparison: Comparison,
     *,
-    expected: dict[str, Column],
-    held: dict[str, Column],
+    expected: dict[str, KeyValues],
+    held: dict[str, KeyValues],
     progress: Progress,
     sampled: Collection[str] = (),
     step_metrics: Collection[str] = (),

@@ -16,7 +16,7 @@ from ..store.journal import Journal, RunState
 from ..store.progress import Progress
 from .accounting import Accountant
 from .extras import Extras
-from .rows import Rows
+from .rows import RowExport
 from .withholding import Withholding
 
 _IDLE = 0.25
@@ -49,7 +49,7 @@ class Exporter:
             progress.position = progress.files = progress.files_held = progress.observations = progress.alerts = 0
         known = progress.position
         self._accountant = Accountant(connection, progress, mask)
-        self._rows = Rows(journal, connection, progress, self._accountant, thin_after)
+        self._rows = RowExport(journal, connection, progress, self._accountant, thin_after)
         if known and not self._rows.sent and not connection.starts_over:  # the backend has lost the run
             progress.files = 0
             progress.files_held = 0

@@ -16,7 +16,7 @@ from ..store.progress import Progress
 from . import reclaiming
 from .accounting import Accountant
 from .alerts import GATHERING, alert_messages
-from .rows import Rows
+from .rows import RowExport
 from .side_task import SideTask
 from .withholding import IGNORED_FILE, Withholding
 
@@ -37,7 +37,7 @@ class Extras:
         journal: Journal,
         connection: Connection,
         progress: Progress,
-        rows: Rows,
+        rows: RowExport,
         accountant: Accountant,
         clock: Callable[[], float],
     ) -> None:

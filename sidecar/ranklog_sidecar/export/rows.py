@@ -26,7 +26,7 @@ _REFUSED_ROW = "the backend refused their row"
 _REFUSED_MEDIA = "the backend took their row only without its media"
 
 
-class Rows:
+class RowExport:
     """The metrics of one run, on their way to one backend."""
 
     def __init__(

@@ -24,7 +24,7 @@ _LONGEST_QUEUEING = 10.0
 _heavy_commits = threading.Semaphore(2)
 
 
-class Task(NamedTuple):
+class QueuedRequest(NamedTuple):
     """A request, and where its reply goes."""
 
     request: Batch | Command | JsonLog
@@ -51,13 +51,13 @@ class Inbox:
     """Any thread may put; only the worker takes."""
 
     def __init__(self) -> None:
-        self._arrivals: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
-        self._round: list[Task] = []
+        self._arrivals: queue.SimpleQueue[QueuedRequest | None] = queue.SimpleQueue()
+        self._round: list[QueuedRequest] = []
         """What is left of the last look at the arrivals."""
-        self._held: list[Task] = []
+        self._held: list[QueuedRequest] = []
         self._held_since = 0.0
 
-    def put(self, task: Task) -> None:
+    def put(self, task: QueuedRequest) -> None:
         self._arrivals.put(task)
 
     def wake(self) -> None:
@@ -66,7 +66,7 @@ class Inbox:
     def is_empty(self) -> bool:
         return not (self._round or self._held) and self._arrivals.empty()
 
-    def take(self, wait: float, writers: Mapping[str, Writer], live: int) -> list[Task]:
+    def take(self, wait: float, writers: Mapping[str, Writer], live: int) -> list[QueuedRequest]:
         """As much as one commit should hold, so that it serves many writers."""
         if not self._round:
             # In the journal's own order. A commit that takes the backlogs of ranks at random rewrites every page.
@@ -82,7 +82,7 @@ class Inbox:
         self._round = self._round[count:]
         return tasks
 
-    def _collect(self, wait: float, live: int) -> list[Task]:
+    def _collect(self, wait: float, live: int) -> list[QueuedRequest]:
         """Ranks with a backlog ask again at once, and steps cost least when all ranks' come in one commit."""
         tasks = list(self._held)
         wait = _WAIT_FOR_PEERS if self._held else wait
@@ -92,7 +92,7 @@ class Inbox:
                 wait = _WAIT_FOR_PEERS if task.backlog is not None and len(tasks) < live else 0
         return tasks
 
-    def _level(self, tasks: list[Task]) -> list[Task]:
+    def _level(self, tasks: list[QueuedRequest]) -> list[QueuedRequest]:
         """Hold back, briefly, the backlogs that are ahead of the others."""
         if not self._held:
             self._held_since = time.monotonic()
@@ -104,13 +104,13 @@ class Inbox:
         return [task for task in tasks if (task.backlog or 0) <= hindmost]
 
 
-def _number(task: Task, writers: Mapping[str, Writer]) -> int:
+def _number(task: QueuedRequest, writers: Mapping[str, Writer]) -> int:
     writer = writers.get(task.request.writer) if isinstance(task.request, Batch) else None
     return writer.number if writer else 0
 
 
 @contextlib.contextmanager
-def turn_for(tasks: Sequence[Task]) -> Iterator[None]:
+def turn_for(tasks: Sequence[QueuedRequest]) -> Iterator[None]:
     """Runs with backlogs take turns: side by side they finish no sooner, and each needs its memory."""
     heavy = sum(task.size for task in tasks) > _HEAVY_BYTES
     taken = heavy and _heavy_commits.acquire(timeout=_LONGEST_QUEUEING)

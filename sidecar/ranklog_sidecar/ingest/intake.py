@@ -30,7 +30,7 @@ from ranklog._contract.training import Evidence
 from ranklog._spool.reading import SEGMENT_SPAN
 
 from ..model.containers import has_more_containers
-from ..model.roster import Setting
+from ..model.roster import StoredSetting
 from ..model.writer import Writer
 from ..store.journal import Journal, Observation
 from .attachments import PendingFiles
@@ -64,7 +64,7 @@ class Intake:
         self._limits = limits
         self._keys: tuple[str, ...] = ()
         self._sizes: dict[tuple[str, int], tuple[dict[str, int], int]] = {}
-        self._unsaved_settings: defaultdict[str, list[Setting]] = defaultdict(list)
+        self._unsaved_settings: defaultdict[str, list[StoredSetting]] = defaultdict(list)
 
     def take(self, writer: Writer, batch: Batch) -> bool:
         """Take the batch if it continues the writer's stream. Return whether all of it was taken."""
@@ -123,7 +123,7 @@ class Intake:
         elif isinstance(record, Training):
             self.evidence.append((writer, record.evidence))
         elif isinstance(record, TimeUse):
-            stored = Setting(str(record.serial), writer.number, record.time, records.encode(record.interval))
+            stored = StoredSetting(str(record.serial), writer.number, record.time, records.encode(record.interval))
             self._unsaved_settings["time"].append(stored)
         else:
             self._take_settings(writer, record)
@@ -276,7 +276,7 @@ class Intake:
             else:
                 room -= growth
                 sizes[key] = len(key) + len(encoded)
-                settings.append(Setting(key, writer.number, record.time, encoded))
+                settings.append(StoredSetting(key, writer.number, record.time, encoded))
         self._sizes[kind, writer.number] = sizes, room
         self._unsaved_settings[kind] += settings
         self.changed_settings.add(kind)

@@ -11,7 +11,7 @@ from ranklog._contract.records import Labels
 
 from ..model import labels, spec
 from ..model.labels import Edited
-from ..model.roster import Roster, Setting
+from ..model.roster import Roster, StoredSetting
 from ..model.spec import Settled
 from ..model.writer import Writer
 from ..store.journal import Journal, RunState
@@ -34,7 +34,7 @@ class Naming:
     def assign(self, writer: Writer, record: Labels) -> None:
         """A script has set a label. `refresh` shows it."""
         settings = [
-            Setting(field, writer.number, record.time, msgspec.msgpack.encode(value))
+            StoredSetting(field, writer.number, record.time, msgspec.msgpack.encode(value))
             for field in labels.FIELDS
             if (value := getattr(record, field)) is not None
         ]

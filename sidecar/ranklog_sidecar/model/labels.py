@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from .roster import Roster, Setting
+from .roster import Roster, StoredSetting
 from .spec import Start, began
 
 FIELDS = "name", "tags", "notes"
@@ -27,7 +27,7 @@ class _Change(NamedTuple):
 
 
 def current(
-    roster: Roster, starts: Sequence[Start], assigned: Sequence[Setting], edited: Mapping[str, Edited]
+    roster: Roster, starts: Sequence[Start], assigned: Sequence[StoredSetting], edited: Mapping[str, Edited]
 ) -> dict[str, Any]:
     """Each label by its field. `assigned` is what the scripts have set through their handles."""
 
@@ -61,7 +61,7 @@ def _from_init(starts: Iterable[Start], field: str) -> Iterator[_Change]:
             yield _Change(began(start), "requeue" if slurm and slurm.requeues else "init", value)
 
 
-def _from_scripts(roster: Roster, settings: Sequence[Setting]) -> Iterator[_Change]:
+def _from_scripts(roster: Roster, settings: Sequence[StoredSetting]) -> Iterator[_Change]:
     """Where several ranks of an attempt set a label, the lowest one's stands."""
     lowest: dict[int, int] = {}
     for setting in settings:

@@ -19,7 +19,7 @@ LOWER_RANK_WAIT = 30.0
 """How long an attempt's backends wait for a rank under the lowest that has called the tracker."""
 
 
-class Setting(NamedTuple):
+class StoredSetting(NamedTuple):
     """One writer's last word on one config, summary or definition key."""
 
     key: str
@@ -132,7 +132,7 @@ class Roster:
         verdict = alone.verdict(math.inf, 0, exit_of(attempt, job_exit))
         return verdict._replace(state="crashed") if verdict.state == "running" else verdict
 
-    def attempt_of(self, setting: Setting) -> int:
+    def attempt_of(self, setting: StoredSetting) -> int:
         source = self.sources[setting.writer]
         # A parent or a guest outlives attempts, so its calls count for the one that they fall in.
         return max(source.attempt, self.attempt_at(setting.time)) if source.is_helper else source.attempt
@@ -151,12 +151,12 @@ class Roster:
         logging = (writer for writer in self._live if not writer.status.quiet)
         return sum(1 << writer.hello.rank for writer in logging) if attempt == len(self.attempts) else 0
 
-    def winners(self, settings: Iterable[Setting]) -> dict[str, Any]:
+    def winners(self, settings: Iterable[StoredSetting]) -> dict[str, Any]:
         """For each key: the newest attempt, then the lowest rank, then the latest call."""
         chosen = {setting.key: setting.value for setting in sorted(settings, key=self._precedence)}
         return {key: msgspec.msgpack.decode(value) for key, value in sorted(chosen.items())}
 
-    def conflicts(self, settings: Iterable[Setting]) -> dict[str, dict[int, Any]]:
+    def conflicts(self, settings: Iterable[StoredSetting]) -> dict[str, dict[int, Any]]:
         """The keys on which this attempt's ranks differ, with each rank's value."""
         values: dict[str, dict[int, bytes]] = {}
         current = {writer.number: rank for rank, writer in self.current.items()}
@@ -176,7 +176,7 @@ class Roster:
         is_helper = writer.number not in self.bits
         return Origin(attempt, rank, is_helper, writer.hello.writer, stage=holder.status.stage or 0)
 
-    def _precedence(self, setting: Setting) -> tuple[int, int, float, str]:
+    def _precedence(self, setting: StoredSetting) -> tuple[int, int, float, str]:
         source = self.sources[setting.writer]
         return self.attempt_of(setting), -source.rank, setting.time, source.writer
 

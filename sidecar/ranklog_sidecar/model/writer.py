@@ -9,7 +9,7 @@ from .pace import Pace
 from .timeline import Timeline
 
 
-class Place(Struct):
+class RowPosition(Struct):
     """Where a writer stands in a run of whole rows."""
 
     own: int
@@ -61,7 +61,7 @@ class Writer(Struct):
     """How many have arrived; None if it began under a daemon that did not count."""
     serials: int = 0
     """One more than the highest serial number among them."""
-    place: Place | None = None
+    place: RowPosition | None = None
     next_step: int = 0
     """By its own count, the rows before this one are committed, and have arrived."""
     memory: Memory | None = None

@@ -8,7 +8,7 @@ from cachetools import LRUCache
 
 from ..model.detect import presence
 from ..model.detect.alerts import Finding
-from ..model.roster import Roster, Setting
+from ..model.roster import Roster, StoredSetting
 from ..store.journal import Journal, RunState
 
 _MOST_RUNS = 32
@@ -34,7 +34,7 @@ def of(journal: Journal, roster: Roster, state: RunState) -> Configs:
         if known := _kept.get(name):
             return known
     settings = {kind: journal.settings(kind) for kind in ("config", "job")}
-    own: defaultdict[tuple[str, int], list[Setting]] = defaultdict(list)
+    own: defaultdict[tuple[str, int], list[StoredSetting]] = defaultdict(list)
     for kind, alike in settings.items():
         for setting in alike:
             own[kind, roster.attempt_of(setting)].append(setting)

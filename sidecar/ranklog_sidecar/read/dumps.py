@@ -13,7 +13,7 @@ from ranklog._base import RanklogError
 from ranklog._contract.fields import MOST_RANKS
 from ranklog._contract.views import Why
 from ranklog._contract.vitals import MOST_FRAMES, Frame, Stack, Trace
-from ranklog._vitals.traces import Counters, Entry, trace_of
+from ranklog._vitals.traces import Counters, TraceEntry, trace_of
 
 from ..model.detect.collectives import Evidence, diagnose
 
@@ -27,7 +27,7 @@ class _Frame(Struct):
     line: int
 
 
-class _Entry(Entry):
+class _Entry(TraceEntry):
     frames: list[_Frame] = []
     """The innermost is first."""
 
@@ -103,7 +103,7 @@ def _without_ended_parts(dump: _Dump) -> list[_Entry]:
     if any(entry.has_ended for entry in dump.entries):
         return dump.entries
 
-    def has_ended(entry: Entry) -> bool:
+    def has_ended(entry: TraceEntry) -> bool:
         counters = dump.pg_status.get(entry.pg_id)
         if counters is None or not entry.is_p2p:
             return False

@@ -30,7 +30,7 @@ from ranklog._contract.views import ColumnPage, LogLine, LogPage, Page, Receipt,
 
 from ..model.reduce import Contribution, Reduced, Rules, aggregate, by_rank, contributions_by_key, reduce, shown
 from ..model.rewinds import Rewinds
-from ..model.roster import Roster, Setting
+from ..model.roster import Roster, StoredSetting
 from ..store import RunDir, Store, User, deliveries, publishing
 from ..store.journal import FIRST_STEP, LAST_STEP, Journal, OpenStep, RunState
 from ..store.listing import info_of
@@ -270,7 +270,7 @@ class Reader:
         writers = {number: source for number, source in self.roster.sources.items() if source.rank == rank}
         return sealed_pages.of_rank(self._journal, self.series[key], writers, self.rewinds, after, most)
 
-    def _was_logged_after(self, setting: Setting) -> bool:
+    def _was_logged_after(self, setting: StoredSetting) -> bool:
         """In W&B, a logged value replaces one that was put in the summary before it."""
         key = setting.key
         sources = self.roster.sources

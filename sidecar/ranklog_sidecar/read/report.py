@@ -14,7 +14,7 @@ from ..model.rewinds import Rewinds
 from ..model.roster import Roster
 from ..model.runtime import Runtime
 from ..model.time_use import accounting
-from ..model.time_use.accounting import History, Seconds, Window
+from ..model.time_use.accounting import AttemptFacts, Seconds, Window
 from ..model.time_use.verdict import verdict
 from ..model.writer import Writer
 from ..store.journal import FIRST_STEP, LAST_STEP, Journal, RunState
@@ -116,11 +116,11 @@ def _mean(writers: Sequence[Writer], accounts: Mapping[int, Seconds], told: Mapp
 
 def _history(
     journal: Journal, state: RunState, roster: Roster, attempt: int, span: Window, alerts: Sequence[RaisedAlert]
-) -> History:
+) -> AttemptFacts:
     ranks = sorted(roster.attempts[attempt - 1].items())
     logging = next((writer for _, writer in ranks if writer.step is not None), None)
     is_last = attempt == len(roster.attempts)
-    return History(
+    return AttemptFacts(
         span=span,
         logging=_logging(journal, logging) if logging else None,
         stalls=list(_stalls(alerts, {writer.hello.writer for _, writer in ranks}, span)),

@@ -14,7 +14,7 @@ from ranklog._base import Home, RanklogError, SharedHome, UnreachableError, on_n
 from ranklog._contract import protocol
 from ranklog._link import stranded
 from ranklog._link.background import mark_started
-from ranklog._link.orphans import Watcher
+from ranklog._link.orphans import SpoolWatcher
 from ranklog._link.transports import REPLY_TIMEOUT
 
 from ..export import environment
@@ -71,7 +71,7 @@ def serve(home: Home, settings: Settings, *, private: bool) -> None:
 
     gc.set_threshold(50_000)  # a batch makes many small objects and no cycles
     service = Service(home, settings)
-    watcher = Watcher(home, lambda header: home.serves(header.address), lambda *_: _InProcess(service))
+    watcher = SpoolWatcher(home, lambda header: home.serves(header.address), lambda *_: _InProcess(service))
     watcher.scan()  # first of all, so that an early death has a witness
     with contextlib.ExitStack() as stack:
         stack.callback(service.stop)

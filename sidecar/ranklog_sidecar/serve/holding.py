@@ -10,11 +10,11 @@ from ranklog._link.link import Link
 
 from ..export.supervisor import Supervisor
 from ..ingest.committer import Committer
-from ..ingest.inbox import Task
+from ..ingest.inbox import QueuedRequest
 from ..ingest.json_log import JsonLog
 from ..ingest.recorder import Recorder
 from ..store import Copy, RunDir, publishing, retention
-from ..store.copies import LEASE, Sender, is_ahead
+from ..store.copies import LEASE, SendingMachine, is_ahead
 from ..store.journal import JournalError, RunState
 from .publisher import Publisher
 
@@ -60,7 +60,7 @@ class Holding:
         error = self._publisher and self._publisher.record.error
         return {"publishing": f"{error}. Until it is, the run is on this node only."} if error else {}
 
-    def settle_holder(self, tasks: list[Task], now: float) -> list[Task]:
+    def settle_holder(self, tasks: list[QueuedRequest], now: float) -> list[QueuedRequest]:
         """Fetch the run if another machine had it last. Answer what is for a live holder, and return the rest."""
         if not tasks or (copy := self._copy) is None or not self._is_behind(copy, tasks, now):
             return tasks
@@ -91,7 +91,7 @@ class Holding:
         if (self._supervisor.running or state.followed_until) and time.monotonic() - self._named > LEASE / 6:
             self._named = time.monotonic()
             online = [name for name, to in state.spec.destinations.items() if not to.offline]
-            self._copy.name_sender(Sender(socket.gethostname(), online))
+            self._copy.name_sender(SendingMachine(socket.gethostname(), online))
         return bool(state.followed_until)
 
     def stop(self) -> None:
@@ -107,7 +107,7 @@ class Holding:
             if self._copy and self._copy.exists() and self._copy.sealed_state().is_related_to(self._run.state()):
                 retention.remove(self._copy)
 
-    def _is_behind(self, copy: Copy, tasks: list[Task], now: float) -> bool:
+    def _is_behind(self, copy: Copy, tasks: list[QueuedRequest], now: float) -> bool:
         """The shared disk is read only for a newcomer, or where this journal is known not to be the holder's."""
         recorder = self._committer.recorder
         if recorder and not recorder.state.snapshot and not (self._publisher and self._publisher.is_superseded):

@@ -15,10 +15,10 @@ from msgspec import structs
 from ranklog._base import RanklogError, suppress, write_private
 from ranklog._contract.fields import BackendName
 from ranklog._contract.protocol import Grant
-from ranklog._link.rendezvous import Post
+from ranklog._link.rendezvous import DaemonPost
 
 from ..store import Copy, RunDir, deliveries, publishing
-from ..store.copies import HEARTBEAT, Sender, is_ahead
+from ..store.copies import HEARTBEAT, SendingMachine, is_ahead
 from ..store.delivery import Delivery
 from ..store.journal import ChangeLog, RunState
 from ..store.replica import Replica
@@ -134,11 +134,11 @@ class Publisher:
         if self.is_superseded:
             self.elsewhere = dict.fromkeys(state.spec.destinations, "another machine has gone on with this run")
         else:
-            sender = self._copy.sender() or Sender("", [])
+            sender = self._copy.sender() or SendingMachine("", [])
             names = sender.backends if sender.host != socket.gethostname() else ()
             self.elsewhere = dict.fromkeys(names, f"`ranklog sync` on {sender.host} sends it")
 
-    def _publish(self, state: RunState, record: publishing.Record, *, must_copy: bool) -> None:
+    def _publish(self, state: RunState, record: publishing.Published, *, must_copy: bool) -> None:
         if must_copy:
             with self._beating():
                 started = time.monotonic()
@@ -161,7 +161,7 @@ class Publisher:
     def _beat(self) -> None:
         if self._post is None:
             grant = self._grant(self._run.id)
-            self._post = msgspec.json.encode(Post(f"tcp://{socket.gethostname()}:{grant.port}", grant.token))
+            self._post = msgspec.json.encode(DaemonPost(f"tcp://{socket.gethostname()}:{grant.port}", grant.token))
         write_private(self._copy.post, self._post)
 
     @contextlib.contextmanager

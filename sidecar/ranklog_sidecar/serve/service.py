@@ -19,7 +19,7 @@ from ranklog._contract.queries import PageQuery, Query
 from ..export.routing import Routing
 from ..export.slots import Slots
 from ..ingest.committer import Conditions
-from ..ingest.inbox import Task
+from ..ingest.inbox import QueuedRequest
 from ..ingest.json_log import JsonLog
 from ..model.containers import has_more_items
 from ..read import reader
@@ -85,7 +85,8 @@ class Service:
                 self.quotas.count_bytes(user.name, len(request.data), is_file=isinstance(request, Upload))
             if isinstance(request, Batch):
                 self._assign(
-                    self.store.place(user.name, request.run), Task(request, reply, by_token=bool(user.only_run))
+                    self.store.place(user.name, request.run),
+                    QueuedRequest(request, reply, by_token=bool(user.only_run)),
                 )
             else:
                 self._pools[user.name, isinstance(request, Upload)].submit(self._serve, user, request, reply)
@@ -97,12 +98,12 @@ class Service:
         self.quotas.count_bytes(user.name, size)
         run = self.store.place(user.name, call.run)
         reply = self._new_reply()
-        self._assign(run, Task(call, reply))
+        self._assign(run, QueuedRequest(call, reply))
         return reply
 
     def command(self, user: User, run: RunDir, command: Command) -> Future[Reply]:
         reply = self._new_reply()
-        self._command(user, run, Task(command, reply))
+        self._command(user, run, QueuedRequest(command, reply))
         return reply
 
     def share(self, user: User, request: protocol.Share) -> list[str]:
@@ -171,13 +172,13 @@ class Service:
             if isinstance(request, Command):
                 staged = self.store.place(user.name, request.run)
                 run = staged if staged.incoming.exists() else self.store.find(user, request.run)
-                self._command(user, run, Task(request, reply, by_token=bool(user.only_run)))
+                self._command(user, run, QueuedRequest(request, reply, by_token=bool(user.only_run)))
             else:
                 reply.set_result(protocol.Answer(msgspec.Raw(integers.encode(self._answer(user, request)))))
         except Exception as error:  # the caller waits for a reply, whatever happened
             reply.set_result(refusal(error))
 
-    def _command(self, user: User, run: RunDir, task: Task) -> None:
+    def _command(self, user: User, run: RunDir, task: QueuedRequest) -> None:
         if user is not LOCAL and run.user != user.name:
             raise RefusedError(f"you can read {run.user}'s runs, but not change them", "unauthorized")
         self._assign(self.store.place(run.user, run.id) if isinstance(run, Copy) else run, task)
@@ -216,7 +217,7 @@ class Service:
         spools = self.home.spools if user.name == LOCAL.name else None  # an account's quota counts what it sends
         return uploads.receive(run.blobs, upload, self.settings.limits.file_bytes, spools)
 
-    def _assign(self, run: RunDir, task: Task | None) -> None:
+    def _assign(self, run: RunDir, task: QueuedRequest | None) -> None:
         with self._lock:
             if self._stopping:
                 if task:

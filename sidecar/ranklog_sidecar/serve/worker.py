@@ -30,7 +30,7 @@ from ..export.routing import Routing
 from ..export.slots import Slots
 from ..export.supervisor import Supervisor
 from ..ingest.committer import Committer, Conditions
-from ..ingest.inbox import Inbox, Task, turn_for
+from ..ingest.inbox import Inbox, QueuedRequest, turn_for
 from ..settings import Settings
 from ..store import Copy, RunDir, graves, retention, snapshots
 from ..store.file_cache import FileCache
@@ -115,7 +115,7 @@ class Worker(threading.Thread):
         self._supervisor.stop()
         self._committer.close()
 
-    def _gather(self) -> list[Task]:
+    def _gather(self) -> list[QueuedRequest]:
         recorder = self._committer.recorder
         wait = 10 * _TICK if self._trouble else _TICK
         if recorder and recorder.has_backlog:
@@ -124,7 +124,7 @@ class Worker(threading.Thread):
             wait = max(wait, min(_LONGEST_SLEEP, recorder.monitor.silent_after / 4))
         return self.inbox.take(wait, recorder.writers if recorder else {}, self.load.writers)
 
-    def _cycle(self, tasks: list[Task]) -> bool:
+    def _cycle(self, tasks: list[QueuedRequest]) -> bool:
         """Return whether the run still needs a worker."""
         now = time.time()
         committer = self._committer
@@ -165,7 +165,7 @@ class Worker(threading.Thread):
             task.reply.set_result(reply)
         return active
 
-    def _keep_returned_keys(self, tasks: list[Task], spec: RunSpec) -> None:
+    def _keep_returned_keys(self, tasks: list[QueuedRequest], spec: RunSpec) -> None:
         self._confinement.remember_keys(tasks)
         keys = self._confinement.returned_keys(tasks, spec)
         self._routing.keep_keys(self.directory, spec, spec.destinations, keys, replace=False)
@@ -226,7 +226,7 @@ class Worker(threading.Thread):
                 self._committer.close()
                 snapshots.take(self.directory, present)
 
-    def _fail(self, tasks: list[Task], error: Exception) -> None:
+    def _fail(self, tasks: list[QueuedRequest], error: Exception) -> None:
         self._committer.close()
         message = str(error) if isinstance(error, RanklogError) else f"cannot record the run: {error!r}"
         if message != self._trouble:

@@ -13,7 +13,7 @@ from ranklog._contract.fields import BackendName
 from ranklog._contract.protocol import Reply, Request
 from ranklog._contract.views import Failure
 from ranklog._link import transports
-from ranklog._link.rendezvous import Post
+from ranklog._link.rendezvous import DaemonPost
 from ranklog._vitals import slurm
 
 from ..model.roster import Roster
@@ -31,7 +31,7 @@ _OUT_OF_REACH = 15.0
 _unreachable: dict[Path, float] = {}
 
 
-class Sender(msgspec.Struct):
+class SendingMachine(msgspec.Struct):
     """A machine that sends a live run to some of its backends, in place of the job's own daemon."""
 
     host: str
@@ -105,21 +105,21 @@ class Copy(RunDir):
             raise UnreachableError(f"what answers at {transport.address} is not a ranklog daemon")
         return reply
 
-    def sender(self) -> Sender | None:
+    def sender(self) -> SendingMachine | None:
         with suppress(OSError, msgspec.DecodeError):
             file = self.path / "sender.json"
             if age_of(file) < LEASE:
-                return msgspec.json.decode(file.read_bytes(), type=Sender)
+                return msgspec.json.decode(file.read_bytes(), type=SendingMachine)
         return None
 
-    def name_sender(self, sender: Sender) -> None:
+    def name_sender(self, sender: SendingMachine) -> None:
         write_private(self.path / "sender.json", msgspec.json.encode(sender))
 
     def _connect(self) -> transports.Transport:
         has_failed = time.monotonic() - _unreachable.get(self.path, -_OUT_OF_REACH) < _OUT_OF_REACH
         with suppress(OSError, msgspec.DecodeError):
             if not has_failed and age_of(self.post) < _LOST:
-                post = msgspec.json.decode(self.post.read_bytes(), type=Post)
+                post = msgspec.json.decode(self.post.read_bytes(), type=DaemonPost)
                 return transports.ZmqTransport(post.address, post.token, transports.CONNECT_TIMEOUT)
         raise UnreachableError(f"the run {self.id!r} is open on another machine, which cannot be reached")
 

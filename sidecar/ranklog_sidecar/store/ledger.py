@@ -33,7 +33,7 @@ class Tally(Struct, omit_defaults=True):
         return self.values + len(self.files) + len(self.others)
 
 
-class Span(Struct, array_like=True):
+class EntrySpan(Struct, array_like=True):
     """Consecutive entries, of which each lacks the same number of values."""
 
     first: int
@@ -48,7 +48,7 @@ class Ledger(Struct, omit_defaults=True):
     rows_counted: int = 0
     media_counted: int = 0
     """The tallies cover the entries up to these. Media has its own mark where it travels apart from its rows."""
-    unconfirmed: dict[str, list[Span]] = {}
+    unconfirmed: dict[str, list[EntrySpan]] = {}
     """By reason, what the entries on their way lack. The next exporter counts it for those that have arrived."""
 
     def tally(self, reason: str) -> Tally:
@@ -77,7 +77,9 @@ class Ledger(Struct, omit_defaults=True):
             values = tally.values if tally.first <= entries else 0
             tallies[reason] = structs.replace(tally, values=values, last=min(tally.last, entries), files=kept_files)
         unconfirmed = {
-            reason: [Span(span.first, min(span.last, entries), span.each) for span in spans if span.first <= entries]
+            reason: [
+                EntrySpan(span.first, min(span.last, entries), span.each) for span in spans if span.first <= entries
+            ]
             for reason, spans in self.unconfirmed.items()
         }
         return Ledger(

@@ -24,7 +24,7 @@ from .runs import RunDir
 Stamp = tuple[str, int, bool]
 
 
-class Record(msgspec.Struct):
+class Published(msgspec.Struct):
     """The content of published.json: what the copy holds."""
 
     journal: Stamp | None = None
@@ -36,14 +36,14 @@ def stamp_of(state: RunState) -> Stamp:
     return state.uid, state.counts.revision + state.counts.edits, state.settled
 
 
-def load(run: RunDir) -> Record:
+def load(run: RunDir) -> Published:
     try:
-        return msgspec.json.decode((run.path / "published.json").read_bytes(), type=Record)
+        return msgspec.json.decode((run.path / "published.json").read_bytes(), type=Published)
     except (OSError, msgspec.DecodeError):
-        return Record()
+        return Published()
 
 
-def save(run: RunDir, record: Record) -> None:
+def save(run: RunDir, record: Published) -> None:
     write_private(run.path / "published.json", msgspec.json.encode(record))
 
 

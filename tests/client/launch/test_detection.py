@@ -4,8 +4,8 @@ import pytest
 
 from ranklog import RanklogError
 from ranklog._launch.detection import launch_of
-from ranklog._launch.facts import Child, Facts, Fork
-from ranklog._launch.ray_workers import Worker
+from ranklog._launch.facts import Facts, Fork, SpawnedChild
+from ranklog._launch.ray_workers import RayWorker
 
 
 class Process:
@@ -40,7 +40,7 @@ def started(variables, *ancestors, command="python train.py", sets=None, **facts
 
 
 def child(parent, index, *, number=None, sets=None, count=None, **facts):
-    made = Child(parent, (index or 0) + 1 if number is None else number, index, count)
+    made = SpawnedChild(parent, (index or 0) + 1 if number is None else number, index, count)
     command = "python -c from multiprocessing.spawn import spawn_main"
     return started(parent.first_environment(), parent, command=command, sets=sets, child=made, **facts)
 
@@ -120,7 +120,7 @@ CASES = {
         started(HYDRA, PROXY), "mpirun", "hydra/login:4711/4", 2, {"several_nodes": True, "first_node": False},
     ),
     "Ray": (
-        started({}, ray=Worker("ray/job", "1", 2, 4, 0, 2, may_restart=True)),
+        started({}, ray=RayWorker("ray/job", "1", 2, 4, 0, 2, may_restart=True)),
         "ray", "ray/job", 2, {"several_nodes": True, "first_node": False, "may_restart": True},
     ),
     "an actor of Ray that its driver has given a rank": (

@@ -37,7 +37,7 @@ class Rank:
         self.adopt()
 
     def adopt(self):
-        self.delivery = delivery.Delivery(self.spool, self.hello, Secrets(keys={"wandb": "key"}), self)
+        self.delivery = delivery.SpoolDelivery(self.spool, self.hello, Secrets(keys={"wandb": "key"}), self)
 
     def exchange(self, frame):
         return self.daemon.exchange(frame)

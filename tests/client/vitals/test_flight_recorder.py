@@ -8,7 +8,7 @@ from unittest import mock
 
 import pytest
 
-from ranklog._contract.vitals import Call, Span, Wait
+from ranklog._contract.vitals import Call, RankRange, Wait
 from ranklog._vitals import collectives, flight_recorder
 from tests.support.lab import eventually, only, source_of
 
@@ -49,7 +49,7 @@ def test_a_rank_stands_at_its_oldest_unfinished_call_though_it_has_enqueued_more
     )
     trace = flight_recorder.trace(recorder, GROUPS)
     gather = Call(1, "all_gather_base", "bfloat16[4, 8]", "32 bfloat16")
-    assert trace.wait == Wait("nccl:5", gather, (Span(1, 4, 2),), "mesh_dp")
+    assert trace.wait == Wait("nccl:5", gather, (RankRange(1, 4, 2),), "mesh_dp")
     assert trace.calls == {"nccl:5": (), "nccl:0": (Call(1, "barrier"),)}
 
 
@@ -63,7 +63,7 @@ def test_the_parts_of_a_coalesced_call_and_calls_that_no_watchdog_retires_have_e
 def test_a_receive_names_its_peer_by_global_rank():
     recorder = nccl(entry("recv 1<-0", 3, state="started", p2p=True, group=("5", "undefined")))
     assert flight_recorder.trace(recorder, GROUPS).wait == Wait(
-        "nccl:5", Call(3, "recv"), (Span(1, 4, 2),), "5", True, has_started=True
+        "nccl:5", Call(3, "recv"), (RankRange(1, 4, 2),), "5", True, has_started=True
     )
 
 
@@ -73,7 +73,7 @@ def test_a_batch_of_sends_stands_as_the_entry_that_closes_it(state):
     parts = [entry(name, 7, state="scheduled", p2p=True) for name in ("send 1->2", "recv 1<-0")]
     recorder = nccl(earlier, *parts, entry("coalesced", 3, state=state, sizes=()))
     trace = flight_recorder.trace(recorder, GROUPS)
-    waiting = Wait("nccl:0", Call(7, "send"), (Span(0, 3, 1),), is_pair=True)
+    waiting = Wait("nccl:0", Call(7, "send"), (RankRange(0, 3, 1),), is_pair=True)
     assert trace.wait == (waiting if state == "scheduled" else None)
     assert [call[:2] for call in trace.calls["nccl:0"]] == [(3, "all_reduce")]
 
@@ -118,7 +118,7 @@ def test_only_a_call_that_has_started_on_the_gpu_counts_as_waiting():
 
 def test_a_recorder_that_has_changed_costs_one_warning(monkeypatch, capfd):
     monkeypatch.setattr(flight_recorder, "dumps", lambda: {"gloo": lambda *_: b'{"groups": []}'})
-    watcher = collectives.Watcher()
+    watcher = collectives.CollectiveWatcher()
     eventually(lambda: "so a hang is told by stacks alone" in capfd.readouterr().err)
     assert (watcher.pulse(), watcher.trace()) == (None, None)
 

@@ -136,7 +136,7 @@ def entries_at(*steps, first=1, attempt=1, counted=False):
 
 
 def test_each_step_that_wandb_would_drop_has_its_own_reason():
-    made = steps.Steps(own=True)
+    made = steps.WandbSteps(own=True)
     assert [made.place(entry) for entry in entries_at(0, 1, 2, 1)] == [None, None, None, steps.LATE]
     resumed = entries_at(2, 3, 4, 5, 5, first=5, attempt=2)
     assert made.make_way(resumed[0], held=4, next_step=5)
@@ -149,7 +149,7 @@ def test_the_mark_of_an_earlier_release_gives_each_journal_its_steps():
 
     def step_of(number, journal, **ancestors):
         stretches = mark.stretches(SimpleNamespace(journal=journal, ancestors=ancestors))
-        return steps.Steps(stretches, own=False).of(only(entries_at(0, first=number)))
+        return steps.WandbSteps(stretches, own=False).of(only(entries_at(0, first=number)))
 
     assert [step_of(1, "last"), step_of(4, "other"), step_of(2, "moved", last=2)] == [7, 10, 8]
 

@@ -15,7 +15,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from msgspec import structs
 
 from ranklog._contract.records import Labels, Values
-from ranklog_sidecar.backends.wandb.steps import Steps
+from ranklog_sidecar.backends.wandb.steps import WandbSteps
 from ranklog_sidecar.export.rows import filled_in
 from tests.support.properties import examples
 from tests.support.wire import Bench, Script, Stream
@@ -164,7 +164,7 @@ class InterceptedJob(Job):
 
     def check_the_vendor(self):
         """W&B has no more rows than the calls make. A guest's row may be shared in one order, and not in another."""
-        journal, sources, steps = self.bench.journal, self.bench.reader.roster.sources, Steps(own=True)
+        journal, sources, steps = self.bench.journal, self.bench.reader.roster.sources, WandbSteps(own=True)
         taken = [entry for entry in filled_in(journal, journal.entries_after(0)) if steps.place(entry) is None]
         origins = ((step, sources[point.writer]) for step, points in journal.points_after(-1) for point in points)
         rows = {(step, source.writer if source.is_helper else source.attempt) for step, source in origins}

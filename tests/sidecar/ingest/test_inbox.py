@@ -3,13 +3,17 @@ from concurrent.futures import Future
 from ranklog._contract.protocol import Batch
 from ranklog._spool.reading import SEGMENT_SPAN
 from ranklog_sidecar.ingest import inbox
-from ranklog_sidecar.ingest.inbox import Inbox, Task
+from ranklog_sidecar.ingest.inbox import Inbox, QueuedRequest
 
 
 def take(box, **segments):
     """Put a backlog for each writer with a segment, and a heartbeat for each with None."""
     for writer, segment in segments.items():
-        box.put(Task(Batch("run", writer, (segment or 0) * SEGMENT_SPAN, ends_segment=segment is not None), Future()))
+        box.put(
+            QueuedRequest(
+                Batch("run", writer, (segment or 0) * SEGMENT_SPAN, ends_segment=segment is not None), Future()
+            )
+        )
     return [task.request.writer for task in box.take(0, {}, 3)]
 
 

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from ranklog._contract.vitals import Call, Frame, Pulse, Span, Stack, Trace, Wait
+from ranklog._contract.vitals import Call, Frame, Pulse, RankRange, Stack, Trace, Wait
 from ranklog_sidecar.model.detect import waiting
 from ranklog_sidecar.model.detect.collectives import Evidence, diagnose
 from ranklog_sidecar.model.ranks import spell_ranks
@@ -17,7 +17,7 @@ TORCH = "/env/lib/python3.11/site-packages/torch"
 
 
 def waits(size=4, call=REDUCE, group="gloo:0", ended=(), **fields):
-    return in_call(Wait(group, call, (Span(0, size, 1),), **fields), {group: ended})
+    return in_call(Wait(group, call, (RankRange(0, size, 1),), **fields), {group: ended})
 
 
 def away(frames=LOADING, **fields):
@@ -86,7 +86,7 @@ def test_the_root_of_a_broadcast_that_is_done_with_it_is_not_missing():
 
 
 def test_a_receive_leads_to_its_sender():
-    receiving = in_call(Wait("nccl:1", Call(7, "recv"), (Span(1, 3, 1),), is_pair=True))
+    receiving = in_call(Wait("nccl:1", Call(7, "recv"), (RankRange(1, 3, 1),), is_pair=True))
     assert answer(waits(3), receiving, away()).rank == 2
 
 
@@ -114,7 +114,7 @@ def slow_ranks(size, work, steps, *, seed=0):
     """`work` gives a rank's seconds in a step. Every clock is off by up to a day."""
     chance = random.Random(seed)
     offsets = [chance.uniform(0, 86400) for _ in range(size)]
-    shares = {rank: waiting.Shares(Pulse(offsets[rank], 0)) for rank in range(size)}
+    shares = {rank: waiting.WaitingShares(Pulse(offsets[rank], 0)) for rank in range(size)}
     counts, now, named = [[0, 0] for _ in range(size)], 0.0, {}
     for step in range(1, steps + 1):
         own = [work(rank, step, chance) for rank in range(size)]

@@ -3,7 +3,7 @@
 import pytest
 from msgspec import structs
 
-from ranklog._contract.vitals import Call, Frame, Gpu, Pulse, Span, Stack, Trace, Wait
+from ranklog._contract.vitals import Call, Frame, Gpu, Pulse, RankRange, Stack, Trace, Wait
 from tests.support.simulated_hangs import LOADING, MAIN, REDUCING
 from tests.support.wire import Stream
 
@@ -38,7 +38,7 @@ def spinning(second, *, wait=None, gpu_work=7):
 
 
 def in_all_reduce(timeout=600):
-    return Wait("nccl:0", Call(41, "all_reduce"), (Span(0, 3, 1),), timeout=timeout)
+    return Wait("nccl:0", Call(41, "all_reduce"), (RankRange(0, 3, 1),), timeout=timeout)
 
 
 def test_the_alert_comes_before_a_time_out_of_100_seconds(bench):

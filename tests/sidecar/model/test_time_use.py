@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from ranklog._capture.time_use.naming import doing
 from ranklog._contract.time_use import Interval, Place
 from ranklog._contract.vitals import Frame
-from ranklog_sidecar.model.time_use.accounting import USES, History, Window, account
+from ranklog_sidecar.model.time_use.accounting import USES, AttemptFacts, Window, account
 from ranklog_sidecar.model.time_use.verdict import verdict
 
 TORCH = "/lib/site-packages/torch"
@@ -17,7 +17,7 @@ def stepping(began, ended, **seconds):
 
 
 def spent(intervals, span, ended=None, **history):
-    seconds = account(intervals, ended or span[1], History(Window(*span), **history))
+    seconds = account(intervals, ended or span[1], AttemptFacts(Window(*span), **history))
     return {use: round(each, 6) for use, each in seconds.items() if round(each, 6)}
 
 
@@ -71,7 +71,7 @@ intervals = st.builds(
 
 @given(st.lists(intervals, max_size=5), moments, st.lists(windows, max_size=2), st.none() | moments)
 def test_whatever_a_rank_says_the_uses_add_up_to_the_span(told, ended, stalls, redone_from):
-    seconds = account(told, ended, History(Window(10, 90), None, stalls, redone_from))
+    seconds = account(told, ended, AttemptFacts(Window(10, 90), None, stalls, redone_from))
     assert sum(seconds.values()) == pytest.approx(80)
     assert min(seconds.values()) > -1e-9
 

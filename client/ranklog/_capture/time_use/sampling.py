@@ -48,7 +48,7 @@ class _Totals(NamedTuple):
         return cls(now, loaded + going_on, for_evaluation, marks.steps)
 
 
-class Sampler:
+class StackSampler:
     """One for each run that the process is a rank of."""
 
     def __init__(self, tell: Callable[[Interval], None]) -> None:

@@ -15,7 +15,7 @@ from ..._contract.training import SAMPLE, Look, Moment, Print, Replicas
 from ..._log.cuda import Transfer
 from . import outlet, prints
 from .models import Model
-from .prints import Parameter, Part
+from .prints import Parameter, Piece
 
 EVERY = 256
 _GRADIENTS = "gradients"
@@ -39,7 +39,7 @@ class Watched:
         self._was_last_step_local = self._has_local_step = False
         """A step on this rank's gradients alone. One among many others is a slip."""
         self._due: Moment | None = None
-        self._next_part = Part(0, 0)
+        self._next_part = Piece(0, 0)
         self._landing: deque[tuple[Transfer, Callable[[dict[Any, int]], None]]] = deque(maxlen=16)
 
     @property
@@ -131,13 +131,13 @@ class Watched:
         else:
             tell({})
 
-    def _choose(self, moment: Moment, parameters: list[Parameter]) -> list[Part]:
+    def _choose(self, moment: Moment, parameters: list[Parameter]) -> list[Piece]:
         """Samples find what goes wrong everywhere, and the sweep a single bit."""
         count = moment.bare_steps or moment.forwards
-        parts = prints.samples(parameters) if count < EVERY or _is_time(count, steady=False) else [Part(0, SAMPLE)]
+        parts = prints.samples(parameters) if count < EVERY or _is_time(count, steady=False) else [Piece(0, SAMPLE)]
         if count and count % EVERY == 0:
             swept = list(prints.sweep(parameters, self._next_part))
-            self._next_part = Part(swept[-1].place, swept[-1].piece + 1)
+            self._next_part = Piece(swept[-1].place, swept[-1].piece + 1)
             parts += swept
         return sorted(parts)
 

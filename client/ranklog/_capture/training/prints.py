@@ -20,7 +20,7 @@ class Parameter(NamedTuple):
     sync: Sync = "synchronised"
 
 
-class Part(NamedTuple):
+class Piece(NamedTuple):
     """What one print is taken of."""
 
     place: int
@@ -34,17 +34,17 @@ def can_print(tensor: Any) -> bool:
     return is_plain and (tensor.is_cpu or tensor.is_cuda) and tensor.is_floating_point() and tensor.element_size() > 1
 
 
-def samples(parameters: Sequence[Parameter]) -> list[Part]:
+def samples(parameters: Sequence[Parameter]) -> list[Piece]:
     """Of every parameter, or of so many as one look holds, with all that the wrapper does not synchronise."""
     places = sorted(range(len(parameters)), key=lambda place: parameters[place].sync == "synchronised")
-    return [Part(place, SAMPLE) for place in places[: MOST_PRINTS - _PIECES_A_LOOK]]
+    return [Piece(place, SAMPLE) for place in places[: MOST_PRINTS - _PIECES_A_LOOK]]
 
 
-def sweep(parameters: Sequence[Parameter], start: Part) -> Iterator[Part]:
+def sweep(parameters: Sequence[Parameter], start: Piece) -> Iterator[Piece]:
     """The next pieces. Look after look, they cover every element of the model."""
     place, piece = start
     room = _piece_length(parameters[0].tensor)
-    seen: set[Part] = set()
+    seen: set[Piece] = set()
     while room > 0 and len(seen) < _PIECES_A_LOOK:
         place %= len(parameters)
         tensor = parameters[place].tensor
@@ -53,7 +53,7 @@ def sweep(parameters: Sequence[Parameter], start: Part) -> Iterator[Part]:
             place = place + 1
             piece = 0
             continue
-        if (part := Part(place, piece)) in seen:
+        if (part := Piece(place, piece)) in seen:
             return
         seen.add(part)
         yield part

@@ -22,9 +22,9 @@ from .. import runs
 from . import summary, values
 from .artifacts import Artifacts
 from .events import EventFiles
-from .rows import Rows
-from .settings import Settings, carry, proto
-from .summary import Summary
+from .rows import RowCounter
+from .settings import SettingsSoFar, carry, proto
+from .summary import ShownSummary
 from .values import FILLED_IN, KeyPath
 
 _are_floats = frozenset([float]).issuperset
@@ -67,12 +67,12 @@ class Carrier:
         self.ignores_steps = start.settings.get("mode") == "shared"
         self.api: Any = None
         """The SDK's client for the run's own questions."""
-        self.settings = Settings()
+        self.settings = SettingsSoFar()
         self._paths: dict[str, KeyPath] = {}
         self._flat_keys: set[str] = set()
         """Those that are not nested, and that have passed the encoder's checks."""
-        self.summary = Summary(self._paths)
-        self.rows = Rows(start.step, self.summary.values)
+        self.summary = ShownSummary(self._paths)
+        self.rows = RowCounter(start.step, self.summary.values)
         self.rows.axes = Axes(dict(start.axes))
         self._key = key_of(run)
         self._forks = _forks

@@ -17,7 +17,7 @@ from ..._base import RanklogError, claims, shorten, suppress, until, warn_once
 from ..._contract.queries import ShowRun
 from ..._contract.views import RunDetail
 from ..._launch import launchers, meetings, schedulers
-from ..._launch.stores import Store
+from ..._launch.stores import LaunchStore
 from ..._link.link import Link
 from . import summary
 from .asking import Vendor
@@ -72,7 +72,7 @@ def completed(earlier: Earlier, link: Link, vendor: Vendor | None, *, resumes: b
     return replace(found, exists=earlier.exists, next_step=earlier.next_step)
 
 
-def _from_first_node(store: Store, key: str, id: str) -> Earlier:
+def _from_first_node(store: LaunchStore, key: str, id: str) -> Earlier:
     until(lambda: store.look_up(key), _FIRST_NODE_WAIT)
     ours, exists, next_step = json.loads(store.look_up(key) or json.dumps([id, None, 0]))
     return Earlier(id=ours, exists=exists, next_step=next_step, is_secondhand=True)

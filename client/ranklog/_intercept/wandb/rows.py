@@ -9,7 +9,7 @@ from ..._contract.step_metrics import Axes
 from ..._run.member import Member
 
 
-class Rows:
+class RowCounter:
     """One process's count of a run's rows."""
 
     def __init__(self, step: int, last: dict[str, Any]) -> None:

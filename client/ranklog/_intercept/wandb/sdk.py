@@ -28,7 +28,7 @@ from ..wandb_run import AttachId
 from . import asking, opening
 from .artifacts import StillOnItsWayError
 from .carrier import Carrier, Start
-from .service import Interface, Service, opened
+from .service import Interface, SdkService, opened
 
 _ACCOUNT = "WANDB_BASE_URL", "WANDB_API_KEY"
 _NO_KEY = "0" * 40  # the daemon asks with its own, or says that it cannot
@@ -76,7 +76,7 @@ def patch(sdk: Any) -> None:
         raise AttributeError(f"its interface needs {min(lacking)}")
     for owner, name, function in changes:
         setattr(owner, name, function)
-    Service.gives_interfaces = not hasattr(service_connection.ServiceConnection, "make_interface")
+    SdkService.gives_interfaces = not hasattr(service_connection.ServiceConnection, "make_interface")
     SdkRun.log = functools.wraps(_real_log)(_log)
     SdkRun.step = property(functools.partial(_step, SdkRun.step.fget))
     sdk.attach = sdk._attach
@@ -102,8 +102,8 @@ def _carrier_of(run: Any) -> Carrier | None:
 # wandb.init(), in the order of its steps.
 
 
-def _connect_to_service(real: Any, *args: Any, **kwargs: Any) -> Service:
-    return Service(functools.partial(real, *args, **kwargs))
+def _connect_to_service(real: Any, *args: Any, **kwargs: Any) -> SdkService:
+    return SdkService(functools.partial(real, *args, **kwargs))
 
 
 def _note_settings(real: Any, session: Any, settings: Any) -> Any:

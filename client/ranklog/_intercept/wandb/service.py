@@ -125,7 +125,7 @@ class Interface(InterfaceShared):
         return Handle(wait)
 
 
-class Service:
+class SdkService:
     """The SDK's own service starts only for what reads from W&B by itself, as `wandb.Api()` and `wandb.agent` do."""
 
     owns_service = True

@@ -18,7 +18,7 @@ OWN = "_wandb"
 _AGGREGATES = "min", "max", "mean", "last", "first"
 
 
-class Settings:
+class SettingsSoFar:
     """What this process has said so far, since the SDK repeats all of it with each change."""
 
     def __init__(self) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from ..._contract.views import RunDetail
 
 
-class Summary:
+class ShownSummary:
     """Values by their keys as the dashboard shows them, with dots."""
 
     def __init__(self, paths: Mapping[str, tuple[str, ...]]) -> None:

@@ -11,7 +11,7 @@ from .errors import asking, explaining
 from .messages import shown_name
 
 
-class Point(NamedTuple):
+class PointIdentity(NamedTuple):
     """What tells one point of a metric from another."""
 
     step: int | None
@@ -37,7 +37,7 @@ class PointSender:
         self._experiment = experiment
         self._in_doubt = True  # an earlier exporter may have come further than it noted
         self._latest: dict[str, dict[str, Any]] | None = None
-        self._held: dict[str, Counter[Point]] = {}
+        self._held: dict[str, Counter[PointIdentity]] = {}
 
     def send(self, messages: Sequence[Any]) -> None:
         if not messages:
@@ -66,7 +66,7 @@ class PointSender:
     def _has_arrived(self, message: Any) -> bool:
         name = shown_name(message)
         metric = message.metric
-        point = Point(
+        point = PointIdentity(
             step=metric["step"], milliseconds=message.local_timestamp, value=comparable(metric["metricValue"])
         )
         if name not in self._held:
@@ -78,7 +78,7 @@ class PointSender:
         self._held[name][point] -= 1
         return True
 
-    def _may_have_reached(self, name: str, point: Point) -> bool:
+    def _may_have_reached(self, name: str, point: PointIdentity) -> bool:
         """One request tells where all metrics stand, which mostly spares the reading of any."""
         if self._latest is None:
             summaries = asking(lambda: self._rest.get_experiment_metrics_summaries(self._experiment))
@@ -89,9 +89,9 @@ class PointSender:
             return True
         return bool((latest.get("timestampCurrent") or 0) >= point.milliseconds)
 
-    def _read(self, name: str) -> Counter[Point]:
+    def _read(self, name: str) -> Counter[PointIdentity]:
         answer = asking(lambda: self._rest.get_experiment_metric(self._experiment, name))
         return Counter(
-            Point(step=each.get("step"), milliseconds=each["timestamp"], value=comparable(each["metricValue"]))
+            PointIdentity(step=each.get("step"), milliseconds=each["timestamp"], value=comparable(each["metricValue"]))
             for each in answer.get("metrics", ())
         )

@@ -18,7 +18,7 @@ from ...store.journal import Entry, Observation
 from ..interface import AlertMessage, Description, Target
 from . import assets, points
 from .assets import Asset
-from .points import Point
+from .points import MetricPoint
 
 _LONGEST_NAME = 100
 LONGEST_TEXT = 1000
@@ -38,7 +38,7 @@ def metrics(target: Target, entries: Sequence[Entry]) -> Iterator[Any]:
     return iter(sorted(found, key=operator.attrgetter("local_timestamp")))  # as the script logged them
 
 
-def _metric(point: Point, time: float) -> Any:
+def _metric(point: MetricPoint, time: float) -> Any:
     when = point.time if type(point.time) is float and math.isfinite(point.time) else time
     message = MetricMessage(context=point.context, timestamp=int(when * 1000))
     message.set_metric(_name(point.name), as_value(point.value), step=point.step, epoch=point.epoch)
@@ -79,7 +79,7 @@ def samples(observations: Sequence[Observation]) -> Iterator[Any]:
                 if theirs is None:  # Comet has no panel for it
                     continue
                 key = f"{device}.{theirs}" if device else theirs
-                yield _metric(Point(f"{host}.sys.{key}", value, step=None), record.time)
+                yield _metric(MetricPoint(f"{host}.sys.{key}", value, step=None), record.time)
 
 
 def parameters(description: Description) -> Iterator[tuple[str, Any]]:

@@ -15,7 +15,7 @@ _OF_A_RANK = re.compile(r"(.+)(/rank(?:\d+|_min|_max))")
 _CONTEXT = beside("", "context=").removesuffix(":")
 
 
-class Point(NamedTuple):
+class MetricPoint(NamedTuple):
     """One value of a metric."""
 
     name: str
@@ -27,11 +27,11 @@ class Point(NamedTuple):
     """None for that of its row."""
 
 
-def of_native(entry: Entry) -> Iterator[Point]:
-    return (Point(key, value, entry.step) for key, value in entry.data.items() if not isinstance(value, list))
+def of_native(entry: Entry) -> Iterator[MetricPoint]:
+    return (MetricPoint(key, value, entry.step) for key, value in entry.data.items() if not isinstance(value, list))
 
 
-def of_intercepted(entry: Entry) -> Iterator[Point]:
+def of_intercepted(entry: Entry) -> Iterator[MetricPoint]:
     data = entry.data
     named = (key.removeprefix(_CONTEXT).partition(":") for key in data if key.startswith(_CONTEXT))
     contexts = {key: context for context, _, key in named}
@@ -45,7 +45,7 @@ def of_intercepted(entry: Entry) -> Iterator[Point]:
         name = own if step is None else own.removesuffix(REPEATS)
         if context := contexts.get(own):
             name = name.removeprefix(f"{context}_")
-        yield Point(
+        yield MetricPoint(
             name=name + rank,
             value=value,
             step=_given(entry.step if step is None else step),

@@ -16,7 +16,7 @@ from .. import content
 from ..interface import RejectedError
 from ..owner import is_owners, owners_umask
 from .layout import Placed
-from .store import Store
+from .store import TrackingStore
 
 JOURNAL_TAG = "ranklog.journal"
 _OVER_HTTP = "mlflow-artifacts", "http", "https"
@@ -25,7 +25,7 @@ _OVER_HTTP = "mlflow-artifacts", "http", "https"
 class Artifacts:
     """Puts files there and reads them back. Any thread may call it."""
 
-    def __init__(self, store: Store, run: Any) -> None:
+    def __init__(self, store: TrackingStore, run: Any) -> None:
         self._store = store
         self._target = store.target
         self._id = run.info.run_id
@@ -87,7 +87,7 @@ class Artifacts:
             os.chmod(Path(unquote(root.path) if root.scheme else self._root, folder, name), 0o666 & ~owners_umask())
 
 
-def _objection(store: Store, root: str) -> str | None:
+def _objection(store: TrackingStore, root: str) -> str | None:
     """Whoever made the experiment chose its root, and a job chooses its experiment."""
     place = urlsplit(root)
     server = urlsplit(store.uri)

@@ -13,7 +13,7 @@ from . import layout, limits
 from .artifacts import JOURNAL_TAG, Artifacts
 from .read_back import MlflowReadBack
 from .run import Metrics, MlflowRun
-from .store import Store
+from .store import TrackingStore
 
 _STATUS = {"finished": "FINISHED", "failed": "FAILED", "crashed": "KILLED"}
 _FACTS = {"user": "mlflow.user", "git_commit": "mlflow.source.git.commit", "git_branch": "mlflow.source.git.branch"}
@@ -28,7 +28,7 @@ class Mlflow(Connection):
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        self._store = Store(target, may_create=True)
+        self._store = TrackingStore(target, may_create=True)
         self._sent = 0
         self._waiting_texts: dict[tuple[int, str], Entry] = {}
         """By entry and key. They are files, and a file store that is away must not hold up the numbers."""

@@ -14,7 +14,7 @@ from ..reading import MEDIA, File, ReadBack, Value
 from . import layout
 from .artifacts import Artifacts
 from .run import MlflowRun, identity
-from .store import Store
+from .store import TrackingStore
 
 _AT_A_STEP = re.compile(r"[^/]+/(?P<folder>.+)/(?P<step>-?\d+)[-.][^/]*")
 
@@ -24,7 +24,7 @@ class MlflowReadBack(ReadBack):
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        store = Store(target, may_create=False)
+        store = TrackingStore(target, may_create=False)
         if (found := store.find_run()) is None:
             raise BackendError("MLflow does not have the run")
         self._run = MlflowRun(store, found, leave_out=lambda *_: None)

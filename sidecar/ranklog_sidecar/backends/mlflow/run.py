@@ -5,13 +5,13 @@ from typing import Any
 
 from ..interface import RejectedError, StuckError
 from . import limits, sdk
-from .store import DELETED, Store
+from .store import DELETED, TrackingStore
 
 
 class MlflowRun:
     """Every call waits for the store's answer. Any thread may make one."""
 
-    def __init__(self, store: Store, found: Any, leave_out: Callable[[str, RejectedError], None]) -> None:
+    def __init__(self, store: TrackingStore, found: Any, leave_out: Callable[[str, RejectedError], None]) -> None:
         """`leave_out` hears of each param or tag that is refused."""
         self._store = store
         self._leave_out = leave_out

@@ -28,7 +28,7 @@ _DATABASES = "sqlite", "postgresql", "mysql", "mssql"
 _FILE_STORES_ID_DIGITS = 18
 
 
-class Store:
+class TrackingStore:
     """One server, database or folder, with the job's sign-in."""
 
     def __init__(self, target: Target, *, may_create: bool) -> None:

@@ -14,7 +14,7 @@ from ...model.jsonable import plain
 from ...store.journal import Entry, sync_to_disk
 from ..interface import BusyError, Connection, Description, Outcome, StuckError, Target
 from . import folder
-from .order import Order, Value
+from .order import Order, StepValue
 
 try:
     import google_crc32c
@@ -103,7 +103,7 @@ class TensorBoard(Connection):
             self._bucket.upload(self._file)
             self.held_up = None
 
-    def _summaries_of(self, each: Value) -> list[Any]:
+    def _summaries_of(self, each: StepValue) -> list[Any]:
         shown = []
         for tag, item in summaries.tagged(each.key, each.value):
             try:

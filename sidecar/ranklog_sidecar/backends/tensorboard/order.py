@@ -14,7 +14,7 @@ from ranklog._contract.records import RowValue
 from ...store.journal import Entry
 
 
-class Value(NamedTuple):
+class StepValue(NamedTuple):
     """One key's, at one step."""
 
     step: int
@@ -34,7 +34,7 @@ class Order:
         self._known = 0
         self._last: dict[str, tuple[int, int]] = {}
         self._first: defaultdict[str, dict[int, int]] = defaultdict(dict)
-        late: defaultdict[str, dict[tuple[int, int], Value]] = defaultdict(dict)
+        late: defaultdict[str, dict[tuple[int, int], StepValue]] = defaultdict(dict)
         for entry in entries:
             self._known = entry.number
             for each in _values(entry):
@@ -48,7 +48,7 @@ class Order:
         }
         self._last = {}
 
-    def place(self, entry: Entry) -> Iterator[Value]:
+    def place(self, entry: Entry) -> Iterator[StepValue]:
         for each in _values(entry):
             before = self._last.get(each.key)
             if entry.number > self._known:
@@ -63,15 +63,15 @@ class Order:
                 yield from reversed(late)
             self._late = {}
 
-    def _goes_on(self, each: Value) -> bool:
+    def _goes_on(self, each: StepValue) -> bool:
         if goes_on := each.key not in self._last or (each.attempt, each.step) > self._last[each.key]:
             self._last[each.key] = each.attempt, each.step
         return goes_on
 
-    def _stands(self, each: Value) -> bool:
+    def _stands(self, each: StepValue) -> bool:
         later = (step for attempt, step in self._first[each.key].items() if attempt > each.attempt)
         return each.step < min(later, default=math.inf)
 
 
-def _values(entry: Entry) -> Iterator[Value]:
-    return (Value(entry.step, entry.attempt, entry.time, key, value, entry) for key, value in entry.data.items())
+def _values(entry: Entry) -> Iterator[StepValue]:
+    return (StepValue(entry.step, entry.attempt, entry.time, key, value, entry) for key, value in entry.data.items())

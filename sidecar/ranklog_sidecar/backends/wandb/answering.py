@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from ranklog._backends.wandb_questions import AboutRun, Known, Query, StoredRun
+from ranklog._backends.wandb_questions import AboutRun, Known, Query, RunAtWandb
 
 from ..interface import Asker, BackendError
 from . import queries, server
@@ -41,12 +41,12 @@ def answer(asker: Asker, question: bytes) -> bytes:
         return msgspec.msgpack.encode(known)
 
 
-def _stored_run(bucket: dict[str, Any]) -> StoredRun | None:
+def _stored_run(bucket: dict[str, Any]) -> RunAtWandb | None:
     """As in the SDK, a run with no telemetry has not begun: a sweep makes its runs before they start."""
     if "t" not in json.loads(bucket.get("wandbConfig") or "{}"):
         return None
     config = json.loads(bucket.get("config") or "{}")
-    return StoredRun(
+    return RunAtWandb(
         name=bucket.get("displayName"),
         notes=bucket.get("notes"),
         tags=bucket.get("tags") or [],

@@ -24,10 +24,10 @@ from .. import content, interface
 from ..interface import Description, Outcome, Target
 from . import details, job, media, names, originals, sdk
 from .arrivals import Arrivals
-from .history import History, as_texts, too_long
+from .history import HistoryWriter, as_texts, too_long
 from .mark import MARK
 from .names import STEP
-from .steps import Steps
+from .steps import WandbSteps
 
 _CTRL_C = 255
 _UNREADABLE = "W&B's SDK could not read it"
@@ -53,7 +53,7 @@ class Base(interface.Connection):
 
     def __init__(self, target: Target, **settings: Any) -> None:
         super().__init__(target)
-        self._steps = Steps(own=target.spec.whole_rows)
+        self._steps = WandbSteps(own=target.spec.whole_rows)
         self._arrivals = Arrivals()
         self._page: list[_Row] = []
         self._described: Description | None = None
@@ -102,7 +102,7 @@ class Base(interface.Connection):
         if not self._steps.own:
             self._run.define_metric(STEP, hidden=True)
             self._run.define_metric("*", step_metric=STEP)  # a resume forgets it
-        self._history = History(self._run)
+        self._history = HistoryWriter(self._run)
 
     def screen(self, entries: Sequence[Entry]) -> None:
         self._page = [self._prepare(entry) for entry in entries]

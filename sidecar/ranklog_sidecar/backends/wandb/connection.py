@@ -30,7 +30,7 @@ from .mark import MARK, Mark
 from .reading import WandbRun
 from .sdk_log import SdkLog, tells_of_deletion
 from .server import RemoteRun, Server
-from .steps import FROM_THE_START, Steps
+from .steps import FROM_THE_START, WandbSteps
 
 _UPLOAD_EVERY = 2  # while rows keep coming. Whole seconds only: the SDK reads 0.2 as its default of 15
 _ASK_AFTER = 120.0
@@ -140,7 +140,7 @@ class Online(Base):
             known = 0
         if remote.is_exact:
             stretches = [each for each in stretches if each.floor <= remote.next_step] or list(FROM_THE_START)
-        self._steps = Steps(stretches, own=self._steps.own)
+        self._steps = WandbSteps(stretches, own=self._steps.own)
         mark = self._mark.text_with(self.target.journal, stretches)
         self._resume(remote, config={MARK: mark}, **(branch or {"resume": "allow"}))
         # Only after a log() is run.step the first that the server lacks. The SDK drops this one; step 0 would be a row.

@@ -32,7 +32,7 @@ def too_long(texts: dict[str, str]) -> list[str]:
     return found
 
 
-class History:
+class HistoryWriter:
     """Adds rows to one W&B run."""
 
     def __init__(self, run: Any) -> None:

@@ -17,7 +17,7 @@ from ..interface import BackendError, Target
 from ..reading import MEDIA, File, ReadBack, Value
 from . import media, names, originals, server
 from .mark import MARK, Mark
-from .steps import FROM_THE_START, Steps
+from .steps import FROM_THE_START, WandbSteps
 
 _PAGE = 1000
 _LONGEST_PAGE = 2**31 - 1
@@ -36,7 +36,7 @@ class WandbRun(ReadBack):
             api = wandb.Api({"base_url": url}, timeout=int(target.timeout / 4) or 1, api_key=target.key)
             self._run: Any = api.run(_path(target))
         stretches = Mark(self._run.rawconfig.get(MARK), next_step=0).stretches(target)
-        self._steps = Steps(stretches or FROM_THE_START, own=target.spec.whole_rows)
+        self._steps = WandbSteps(stretches or FROM_THE_START, own=target.spec.whole_rows)
         self._media_files: set[str] = set()
         """Those that the rows refer to."""
 

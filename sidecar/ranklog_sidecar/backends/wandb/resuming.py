@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ...store.journal import Entry
 from .server import RemoteRun, RowTimes
-from .steps import Steps
+from .steps import WandbSteps
 
 _PAGE = 1000
 
@@ -30,7 +30,7 @@ class Resumption(NamedTuple):
     """Placing the entries from here to `held` gives the steps the state that they had then."""
 
 
-def find(steps: Steps, entries: Entries, known: int, remote: RemoteRun, row_times: RowTimes) -> Resumption:
+def find(steps: WandbSteps, entries: Entries, known: int, remote: RemoteRun, row_times: RowTimes) -> Resumption:
     """`known` is the last entry that was confirmed here. Usually the run ends with that, or with one soon after."""
     start = max(0, known - 1)
     if (held := _entry_of_last_row(steps, entries(start), remote)) is not None:
@@ -38,7 +38,7 @@ def find(steps: Steps, entries: Entries, known: int, remote: RemoteRun, row_time
 
     held = max(known, steps.stretches[-1].first - 1)
     with contextlib.closing(entries(0)) as log:
-        rows = _rows(Steps(steps.stretches, own=steps.own), log)
+        rows = _rows(WandbSteps(steps.stretches, own=steps.own), log)
         for row in rows:
             if row.number > held:
                 rest = itertools.takewhile(lambda each: each.step < remote.next_step, itertools.chain([row], rows))
@@ -48,14 +48,14 @@ def find(steps: Steps, entries: Entries, known: int, remote: RemoteRun, row_time
     return Resumption(held, replay_after=0)
 
 
-def find_shared(steps: Steps, entries: Entries, known: int, remote: RemoteRun, row_times: RowTimes) -> int:
+def find_shared(steps: WandbSteps, entries: Entries, known: int, remote: RemoteRun, row_times: RowTimes) -> int:
     """In W&B's shared mode the server numbers the rows of all writers, so only its exact time tells one of ours."""
     held = known
     there = None
     with contextlib.closing(entries(known)) as log:
         # A time that the script gave might be another writer's too.
         stamped_here = itertools.takewhile(lambda entry: steps.time_of(entry) == entry.time, log)
-        for row in _rows(Steps(steps.stretches, own=steps.own), stamped_here):
+        for row in _rows(WandbSteps(steps.stretches, own=steps.own), stamped_here):
             if there is None:
                 there = _times_since(row.time, remote.next_step, row_times)
             if not there[row.time]:
@@ -80,7 +80,7 @@ def is_same_time(theirs: float | None, ours: float) -> bool:
     return theirs is None or abs(theirs - ours) < 1e-3
 
 
-def _entry_of_last_row(steps: Steps, entries: Generator[Entry], remote: RemoteRun) -> int | None:
+def _entry_of_last_row(steps: WandbSteps, entries: Generator[Entry], remote: RemoteRun) -> int | None:
     if remote.last_time is None:
         return None
     with contextlib.closing(entries):
@@ -90,7 +90,7 @@ def _entry_of_last_row(steps: Steps, entries: Generator[Entry], remote: RemoteRu
     return None
 
 
-def _rows(steps: Steps, entries: Iterator[Entry]) -> Iterator[_Row]:
+def _rows(steps: WandbSteps, entries: Iterator[Entry]) -> Iterator[_Row]:
     placed = (entry for entry in entries if steps.place(entry) is None)
     return (_Row(entry.number, steps.of(entry), steps.time_of(entry)) for entry in placed)
 

@@ -12,7 +12,7 @@ LATE = "they came after their step was sent, and W&B takes no step twice"
 TAKEN = "another job had already logged these steps on W&B"
 
 
-class Stretch(NamedTuple):
+class EntryStretch(NamedTuple):
     """Entries that went to W&B with no other job's rows between them."""
 
     first: int
@@ -23,16 +23,16 @@ class Stretch(NamedTuple):
     """The first step that W&B still took when it began."""
 
 
-FROM_THE_START = (Stretch(first=1, base=0, floor=0),)
+FROM_THE_START = (EntryStretch(first=1, base=0, floor=0),)
 
 
-class Steps:
+class WandbSteps:
     """An entry's step follows from its number, unless the script has `own` steps. Those that it gave never move.
 
     The same entries always fare the same, so a new exporter can work out what an earlier one did.
     """
 
-    def __init__(self, stretches: Sequence[Stretch] = FROM_THE_START, *, own: bool) -> None:
+    def __init__(self, stretches: Sequence[EntryStretch] = FROM_THE_START, *, own: bool) -> None:
         self.own = own
         self.stretches = list(stretches)
         self._next = 0
@@ -75,8 +75,8 @@ class Steps:
             return False
         base = 0 if knew_of_them else next_step - (self._highest + 1 if self.own else held)
         earlier = [stretch for stretch in self.stretches if stretch.first <= held]
-        self.stretches = [*earlier, Stretch(first=held + 1, base=base, floor=next_step)]
+        self.stretches = [*earlier, EntryStretch(first=held + 1, base=base, floor=next_step)]
         return True
 
-    def _stretch_of(self, number: int) -> Stretch:
+    def _stretch_of(self, number: int) -> EntryStretch:
         return self.stretches[bisect.bisect_right(self.stretches, number, key=lambda stretch: stretch.first) - 1]

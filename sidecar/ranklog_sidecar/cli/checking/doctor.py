@@ -45,7 +45,7 @@ from . import disk_check, gpu_check, rank_check, recorder_check
 _COLOURS = {"ok": "green", "note": "yellow", "FAIL": "red"}
 
 
-class Finding(NamedTuple):
+class ReportLine(NamedTuple):
     """One line of the report."""
 
     level: str
@@ -57,7 +57,7 @@ def doctor(
 ) -> None:
     """Check the daemon, versions, file systems, journals, torch and vendor keys; under a launcher, each rank too."""
     launch = launchers.detect()
-    checks: dict[str, Callable[[], Iterator[Finding]]] = {
+    checks: dict[str, Callable[[], Iterator[ReportLine]]] = {
         "install": _install,
         "settings": _settings,
         "home": _home,
@@ -73,46 +73,46 @@ def doctor(
         checks = {"rank": partial(_rank, launch)} | (checks if launch.rank == 0 else {})
     failed = False
     for name, check in checks.items():
-        findings: list[Finding] = []
+        findings: list[ReportLine] = []
         try:
             findings.extend(check())
         except (RanklogError, OSError) as error:
-            findings.append(Finding("FAIL", str(error)))
+            findings.append(ReportLine("FAIL", str(error)))
         for level, text in findings:
             out.print(Text.assemble((f"{level:<5}", _COLOURS[level]), f"{name:<9} {safe(text)}"), soft_wrap=True)
             failed |= level == "FAIL"
     raise typer.Exit(failed)
 
 
-def _verdict(problems: list[str], otherwise: str) -> list[Finding]:
-    return [Finding("FAIL", text) for text in problems] or [Finding("ok", otherwise)]
+def _verdict(problems: list[str], otherwise: str) -> list[ReportLine]:
+    return [ReportLine("FAIL", text) for text in problems] or [ReportLine("ok", otherwise)]
 
 
-def _rank(launch: Launch) -> Iterator[Finding]:
-    yield Finding("ok", rank_check.reach(launch))
+def _rank(launch: Launch) -> Iterator[ReportLine]:
+    yield ReportLine("ok", rank_check.reach(launch))
 
 
-def _shared() -> Iterator[Finding]:
+def _shared() -> Iterator[ReportLine]:
     shared = SharedHome.find()
     home = Home.find()
     if shared and home.needs_copies(on_cluster=launchers.detect().is_on_cluster):
-        yield Finding("ok", f"runs are published in {shared.prepare().path}, for your other machines")
+        yield ReportLine("ok", f"runs are published in {shared.prepare().path}, for your other machines")
     if waiting := stranded.waiting(shared):
-        yield Finding("note", f"spools of {len(waiting)} runs did not reach their daemon; run `ranklog sync`")
+        yield ReportLine("note", f"spools of {len(waiting)} runs did not reach their daemon; run `ranklog sync`")
 
 
-def _install() -> Iterator[Finding]:
+def _install() -> Iterator[ReportLine]:
     versions = {"ranklog": __version__}
     sdks = [backend.sdk for backend in map(installed.find, installed.names()) if backend and backend.sdk]
     for name in ("ranklog-client", *sdks):
         with suppress(importlib.metadata.PackageNotFoundError):
             versions[name] = importlib.metadata.version(name)
     if versions.pop("ranklog-client", None):
-        yield Finding("FAIL", "ranklog and ranklog-client overwrite each other; uninstall both, then install one")
-    yield Finding("ok", ", ".join(f"{name} {version}" for name, version in versions.items()))
+        yield ReportLine("FAIL", "ranklog and ranklog-client overwrite each other; uninstall both, then install one")
+    yield ReportLine("ok", ", ".join(f"{name} {version}" for name, version in versions.items()))
 
 
-def _settings() -> Iterator[Finding]:
+def _settings() -> Iterator[ReportLine]:
     from ... import settings
 
     settings.load(Home.find())
@@ -121,7 +121,7 @@ def _settings() -> Iterator[Finding]:
     yield from _verdict(settings.unknown_variables(os.environ), "all are known and valid")
 
 
-def _home() -> Iterator[Finding]:
+def _home() -> Iterator[ReportLine]:
     home = Home.find()
     place = next(path for path in (home.path, *home.path.parents) if path.exists())
     status = place.stat()
@@ -139,14 +139,14 @@ def _home() -> Iterator[Finding]:
         problems.append(f"only {free // 2**20} MiB are free; run `ranklog gc`, or move RANKLOG_HOME")
     yield from _verdict(problems, f"{home.path} is private and local, with {free / 2**30:.0f} GiB free")
     if orphans := sum(spool.is_orphan() for spool in Spool.all_in(home)):
-        yield Finding("note", f"{orphans} spools of ended processes are undelivered; run `ranklog sync`")
+        yield ReportLine("note", f"{orphans} spools of ended processes are undelivered; run `ranklog sync`")
 
 
-def _disk() -> Iterator[Finding]:
-    return (Finding("ok", line) for line in disk_check.describe(Home.find()))
+def _disk() -> Iterator[ReportLine]:
+    return (ReportLine("ok", line) for line in disk_check.describe(Home.find()))
 
 
-def _journals() -> Iterator[Finding]:
+def _journals() -> Iterator[ReportLine]:
     sound = 0
     for run in Store(Home.find()).own():
         try:
@@ -157,20 +157,20 @@ def _journals() -> Iterator[Finding]:
                     run.blobs.checked(blob.name)
             sound += 1
         except DamageError as error:
-            yield Finding(
+            yield ReportLine(
                 "FAIL", f"{error}. Save what `ranklog history` still prints of {run.id}, then move its directory away."
             )
         except JournalError as error:
             if run.exists():
-                yield Finding("FAIL", str(error))
+                yield ReportLine("FAIL", str(error))
     if sound:
-        yield Finding("ok", f"{sound} read whole, with no damage")
+        yield ReportLine("ok", f"{sound} read whole, with no damage")
 
 
-def _daemon() -> Iterator[Finding]:
+def _daemon() -> Iterator[ReportLine]:
     link = Link.find()
     if link.address is None and not is_locked(link.home.daemon_lock):
-        yield Finding("ok", "none is running; the first rank will start a private one")
+        yield ReportLine("ok", "none is running; the first rank will start a private one")
         return
     try:
         with contextlib.closing(link.connect(timeout=3)) as transport:
@@ -180,49 +180,55 @@ def _daemon() -> Iterator[Finding]:
     except RanklogError as error:
         raise RanklogError(f"{error}. Check RANKLOG_ADDRESS, and that `ranklog serve` listens there.") from None
     keys = f", with stored keys for {' and '.join(about.stored_keys)}" if about.stored_keys else ""
-    yield Finding("ok", f"{transport.address} knows you as {about.user}{keys}")
+    yield ReportLine("ok", f"{transport.address} knows you as {about.user}{keys}")
     if about.version != __version__:
-        yield Finding("note", f"it is version {about.version} and this is {__version__}; upgrade and restart the older")
+        yield ReportLine(
+            "note", f"it is version {about.version} and this is {__version__}; upgrade and restart the older"
+        )
 
 
-def _torch() -> Iterator[Finding]:
+def _torch() -> Iterator[ReportLine]:
     if importlib.util.find_spec("torch"):
         try:
-            yield Finding("ok", recorder_check.try_out())
+            yield ReportLine("ok", recorder_check.try_out())
         except (RanklogError, ImportError) as error:
-            yield Finding("note", f"{error}. A hang is then told by stacks alone, and a slow rank only by timers")
+            yield ReportLine("note", f"{error}. A hang is then told by stacks alone, and a slow rank only by timers")
 
 
-def _cuda() -> Iterator[Finding]:
-    yield Finding("ok", gpu_check.cuda())
+def _cuda() -> Iterator[ReportLine]:
+    yield ReportLine("ok", gpu_check.cuda())
     for check in (gpu_check.logging, gpu_check.recorder):
         try:
-            yield Finding("ok", check())
+            yield ReportLine("ok", check())
         except RanklogError as error:
-            yield Finding("FAIL", str(error))
+            yield ReportLine("FAIL", str(error))
 
 
-def _nvml() -> Iterator[Finding]:
+def _nvml() -> Iterator[ReportLine]:
     for gpu, figures in gpu_check.own_gpus():
         faults = "".join(f"; it {fault}" for fault in gpu.faults.values())
-        yield Finding("FAIL" if faults else "ok", f"GPU {gpu.index}, {gpu.name}, {gpu.uuid}: {figures} figures{faults}")
+        yield ReportLine(
+            "FAIL" if faults else "ok", f"GPU {gpu.index}, {gpu.name}, {gpu.uuid}: {figures} figures{faults}"
+        )
 
 
-def _backend(name: str) -> Iterator[Finding]:
+def _backend(name: str) -> Iterator[ReportLine]:
     backend = installed.get(name)
     destinations, keys = choice.find([name], None)
     if switch := choice.switched_off(name):
-        yield Finding("note", f"{switch} keeps jobs here from uploading, so no key is tried")
+        yield ReportLine("note", f"{switch} keeps jobs here from uploading, so no key is tried")
     elif backend.sdk and not _is_installed(backend.sdk):
-        yield Finding("note", f"to send to it from here, run: pip install {backend.sdk}")
+        yield ReportLine("note", f"to send to it from here, run: pip install {backend.sdk}")
     elif backend.key_variable is None and _lacks_a_server(backend, destinations[name]):
-        yield Finding("note", f"no server here; to use it, set {backend.url_variable}, or have a daemon that does")
+        yield ReportLine("note", f"no server here; to use it, set {backend.url_variable}, or have a daemon that does")
     elif backend.key_variable is None:
-        yield Finding("ok", "it is installed, and needs no key")
+        yield ReportLine("ok", "it is installed, and needs no key")
     elif not keys:
-        yield Finding("note", f"no key here; to use it, set {backend.key_variable} or have one stored for your account")
+        yield ReportLine(
+            "note", f"no key here; to use it, set {backend.key_variable} or have one stored for your account"
+        )
     elif not Link.find().home.serves(Link.find().address):
-        yield Finding("note", "a key is set; the daemon will use it, so it is not tried from here")
+        yield ReportLine("note", "a key is set; the daemon will use it, so it is not tried from here")
     else:
         (destination,) = destinations.values()
         (key,) = keys.values()
@@ -231,8 +237,8 @@ def _backend(name: str) -> Iterator[Finding]:
             tried = pkgutil.resolve_name(backend.connection).check_key(destination.url, key)
         except Exception as error:  # another package's code may raise anything, and quote the key
             raise RanklogError(masking.mask_known(describe_error(error), [key])) from None
-        accepted = Finding("ok", f"the key is accepted by {destination.url or 'the vendor'}")
-        yield accepted if tried else Finding("note", "a key is set, and this backend cannot try it")
+        accepted = ReportLine("ok", f"the key is accepted by {destination.url or 'the vendor'}")
+        yield accepted if tried else ReportLine("note", "a key is set, and this backend cannot try it")
 
 
 def _is_installed(distribution: str) -> bool:

@@ -15,7 +15,7 @@ from ranklog._contract.protocol import Destination
 from ranklog._contract.views import LeftOut
 
 from ... import settings
-from ...export.comparing import Counts, Difference
+from ...export.comparing import ComparisonCounts, Difference
 from ...export.read_back import compare_with
 from ...export.routing import Routing
 from ...store import LOCAL, Accounts, RunDir
@@ -32,14 +32,14 @@ _WORDS = {
 }
 
 
-class Verdict(Struct):
+class Verification(Struct):
     """How the run stands at one backend."""
 
     result: str
     """`whole`, `accounted for`, `differs` or `not read`."""
     error: str | None = None
-    values: Counts | None = None
-    files: Counts | None = None
+    values: ComparisonCounts | None = None
+    files: ComparisonCounts | None = None
     only_in_journal: list[LeftOut] = []
     differences: list[Difference] = []
 
@@ -75,7 +75,7 @@ def verify(
         raise typer.Exit(1)
 
 
-def _verdict(source: Source, run: RunDir, state: RunState, name: BackendName, timeout: float) -> Verdict:
+def _verdict(source: Source, run: RunDir, state: RunState, name: BackendName, timeout: float) -> Verification:
     current = Progress.load(run, state, name)
     left_out = current.only_in_journal(state)
     try:
@@ -85,7 +85,7 @@ def _verdict(source: Source, run: RunDir, state: RunState, name: BackendName, ti
             raise RanklogError(f"nothing has been sent yet: {current.error or 'run `ranklog sync`'}")
         comparison = compare_with(run, name, _key(source, run, name, current.destination), timeout)
     except RanklogError as error:
-        return Verdict("not read", error=str(error), only_in_journal=left_out)
+        return Verification("not read", error=str(error), only_in_journal=left_out)
     values = comparison.values
     files = comparison.files
     if comparison.differences:
@@ -94,7 +94,9 @@ def _verdict(source: Source, run: RunDir, state: RunState, name: BackendName, ti
         result = "accounted for"
     else:
         result = "whole"
-    return Verdict(result, values=values, files=files, only_in_journal=left_out, differences=comparison.differences)
+    return Verification(
+        result, values=values, files=files, only_in_journal=left_out, differences=comparison.differences
+    )
 
 
 def _key(source: Source, run: RunDir, name: BackendName, destination: Destination) -> str | None:
@@ -124,14 +126,14 @@ def _is_for_another_server(name: BackendName, destination: Destination) -> bool:
     return url is not None and url.rstrip("/") != (destination.url or "").rstrip("/")
 
 
-def _print(name: str, verdict: Verdict) -> None:
+def _print(name: str, verdict: Verification) -> None:
     colour = {"whole": "green", "accounted for": "yellow"}.get(verdict.result, "red")
     out.print(Text.assemble((f"{name}: ", "bold"), (verdict.result, colour)))
     for line in _lines(verdict):
         out.print(f"  {safe(line)}", soft_wrap=True)
 
 
-def _lines(verdict: Verdict) -> Iterator[str]:
+def _lines(verdict: Verification) -> Iterator[str]:
     if verdict.error:
         yield verdict.error
     for noun, counts in (("values", verdict.values), ("files", verdict.files)):

@@ -25,7 +25,7 @@ def _option(help: str, metavar: str = "TEXT") -> Any:
     return typer.Option(help=help, metavar=metavar)
 
 
-class _Run:
+class _ListedRun:
     """Its journal is opened only for a config or summary key."""
 
     def __init__(self, source: Source, info: RunInfo) -> None:
@@ -62,7 +62,7 @@ def runs(
     tests = [Filter.parse(as_text(each), "--where") for each in where or ()]
     labels = {"project": project, "state": state, "group": group}
     tests = [*(Filter(key, "=", as_text(text)) for key, text in labels.items() if text), *tests]
-    found = [_Run(source, info) for info in every if tag is None or as_text(tag) in info.tags]
+    found = [_ListedRun(source, info) for info in every if tag is None or as_text(tag) in info.tags]
     found = [run for run in found if all(test.passes(run[test.key]) for test in tests)]
     order = sort and as_text(sort).removeprefix("-")
     named = [*map(as_text, column or ()), *filter(None, [order])]
@@ -89,7 +89,7 @@ def runs(
         _print(found, keys)
 
 
-def _differences(found: list[_Run]) -> list[str]:
+def _differences(found: list[_ListedRun]) -> list[str]:
     """The config keys that tell a sweep's runs apart."""
     if len(found) > _MOST_COMPARED:
         return []
@@ -97,7 +97,7 @@ def _differences(found: list[_Run]) -> list[str]:
     return [key for key in keys if len({repr(run[key]) for run in found}) > 1][:_MOST_DIFFERENCES]
 
 
-def _shortened(key: str, found: list[_Run]) -> str:
+def _shortened(key: str, found: list[_ListedRun]) -> str:
     """Without `config.`, unless that would show another value."""
     short = key.removeprefix("config.")
     if short == key or short in _FIELDS:
@@ -106,7 +106,7 @@ def _shortened(key: str, found: list[_Run]) -> str:
     return short if is_same else key
 
 
-def _columns(keys: list[str], found: list[_Run]) -> list[str]:
+def _columns(keys: list[str], found: list[_ListedRun]) -> list[str]:
     """A key that could mean several things gets a column for each."""
     columns: list[str] = []
     for key in keys:
@@ -117,7 +117,7 @@ def _columns(keys: list[str], found: list[_Run]) -> list[str]:
     return list(dict.fromkeys(columns))
 
 
-def _print(found: list[_Run], keys: list[str]) -> None:
+def _print(found: list[_ListedRun], keys: list[str]) -> None:
     has_causes = any(run.info.cause for run in found)
     rows = (
         (

@@ -23,7 +23,7 @@ from .sealing import Sealer
 
 if TYPE_CHECKING:
     from ...model.columns.block import Block
-    from ...model.columns.reducing import Rows
+    from ...model.columns.reducing import ReducedRows
 
 Closing = dict[int, tuple[str, ...]]
 """The keys that close at each step."""
@@ -71,7 +71,7 @@ class Closer:
         shelf.forget(extent for extent in extents if extent.last <= steps[-1])
         return blocks
 
-    def _reduced(self, blocks: Sequence[Block], steps: Sequence[int], closing: Closing) -> Iterator[Rows]:
+    def _reduced(self, blocks: Sequence[Block], steps: Sequence[int], closing: Closing) -> Iterator[ReducedRows]:
         """Stretches of new rows that need nothing but their numbers."""
         from ...model.columns import items
         from ...model.columns.reducing import reduce_blocks
@@ -109,7 +109,7 @@ class Closer:
                 found = reduce_blocks(own, stretch, keys, self._keys.roster.sources, self._keys.rules, _LEAST_POINTS)
                 yield from (rows for rows in found if self._stands(rows) and not self._has_helpers(rows))
 
-    def _stands(self, rows: Rows) -> bool:
+    def _stands(self, rows: ReducedRows) -> bool:
         """Whether no later attempt has gone back to these steps."""
         ends = (
             self._keys.rewinds.end(self._keys.series[key].id, int(block.attempts[0]))
@@ -117,12 +117,12 @@ class Closer:
         )
         return bool(rows.steps[-1] < min(ends))
 
-    def _has_helpers(self, rows: Rows) -> bool:
+    def _has_helpers(self, rows: ReducedRows) -> bool:
         """A rank's own curve is then a reduction too."""
         is_twice = (len(set(own.ranks)) < len(own.ranks) for own in rows.by_rank.values())
         return self._rank_curves.is_automatic and any(is_twice)
 
-    def _shelve(self, rows: Rows, now: float) -> None:
+    def _shelve(self, rows: ReducedRows, now: float) -> None:
         from ...model.columns.reducing import entries_of
 
         for key, block in rows.by_key.items():

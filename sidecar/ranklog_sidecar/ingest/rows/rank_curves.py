@@ -10,13 +10,13 @@ from ranklog._contract.records import Part, RowValue
 
 from ...model import spread
 from ...model.reduce import Column, Point, contributions_by_key
-from ...model.roster import Roster, Setting
+from ...model.roster import Roster, StoredSetting
 from ...store.journal import Journal, RunState
 from .keys import Keys
 
 if TYPE_CHECKING:
     from ...model.columns.block import Flags, Floats
-    from ...model.columns.reducing import Rows
+    from ...model.columns.reducing import ReducedRows
 
 _KIND = "differs"
 _NO_WRITER = 0
@@ -76,7 +76,7 @@ class RankCurves:
                 found |= spread.extremes(key, ranks) if is_crowd else spread.each_rank(key, ranks)
         return found
 
-    def in_pieces(self, rows: Rows) -> Iterator[tuple[Rows, dict[str, tuple[Floats, Flags]]]]:
+    def in_pieces(self, rows: ReducedRows) -> Iterator[tuple[ReducedRows, dict[str, tuple[Floats, Flags]]]]:
         """As `beside`, for a block's rows. A new piece begins where one more key's ranks differ."""
         from ...model.columns.reducing import first_difference
 
@@ -102,7 +102,7 @@ class RankCurves:
     def _note(self, key: str) -> None:
         if key not in self._differing:
             self._differing.add(key)
-            self._journal.save_settings(_KIND, [Setting(key, _NO_WRITER, 0.0, _NO_VALUE)])
+            self._journal.save_settings(_KIND, [StoredSetting(key, _NO_WRITER, 0.0, _NO_VALUE)])
 
     @staticmethod
     def _is_crowd(roster: Roster) -> bool:

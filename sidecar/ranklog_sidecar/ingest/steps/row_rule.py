@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ranklog._contract.records import LARGEST_STEP
 
 from ...model.roster import Roster
-from ...model.writer import Place, Writer
+from ...model.writer import RowPosition, Writer
 from ...store.journal import FIRST_STEP, LAST_STEP, Journal, RunState
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ _PAGE = 2000
 _MOST_BLOCKS = 256
 
 
-class Call(NamedTuple):
+class LogCall(NamedTuple):
     """What the rule needs of one call of `log()`."""
 
     step: int
@@ -132,7 +132,7 @@ class RowRule:
         attempt = max(source.attempt, self._roster.attempt_at(time))
         return 2 * attempt + self._roster.had_ended(attempt, time)
 
-    def lead(self, writer: Writer, call: Call) -> int:
+    def lead(self, writer: Writer, call: LogCall) -> int:
         """The row of a call by one of rank 0's processes, or by a guest."""
         state = self._state
         period = self.period_of(writer, call.time)
@@ -158,15 +158,15 @@ class RowRule:
             state.numbering.last_helper_call = max(state.numbering.last_helper_call, call.time)
         return row
 
-    def partners(self, writer: Writer, call: Call, leader: Leader) -> dict[str, int | None]:
+    def partners(self, writer: Writer, call: LogCall, leader: Leader) -> dict[str, int | None]:
         """For a call of another rank: the row of rank 0's that each key would join, if there is one yet."""
         if not call.counted:
             return {}
-        place = writer.place or Place(call.step - 1, FIRST_STEP)
+        place = writer.place or RowPosition(call.step - 1, FIRST_STEP)
         repeated = place.row if place.own == call.step else {}
         return {key: repeated[key] if key in repeated else _partner(place, key, leader) for key in call.keys}
 
-    def follow(self, writer: Writer, call: Call, leader: Leader, partners: dict[str, int | None]) -> dict[str, int]:
+    def follow(self, writer: Writer, call: LogCall, leader: Leader, partners: dict[str, int | None]) -> dict[str, int]:
         """The row of each key of another rank's call. A key with no partner is taken never to get one."""
         if not call.counted:
             return self.follow_given(writer, call)
@@ -186,7 +186,7 @@ class RowRule:
                 place.row[key] = place.last[key] = row if is_together else partner
         return {key: place.row[key] for key in call.keys}
 
-    def follow_given(self, writer: Writer, call: Call) -> dict[str, int]:
+    def follow_given(self, writer: Writer, call: LogCall) -> dict[str, int]:
         rows = dict.fromkeys(call.keys, call.step)
         self._note(writer, call, call.step, self.period_of(writer, call.time)).last.update(rows)
         return rows
@@ -200,7 +200,7 @@ class RowRule:
 
     def partners_of(self, writer: Writer, stretch: Stretch, leader: Leader) -> Floats | None:
         """The rows that its first calls join. None unless its keys have kept together, in both ranks."""
-        place = writer.place or Place(FIRST_STEP, FIRST_STEP)
+        place = writer.place or RowPosition(FIRST_STEP, FIRST_STEP)
         keys = stretch.block.keys
         joined = {place.last.get(key, FIRST_STEP) for key in keys}
         goes_on_in_a_row = place.own == stretch.block.first and not place.row.keys().isdisjoint(keys)
@@ -215,11 +215,11 @@ class RowRule:
             self.follow(writer, call, leader, dict.fromkeys(call.keys, int(rows[index])))
         return stretch.at(rows)
 
-    def _row_of_given(self, writer: Writer, call: Call) -> int:
+    def _row_of_given(self, writer: Writer, call: LogCall) -> int:
         self.follow_given(writer, call)
         return call.step
 
-    def own_row(self, writer: Writer, call: Call, leader: Leader) -> int:
+    def own_row(self, writer: Writer, call: LogCall, leader: Leader) -> int:
         """Where another rank's call goes by its own count."""
         if not call.counted:
             return call.step
@@ -228,7 +228,7 @@ class RowRule:
         first = leader.place.first if leader.place else 0
         return max(call.step, first, self._first_row(self.period_of(writer, call.time)))
 
-    def _leaders_row(self, writer: Writer, call: Call, period: int) -> int:
+    def _leaders_row(self, writer: Writer, call: LogCall, period: int) -> int:
         state = self._state
         place = writer.place
         if not call.counted:
@@ -238,7 +238,7 @@ class RowRule:
         own = _counted_on(writer, place, call) if place else call.step
         return min(max(own, state.numbering.last_row + 1, self._first_row(period)), LARGEST_STEP)
 
-    def _guests_row(self, call: Call, period: int) -> int:
+    def _guests_row(self, call: LogCall, period: int) -> int:
         """With no step, it shares the row that rank 0 logs next."""
         if not call.counted:
             return call.step
@@ -247,7 +247,7 @@ class RowRule:
             LARGEST_STEP,
         )
 
-    def _place_alone(self, writer: Writer, place: Place, key: str, leader: Leader) -> int:
+    def _place_alone(self, writer: Writer, place: RowPosition, key: str, leader: Leader) -> int:
         joined = place.last.get(key, FIRST_STEP)
         self._state.numbering.out_of_order |= (
             leader.last_row(key) > joined
@@ -261,8 +261,8 @@ class RowRule:
         earlier = (row for each, row in self._state.numbering.highest_rows.items() if each < period)
         return min(max(earlier, default=-1) + 1, LARGEST_STEP)
 
-    def _note(self, writer: Writer, call: Call, row: int, period: int) -> Place:
-        place = writer.place = writer.place or Place(call.step, row, first=row)
+    def _note(self, writer: Writer, call: LogCall, row: int, period: int) -> RowPosition:
+        place = writer.place = writer.place or RowPosition(call.step, row, first=row)
         if place.own != call.step:
             place.row = {}
         place.own = call.step
@@ -282,19 +282,19 @@ class RowRule:
         self._state.numbering.out_of_order |= period < max(highest)
 
 
-def call_in(stretch: Stretch, index: int) -> Call:
+def call_in(stretch: Stretch, index: int) -> LogCall:
     step = stretch.block.order[index].item()
     time = stretch.block.times[index].item()
-    return Call(int(step), stretch.counted, time, stretch.block.keys)
+    return LogCall(int(step), stretch.counted, time, stretch.block.keys)
 
 
-def _counted_on(writer: Writer, place: Place, call: Call) -> int:
+def _counted_on(writer: Writer, place: RowPosition, call: LogCall) -> int:
     if writer.hello.run.whole_rows or call.step == place.own:
         return place.step + call.step - place.own
     return place.step + 1  # a script that calls ranklog itself counts each key by itself
 
 
-def _partner(place: Place, key: str, leader: Leader) -> int | None:
+def _partner(place: RowPosition, key: str, leader: Leader) -> int | None:
     """Rank 0's values are passed over if those that belong to them have gone ahead."""
     while (row := leader.next_row(key, place.last.get(key, FIRST_STEP))) is not None and place.ahead.get(key):
         place.last[key] = row

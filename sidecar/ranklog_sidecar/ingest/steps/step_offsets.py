@@ -18,7 +18,7 @@ from msgspec import structs
 from ranklog._contract.records import LARGEST_STEP, Part, RowValue
 
 from ...model.reduce import Point
-from ...model.roster import Roster, Setting
+from ...model.roster import Roster, StoredSetting
 from ...model.writer import Writer
 from ...store.journal import FIRST_STEP, Journal, RunState
 from ..rows.cells import Cells
@@ -113,7 +113,7 @@ class StepOffsets:
         for key in self._offsets[writer].keys() & keys:
             if serial < self._given.get((writer, key), serial + 1):
                 self._given[writer, key] = serial
-                self._journal.save_settings(_GIVEN, [Setting(key, writer, 0.0, msgspec.msgpack.encode(serial))])
+                self._journal.save_settings(_GIVEN, [StoredSetting(key, writer, 0.0, msgspec.msgpack.encode(serial))])
 
     def _turn(self, number: int) -> Turn:
         roster = self._cells.keys.roster
@@ -227,7 +227,7 @@ class StepOffsets:
     def _save(self, writer: int, key: str, offset: int) -> None:
         self._offsets[writer][key] = offset
         self._state.numbering.out_of_order |= self._turn(writer) != _FIRST_TURN
-        self._journal.save_settings(_KIND, [Setting(key, writer, 0.0, msgspec.msgpack.encode(offset))])
+        self._journal.save_settings(_KIND, [StoredSetting(key, writer, 0.0, msgspec.msgpack.encode(offset))])
 
 
 def _writers_of(points: Sequence[Point], blocks: Sequence[tuple[Block, bool]]) -> set[int]:

@@ -26,7 +26,7 @@ from ...store.journal import FIRST_STEP, LAST_STEP, Journal, OpenStep, RunState,
 from ..attachments import PendingFiles
 from ..rows.cells import Cells
 from .moves import Move, Mover, StoredCall
-from .row_rule import Call, Leader, RowRule, call_in
+from .row_rule import Leader, LogCall, RowRule, call_in
 
 if TYPE_CHECKING:
     from ...model.columns.block import Block
@@ -235,7 +235,7 @@ class WholeRows:
         return []
 
     def _waits(
-        self, writer: Writer, call: Call, leader: Leader, partners: dict[str, int | None], patience: _Patience
+        self, writer: Writer, call: LogCall, leader: Leader, partners: dict[str, int | None], patience: _Patience
     ) -> bool:
         if not _lacks_a_partner(writer, partners, leader):
             return False
@@ -341,7 +341,7 @@ class WholeRows:
         uploading_from = min(self._files.steps(self._roster.writers), default=LAST_STEP)
         return Leader(self._journal, writer, min(writer.whole_to, uploading_from - 1))
 
-    def _deadline(self, writer: Writer, call: Call, leader: Leader, arrived: float, grace: float) -> float:
+    def _deadline(self, writer: Writer, call: LogCall, leader: Leader, arrived: float, grace: float) -> float:
         """Until when a call waits for rank 0 to log its keys."""
         attempt = self._roster.sources[writer.number].attempt
         if attempt < len(self._roster.attempts) or (leader.writer and leader.writer.ending):
@@ -381,11 +381,11 @@ class WholeRows:
         return len(roster.current) < roster.world_size and now < began + grace
 
 
-def _call_of(record: Stepped) -> Call:
-    return Call(record.step, record.counted, record.time, record.data.keys())
+def _call_of(record: Stepped) -> LogCall:
+    return LogCall(record.step, record.counted, record.time, record.data.keys())
 
 
-def _first_call(calls: Stepped | Stretch) -> Call:
+def _first_call(calls: Stepped | Stretch) -> LogCall:
     return _call_of(calls) if isinstance(calls, Record) else call_in(calls, 0)
 
 
@@ -407,14 +407,14 @@ def _restored(
             yield arrived, calls
 
 
-def _call_behind(stored: StoredCall) -> Call:
+def _call_behind(stored: StoredCall) -> LogCall:
     steps = stored.steps
     if stored.own_count is None:
-        return Call(min(steps.values()), False, stored.time, steps.keys())
-    return Call(stored.own_count, True, stored.time, steps.keys())
+        return LogCall(min(steps.values()), False, stored.time, steps.keys())
+    return LogCall(stored.own_count, True, stored.time, steps.keys())
 
 
-def _mark_placed(record: Stepped, call: Call) -> None:
+def _mark_placed(record: Stepped, call: LogCall) -> None:
     record.axes = {OWN_COUNT: (call.step, False)} if call.counted else None
     record.counted = False
 

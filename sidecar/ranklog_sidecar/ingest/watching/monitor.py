@@ -26,7 +26,7 @@ _SECONDS_PER_RANK = 1 / 1024  # between two rounds, since a round looks at every
 _FEW_RANKS = 64
 
 
-class _History:
+class _StoredSurroundings:
     """The rows and points around the cells of one commit that are not finite."""
 
     def __init__(self, journal: Journal, cells: Cells) -> None:
@@ -121,7 +121,7 @@ class Monitor:
         if regrouped or reconfigured:
             self._config_changed = now
         current = (seen for seen in self._cells.take_non_finite() if seen.attempt == state.attempts)
-        non_finite.add_to_episodes(state.health.episodes, current, _History(self._journal, self._cells))
+        non_finite.add_to_episodes(state.health.episodes, current, _StoredSurroundings(self._journal, self._cells))
         costly = state.state == "running" and len(ranks) > _FEW_RANKS
         if costly and 0 <= now - self._checked < len(ranks) * _SECONDS_PER_RANK:
             return []

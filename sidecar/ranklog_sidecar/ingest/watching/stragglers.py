@@ -28,7 +28,7 @@ class Stragglers:
         self._timed: set[str] = set()
         """The sections with new laps."""
         self._pulses: dict[int, Pulse] = {}
-        self._shares: dict[int, waiting.Shares] = {}
+        self._shares: dict[int, waiting.WaitingShares] = {}
         self._has_new_slices = False
         self._judged = -math.inf
         self._step = 0.0
@@ -51,7 +51,7 @@ class Stragglers:
             times = [pulse.time] if writer.pace.gaps else [pulse.time, pulse.time]  # a first gap needs two
             writer.pace = writer.pace.after(times)
         if before is None:
-            self._shares[writer.number] = waiting.Shares(pulse)
+            self._shares[writer.number] = waiting.WaitingShares(pulse)
         elif pulse.looks > before.looks:
             writer.waiting = writer.waiting or Timeline(int(now) // 2)
             writer.waiting.add(now, pulse.looks - before.looks, max(0, pulse.waits - before.waits))

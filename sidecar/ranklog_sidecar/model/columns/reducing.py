@@ -34,16 +34,18 @@ class RankValues(NamedTuple):
         return RankValues(self.ranks, self.values[:, start:end], self.whole[:, start:end])
 
 
-class Rows(NamedTuple):
+class ReducedRows(NamedTuple):
     """Some keys' rows at some steps."""
 
     steps: Floats
     by_key: dict[str, Block]
     by_rank: dict[str, RankValues]
 
-    def between(self, start: int, end: int) -> "Rows":
+    def between(self, start: int, end: int) -> "ReducedRows":
         by_key = {key: rows.take(slice(start, end)) for key, rows in self.by_key.items()}
-        return Rows(self.steps[start:end], by_key, {key: own.between(start, end) for key, own in self.by_rank.items()})
+        return ReducedRows(
+            self.steps[start:end], by_key, {key: own.between(start, end) for key, own in self.by_rank.items()}
+        )
 
 
 class _Grid:
@@ -71,7 +73,7 @@ def reduce_blocks(
     sources: Mapping[int, Origin],
     rules: Rules,
     least: int,
-) -> Iterator[Rows]:
+) -> Iterator[ReducedRows]:
     """Yield stretches of these rising steps, each of at least so many points. The steps between are left out."""
     layouts: defaultdict[tuple[str, ...], list[Block]] = defaultdict(list)
     for block in blocks:
@@ -99,7 +101,7 @@ def _reduce(
     keys: Collection[str],
     sources: Mapping[int, Origin],
     rules: Rules,
-) -> tuple[Rows, Flags] | None:
+) -> tuple[ReducedRows, Flags] | None:
     """At steps to which the same writers contributed. Also return which steps had only ordinary numbers."""
     lines = [{key: line for line, key in enumerate(grid.keys)} for grid in grids]
     alike: defaultdict[tuple[tuple[int, ...], Reducer], list[str]] = defaultdict(list)
@@ -139,7 +141,7 @@ def _reduce(
             own_flags = are_whole[:, line] if are_whole[:, line].any() else None
             by_key[key] = Block(0, ROW_KEYS, np.concatenate([head, numbers[:, line]]), own_flags)
             by_rank[key] = RankValues(whose, matrix[2 + line], whole[line])
-    return Rows(steps, {key: by_key[key] for key in keys}, by_rank), is_plain
+    return ReducedRows(steps, {key: by_key[key] for key in keys}, by_rank), is_plain
 
 
 @np.errstate(all="ignore")
@@ -217,7 +219,7 @@ def first_difference(rows: Block) -> int | None:
     return int(differ.argmax()) if differ.any() else None
 
 
-def entries_of(rows: Rows, first: int, now: float, curves: Mapping[str, tuple[Floats, Flags]]) -> Block:
+def entries_of(rows: ReducedRows, first: int, now: float, curves: Mapping[str, tuple[Floats, Flags]]) -> Block:
     """The export log's entries for these rows, numbered from `first`, with the ranks' `curves` beside them."""
     blocks = list(rows.by_key.values())
     count = len(rows.steps)

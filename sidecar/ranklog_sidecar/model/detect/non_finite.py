@@ -38,7 +38,7 @@ class Episode(Struct):
     """Those that have not been seen to recover."""
 
 
-class History(Protocol):
+class Surroundings(Protocol):
     """What the run holds around a cell."""
 
     def finite_before(self, cell: NonFiniteCell) -> float:
@@ -48,7 +48,7 @@ class History(Protocol):
         """Those that gave the cell a finite value."""
 
 
-def add_to_episodes(episodes: list[Episode], cells: Iterable[NonFiniteCell], history: History) -> None:
+def add_to_episodes(episodes: list[Episode], cells: Iterable[NonFiniteCell], history: Surroundings) -> None:
     """Within a step, the key on which the ranks differ most is nearest to the cause: gradients are averaged."""
     for seen in sorted(cells, key=lambda cell: (cell.step, not history.finite_ranks(cell), len(cell.ranks), cell.key)):
         current = next((each for each in episodes if seen.key in each.keys), None)
@@ -76,7 +76,7 @@ def _begin(episodes: list[Episode], first: NonFiniteCell, keys: list[str]) -> No
         episodes.append(Episode(subject, first, keys))
 
 
-def _spreads_to(episode: Episode, seen: NonFiniteCell, history: History) -> bool:
+def _spreads_to(episode: Episode, seen: NonFiniteCell, history: Surroundings) -> bool:
     first = episode.first
     if not episode.keys or abs(seen.step - first.step) > _NEAR_STEPS:
         return False
@@ -84,7 +84,7 @@ def _spreads_to(episode: Episode, seen: NonFiniteCell, history: History) -> bool
     return not has_recovered and _share_a_cause(episode, seen, history)
 
 
-def _share_a_cause(episode: Episode, seen: NonFiniteCell, history: History) -> bool:
+def _share_a_cause(episode: Episode, seen: NonFiniteCell, history: Surroundings) -> bool:
     earlier, later = (seen, episode.first) if seen.step < episode.first.step else (episode.first, seen)
     origin = set(earlier.ranks)
     return not origin.isdisjoint(later.ranks) or not origin <= history.finite_ranks(later)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from ranklog._contract.views import Alert, Failure
 
 from ..blame import ending_message
-from ..roster import Roster, Setting
+from ..roster import Roster, StoredSetting
 from ..writer import Writer
 from .alerts import Finding
 
@@ -42,7 +42,7 @@ def faulty_gpus(ranks: Iterable[Writer]) -> Iterator[Finding]:
                 yield Finding(f"{hello.writer}/{gpu.index}/{kind}", Alert("gpu", hello.rank, writer.step, message))
 
 
-def conflicts(roster: Roster, config: Iterable[Setting]) -> Iterator[Finding]:
+def conflicts(roster: Roster, config: Iterable[StoredSetting]) -> Iterator[Finding]:
     for key, values in roster.conflicts(config).items():
         (lowest, kept), *others = values.items()
         rank, value = next(((r, v) for r, v in others if v != kept), others[0])

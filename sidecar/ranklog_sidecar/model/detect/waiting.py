@@ -35,7 +35,7 @@ class Slice(NamedTuple):
     calls: int
 
 
-class Shares:
+class WaitingShares:
     """One rank's recent slices."""
 
     def __init__(self, first: Pulse) -> None:
@@ -65,7 +65,7 @@ class _Summary(NamedTuple):
     step: float
 
 
-def stragglers(ranks: Mapping[int, Shares], step: float, known: Collection[int]) -> Iterator[tuple[int, str]]:
+def stragglers(ranks: Mapping[int, WaitingShares], step: float, known: Collection[int]) -> Iterator[tuple[int, str]]:
     """Yield each slow rank with what to say after its name. Those that are `known` to be slow clear at half the bar."""
     summaries = {rank: _summary(each.slices, step) for rank, each in ranks.items() if len(each.slices) >= _LEAST_SLICES}
     if len(summaries) < max(2, len(ranks) * 3 / 4):

@@ -24,7 +24,7 @@ class Window(NamedTuple):
         return max(0.0, min(self.ended, other.ended) - max(self.began, other.began))
 
 
-class History(NamedTuple):
+class AttemptFacts(NamedTuple):
     """What is known of an attempt as a whole."""
 
     span: Window
@@ -43,7 +43,7 @@ class _Stretch(NamedTuple):
     seconds: Seconds
 
 
-def account(intervals: Sequence[Interval], ended: float, history: History) -> Seconds:
+def account(intervals: Sequence[Interval], ended: float, history: AttemptFacts) -> Seconds:
     """It adds up to the attempt's span. `ended` is when this rank did, and the intervals are in their order."""
     span = history.span
     stretches = list(_stretches(intervals, min(ended, span.ended), span))

@@ -10,7 +10,7 @@ from ranklog._base import suppress, write_private
 from ranklog._contract.fields import BackendName
 from ranklog._contract.protocol import Batch, Destination, ReportExit, RunSpec, Sync
 
-from ...ingest.inbox import Task
+from ...ingest.inbox import QueuedRequest
 from ...ingest.recorder import Recorder
 from ...store import LOCAL, RunDir
 
@@ -35,7 +35,7 @@ class Confinement:
         self._named: dict[str, set[BackendName]] = {}
         """The backends that each of the token's writers would have chosen."""
 
-    def confine(self, task: Task) -> Task:
+    def confine(self, task: QueuedRequest) -> QueuedRequest:
         request = task.request
         if not task.by_token:
             return task
@@ -47,7 +47,7 @@ class Confinement:
             request = structs.replace(request, hello=structs.replace(hello, run=spec, by_token=True), keys={})
         return task._replace(request=request)
 
-    def remember_keys(self, tasks: Iterable[Task]) -> None:
+    def remember_keys(self, tasks: Iterable[QueuedRequest]) -> None:
         """Note the hashes of those that the owner gives."""
         given: set[str] = set()
         for task in tasks:
@@ -58,7 +58,7 @@ class Confinement:
             with suppress(OSError):  # a full disk must not fail a batch that is committed
                 write_private(self._path, "\n".join(sorted(known | given)).encode())
 
-    def returned_keys(self, tasks: Iterable[Task], spec: RunSpec) -> dict[BackendName, str]:
+    def returned_keys(self, tasks: Iterable[QueuedRequest], spec: RunSpec) -> dict[BackendName, str]:
         """Those that a token brings and that the owner gave before, for the same URL."""
         offered = [pair for task in tasks if task.by_token for pair in _brought(task)[1].items()]
         known = self._known() if offered else set()
@@ -68,7 +68,7 @@ class Confinement:
             if name in spec.destinations and self._hash(name, spec.destinations[name], key) in known
         }
 
-    def notices(self, task: Task, recorder: Recorder) -> dict[str, str]:
+    def notices(self, task: QueuedRequest, recorder: Recorder) -> dict[str, str]:
         """Tell a rank of a backend that it named in vain, once the daemon's own node has had its say."""
         batch = task.request
         if not isinstance(batch, Batch):
@@ -92,7 +92,7 @@ class Confinement:
         return hashlib.sha256(msgspec.msgpack.encode([self._run.path.name, name, to.url, key])).hexdigest()
 
 
-def _brought(task: Task) -> tuple[Mapping[BackendName, Destination], Mapping[BackendName, str]]:
+def _brought(task: QueuedRequest) -> tuple[Mapping[BackendName, Destination], Mapping[BackendName, str]]:
     """The backends that it names, and their keys."""
     request = task.request
     if isinstance(request, Sync | ReportExit):

@@ -18,7 +18,7 @@ _LOG_HEAD = struct.Struct(">8xI4x8s8x")  # the page size, and the salt
 _FRAME_HEAD = struct.Struct(">II8s8x")  # the page's number, the file's pages if it ends a commit, and the salt
 
 
-class Page(NamedTuple):
+class DatabasePage(NamedTuple):
     """As it belongs in the file."""
 
     offset: int
@@ -34,14 +34,14 @@ class Changes:
         self._file = tempfile.TemporaryFile(dir=directory, buffering=0)  # noqa: SIM115
         self._sizes: dict[int, int] = {}
 
-    def add(self, page: Page) -> None:
+    def add(self, page: DatabasePage) -> None:
         if os.pwrite(self._file.fileno(), page.data, page.offset) < len(page.data):
             raise OSError("the disk is full")
         self._sizes[page.offset] = len(page.data)
 
-    def pages(self) -> Iterator[Page]:
+    def pages(self) -> Iterator[DatabasePage]:
         for offset, size in sorted(self._sizes.items()):
-            yield Page(offset, os.pread(self._file.fileno(), size, offset))
+            yield DatabasePage(offset, os.pread(self._file.fileno(), size, offset))
 
     def __del__(self) -> None:
         if hasattr(self, "_file"):
@@ -96,12 +96,12 @@ class ChangeLog:
                 self._frames = 0
             frame_size = _FRAME_HEAD.size + page_size
             log.seek(_LOG_HEAD.size + self._frames * frame_size)
-            pending: list[Page] = []
+            pending: list[DatabasePage] = []
             while len(frame := log.read(frame_size)) == frame_size:
                 number, pages_after, frames_salt = _FRAME_HEAD.unpack_from(frame)
                 if frames_salt != salt:
                     break
-                pending.append(Page((number - 1) * page_size, frame[_FRAME_HEAD.size :]))
+                pending.append(DatabasePage((number - 1) * page_size, frame[_FRAME_HEAD.size :]))
                 if pages_after:
                     for page in pending:
                         changes.add(page)

@@ -17,12 +17,12 @@ from ranklog._contract.records import (
 
 from ...model.detect.alerts import RaisedAlert
 from ...model.downsample import ChartRow
-from ...model.roster import Setting
+from ...model.roster import StoredSetting
 from ...model.writer import Writer
 from .contents import FIRST_STEP, LAST_STEP, Observation, OpenStep, Series, StoredFiles, WaitingCalls
 from .entries import Entries
 from .points import Points
-from .rows import Rows
+from .rows import RowStore
 from .state import RunState
 from .table import EACH, as_json
 
@@ -35,7 +35,7 @@ _decode_observation = msgspec.msgpack.Decoder(Console | System).decode
 _decode_raised = msgspec.msgpack.Decoder(RaisedAlert).decode
 
 
-class Journal(Points, Rows, Entries):
+class Journal(Points, RowStore, Entries):
     """Call its methods inside `transaction()`."""
 
     # The run and its writers.
@@ -54,8 +54,8 @@ class Journal(Points, Rows, Entries):
     def save_writers(self, writers: Iterable[Writer]) -> None:
         self._tables["writers"].put((writer.number, _encode(writer)) for writer in writers)
 
-    def settings(self, kind: str) -> list[Setting]:
-        return [Setting._make(row[1:]) for row in self._tables["settings"].select("kind = ?", kind)]
+    def settings(self, kind: str) -> list[StoredSetting]:
+        return [StoredSetting._make(row[1:]) for row in self._tables["settings"].select("kind = ?", kind)]
 
     def has_settings(self, kind: str) -> bool:
         return bool(self._tables["settings"].ask("SELECT 1 FROM settings WHERE kind = ?", kind).fetchone())
@@ -64,7 +64,7 @@ class Journal(Points, Rows, Entries):
         query = "SELECT key, length(key) + length(value) FROM settings WHERE kind = ? AND writer = ?"
         return dict(self._tables["settings"].ask(query, kind, writer))
 
-    def save_settings(self, kind: str, settings: Iterable[Setting]) -> None:
+    def save_settings(self, kind: str, settings: Iterable[StoredSetting]) -> None:
         self._tables["settings"].put((kind, *setting) for setting in settings)
 
     # Records that wait to learn their row.

@@ -36,7 +36,7 @@ _decode_integer = integers.decoder(int)
 _decode_media = msgspec.msgpack.Decoder(list[Media]).decode
 
 
-class Rows(JournalFile):
+class RowStore(JournalFile):
     """A range is of the steps beyond `after`, up to and with `upto`."""
 
     def row(self, series: int, step: int) -> Reduced | None:
