@@ -98,7 +98,7 @@ class _Follower(threading.Thread):
 
     def _can_meet(self, launch: Launch) -> bool:
         """Whether it can find its peers by now, in the same way as they will find it."""
-        if launch.is_task:
+        if launch.is_srun_or_mpirun_task:
             return _is_rank_of_the_tasks()
         if launch.launcher == "torchrun":
             return not launch.several_nodes or torchrun.is_imported()

@@ -55,7 +55,7 @@ class Launch(Struct, frozen=True):
         return self.doubt == BY_HAND
 
     @property
-    def is_task(self) -> bool:
+    def is_srun_or_mpirun_task(self) -> bool:
         """It is a task of srun or mpirun itself, with no launcher in between."""
         return self.launcher in ("srun", "mpirun")
 

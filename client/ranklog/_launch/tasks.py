@@ -173,7 +173,7 @@ def answer_below(question: Question, launch: Launch, home: Home) -> TaskAnswer |
     if question.start != _start():  # the handle is from a checkpoint
         return None
     inquiry = Inquiry(question, home)
-    if launch.worker or launch.is_task or launch.launcher == "script":
+    if launch.worker or launch.is_srun_or_mpirun_task or launch.launcher == "script":
         return inquiry.answer
     return inquiry.decide(is_alone=launch.task is None)
 

@@ -55,12 +55,17 @@ class Link(Struct, frozen=True):
             return Rendezvous(self.home, self.address, timeout)
         return transports.connect(self.address or self.home.address, self.token, timeout)
 
+    def check_settings(self) -> None:
+        """Raise for a malformed token or certificate file. It waits for no daemon."""
+        if self.address is not None:
+            self.connect().close()
+
     @property
     def starts_with_the_job(self) -> bool:
         """Then a short silence is no reason for a warning."""
         return self.address is None or is_rendezvous(self.address)
 
-    def ensure_adopter(self) -> None:
+    def ensure_daemon_or_courier(self) -> None:
         """See that some process will deliver this one's spool if it dies. Where none can start, only say so."""
         try:
             if self.address is None:

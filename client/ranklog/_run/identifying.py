@@ -23,25 +23,37 @@ class Identified(NamedTuple):
     """The run that this process takes, at least for now."""
 
     identity: Identity
-    rank_or_alone: Question | None = None
+    question: Question | None = None
     """A task of srun or mpirun may not know yet whether it is a rank or trains alone. The answer may change the id."""
 
 
 def identify(plan: Plan) -> Identified:
-    """The ranks agree through files in the home, so this makes the home, and starts its daemon while it is there."""
+    """Prepare RANKLOG_HOME, start its daemon, and agree on the id with the other ranks.
+
+    On one node they agree through files in the home, and on several through a store that all the nodes reach. The
+    first rank to propose an id wins, so none waits for another.
+    """
     link = plan.route.link
-    launch = plan.launch
-    if link.address is not None:
-        link.connect().close()  # a malformed token raises here, and not as a warning
-    prepare_home(link, start_daemon=not launch.several_nodes)  # several nodes first elect one to have it
+    link.check_settings()
+    prepare_home(link, start_daemon=not plan.launch.several_nodes)  # several nodes first elect one to have it
     request = _request_of(plan)
-    identity = run_ids.find(link, launch, request)
-    if not launch.is_task or plan.arguments.rank is not None:
+    identity = run_ids.find(link, plan.launch, request)
+    if not _may_train_alone(plan):
         return Identified(identity)
-    # Nodes with no directory in common join a run by a daemon's address and an id, and could not ask each other.
-    if launch.several_nodes and link.address and (request.id or request.id_from_environment):
-        return Identified(identity)
-    return Identified(*tasks.place(launch, link.home, identity, request))
+    first_guess, question = tasks.place(plan.launch, link.home, identity, request)
+    return Identified(first_guess, question)
+
+
+def _may_train_alone(plan: Plan) -> bool:
+    """`srun` and `mpirun` start the ranks of one training in just the same way as several unrelated trainings."""
+    if not plan.launch.is_srun_or_mpirun_task:
+        return False
+    if plan.arguments.rank is not None:  # the script says that it is a rank
+        return False
+    has_id = bool(plan.arguments.id or plan.id_from_environment)
+    # That is how nodes with no directory in common join one run, and they could not ask each other.
+    joins_by_address_and_id = plan.launch.several_nodes and plan.route.link.address and has_id
+    return not joins_by_address_and_id
 
 
 def unrecorded(plan: Plan) -> Identified:
@@ -61,7 +73,7 @@ def prepare_home(link: Link, *, start_daemon: bool) -> None:
             raise RanklogError(f"cannot use {link.home.path}: {error}; {advice}") from None
     if start_daemon and link.address is None and not is_locked(link.home.daemon_lock):
         check_installed()
-        link.ensure_adopter()  # which for a private home is its daemon
+        link.ensure_daemon_or_courier()
 
 
 def _request_of(plan: Plan) -> Request:
@@ -80,6 +92,7 @@ def _request_of(plan: Plan) -> Request:
 
 
 def _fingerprint(name: str | None, project: str, config: Any) -> str:
+    """It tells a retry of the same training from a new one."""
     try:
         settings = to_setting(config or {}, Limits.from_environment())
     except Exception:  # a user's object may raise anything, and that is counted when the config is recorded

@@ -151,7 +151,7 @@ class Member:
         if not (
             self.is_undecided and self.placement.is_alone
         ):  # a node that joins the others after all needs no daemon
-            self.link.ensure_adopter()
+            self.link.ensure_daemon_or_courier()
         if hello.role == "rank":
             if not self.is_undecided:
                 self._make_known(writer)
@@ -181,7 +181,7 @@ class Member:
         writer.set_world_size(self.placement.given_world_size)
         if was_held:
             self._greet_anew(writer)
-            self.link.ensure_adopter()
+            self.link.ensure_daemon_or_courier()
             self._make_known(writer)
             if answer.is_alone and not was_alone:
                 self._describe_job(writer)

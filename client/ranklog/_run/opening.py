@@ -57,7 +57,7 @@ def init(
     settings: Any = None,
     **wandb_options: Any,
 ) -> Run:
-    """Join this launch's run. Call it in every rank, with no guard; it returns at once.
+    """Join this launch's run. Call it in every rank, with no guard. It waits for no other rank and no vendor.
 
     The arguments from `resume` on are for scripts written for W&B. An id always resumes its run.
 
@@ -88,7 +88,7 @@ def init(
     )
     if settings is not None:
         given = wandb_compat.given_settings(settings)
-        wandb_compat.login(given.get("api_key"), host=given.get("base_url"))
+        wandb_compat.login(given.get("api_key"), host=given.get("base_url"))  # it only sets W&B's variables
         arguments = arguments.with_wandb_settings(given)
     return open_run(arguments)
 
@@ -107,7 +107,7 @@ def open_run(arguments: Arguments, interception: Interception | None = None) -> 
     debug(f"it takes the run {identity.id} from {identity.source}; its launch is {plan.launch.describe()}")
     ref = _ref_for(plan, identified)
     for name in ref.spec.backends:
-        installed.get(name).note_opened()
+        installed.get(name).note_opened()  # as MLflow's own run id is only for a process's first run
 
     if launchers.is_importing_main():
         # A spawned child that does not know yet whether it is a rank. The handle joins at its first use, and takes the
@@ -139,7 +139,7 @@ def _ref_for(plan: Plan, identified: Identified) -> RunRef:
         disabled=plan.route.is_disabled,
         capture=plan.capture,
         folder=os.fsdecode(plan.arguments.dir or ""),
-        question=identified.rank_or_alone,
+        question=identified.question,
     )
 
 
@@ -165,11 +165,16 @@ def _join_now(ref: RunRef, plan: Plan, *, identity_source: str) -> Run:
 
 
 def _join(ref: RunRef, link: Link, joining: JoinArgs) -> Member:
-    """A member is this process's part in one run: its role, its spool, and the thread that sends that."""
+    """Return this process's part in the run: its role, its spool, and the thread that sends that."""
+    _separate_accounts(ref, link)
+    return registry.join(ref, joining)
+
+
+def _separate_accounts(ref: RunRef, link: Link) -> None:
+    """Under another account the same id is another run, so this process must know the two by different keys."""
     same_id = registry.members.get(ref.key)
     if link.address is not None and same_id and same_id.link.account != link.account:
-        ref.account = link.account  # under another account, the same id is another run, and needs another key
-    return registry.join(ref, joining)
+        ref.account = link.account  # which is part of `ref.key`
 
 
 def _print_banner(member: Member, plan: Plan, identity_source: str) -> None:
@@ -181,7 +186,7 @@ def _print_banner(member: Member, plan: Plan, identity_source: str) -> None:
     member.whereabouts = f"{', '.join(places)}; identity from {identity_source}"
     was_printed = member.announce_run()
     if was_printed and member.link.home.serves(address):  # a lab's daemon may have the account's keys
-        _warn_of_missing_keys(member.ref.spec, plan.route.found.keys)
+        _warn_of_missing_keys(member.ref.spec, plan.route.api_keys)
 
 
 def _warn_of_missing_keys(spec: RunSpec, keys: dict[str, str]) -> None:
@@ -205,7 +210,7 @@ def _share_with_ranks_that_skip_init(member: Member, launch: Launch) -> None:
 
 
 def unfinished() -> Run | None:
-    """The current run, unless this process has finished it. What the module's calls log even then is still added."""
+    """The current run, unless this process has finished it. It stays `current`, so `ranklog.log()` still adds to it."""
     member = joined_member(current) if current else None
     return None if member and member.finished else current
 

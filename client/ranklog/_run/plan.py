@@ -23,7 +23,7 @@ from .specs import Interception, Route
 
 
 class Plan(Struct, frozen=True, kw_only=True):
-    """Making one opens and finishes nothing, so a malformed argument or variable leaves all runs as they were."""
+    """Making one opens and finishes no run, so what it refuses leaves the current run as it was."""
 
     arguments: Arguments
     interception: Interception | None
@@ -76,7 +76,7 @@ class Plan(Struct, frozen=True, kw_only=True):
         return self.interception.tracker if self.interception else None
 
     def spec_for(self, identity: Identity) -> RunSpec:
-        """Raises if a backend would refuse it, which can depend on its id and so is not known any earlier."""
+        """Raises if a backend would refuse it. They are asked only now, since they judge its id too."""
         spec = specs.completed(self.draft, identity, self.route.link, self.launch, self.interception)
         spec = carried_config.masked_labels(spec, self.route.secrets.texts)
         for name in spec.backends:
@@ -91,9 +91,10 @@ def _check_variables_that_are_read_later() -> None:
 
 
 def _own_launch(rank: int | None) -> Launch:
-    """A child is taken for a helper of its parent's rank. But a pool's worker that calls `init()` runs a trial."""
+    """A pool's worker that calls `init()` runs a trial, and is rank 0 of that. Any other worker helps its parent."""
     launch = launchers.detect(rank)
-    is_pool_worker = launch.worker and launch.launcher == "script" and not launchers.is_data_worker()
+    has_no_launcher = launch.launcher == "script"
+    is_pool_worker = launch.worker and has_no_launcher and not launchers.is_data_worker()
     if is_pool_worker and not launchers.is_importing_main():
         return structs.replace(launch, worker=False, group=processes.current().key, rank=0)
     return launch

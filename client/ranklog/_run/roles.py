@@ -104,7 +104,7 @@ def choose_role(
     if given is None and (launch.worker or same_rank or (ancestor and launch.launcher == "script")):
         if launch.launcher == "script" and launchers.forked_from_rank() is None:  # no variable tells its rank
             rank = ancestor.rank if joining and ancestor else ref.rank
-        elif launch.is_task and ancestor:  # a task that trains alone is rank 0
+        elif launch.is_srun_or_mpirun_task and ancestor:  # a task that trains alone is rank 0
             rank = ancestor.rank
         return "helper", rank, None
     # Lightning's rank 0 starts the other ranks and stays a rank itself.

@@ -63,8 +63,12 @@ class Route(msgspec.Struct, frozen=True, kw_only=True):
         return self.mode == "disabled"
 
     @property
+    def api_keys(self) -> dict[BackendName, str]:
+        return self.found.keys
+
+    @property
     def secrets(self) -> Secrets:
-        return Secrets(self.link.token, self.found.keys)
+        return Secrets(self.link.token, self.api_keys)
 
 
 def draft_of(arguments: Arguments, route: Route, defaults: Defaults) -> RunSpec:

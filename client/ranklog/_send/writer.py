@@ -223,7 +223,7 @@ class Writer:
     def wait_closed(self, deadline: float) -> bool:
         until(lambda: self.done or self._sender.hopeless, deadline - time.monotonic())
         if not self.done and not (self._is_stranded() and self._leave_in_shared_home()):
-            self._link.ensure_adopter()
+            self._link.ensure_daemon_or_courier()
             cause = str(self._sender.error or "the daemon has not confirmed everything yet")
             if self._link.address is None and self._delivery.ack is None:
                 cause = f"{cause} (see {self._link.home.daemon_lock.with_suffix('.log')})"
@@ -346,7 +346,7 @@ class Writer:
     def _check_adopter(self) -> None:
         if time.monotonic() - self._adopter_checked > _ADOPTER_CHECK:
             self._adopter_checked = time.monotonic()
-            self._link.ensure_adopter()
+            self._link.ensure_daemon_or_courier()
 
 
 def _connect(link: Link) -> Transport:

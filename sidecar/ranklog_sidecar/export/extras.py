@@ -77,9 +77,9 @@ class Extras:
         alone = self._rows.searching and not self._direct
         due = due or bool(self._direct)
         described = self._described == (state.counts.revision, ending)
-        is_time = self._clock() >= self._describe_at or state.counts.defined != self._defined
+        is_time = self._clock() >= self._describe_at or state.counts.definitions_version != self._defined
         if self._description.ready and not described and (ending or (due and is_time)):
-            self._defined = state.counts.defined
+            self._defined = state.counts.definitions_version
             description = self._read_description(state, ending=ending, alone=alone)
             self._description.start(
                 partial(self._describe, description, (-1 if alone else state.counts.revision, ending))

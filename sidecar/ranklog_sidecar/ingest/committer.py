@@ -64,7 +64,7 @@ class Committer:
             self.close()
             return replies
         recorder = self.open(now)
-        recorder.monitor.outlook = self.conditions.outlook
+        recorder.monitor.quota_outlook = self.conditions.outlook
         fresh = {b.writer for b in batches.values() if b.hello and recorder.writers.is_new_or_changed(b.hello)}
         positions = recorder.commit(list(batches.values()), now)
         if batches and self.was_removed:

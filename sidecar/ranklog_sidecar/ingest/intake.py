@@ -54,7 +54,7 @@ class Intake:
         self.labels: list[tuple[Writer, Labels]] = []
         self.alerts: list[tuple[Writer, UserAlert]] = []
         self.evidence: list[tuple[Writer, Evidence]] = []
-        self._steps = steps
+        self._step_assigner = steps
         self._now = now
         self._times: list[float] = []
         """When the values of the batch in hand were logged."""
@@ -93,7 +93,7 @@ class Intake:
                 writer.last_time = record.time
             self._take_record(writer, record, payload)
         self._save_settings()
-        self._steps.end_batch(writer, self._now, sent_all=batch.uploaded or batch.status.ending is not None)
+        self._step_assigner.end_batch(writer, self._now, sent_all=batch.uploaded or batch.status.ending is not None)
         if self._times:
             writer.progressed = self._now
             writer.pace = writer.pace.after(sorted(self._times))
@@ -136,7 +136,7 @@ class Intake:
         # A file takes the step that was logged just before it, so it needs the records in their order.
         if any(payload[1:2] == _FILES for payload in rest) or not all(self._admits(block.keys) for block, _ in parsed):
             return payloads
-        if not parsed or not self._steps.take_blocks(writer, parsed, self._now):
+        if not parsed or not self._step_assigner.take_blocks(writer, parsed, self._now):
             return payloads
         for block, _ in parsed:
             newest = block.serials.argmax()
@@ -173,7 +173,7 @@ class Intake:
             record.data = self._filter(writer, record.data)
             keys = tuple(record.data)
         if record.data:
-            self._steps.take(writer, record, keys, len(payload), self._now)
+            self._step_assigner.take(writer, record, keys, len(payload), self._now)
             if not isinstance(record, Attachments):
                 self._times.append(record.time)
 

@@ -2,7 +2,8 @@
 
 A *writer* is one process that logs to the run, and the *roster* sorts the writers into attempts and ranks. A *cell*
 gathers the ranks' values of one key at one step. It *closes* when all ranks have logged it, or when those that have not
-are overdue, and its values are then reduced to a *row*: what charts show and backends get.
+are overdue, and its values are then reduced to a *row*: what charts show and backends get. In a run of *whole
+rows*, which an intercepted W&B script makes, all of a step's cells close together, and the steps close in order.
 
 After any exception, discard the recorder: its memory may be ahead of the journal.
 """
@@ -31,19 +32,20 @@ from .watching.monitor import Monitor
 from .writers import Writers
 
 _SETTLE_SECONDS = 0.5
-"""An ended run must rest for so long, since its cause may be corrected, or a dead helper's spool may still come."""
+"""An ended run must be quiet for so long, since its cause may be corrected, or a dead helper's spool may still come."""
 _SENT_BEFORE_ROWS = {"define", "details", "carried"}
-"""The kinds of settings that a backend must know of before the rows that follow them."""
+"""The kinds of settings that a backend must know of before the rows that follow them: those of `define_metric`, and
+those that only an intercepted tracker's backend understands, such as a model's graph."""
 _CONFIG_KINDS = {"config", "job"}
 
 
 @dataclass(kw_only=True)
 class _Commit:
-    """What the steps of one commit hand on to each other."""
+    """What the stages of one commit hand on to each other."""
 
     now: float
     intake: Intake
-    """Reads the batches, and holds what they have brought."""
+    """Reads the batches. It saves settings, hands values to the step assigner, and keeps the rest for later stages."""
     has_new_roster: bool = False
     stale_keys: set[str] = field(default_factory=set)
     """The metrics whose rows must be reduced again."""
@@ -55,7 +57,7 @@ class Recorder:
     def __init__(self, journal: Journal, blobs: Blobs, settings: Settings, now: float) -> None:
         self.has_backlog = False
         """A commit closes and compacts only so much, and the last one has left some for the next."""
-        self.is_undecided = False
+        self.awaits_lower_rank = False
         """A lower rank may yet join and say where the run goes, so nothing should be sent."""
         self._journal = journal
         self._settings = settings
@@ -68,7 +70,7 @@ class Recorder:
             self._cells = Cells(journal, self.state, roster, Rules(roster.winners(journal.settings("define"))))
             self._naming = Naming(journal, self.state, roster)
             self._pending_files = PendingFiles(journal, self.state, blobs)
-            self._steps = assigner_for(journal, self.state, self._cells, self._pending_files)
+            self._step_assigner = assigner_for(journal, self.state, self._cells, self._pending_files)
             self.monitor = Monitor(journal, self.state, self._cells, settings)
         self._thinner = PointThinner(journal, self.state.gaps)
         self._saved_state = self.state.encode()
@@ -79,12 +81,16 @@ class Recorder:
         Return the position in its spool from which each batch's writer goes on, or None if it must say hello first.
         """
         with self._journal.transaction():
-            self._update_snapshot_status(now, is_written_to=bool(batches))
+            self._expire_follow_lease(now)
+            if batches:  # a snapshot is a copy of a run from elsewhere, until a job resumes it here
+                self.state.snapshot = False
             if self.state.snapshot:  # time does not pass in a copy
                 self._save()
                 return []
             visible_before = self._visible_state()
-            intake = Intake(self._journal, self._cells, self._pending_files, self._steps, self._settings.limits, now)
+            intake = Intake(
+                self._journal, self._cells, self._pending_files, self._step_assigner, self._settings.limits, now
+            )
             commit = _Commit(now=now, intake=intake)
 
             # Who is in the run, and what have they sent?
@@ -97,11 +103,12 @@ class Recorder:
                 self._reload_rules(commit)
 
             # From values to rows.
-            self._fill_and_close_cells(commit)
-            self._close_overdue_cells(now)
+            self._add_values_to_cells(commit)
+            self._close_due_cells(now)
 
             # How the run stands.
-            self._update_name_and_tags(commit)
+            self._update_spec(commit)
+            self._update_attempts(now)
             self._update_verdict(now)
             if self.state.numbering.out_of_order and self._is_over_and_drained(now):
                 self._reassign_steps(now)
@@ -110,8 +117,8 @@ class Recorder:
             self._announce_changes(commit, visible_before)
             self.state.settled = self._is_settled(now)
 
-            # Housekeeping.
-            self._thinner.step(is_over_quota=bool(self.monitor.outlook and self.monitor.outlook.is_full))
+            # Its room on the disk.
+            self._thin_if_over_quota()
             self._compact()
             self._save()
         return positions
@@ -128,7 +135,8 @@ class Recorder:
         return self.live_writers > 0 and self.state.failure is None and not self._roster.has_ended
 
     @property
-    def at_rest(self) -> bool:
+    def is_idle(self) -> bool:
+        """No commit will change anything until a batch or a command comes."""
         return self.state.snapshot or (self.state.settled and not self.live_writers and not self.has_backlog)
 
     @property
@@ -138,7 +146,8 @@ class Recorder:
 
     @property
     def is_obsolete(self) -> bool:
-        return self.is_superseded and self.at_rest and not self.state.failure
+        """It can be deleted. One that has failed stays, since only it knows of a rank that died before its script."""
+        return self.is_superseded and self.is_idle and not self.state.failure
 
     def should_stop(self, writer: str) -> bool:
         return self._roster.sources[self.writers[writer].number].attempt <= self.state.stop_attempt
@@ -168,13 +177,11 @@ class Recorder:
     def redirect(self, backends: Mapping[BackendName, Destination]) -> None:
         self._naming.redirect(backends)
 
-    # The steps of a commit, in their order.
+    # The stages of a commit, in their order.
 
-    def _update_snapshot_status(self, now: float, *, is_written_to: bool) -> None:
-        """A snapshot is a copy of a run from elsewhere."""
-        if is_written_to:  # a job has resumed it here
-            self.state.snapshot = False
-        if self.state.followed_until < now:  # `sync --follow` has not renewed its promise of newer copies
+    def _expire_follow_lease(self, now: float) -> None:
+        """While `ranklog sync --follow` renews it, newer snapshots are to come, and this one is not final."""
+        if self.state.followed_until < now:
             self.state.followed_until = 0.0
 
     def _take_hellos(self, batches: Sequence[Batch], now: float) -> None:
@@ -192,12 +199,12 @@ class Recorder:
         self._cells.keys.roster = new_roster
         commit.has_new_roster = True
         self._cells.recheck()  # a cell may have waited for a rank that has now ended
-        self._steps.regroup(new_roster)
+        self._step_assigner.regroup(new_roster)
         self._invalidate_regrouped_values(commit, old_roster)
         self._reload_rules(commit)  # the roster decides whose definition of a metric wins
 
     def _invalidate_regrouped_values(self, commit: _Commit, old_roster: Roster) -> None:
-        """A late hello can show that a writer belongs to another attempt, or has another part, than it seemed."""
+        """A late hello can show that a writer belongs to another attempt, or is a helper and no rank."""
         needs_new_steps = False
         for number, before in old_roster.sources.items():
             after = self._roster.sources[number]
@@ -206,7 +213,7 @@ class Recorder:
                 needs_new_steps |= before.attempt != after.attempt or before.is_helper != after.is_helper
         if needs_new_steps:
             self.state.numbering.out_of_order = True
-            self._cells.remember_exported()
+            self._cells.remember_exported()  # so that rows which stay the same are not sent again
 
     def _reload_rules(self, commit: _Commit) -> None:
         """The rules say how each key is reduced, as `define_metric` has set it."""
@@ -234,35 +241,42 @@ class Recorder:
             self._roster, now, silent_after=self.monitor.silent_after, lost_after=self._settings.lost_after
         )
 
-    def _fill_and_close_cells(self, commit: _Commit) -> None:
-        """Put the new values at their steps. Each cell that this completes becomes a row."""
-        changed_writers = self._steps.add_to_cells(commit.now, self._grace)
+    def _add_values_to_cells(self, commit: _Commit) -> None:
+        """Put the new values at their steps. Most cells that this completes close at once, and the rest come next."""
+        changed_writers = self._step_assigner.add_to_cells(commit.now, self._grace)
         self.writers.mark_changed(*changed_writers)
         if commit.stale_keys:
             self._cells.replay(commit.stale_keys, commit.now)
 
-    def _close_overdue_cells(self, now: float) -> None:
-        """Reduce those that have waited out the grace over the ranks that they have."""
+    def _close_due_cells(self, now: float) -> None:
+        """Close those that are complete, and those that have waited out the grace, with the ranks that they have.
+
+        In a run of whole rows, all cells close here.
+        """
         if self._roster.is_over(now, self._grace):
             opened_before = math.inf  # all, since nothing more will come
         elif now < self._opened + self._grace:
             opened_before = -math.inf  # none, since ranks that this daemon has not heard yet get their grace anew
         else:
             opened_before = self._roster.horizon(now, self._grace)
-        self.has_backlog = self._steps.sweep(now, self._grace, opened_before)
+        self.has_backlog = self._step_assigner.sweep(now, self._grace, opened_before)
 
-    def _update_name_and_tags(self, commit: _Commit) -> None:
+    def _update_spec(self, commit: _Commit) -> None:
+        """The run's name, tags and backends follow from its writers' hellos, and from what scripts set later."""
         for writer, labels in commit.intake.labels:
             self._naming.assign(writer, labels)
         if commit.has_new_roster or commit.intake.labels:
             self._naming.refresh(self._roster)
 
-    def _update_verdict(self, now: float) -> None:
+    def _update_attempts(self, now: float) -> None:
         state = self.state
         state.attempts = max(1, len(self._roster.attempts))
         state.world_size = self._roster.world_size
         first_heard = self._first_heard_by_attempt.setdefault(state.attempts, now)
-        self.is_undecided = now < first_heard + LOWER_RANK_WAIT and awaits_lower_rank(self._roster)
+        self.awaits_lower_rank = now < first_heard + LOWER_RANK_WAIT and awaits_lower_rank(self._roster)
+
+    def _update_verdict(self, now: float) -> None:
+        state = self.state
         verdict = self._roster.verdict(now, self._grace, exit_of(state.attempts, state.job_exit))
         state.state = verdict.state
         state.failure = verdict.failure
@@ -271,10 +285,10 @@ class Recorder:
         """Give the calls with no step the steps that they would have had, had they arrived in their true order."""
         mover = Mover(self._journal, self._cells.sealer)
         if not self.state.gaps.thinned:  # after thinning, too few calls remain to count them again
-            self._steps.place_again(mover)
+            self._step_assigner.place_again(mover)
             self.writers.mark_changed(*self.writers.values())
-        if mover.first_changed:
-            self._cells.redo(mover.first_changed, now)
+        if mover.first_changed_steps:
+            self._cells.redo(mover.first_changed_steps, now)
             self._new_revision(now)
         self.state.numbering.out_of_order = False
 
@@ -297,24 +311,29 @@ class Recorder:
         """Raise the counters by which exporters and readers tell whether there is anything new for them."""
         changed_settings = commit.intake.changed_settings
         if changed_settings & _SENT_BEFORE_ROWS:
-            self.state.counts.defined += 1
+            self.state.counts.definitions_version += 1
         if commit.has_new_roster or changed_settings & _CONFIG_KINDS:
-            self.state.counts.configured += 1
+            self.state.counts.config_version += 1
         # The output of ranks that linger after a failure must not reopen the vendor's run again and again.
         has_new_output = commit.intake.observations and not self.state.settled
         if changed_settings or has_new_output or self._visible_state() != visible_before:
             self._new_revision(commit.now)
 
     def _is_settled(self, now: float) -> bool:
-        """Whether the run has ended and come to rest, so that its verdict can go to the backends."""
+        """Whether the run has ended and stopped changing, so that its verdict can go to the backends."""
         roster = self._roster
         if self.state.state == "running" or self._has_values_without_a_row():
             return False
         if roster.has_ended and not roster.is_over(now, self._grace):  # a rank that joins late may change the cause
             return False
-        rest_needed = max(self._grace, _SETTLE_SECONDS) if self._may_be_restarted() else _SETTLE_SECONDS
+        quiet_needed = max(self._grace, _SETTLE_SECONDS) if self._may_be_restarted() else _SETTLE_SECONDS
         has_clock_gone_back = now < self.state.changed
-        return now - self.state.changed >= rest_needed or has_clock_gone_back
+        return now - self.state.changed >= quiet_needed or has_clock_gone_back
+
+    def _thin_if_over_quota(self) -> None:
+        """This deletes most of the ranks' own values at the steps that have just closed. Their rows stay."""
+        outlook = self.monitor.quota_outlook
+        self._thinner.thin(is_over_quota=outlook is not None and outlook.is_full)
 
     def _compact(self) -> None:
         """Pack stored values into compressed blocks. It changes none, and a late value can still revise its row."""
@@ -331,7 +350,7 @@ class Recorder:
             self._journal.save_state(self.state)
             self._saved_state = encoded
 
-    # What those steps share.
+    # What those stages share.
 
     @property
     def _roster(self) -> Roster:
@@ -343,7 +362,7 @@ class Recorder:
         return self._settings.grace if self.state.spec.grace is None else self.state.spec.grace
 
     def _has_values_without_a_row(self) -> bool:
-        return self._cells.any_open() or self._steps.has_unplaced_calls
+        return self._cells.any_open() or self._step_assigner.has_unplaced_calls
 
     def _is_over_and_drained(self, now: float) -> bool:
         return self._roster.is_over(now, self._grace) and not self._has_values_without_a_row()

@@ -30,7 +30,7 @@ _lock = threading.Lock()
 
 def of(journal: Journal, roster: Roster, state: RunState) -> Configs:
     with _lock:
-        name = (journal.path, state.uid, state.counts.configured)
+        name = (journal.path, state.uid, state.counts.config_version)
         if known := _kept.get(name):
             return known
     settings = {kind: journal.settings(kind) for kind in ("config", "job")}

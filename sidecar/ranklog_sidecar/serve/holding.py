@@ -112,7 +112,7 @@ class Holding:
         recorder = self._committer.recorder
         if recorder and not recorder.state.snapshot and not (self._publisher and self._publisher.is_superseded):
             is_news = (not isinstance(task.request, Batch) or task.request.hello for task in tasks)
-            if not (recorder.at_rest and any(is_news)):
+            if not (recorder.is_idle and any(is_news)):
                 return False
         if self._run.incoming.exists() or not copy.exists():
             return False

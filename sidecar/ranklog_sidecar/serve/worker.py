@@ -147,8 +147,8 @@ class Worker(threading.Thread):
             self._remove(now)
         if recorder := committer.recorder:
             self._keep_returned_keys(as_sent, recorder.state.spec)
-            active = holding.step(recorder) or not recorder.at_rest or recorder.is_undecided
-            if not (holding.is_unsure or recorder.is_undecided):
+            active = holding.step(recorder) or not recorder.is_idle or recorder.awaits_lower_rank
+            if not (holding.is_unsure or recorder.awaits_lower_rank):
                 active |= supervisor.step(
                     recorder.state, keep_keys=recorder.live_writers > 0, elsewhere=holding.elsewhere
                 )

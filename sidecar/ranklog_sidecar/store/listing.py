@@ -74,7 +74,7 @@ def read(run: RunDir) -> Listed:
         return Listed(RunInfo(run.id, run.id, "", kind, 0, 0, run.user, 0.0), kind, error=str(error))
     spans = Runtime(roster).spans or [(state.started, state.started)]
     active = max([*spans[-1], *(writer.last_time for writer in roster.writers.values())])
-    version = f"{state.uid}/{state.counts.revision}/{state.counts.configured}/{state.settled}"
+    version = f"{state.uid}/{state.counts.revision}/{state.counts.config_version}/{state.settled}"
     copy = publishing.view(run, state)
     is_unpublished = copy is not None and not copy.current
     is_open = bool(deliveries.undelivered(run, state)) or not state.is_final or is_unpublished or run.holds_keys()

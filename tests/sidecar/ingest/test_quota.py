@@ -34,7 +34,7 @@ def test_the_outlook_follows_the_rate_and_files_stop_before_numbers_do(tmp_path)
 def test_a_run_is_warned_a_day_ahead(bench):
     bench.send(rank := Stream(0, 1))
     for hours, alerts in ((25, []), (23, [("quota", None, True)]), (math.inf, [("quota", None, False)])):
-        bench.recorder.monitor.outlook = Outlook("1 GiB", hours * 3600)
+        bench.recorder.monitor.quota_outlook = Outlook("1 GiB", hours * 3600)
         assert bench.send(rank).alerts() == alerts
     assert "1 GiB will be full in about 23 h" in bench.journal.alerts_after(0)[0].finding.alert.message
 
@@ -44,7 +44,7 @@ def test_at_the_quota_every_row_is_kept_and_new_points_are_thinned(bench, lot):
     ranks = Stream(0, 2), Stream(1, 2)
     for first in range(0, 400, lot):
         if first == 100:
-            bench.recorder.monitor.outlook = Outlook("1 GiB", 0)
+            bench.recorder.monitor.quota_outlook = Outlook("1 GiB", 0)
             bench.send(*ranks)
         for step in range(first, first + lot):
             for number, rank in enumerate(ranks):

@@ -40,17 +40,17 @@ def test_the_lowest_rank_that_calls_the_tracker_decides(bench, order, lowest, hi
 def test_a_watched_rank_decides_once_it_calls_the_tracker_itself(bench):
     first = rank(0, quiet=True, spec=to(OFFLINE))
     bench.send(rank(1, spec=to(OFFLINE)), first)
-    assert bench.recorder.is_undecided
+    assert bench.recorder.awaits_lower_rank
     first.hello = structs.replace(first.hello, run=structs.replace(first.hello.run, destinations={"wandb": ONLINE}))
     first.status = structs.replace(first.status, quiet=False)
     assert bench.send(first).state.spec.backends == {"wandb": ONLINE}
-    assert not bench.recorder.is_undecided
+    assert not bench.recorder.awaits_lower_rank
 
 
 def test_a_lower_rank_that_never_calls_the_tracker_is_not_waited_for_long(bench):
     ranks = rank(0, quiet=True), rank(1, spec=to(ONLINE))
-    assert bench.send(*ranks).send(*ranks, after=29).recorder.is_undecided
-    assert not bench.send(*ranks, after=2).recorder.is_undecided
+    assert bench.send(*ranks).send(*ranks, after=29).recorder.awaits_lower_rank
+    assert not bench.send(*ranks, after=2).recorder.awaits_lower_rank
 
 
 def test_a_higher_rank_adds_no_backend_that_the_lowest_has_switched_off(bench):

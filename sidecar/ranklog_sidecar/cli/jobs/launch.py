@@ -58,7 +58,7 @@ def run(
     if env.text(interception.WATCH) is None or env.flag(interception.WATCH):
         hooks |= interception.variables(os.environ, interception.WATCH)
     if source.is_local:
-        source.link.ensure_adopter()
+        source.link.ensure_daemon_or_courier()
     guard = (lambda process: hangs.end_if_hung(process, job, source)) if on_stall is OnStall.kill else None
     launches = Wrapper.open(job, source.link.home, on_any_node="SLURM_JOB_ID" in os.environ and not own.task)
     ending = supervise(command, environment | hooks, guard)

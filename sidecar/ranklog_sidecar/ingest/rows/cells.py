@@ -94,17 +94,17 @@ class Cells:
         for points in self._pages(dict.fromkeys(keys, FIRST_STEP)):
             self._track(list(self._arrivals(points)), now)
 
-    def redo(self, first_changed: Mapping[str, int], now: float) -> None:
+    def redo(self, first_changed_steps: Mapping[str, int], now: float) -> None:
         """Make each key's rows again from that step on, since its points have moved. No cell may be open."""
         self._recent.forget_all()
         exported = ExportedRows()
-        for key, first in first_changed.items():
+        for key, first in first_changed_steps.items():
             exported.add(key, self._rows_from(self.keys.series[key], first))
             self._forget_from(self.keys.series[key], first)
         non_finite = self.take_non_finite()
         entries = self._state.counts.entries
         self._closer.exported = exported
-        for points in self._pages(first_changed):
+        for points in self._pages(first_changed_steps):
             self._track(list(self._arrivals(points)), now)
             while due := self.open_after(FIRST_STEP, self._page):
                 self._close(due, now, everything=True)

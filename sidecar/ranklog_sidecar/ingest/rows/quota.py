@@ -14,7 +14,7 @@ class PointThinner:
         self._done_to: int | None = None
         """None while there is room."""
 
-    def step(self, *, is_over_quota: bool) -> None:
+    def thin(self, *, is_over_quota: bool) -> None:
         if not is_over_quota:
             self._done_to = None
             return

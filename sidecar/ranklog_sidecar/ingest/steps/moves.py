@@ -36,7 +36,7 @@ class Mover:
     """It changes points only, inside the caller's transaction. `Cells.redo` then makes the rows agree with them."""
 
     def __init__(self, journal: Journal, sealer: Sealer) -> None:
-        self.first_changed: dict[str, int] = {}
+        self.first_changed_steps: dict[str, int] = {}
         """By key: the lowest step that has lost or gained a value."""
         self._journal = journal
         self._sealer = sealer
@@ -67,7 +67,7 @@ class Mover:
                 step = wanted[point.serial][key]
                 data[point.serial, step][key] = value
                 if step != point.step:
-                    self.first_changed[key] = min(step, point.step, self.first_changed.get(key, step))
+                    self.first_changed_steps[key] = min(step, point.step, self.first_changed_steps.get(key, step))
         calls = {point.serial: point for point in old}
         self._journal.delete_points(old)
         self._add(

@@ -73,7 +73,7 @@ class Monitor:
         self._memories = Memories()
         self._config_changed: float | None = None
         self._checked = -math.inf
-        self.outlook: quota.Outlook | None = None
+        self.quota_outlook: quota.Outlook | None = None
 
     @property
     def silent_after(self) -> float:
@@ -141,7 +141,7 @@ class Monitor:
             *self._mistakes.findings(roster, [each for kind in MISTAKES for each in self._alerts.active(kind)]),
             *(self._memories.findings() if state.state == "running" else ()),
             *self._conflicts(now),
-            *quota.findings(self.outlook if state.state == "running" else None),
+            *quota.findings(self.quota_outlook if state.state == "running" else None),
         ]
         return self._raise(findings, now)
 

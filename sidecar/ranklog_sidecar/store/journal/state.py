@@ -34,9 +34,9 @@ class Counts(Struct):
     """Alerts."""
     revision: int = 0
     """Changes that a vendor should see."""
-    defined: int = 0
+    definitions_version: int = field(default=0, name="defined")
     """Changes that a backend should know of before the rows that follow them."""
-    configured: int = 0
+    config_version: int = field(default=0, name="configured")
     """Changes of any writer's config, or of the attempts."""
     edits: int = 0
     """By `ranklog edit`."""

@@ -5,7 +5,9 @@
 //   plot.js     shows the drawing, and follows the mouse and the keyboard
 //   paint.js    puts the lines and marks on the plot's canvas
 //
-// A zoom goes round the same way. It changes the address, charts.js calls `show`, and that stretch is fetched.
+// A zoom goes round the same way. It changes the URL, charts.js calls `show`, and that span is fetched.
+//
+// The types that the comments name are in tests/page/page.d.ts, and those of the daemon's answers in daemon.d.ts there.
 
 import { zoomTo } from "./address.js";
 import { CurveCache } from "./curves.js";
@@ -32,10 +34,10 @@ export function chart(key, isSingleRun) {
   const cache = new CurveCache(key, isSingleRun);
   const plot = new Plot(key, { onZoom: (span) => zoomTo(view.axis, span), onCursor });
   const note = h("span.quiet");
-  const figure = h("span.latest");
+  const headline = h("span.latest");
   const waiting = h("span.quiet", { hidden: true }, "ranks to come");
   waiting.title = "The newest step still waits for some ranks.";
-  const heading = h("div.row", h("h3", { title: key }, longName(key)), note, waiting, figure);
+  const heading = h("div.row", h("h3", { title: key }, longName(key)), note, waiting, headline);
   const card = lazily(h("section.card.chart", heading, plot.element), fetchAndDraw);
 
   /** @type {Chart["show"]} */
@@ -43,8 +45,8 @@ export function chart(key, isSingleRun) {
     sources = newSources;
     view = newView;
     waiting.hidden = !(isSingleRun && sources[0].last.partial);
-    showFigure();
-    // While the card is on screen, a new choice calls `fetchAndDraw` at once, and new data does so after a rest.
+    showHeadline();
+    // While the card is on screen, a new choice calls `fetchAndDraw` at once, and new data at a slower pace.
     const choice = [view, sources.map(({ run, name, pen }) => [run, name, pen])];
     const dataVersion = sources.map(({ revision, last }) => [revision, last]);
     card.updateFor({ choice, dataVersion });
@@ -54,7 +56,8 @@ export function chart(key, isSingleRun) {
     const requestedView = view; // `show` may replace `view` while the daemon answers.
     const { curves, errors } = await cache.fetch(sources, requestedView);
     if (!card.isConnected) return;
-    const remarks = [...errors.slice(0, 1), ...remarksOn(curves, requestedView)].join(" · ");
+    const firstError = errors.slice(0, 1); // The heading has room for only one.
+    const remarks = [...firstError, ...remarksOn(curves, requestedView)].join(" · ");
     note.textContent = remarks;
     note.title = remarks;
     plot.draw(drawingOf(curves, requestedView, isSingleRun));
@@ -63,25 +66,25 @@ export function chart(key, isSingleRun) {
   /** @param {Value | undefined} value */
   function onCursor(value) {
     valueAtCursor = value;
-    showFigure();
+    showHeadline();
   }
 
-  /** The figure in the heading is the value at the cursor, or else the latest one. */
-  function showFigure() {
+  /** The heading shows the value at the cursor, or else the latest one. */
+  function showHeadline() {
     if (!isSingleRun) return;
-    const latest = sources[0].last.value;
-    if (valueAtCursor !== undefined) writeFigure(brief(valueAtCursor), exact(valueAtCursor));
-    else if (latest !== null) writeFigure(brief(latest), exact(latest));
-    else writeFigure("", "");
+    const latest = sources[0].last.value; // Here null means that the key has no number.
+    if (valueAtCursor !== undefined) writeHeadline(brief(valueAtCursor), exact(valueAtCursor));
+    else if (latest !== null) writeHeadline(brief(latest), exact(latest));
+    else writeHeadline("", "");
   }
 
   /**
    * @param {string} text
    * @param {string} title
    */
-  function writeFigure(text, title) {
-    figure.textContent = text;
-    figure.title = title;
+  function writeHeadline(text, title) {
+    headline.textContent = text;
+    headline.title = title;
   }
 
   return Object.assign(card, { show, dispose: () => plot.dispose() });
@@ -94,8 +97,9 @@ export function chart(key, isSingleRun) {
  */
 function remarksOn(curves, view) {
   const remarks = [];
-  const reduction = curves.find(({ curve }) => curve.reduce !== "mean")?.curve.reduce;
-  if (reduction) remarks.push(reduction);
+  const reductions = curves.map(({ curve }) => curve.reduce);
+  const unusual = reductions.find((reduction) => reduction !== "mean"); // The default needs no remark.
+  if (unusual) remarks.push(unusual);
 
   const axisKey = keyIn(view.axis);
   if (axisKey) {

@@ -1,5 +1,6 @@
 // A plot's frame: the uPlot that has its axes, its grid, its cursor's line and the selection that a drag makes.
 // A frame takes and gives data values. It keeps uPlot's units and pixels to itself; scale.js explains all three.
+// uPlot is given only placeholder data, and draws no lines. paint.js draws them, when uPlot calls its draw hook.
 
 import { HEIGHT, placeholderData, uplotOptions } from "./frame-options.js";
 import { sceneOf } from "./scale.js";

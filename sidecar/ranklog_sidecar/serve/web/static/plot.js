@@ -126,8 +126,9 @@ export class Plot {
     const isCursorOnTheRight = x !== undefined && frame.isInRightHalf(x);
     placeReadout(this.#readout, this.element, isCursorOnTheRight);
 
-    const ofTheRun = readings.find(({ role }) => role === "main" || role === "raw");
-    this.#listeners.onCursor?.(ofTheRun?.value);
+    // The run's own line, unsmoothed, and not one rank's.
+    const runReading = readings.find(({ role }) => role === "main" || role === "raw");
+    this.#listeners.onCursor?.(runReading?.value);
   }
 
   /** After a new drawing, the cursor stays under a pointer that rests on the plot. With none, it stays at its x. */
