@@ -111,11 +111,14 @@ class Listing:
                 known[name] = (stamp, listed)
                 is_new = True
                 continue
-            found[name] = listed = read(self._kind(Path(path)))
+            listed = read(self._kind(Path(path)))
             after = _stamp(path)  # reading has made and removed a write-ahead log there
-            is_quiet = after and after[1:] == stamp[1:] and time.time_ns() - stamp[1] > _SETTLING
+            if after is None:  # it has been deleted meanwhile, and is not damaged
+                continue
+            found[name] = listed
+            is_quiet = after[1:] == stamp[1:] and time.time_ns() - stamp[1] > _SETTLING
             is_open = listed.run.state == "running" or os.path.exists(f"{path}/journal.db-wal")
-            if after and is_quiet and not (is_open or listed.error):
+            if is_quiet and not (is_open or listed.error):
                 known[name] = (after, listed)
                 is_new = True
         if is_new or len(known) < len(before):

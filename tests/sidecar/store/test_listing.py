@@ -8,7 +8,7 @@ import pytest
 from ranklog._base import Home
 from ranklog._contract.protocol import RunSpec
 from ranklog_sidecar.serve.web.values import KnownValues
-from ranklog_sidecar.store import LOCAL, RunDir, Store
+from ranklog_sidecar.store import LOCAL, RunDir, Store, retention
 from ranklog_sidecar.store.journal import Journal, RunState
 from tests.support.lab import eventually, only, under
 
@@ -80,3 +80,17 @@ def test_a_finished_runs_card_spares_its_journal_until_that_changes(lab, monkeyp
             assert listed() == (step, {"config.lr": 0.1, "summary.x": step})
     only(Store(lab.home).own()).journal.write_bytes(b"no database" * 100)
     assert states(lab.home) == {"r": "damaged"}
+
+
+def test_a_run_that_is_deleted_while_the_list_is_made_is_left_out(home, monkeypatch):
+    doomed = Store(home).place(LOCAL.name, "c")
+    doomed.make("c")
+    Journal.create(doomed.journal, RunState("c", RunSpec("c", "c", "p"), 1.0))
+    open_journal = RunDir.open
+
+    def delete_and_open(run):
+        retention.remove(doomed)
+        return open_journal(run)
+
+    monkeypatch.setattr(RunDir, "open", delete_and_open)
+    assert states(home) == {"a": "finished", "b": "finished"}

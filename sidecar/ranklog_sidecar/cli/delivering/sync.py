@@ -188,7 +188,7 @@ def _explain_nothing_to_send(source: Source, reference: str | None, *, all_whole
         try:
             places.append(directory.state().spec.destinations.values())
         except JournalError:  # reported already
-            unread = True
+            unread |= directory.exists()
     if reference and unread:
         raise typer.Exit(1)
     if reference and not places[0]:
@@ -227,7 +227,8 @@ def _leftovers(directory: RunDir, named: list[BackendName], *, chosen: bool) -> 
     try:
         state = directory.state()
     except JournalError as error:
-        tell(str(error))
+        if directory.exists():  # or else it has been deleted just now
+            tell(str(error))
         return None
     stored = state.spec.destinations
     undelivered = deliveries.undelivered(directory, state)
