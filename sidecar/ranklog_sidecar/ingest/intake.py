@@ -92,7 +92,8 @@ class Intake:
                 writer.serials = record.serial + 1
                 writer.last_time = record.time
             self._take_record(writer, record, payload)
-        self._save_settings()
+        if self._unsaved_settings:
+            self._save_settings()
         self._step_assigner.end_batch(writer, self._now, sent_all=batch.uploaded or batch.status.ending is not None)
         if self._times:
             writer.progressed = self._now

@@ -1,6 +1,6 @@
 """An open run's writers: who they are, what each has said of itself, and which are still alive."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 
 from msgspec import structs
 
@@ -16,26 +16,17 @@ _SILENCE_AFTER_SCHEDULER_KILL = 8.0  # in seconds: it ends all nodes at once, an
 _SAVE_VITALS_EVERY = 30.0  # in seconds, for the memory and waiting time of a rank that logs nothing
 
 
-class Writers(Mapping[str, Writer]):
+class Writers(dict[str, Writer]):
     """By their ids. It remembers which have changed, until `save`."""
 
     def __init__(self, stored: Iterable[Writer], now: float) -> None:
-        self._by_id = {writer.hello.writer: writer for writer in stored}
-        self._live = {writer.number: writer for writer in self._by_id.values() if writer.ending is None}
+        super().__init__((writer.hello.writer, writer) for writer in stored)
+        self._live = {writer.number: writer for writer in self.values() if writer.ending is None}
         self._unsaved: dict[int, Writer] = {}
         self._is_roster_stale = False
         for writer in self._live.values():
             writer.heard = now  # nobody could be heard while the daemon was away
             writer.progressed = writer.progressed or now
-
-    def __getitem__(self, id: str) -> Writer:
-        return self._by_id[id]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._by_id)
-
-    def __len__(self) -> int:
-        return len(self._by_id)
 
     @property
     def live_count(self) -> int:
@@ -47,7 +38,7 @@ class Writers(Mapping[str, Writer]):
         It changes in one case: `ranklog run` joined the rank only to watch it, and now its script opens the run
         itself, with its own name and backends.
         """
-        known = self._by_id.get(hello.writer)
+        known = self.get(hello.writer)
         if known is None:
             return True
         was_only_watched = known.status.quiet
@@ -56,18 +47,18 @@ class Writers(Mapping[str, Writer]):
     def greet(self, hello: Hello, now: float) -> None:
         if not self.is_new_or_changed(hello):
             return
-        if writer := self._by_id.get(hello.writer):
+        if writer := self.get(hello.writer):
             writer.hello = structs.replace(writer.hello, run=hello.run)
         else:
-            highest = max((known.number for known in self._by_id.values()), default=0)  # a journal may have gaps
+            highest = max((known.number for known in self.values()), default=0)  # a journal may have gaps
             writer = Writer(highest + 1, hello, progressed=now, records=0, is_movable=True)
-            self._by_id[hello.writer] = writer
+            self[hello.writer] = writer
         self.mark_changed(writer)
         self._is_roster_stale = True
 
     def sender_of(self, batch: Batch) -> Writer | None:
         """None if it must say hello first."""
-        writer = self._by_id.get(batch.writer)
+        writer = self.get(batch.writer)
         if writer and writer.lost and batch.hello is None:  # its API keys were deleted, and a hello brings them back
             return None
         return writer
@@ -76,7 +67,7 @@ class Writers(Mapping[str, Writer]):
         """Hand the batch's records to the intake, and note what it says of its writer."""
         old_position = writer.position
         is_drained = intake.take(writer, batch) and batch.drained
-        are_vitals_due = batch.status.memory and _interval_at(now) != _interval_at(writer.heard)
+        are_vitals_due = batch.status.memory and _is_in_a_new_interval(now, since=writer.heard)
         if writer.position != old_position or batch.laps or are_vitals_due:
             self.mark_changed(writer)
         if writer.status.ending is None:
@@ -109,7 +100,7 @@ class Writers(Mapping[str, Writer]):
         if not self._is_roster_stale:
             return None
         self._is_roster_stale = False
-        return Roster(self._by_id.values())
+        return Roster(self.values())
 
     def mark_changed(self, *writers: Writer) -> None:
         for writer in writers:
@@ -142,5 +133,5 @@ class Writers(Mapping[str, Writer]):
             self.mark_changed(writer)
 
 
-def _interval_at(time: float) -> float:
-    return time // _SAVE_VITALS_EVERY
+def _is_in_a_new_interval(now: float, *, since: float) -> bool:
+    return now // _SAVE_VITALS_EVERY != since // _SAVE_VITALS_EVERY

@@ -37,6 +37,8 @@ def _ending_to_keep(known: Ending | None, reported: Ending | None) -> Ending | N
 
 
 def _highest_counts(known: dict[str, int], reported: dict[str, int]) -> dict[str, int]:
+    if not reported:
+        return known
     highest = dict(known)
     for reason, count in reported.items():
         highest[reason] = max(count, known.get(reason, 0))
