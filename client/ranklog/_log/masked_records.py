@@ -13,14 +13,8 @@ _LONGEST_TEXT = 16_384
 _LONGEST_LINE = 10_000
 
 
-def _settings(record: Config | Summary | Details) -> Any:
+def _settings(record: Config | Summary | Details | Job) -> Any:
     return structs.replace(record, data=mask_settings(record.data))
-
-
-def _job(record: Job) -> Job:
-    """The packages are the names of folders. Searching hundreds of them would slow `init()` down."""
-    others = {name: fact for name, fact in record.data.items() if name != "packages"}
-    return structs.replace(record, data=record.data | mask_settings(others))
 
 
 def _console(record: Console) -> Console:
@@ -42,7 +36,7 @@ MASKERS: dict[type, Callable[[Any], Any]] = {
     Config: _settings,
     Summary: _settings,
     Details: _settings,
-    Job: _job,
+    Job: _settings,
     Console: _console,
     Files: _files,
     UserAlert: _alert,
