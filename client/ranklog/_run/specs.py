@@ -16,7 +16,7 @@ from .._launch.launch import Launch
 from .._launch.run_ids import Identity
 from .._link.link import Link
 from .._spool.reading import Secrets
-from .arguments import Arguments, decoded
+from .arguments import LONGEST_NAME, Arguments, decoded
 from .roles import VendorId
 
 
@@ -118,7 +118,7 @@ def _written_for(interception: Interception, spec: RunSpec, identity: Identity) 
         backends[interception.tracker] = structs.replace(to, id=vendor_id)
     return structs.replace(
         spec,
-        name=interception.known_name[:256] if interception.known_name and not spec.named else spec.name,
+        name=interception.known_name[:LONGEST_NAME] if interception.known_name and not spec.named else spec.name,
         destinations=backends,
         written_for=interception.tracker,
         whole_rows=interception.whole_rows,

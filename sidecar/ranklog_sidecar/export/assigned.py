@@ -16,12 +16,12 @@ from typing import Generic, NoReturn
 
 import msgspec
 
-from ..backends import BackendError
+from ..backends import BackendError, StuckError
 from ..store import RunDir
 from ..store.delivery import Kind
 from ..store.journal import Journal
 from . import sdk_processes
-from .child import Assignment
+from .child import STUCK, Assignment
 from .failures import describe_error
 from .isolation import leave, mask_key
 
@@ -53,12 +53,16 @@ class Assigned(Generic[Kind]):
                 setattr(progress, field, self.mask(text)[:_LONGEST_ERROR])
         progress.save(self.run)
 
-    def save_error(self, error: Exception) -> None:
-        """It goes with what was saved last, since `progress` may have moved on, ahead of its ledger."""
+    def fail(self, error: Exception) -> int:
+        """Save the error, and return the exit code for it.
+
+        It goes with what was saved last, since `progress` may have moved on, ahead of its ledger.
+        """
         if not isinstance(error, BackendError):
             print(self.mask("".join(traceback.format_exception(error))), file=sys.stderr)
         self._saved.error = describe_error(error)
         self.save(self._saved)
+        return STUCK if isinstance(error, StuckError) else 1
 
 
 def serve(kind: type[Kind], deliver: Callable[[Assigned[Kind]], int]) -> NoReturn:

@@ -8,11 +8,11 @@ from typing import NoReturn
 
 from ranklog._backends import installed
 
-from ..backends import RejectedError, StuckError
+from ..backends import RejectedError
 from ..store.progress import Progress
 from . import sdk_processes
 from .assigned import LAST_CALL, Assigned, serve
-from .child import SEARCHING, STUCK
+from .child import SEARCHING
 from .exporter import Exporter
 from .isolation import import_backend
 from .targets import target_of
@@ -26,11 +26,11 @@ def _deliver(assigned: Assigned[Progress]) -> int:
     try:
         _export(assigned)
     except Exception as error:  # whatever an SDK raises is shown to the user, and tried again
-        assigned.save_error(error)
+        code = assigned.fail(error)
         # With no row left to blame, another try at once would only be refused at once.
         if isinstance(error, RejectedError) and assigned.progress.unexplained <= 2:
             return SEARCHING
-        return STUCK if isinstance(error, StuckError) else 1
+        return code
     return 0
 
 

@@ -10,7 +10,7 @@ import msgspec
 from ranklog._base import write_private
 from ranklog._contract.fields import BackendName
 from ranklog._contract.protocol import Destination
-from ranklog._contract.views import BackendView
+from ranklog._contract.views import BackendView, LeftOut
 
 from . import checked_json
 from .journal import Ancestor, RunState
@@ -79,6 +79,9 @@ class Delivery(msgspec.Struct):
         """For a journal that goes on from a copy. What was sent beyond the copy is lost to it."""
         raise NotImplementedError
 
+    def only_in_journal(self, state: RunState) -> list[LeftOut]:
+        return self.ledger.views()
+
     def view(self, state: RunState) -> BackendView:
         if self.is_done(state):
             name = "delivered"
@@ -95,7 +98,7 @@ class Delivery(msgspec.Struct):
             sent=self.position,
             last_refusal=self.last_refusal,
             stuck=self.stuck,
-            only_in_journal=self.ledger.views(),
+            only_in_journal=self.only_in_journal(state),
         )
 
     def save(self, run: RunDir) -> None:

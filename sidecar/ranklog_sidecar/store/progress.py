@@ -73,7 +73,7 @@ class Progress(Delivery):
         self.receipts = dict([*self.receipts.items(), (number, id)][-_MOST_RECEIPTS:])
 
     def only_in_journal(self, state: RunState) -> list[LeftOut]:
-        found = self.ledger.views()
+        found = super().only_in_journal(state)
         if state.gaps.incomplete and state.settled:
             reason = "some ranks never logged their parts, so there is no row"
             found.append(LeftOut(reason, values=state.gaps.incomplete, example=state.gaps.incomplete_key))
@@ -85,9 +85,7 @@ class Progress(Delivery):
     def view(self, state: RunState) -> BackendView:
         backend = installed.find(self.backend)
         changes = backend.changes(state.spec) if backend else []
-        return structs.replace(
-            super().view(state), thinned=self.thinned, changes=changes, only_in_journal=self.only_in_journal(state)
-        )
+        return structs.replace(super().view(state), thinned=self.thinned, changes=changes)
 
     def inherited(self, ancestor: Ancestor, journal: str) -> "Progress":
         position = min(self.position, ancestor.entries)
