@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ranklog._contract.protocol import Ending
@@ -48,23 +48,38 @@ class Cause(NamedTuple):
     verdict: Verdict
 
 
+class _Ended(NamedTuple):
+    """A writer that has failed or vanished, and how."""
+
+    writer: Writer
+    ending: Ending
+
+
 def first_cause(ranks: Mapping[int, Writer], parents: Sequence[Writer], world_size: int) -> Cause | None:
-    """Whatever ends a job that hangs, a kill or a collective's time-out, is only the last blow."""
+    """Why the job failed. If it hung, the hang is the cause, and the kill or time-out that ended it only follows."""
     cause = _after_time_out(ranks, world_size) or _first_ending(ranks, parents, world_size)
-    if cause and cause.witness in parents and has_actors(ranks):
+    if cause is None:
+        return None
+    if cause.witness in parents and has_actors(ranks):
         cause = _as_the_drivers(cause)
     hang = next((writer.hang for writer in ranks.values() if writer.hang), None)
-    if not (hang and cause and (failure := cause.verdict.failure) and (ending := cause.witness.ending)):
+    failure = cause.verdict.failure
+    ending = cause.witness.ending
+    if not (hang and failure and ending and _may_follow_a_hang(ending)):
         return cause
-    if ending.imposed or not (_is_plain_kill(ending) or _lost_its_peer(ending) or _STOPPED.search(ending.message)):
-        return cause
-    blow = failure.message if "\n" in failure.message else failure.headline
-    hung = hang_failure(ranks, hang.rank, f"{hang.message}\n\n{blow}", failure.exit_code)
+    aftermath = failure.message if "\n" in failure.message else failure.headline
+    hung = hang_failure(ranks, hang.rank, f"{hang.message}\n\n{aftermath}", failure.exit_code)
     return cause._replace(verdict=cause.verdict._replace(failure=hung))
 
 
+def _may_follow_a_hang(ending: Ending) -> bool:
+    if ending.imposed:
+        return False
+    return _is_plain_kill(ending) or _lost_its_peer(ending) or _STOPPED.search(ending.message) is not None
+
+
 def hang_failure(ranks: Mapping[int, Writer], rank: int | None, message: str, exit_code: int) -> Failure:
-    """At the last step of the rank that held the others up, if one is known."""
+    """The failure of a job that hung, at the last step of the rank that held the others up, if one is known."""
     guilty = None if rank is None else ranks.get(rank)
     step = guilty.step if guilty else None
     return Failure(rank, "", step, message, exit_code)
@@ -75,7 +90,7 @@ def has_actors(ranks: Mapping[int, Writer]) -> bool:
 
 
 def _as_the_drivers(cause: Cause) -> Cause:
-    """A driver of Ray's actors has no rank."""
+    """Reword a parent's failure as that of the driver of Ray's actors, which has no rank."""
     failure = cause.verdict.failure
     assert failure is not None
     last_line = (failure.message.splitlines() or [""])[-1]
@@ -84,13 +99,16 @@ def _as_the_drivers(cause: Cause) -> Cause:
 
 
 def _after_time_out(ranks: Mapping[int, Writer], world_size: int) -> Cause | None:
-    """None also if another rank had failed before, and the others have waited for that one."""
-    ended = _badly_ended(ranks)
-    witnesses = {w.hello.rank: found for w, e in ended if (found := time_outs.time_out_of(w.hello.rank, e))}
+    """The cause that the ranks' time-outs point to. None if they only waited for a rank that had failed before."""
+    ended = _earliest_first(_badly_ended(ranks.values()))
+    witnesses = {}
+    for writer, ending in ended:
+        if time_out := time_outs.time_out_of(writer.hello.rank, ending):
+            witnesses[writer.hello.rank] = time_out
     if not witnesses:
         return None
-    witness, ending = next((w, e) for w, e in ended if w.hello.rank in witnesses)
-    others = (e for w, e in ended if w.hello.rank not in witnesses)
+    witness, ending = next(each for each in ended if each.writer.hello.rank in witnesses)
+    others = (each.ending for each in ended if each.writer.hello.rank not in witnesses)
     if ending.imposed or any(other.time + _UNSEEN_DEATH < ending.time for other in others):
         return None
     story = time_outs.story_of(witnesses, world_size)
@@ -98,40 +116,43 @@ def _after_time_out(ranks: Mapping[int, Writer], world_size: int) -> Cause | Non
     return Cause(witness, Verdict("crashed" if ending.kind == "vanished" else "failed", failure))
 
 
-def _badly_ended(ranks: Mapping[int, Writer]) -> list[tuple[Writer, Ending]]:
-    """The earliest is first."""
-    ended = [(w, e) for w in ranks.values() if (e := w.ending) and e.kind != "finished"]
-    return sorted(ended, key=lambda pair: (pair[1].time, pair[0].hello.rank))
+def _badly_ended(writers: Iterable[Writer]) -> list[_Ended]:
+    return [_Ended(writer, ending) for writer in writers if (ending := writer.ending) and ending.kind != "finished"]
+
+
+def _earliest_first(ended: Iterable[_Ended]) -> list[_Ended]:
+    return sorted(ended, key=lambda each: (each.ending.time, each.writer.hello.rank))
 
 
 def _first_ending(ranks: Mapping[int, Writer], parents: Sequence[Writer], world_size: int) -> Cause | None:
-    ended = _badly_ended(ranks)
-    if imposed := _imposed([*ended, *((w, e) for w in parents if (e := w.ending) and e.kind != "finished")]):
+    ended = _earliest_first(_badly_ended(ranks.values()))
+    ended_parents = _badly_ended(parents)
+    if imposed := _imposed([*ended, *ended_parents]):
         return imposed
-    ended = [(w, e) for w, e in ended if not e.imposed]
-    vanished = next(((w, e) for w, e in ended if e.kind == "vanished"), None)
-    raised = next(((w, e) for w, e in ended if e.kind == "failed" and not _lost_its_peer(e)), None)
-    cut_off = next(((w, e) for w, e in ended if e.kind == "failed" and _lost_its_peer(e)), None)
-    parent = next(((w, e) for w in parents if (e := w.ending) and e.kind != "finished"), None)
+    ended = [each for each in ended if not each.ending.imposed]
+    failed = [each for each in ended if each.ending.kind == "failed"]
+    vanished = next((each for each in ended if each.ending.kind == "vanished"), None)
+    raised = next((each for each in failed if not _lost_its_peer(each.ending)), None)
+    cut_off = next((each for each in failed if _lost_its_peer(each.ending)), None)
+    parent = next(iter(ended_parents), None)
 
-    if parent and parent[1].blames is not None and raised is None:
-        # The parent saw which child ended first, even one that died before it could join.
-        child = ranks.get(parent[1].blames)
-        if child is None or (child.ending and child.ending.kind == "vanished"):
-            killed = "ProcessExitedException" in parent[1].message and (child or "with signal" in parent[1].message)
-            failure = Failure(parent[1].blames, parent[0].hello.host, child.step if child else None, parent[1].message)
-            return Cause(parent[0], Verdict("crashed" if killed else "failed", failure))
+    if parent and raised is None and (blamed := _blamed_by_parent(parent, ranks)):
+        return blamed
     first = raised or vanished or cut_off
-    if vanished and raised and vanished[1].time + _UNSEEN_DEATH * vanished[1].estimated < raised[1].time:
-        first = vanished
-    if parent and parent[1].blames is None and parent[1].time < (first[1].time if first else math.inf):
+    if vanished and raised:
+        uncertainty = _UNSEEN_DEATH if vanished.ending.estimated else 0.0
+        if vanished.ending.time + uncertainty < raised.ending.time:
+            first = vanished
+    first_time = first.ending.time if first else math.inf
+    if parent and parent.ending.blames is None and parent.ending.time < first_time:
         first = parent
-    if (first := first or parent) is None:
+    first = first or parent
+    if first is None:
         return None
 
     absent = [rank for rank in range(world_size) if rank not in ranks] if first in (vanished, cut_off) else []
-    if cut_off and (first is cut_off or (absent and cut_off[1].time < first[1].time)):
-        return _after_lost_peer(*cut_off, ranks, absent)
+    if cut_off and (first is cut_off or (absent and cut_off.ending.time < first.ending.time)):
+        return _after_lost_peer(cut_off.writer, cut_off.ending, ranks, absent)
     writer, ending = first
     if absent and not cut_off and writer.hello.launcher in _STOP_THE_REST:
         message = (
@@ -147,21 +168,36 @@ def _first_ending(ranks: Mapping[int, Writer], parents: Sequence[Writer], world_
     return _first_to_vanish(ended) if first is vanished else _own_doing(writer, ending)
 
 
+def _blamed_by_parent(parent: _Ended, ranks: Mapping[int, Writer]) -> Cause | None:
+    """The child that a parent saw end first, if that child vanished or died before it could join."""
+    rank = parent.ending.blames
+    if rank is None:
+        return None
+    child = ranks.get(rank)
+    if child and not (child.ending and child.ending.kind == "vanished"):
+        return None
+    message = parent.ending.message
+    was_killed = "ProcessExitedException" in message and (child is not None or "with signal" in message)
+    failure = Failure(rank, parent.writer.hello.host, child.step if child else None, message)
+    return Cause(parent.writer, Verdict("crashed" if was_killed else "failed", failure))
+
+
 def _own_doing(writer: Writer, ending: Ending) -> Cause:
     failure = Failure(writer.hello.rank, writer.hello.host, writer.step, ending_message(writer), ending.exit_code or 1)
     return Cause(writer, Verdict("crashed" if ending.kind == "vanished" else "failed", failure))
 
 
-def _first_to_vanish(ended: Sequence[tuple[Writer, Ending]]) -> Cause:
-    """Where the times cannot tell, a rank is named only if it alone has left a cause of its own."""
-    vanished = [(writer, ending) for writer, ending in ended if ending.kind == "vanished"]
+def _first_to_vanish(ended: Sequence[_Ended]) -> Cause:
+    """Blame the rank that vanished first. Where the times cannot tell, blame the only one with a cause of its own."""
+    vanished = [each for each in ended if each.ending.kind == "vanished"]
     surely_dead = min(ending.time + (_UNSEEN_DEATH if ending.estimated else _SAME_MOMENT) for _, ending in vanished)
-    suspects = [(writer, ending) for writer, ending in vanished if ending.time <= surely_dead]
-    explained = [(writer, ending) for writer, ending in suspects if not _is_plain_kill(ending)]
+    suspects = [each for each in vanished if each.ending.time <= surely_dead]
+    explained = [each for each in suspects if not _is_plain_kill(each.ending)]
     for group in (suspects, explained):
         if len(group) == 1:
-            return _own_doing(*group[0])
-    witness = (explained or suspects)[0][0]
+            (culprit,) = group
+            return _own_doing(culprit.writer, culprit.ending)
+    witness = (explained or suspects)[0].writer
     who = name_ranks(sorted(writer.hello.rank for writer, _ in suspects))
     hosts = {writer.hello.host for writer, _ in suspects}
     where = f" on {witness.hello.host}" if len(hosts) == 1 else ""
@@ -181,19 +217,19 @@ def _ends_in_torch_distributed(traceback: str) -> bool:
 
 
 def _is_plain_kill(ending: Ending) -> bool:
-    """An abort is also how NCCL ends a rank that has only waited."""
+    """Whether a rank vanished with no cause of its own. An abort is none: NCCL aborts ranks that have only waited."""
     return ending.kind == "vanished" and (not ending.message or ending.message.endswith("crashed: Aborted"))
 
 
-def _imposed(ended: Sequence[tuple[Writer, Ending]]) -> Cause | None:
+def _imposed(ended: Sequence[_Ended]) -> Cause | None:
     """The scheduler's doing, unless a rank had failed before, and the job only hung until then."""
-    told = [(writer, ending) for writer, ending in ended if ending.imposed]
+    told = [each for each in ended if each.ending.imposed]
     if not told:
         return None
     moment = min(ending.time for _, ending in told)
     if any(ending.time < moment - (_SAME_BLOW_UNSEEN if ending.estimated else _SAME_BLOW) for _, ending in ended):
         return None
-    writer, ending = min(told, key=lambda pair: pair[0].hello.rank)
+    writer, ending = min(told, key=lambda each: each.writer.hello.rank)
     return Cause(writer, Verdict("crashed", Failure(None, "", None, ending.message)))
 
 
@@ -207,7 +243,7 @@ def ending_message(writer: Writer) -> str:
 
 
 def _after_lost_peer(witness: Writer, ending: Ending, ranks: Mapping[int, Writer], absent: Sequence[int]) -> Cause:
-    """The rank that reports a lost peer is only the witness."""
+    """Blame the ranks that never joined or that finished early. The one that reports a lost peer is only a witness."""
     left = [
         rank for rank, w in ranks.items() if w.ending and w.ending.kind == "finished" and w.ending.time < ending.time
     ]

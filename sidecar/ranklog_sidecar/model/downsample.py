@@ -2,22 +2,43 @@
 
 import bisect
 import contextlib
+import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Final, NamedTuple
 
 ChartRow = tuple[int, Any, Any, Any]
 """A row's step and value, and the lowest and highest of the ranks' own. None is NaN, or no band."""
+_STEP: Final = 0
+_VALUE: Final = 1
+
+
+class OutlineSpan(NamedTuple):
+    """What a chart must show of the rows up to a step, since the span before."""
+
+    last: int
+    rows: list[ChartRow]
+
+    @classmethod
+    def of(cls, rows: Sequence[ChartRow]) -> "OutlineSpan":
+        return cls(step_of(rows[-1]), extremes(rows))
+
+
+def step_of(row: ChartRow) -> int:
+    """A row is a bare tuple, since SQLite and NumPy make them by the million."""
+    return row[0]
 
 
 def downsample(rows: Sequence[ChartRow], buckets: int) -> list[ChartRow]:
     """The ends, and the extremes in each of so many equal stretches of steps."""
     if len(rows) <= 2 * buckets:
-        return [row for row in rows if _is_number(row[1])]
-    steps = [row[0] for row in rows]
-    edges = [bisect.bisect_left(steps, steps[0] + (steps[-1] - steps[0]) * n // buckets) for n in range(buckets)]
-    parts = [rows[:1], *map(rows.__getitem__, map(slice, edges, [*edges[1:], None])), rows[-1:]]
-    return list({row[0]: row for part in parts if part for row in extremes(part)}.values())
+        return [(step, value, low, high) for step, value, low, high in rows if _is_number(value)]
+    steps = [row[_STEP] for row in rows]
+    width = steps[-1] - steps[0]
+    edges = [bisect.bisect_left(steps, steps[0] + width * n // buckets) for n in range(buckets)]
+    stretches = [rows[start:end] for start, end in itertools.pairwise([*edges, len(rows)]) if start < end]
+    by_step = {step_of(row): row for stretch in (rows[:1], *stretches, rows[-1:]) for row in extremes(stretch)}
+    return list(by_step.values())
 
 
 def extremes(rows: Sequence[ChartRow]) -> list[ChartRow]:

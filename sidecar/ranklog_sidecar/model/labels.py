@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from .roster import Roster, StoredSetting
-from .spec import Start, began
+from .spec import Start, began, deciding_spec
 
 FIELDS = "name", "tags", "notes"
 _MOST_TAGS = 1024
@@ -39,7 +39,7 @@ def current(
 
     chosen_name = _text(changes("name"))
     return {
-        "name": chosen_name or starts[0][0].hello.run.name,
+        "name": chosen_name or deciding_spec(starts[0]).name,
         "named": bool(chosen_name),
         "tags": _tags(changes("tags")),
         "notes": _text(changes("notes")),

@@ -1,6 +1,5 @@
 """Sets of ranks, in words."""
 
-import itertools
 from collections.abc import Iterable
 
 _MOST_RANGES = 8
@@ -31,7 +30,15 @@ def spell_ranks(ranks: Iterable[int]) -> str:
 
 
 def _runs(ranks: Iterable[int]) -> list[list[int]]:
-    return [[rank for _, rank in run] for _, run in itertools.groupby(enumerate(sorted(ranks)), lambda p: p[1] - p[0])]
+    """Split the ranks into runs of consecutive numbers."""
+    runs: list[list[int]] = []
+    previous = None
+    for rank in sorted(ranks):
+        if previous != rank - 1:
+            runs.append([])
+        runs[-1].append(rank)
+        previous = rank
+    return runs
 
 
 def _range(run: list[int]) -> str:

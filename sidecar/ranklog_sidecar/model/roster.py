@@ -203,7 +203,8 @@ class Roster:
         exited = [(e.time, w.number) for w in (*self.current.values(), *self.parents) if (e := w.ending) and e.at_exit]
         if not exited:
             return None
-        writer = self.writers[min(exited)[1]]
+        _, first_to_exit = min(exited)
+        writer = self.writers[first_to_exit]
         failure = Failure(writer.hello.rank, writer.hello.host, writer.step, job_exit.message, job_exit.exit_code)
         if self.world_size > 1 or self.parents:  # the code may be any process's
             failure = Failure(None, "", None, job_exit.message, job_exit.exit_code)

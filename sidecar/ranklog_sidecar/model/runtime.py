@@ -4,7 +4,7 @@ from .roster import Roster
 
 
 class Runtime:
-    """The pauses between attempts do not count."""
+    """A run's running time, in which the pauses between attempts do not count."""
 
     def __init__(self, roster: Roster) -> None:
         groups = [attempt.values() for attempt in roster.attempts] or [roster.writers.values()]

@@ -76,8 +76,9 @@ def _adds_nothing(new: Save, old: Save) -> bool:
     if (ours.files, ours.type) != (theirs.files, theirs.type) or not set(ours.aliases) <= set(theirs.aliases):
         return False
     if ours.original or theirs.original:  # its SDK would have sent each of one rank's saves
-        digests = [record.original and record.original.digest for record in (ours, theirs)]
-        return new.rank != old.rank and digests[0] == digests[1]
+        our_digest = ours.original and ours.original.digest
+        their_digest = theirs.original and theirs.original.digest
+        return new.rank != old.rank and our_digest == their_digest
     return new.rank != old.rank or ours.metadata in ({}, theirs.metadata)
 
 

@@ -39,14 +39,19 @@ def began(start: Start) -> float:
     return min(writer.hello.started for writer in start)
 
 
+def deciding_spec(start: Start) -> RunSpec:
+    """The spec of the process whose choices count most."""
+    return start[0].hello.run
+
+
 def merged(stored: RunSpec, starts: Sequence[Start], settled: Settled) -> RunSpec:
-    """All but the name, the tags and the notes, which stay as they are in `stored`."""
+    """Merge what all starts chose, except for the name, the tags and the notes, which stay as they are in `stored`."""
     if not starts:
         return stored
     newest_first = [writer.hello.run for start in reversed(starts) for writer in start]
-    trusted_starts = [trusted for start in starts if (trusted := _trusted(start))]
+    trusted_specs = [deciding_spec(trusted) for start in starts if (trusted := _trusted(start))]
     newest = newest_first[0]
-    owner = trusted_starts[-1][0].hello.run if trusted_starts else stored
+    owner = trusted_specs[-1] if trusted_specs else stored
     backends = settled.backends
     publish = stored.publish
     for start in _since(settled, starts):
@@ -55,7 +60,7 @@ def merged(stored: RunSpec, starts: Sequence[Start], settled: Settled) -> RunSpe
             publish |= any(choice.publish for choice in choices)
     return structs.replace(
         stored,
-        project=trusted_starts[0][0].hello.run.project if trusted_starts else stored.project,
+        project=trusted_specs[0].project if trusted_specs else stored.project,
         group=next((run.group for run in newest_first if run.group), None),
         has_engines_group=next((run.has_engines_group for run in newest_first if run.group), False),
         job_type=next((run.job_type for run in newest_first if run.job_type), None),
@@ -70,7 +75,7 @@ def merged(stored: RunSpec, starts: Sequence[Start], settled: Settled) -> RunSpe
         offline=owner.offline,
         sweep=owner.sweep,
         publish=publish,
-        options={name: text for start in trusted_starts for name, text in start[0].hello.run.options.items()},
+        options={name: text for run in trusted_specs for name, text in run.options.items()},
     )
 
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from msgspec import structs
 
-from ranklog._base import suppress
 from ranklog._contract.views import RankView
 
 from ..model.detect import presence
@@ -17,7 +16,7 @@ _MILDEST_FIRST = ("straggler", "gpu", "diverged", "non_finite", "stalled", "sile
 
 
 def findings(journal: Journal, roster: Roster, state: RunState, conflicts: Sequence[Finding]) -> list[Finding]:
-    """Oldest first. Deaths and conflicts follow from the writers, so they show even before they are raised."""
+    """All alerts, oldest first. Deaths and conflicts follow from the writers, so they show before they are raised."""
     raised = [_with_times(each) for each in journal.alerts_after(0)]
     known = {finding.identity for finding in raised}
     evident = [
@@ -30,10 +29,9 @@ def findings(journal: Journal, roster: Roster, state: RunState, conflicts: Seque
 
 
 def stalled_since(raised: RaisedAlert) -> float:
-    """A stall's subject ends in the time of the last progress."""
-    with suppress(ValueError):
-        return min(raised.time, float(raised.finding.subject.rpartition("/")[2]))
-    return raised.time
+    """When a stall began: at the last progress, and no later than its alert."""
+    progressed = raised.finding.last_progress
+    return raised.time if progressed is None else min(raised.time, progressed)
 
 
 def _with_times(raised: RaisedAlert) -> Finding:

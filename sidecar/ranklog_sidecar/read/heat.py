@@ -28,7 +28,7 @@ class Heat(Struct):
     """Where each column begins: a step, or for waiting the seconds that the job had run."""
     hosts: list[tuple[str, list[tuple[int, list[float | None]]]]] = []
     is_cut: bool = False
-    """It holds only the end of the range, since all of it would take too long to read."""
+    """Only the end of the range is given, since the whole would take too long to read."""
 
 
 def heat(journal: Journal, query: ShowHeat) -> Heat:
@@ -47,7 +47,8 @@ def heat(journal: Journal, query: ShowHeat) -> Heat:
         kept = block.between(FIRST_STEP, reader.rewinds.end(reader.series[query.key].id, source.attempt) - 1)
         parts[source.rank].append(kept.matrix[[0, -1]])
     ranks = {rank: np.concatenate(own, axis=1) for rank, own in parts.items()}
-    steps = np.unique(max(ranks.values(), key=np.size)[0]) if ranks else np.empty(0)
+    most_steps, _ = max(ranks.values(), key=np.size, default=np.empty((2, 0)))
+    steps = np.unique(most_steps)
     edges = steps if len(steps) <= columns else steps[np.arange(columns) * len(steps) // columns]
     return Heat(edges.tolist(), _by_host(reader, edges, ranks), start > after) if len(edges) else Heat()
 
@@ -69,7 +70,7 @@ def _waiting(reader: Reader, columns: int) -> Heat:
             known = np.flatnonzero(shares != UNKNOWN)
             ranks[rank] = np.array([(timeline.first + known) * timeline.width, shares[known] / FULL])
             widest = max(widest, timeline.width)
-    times = np.concatenate([np.empty(0), *(own[0] for own in ranks.values())])
+    times = np.concatenate([np.empty(0), *(own_times for own_times, _ in ranks.values())])
     if not len(times):
         return Heat()
     width = widest * (int(np.ptp(times) / widest / columns) + 1)

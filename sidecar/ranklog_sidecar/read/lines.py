@@ -28,7 +28,8 @@ def of_values(journal: Journal, reader: Reader, key: str, after: int = FIRST_STE
     sealed = journal.row_blocks.pairs(reader.series[key].id, "value", after, upto)
     pairs = np.concatenate([*sealed, _unsealed(journal, reader, key, after, upto).matrix[[0, HEAD]]], axis=1)
     pairs = merged([Block(0, (), pairs)]).matrix
-    start, end = np.searchsorted(pairs[0], (after, upto), "right")
+    steps, _ = pairs
+    start, end = np.searchsorted(steps, (after, upto), "right")
     return pairs[:, start:end]
 
 
@@ -100,8 +101,9 @@ def places_on(axis: str, journal: Journal, reader: Reader, key: str, rows: Block
             places = np.minimum(np.searchsorted(rows.order, own), len(rows) - 1)
             is_row = rows.order[places] == own
             steps[places[is_row]] = anchors[is_row]
-    before = np.searchsorted(values[0], steps, "right") - 1
-    return np.where(before >= 0, values[1, before], np.nan)
+    metric_steps, metric_values = values
+    before = np.searchsorted(metric_steps, steps, "right") - 1
+    return np.where(before >= 0, metric_values[before], np.nan)
 
 
 def running_time(reader: Reader, times: Floats) -> Floats:

@@ -98,7 +98,7 @@ def _answer_from(run: RunDir, journal: Journal, query: Query) -> object:
 
 
 class Reader:
-    """Valid for one transaction."""
+    """Reads one run from its journal. It caches what it reads, so it is valid for one transaction."""
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
@@ -164,7 +164,7 @@ class Reader:
         return self.roster.winners(self._journal.settings("job"))
 
     def details(self) -> dict[str, dict[str, Any]]:
-        """By kind and name."""
+        """The run's details, by kind and name."""
         found: dict[str, dict[str, Any]] = {}
         for key, value in self.roster.winners(self._journal.settings("details")).items():
             kind, _, name = key.partition(":")
@@ -172,7 +172,7 @@ class Reader:
         return found
 
     def carried(self) -> dict[str, bytes]:
-        """In the order in which they were made."""
+        """The winning value of each carried setting, in the order in which the settings were made."""
         settings = self._journal.settings("carried")
         winners = self.roster.winners(settings)
         return {setting.key: winners[setting.key] for setting in sorted(settings, key=lambda each: each.time)}
@@ -188,6 +188,7 @@ class Reader:
         return {key: shown(row.value) for key, row in rows.items() if row}
 
     def is_fraction(self, key: str, row: Reduced | Row) -> bool:
+        """Whether the row is a sum that still waits for some ranks' parts."""
         return row.partial and self.rules[key].reduce == "sum"
 
     def _whole_before(self, key: str) -> Reduced | None:
@@ -240,14 +241,13 @@ class Reader:
             found, upto = self._reduced(key, after, closed=closed)
         else:
             found, upto = self._from_points(key, rank, attempt, after)
-        cells = sorted(cell for cell in found.items() if not cell[0][1].startswith(BESIDE))
-        rows = [Row(name, step, *row[:4], row.partial) for (step, name), row in cells]
+        cells = sorted((step, name, row) for (step, name), row in found.items() if not name.startswith(BESIDE))
+        rows = [Row(name, step, row.value, row.n, row.attempt, row.time, row.partial) for step, name, row in cells]
         return Page(rows, None if upto == LAST_STEP else upto)
 
     def column(self, key: str, rank: int | None, after: int | None) -> ColumnPage:
-        if key in self.series and (
-            sealed := self._sealed(key, rank, FIRST_STEP if after is None else after, _COLUMN_ROWS)
-        ):
+        after = FIRST_STEP if after is None else after
+        if key in self.series and (sealed := self._sealed(key, rank, after, _COLUMN_ROWS)):
             return sealed_pages.as_column(sealed)
         return sealed_pages.column_of(self.page(key, rank, after))
 
@@ -260,7 +260,8 @@ class Reader:
             record = observation.record
             if isinstance(record, Console) and rank in (None, observation.rank):
                 lines.append(LogLine(observation.rank, record.time, record.text, record.stderr))
-                if (size := size + len(record.text)) >= _PAGE_BYTES:
+                size += len(record.text)
+                if size >= _PAGE_BYTES:
                     break
         return LogPage(lines, after, state.state != "running" or state.snapshot)
 
@@ -271,7 +272,7 @@ class Reader:
         return sealed_pages.of_rank(self._journal, self.series[key], writers, self.rewinds, after, most)
 
     def _was_logged_after(self, setting: StoredSetting) -> bool:
-        """In W&B, a logged value replaces one that was put in the summary before it."""
+        """Whether a key was logged after it was put in the summary. In W&B, the logged value then wins."""
         key = setting.key
         sources = self.roster.sources
         if (row := self.newest.get(key)) is None or self.rules[key].summary == "none":
@@ -284,7 +285,7 @@ class Reader:
         return max(own, default=row.time) > setting.time
 
     def _aggregate(self, key: str, how: Aggregate) -> RowValue | None:
-        """SQLite takes the steps before the first open one, far faster than Python would."""
+        """One aggregate of a key's rows. SQLite takes the steps before the first open one, far faster than Python."""
         if how in ("first", "last", "none"):
             value = next((row.value for row in self.history(key)), None) if how == "first" else self.last_whole.get(key)
             return None if isinstance(value, list) else value
@@ -314,7 +315,10 @@ class Reader:
         return found | self.open_cells([step for step in open_steps if step.step <= upto], key), upto
 
     def open_cells(self, steps: list[OpenStep], key: str | None) -> dict[tuple[int, str], Reduced]:
-        wanted = {s.step: keys for s in steps if (keys := [k for group in s.cells for k in group if key in (None, k)])}
+        wanted = {}
+        for each in steps:
+            if keys := [name for group in each.cells for name in group if key in (None, name)]:
+                wanted[each.step] = keys
         return {
             (step, name): row
             for step, points in self._journal.points_at(wanted, only=None if key is None else [key])
@@ -323,7 +327,7 @@ class Reader:
         }
 
     def open_rows(self, key: str, after: int, upto: int) -> list[tuple[int, Reduced]]:
-        """For a chart. After an outage they can be many, and the oldest are the ones that continue the curve."""
+        """A key's open rows, for a chart. Of the many that an outage can leave, the oldest continue the curve."""
         waiting = self._journal.open_after(after, _PAGE_ROWS // self._journal.state().world_size + 1)
         cells = self.open_cells([each for each in waiting if each.step <= upto], key) if waiting else {}
         return [(step, row) for (step, _), row in cells.items() if not self.is_fraction(key, row)]
@@ -357,8 +361,8 @@ class Reader:
                     found[step, name] = by_rank(contributions, self.rules[name].reduce)[rank]
                 elif row := self._reduce_open(name, contributions):
                     found[step, name] = row._replace(partial=row.partial and bool(self._journal.open_at([step])))
-            read = read + len(points)
-            size = size + sum(point.size for point in points)
+            read += len(points)
+            size += sum(point.size for point in points)
             if len(found) >= _PAGE_ROWS or read >= 10 * _PAGE_ROWS or size >= _PAGE_BYTES:
                 return found, step
         return found, LAST_STEP
@@ -368,11 +372,16 @@ def _dropped_keys(roster: Roster, state: RunState) -> dict[str, list[str]]:
     keys = {"incomplete": [state.gaps.incomplete_key]} if state.gaps.incomplete else {}
     for writer in roster.writers.values():
         for reason, own in (*writer.status.dropped_keys.items(), *writer.refused_keys.items()):
-            keys[reason] = list(dict.fromkeys([*keys.get(reason, []), *own]))[:MOST_DROPPED_KEYS]
+            distinct = dict.fromkeys([*keys.get(reason, []), *own])
+            keys[reason] = list(distinct)[:MOST_DROPPED_KEYS]
     return keys
 
 
 def _within_bytes(sizes: Iterable[tuple[int, int]], upto: int) -> int:
     """Where a page must end, given some rising steps and their sizes."""
     total = 0
-    return next((step for step, size in sizes if (total := total + size) >= _PAGE_BYTES), upto)
+    for step, size in sizes:
+        total += size
+        if total >= _PAGE_BYTES:
+            return step
+    return upto

@@ -38,8 +38,8 @@ def report(journal: Journal, roster: Roster) -> Report:
     host_means: defaultdict[str, list[Seconds]] = defaultdict(list)
     rank_seconds: defaultdict[str, float] = defaultdict(float)
     gpu_seconds: defaultdict[str, float] = defaultdict(float)
-    for number, (ranks, span) in enumerate(zip(roster.attempts, runtime.spans, strict=False), 1):
-        history = _history(journal, state, roster, number, Window(span[0], max(span)), alerts)
+    for number, (ranks, (start, end)) in enumerate(zip(roster.attempts, runtime.spans, strict=False), 1):
+        history = _history(journal, state, roster, number, Window(start, max(start, end)), alerts)
         length = history.span.ended - history.span.began
         accounts = {
             writer.number: accounting.account(intervals[writer.number], _end_of(writer), history)
@@ -76,17 +76,20 @@ def report(journal: Journal, roster: Roster) -> Report:
 
 
 def main_shares(journal: Journal, roster: Roster) -> dict[str, float]:
-    """For a vendor's summary. Those of a run that has hardly trained would say nothing."""
+    """The main shares of the running time, for a vendor's summary. Empty for a run that has hardly trained."""
     steps = (sum(interval.steps for interval in own) for own in _intervals_of(journal).values())
     has_trained = max(steps, default=0) >= _LEAST_STEPS or Runtime(roster).total >= _LEAST_SECONDS
-    if not (has_trained and (found := report(journal, roster)).is_measured and found.running_time):
+    if not has_trained:
+        return {}
+    found = report(journal, roster)
+    if not (found.is_measured and found.running_time):
         return {}
     shares = {use: round(seconds / found.running_time, 3) for use, seconds in found.seconds.items()}
     return {f"ranklog/time/{use}": share for use, share in shares.items() if share >= 0.01 or use == "training"}
 
 
 def _intervals_of(journal: Journal) -> defaultdict[int, list[Interval]]:
-    """By writer, in their order."""
+    """Each writer's intervals, oldest first."""
     found: defaultdict[int, list[Interval]] = defaultdict(list)
     for setting in sorted(journal.settings("time"), key=lambda each: each.time):
         found[setting.writer].append(_decode(setting.value))
@@ -109,7 +112,7 @@ def _by_host(ranks: Mapping[int, Writer]) -> dict[str, list[Writer]]:
 
 
 def _mean(writers: Sequence[Writer], accounts: Mapping[int, Seconds], told: Mapping[int, list[Interval]]) -> Seconds:
-    """Over the ranks that have told of their time, if any has."""
+    """The mean account of the ranks that have told of their time, or of all if none has."""
     counted = [writer for writer in writers if told[writer.number]] or writers
     return accounting.total((accounts[writer.number] for writer in counted), 1 / len(counted))
 
@@ -138,18 +141,19 @@ def _logging(journal: Journal, writer: Writer) -> Window | None:
 def _stalls(alerts: Sequence[RaisedAlert], writers: set[str], span: Window) -> Iterator[Window]:
     for raised in alerts:
         finding = raised.finding
-        if finding.alert.kind == "stalled" and not finding.is_busy and finding.subject.partition("/")[0] in writers:
+        if finding.alert.kind == "stalled" and not finding.is_busy and finding.writer_id in writers:
             yield Window(health.stalled_since(raised), span.ended if finding.alert.active else raised.cleared)
 
 
 def _redone_from(journal: Journal, attempt: int, writer: Writer, span: Window) -> float | None:
-    """When it logged the last step that still stands. A key that is logged at every step tells that best."""
+    """When the writer logged the last step that still stands. A key that is logged at every step tells that best."""
     from . import lines
 
     rewinds = Rewinds(journal.rewinds())
     ends = {key: rewinds.end(series.id, attempt) for key, series in journal.series().items()}
     moments = []
-    for key in sorted((key for key in ends if ends[key] < math.inf), key=lambda key: -ends[key])[:_MOST_KEYS]:
+    rewound = [key for key, end in ends.items() if end < math.inf]
+    for key in sorted(rewound, key=lambda key: -ends[key])[:_MOST_KEYS]:
         if points := lines.of_writers(journal, key, [writer.number], FIRST_STEP, LAST_STEP).get(writer.number):
             kept = points.between(FIRST_STEP, ends[key] - 1)
             moments.append(float(kept.times.max()) if len(kept) else span.began)
@@ -159,13 +163,12 @@ def _redone_from(journal: Journal, attempt: int, writer: Writer, span: Window) -
 def _named_hosts(
     journal: Journal, state: RunState, roster: Roster, alerts: Sequence[RaisedAlert]
 ) -> tuple[Counter[str], Counter[str]]:
-    """How often each was the cause of an attempt's end, and how often a rank of it was slow."""
+    """How often each host was the cause of an attempt's end, and how often one of its ranks was slow."""
     failures: Counter[str] = Counter()
-    for view, ranks in zip(
-        attempts.views(configs.of(journal, roster, state), roster, state), roster.attempts, strict=False
-    ):
+    views = attempts.views(configs.of(journal, roster, state), roster, state)
+    for view, ranks in zip(views, roster.attempts, strict=False):
         if view.failure and view.failure.rank is not None and (writer := ranks.get(view.failure.rank)):
             failures[writer.hello.host] += 1
     hosts = {writer.hello.writer: writer.hello.host for writer in roster.writers.values()}
-    slow = {each.finding.subject.partition("/")[0] for each in alerts if each.finding.alert.kind == "straggler"}
+    slow = {each.finding.writer_id for each in alerts if each.finding.alert.kind == "straggler"}
     return failures, Counter(hosts[writer] for writer in slow & hosts.keys())

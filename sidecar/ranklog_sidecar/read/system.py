@@ -8,7 +8,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct
 
@@ -30,20 +30,28 @@ _MOST_LINES = 24
 _OF_A_PART = re.compile(r"(gpu|disk)\.([^.]+)\.(.+)")
 _GB = 1e9
 _MB = 1e6
+
+
+class _Chart(NamedTuple):
+    title: str
+    unit: float
+    is_rate: bool = False
+    """The figure is stored as a running total, and shown by the second."""
+
+
 _CHARTS = {
-    "gpu.percent": ("GPU utilisation, %", 1.0),
-    "gpu.memory_bytes": ("GPU memory, GB", _GB),
-    "gpu.watts": ("GPU power, W", 1.0),
-    "gpu.celsius": ("GPU temperature, °C", 1.0),
-    "cpu_percent": ("CPU, %", 1.0),
-    "memory_bytes": ("Host memory, GB", _GB),
-    "disk_percent": ("Disk space used, %", 1.0),
-    "disk.read_bytes": ("Disk reads, MB/s", _MB),
-    "disk.written_bytes": ("Disk writes, MB/s", _MB),
-    "network_received_bytes": ("Network in, MB/s", _MB),
-    "network_sent_bytes": ("Network out, MB/s", _MB),
+    "gpu.percent": _Chart("GPU utilisation, %", 1.0),
+    "gpu.memory_bytes": _Chart("GPU memory, GB", _GB),
+    "gpu.watts": _Chart("GPU power, W", 1.0),
+    "gpu.celsius": _Chart("GPU temperature, °C", 1.0),
+    "cpu_percent": _Chart("CPU, %", 1.0),
+    "memory_bytes": _Chart("Host memory, GB", _GB),
+    "disk_percent": _Chart("Disk space used, %", 1.0),
+    "disk.read_bytes": _Chart("Disk reads, MB/s", _MB, is_rate=True),
+    "disk.written_bytes": _Chart("Disk writes, MB/s", _MB, is_rate=True),
+    "network_received_bytes": _Chart("Network in, MB/s", _MB, is_rate=True),
+    "network_sent_bytes": _Chart("Network out, MB/s", _MB, is_rate=True),
 }
-"""Each figure's title and unit. Those by the second are stored as totals."""
 
 Line = list[tuple[float, float]]
 
@@ -63,6 +71,14 @@ class Machines(Struct):
     axis: str
     charts: list[MachineChart]
     is_thinned: bool = False
+
+
+class _Placed(NamedTuple):
+    """A sample, and where it lies on the charts' axis."""
+
+    x: float
+    observation: Observation
+    record: System
 
 
 def latest(journal: Journal) -> dict[str, dict[str, float]]:
@@ -94,18 +110,19 @@ def machines(journal: Journal, reader: Reader, query: ShowMachines) -> Machines:
     axis = "step" if len(times) > 1 else "time"
     runtime = Runtime(reader.roster)
 
-    def placed(numbers: list[int]) -> list[tuple[float, Observation, System]]:
+    def placed(numbers: list[int]) -> list[_Placed]:
         samples = list(_samples(journal.observations_at(numbers)))
         moments = [record.time for _, record in samples]
         xs = np.rint(np.interp(moments, times, steps)).tolist() if axis == "step" else map(runtime.at, moments)
-        return [(x, *sample) for x, sample in zip(xs, samples, strict=True)]
+        return [_Placed(x, observation, record) for x, (observation, record) in zip(xs, samples, strict=True)]
 
     numbers = journal.system_numbers(0, LAST_STEP)
     samples = placed(_thinned(numbers))
     if query.window and axis == query.axis and len(samples) < len(numbers):
-        after = max((each.number for x, each, _ in samples if x < query.window[0]), default=1) - 1
-        upto = min((each.number for x, each, _ in samples if x > query.window[1]), default=LAST_STEP)
-        numbers = [pair for pair in numbers if after < pair[0] <= upto]
+        left, right = query.window
+        after = max((each.observation.number for each in samples if each.x < left), default=1) - 1
+        upto = min((each.observation.number for each in samples if each.x > right), default=LAST_STEP)
+        numbers = [(number, rank) for number, rank in numbers if after < number <= upto]
         samples = placed(_thinned(numbers))
     return Machines(axis, list(_charts(samples)), len(samples) < len(numbers))
 
@@ -126,7 +143,7 @@ def _step_times(journal: Journal, reader: Reader) -> tuple[Sequence[float], Sequ
 
 
 def _thinned(numbers: Sequence[tuple[int, int]]) -> list[int]:
-    """Evenly, and with each rank's last."""
+    """Choose evenly spaced samples of each rank, counting back from its last, and return their numbers."""
     by_rank = defaultdict(list)
     for number, rank in numbers:
         by_rank[rank].append(number)
@@ -134,26 +151,31 @@ def _thinned(numbers: Sequence[tuple[int, int]]) -> list[int]:
     return [number for own in by_rank.values() for number in own[:: -math.ceil(len(own) / most)]]
 
 
-def _charts(samples: Sequence[tuple[float, Observation, System]]) -> Iterator[MachineChart]:
+def _charts(samples: Sequence[_Placed]) -> Iterator[MachineChart]:
     lines: defaultdict[str, defaultdict[str, Line]] = defaultdict(lambda: defaultdict(list))
     totals: dict[tuple[str, str], tuple[float, float]] = {}
-    for x, observation, record in sorted(samples, key=lambda each: each[2].time):
+    for x, observation, record in sorted(samples, key=lambda each: each.record.time):
         for name, value in record.data.items():
             figure, whose = _figure_and_owner(name, observation.host)
-            if figure not in _CHARTS or not math.isfinite(value):
+            chart = _CHARTS.get(figure)
+            if chart is None or not math.isfinite(value):
                 continue
-            title, unit = _CHARTS[figure]
-            if not title.endswith("/s"):
-                lines[figure][whose].append((x, value / unit))
+            if not chart.is_rate:
+                lines[figure][whose].append((x, value / chart.unit))
                 continue
             then, before = totals.get((figure, whose), (math.inf, 0.0))
             totals[figure, whose] = record.time, value
             if record.time > then and value >= before:  # a total begins anew with each process
-                lines[figure][whose].append((x, (value - before) / (record.time - then) / unit))
+                lines[figure][whose].append((x, (value - before) / (record.time - then) / chart.unit))
     for figure in filter(lines.__contains__, _CHARTS):
-        highest = sorted(lines[figure].items(), key=lambda line: -max(y for _, y in line[1]))[:_MOST_LINES]
-        shown = [(whose, [(x, float(f"{y:.5g}")) for x, y in points]) for whose, points in sorted(highest)]
-        yield MachineChart(_CHARTS[figure][0], shown, len(lines[figure]) - len(shown))
+        yield _chart(_CHARTS[figure].title, lines[figure])
+
+
+def _chart(title: str, lines: dict[str, Line]) -> MachineChart:
+    peaks = {whose: max(y for _, y in points) for whose, points in lines.items()}
+    highest = sorted(peaks, key=lambda whose: -peaks[whose])[:_MOST_LINES]
+    shown = [(whose, [(x, float(f"{y:.5g}")) for x, y in lines[whose]]) for whose in sorted(highest)]
+    return MachineChart(title, shown, left_out=len(lines) - len(shown))
 
 
 def _figure_and_owner(name: str, host: str) -> tuple[str, str]:

@@ -1,6 +1,7 @@
 """Says what is wrong with a run, and gathers the evidence: a stack, the last output, and the memory just before."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ranklog._contract.records import Console, System
 from ranklog._contract.views import MISTAKES, LogLine, Why
@@ -25,6 +26,14 @@ _GRAVEST_FIRST = (
 _LINES = 10
 _READ = 500  # how many observations of one rank are read
 _PASSED = 200_000  # how many of all ranks are passed over to find those
+
+
+class _LastWords(NamedTuple):
+    """What a crashed rank last wrote to stderr. The fields are in the order of precedence, and the least is shown."""
+
+    is_of_another_rank: bool
+    time: float
+    stderr: str
 
 
 def explain(journal: Journal, roster: Roster, state: RunState, findings: Sequence[Finding]) -> Why:
@@ -59,14 +68,15 @@ def explain(journal: Journal, roster: Roster, state: RunState, findings: Sequenc
         why.memory = _memory(journal, state, writer)
         why.gpus = writer.gpus
     if why.rank is not None:
-        why.ranks = sorted({why.rank, *(stall.ranks if stall and stall.alert.rank == why.rank else ())})
+        at_the_root = stall.ranks if stall and stall.alert.rank == why.rank else ()
+        why.ranks = sorted({why.rank, *at_the_root})
     if state.failure:
         why.stderr = _last_words(roster, why.rank)
     return why
 
 
 def _with_gpu_faults(why: Why, others: list[Finding], roster: Roster) -> list[Finding]:
-    """Put those of the rank that is named beside the cause, and return the alerts that are left."""
+    """Add the GPU faults of the named rank to the cause, and return the alerts that are left."""
     own = [each for each in others if each.alert.kind == "gpu" and each.alert.rank == why.rank]
     if own and why.rank is not None and (writer := roster.current.get(why.rank)):
         faults = [fault for gpu in writer.gpus for fault in gpu.faults.values() if fault not in (why.cause or "")]
@@ -75,11 +85,13 @@ def _with_gpu_faults(why: Why, others: list[Finding], roster: Roster) -> list[Fi
 
 
 def _last_words(roster: Roster, rank: int | None) -> str:
-    """Those of the rank that is named, if it crashed, and else of the first that did."""
-    crashed = [
-        (w.hello.rank != rank, e.time, e.stderr) for w in roster.current.values() if (e := w.ending) and e.message
+    """The last stderr of `rank` if it crashed, and else of the first rank that did."""
+    candidates = [
+        _LastWords(writer.hello.rank != rank, ending.time, ending.stderr)
+        for writer in roster.current.values()
+        if (ending := writer.ending) and ending.message and ending.stderr
     ]
-    return min((each for each in crashed if each[2]), default=(True, 0.0, ""))[2]
+    return min(candidates).stderr if candidates else ""
 
 
 def _stack(stall: Finding, rank: int | None) -> str:
@@ -88,7 +100,7 @@ def _stack(stall: Finding, rank: int | None) -> str:
 
 
 def _last_lines(journal: Journal, state: RunState, writer: Writer) -> list[LogLine]:
-    """Of this attempt, and without the traceback that Python prints as the rank ends."""
+    """A rank's last output in this attempt, without the traceback that Python prints as the rank ends."""
     hello = writer.hello
     ending = writer.ending
     until = ending.time if ending and ending.kind == "failed" else float("inf")

@@ -19,7 +19,7 @@ _FORGOTTEN_AFTER = 120.0
 
 
 class Memories:
-    """By a name that begins an alert's sentence. One that is no longer heard of is forgotten."""
+    """A gauge for each memory, by the name that begins its alert. A memory that is no longer heard of is forgotten."""
 
     def __init__(self) -> None:
         self._gauges = TTLCache[str, Gauge](_MOST_GAUGES, _FORGOTTEN_AFTER)

@@ -20,7 +20,7 @@ _MOST_ALERTS = 16
 
 
 class Mistakes:
-    """A restart of the daemon loses only the looks that were waiting for a rank."""
+    """Finds a run's training mistakes. A restart of the daemon loses only the looks that were waiting for a rank."""
 
     def __init__(self) -> None:
         self._waiting = LRUCache[Hashable, dict[int, Any]](_MOST_WAITING)
@@ -37,7 +37,7 @@ class Mistakes:
             self._receive_pass(attempt, evidence)
 
     def findings(self, roster: Roster, active: Sequence[RaisedAlert]) -> Iterator[Finding]:
-        """A mistake stands for the rest of its attempt."""
+        """Yield this attempt's mistakes. Once found, each stands for the rest of the attempt."""
         known = self._found | {raised.finding.identity: raised.finding for raised in active}
         of_this_attempt = f"{len(roster.attempts)}/"
         self._found = {key: each for key, each in known.items() if each.subject.startswith(of_this_attempt)}
@@ -58,7 +58,7 @@ class Mistakes:
             self._last_passes[subject, one.replicas] = passes[0]
 
     def _gathered(self, occasion: Hashable, evidence: Evidence) -> list[Any]:
-        """By rank, once all have come."""
+        """Add one rank's evidence. Return that of all replicas, by rank, once all have come, and until then nothing."""
         by_rank = self._waiting.setdefault(occasion, {})
         by_rank[evidence.rank] = evidence
         if len(by_rank) < evidence.replicas.size:

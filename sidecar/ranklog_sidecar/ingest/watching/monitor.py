@@ -56,7 +56,7 @@ class _StoredSurroundings:
 
 
 class Monitor:
-    """Every method runs inside the caller's transaction."""
+    """Watches one run for trouble. Every method runs inside the caller's transaction."""
 
     def __init__(self, journal: Journal, state: RunState, cells: Cells, settings: Settings) -> None:
         self._journal = journal
@@ -64,9 +64,8 @@ class Monitor:
         self._cells = cells
         self._settings = settings
         self._alerts = AlertLog(journal.alerts_after(0))
-        state.health.alerts = [
-            structs.replace(alert, active=False) for alert in state.health.alerts
-        ]  # the ledger takes over
+        # The alert log takes over from the alerts that are kept in the run's state.
+        state.health.alerts = [structs.replace(alert, active=False) for alert in state.health.alerts]
         self._stalls = Stalls()
         self._stragglers = Stragglers()
         self._mistakes = Mistakes()
@@ -105,7 +104,7 @@ class Monitor:
             self._mistakes.receive(writer, self._cells.keys.roster.sources[writer.number].attempt, evidence)
 
     def pass_on(self, alerts: Iterable[tuple[Writer, UserAlert]], now: float) -> None:
-        """A script's own alerts. Every rank may raise the same one."""
+        """Raise a script's own alerts. Every rank may raise the same one."""
         for writer, said in alerts:
             alert = Alert("user", writer.hello.rank, writer.step, f"{said.title}: {said.text}", active=False)
             finding = Finding(alert.message, alert, title=said.title, level=said.level, wait=said.wait)
@@ -114,7 +113,7 @@ class Monitor:
                 self._state.counts.raised = self._alerts.count
 
     def check(self, now: float, *, regrouped: bool, reconfigured: bool) -> list[Writer]:
-        """Return the writers that should be saved."""
+        """Run the detectors, raise what they find, and return the writers that should be saved."""
         state = self._state
         roster = self._cells.keys.roster
         ranks = roster.current.values()
@@ -122,11 +121,12 @@ class Monitor:
             self._config_changed = now
         current = (seen for seen in self._cells.take_non_finite() if seen.attempt == state.attempts)
         non_finite.add_to_episodes(state.health.episodes, current, _StoredSurroundings(self._journal, self._cells))
-        costly = state.state == "running" and len(ranks) > _FEW_RANKS
-        if costly and 0 <= now - self._checked < len(ranks) * _SECONDS_PER_RANK:
+        is_costly = state.state == "running" and len(ranks) > _FEW_RANKS
+        was_just_checked = 0 <= now - self._checked < len(ranks) * _SECONDS_PER_RANK
+        if is_costly and was_just_checked:
             return []
         self._checked = now
-        if roster.is_superseded:  # some ranks have left it, and the run that they went to has the alerts
+        if roster.is_superseded:  # some ranks have left this run, and the run that they went to has the alerts
             return self._raise([], now)
         silent = list(presence.silent(ranks, now, self.silent_after))
         unheard = {finding.alert.rank for finding in silent if finding.alert.rank is not None}
@@ -159,20 +159,30 @@ class Monitor:
         return next((seconds for seconds in given if seconds is not None), 2 * self.silent_after)
 
     def _active_by_rank(self, kind: str) -> Iterator[tuple[Writer, RaisedAlert]]:
-        """The active alerts of a kind whose subject begins with a rank of this attempt."""
+        """The active alerts of a kind that are filed under a rank of this attempt, each with that rank's writer."""
         if active := self._alerts.active(kind):
-            current = {writer.hello.writer: writer for writer in self._cells.keys.roster.current.values()}
-            yield from ((w, each) for each in active if (w := current.get(each.finding.subject.partition("/")[0])))
+            current = self._current_by_id()
+            for raised in active:
+                if writer := current.get(raised.finding.writer_id):
+                    yield writer, raised
+
+    def _current_by_id(self) -> dict[str, Writer]:
+        return {writer.hello.writer: writer for writer in self._cells.keys.roster.current.values()}
 
     def _note_hangs(self, changed: Iterable[RaisedAlert]) -> list[Writer]:
-        """So that the roster, which knows only writers, can give a hang as the cause of the job's end."""
+        """Note each changed stall on its writer, and return the writers that should be saved.
+
+        The roster knows only writers, and needs the note to give a hang as the cause of the job's end.
+        """
         stalls = [raised.finding for raised in changed if raised.finding.alert.kind == "stalled"]
-        current = {w.hello.writer: w for w in self._cells.keys.roster.current.values()} if stalls else {}
+        if not stalls:
+            return []
+        current = self._current_by_id()
         for finding in sorted(stalls, key=lambda each: each.alert.active):
-            if writer := current.get(finding.subject.partition("/")[0]):
+            if writer := current.get(finding.writer_id):
                 alert = finding.alert
                 writer.hang = Hang(alert.rank, alert.message) if alert.active and not finding.is_busy else None
-        return list(current.values())  # with their memory as it is now
+        return list(current.values())  # all of them, so that each one's memory is saved as it is now
 
     def _non_finite_episodes(self) -> list[Finding]:
         state = self._state
@@ -181,7 +191,7 @@ class Monitor:
         return [non_finite.finding(episode, active=episode in state.health.episodes) for episode in present]
 
     def _conflicts(self, now: float) -> Iterable[Finding]:
-        """Ranks send their config a moment apart, so it is compared once it has come to rest."""
+        """Compare the ranks' configs once they have stopped changing, since ranks send them a moment apart."""
         changed = self._config_changed
         if changed is None or (self._state.state == "running" and now - changed < self._settings.grace):
             return [raised.finding for raised in self._alerts.active("config_conflict")]

@@ -26,7 +26,7 @@ class _Seen(NamedTuple):
 
 
 class Stalls:
-    """It keeps nothing that a restart of the daemon could not gather again."""
+    """Finds the stalls of one run. It keeps nothing that a restart of the daemon could not gather again."""
 
     def __init__(self) -> None:
         self._stacks: dict[int, _Seen] = {}
@@ -45,7 +45,9 @@ class Stalls:
             self._aborting = writer
         idle = now - max(writer.progressed, self._progressed if writer.status.quiet else 0)
         is_urgent = self._aborting is not None and self._aborting.ending is None
-        if writer.hello.role != "rank" or writer.ending or not (is_urgent or stall.is_worth_a_look(idle, floor)):
+        is_live_rank = writer.hello.role == "rank" and writer.ending is None
+        needs_stack = is_live_rank and (is_urgent or stall.is_worth_a_look(idle, floor))
+        if not needs_stack:
             if self._stacks.pop(writer.number, None):
                 self._resumed[writer.number] = now
         elif (seen := self._stacks.get(writer.number)) is None or (stack and stall.has_moved(seen.stack, stack)):
@@ -57,7 +59,7 @@ class Stalls:
     def findings(
         self, roster: Roster, active: Sequence[RaisedAlert], silent: set[int], floor: float, *, may_begin: bool
     ) -> Iterator[Finding]:
-        """A stall stands until there is progress, also when the job is killed in it."""
+        """Yield the old stalls and the new. One stands until there is progress, even if the job is killed meanwhile."""
         if not (self._stacks or active):
             return
         progressed = self._progress_by_rank(roster)

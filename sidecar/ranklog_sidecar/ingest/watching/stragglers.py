@@ -21,7 +21,7 @@ _SECONDS_PER_RANK = 0.01
 
 
 class Stragglers:
-    """Laps and collectives count as their writer's progress too."""
+    """Finds the slow ranks of one run. It also counts each lap and collective as its writer's progress."""
 
     def __init__(self) -> None:
         self._timings: defaultdict[str, dict[int, tuple[Writer, Timing]]] = defaultdict(dict)
@@ -45,9 +45,10 @@ class Stragglers:
     def receive_pulse(self, writer: Writer, pulse: Pulse, now: float) -> None:
         before = self._pulses.get(writer.number)
         self._pulses[writer.number] = pulse
-        if before and pulse.calls != before.calls:
+        has_new_calls = before is None or pulse.calls != before.calls
+        if before and has_new_calls:
             writer.progressed = now
-        if writer.step is None and pulse.calls >= _BEGUN and (before is None or pulse.calls != before.calls):
+        if writer.step is None and pulse.calls >= _BEGUN and has_new_calls:
             times = [pulse.time] if writer.pace.gaps else [pulse.time, pulse.time]  # a first gap needs two
             writer.pace = writer.pace.after(times)
         if before is None:
@@ -58,13 +59,15 @@ class Stragglers:
             self._has_new_slices |= self._shares[writer.number].add(pulse, self._step)
 
     def findings(self, roster: Roster, active: Sequence[tuple[Writer, RaisedAlert]], now: float) -> Iterator[Finding]:
-        """Each is judged again only when it has news."""
+        """Yield the slow ranks. A section is judged again only when it has news, and until then its alerts stand."""
         pause = max(_JUDGED_EVERY, _SECONDS_PER_RANK * len(roster.current))
-        judged = self._timed | ({_UNTIMED} if self._has_new_slices and abs(now - self._judged) >= pause else set())
+        judged = self._timed
         self._timed = set()
+        if self._has_new_slices and abs(now - self._judged) >= pause:
+            judged.add(_UNTIMED)
         known = defaultdict[str, set[int]](set)
         for writer, raised in active:
-            section = raised.finding.subject.partition("/")[2]
+            section = raised.finding.section
             known[section].add(writer.hello.rank)
             if section not in judged:
                 yield raised.finding
@@ -87,7 +90,7 @@ class Stragglers:
             yield rank, f"{message} (host {roster.current[rank].hello.host})"
 
     def _by_waiting(self, roster: Roster, known: dict[str, set[int]]) -> Iterator[tuple[int, str]]:
-        """A timer says more, so a rank that one has named is not named again."""
+        """Yield the ranks that the others wait for, except those that a timer has named, since a timer says more."""
         ranks = roster.current
         self._step = max((writer.pace.usual for writer in ranks.values() if writer.step is not None), default=0.0)
         shares = {rank: self._shares[writer.number] for rank, writer in ranks.items() if writer.number in self._shares}

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct, structs
 
+from ranklog._base import suppress
 from ranklog._contract.views import Alert, StackView
 
 _SAME_ALERT_WITHIN = 600.0
@@ -14,16 +15,16 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     """What a detector says is wrong now."""
 
     subject: str
-    """Tells it from others of its kind."""
+    """Tells the finding from others of its kind. A stall's is `WRITER/TIME`, and a straggler's `WRITER/SECTION`."""
     alert: Alert
     stacks: tuple[StackView, ...] = ()
     quiet: bool = False
-    """It is listed, but nobody should be woken for it."""
+    """The alert is listed, but nobody should be woken for it."""
     title: str | None = None
     level: str | None = None
     """These two are given with a script's own alert."""
     ranks: tuple[int, ...] = ()
-    """All that it concerns, where the alert names only the first."""
+    """All the ranks concerned, where the alert names only the first."""
     is_busy: bool = False
     """In a stall, the rank at the root is at work, so it may be no hang."""
     wait: float | None = None
@@ -32,6 +33,26 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     @property
     def identity(self) -> tuple[str, str]:
         return self.alert.kind, self.subject
+
+    @property
+    def writer_id(self) -> str:
+        """The writer that a stall or a straggler is filed under."""
+        writer_id, _, _ = self.subject.partition("/")
+        return writer_id
+
+    @property
+    def section(self) -> str:
+        """The timed section in which a straggler is slow. Empty if it was found without timers."""
+        _, _, section = self.subject.partition("/")
+        return section
+
+    @property
+    def last_progress(self) -> float | None:
+        """When the ranks in a stall last made progress. None if the subject ends in no time."""
+        _, _, time = self.subject.rpartition("/")
+        with suppress(ValueError):
+            return float(time)
+        return None
 
 
 class RaisedAlert(Struct):
@@ -64,24 +85,30 @@ class AlertLog:
         return [changed for finding in found.values() if (changed := self.enter(finding, now))]
 
     def enter(self, finding: Finding, now: float) -> RaisedAlert | None:
+        """Record one finding, and return its alert if that is new, changed or over."""
         known = self._latest.get(finding.identity)
         if known is None or _is_another(known, finding, now):
             self.count += 1
-            self._latest[finding.identity] = RaisedAlert(
-                self.count, finding, now, now, known.episode + 1 if known else 0
-            )
-            return self._latest[finding.identity]
+            episode = known.episode + 1 if known else 0
+            raised = RaisedAlert(self.count, finding, time=now, cleared=now, episode=episode)
+            self._latest[finding.identity] = raised
+            return raised
         before = known.finding
-        step = finding.alert.step
-        earlier = step is not None and before.alert.step is not None and step < before.alert.step
-        kept = finding if earlier else _with_activity(before, finding.alert.active)  # it names where trouble began
-        if not before.alert.active and step is not None and before.alert.step is not None and step > before.alert.step:
+        # An alert names the step at which the trouble began.
+        began_earlier = _is_at_earlier_step(finding, before)
+        kept = finding if began_earlier else _with_activity(before, finding.alert.active)
+        has_come_back = not before.alert.active and _is_at_earlier_step(before, finding)
+        if has_come_back:
             known.began = before.alert.step if known.began is None else known.began
             message = f"{finding.alert.message}; it first came at step {known.began}"
             kept = structs.replace(finding, alert=structs.replace(finding.alert, message=message))
         known.finding = structs.replace(kept, quiet=finding.quiet)
         known.cleared = now
         return known if known.finding != before or not finding.alert.active else None
+
+
+def _is_at_earlier_step(one: Finding, other: Finding) -> bool:
+    return one.alert.step is not None and other.alert.step is not None and one.alert.step < other.alert.step
 
 
 def _is_another(known: RaisedAlert, finding: Finding, now: float) -> bool:

@@ -32,7 +32,7 @@ class Diagnosis(NamedTuple):
     """None where the evidence names no single side."""
     message: str
     is_certain: bool = False
-    """No patience will help."""
+    """The job cannot go on, however long it is given."""
     is_busy: bool = False
     """The root is at work, so it may yet come."""
     ranks: tuple[int, ...] = ()
@@ -104,7 +104,7 @@ def _members(wait: Wait, ranks: Mapping[int, Evidence]) -> Iterable[int]:
 
 
 def _has_passed(evidence: Evidence | None, wait: Wait) -> bool:
-    """The root of a broadcast, say, may be done before the others are."""
+    """Whether a rank is done with the call that others wait in, as the root of a broadcast may be."""
     trace = evidence and evidence.stack.trace
     if trace is None or wait.is_pair:
         return False
@@ -115,7 +115,10 @@ def _has_passed(evidence: Evidence | None, wait: Wait) -> bool:
 def _left_behind(
     meetings: Sequence[_Meeting], ranks: Mapping[int, Evidence], waiting: set[int], seconds: float
 ) -> Diagnosis | None:
-    """A rank whose GPU has failed goes on enqueuing calls, so it seems to wait as the others do."""
+    """Diagnose the ranks that are stuck in a call which their peers have started or completed.
+
+    A rank whose GPU has failed goes on enqueuing calls, so it seems to wait as the others do.
+    """
     stuck: dict[int, str] = {}
     for meeting in (each for each in meetings if not each.missing and not each.wait.is_pair):
         unstarted = [rank for rank in meeting.present if (own := _wait_of(ranks[rank])) and not own.has_started]
@@ -133,33 +136,38 @@ def _left_behind(
 
 
 def _mismatch(meeting: _Meeting, ranks: Mapping[int, Evidence]) -> Diagnosis | None:
+    """Diagnose the earliest collective for which the members of the group called different things, if there is one."""
     wait = meeting.wait
-    made: defaultdict[int, defaultdict[object, dict[int, Call]]] = defaultdict(lambda: defaultdict(dict))
     if wait.is_pair:
         return None
+    # By a call's number, then by what was called, then by rank.
+    made: defaultdict[int, defaultdict[object, dict[int, Call]]] = defaultdict(lambda: defaultdict(dict))
     for rank in _members(wait, ranks):
         for call in _calls_of(ranks.get(rank), wait.group):
             made[call.number][call.operation, call.elements][rank] = call
-    if (number := min((n for n, kinds in made.items() if len(kinds) > 1), default=None)) is None:
+    disputed = [number for number, kinds in made.items() if len(kinds) > 1]
+    if not disputed:
         return None
+    number = min(disputed)
     # Of two equal sides, the one at a barrier has left the loop.
     sides = sorted(made[number].values(), key=lambda side: (len(side), _call_of(side).operation != "barrier"))
-    odd = _call_of(sides[0])
-    usual = _call_of(sides[-1])
-    has_left = odd.operation == "barrier" != usual.operation
+    smallest, next_smallest, *_ = sides
+    largest = sides[-1]
+    has_left = _call_of(smallest).operation == "barrier" and _call_of(largest).operation != "barrier"
     parts = [f"{spell_ranks(side)} called {_described(_call_of(side))}{_line(side, ranks, number)}" for side in sides]
     message = f"ranks disagree on collective #{number}{_of_group(wait)}: {_listed(parts)}"
     if has_left:
-        message += f". So {spell_ranks(sides[0])} finished while the others wait, with less data or a skipped call"
+        message += f". So {spell_ranks(smallest)} finished while the others wait, with less data or a skipped call"
     # A side that is small only because the rest have not come yet is not the odd one.
-    is_clear = has_left or (len(sides[0]) < len(sides[1]) and len(sides[0]) + len(meeting.missing) < len(sides[-1]))
-    named = tuple(sorted(sides[0])) if is_clear else ()
+    is_minority = len(smallest) < len(next_smallest) and len(smallest) + len(meeting.missing) < len(largest)
+    named = tuple(sorted(smallest)) if has_left or is_minority else ()
     return Diagnosis(min(named, default=None), message, is_certain=True, ranks=named)
 
 
 def _absence(
     roots: set[int], meetings: Sequence[_Meeting], ranks: Mapping[int, Evidence], waited: str, *, outnumber: bool
 ) -> Diagnosis:
+    """Diagnose a hang whose `roots` wait in no call. `outnumber` says that they are more than the ranks that wait."""
     kinds: defaultdict[str, list[int]] = defaultdict(list)
     for rank in sorted(roots):
         kinds[_kind_of_root(ranks.get(rank))].append(rank)
@@ -171,7 +179,8 @@ def _absence(
     at_barrier = missed[0].call.operation == "barrier"  # which is how ranks wait for work that rank 0 does alone
     is_busy = kind == "heard" and all(ranks[rank].is_busy or (rank == 0 and at_barrier) for rank in absent)
     # Where most are absent, the few may have made a call that was not theirs to make.
-    blamed = None if outnumber or kind == "blocked" or (kind == "unknown" and absent[1:]) else absent[0]
+    is_unclear = outnumber or kind == "blocked" or (kind == "unknown" and len(absent) > 1)
+    blamed = None if is_unclear else absent[0]
     found = Diagnosis(blamed, "", ranks=() if blamed is None else tuple(absent))
     if kind == "finished":
         message = f"{who} finished while the others wait, and never entered {calls}; {waited}"
@@ -205,9 +214,11 @@ def _kind_of_root(evidence: Evidence | None) -> str:
 def _deadlock(meetings: Sequence[_Meeting], ranks: Mapping[int, Evidence], seconds: float) -> Diagnosis:
     sides = sorted(meetings, key=lambda meeting: len(meeting.present))
     parts = [f"{spell_ranks(each.present)} in {_name(each.wait)}{_line(each.present, ranks)}" for each in sides]
-    is_clear = len(sides) == 2 and len(sides[0].present) == 1 < len(sides[1].present)
+    smallest = sides[0].present
+    largest = sides[-1].present
+    is_one_against_the_rest = len(sides) == 2 and len(smallest) == 1 and len(largest) > 1
     message = f"ranks have waited for each other for {duration(seconds)}: {_listed(parts)}"
-    return Diagnosis(sides[0].present[0] if is_clear else None, message)
+    return Diagnosis(smallest[0] if is_one_against_the_rest else None, message)
 
 
 def _call_of(side: Mapping[int, Call]) -> Call:
@@ -229,7 +240,7 @@ def _of_group(wait: Wait) -> str:
 
 
 def _line(side: Collection[int], ranks: Mapping[int, Evidence], number: int | None = None) -> str:
-    """Where the first of them stands, if that is still in the call."""
+    """The line at which the lowest rank of `side` stands, if that rank is still in the call."""
     evidence = ranks[min(side)]
     wait = _wait_of(evidence)
     is_there = wait and number in (None, wait.call.number) and evidence.stack.frames
@@ -237,8 +248,9 @@ def _line(side: Collection[int], ranks: Mapping[int, Evidence], number: int | No
 
 
 def _listed(parts: Sequence[str]) -> str:
-    shown = [*parts[: _MOST_NAMED - 1], parts[-1], f"and {len(parts) - _MOST_NAMED} more"]
-    return "; ".join(parts if len(parts) <= _MOST_NAMED else shown)
+    if len(parts) > _MOST_NAMED:
+        parts = [*parts[: _MOST_NAMED - 1], parts[-1], f"and {len(parts) - _MOST_NAMED} more"]
+    return "; ".join(parts)
 
 
 def _have(ranks: Collection[int]) -> str:

@@ -28,7 +28,7 @@ class Agreement(Struct):
     """What the earlier looks at one model have shown."""
 
     equal_at: dict[Spot, int] = {}
-    """The last step at which each was the same on all ranks."""
+    """The last step at which each spot was the same on all ranks."""
     last: Sequence[Look] = ()
 
     def note(self, looks: Sequence[Look]) -> None:
@@ -39,7 +39,7 @@ class Agreement(Struct):
 
 
 def compare(looks: Sequence[Look], earlier: Agreement) -> Mistake | None:
-    """`looks` are those of all replicas at one moment."""
+    """Say how the replicas differ, if they do. `looks` are those of all replicas at one moment."""
     spots = _by_spot(looks)
     differing = [
         spot
@@ -50,6 +50,7 @@ def compare(looks: Sequence[Look], earlier: Agreement) -> Mistake | None:
     if not differing:
         return None
     first = differing[0]
+    parameter, _ = first
     steps = max(look.steps for look in looks)
     prints = [spots[spot][0] for spot in differing]
     if cause := _common_cause(looks, prints):  # then no rank is more wrong than another, whichever happen to agree
@@ -60,12 +61,15 @@ def compare(looks: Sequence[Look], earlier: Agreement) -> Mistake | None:
         cause = _cause(looks, earlier, prints, looked_at=len({name for name, _ in spots}))
     everyone = spell_ranks(look.rank for look in looks)
     who = f"on {spell_ranks(odd)} came to differ from the others'" if odd else f"came to differ on {everyone}"
-    message = f"`{first[0]}` {who} {_when(earlier.equal_at.get(first), steps)}"
+    message = f"`{parameter}` {who} {_when(earlier.equal_at.get(first), steps)}"
     return Mistake(f"{message}. {cause}" if cause else message, odd)
 
 
 def _by_spot(looks: Sequence[Look]) -> dict[Spot, list[Print]]:
-    """Those that every rank has a print of. Two tensors of one name cannot be told apart, so only the first counts."""
+    """Every rank's print of each spot, for the spots that all ranks have a print of.
+
+    Two tensors of one name cannot be told apart, so only the first counts.
+    """
     own = [{(each.parameter, each.piece): each for each in reversed(look.prints)} for look in looks]
     spots = dict.fromkeys((each.parameter, each.piece) for each in looks[0].prints)
     return {spot: [prints[spot] for prints in own] for spot in spots if all(spot in prints for prints in own)}
@@ -92,7 +96,7 @@ def _when(equal_at: int | None, steps: int) -> str:
 
 
 def _common_cause(looks: Sequence[Look], differing: Sequence[Print]) -> str | None:
-    """One that all ranks have a part in."""
+    """A cause that all ranks have a part in, if the looks show one."""
     if not any(look.steps for look in looks):
         return None
     if all(look.is_bypassed for look in looks):
@@ -123,15 +127,17 @@ def _cause(looks: Sequence[Look], earlier: Agreement, differing: Sequence[Print]
         gradients = {look.gradients for look in seen}
         if len(gradients) > 1 and None not in gradients:
             return "Their gradients differ at the step, as when only some ranks clip or scale them"
-    if len({each.parameter for each in differing}) == 1 < looked_at:
+    if len({each.parameter for each in differing}) == 1 and looked_at > 1:
         return "The others that were looked at agree, which points to a stray write or to faulty memory"
     return None
 
 
 def _contrast(looks: Sequence[Look], value_of: Callable[[Look], Hashable]) -> str | None:
+    """Name the rarest and the commonest value with their ranks. None if all ranks agree."""
     ranks: defaultdict[Hashable, list[int]] = defaultdict(list)
     for look in looks:
         ranks[value_of(look)].append(look.rank)
-    fewest_first = sorted(ranks.items(), key=lambda pair: len(pair[1]))
-    told = (f"{value} on {spell_ranks(own)}" for value, own in (*fewest_first[:1], *fewest_first[-1:]))
-    return ", and ".join(told) if len(ranks) > 1 else None
+    if len(ranks) < 2:
+        return None
+    rarest, *_, commonest = sorted(ranks, key=lambda value: len(ranks[value]))
+    return f"{rarest} on {spell_ranks(ranks[rarest])}, and {commonest} on {spell_ranks(ranks[commonest])}"

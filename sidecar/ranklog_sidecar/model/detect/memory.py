@@ -12,18 +12,18 @@ _SAMPLES = 16
 _QUARTER = 4
 _FULL_ENOUGH = 0.7
 _LOOK_AHEAD = 4
-"""Times as long as it has been seen to climb."""
+"""A climb is projected at most this many times as far ahead as it has been watched."""
 
 
 class Sample(NamedTuple):
-    """How full it was, from 0 to 1."""
+    """How full a memory was, from 0 to 1."""
 
     time: float
     share: float
 
 
 class Climb(NamedTuple):
-    """One that would end at the limit."""
+    """A steady rise that would end at the limit."""
 
     share: float
     seconds_left: float
@@ -57,7 +57,10 @@ class Gauge:
 
 
 def _steady_rate(samples: list[Sample]) -> float | None:
-    """Each quarter's lowest must lie above the last one's, by about as much. A saw's teeth or a plateau do not."""
+    """The share gained each second, or None if the climb is not steady, as with a saw's teeth or a plateau.
+
+    The lowest sample of each quarter must lie above that of the quarter before, each time by about as much.
+    """
     lows = [min(samples[n : n + _QUARTER], key=lambda each: each.share) for n in range(0, _SAMPLES, _QUARTER)]
     rises = [after.share - before.share for before, after in itertools.pairwise(lows)]
     has_levelled = samples[-1].share - samples[-_QUARTER].share < min(rises) / 4

@@ -35,7 +35,7 @@ class Episode(Struct):
     subject: str
     first: NonFiniteCell
     keys: list[str]
-    """Those that have not been seen to recover."""
+    """The keys that have not been seen to recover."""
 
 
 class Surroundings(Protocol):
@@ -45,11 +45,14 @@ class Surroundings(Protocol):
         """The step of the key's row before the cell if that row is finite, and else minus infinity."""
 
     def finite_ranks(self, cell: NonFiniteCell) -> set[int]:
-        """Those that gave the cell a finite value."""
+        """The ranks that gave the cell a finite value."""
 
 
 def add_to_episodes(episodes: list[Episode], cells: Iterable[NonFiniteCell], history: Surroundings) -> None:
-    """Within a step, the key on which the ranks differ most is nearest to the cause: gradients are averaged."""
+    """Add each cell to the episode that it follows from, or begin an episode with it.
+
+    Within a step, the key on which the ranks differ most is nearest to the cause: gradients are averaged.
+    """
     for seen in sorted(cells, key=lambda cell: (cell.step, not history.finite_ranks(cell), len(cell.ranks), cell.key)):
         current = next((each for each in episodes if seen.key in each.keys), None)
         is_past = current is not None and seen.step < current.first.step

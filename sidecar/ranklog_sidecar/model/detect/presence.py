@@ -45,7 +45,8 @@ def faulty_gpus(ranks: Iterable[Writer]) -> Iterator[Finding]:
 def conflicts(roster: Roster, config: Iterable[StoredSetting]) -> Iterator[Finding]:
     for key, values in roster.conflicts(config).items():
         (lowest, kept), *others = values.items()
-        rank, value = next(((r, v) for r, v in others if v != kept), others[0])
+        differing = ((rank, value) for rank, value in others if value != kept)
+        rank, value = next(differing, others[0])
         winner = f"{key!r} is {reprlib.repr(kept)} on rank {lowest}, which wins"
         alert = Alert("config_conflict", rank, None, f"{winner}, and {reprlib.repr(value)} on rank {rank}")
         yield Finding(key, alert, quiet=_MEANT_TO_DIFFER.search(key) is not None)

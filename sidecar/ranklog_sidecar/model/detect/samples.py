@@ -14,7 +14,7 @@ _NEIGHBOURS = 8
 
 
 def same_data(passes: Sequence[Pass]) -> Mistake | None:
-    """`passes` are the same one on all replicas, by rank."""
+    """Find ranks that train on the same samples. `passes` holds one pass as each replica made it, by rank."""
     if any(each.may_share for each in passes):
         return None
     first = passes[0]
@@ -39,7 +39,7 @@ def same_data(passes: Sequence[Pass]) -> Mistake | None:
 
 
 def same_order(before: Pass, after: Pass) -> Mistake | None:
-    """Two passes of one rank, one after the other."""
+    """Find a shuffled loader that repeats its order, given two passes in a row of one rank."""
     if not (before.shard and after.shard and after.shard.shuffles and _begin_alike(before.indices, after.indices)):
         return None
     is_same_data = before.shard.identity == after.shard.identity or _begin_alike(before.prints, after.prints)
@@ -57,7 +57,7 @@ def _begin_alike(one: Sequence[int], other: Sequence[int]) -> bool:
 
 
 def _sampler_difference(passes: Sequence[Pass]) -> str | None:
-    """Samplers that share out one shuffled dataset must all shuffle it alike."""
+    """The setting, "seed" or "epoch", that differs among samplers which share out one shuffled dataset."""
     shards = [each.shard for each in passes if each.shard and each.shard.shuffles and each.shard.count == len(passes)]
     if len({shard.rank for shard in shards}) < len(passes) or len({each.length for each in passes}) > 1:
         return None
@@ -67,7 +67,10 @@ def _sampler_difference(passes: Sequence[Pass]) -> str | None:
 
 
 def _overlap(one: dict[int, int], other: dict[int, int], length: int | None) -> bool:
-    """The same indices with the same content. Ranks may have datasets of their own, and samples may all look alike."""
+    """Whether two ranks have read the same indices with the same content.
+
+    Neither is enough alone: ranks may have datasets of their own, and samples may all look alike.
+    """
     common = one.keys() & other.keys()
     equal = [one[index] for index in common if one[index] == other[index]]
     by_chance = len(one) * len(other) / length if length else 0

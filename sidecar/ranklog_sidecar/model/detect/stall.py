@@ -61,7 +61,7 @@ def is_worth_a_look(idle: float, floor: float) -> bool:
 
 
 def has_moved(before: Stack | None, now: Stack | None) -> bool:
-    """Lines do not count, or a loop that spins in one function would pass for work."""
+    """Whether a stack has changed. Lines do not count, or a loop that spins in one function would pass for work."""
 
     def mark(stack: Stack | None) -> object:
         return stack and (stack.traffic, stack.gpu_work, [(frame.file, frame.function) for frame in stack.frames])
@@ -89,17 +89,19 @@ def stalled(
     idle = min(rank.idle for rank in ranks)
     is_still = all(rank.still >= floor / 2 for rank in ranks)
     is_overdue = idle > limit and bool(paced or len(ranks) > 1)  # a lone script that has not begun has no peer
-    is_due = idle > deadline or (is_overdue and (is_still or idle > max(_EXTRA_PATIENCE * floor, 3 * limit)))
+    is_long_overdue = idle > max(_EXTRA_PATIENCE * floor, 3 * limit)
+    is_due = idle > deadline or (is_overdue and (is_still or is_long_overdue))
     is_aborting = any(rank.stack and rank.stack.aborting for rank in ranks)
-    # Silence alone may be an outage, in which the job goes on. So beside it, only a flight record counts.
+    is_abort_traced = is_aborting and all(rank.stack and rank.stack.trace for rank in ranks)
+    # Silence alone may be an outage, in which the job goes on. So while a rank is silent, only a flight record counts.
     has_silent = any(evidence.state == "silent" for evidence in gone.values())
-    if is_due or (is_still and idle > floor) or (is_aborting and all(r.stack and r.stack.trace for r in ranks)):
+    if is_due or (is_still and idle > floor) or is_abort_traced:
         heard = {rank.rank: Evidence("heard", rank.stack or Stack(), rank.is_busy(floor)) for rank in ranks}
         diagnosis = diagnose({**gone, **heard}, idle)
         if (diagnosis and (is_due or diagnosis.is_certain)) or (is_due and not has_silent):
             finding = _describe(ranks, floor, diagnosis)
             is_holding_up = diagnosis or any(rank.stack and stacks.waits_for_peers(rank.stack.frames) for rank in ranks)
-            if paced or is_holding_up or not finding.is_busy:  # or else it is no training, and at work
+            if paced or is_holding_up or not finding.is_busy:  # otherwise the job is no training, and is at work
                 yield ranks, finding
     if is_overdue or has_silent:
         return
@@ -107,7 +109,8 @@ def stalled(
 
 
 def _left_behind(ranks: Sequence[Activity], floor: float) -> Iterator[tuple[Sequence[Activity], Finding]]:
-    """Ranks that no collective ties together can hang one by one. After a common pause, some are just heard sooner."""
+    """Yield each rank that has stopped while the others go on, as can happen where no collective ties them together."""
+    # After a common pause, some ranks are just heard sooner, so one that has only now resumed does not count.
     going = (rank for rank in ranks if rank.going > floor / 2 and not is_worth_a_look(rank.idle, floor))
     ahead = sorted(rank.step for rank in going if rank.step is not None)
     if 2 * len(ahead) >= len(ranks):

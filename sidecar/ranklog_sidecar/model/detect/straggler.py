@@ -42,17 +42,22 @@ def stragglers(section: str, timings: Mapping[int, Timing], known: Collection[in
     ranks = {rank: each for rank, each in timings.items() if len(each.laps) >= _LEAST_LAPS}
     if len(ranks) < 2:
         return
-    peer = sorted(ranks.values(), key=lambda each: each.mean)[(len(ranks) - 1) // 2]
+    fastest_first = sorted(ranks.values(), key=lambda each: each.mean)
+    peer = fastest_first[(len(ranks) - 1) // 2]
     bar = max(_LEAST_SECONDS, (_TIMES_PEERS - 1) * peer.mean, _SHARE_OF_STEP * peer.period)
     for rank, own in sorted(ranks.items()):
         if own.steady - peer.mean > (bar / 2 if rank in known else bar) and not _only_waits(own, peer):
-            lately = statistics.fmean(lap.seconds for lap in own.laps[len(own.laps) // 2 :])  # all since it began
+            recent = own.laps[len(own.laps) // 2 :]  # the earlier laps may be from before the rank slowed
+            lately = statistics.fmean(lap.seconds for lap in recent)
             typical = f"{duration(lately)} in {section!r}, against {duration(peer.mean)} on a typical rank"
             yield rank, f"rank {rank} takes {typical}"
 
 
 def _only_waits(own: Timing, peer: Timing) -> bool:
-    """In a section that holds a collective, the punctual ranks take longest, and all leave it together."""
+    """Whether a rank takes longer only because it waits for its peer.
+
+    In a section that holds a collective, the punctual ranks take longest, and all leave it together.
+    """
     ends = {lap.number: lap.ended for lap in peer.laps}
     lags = [lap.ended - ends[lap.number] for lap in own.laps if lap.number in ends]
     return bool(lags) and abs(statistics.fmean(lags)) < (own.mean - peer.mean) / 4

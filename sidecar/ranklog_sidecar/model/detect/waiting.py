@@ -44,7 +44,7 @@ class WaitingShares:
         self._start = first
 
     def add(self, pulse: Pulse, step: float) -> bool:
-        """Return whether that ended a slice. `step` is how long one takes."""
+        """Take a pulse, and return whether it ended a slice. `step` is how long a training step takes."""
         start = self._start
         self.haunt = pulse.haunt
         looks = pulse.looks - start.looks
@@ -52,7 +52,9 @@ class WaitingShares:
         calls = abs(pulse.calls - start.calls)
         if looks < _LEAST_LOOKS or calls < _LEAST_CALLS or 0 <= seconds < step:
             return False
-        self.slices.append(Slice(min(1.0, max(0, pulse.waits - start.waits) / looks), looks, max(0.0, seconds), calls))
+        waits = max(0, pulse.waits - start.waits)
+        share = min(1.0, waits / looks)
+        self.slices.append(Slice(share, looks, max(0.0, seconds), calls))
         self._start = pulse
         return True
 
@@ -61,7 +63,7 @@ class _Summary(NamedTuple):
     share: float
     quarters: list[float]
     looks: float
-    """How many independent ones the share is worth."""
+    """How many independent looks the share is worth."""
     step: float
 
 
@@ -70,21 +72,24 @@ def stragglers(ranks: Mapping[int, WaitingShares], step: float, known: Collectio
     summaries = {rank: _summary(each.slices, step) for rank, each in ranks.items() if len(each.slices) >= _LEAST_SLICES}
     if len(summaries) < max(2, len(ranks) * 3 / 4):
         return
-    ordered = sorted(summaries.items(), key=lambda pair: pair[1].share)
-    peer = ordered[len(ordered) // 2][1]
-    for rank, own in ordered[: min(_MOST_NAMED, len(ordered) // 2)]:
+    least_waiting_first = sorted(summaries, key=lambda rank: summaries[rank].share)
+    middle = len(summaries) // 2
+    peer = summaries[least_waiting_first[middle]]
+    for rank in least_waiting_first[: min(_MOST_NAMED, middle)]:
+        own = summaries[rank]
         lost = peer.share - own.share
         mean = (peer.share + own.share) / 2
         noise = math.sqrt(max(0.05, mean * (1 - mean)) * (1 / own.looks + 1 / peer.looks))
         gaps = [theirs - ours for theirs, ours in zip(peer.quarters, own.quarters, strict=True)]
-        is_new = lost > max(_LEAST_SHARE, _SIGMAS * noise) and min(gaps) > _LEAST_SHARE / 2
-        if (is_new and lost * peer.step > _LEAST_SECONDS) or (rank in known and lost > _LEAST_SHARE / 2):
-            share = (
-                round(20 * statistics.fmean(gaps[_QUARTERS // 2 :])) * 5
-            )  # the first ones may be from before it began
+        is_significant = lost > max(_LEAST_SHARE, _SIGMAS * noise) and min(gaps) > _LEAST_SHARE / 2
+        is_new = is_significant and lost * peer.step > _LEAST_SECONDS
+        is_still_slow = rank in known and lost > _LEAST_SHARE / 2
+        if is_new or is_still_slow:
+            lately = statistics.fmean(gaps[_QUARTERS // 2 :])  # the first quarters may be from before the rank slowed
+            percent = round(20 * lately) * 5
             haunt = ranks[rank].haunt
             where = f"; it is most often {stacks.place([haunt])}" if haunt else ""
-            yield rank, f"is slow: the others lose about {share}% of each step waiting for it{where}"
+            yield rank, f"is slow: the others lose about {percent}% of each step waiting for it{where}"
 
 
 def _summary(recent: Collection[Slice], step: float) -> _Summary:
@@ -92,5 +97,6 @@ def _summary(recent: Collection[Slice], step: float) -> _Summary:
     quarters = [shares[len(shares) * n // _QUARTERS : len(shares) * (n + 1) // _QUARTERS] for n in range(_QUARTERS)]
     # For a job that logs nothing, each call counts as a step.
     step = max(step, statistics.median(map(operator.truediv, seconds, calls)), 1e-6)
-    worth = len(shares) * max(1.0, min(statistics.median(looks), _LOOKS_A_STEP * statistics.median(seconds) / step))
+    looks_a_slice = min(statistics.median(looks), _LOOKS_A_STEP * statistics.median(seconds) / step)
+    worth = len(shares) * max(1.0, looks_a_slice)
     return _Summary(sum(shares) / len(shares), [sum(quarter) / len(quarter) for quarter in quarters], worth, step)
