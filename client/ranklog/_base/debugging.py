@@ -24,10 +24,11 @@ class suppress(contextlib.suppress):  # noqa: N801
     ) -> bool:
         is_swallowed = bool(super().__exit__(kind, error, trace))
         if is_swallowed and kind and trace:
-            place = trace.tb_frame.f_globals.get("__name__", "?"), trace.tb_lineno, kind
+            module = trace.tb_frame.f_globals.get("__name__", "?")
+            place = module, trace.tb_lineno, kind
             if place not in _shown:
                 _shown.add(place)
-                debug(f"{place[0]}, line {trace.tb_lineno}, went on after {_describe(error)}")
+                debug(f"{module}, line {trace.tb_lineno}, went on after {_describe(error)}")
         return is_swallowed
 
 

@@ -12,6 +12,12 @@ from .errors import RanklogError
 _PROC = Path("/proc")
 CLOCK_TICK = 1 / os.sysconf("SC_CLK_TCK")
 
+# Columns of /proc/PID/stat, counted from the state as `read_stat` returns them.
+STATE_COLUMN = 0
+_PARENT_COLUMN = 1
+CPU_TICK_COLUMNS = slice(11, 15)  # utime, stime, cutime and cstime
+_START_TICK_COLUMN = 19
+
 
 class Process(NamedTuple):
     """One process, as it was found while it lived."""
@@ -20,7 +26,7 @@ class Process(NamedTuple):
     parent: int
     name: str
     key: str
-    """Never reused, unlike a pid."""
+    """BOOT_ID/PID_NAMESPACE/PID/START_TICK, which is never reused, unlike a pid."""
 
     def first_environment(self) -> dict[str, str]:
         """The variables that it was started with; none where they cannot be read."""
@@ -31,17 +37,21 @@ class Process(NamedTuple):
         return _read(f"{self.pid}/cmdline").replace("\0", " ")
 
     def started(self) -> float:
-        """By the wall clock, and up to a tick too early."""
+        """When the process started, by the wall clock, and up to a tick too early."""
         ticks = int(self.key.rpartition("/")[2])
         return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + ticks * CLOCK_TICK
 
     def is_alive(self) -> bool:
-        """False for one of another host, too."""
+        """A process of another host counts as dead."""
         found = find(self.pid)
         return found is not None and found.key == self.key
 
     def is_on_this_host(self) -> bool:
-        return self.key.rsplit("/", 2)[0] == current().key.rsplit("/", 2)[0]
+        return self.pid_space() == current().pid_space()
+
+    def pid_space(self) -> str:
+        """The boot id and the pid namespace, from the key."""
+        return self.key.rsplit("/", 2)[0]
 
     def process_group(self) -> int | None:
         with suppress(OSError):
@@ -70,7 +80,7 @@ def find(pid: int) -> Process | None:
         return None
     # Containers share the boot id, and their pids repeat.
     space = f"{_read('sys/kernel/random/boot_id').strip()}/{(_PROC / 'self/ns/pid').stat().st_ino}"
-    return Process(pid, int(fields[1]), name, f"{space}/{pid}/{fields[19]}")
+    return Process(pid, int(fields[_PARENT_COLUMN]), name, f"{space}/{pid}/{fields[_START_TICK_COLUMN]}")
 
 
 def current() -> Process:

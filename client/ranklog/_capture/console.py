@@ -42,8 +42,9 @@ class _Tap:
             *lines, rest = (self._line + text).split("\n")
             self._line = _last_drawn(rest) + ("\r" if rest.endswith("\r") else "")
             for line in lines:
-                known = list(listeners.items())
-                for listener, _ in [(each, done) for each, done in known if not done()] or known:
+                known = dict(listeners)
+                at_work = [listener for listener, is_done in known.items() if not is_done()]
+                for listener in at_work or known:
                     listener(_last_drawn(line), self._stderr)
         except Exception as error:  # it would come out of the script's print()
             debug(f"a line of the console is left out after {type(error).__name__}")
@@ -85,5 +86,5 @@ def stop(listener: Listener) -> None:
 
 
 def _last_drawn(line: str) -> str:
-    """A progress bar redraws its line, and only the last state is worth keeping."""
+    """The line's last state, which is all that is worth keeping of a progress bar that redraws it."""
     return line.rstrip("\r").rpartition("\r")[2][:_LONGEST_LINE]

@@ -12,7 +12,7 @@ from typing import Any
 from .._base import suppress
 from .._base.masking import mask_arguments
 
-_INSTALLED = re.compile(r"(.+?)-(\d[^-]*)(-py[\d.]+)?\.(dist|egg)-info")
+_INSTALLED = re.compile(r"(?P<name>.+?)-(?P<version>\d[^-]*)(-py[\d.]+)?\.(dist|egg)-info")
 
 
 def describe(kinds: Collection[str]) -> dict[str, Any]:
@@ -55,7 +55,7 @@ def _git(start: Path) -> dict[str, str]:
 
 
 def _read(file: Path) -> str:
-    """As file names are decoded, since much of it names other files."""
+    """The file's text, decoded as file names are, since much of it names other files."""
     return os.fsdecode(file.read_bytes())
 
 
@@ -66,5 +66,5 @@ def _packages() -> list[str]:
         with suppress(OSError):
             for entry in os.listdir(directory or "."):
                 if entry.endswith("-info") and (found := _INSTALLED.fullmatch(entry)):
-                    versions.setdefault(found[1].lower(), found[2])
+                    versions.setdefault(found["name"].lower(), found["version"])
     return [f"{name}=={version}" for name, version in sorted(versions.items())]

@@ -22,7 +22,7 @@ _lock_files: dict[Path, int] = {}
 
 
 class SystemSampler:
-    """Every rank has one. The one that holds the node's lock reports the node, and if it ends, another takes over."""
+    """Samples for one rank. Whichever holds the node's lock reports the node, and if it ends, another takes over."""
 
     def __init__(
         self,

@@ -46,10 +46,14 @@ class _Folders:
         self._open.pop(id(writer), None)
 
     def place(self, writer: Any) -> tuple[str, str]:
+        """Return the root, and the prefix of the writer's keys."""
         folder = self._open.get(id(writer)) or os.path.abspath(writer.get_logdir())
         root = self._root = self._root or os.path.commonpath([folder, *self._open.values()])
         inner = os.path.relpath(folder, root)
-        return root, "" if inner == "." else f"{os.path.basename(folder) if inner.startswith('..') else inner}/"
+        if inner == ".":
+            return root, ""
+        name = os.path.basename(folder) if inner.startswith("..") else inner
+        return root, f"{name}/"
 
 
 _folders = _Folders()
@@ -110,7 +114,8 @@ def _hear(writer: Any, summary: Any, global_step: Any = None, walltime: float | 
 
 def _hear_of(writer: Any, call: str) -> None:
     for listener in list(listeners):
-        listener(Written(_folders.place(writer)[0], None, {}, {}, [call]))
+        root, _ = _folders.place(writer)
+        listener(Written(root, None, {}, {}, [call]))
 
 
 def _item(value: Any, kind: str) -> Any:
@@ -126,13 +131,20 @@ def _item(value: Any, kind: str) -> Any:
         case "audio":
             return media.Audio(value.audio.encoded_audio_string)
         case "histo":
-            counts = list(value.histo.bucket)
-            limits = list(value.histo.bucket_limit)
-            width = max(1, math.ceil(len(counts) / _MOST_BINS))
-            starts = range(0, len(counts), width)
-            edges = [min(value.histo.min, *limits[:1]), *(limits[start : start + width][-1] for start in starts)]
-            return media.Histogram(np_histogram=([sum(counts[start : start + width]) for start in starts], edges))
+            return _histogram(value.histo)
     return None
+
+
+def _histogram(histo: Any) -> media.Histogram:
+    """Neighbouring buckets are merged where there are too many."""
+    counts = list(histo.bucket)
+    limits = list(histo.bucket_limit)
+    width = max(1, math.ceil(len(counts) / _MOST_BINS))
+    bins = [slice(start, start + width) for start in range(0, len(counts), width)]
+    lowest_edge = min(histo.min, *limits[:1])
+    upper_edges = [limits[buckets][-1] for buckets in bins]
+    merged = [sum(counts[buckets]) for buckets in bins]
+    return media.Histogram(np_histogram=(merged, [lowest_edge, *upper_edges]))
 
 
 def _hparams(writer: Any, content: bytes) -> dict[str, Any]:

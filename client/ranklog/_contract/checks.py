@@ -93,7 +93,8 @@ class _Copier:
         if depth > self._limits.nesting:
             raise UnloggableError(f"it is nested over {self._limits.nesting} deep (RANKLOG_MAX_NESTING)", "too_deep")
         if known := self._copies.get((id(value), depth)):
-            return self._count(*known[:2])
+            copy, size, _ = known
+            return self._count(copy, size)
         before = self._size
         copy = self._copy_object(value, depth)
         self._copies[id(value), depth] = copy, self._size - before, value

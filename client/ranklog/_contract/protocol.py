@@ -17,7 +17,8 @@ from .queries import PageQuery, Query
 from .vitals import Gpus, Laps, Memory, Pulse, Stack
 
 VERSION = 2
-_PREFIX = b"RL" + bytes([VERSION])
+_MAGIC = b"RL"
+_PREFIX = _MAGIC + bytes([VERSION])
 
 DEFAULT_PROJECT = "uncategorized"
 NOTIFY = "notify"
@@ -357,22 +358,25 @@ def encode(message: Request | Reply) -> bytes:
 
 
 def decode_request(frame: bytes) -> Request:
-    if len(frame) < 3 or frame[:2] != b"RL":
+    if len(frame) < len(_PREFIX) or frame[: len(_MAGIC)] != _MAGIC:
         raise RefusedError("this is not a ranklog message")
-    if frame[2] != VERSION:
+    version = frame[len(_MAGIC)]
+    if version != VERSION:
         raise RefusedError(
-            f"the client speaks protocol {frame[2]} and the daemon speaks {VERSION}; upgrade the older of the two",
+            f"the client speaks protocol {version} and the daemon speaks {VERSION}; upgrade the older of the two",
             "version",
         )
     try:
-        return _requests.decode(memoryview(frame)[3:])
+        return _requests.decode(memoryview(frame)[len(_PREFIX) :])
     except UNDECODABLE as error:
         raise RefusedError(f"malformed request: {str(error)[:300]}") from None
 
 
 def decode_reply(frame: bytes) -> Reply | None:
     """Return None for bytes that no daemon sent. Refusals keep their form in every version."""
+    if frame[: len(_MAGIC)] != _MAGIC:
+        return None
     try:
-        return _replies.decode(memoryview(frame)[3:]) if frame[:2] == b"RL" else None
+        return _replies.decode(memoryview(frame)[len(_PREFIX) :])
     except UNDECODABLE:
         return None

@@ -274,6 +274,12 @@ def frame(payload: bytes, salt: int = 0) -> bytes:
     return FRAME_HEAD.pack(MARKER, len(payload), zlib.crc32(payload, salt)) + payload
 
 
+def payload_length(data: bytes, offset: int = 0) -> int:
+    """The length that the frame's head at that offset claims, unchecked."""
+    _, length, _ = FRAME_HEAD.unpack_from(data, offset)
+    return int(length)
+
+
 def payload_at(data: bytes, offset: int = 0, salt: int = 0) -> bytes | None:
     """The payload of the whole, intact frame at that offset, if there is one."""
     body = offset + FRAME_HEAD.size
@@ -366,7 +372,7 @@ def _next_frame(data: bytes, offset: int, salt: int) -> int | None:
         if payload_at(data, offset, salt) is not None:
             return offset
         if not _is_unfinished(data, offset):
-            budget -= FRAME_HEAD.unpack_from(data, offset)[1]
+            budget -= payload_length(data, offset)
     return None
 
 
@@ -374,4 +380,4 @@ def _is_unfinished(data: bytes, offset: int) -> bool:
     if not MARKER.startswith(data[offset : offset + 2]):
         return False
     body = offset + FRAME_HEAD.size
-    return body > len(data) or body + FRAME_HEAD.unpack_from(data, offset)[1] > len(data)
+    return body > len(data) or body + payload_length(data, offset) > len(data)

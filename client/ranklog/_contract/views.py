@@ -34,7 +34,8 @@ class Failure(Struct, frozen=True):
         if lines and not self.host:
             return lines[0]
         frames = [i for i, line in enumerate(lines[:-1]) if line.startswith(" ")]
-        cause = lines[frames[-1] + 1 if frames else 0] if lines else "no message"
+        after_traceback = frames[-1] + 1 if frames else 0
+        cause = lines[after_traceback] if lines else "no message"
         when = "before it logged a step" if self.step is None else f"last logged step {self.step}"
         return f"rank {self.rank} on {self.host} ({when}): {cause}"
 

@@ -49,12 +49,13 @@ def _post(run: Run, board: Board) -> None:
 
 
 def close(run: Run) -> None:
-    """Once this process has finished the run."""
+    """Tell the other ranks that this process has finished the run."""
     if opening.current is not None and key_of(opening.current) == key_of(run):
         opening.current = None
     if posted := _posted.pop((os.getpid(), key_of(run)), None):
+        board, number = posted
         with suppress(RanklogError):
-            posted[0].close(posted[1])
+            board.close(number)
 
 
 def any_open(but: str) -> bool:

@@ -30,6 +30,11 @@ def signature(variables: Variables) -> Signature:
     return tuple(None if variables.get(name) in ("", "-1") else variables.get(name) for name in RANK_VARIABLES)
 
 
+def rank_in(values: Signature) -> str | None:
+    """The value of RANK."""
+    return values[RANK_VARIABLES.index("RANK")]
+
+
 def master(variables: Variables) -> str:
     return "/".join(variables.get(name, "") for name in ("MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE"))
 
@@ -214,7 +219,7 @@ def _rank_of_own_making(facts: Facts) -> int | None:
     if facts.group_rank is not None and not (facts.fork and facts.fork.had_group):
         return facts.group_rank
     inherited = facts.fork.variables if facts.fork else signature(facts.process.first_environment())
-    return _number(facts.variables, "RANK") if facts.variables.get("RANK") != inherited[0] else None
+    return _number(facts.variables, "RANK") if facts.variables.get("RANK") != rank_in(inherited) else None
 
 
 def _rank_set_by_script(facts: Facts) -> int | None:

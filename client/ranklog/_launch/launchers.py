@@ -24,7 +24,8 @@ def after_fork(*, had_run: bool) -> None:
     process = _multiprocessing_child()
     inherited = _fork.rank if _fork and (process is None or process is _forked_in) else None
     given = os.environ.get("RANK", "")
-    chosen = int(given) if _fork and given.isdecimal() and given != _fork.variables[0] else None
+    has_changed = _fork is not None and given != detection.rank_in(_fork.variables)
+    chosen = int(given) if has_changed and given.isdecimal() else None
     ranks = group_rank(), chosen, inherited, _spawn_index(process)
     _forked_by = os.getppid()
     _forked_in = process

@@ -29,9 +29,10 @@ _meetings: dict[tuple[int, str, str, str], "Meeting"] = {}
 
 def of(launch: Launch, home: Home) -> "Meeting":
     worker = ray_workers.find() if launch.launcher == "ray" else None
-    key = os.getpid(), f"{home.path}/{launch.root}", launch.group, worker.attempt if worker else ""
+    attempt = worker.attempt if worker else ""
+    key = os.getpid(), f"{home.path}/{launch.root}", launch.group, attempt
     if key not in _meetings:
-        _meetings[key] = Meeting(launch, home, key[-1])
+        _meetings[key] = Meeting(launch, home, attempt)
     return _meetings[key]
 
 
@@ -83,7 +84,8 @@ class Meeting:
             address = f"tcp://{self._own_address()}:{grant.port}"
             return msgspec.json.encode(rendezvous.DaemonPost(address, grant.token, run)).decode()
 
-        posting = Posting(self._handover(self._host(run)[0], run), make)
+        place, _ = self._host(run)
+        posting = Posting(self._handover(place, run), make)
         with suppress(RuntimeError):  # no thread can start while the interpreter shuts down
             posting.start()
         return posting
@@ -123,17 +125,23 @@ class Meeting:
         return str(self._locally(key, [marks.name(launch)])[0])
 
     def _host(self, run: str) -> tuple[str, bool]:
-        """The daemon stays on its node for as long as that node is in the job. Then rank 0's node begins a new term."""
+        """Return the name under which the run's daemon is posted, and whether this node hosts it.
+
+        The daemon stays on its node for as long as that node is in the job. Then rank 0's node begins a new term.
+        """
         term = 0
         is_here = self._launch.first_node
         store = self.store
         if isinstance(store, TorchStore) and self._launch.launcher == "torchrun":
             own, members = self._members or (self._launch.root, None)
-            while (host := store.look_up(f"host/{run}/{term}")) and (
-                (members and host not in members) or store.look_up(f"host/{run}/{term + 1}")
-            ):
+            while host := store.look_up(f"host/{run}/{term}"):
+                has_left = members and host not in members
+                if not (has_left or store.look_up(f"host/{run}/{term + 1}")):
+                    break
                 term += 1
-            is_here = own == (store.agree(f"host/{run}/{term}", own) if is_here else host)
+            if self._launch.first_node:
+                host = store.agree(f"host/{run}/{term}", own)
+            is_here = host == own
         elif (task := self._launch.task) and task.launcher == "srun":
             term = schedulers.srun_port()  # a cluster that is set up anew counts its jobs from 1 again
         return digest(f"{self.root}/{self._term}/{term}/{run}".encode()).hex()[:32], is_here

@@ -45,7 +45,7 @@ class Identity(NamedTuple):
     project: str
     named: bool
     source: str
-    """How it was found, for the line that rank 0 prints."""
+    """How the id was found, for the line that rank 0 prints."""
 
 
 class Request(NamedTuple):
@@ -57,10 +57,18 @@ class Request(NamedTuple):
     name: str | None
     project: str
     id_from_environment: Setting | None
-    """One that all the launch's runs go by."""
+    """An id that all the launch's runs go by."""
     tracker: str | None
     fingerprint: Callable[[], str]
     """Gives a digest of the name, the project and the config."""
+
+
+class _Arrival(NamedTuple):
+    """What a rank came to a run with. Ranks store it as a JSON list, in this order."""
+
+    name: str | None
+    project: str
+    restart: int
 
 
 def find(link: Link, launch: Launch, request: Request) -> Identity:
@@ -150,6 +158,10 @@ class _Search:
         meeting.tickets[id] = f"{launch.group}#{count}"
         return Identity(id, name or name_for(id), project, name is not None, launch.launcher)
 
+    def _agree_on(self, key: tuple[object, ...], offer: object) -> Any:
+        """Return the first value that any rank has offered for the key."""
+        return self._agree(key, [offer])[0]
+
     def _count_opening(self) -> int:
         key = self._launch.root, self._launch.group
         _opened[key] += 1
@@ -165,42 +177,43 @@ class _Search:
         """Return the id, name and project of the first among BASE, BASE-r2, ... that has room for this rank."""
         launch = self._launch
         request = self._request
+        mine = _Arrival(request.name, request.project, launch.restart)
         for variant in itertools.count(1):
             id = base if variant == 1 else f"{base}-r{variant}"
-            first = self._agree(("launch", id, *self._scope), [request.name, request.project, launch.restart])
-            if launch.worker or self._has_room(id, first, is_restartable=is_restartable):
+            first = _Arrival(*self._agree(("launch", id, *self._scope), list(mine)))
+            if launch.worker or self._has_room(id, first, mine, is_restartable=is_restartable):
                 break
-        name = self._own_name(id, first[0])
-        project = first[1] if request.project == DEFAULT_PROJECT else request.project
+        name = self._own_name(id, first.name)
+        project = first.project if request.project == DEFAULT_PROJECT else request.project
         chosen = self._agree(("chosen", launch.root, launch.group, launch.restart, count), [id, name, project])
-        if launch.worker:  # it follows its rank
+        if launch.worker:  # a worker follows its rank
             id, name, project = chosen
         return id, name, project
 
-    def _has_room(self, id: str, first: list[Any], *, is_restartable: bool) -> bool:
-        """A rank that has been in this run before may come back only as a restart of the same work."""
-        if self._is_other_work(id, first) or (not is_restartable and self._has_missed(id)):
+    def _has_room(self, id: str, first: _Arrival, mine: _Arrival, *, is_restartable: bool) -> bool:
+        """Whether this rank may enter the run. If it has been there before, only a restart of the same work may."""
+        if self._is_other_work(id, first, mine):
             return False
-        request = self._request
-        holder = [request.name, request.project, None if is_restartable else processes.current().key]
-        return self._agree(("seat", id, request.rank, schedulers.requeues(), *self._scope), holder) == holder
+        if not is_restartable and self._has_missed(id):
+            return False
+        seat = ("seat", id, self._request.rank, schedulers.requeues(), *self._scope)
+        holder = [mine.name, mine.project, None if is_restartable else processes.current().key]
+        return self._agree(seat, holder) == holder
 
-    def _is_other_work(self, id: str, first: list[Any]) -> bool:
+    def _is_other_work(self, id: str, first: _Arrival, mine: _Arrival) -> bool:
         """After a restart, whether the name or project has changed. Ranks may differ, so one decides for all."""
-        launch = self._launch
-        request = self._request
-        if launch.launcher == "srun":  # its nodes may have no claims in common, and could not agree
+        if self._launch.launcher == "srun":  # its nodes may have no claims in common, and could not agree
             return False
-        mine = [request.name, request.project, launch.restart]
-        before = self._agree(("called", id, request.rank, *self._scope), mine)
-        if first[2] >= launch.restart:
+        before = _Arrival(*self._agree(("called", id, self._request.rank, *self._scope), list(mine)))
+        if first.restart >= mine.restart:
             return False
-        if before[2] == launch.restart:  # this rank had not come that far
+        if before.restart == mine.restart:  # this rank had not come that far before the restart
             before = first
-        return bool(self._agree(("changed", id, launch.restart, *self._scope), [before[:2] != mine[:2]])[0])
+        has_changed = before.name != mine.name or before.project != mine.project
+        return bool(self._agree_on(("changed", id, mine.restart, *self._scope), has_changed))
 
     def _has_missed(self, id: str) -> bool:
-        """Whether it is a past trial's run, in which this rank's place stayed empty since that trial crashed early."""
+        """Whether the run is a past trial's, which crashed early and so left this rank's place empty."""
         if self._launch.launcher != "rank variables" or self._launch.several_nodes:
             return False
         own = processes.current()
@@ -209,8 +222,9 @@ class _Search:
         return its_command != command and opened < own.started() and not processes.Process(*opener).is_alive()
 
     def _own_name(self, id: str, first: str | None) -> str | None:
-        """Native ranks share the first name that was given, since they may make a path of it.
+        """Return the name that this rank uses for the run.
 
+        Native ranks share the first name that was given, since they may make a path of it.
         An intercepted rank keeps its own, as it would without us, and the daemon takes the lowest rank's.
         """
         launch = self._launch
@@ -219,29 +233,29 @@ class _Search:
             return first
         if self._request.tracker:
             return given
-        return first or self._agree(("given name", id, launch.root, launch.group, launch.restart), [given])[0]
+        return first or self._agree_on(("given name", id, launch.root, launch.group, launch.restart), given)
 
     def _after_requeue(self, job_runs: JobRuns, opening: str) -> str:
         if not schedulers.requeues():
             return opening
         proposal = job_runs.propose(opening, self._request.fingerprint())
-        return str(self._agree(("continues", opening, schedulers.requeues(), *self._scope), [proposal])[0])
+        return str(self._agree_on(("continues", opening, schedulers.requeues(), *self._scope), proposal))
 
     def _under_wrapper(self, around: Wrapper | None, opening: str, count: int) -> str:
-        """Each node may have a `ranklog run` of its own, or none, so the first proposal stands."""
+        """Return the run's id. Each node may have a `ranklog run` of its own, or none, so the first proposal stands."""
         launch = self._launch
         key = ("id", opening, *self._scope)
         if around is None:
-            return str(self._agree(key, [opening])[0]) if launch.several_nodes else opening
+            return str(self._agree_on(key, opening)) if launch.several_nodes else opening
         work = wrapper.work_of(launch, self._request.fingerprint(), count)
-        id = str(self._agree(key, [around.propose_id(opening, work)])[0])
+        id = str(self._agree_on(key, around.propose_id(opening, work)))
         if not launch.worker:
             around.note_id(opening, work, id)
         return id
 
 
 def start_over() -> None:
-    """The process goes on to another launch, or to a restart of this one."""
+    """Count runs from 1 again, as the process goes on to another launch or to a restart of this one."""
     _opened.clear()
 
 

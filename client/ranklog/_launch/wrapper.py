@@ -136,9 +136,8 @@ def work_of(launch: Launch, description: str, number: int) -> str:
     """What a retry has in common with the launch that failed, and the next trial of a sweep has not."""
     # A spawned child's command line is multiprocessing's.
     process = launch.starter if launch.launcher == "mp.spawn" and launch.starter else processes.current()
-    variables = sorted(
-        item for item in process.first_environment().items() if not item[0].startswith(_PASSING_VARIABLES)
-    )
+    environment = process.first_environment()
+    variables = sorted((name, value) for name, value in environment.items() if not name.startswith(_PASSING_VARIABLES))
     return claims.name_of(process.command(), variables, _settings_files(), description, number)
 
 

@@ -81,7 +81,7 @@ def mark_started(lock: Path) -> None:
 
 
 def _ensure(home: Home, lock: Path, module: str) -> None:
-    """Never waits for another thread that is at it: a signal handler may be the caller."""
+    """Start the module's process. It never waits for another thread's start: a signal handler may be the caller."""
     if not _starting.acquire(blocking=False):
         return
     try:

@@ -10,7 +10,7 @@ from msgspec import structs
 from .._base import RefusedError, suppress
 from .._contract.limits import KIB, MIB
 from .._contract.protocol import Ack, Batch, Hello, Status, Upload
-from .._contract.records import FRAME_HEAD, MARKER
+from .._contract.records import FRAME_HEAD, MARKER, payload_length
 from .._contract.vitals import Lap, Pulse, Stack
 from .._spool import contents
 from .._spool.reading import SEGMENT_SPAN, Secrets, Spool
@@ -46,7 +46,7 @@ class SpoolDelivery:
         return not self._room
 
     def readdress(self, hello: Hello, secrets: Secrets, transport: Transport) -> None:
-        """The next step greets the daemon anew. Another run or transport is only for a spool that is unsent so far."""
+        """Have the next step greet the daemon anew. Only a spool that is unsent may change its run or transport."""
         self._transport = transport
         self._keys = secrets.keys
         self._hello = hello
@@ -68,7 +68,7 @@ class SpoolDelivery:
         return False
 
     def _send_chunk(self, path: Path) -> bool:
-        """Return whether the file is done with."""
+        """Send the file's next chunk, and return whether the file is done with."""
         with suppress(FileNotFoundError), path.open("rb") as file:  # else another adopter has sent it
             data = os.pread(file.fileno(), min(MIB, self._room), self._uploaded)
             status = os.fstat(file.fileno())
@@ -106,21 +106,23 @@ class SpoolDelivery:
         if self.oversized:
             dropped["too_large"] = dropped.get("too_large", 0) + self.oversized
         batch.status = structs.replace(status, dropped=dropped, records=max(0, status.records - self.oversized))
-        if len(batch.data) + _VITALS_BYTES <= self._room and not (status.ending and status.ending.message):
+        has_room_for_vitals = len(batch.data) + _VITALS_BYTES <= self._room
+        if has_room_for_vitals and not (status.ending and status.ending.message):
             batch.laps = self.laps
             batch.stack = self.stack
             self.laps = {}
             self.stack = None
 
-        room = self._room
+        was_greeting = self.is_greeting
         self._room = 0  # after any failure, greet again: it may be another daemon
         self.ack = ack = send(self._transport, batch)
         if ack.position is None:
             return False
         self._room = ack.frame_bytes - _ENVELOPE_BYTES
         self._advance(ack.position)
-        end = (batch.start // SEGMENT_SPAN + 1) * SEGMENT_SPAN if batch.ends_segment else batch.start + len(batch.data)
-        return bool(room) and batch.drained and ack.position == end
+        next_segment = (batch.start // SEGMENT_SPAN + 1) * SEGMENT_SPAN
+        end = next_segment if batch.ends_segment else batch.start + len(batch.data)
+        return not was_greeting and batch.drained and ack.position == end
 
     def _advance(self, position: int) -> None:
         for segment in range(self._floor // SEGMENT_SPAN, position // SEGMENT_SPAN):
@@ -132,18 +134,18 @@ class SpoolDelivery:
         """Pass over a record that this daemon will never take, so that it cannot block the rest."""
         if len(data) < self._room or not data.startswith(MARKER):
             return False
-        size = FRAME_HEAD.size + FRAME_HEAD.unpack_from(data)[1]
+        size = FRAME_HEAD.size + payload_length(data)
         if size <= self._room:
             return False
         # A damaged length looks the same. A real one ends at the next frame or at the segment's end.
         edge = self._spool.read(self.position + size - 1, 1 + len(MARKER)).data
         same_segment = (self.position + size) // SEGMENT_SPAN == self.position // SEGMENT_SPAN
-        real = same_segment and edge and MARKER.startswith(edge[1:])
-        following = data.find(MARKER, 1)
-        if real:
+        if same_segment and edge and MARKER.startswith(edge[1:]):
             self.position += size
+        elif (next_marker := data.find(MARKER, 1)) > 0:
+            self.position += next_marker
         else:
-            self.position += following if following > 0 else len(data)
+            self.position += len(data)
         self._floor = self.position
         self.oversized += 1
         return True

@@ -31,12 +31,12 @@ def save(
 
 
 def _inside(name: str) -> list[str]:
-    """Whoever logged the file chose its name, and must not choose where it lands."""
+    """The name's path components, made safe: whoever logged the file must not choose where it lands."""
     return [part for part in name.replace("\0", "_").split("/") if part not in ("", ".", "..")] or ["file"]
 
 
 def _fetch(ask: Ask, run: str, blob: Blob, path: Path, advance: Callable[[int], None]) -> None:
-    """It takes the place of an older file only once it is whole."""
+    """Download one file. It takes the place of an older file only once it is whole."""
     import hashlib
 
     digest = hashlib.sha256()
@@ -57,7 +57,7 @@ def _fetch(ask: Ask, run: str, blob: Blob, path: Path, advance: Callable[[int], 
 
 
 def _keep_only_copy(ask: Ask, run: str, path: Path) -> None:
-    """A file whose content the run holds can be downloaded again. Any other is set aside."""
+    """Set aside the file at the path, unless the run holds its content, which can then be downloaded again."""
     import hashlib
 
     status = path.stat()

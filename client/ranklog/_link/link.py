@@ -14,9 +14,10 @@ from .._base import Home, RanklogError, RefusedError, UnreachableError, digest, 
 from .._contract.protocol import Request
 from .._contract.queries import History, ReadSystem
 from .._contract.views import Page, Row, SystemPage, SystemSample
-from .._spool.reading import Header, Spool
+from .._spool.reading import Spool
 from . import orphans, transports
 from .background import ensure_courier, ensure_daemon
+from .orphans import FoundSpool
 from .rendezvous import Rendezvous, is_rendezvous
 
 _START_TIMEOUT = 30.0
@@ -62,7 +63,7 @@ class Link(Struct, frozen=True):
 
     @property
     def starts_with_the_job(self) -> bool:
-        """Then a short silence is no reason for a warning."""
+        """Whether the job starts the daemon. If so, a short silence is no reason for a warning."""
         return self.address is None or is_rendezvous(self.address)
 
     def ensure_daemon_or_courier(self) -> None:
@@ -85,23 +86,23 @@ class Link(Struct, frozen=True):
     def history(self, query: History) -> Iterator[Row]:
         return pages(query, lambda each: self.ask(each, Page))
 
-    def spools(self, run: str | None = None) -> list[tuple[Spool, Header]]:
+    def spools(self, run: str | None = None) -> list[FoundSpool]:
         """The spools on this host that are bound for this daemon."""
         mine = self.address or self.home.address
         return [
-            (spool, header)
+            FoundSpool(spool, header)
             for spool, header in orphans.readable_spools(self.home)
             if (header.address or self.home.address) == mine and run in (None, header.hello.run.id)
         ]
 
     def collect_orphans(self, run: str | None = None) -> None:
         """Deliver what ended processes on this host left, so that a read includes it."""
-        for spool, _ in sorted(self.spools(run), key=lambda each: each[1].hello.started):
+        for spool, _ in orphans.oldest_first(self.spools(run)):
             if spool.is_orphan():
                 self._with_daemon(partial(self.deliver, spool))
 
     def deliver(self, spool: Spool) -> None:
-        """As the account that wrote it. This process's token stands in only for one that the daemon does not know."""
+        """Deliver an orphan with its own token. This process's stands in for one that the daemon does not know."""
         try:
             orphans.deliver(
                 spool, lambda _, secrets: structs.replace(self, token=secrets.token or self.token).connect()
@@ -112,7 +113,7 @@ class Link(Struct, frozen=True):
             orphans.deliver(spool, lambda *_: self.connect())
 
     def _with_daemon(self, attempt: Callable[[], T]) -> T:
-        """A private daemon is started and waited for; any other gets one try."""
+        """Make a call that needs the daemon. A private one is started and waited for; any other gets one try."""
         deadline = time.monotonic() + _START_TIMEOUT
         while True:
             if self.address is None:

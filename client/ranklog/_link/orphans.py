@@ -7,9 +7,10 @@ import contextlib
 import fcntl
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import structs
 
@@ -29,10 +30,21 @@ _RECENT = 0.1
 _RESCAN = 1.0
 
 
-def readable_spools(home: Home) -> Iterator[tuple[Spool, Header]]:
+class FoundSpool(NamedTuple):
+    """A spool, with the header that it had when it was found."""
+
+    spool: Spool
+    header: Header
+
+
+def oldest_first(spools: Iterable[FoundSpool]) -> list[FoundSpool]:
+    return sorted(spools, key=lambda each: each.header.hello.started)
+
+
+def readable_spools(home: Home) -> Iterator[FoundSpool]:
     for spool in Spool.all_in(home):
         try:
-            yield spool, spool.header()
+            yield FoundSpool(spool, spool.header())
         except (FileNotFoundError, NotADirectoryError):
             continue
         except RanklogError as error:
@@ -63,8 +75,9 @@ def _cause_of_death(spool: Spool, header: Header, status: Status) -> str:
     process = f"the process (pid {header.hello.pid})"
     alive = spool.last_sign_of_life()
     if crash := crashes.read(spool.crash_path, alive):
-        return f"{crash[1]}{process} crashed: {crash[0]}"
-    if status.memory and time.time() - alive < _FRESH and memory.oom_kills() > status.memory.oom_kills:
+        return f"{crash.traceback}{process} crashed: {crash.signal_name}"
+    is_fresh = time.time() - alive < _FRESH
+    if status.memory and is_fresh and memory.oom_kills() > status.memory.oom_kills:
         return f"{process} vanished as the kernel's out-of-memory killer struck on its host"
     return ""
 
@@ -78,17 +91,17 @@ def ended_before(home: Home, header: Header) -> list[Spool]:
             same_run = same_daemon and other.hello.run.id == header.hello.run.id
             is_older = same_run and other.hello.started < header.hello.started
             if is_older and spool.is_orphan() and spool.last_sign_of_life() < header.hello.started:
-                found.append((other.hello.started, spool))
-    return [spool for _, spool in sorted(found, key=lambda each: each[0])]
+                found.append(FoundSpool(spool, other))
+    return [each.spool for each in oldest_first(found)]
 
 
 def daemon_of(home: Home, address: str | None) -> str | None:
-    """None is the job's own daemon, which may be on another node in each attempt."""
+    """The daemon that an address means. None is the job's own, which may be on another node in each attempt."""
     return None if home.serves(address) or is_rendezvous(address) else address
 
 
 def unless_refused(send: Callable[[Spool], None], spool: Spool) -> None:
-    """An orphan that the daemon will not take must not hold up the attempts after it."""
+    """Send an orphan, and pass over a lasting refusal, which must not hold up the attempts after it."""
     try:
         send(spool)
     except RefusedError as error:
@@ -104,19 +117,26 @@ class SpoolWatcher:
         self._wanted = wanted
         self._connect = connect
         self._threads: dict[Path, threading.Thread | None] = {}
+        """By spool. None stands for a spool that is not wanted or cannot be read."""
         self._scanned = 0.0
         self._failing: dict[Path, float] = {}
 
     def scan(self) -> None:
-        """It is called often, and lists the spools only around a change, and now and then."""
+        """Start a thread for each new spool. Calls are frequent, so it looks only around a change, and now and then."""
         with suppress(OSError):
             changed = self._home.spools.stat().st_mtime
-            if changed + _RECENT < self._scanned <= time.time() < self._scanned + _RESCAN:
+            has_seen_change = changed + _RECENT < self._scanned
+            has_just_scanned = self._scanned <= time.time() < self._scanned + _RESCAN
+            if has_seen_change and has_just_scanned:
                 return
         self._scanned = time.time()
         spools = Spool.all_in(self._home)
         present = {spool.path for spool in spools}
-        self._threads = {p: t for p, t in self._threads.items() if p in present and (not t or t.is_alive())}
+        self._threads = {
+            path: thread
+            for path, thread in self._threads.items()
+            if path in present and (thread is None or thread.is_alive())
+        }
         for spool in spools:
             if spool.path in self._threads:
                 continue
@@ -134,7 +154,7 @@ class SpoolWatcher:
                     warn_once(spool.path, str(error))
 
     def has_work(self, patience: float) -> bool:
-        """Whether a spool is live, or orphaned and has not been failing for longer than that."""
+        """Whether a spool is live, or orphaned and has not been failing for longer than `patience`."""
         now = time.monotonic()
         return any(thread and now - self._failing.get(path, now) < patience for path, thread in self._threads.items())
 
@@ -143,7 +163,7 @@ class SpoolWatcher:
         return [Spool(self._home, path) for path, first in list(self._failing.items()) if first < since]
 
     def _deliver_as(self, header: Header, earlier: Spool) -> None:
-        """An earlier attempt's orphan goes to the daemon of this one."""
+        """Deliver an earlier attempt's orphan to the daemon that `header` names."""
         deliver(earlier, lambda _, secrets: self._connect(header, secrets))
 
     def _adopt(self, spool: Spool, header: Header) -> None:

@@ -8,7 +8,7 @@ from .._contract.views import Receipt
 
 
 def wait(look: Callable[[float], Receipt]) -> Receipt:
-    """For as long as the upload goes on, and for RANKLOG_EXIT_WAIT while it is in trouble.
+    """Wait for as long as the upload goes on, and for RANKLOG_EXIT_WAIT while it is in trouble.
 
     `look` is told the seconds waited so far. The last receipt is returned, settled or not.
     """

@@ -88,7 +88,7 @@ class Rendezvous:
 
 
 def _renamed(frame: bytes, run: str) -> bytes:
-    """For a node that had to choose the run's id before it could ask the others."""
+    """The request under another run id, for a node that had to choose an id before it could ask the others."""
     request = protocol.decode_request(frame)
     if isinstance(request, protocol.Batch) and (hello := request.hello):
         request.hello = structs.replace(hello, run=structs.replace(hello.run, id=run, named=False))

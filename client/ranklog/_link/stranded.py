@@ -6,6 +6,7 @@ import shutil
 from .._base import Home, RanklogError, SharedHome, claims, say, suppress
 from .._spool.reading import Header, Spool
 from . import orphans
+from .orphans import FoundSpool
 from .rendezvous import is_rendezvous
 
 _AT_ONCE = 128
@@ -40,22 +41,24 @@ def leave_orphans(home: Home, run: str | None = None) -> None:
                 leave(spool, header)
 
 
-def waiting(home: Home | None) -> dict[str, list[tuple[Spool, Header]]]:
-    """By run, oldest first."""
-    found: dict[str, list[tuple[Spool, Header]]] = {}
-    for spool, header in sorted(orphans.readable_spools(home) if home else (), key=lambda each: each[1].hello.started):
-        found.setdefault(header.hello.run.id, []).append((spool, header))
-    return found
+def waiting(home: Home | None) -> dict[str, list[FoundSpool]]:
+    """The home's spools by run, oldest first."""
+    if home is None:
+        return {}
+    by_run: dict[str, list[FoundSpool]] = {}
+    for each in orphans.oldest_first(orphans.readable_spools(home)):
+        by_run.setdefault(each.header.hello.run.id, []).append(each)
+    return by_run
 
 
-def deliver(spools: list[tuple[Spool, Header]], connect: orphans.Connect) -> None:
-    """Side by side, so that a step's row is revised once for all of them, and not for each."""
+def deliver(spools: list[FoundSpool], connect: orphans.Connect) -> None:
+    """Deliver the spools side by side, so that a step's row is revised once for all of them, and not for each."""
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(_AT_ONCE) as pool:
-        list(pool.map(lambda each: orphans.deliver(each[0], connect), spools))
+        list(pool.map(lambda each: orphans.deliver(each.spool, connect), spools))
 
 
 def is_first_to_speak(home: Home, header: Header, topic: str) -> bool:
-    """One rank of a node speaks for all."""
+    """Whether this writer is the first of its node to raise the topic, and so speaks for all."""
     return claims.agree(home, (topic, header.address), [header.hello.writer]) == [header.hello.writer]

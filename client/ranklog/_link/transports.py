@@ -7,6 +7,8 @@ import re
 from typing import TYPE_CHECKING, Protocol, TypeVar
 from urllib.parse import urlsplit
 
+from msgspec import Struct
+
 from .._base import RanklogError, RefusedError, UnreachableError, env
 from .._contract import integers, protocol
 from .._contract.protocol import Ack, Answer, Batch, Refusal, Request
@@ -54,10 +56,14 @@ def check_address(address: str) -> str:
 
 
 def connect(address: str, token: str | None, timeout: float = CONNECT_TIMEOUT) -> Transport:
-    """Imports happen here, on the caller's thread: a fork during a background import deadlocks the child."""
+    """Make the transport that the address calls for.
+
+    Imports happen here, on the caller's thread: a fork during a background import deadlocks the child.
+    """
     if token and not (token.isascii() and token.isprintable()):
         raise RanklogError("the token holds characters that no ranklog token has; paste it again")
-    return (HttpTransport if address.startswith("http") else ZmqTransport)(address, token, timeout)
+    kind = HttpTransport if address.startswith("http") else ZmqTransport
+    return kind(address, token, timeout)
 
 
 def send(transport: Transport, batch: Batch) -> Ack:
@@ -79,6 +85,13 @@ def _call(transport: Transport, request: Request, kind: type[T]) -> T:
     return reply
 
 
+class _Sockets(Struct, frozen=True):
+    """A connection, and the monitor that gets a message whenever the daemon hangs up."""
+
+    requests: zmq.Socket[bytes]
+    hangups: zmq.Socket[bytes]
+
+
 class ZmqTransport:
     """For ipc:// and tcp:// addresses. Over TCP it encrypts with CURVE."""
 
@@ -91,7 +104,7 @@ class ZmqTransport:
         self._token = (token or "").encode()
         found = re.fullmatch("rl_([0-9a-f]{64})_.*", token or "")
         self._server_key = bytes.fromhex(found[1]) if found else None
-        self._sockets: tuple[zmq.Socket[bytes], zmq.Socket[bytes]] | None = None
+        self._sockets: _Sockets | None = None
 
     def exchange(self, frame: bytes) -> bytes:
         zmq = self._zmq
@@ -99,11 +112,11 @@ class ZmqTransport:
             cause = "the token is wrong or cut short" if self._token else "a token is required"
             raise RefusedError(f"cannot use the daemon at {self.address}: {cause}; check RANKLOG_TOKEN", "unauthorized")
         try:
-            socket, hangups = self._sockets or self._open()
-            socket.send_multipart([self._token, frame])
-            ready, _, _ = zmq.select([socket, hangups], [], [], REPLY_TIMEOUT)
-            if socket in ready:
-                return socket.recv()
+            sockets = self._sockets or self._open()
+            sockets.requests.send_multipart([self._token, frame])
+            ready, _, _ = zmq.select([sockets.requests, sockets.hangups], [], [], REPLY_TIMEOUT)
+            if sockets.requests in ready:
+                return sockets.requests.recv()
             cause = "it hung up" if ready else f"no reply in {REPLY_TIMEOUT:.0f} s"
         except zmq.Again:  # nothing was sent, and the socket goes on connecting
             if self._handshake_failed():
@@ -121,17 +134,18 @@ class ZmqTransport:
         sockets = self._sockets
         self._sockets = None
         if sockets:
-            sockets[0].disable_monitor()
-            for socket in sockets:
-                socket.close(linger=0)
+            sockets.requests.disable_monitor()
+            sockets.requests.close(linger=0)
+            sockets.hangups.close(linger=0)
 
     def _handshake_failed(self) -> bool:
         hangups = 0
-        while self._sockets and self._sockets[1].poll(0):
-            hangups += len(self._sockets[1].recv_multipart()) > 0
-        return hangups > 1 and self.address.startswith("tcp")  # one is a daemon that has gone
+        while self._sockets and self._sockets.hangups.poll(0):
+            self._sockets.hangups.recv_multipart()
+            hangups += 1
+        return hangups > 1 and self.address.startswith("tcp")  # a single hangup is a daemon that has gone
 
-    def _open(self) -> tuple[zmq.Socket[bytes], zmq.Socket[bytes]]:
+    def _open(self) -> _Sockets:
         zmq = self._zmq
         socket = zmq.Context.instance().socket(zmq.DEALER)  # pyzmq makes a new instance after a fork
         socket.setsockopt(zmq.LINGER, 0)
@@ -143,7 +157,7 @@ class ZmqTransport:
             socket.curve_publickey, socket.curve_secretkey = zmq.curve_keypair()
             socket.setsockopt(zmq.CURVE_SERVERKEY, self._server_key or b"")
         hangups = socket.get_monitor_socket(zmq.EVENT_DISCONNECTED, f"inproc://hangups-{os.urandom(8).hex()}")
-        self._sockets = socket, hangups
+        self._sockets = _Sockets(socket, hangups)
         socket.connect(self.address)
         return self._sockets
 
@@ -168,9 +182,11 @@ class HttpTransport:
 
         self.address = address
         self._errors = (httpx.HTTPError, httpx.InvalidURL)
+        headers = {"Content-Type": "application/octet-stream"}
+        if token:
+            headers["Authorization"] = f"Bearer {token}"
         self._client = httpx.Client(
-            headers={"Content-Type": "application/octet-stream"}
-            | ({"Authorization": f"Bearer {token}"} if token else {}),
+            headers=headers,
             timeout=httpx.Timeout(REPLY_TIMEOUT, connect=5 * timeout),
             # Loading certificates takes tens of milliseconds, and plain HTTP needs none.
             verify=_trusted() if address.startswith("https") else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),

@@ -16,7 +16,7 @@ _CLI = "import sys; sys.path = [p for p in sys.path if p]; from ranklog_sidecar.
 
 
 def wait_for_delivery(link: Link, run: str, timeout: float) -> bool:
-    """Say why, if it did not work."""
+    """Return whether the run was delivered in time, and say why if it was not."""
     trouble: list[str] = []
     shortfalls: list[str] = []
 
@@ -31,7 +31,7 @@ def wait_for_delivery(link: Link, run: str, timeout: float) -> bool:
         shortfalls[:] = detail.shortfalls
         if detail.copy and not detail.copy.current:
             trouble.append(detail.copy.error or "its copy in the shared home is behind")
-        # For one that is stuck, waiting will not help.
+        # For a backend that is stuck, waiting will not help.
         return not detail.awaits_copy and all(view.stuck for view in detail.undelivered.values())
 
     until(is_over, timeout, pause=0.2)
@@ -48,7 +48,7 @@ def report_shortfall(run: str, shortfall: str) -> None:
 
 
 def rescue_only_copy(link: Link, run: str, timeout: float) -> None:
-    """For a home that goes with its container. Other ranks may still be at work, so it waits for the run's end."""
+    """Save a run whose home goes with its container. Other ranks may still be at work, so wait for the run's end."""
     with suppress(RanklogError):
         until(lambda: link.ask(ShowRun(run), RunDetail).state != "running", timeout, pause=0.2)
         detail = link.ask(ShowRun(run), RunDetail)
@@ -59,7 +59,7 @@ def rescue_only_copy(link: Link, run: str, timeout: float) -> None:
 
 
 def leave_snapshot(link: Link, run: str) -> None:
-    """A run that is published whole needs none."""
+    """Save the run as a snapshot in the working directory, unless the shared home has all of it."""
     import subprocess
 
     with suppress(RanklogError):

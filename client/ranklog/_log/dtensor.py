@@ -36,7 +36,9 @@ def split(value: Any) -> tuple[Any, Part | None]:
     index = 0
     for dimension in divided:  # ranks that differ only along a replicated dimension hold the same part
         index = index * mesh.size(dimension) + mesh.get_coordinate()[dimension]
-    return _local(value), Part(0, way[0], index, math.prod(map(mesh.size, divided)), way[1])
+    combine, order = way
+    count = math.prod(map(mesh.size, divided))
+    return _local(value), Part(value=0, combine=combine, index=index, count=count, order=order)
 
 
 def _divided(value: Any) -> dict[int, Any]:
@@ -46,12 +48,15 @@ def _divided(value: Any) -> dict[int, Any]:
 
 
 def _way(value: Any, placement: Any) -> tuple[Combine, float] | None:
+    """How the ranks' parts combine, and the order if that is a norm. None where no way is exact."""
     kind = type(placement).__name__
     if kind not in ("Partial", "_Partial", "_NormPartial") or (how := _EXACT.get(placement.reduce_op)) is None:
         return None
     if kind == "_NormPartial" and how == "sum" and (order := float(placement.norm_type)) != 0:
         return ("norm", order) if order > 0 else None
-    return "max" if how == "sum" and str(value.dtype) == "torch.bool" else how, 1.0
+    if how == "sum" and str(value.dtype) == "torch.bool":
+        return "max", 1.0
+    return how, 1.0
 
 
 def _local(value: Any) -> Any:

@@ -35,7 +35,7 @@ class _Call:
         self.host: dict[str, Value] = {}
         self.device: dict[Any, Any] = {}
         self.parts: dict[str, Part] = {}
-        """Blanks for those keys above whose numbers are this rank's part of a DTensor."""
+        """For each key whose number is this rank's part of a DTensor, a `Part` that still lacks the value."""
         self.media: dict[str, list[Media]] = {}
         self.axes: AxisSteps | None = None
 
@@ -104,7 +104,7 @@ class Encoder:
         return self._log_anything(numbers, None, 1.0, True, KeyStep(step, counted))
 
     def log_row(self, data: dict[str, Any], step: int, counted: bool) -> None:
-        """For a run of whole rows, whose caller counts the steps."""
+        """Log one row of a run of whole rows, whose caller counts the steps."""
         numbers = values.as_numbers(data, self._limits)
         if numbers and self.row_keys.issuperset(numbers):
             self.log_known(numbers, step, counted)
@@ -136,7 +136,7 @@ class Encoder:
         self._steps.drop_key_set()
 
     def on_next_use(self, callback: Callable[[], None]) -> None:
-        """The quick path pays nothing for this: the next call just does not take it."""
+        """Call back at the next use. That call leaves the quick path, which therefore pays nothing for this."""
         self._on_use = callback
         self._steps.drop_key_set()
 
@@ -174,7 +174,7 @@ class Encoder:
             self._tell_of_masking(kind.__name__.lower(), kept)
 
     def _tell_of_masking(self, place: str, settings: dict[str, Any]) -> None:
-        """Rank 0 speaks for the job, and names each key once."""
+        """Say which keys are masked. Rank 0 speaks for the job, and names each key once."""
         if (writer := self.output.writer) is None or writer.hello.rank != 0:
             return
         masked = dict(dotted(masking.mask_settings(settings)))
@@ -184,7 +184,7 @@ class Encoder:
             say(f"secrets are masked in the {place}: {names}. RANKLOG_NOT_SECRET names keys that are none.")
 
     def _log_anything(self, data: Any, step: Any, weight: Any, commit: bool, taken: KeyStep | None = None) -> None:
-        """`taken` is the place that the quick path has given all keys."""
+        """The thorough path, for any call. `taken` is the step that the quick path has already given all its keys."""
         self.note_use()
         output = self.output
         most = self._limits.keys_per_call
@@ -213,8 +213,10 @@ class Encoder:
         for key, value in entries:
             try:
                 if type(value) is not float and (chart := wandb_objects.chart(key, value)):
-                    self.write_details("chart", key, chart[2])
-                    key, value, _ = chart
+                    table_key, table, panel = chart
+                    self.write_details("chart", key, panel)
+                    key = table_key
+                    value = table
                 if key not in self._steps:
                     self._admit(key)
                 kind, converted, part = self._convert(value)
@@ -227,12 +229,20 @@ class Encoder:
                 call.parts[key] = part
         if commit and step is None:
             self._steps.commit()
-        places = {key: place for place, call in calls.items() for key in call.keys} if self.axes.patterns else {}
-        # Step metrics first, so that the daemon has them when the values that need them come.
-        axes = self.axes.patterns.values()
-        for place, call in sorted(calls.items(), key=lambda each: set(axes).isdisjoint(each[1].keys if places else ())):
+        self._write_calls(calls, weight)
+
+    def _write_calls(self, calls: dict[KeyStep, _Call], weight: Any) -> None:
+        """Write any step metrics first, so that the daemon has them when the values that need them come."""
+        if not self.axes.patterns:
+            for place, call in calls.items():
+                self._write_call(place, call, weight)
+            return
+        places = {key: place for place, call in calls.items() for key in call.keys}
+        axes = set(self.axes.patterns.values())
+        for place in sorted(calls, key=lambda each: axes.isdisjoint(calls[each].keys)):
+            call = calls[place]
             # A call's records may be stored apart, so each one is told where all of its step metrics are.
-            needed = {axis for key in call.keys if (axis := self.axes[key]) and axis in self._steps} if places else ()
+            needed = {axis for key in call.keys if (axis := self.axes[key]) and axis in self._steps}
             call.axes = {axis: places.get(axis) or self._steps.last(axis) for axis in needed} or None
             self._write_call(place, call, weight)
 
@@ -254,7 +264,7 @@ class Encoder:
             _ = writer.world_size  # a short job's process group can come and go between two heartbeats
 
     def _convert(self, value: Any) -> tuple[str, Any, Part | None]:
-        """Which of a call's dicts the value belongs in, as what, and its blank if it is a part."""
+        """Return the name of the `_Call` dict that the value belongs in, the converted value, and its `Part` if any."""
         if type(value) is float:
             return "host", value, None
         part = None
@@ -267,7 +277,9 @@ class Encoder:
         if items := media.items_of(wandb_objects.to_media(value, self.ignore)):
             return "media", [media.stored(item, self.output.store, self._limits) for item in items], None
         converted = values.to_value(value, self._limits)
-        return "host", masking.mask_data(converted) if type(converted) is str else converted, part
+        if type(converted) is str:
+            converted = masking.mask_data(converted)
+        return "host", converted, part
 
     def _write_call(self, place: KeyStep, call: _Call, weight: Any) -> None:
         output = self.output
@@ -275,7 +287,7 @@ class Encoder:
             output.write(
                 records.Attachments(*output.stamp(), place.step, call.media, place.counted, call.axes), len(call.media)
             )
-        if type(weight) is not float:  # it is on a GPU, so the host's values wait for it too
+        if type(weight) is not float:  # the weight is on a GPU, so the host's values wait for it too
             if call.host or call.device:
                 self._defer(place, 1.0, call.host, call.device | {_WEIGHT: weight}, call)
             return
@@ -293,7 +305,9 @@ class Encoder:
         if record.data:
             self.output.write(record, len(record.data), writer)
         if parts:
-            serial = self.output.stamp()[0] if record.data else record.serial
+            serial = record.serial
+            if record.data:  # the plain values have used that number
+                serial, _ = self.output.stamp()
             rest = Parts(serial, record.time, record.step, parts, record.counted, record.axes)
             self.output.write(rest, len(parts), writer)
 

@@ -17,14 +17,19 @@ _BYTES_A_SECOND = 200_000
 _MOST_SAVED_UP = 256 * 2**20
 _LONGEST_PAUSE = 1200.0  # as W&B's own for a large file
 
-Mark = tuple[int, int]
+
+class _Mark(Struct, frozen=True):
+    """What tells one version of a file from the next."""
+
+    modified_ns: int
+    size: int
 
 
 class _File(Struct):
     path: Path
     is_live: bool = False
-    sent: Mark | None = None
-    seen: Mark | None = None
+    sent: _Mark | None = None
+    seen: _Mark | None = None
     looks: int = 0
     """How often it has been seen to differ from what was sent."""
     allowance: float = _MOST_SAVED_UP
@@ -79,9 +84,9 @@ class SavedFiles:
         return is_written and (_allowance(file) >= 0 or time.monotonic() - file.sent_at > _LONGEST_PAUSE)
 
     def _send(self, name: str, file: _File) -> None:
-        """One that is gone, as an old checkpoint may be, keeps its last copy."""
+        """Send the file if it has changed. One that is gone, as an old checkpoint may be, keeps its last copy."""
         if (mark := _mark_of(file.path)) and mark != file.sent:
-            file.allowance = max(_allowance(file), 0) - mark[1]
+            file.allowance = max(_allowance(file), 0) - mark.size
             file.sent = mark
             file.looks = 0
             file.sent_at = time.monotonic()
@@ -92,9 +97,9 @@ def _allowance(file: _File) -> float:
     return min(_MOST_SAVED_UP, file.allowance + _BYTES_A_SECOND * (time.monotonic() - file.sent_at))
 
 
-def _mark_of(path: Path) -> Mark | None:
+def _mark_of(path: Path) -> _Mark | None:
     with suppress(OSError):
         if not path.is_dir():
             status = os.stat(path)
-            return status.st_mtime_ns, status.st_size
+            return _Mark(status.st_mtime_ns, status.st_size)
     return None

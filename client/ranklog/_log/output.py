@@ -24,7 +24,7 @@ def warn_unwritable(error: Exception) -> None:
 
 
 class Output:
-    """It takes no lock, so any thread, signal handler or finalizer may call it at any moment."""
+    """Writes a run's records. It takes no lock, so any thread, signal handler or finalizer may call it at any time."""
 
     def __init__(self, open_writer: Callable[[], Writer | None], limits: Limits, *, strict: bool) -> None:
         """`open_writer` returns None while another caller is opening it, who then calls `write_early`."""
@@ -38,6 +38,7 @@ class Output:
         self._early: deque[tuple[Record, int]] = deque()
 
     def stamp(self) -> tuple[int, float]:
+        """The next serial number and the time, which are the first two fields of every record."""
         self.serials = serials = self.serials + 1
         return serials - 1, time.time()
 
@@ -47,7 +48,7 @@ class Output:
         raise UnloggableError("the call interrupted the opening of the run", "interrupted")
 
     def write(self, record: Record, count: int = 1, writer: Writer | None = None) -> None:
-        """`count` is how many values are lost with it."""
+        """Append a record to the spool. If that fails, `count` values are counted as lost."""
         if type(record) in MASKERS:
             record = MASKERS[type(record)](record)
         try:
@@ -148,12 +149,14 @@ class Output:
         items = list(record.data.items()) if hasattr(record, "data") else [(record.name, None)]
         if len(items) == 1:
             message = f"it does not fit in a frame of {self.limits.frame_bytes} bytes (RANKLOG_MAX_FRAME_BYTES)"
-            self.refuse(items[0][0], UnloggableError(message, "too_large"))
+            [(key, _)] = items
+            self.refuse(key, UnloggableError(message, "too_large"))
             return
         first = dict(items[: len(items) // 2])
         second = dict(items[len(items) // 2 :])
         self.write(structs.replace(record, data=first), len(first), writer)
-        self.write(structs.replace(record, serial=self.stamp()[0], data=second), len(second), writer)
+        serial, _ = self.stamp()
+        self.write(structs.replace(record, serial=serial, data=second), len(second), writer)
 
 
 def _as_name(name: str) -> str:

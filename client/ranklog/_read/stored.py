@@ -17,7 +17,8 @@ from .._link import downloads
 from .._link.link import Link, system_samples
 from .tables import History
 
-STATES = "running", "finished", "failed", "crashed", "damaged", "unreadable"
+_READABLE_STATES = "running", "finished", "failed", "crashed"
+STATES = *_READABLE_STATES, "damaged", "unreadable"
 
 
 def runs(
@@ -44,9 +45,9 @@ def runs(
         and tag in (None, *info.tags)
     )
     wanted = dict(dotted(config or {})).items()
-    return Runs(
-        run for run in found if not wanted or (run.state in STATES[:4] and _has(dict(dotted(run.config)), wanted))
-    )
+    if not wanted:
+        return Runs(found)
+    return Runs(run for run in found if run.state in _READABLE_STATES and _has(dict(dotted(run.config)), wanted))
 
 
 def _has(config: Mapping[str, Any], wanted: Iterable[tuple[str, Any]]) -> bool:
@@ -138,6 +139,7 @@ class Runs(list[StoredRun]):
         rows = [{field: getattr(run, field) for field in fields} for run in self]
         for kind in ("config", "summary"):
             for row, run in zip(rows, self, strict=True):
-                row.update(dotted(getattr(run, kind), f"{kind}.") if run.state in STATES[:4] else ())
+                if run.state in _READABLE_STATES:
+                    row.update(dotted(getattr(run, kind), f"{kind}."))
         names = dict.fromkeys([*fields, *sorted({name for row in rows for name in row} - set(fields))])
         return optional.load("pandas", "pandas").DataFrame(rows, columns=list(names))

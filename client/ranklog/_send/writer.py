@@ -50,7 +50,7 @@ class Writer:
     ) -> None:
         """With `greeting`, the caller goes on to `handshake`, and no refusal is printed before that is over.
 
-        Nothing is sent while it is `held`, since its run is not certain yet.
+        Nothing is sent while `held()` is true, since the writer's run is not certain yet.
         """
         self.hello = hello
         self.stop_requested = False
@@ -74,7 +74,8 @@ class Writer:
         self._serials = serials
         self._ending: Ending | None = None
         self._closing = False
-        self._polled = False, Status()
+        self._was_closing_at_poll = False
+        self._polled_status = Status()
         self._adopter_checked = 0.0
         self._transport = _connect(link)
         self._earlier: list[Spool] | None = None
@@ -109,7 +110,8 @@ class Writer:
         """Return a refusal that comes at once. After one, `discard` is all that is left to call."""
         # A private daemon that is still starting cannot answer in time.
         home = self._link.home
-        if self._link.address is not None or (is_locked(home.daemon_lock) and home.socket.exists()):
+        can_answer = self._link.address is not None or (is_locked(home.daemon_lock) and home.socket.exists())
+        if can_answer:
             until(lambda: self._delivery.ack or self._sender.hopeless, _HANDSHAKE)
         if self._sender.hopeless and (error := self._sender.error):
             return error
@@ -143,7 +145,7 @@ class Writer:
         return self._sender.flush(timeout, patient=patient)
 
     def wait_for_lent(self, blobs: Sequence[Blob]) -> Receipt:
-        """Call it once their record is written. It returns at once if all of them were copied."""
+        """Wait for the upload of those blobs that were lent and not copied. Their record must be written already."""
         contents = self.spool.contents
         lent = {blob.sha256: contents.lent.pop(blob.sha256) for blob in blobs if blob.sha256 in contents.lent}
         if not lent:
@@ -154,16 +156,17 @@ class Writer:
         return lending.wait(self._link, self.hello.run.id, lent, sum(blob.size for blob in blobs), self._trouble)
 
     def save_status(self) -> None:
-        """Again if it has changed meanwhile, since this may have overwritten another thread's newer one."""
+        """Write the status to the spool, and again if it changes meanwhile: that write may have undone a newer one."""
         saved = None
-        while saved != (saved := (self._ending, self.work_done)):
+        while (current := (self._ending, self.work_done)) != saved:
+            saved = current
             status = self._status()
             if self.work_done and status.ending is None:  # for whoever adopts the spool; the sender does not carry it
                 status = structs.replace(status, ending=Ending("finished", time.time()))
             self.spool.save_status(status)
 
     def set_work_done(self, work_done: bool) -> None:
-        """Say that its work is done, so that a later failure or death of the process is not its own."""
+        """Say that the run's work is done, so that a later failure or death of the process is not the run's."""
         self.work_done = work_done
         self.save_status()
 
@@ -172,7 +175,7 @@ class Writer:
         self._sender.wake()
 
     def write_landed(self) -> None:
-        """The deferred values that have reached the host. It leaves that to another thread that is at it."""
+        """Write the deferred values that have reached the host, unless another thread is doing so."""
         if not self._draining.acquire(blocking=False):
             return
         try:
@@ -194,7 +197,7 @@ class Writer:
         self.save_status()
 
     def note_ending(self, ending: Ending) -> None:
-        """The first failure stands."""
+        """Record how the writer ends. The first failure stands."""
         if self._ending is None or (self._ending.kind == "finished" and not self._closing):
             self._ending = ending
             self.save_status()
@@ -222,7 +225,8 @@ class Writer:
 
     def wait_closed(self, deadline: float) -> bool:
         until(lambda: self.done or self._sender.hopeless, deadline - time.monotonic())
-        if not self.done and not (self._is_stranded() and self._leave_in_shared_home()):
+        is_handed_over = self.done or (self._is_stranded() and self._leave_in_shared_home())
+        if not is_handed_over:
             self._link.ensure_daemon_or_courier()
             cause = str(self._sender.error or "the daemon has not confirmed everything yet")
             if self._link.address is None and self._delivery.ack is None:
@@ -275,14 +279,15 @@ class Writer:
         self.spool.repair()
         self.save_status()
         self._deliver_earlier()
-        self._polled = self._closing, self._status()
+        self._was_closing_at_poll = self._closing  # read first, so that the status is no older than the closing
+        self._polled_status = self._status()
         delivery = self._delivery
         if not (delivery.is_greeting or delivery.laps):
             delivery.laps = self.vitals.timers.news()
         if (delivery.ack and delivery.ack.wants_stack) or self.vitals.is_aborting:
             delivery.stack = self.vitals.stack(resting=self.work_done)
         delivery.pulse = self.vitals.pulse()
-        return self._polled[1], complete
+        return self._polled_status, complete
 
     def acknowledged(self, ack: Ack) -> None:
         self.stop_requested |= ack.stop
@@ -299,7 +304,8 @@ class Writer:
         self._check_adopter()
 
     def delivered(self) -> bool:
-        if self._polled != (True, self._status()):
+        is_status_sent = self._polled_status == self._status()
+        if not (self._was_closing_at_poll and is_status_sent):
             return False
         self._transport.close()
         self.spool.remove()
@@ -331,7 +337,7 @@ class Writer:
         )
 
     def _find_stage(self) -> int | None:
-        """It outlives the process group that told it."""
+        """The last known pipeline stage, which is kept after its process group has gone."""
         if self.hello.role == "rank" and not self._closing and (stage := pipelines.last_stage()) is not None:
             self._stage = stage
         return self._stage

@@ -104,8 +104,11 @@ def is_ticket(path: Path) -> bool:
 
 
 def has_changed(path: Path, status: os.stat_result) -> bool:
-    """Whether it is a lent file, and no longer what was logged."""
-    return is_ticket(path) and path.name.split("-")[1] not in (_COPY, _stamp_of(status))
+    """Whether the path is a lent file, and no longer what was logged."""
+    if not is_ticket(path):
+        return False
+    _, stamp, _ = path.name.split("-")
+    return stamp not in (_COPY, _stamp_of(status))
 
 
 def has_room(folder: Path, size: int, written: int = 0) -> bool:

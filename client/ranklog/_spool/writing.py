@@ -194,7 +194,8 @@ class OwnSpool(Spool):
             return
         number = self._number + 1
         file = self._open_segment(number)
-        handles = file.fileno(), weakref.ref(file)
+        descriptor = file.fileno()
+        handles = descriptor, weakref.ref(file)
         if self._number + 1 == number and self._file is not _CLOSED:
             self._in_use[number] = handles
             self._starts[number] = self._written
@@ -202,7 +203,7 @@ class OwnSpool(Spool):
             self._file = file
             self._is_torn = False
         else:
-            os.close(handles[0])
+            os.close(descriptor)
 
     def _end_idle(self, *, restore: bool) -> None:
         """A segment that has been removed is still whole behind its descriptor."""

@@ -9,6 +9,8 @@ import time
 import weakref
 from pathlib import Path
 
+from msgspec import Struct
+
 from .._base import patches, suppress
 
 _HOLD = int(signal.SIGABRT)  # in seconds, as `hold_aborts` explains
@@ -22,8 +24,15 @@ _holds = False
 _held_since: float | None = None
 
 
+class Crash(Struct, frozen=True):
+    """What faulthandler has written of a fatal signal."""
+
+    signal_name: str
+    traceback: str
+
+
 def record_in(path: Path) -> None:
-    """A script that has switched faulthandler on itself keeps it."""
+    """Have faulthandler write to this file, unless the script has switched faulthandler on itself."""
     global _file
     if (earlier := _own_file()) or not faulthandler.is_enabled():
         with suppress(OSError):
@@ -35,8 +44,9 @@ def record_in(path: Path) -> None:
 
 
 def hold_aborts() -> None:
-    """Where sizes differ, gloo aborts the rank that receives too much, and its flight record would die with it.
+    """Delay an abort, so that other threads can still report.
 
+    Where sizes differ, gloo aborts the rank that receives too much, and its flight record would die with it.
     No Python handler runs before an abort takes effect. So the C library's `sleep` goes in as the handler to which
     faulthandler passes the signal on. Its argument is the signal's number, and that gives other threads six seconds.
     """
@@ -55,7 +65,7 @@ def is_held() -> bool:
 
 
 def let_go(*, at_once: bool) -> None:
-    """A real abort ends the process when the sleep does, but a SIGABRT from outside would not."""
+    """Abort once the hold is over. A real abort would then end the process anyway, but not a SIGABRT from outside."""
     global _held_since
     _held_since = _held_since or time.monotonic()
     if at_once or time.monotonic() > _held_since + _HOLD:
@@ -70,11 +80,12 @@ def switch_off() -> None:
         file.close()
 
 
-def read(path: Path, alive: float) -> tuple[str, str] | None:
-    """The signal's name and a traceback. One from long before the last sign of life was survived, as Java's are."""
+def read(path: Path, alive: float) -> Crash | None:
+    """The crash in the file. A signal from long before `alive`, the last sign of life, was survived, as Java's are."""
     try:
         with path.open(errors="replace") as file:
-            text = file.read(_MOST_BYTES) if os.fstat(file.fileno()).st_mtime >= alive - 2 * _HOLD else ""
+            is_recent = os.fstat(file.fileno()).st_mtime >= alive - 2 * _HOLD
+            text = file.read(_MOST_BYTES) if is_recent else ""
     except OSError:
         return None
     if not (fatal := re.search("Fatal Python error: (.*)", text)):
@@ -84,7 +95,8 @@ def read(path: Path, alive: float) -> tuple[str, str] | None:
     thread = next((block for block in threads if block.startswith("Current")), threads[-1] if threads else "")
     frames = _FRAME.findall(thread)[:_MOST_FRAMES][::-1]
     lines = [f'  File "{file[-200:]}", line {line}, in {function[:100]}\n' for file, line, function in frames]
-    return fatal[1][:100], ("Traceback (most recent call last):\n" if lines else "") + "".join(lines)
+    heading = "Traceback (most recent call last):\n" if lines else ""
+    return Crash(signal_name=fatal[1][:100], traceback=heading + "".join(lines))
 
 
 def _own_file() -> io.FileIO | None:

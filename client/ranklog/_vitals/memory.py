@@ -13,7 +13,8 @@ _GROUPS = Path("/sys/fs/cgroup")
 
 def measure() -> Memory | None:
     with suppress(OSError, ValueError, LookupError):
-        resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        _, resident_pages, *_ = Path("/proc/self/statm").read_text().split()
+        resident = int(resident_pages) * os.sysconf("SC_PAGE_SIZE")
         host = dict(re.findall(r"Mem(Total|Available): *(\d+)", Path("/proc/meminfo").read_text()))
         limit, group = _limit()
         total = int(host["Total"]) * 1024
@@ -25,7 +26,7 @@ def measure() -> Memory | None:
 
 
 def oom_kills() -> int:
-    """It counts those for a control group's limit too."""
+    """How many processes the host's out-of-memory killer has ended, also for a control group's limit."""
     with suppress(OSError, ValueError, LookupError):
         return int(re.findall(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE)[0])
     return 0
@@ -41,7 +42,10 @@ def _used_in(group: Path) -> int:
 
 @functools.cache
 def _limit() -> tuple[int, Path | None]:
-    """The lowest of its control group and those above it, in either version of them. Slurm sets it on the job's."""
+    """The lowest memory limit on this process's control group or one above it, and the group that has it.
+
+    It reads both versions of control groups. Slurm sets the limit on the job's group.
+    """
     limits = []
     with suppress(OSError):
         for old, path in re.findall(r"^\d+:(memory)?:/(.*)", Path("/proc/self/cgroup").read_text(), re.MULTILINE):

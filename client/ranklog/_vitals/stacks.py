@@ -49,9 +49,9 @@ def own_line(innermost: FrameType) -> Frame:
 
 
 def main_thread_sleeps() -> bool:
-    """By the kernel's word. One that only waits for a core does not."""
+    """Whether the kernel says so. A thread that only waits for a core does not sleep."""
     _, fields = processes.read_stat(f"self/task/{os.getpid()}")
-    return fields[:1] == ["S"]
+    return bool(fields) and fields[processes.STATE_COLUMN] == "S"
 
 
 def _line(frame: FrameType) -> Frame:
@@ -93,15 +93,15 @@ def _traffic() -> int:
 
 
 def _cpu(process: Path) -> float:
-    """With its descendants, such as a loader's workers, but not the ranks that Lightning's rank 0 starts."""
+    """CPU seconds of a process and its descendants, such as loader workers. Lightning's other ranks do not count."""
     seconds = 0.0
     own = f"LOCAL_RANK={os.environ.get('LOCAL_RANK', 0)}".encode()
     with suppress(OSError, ValueError):
         _, fields = processes.read_stat(process.name)
-        seconds = sum(map(int, fields[11:15])) * processes.CLOCK_TICK
-        for child in (
-            Path("/proc", pid) for file in process.glob("task/*/children") for pid in file.read_text().split()
-        ):
+        seconds = sum(map(int, fields[processes.CPU_TICK_COLUMNS])) * processes.CLOCK_TICK
+        pids = (pid for file in process.glob("task/*/children") for pid in file.read_text().split())
+        for pid in pids:
+            child = Path("/proc", pid)
             variables = (child / "environ").read_bytes().split(b"\0")
             if all(each == own for each in variables if each.startswith(b"LOCAL_RANK=")):
                 seconds += _cpu(child)

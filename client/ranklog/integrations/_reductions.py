@@ -22,7 +22,7 @@ def by_weight(run: Run, trainer: Any, metrics: Mapping[str, Any]) -> dict[float,
             meta = result.meta
             reducer = _reducer(result)
             _define(run, key, reducer)
-            is_epoch = meta.on_epoch and key == trainer._results._forked_name(result, False)[1]
+            is_epoch = meta.on_epoch and key == _key_of(trainer._results, result, on_step=False)
             if is_epoch and reducer == "mean" and result.is_tensor and not meta.sync.should:
                 weights[key] = float(result.cumulated_batch_size) or 1.0
     except Exception as error:  # it reads Lightning's internals
@@ -39,10 +39,16 @@ def _results(trainer: Any, metrics: Mapping[str, Any]) -> dict[str, Any]:
     found = {}
     for result in (results or {}).values():
         for on_step in (True, False):
-            key = results._forked_name(result, on_step)[1]
+            key = _key_of(results, result, on_step=on_step)
             if key in metrics and result.meta.logger and not (result.has_reset and key in found):
                 found[key] = result
     return found
+
+
+def _key_of(results: Any, result: Any, *, on_step: bool) -> Any:
+    """The key under which Lightning logs the result at a step, or at the end of an epoch."""
+    _, forked_name = results._forked_name(result, on_step)
+    return forked_name
 
 
 def _reducer(result: Any) -> Reducer:

@@ -54,6 +54,11 @@ class Marks:
         module = self._evaluated()
         return self._batches_without_gradients > 1 or (module is not None and not module.training)
 
+    def was_loading_at(self, moment: float) -> bool:
+        """Whether the moment lies within the loading of the last batch."""
+        began, ended = self.last_loading
+        return began <= moment <= ended
+
     def note_step(self) -> None:
         now = time.time()
         before = self.last_step
@@ -62,7 +67,7 @@ class Marks:
         self.last_step = now
         self._evaluated = type(None)
         self._batches_without_gradients = 0
-        if self.steps & (self.steps - 1) == 0:
+        if self.steps.bit_count() == 1:  # at 1, 2, 4, 8 and so on
             self.around_the_loop |= {frame.f_code for frame, _ in traceback.walk_stack(sys._getframe())}
         if not before:
             return
@@ -80,7 +85,7 @@ class Marks:
             self.has_workers = has_workers
 
     def note_eval(self, module: Any) -> None:
-        """Before the first step, a script also freezes a teacher or some layers so."""
+        """Note a call of `eval()`. Before the first step it does not count: it may freeze a teacher or some layers."""
         if module.training and self.steps and not self._looks_like_evaluation:
             self._evaluated = weakref.ref(module)
 

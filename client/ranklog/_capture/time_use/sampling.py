@@ -58,7 +58,7 @@ class StackSampler:
         self._started = self._before.time
         self._first_step = 0.0
         self._samples: defaultdict[Use, float] = defaultdict(float)
-        """Seconds, of those outside a loader."""
+        """The sampled seconds of each use, outside a loader."""
         self._places: defaultdict[tuple[Use, Frame], float] = defaultdict(float)
         self._stopping = threading.Event()
         self._lock = threading.RLock()
@@ -96,17 +96,20 @@ class StackSampler:
             cost = 0.9 * cost + 0.1 * min(time.thread_time() - spent, 0.001)
 
     def _pause(self, cost: float) -> float:
-        """A trial run needs as many samples as a long one. So the first minute of steps gets them at any cost."""
+        """The time until the next sample.
+
+        A trial run needs as many samples as a long one, so the first minute of steps gets them at any cost.
+        """
         is_young = time.time() - max(self._started, marks.first_step) < _FIRST_MINUTE
         return _PAUSE if is_young else max(_PAUSE, cost / _MOST_OF_A_CORE)
 
     def _sample(self, seconds: float, due: float) -> Use | None:
-        """None in a loader, whose time is known."""
+        """Return what the main thread is doing, or None in a loader, whose time is known."""
         if not self._first_step and marks.steps > self._before.steps:
             self._first_step = marks.first_step if not self._before.steps else marks.last_step
         if (frame := sys._current_frames().get(threading.main_thread().ident or 0)) is None:
             return None
-        if not marks.loading_since and marks.last_loading[0] <= due <= marks.last_loading[1]:
+        if not marks.loading_since and marks.was_loading_at(due):
             return None
         is_loading = marks.loading_since is not None
         if is_loading:
@@ -121,16 +124,17 @@ class StackSampler:
         before = self._before
         now = _Totals.now()
         steps = now.steps - before.steps
-        places = sorted(self._places.items(), key=lambda pair: -pair[1])
+        places = [Place(use, frame, seconds) for (use, frame), seconds in self._places.items()]
+        places.sort(key=lambda place: -place.seconds)
         interval = Interval(
             began=before.time,
             ended=now.time,
             seconds=_shared_out(self._samples, before, now),
-            places=[Place(use, frame, seconds) for (use, frame), seconds in places[:MOST_PLACES]],
+            places=places[:MOST_PLACES],
             steps=steps,
             first_step=(self._first_step or marks.last_step) if steps else 0.0,
             last_step=marks.last_step if steps else 0.0,
-            gaps=[gap for gap in marks.gaps.copy() if gap[1] > before.time - _SHORTEST_INTERVAL],
+            gaps=[(began, ended) for began, ended in marks.gaps.copy() if ended > before.time - _SHORTEST_INTERVAL],
             gpu_busy=self.gpu_busy,
             has_workers=marks.has_workers,
         )
@@ -143,7 +147,7 @@ class StackSampler:
 
 
 def _times_blocked() -> int:
-    """A sleep counts once, and a wait for the GIL after it once more."""
+    """How often this thread has blocked. A sleep counts once, and a wait for the GIL after it once more."""
     return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
 
 
@@ -157,7 +161,7 @@ def _doing(innermost: FrameType) -> Use:
 
 
 def _shared_out(samples: dict[Use, float], before: _Totals, now: _Totals) -> dict[Use, float]:
-    """The loaders' time is known. The samples share out the rest."""
+    """The interval's seconds by use. The loaders' time is known, and the samples share out the rest."""
     length = max(0.0, now.time - before.time)
     data = min(length, max(0.0, now.loaded - before.loaded))
     evaluation = min(length - data, max(0.0, now.loaded_for_evaluation - before.loaded_for_evaluation))

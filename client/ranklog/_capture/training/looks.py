@@ -11,6 +11,8 @@ from collections import Counter, deque
 from collections.abc import Callable
 from typing import Any
 
+from msgspec import Struct
+
 from ..._contract.training import SAMPLE, Look, Moment, Print, Replicas
 from ..._log.cuda import Transfer
 from . import outlet, prints
@@ -23,6 +25,13 @@ _GRADIENTS = "gradients"
 _namesakes: Counter[str] = Counter()
 
 
+class _Landing(Struct, frozen=True):
+    """A look whose sums are on their way from the GPU."""
+
+    transfer: Transfer
+    tell: Callable[[dict[Any, int]], None]
+
+
 class Watched:
     """One model on this rank."""
 
@@ -30,21 +39,21 @@ class Watched:
         self.model = model
         self._replicas: Replicas | None = None
         self._optimizer: Callable[[], Any] = lambda: None
-        """The first that has stepped it. Its steps are the model's."""
+        """The first optimizer that has stepped the model. Its steps are the model's."""
         self._forwards = self._steps = self._bare_steps = 0
         self._has_synced = self._has_skipped_sync = False
         """Since the last step."""
         self._is_local = False
-        """Its ranks are meant to part, as in local SGD."""
+        """The model's ranks are meant to differ, as in local SGD."""
         self._was_last_step_local = self._has_local_step = False
         """A step on this rank's gradients alone. One among many others is a slip."""
         self._due: Moment | None = None
         self._next_part = Piece(0, 0)
-        self._landing: deque[tuple[Transfer, Callable[[dict[Any, int]], None]]] = deque(maxlen=16)
+        self._landing: deque[_Landing] = deque(maxlen=16)
 
     @property
     def replicas(self) -> Replicas:
-        """Named at its first use, which comes in the same order on every rank."""
+        """The ranks that train the model. They are named at the first use, which every rank reaches in one order."""
         if self._replicas is None:
             ranks = sys.modules["torch.distributed"].get_process_group_ranks(self.model.group)
             name = f"{zlib.crc32(repr(ranks).encode()):x}-{len(self.model.own_ids())}"
@@ -70,7 +79,7 @@ class Watched:
         self._look_if_due(before_step=True)
 
     def after_step(self, optimizer: Any) -> bool:
-        """Return whether it counts as the model's step."""
+        """Return whether this counts as the model's step."""
         if optimizer is not self._optimizer():
             return False
         self._steps += 1
@@ -97,8 +106,8 @@ class Watched:
         cuda = sys.modules["torch"].cuda
         if cuda.is_initialized() and cuda.is_current_stream_capturing():
             return
-        while self._landing and (numbers := self._landing[0][0].result()) is not None:
-            self._landing.popleft()[1](numbers)
+        while self._landing and (numbers := self._landing[0].transfer.result()) is not None:
+            self._landing.popleft().tell(numbers)
         if moment is None:
             return
         self._is_local |= not self.model.should_agree
@@ -127,12 +136,12 @@ class Watched:
             outlet.tell(look)
 
         if on_device := {key: total for key, total in sums.items() if key not in on_host}:
-            self._landing.append((Transfer(on_device), tell))
+            self._landing.append(_Landing(Transfer(on_device), tell))
         else:
             tell({})
 
     def _choose(self, moment: Moment, parameters: list[Parameter]) -> list[Piece]:
-        """Samples find what goes wrong everywhere, and the sweep a single bit."""
+        """The pieces to look at. Samples find what goes wrong everywhere, and the sweep finds a single bit."""
         count = moment.bare_steps or moment.forwards
         parts = prints.samples(parameters) if count < EVERY or _is_time(count, steady=False) else [Piece(0, SAMPLE)]
         if count and count % EVERY == 0:

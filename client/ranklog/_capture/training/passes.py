@@ -106,7 +106,7 @@ class Reading:
 
 
 def note_inputs(inputs: object) -> None:
-    """A script may read the whole job's batch on every rank, and take its own part of it."""
+    """Note whether the model gets only a part of the batch: each rank may read the whole job's, and cut it up."""
     for reading in _since_step:
         if reading.is_followed and not reading.steps and (tensors := largest_tensors(inputs)):
             rows = reading.shape[0]
@@ -128,7 +128,8 @@ def note_step(stepped: list[Watched]) -> None:
         if (before := _training.pop(watched, None)) and before is not reading:
             _conclude(before, watched)
         if reading and reading.is_followed:
-            reading.steps += watched is stepped[0]
+            if watched is stepped[0]:  # one step, however many models it moves
+                reading.steps += 1
             _training[watched] = reading
             reading.steps_without_a_batch = 0
             if reading.is_full and reading.steps >= _LEAST_STEPS:
@@ -140,7 +141,7 @@ def note_new_model() -> None:
 
 
 def largest_tensors(batch: object) -> list[Any]:
-    """All of the largest shape, since one of them may be a mask that is the same for every sample."""
+    """A batch's tensors of the largest shape. Several, since one may be a mask that is the same for every sample."""
     tensors = list(itertools.islice(_tensors(batch, depth=3), 32))
     largest = max(tensors, key=lambda tensor: tensor.numel(), default=None)
     return [tensor for tensor in tensors if largest is not None and tensor.shape == largest.shape][:4]
@@ -149,7 +150,8 @@ def largest_tensors(batch: object) -> list[Any]:
 def _rows_of(tensor: Any) -> Iterator[tuple[Any, ...]]:
     """Some elements of each sample."""
     rows = tensor.detach()[:MOST_SAMPLES].reshape(min(len(tensor), MOST_SAMPLES), -1)
-    return map(tuple, rows[:, :: rows.shape[1] // _SAMPLED | 1].tolist())
+    odd_stride = rows.shape[1] // _SAMPLED | 1
+    return map(tuple, rows[:, ::odd_stride].tolist())
 
 
 def _tensors(value: Any, depth: int) -> Iterator[Any]:
@@ -187,7 +189,7 @@ def _conclude(reading: Reading, watched: Watched) -> None:
 
 
 def _samplers(sampler: Any) -> Iterator[Any]:
-    """It, and those that it wraps."""
+    """The sampler, and those that it wraps."""
     for _ in range(4):
         yield sampler
         fields = getattr(sampler, "__dict__", {})
