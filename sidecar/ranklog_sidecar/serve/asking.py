@@ -20,7 +20,7 @@ from ..export.routing import Routing
 from ..store import RunDir, User
 
 _TIMEOUT = 20.0
-_LEAST_KEPT = 1.0  # for the asker to fetch it. An error is kept no longer, so that the next asker tries again
+_LEAST_KEPT = 1.0  # for the asker to fetch the answer. An error is kept no longer, so the next asker tries again
 _MOST_PENDING = 16
 _MOST_KEPT = 256
 _LARGEST_QUESTION = 2**20
@@ -33,7 +33,7 @@ class _Question:
 
 
 class Questions:
-    """Each user's, that are on their way or were answered a short while ago."""
+    """Each user's questions that are on their way or were answered a short while ago."""
 
     def __init__(self, routing: Routing) -> None:
         self._routing = routing
@@ -51,13 +51,13 @@ class Questions:
             if name not in known:
                 if sum(each.answer is None for each in known.values()) >= _MOST_PENDING:
                     return None
-                arguments = self._asker(run, request), request
+                asker = self._asker(run, request)
                 known[name] = _Question()
-                threading.Thread(target=_put, args=(known[name], *arguments), name="asking", daemon=True).start()
+                threading.Thread(target=_put, args=(known[name], asker, request), name="asking", daemon=True).start()
             return known[name].answer
 
     def _unexpired(self, user: User) -> dict[bytes, _Question]:
-        fresh = [pair for pair in self._known[user.name].items() if pair[1].expires > time.monotonic()]
+        fresh = [(name, each) for name, each in self._known[user.name].items() if each.expires > time.monotonic()]
         self._known[user.name] = dict(fresh[-_MOST_KEPT:])
         return self._known[user.name]
 

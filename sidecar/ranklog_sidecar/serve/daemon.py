@@ -63,7 +63,8 @@ def serve(home: Home, settings: Settings, *, private: bool) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda number, _: signals.append(number))
     with suppress(ValueError, OSError):  # each rank holds a connection
-        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+        _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     if on_network(home.path):
         log.warning(
             "%s is on a network file system, where SQLite is unsafe; set RANKLOG_HOME to a local disk", home.path
@@ -84,7 +85,8 @@ def serve(home: Home, settings: Settings, *, private: bool) -> None:
         for chore in (_housekeeping, _join_parts):  # apart, since the shared disk may hang
             threading.Thread(target=chore, args=(service,), daemon=True).start()
         while not signals and not stop_file.exists():
-            if not (os.fstat(lock).st_nlink and (home.socket.exists() or not private)):
+            has_lock_file = os.fstat(lock).st_nlink > 0
+            if not has_lock_file or (private and not home.socket.exists()):
                 raise RanklogError(f"something removed files from {home.path}, so no rank can find this daemon")
             time.sleep(_SCAN)
             watcher.scan()
@@ -96,7 +98,10 @@ def serve(home: Home, settings: Settings, *, private: bool) -> None:
 
 
 def _patience(service: Service) -> float:
-    """People come to a bookmark once the job has ended, so a home whose owner is signed in keeps its page."""
+    """How long a private daemon may be idle.
+
+    People come to a bookmark once the job has ended, so a home whose owner is signed in keeps its page.
+    """
     settings = service.settings
     sessions = service.sessions
     return settings.idle_exit_signed_in if sessions.port and sessions.has_owner else settings.idle_exit
@@ -116,14 +121,15 @@ def _join_parts(service: Service) -> None:
 
 def _housekeeping(service: Service) -> None:
     """Measure disks, expire jobs' tokens, and wake the runs that waited for a key when an account gets one."""
-    accounts = service.accounts.stamp()
+    seen = service.accounts.stamp()
     while True:
         start = time.monotonic()
         try:
             service.quotas.measure()
             if service.grants:
                 service.grants.expire()
-            if accounts != (accounts := service.accounts.stamp()):
+            if (stamp := service.accounts.stamp()) != seen:
+                seen = stamp
                 service.resume()
         except (RanklogError, OSError) as error:
             log.error("%s", error)

@@ -53,7 +53,7 @@ class Holding:
 
     @property
     def is_unsure(self) -> bool:
-        """It has not seen yet whether the backends are this machine's to serve."""
+        """The publisher has not seen yet whether the backends are this machine's to serve."""
         return bool(self._publisher and self._publisher.is_starting)
 
     def notices(self) -> dict[str, str]:
@@ -88,7 +88,8 @@ class Holding:
         if not state.snapshot:
             self._publisher = self._publisher or Publisher(self._run, self._copy, self._every, self._grant)
             return self._publisher.show(state, self._committer.changes, is_superseded=recorder.is_superseded)
-        if (self._supervisor.running or state.followed_until) and time.monotonic() - self._named > LEASE / 6:
+        is_sender = self._supervisor.running or state.followed_until
+        if is_sender and time.monotonic() - self._named > LEASE / 6:
             self._named = time.monotonic()
             online = [name for name, to in state.spec.destinations.items() if not to.offline]
             self._copy.name_sender(SendingMachine(socket.gethostname(), online))
@@ -101,16 +102,20 @@ class Holding:
             publisher.stop(_LAST_COPY)
 
     def remove_copy(self) -> None:
-        """Unless it is another run's, with the same id."""
+        """Remove the published copy, unless it is that of another run with the same id."""
         self.stop()
         with suppress(JournalError):
             if self._copy and self._copy.exists() and self._copy.sealed_state().is_related_to(self._run.state()):
                 retention.remove(self._copy)
 
     def _is_behind(self, copy: Copy, tasks: list[QueuedRequest], now: float) -> bool:
-        """The shared disk is read only for a newcomer, or where this journal is known not to be the holder's."""
+        """Whether the published copy goes further than this machine's journal.
+
+        The shared disk is read only for a newcomer, or where this journal is known not to be the holder's.
+        """
         recorder = self._committer.recorder
-        if recorder and not recorder.state.snapshot and not (self._publisher and self._publisher.is_superseded):
+        is_superseded = self._publisher and self._publisher.is_superseded
+        if recorder and not recorder.state.snapshot and not is_superseded:
             is_news = (not isinstance(task.request, Batch) or task.request.hello for task in tasks)
             if not (recorder.is_idle and any(is_news)):
                 return False
@@ -135,7 +140,7 @@ class Holding:
 
 def _has_newer_ranks(run: RunDir, copy: Copy) -> bool:
     """Whether an attempt has begun here. Its spools tell, since earlier attempts' orphans come before its hello."""
-    spools = Link(Home(run.path.parents[2]), None).spools(copy.id)
+    spools = Link(Home(run.home_path), None).spools(copy.id)
     if not (starts := [header.hello.started for _, header in spools if header.hello.role == "rank"]):
         return False
     with copy.reading() as journal:

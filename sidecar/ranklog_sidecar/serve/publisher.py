@@ -64,11 +64,11 @@ class Publisher:
 
     @property
     def is_starting(self) -> bool:
-        """It is still to look at the copy, and the shared disk does not seem to hang."""
+        """The thread is still to look at the copy, and the shared disk does not seem to hang."""
         return time.monotonic() < self._starting_until
 
     def show(self, state: RunState, changes: ChangeLog | None, *, is_superseded: bool) -> bool:
-        """Tell it how the run stands, and return whether it has more to do."""
+        """Tell the thread how the run stands, and return whether it has more to do."""
         self._changes = changes
         if self._shown is None or publishing.stamp_of(state) != publishing.stamp_of(self._shown.state):
             news = state.uid, state.state, state.failure, state.attempts, state.settled, is_superseded
@@ -91,9 +91,11 @@ class Publisher:
         is_due = last or state.settled or news != self._published or now >= self._due
         must_copy = is_due and self.record.journal != publishing.stamp_of(state)
         record = structs.replace(self.record, undelivered=deliveries.undelivered(self._run, state))
-        if not (must_copy or last or record != self.record or now - self._looked >= HEARTBEAT / 2):
+        since_last_look = now - self._looked
+        if not (must_copy or last or record != self.record or since_last_look >= HEARTBEAT / 2):
             return
-        if self.record.error and now - self._looked < HEARTBEAT and news == self._published and not last:
+        has_just_failed = self.record.error and since_last_look < HEARTBEAT
+        if has_just_failed and news == self._published and not last:
             return
         self._looked = now
         self._published = news
@@ -104,7 +106,7 @@ class Publisher:
                 self._publish(state, record, must_copy=must_copy or (is_due and not self._copy.exists()))
             record.error = None
         except (RanklogError, OSError) as error:
-            record.error = f"the run is not published in {self._copy.path.parents[2]}: {error}"
+            record.error = f"the run is not published in {self._copy.home_path}: {error}"
             if record.error != self.record.error:
                 log.error("%s", record.error)
         if record != self.record:
@@ -129,7 +131,8 @@ class Publisher:
         if theirs and not theirs.is_related_to(state):
             raise RanklogError(f"{self._copy.path} holds another run with this id")
         # `ranklog sync` may have given a live run up for lost, during an outage of the shared disk.
-        is_alive = bool(theirs and state.state == "running" != theirs.state and theirs.attempts <= state.attempts)
+        is_running = state.state == "running"
+        is_alive = theirs and is_running and theirs.state != "running" and theirs.attempts <= state.attempts
         self.is_superseded = bool(theirs and is_ahead(theirs, state) and not is_alive)
         if self.is_superseded:
             self.elsewhere = dict.fromkeys(state.spec.destinations, "another machine has gone on with this run")
@@ -166,7 +169,7 @@ class Publisher:
 
     @contextlib.contextmanager
     def _beating(self) -> Iterator[None]:
-        """A large copy takes longer than a reader waits for a sign of life."""
+        """Keep up the heartbeat meanwhile. A large copy takes longer than a reader waits for a sign of life."""
         over = threading.Event()
 
         def beat() -> None:

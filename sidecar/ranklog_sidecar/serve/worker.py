@@ -48,7 +48,7 @@ log = logging.getLogger(__name__)
 
 
 class Load(NamedTuple):
-    """For other threads to read."""
+    """How busy a worker is, for other threads to read."""
 
     writers: int
     pending: dict[str, int]
@@ -100,7 +100,7 @@ class Worker(threading.Thread):
                 with turn_for(tasks):
                     active = self._cycle(tasks)
                 self._trouble = ""
-            except Exception as error:  # it stays with this run, whose writers keep their data and try again
+            except Exception as error:  # the error stays with this run, whose writers keep their data and try again
                 self._fail(tasks, error)
                 active = self._supervisor.running or self._may_pass(error)
             if tasks or active:
@@ -206,7 +206,7 @@ class Worker(threading.Thread):
                 return Refusal("conflict", "the run is live; end its job first")
             hellos = [writer.hello for writer in recorder.writers.values()]
         id = self.directory.id
-        home = Home(self.directory.path.parents[2])
+        home = Home(self.directory.home_path)
         self._holding.remove_copy()
         self._supervisor.stop()
         self._committer.close()
@@ -217,7 +217,7 @@ class Worker(threading.Thread):
         return _DONE
 
     def _take_snapshot(self, now: float) -> None:
-        """The one that `ranklog sync FILE` has left, if it is news."""
+        """Take the snapshot that `ranklog sync FILE` has left, if it is news."""
         if self.directory.incoming.exists():
             present = self._committer.open(now).state if self.directory.exists() else None
             if snapshots.should_take(self.directory, present):
@@ -239,5 +239,5 @@ class Worker(threading.Thread):
                 task.reply.set_result(Refusal("unavailable", message))
 
     def _may_pass(self, error: Exception) -> bool:
-        """A full disk may; a damaged journal will not."""
+        """Whether the error may go away by itself. A full disk may; a damaged journal will not."""
         return self.directory.exists() and (isinstance(error, OSError) or getattr(error, "may_pass", False))

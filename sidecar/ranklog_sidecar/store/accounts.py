@@ -51,6 +51,13 @@ class Account(msgspec.Struct):
     keys: dict[BackendName, VendorKey] = {}
 
 
+class CurveKeys(NamedTuple):
+    """The daemon's key pair for ZeroMQ's encryption, in Z85."""
+
+    public: bytes
+    secret: bytes
+
+
 class _File(msgspec.Struct):
     """The content of accounts.json."""
 
@@ -64,7 +71,7 @@ def digest_of(token: bytes) -> str:
 
 
 class Accounts:
-    """Changes on disk take effect at the next request."""
+    """The home's accounts. Changes on disk take effect at the next request."""
 
     def __init__(self, home: Home) -> None:
         self._home = home
@@ -88,9 +95,9 @@ class Accounts:
             raise RefusedError("a token is required; set RANKLOG_TOKEN to one from `ranklog user add`", "unauthorized")
         digest = digest_of(token).encode()
         found = [
-            User(name, a.admin)
-            for name, a in self.all().items()
-            if hmac.compare_digest(a.token_sha256.encode(), digest)
+            User(name, account.admin)
+            for name, account in self.all().items()
+            if hmac.compare_digest(account.token_sha256.encode(), digest)
         ]
         if not found:
             raise RefusedError("the token is wrong or was removed; check RANKLOG_TOKEN", "unauthorized")
@@ -122,20 +129,23 @@ class Accounts:
             if name not in accounts:
                 raise RanklogError(f"there is no user {name!r}; `ranklog user list` lists them")
             accounts[name].keys.pop(backend, None)
-            accounts[name].keys.update({backend: key} if key else {})
+            if key:
+                accounts[name].keys[backend] = key
 
     def new_token(self) -> str:
-        """It carries the daemon's public key, so that a ZeroMQ client knows whom it is talking to."""
-        return f"rl_{z85.decode(self.curve_keys()[0]).hex()}_{secrets.token_hex(24)}"
+        """A token carries the daemon's public key, so that a ZeroMQ client knows whom it is talking to."""
+        public_key = z85.decode(self.curve_keys().public)
+        return f"rl_{public_key.hex()}_{secrets.token_hex(24)}"
 
-    def curve_keys(self) -> tuple[bytes, bytes]:
-        """The daemon's public and secret key, made at first use."""
+    def curve_keys(self) -> CurveKeys:
+        """The daemon's key pair, made at first use."""
         path = self._home.prepare().path / "curve.secret"
         with self._locked():
             if not path.exists():
-                write_private(path, zmq.curve_keypair()[1], durable=True)
+                _, new_secret = zmq.curve_keypair()
+                write_private(path, new_secret, durable=True)
         secret = path.read_bytes()
-        return zmq.curve_public(secret), secret
+        return CurveKeys(zmq.curve_public(secret), secret)
 
     def remove(self, name: str) -> None:
         with self._editing() as accounts:

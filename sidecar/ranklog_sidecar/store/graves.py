@@ -16,6 +16,7 @@ class _Grave(msgspec.Struct):
 
     writers: set[str] = set()
     processes: set[tuple[str, int]] = set()
+    """Each as its host and pid."""
 
 
 def dig(run: RunDir, hellos: Iterable[Hello]) -> None:
@@ -24,9 +25,13 @@ def dig(run: RunDir, hellos: Iterable[Hello]) -> None:
 
 
 def holds(run: RunDir, writer: str, hello: Hello | None = None) -> bool:
-    """A process that logs after `finish()` is a new writer. One that calls `init()` again means a new run."""
+    """Whether the writer belongs to the deleted run.
+
+    A process that logs after `finish()` is a new writer of that run. One that calls `init()` again means a new run.
+    """
     grave = _load(run)
-    if hello and hello.role != "rank" and (hello.host, hello.pid) in grave.processes and writer not in grave.writers:
+    logs_after_finish = hello and hello.role != "rank" and (hello.host, hello.pid) in grave.processes
+    if logs_after_finish and writer not in grave.writers:
         grave.writers.add(writer)
         _save(run, grave)
     return writer in grave.writers
@@ -53,4 +58,4 @@ def _save(run: RunDir, grave: _Grave) -> None:
 
 def _path_of(run: RunDir) -> Path:
     """Among the claims, which `ranklog gc` removes once they are old."""
-    return Home(run.path.parents[2]).claims / claims.name_of("deleted", run.user, run.path.name)
+    return Home(run.home_path).claims / claims.name_of("deleted", run.user, run.path.name)

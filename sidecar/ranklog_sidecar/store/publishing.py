@@ -5,6 +5,7 @@ import itertools
 import os
 import shutil
 from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
 
 import msgspec
 from msgspec import structs
@@ -21,7 +22,13 @@ from .journal import Ancestor, ChangeLog, Journal, RunState, sync_to_disk
 from .replica import Replica, held
 from .runs import RunDir
 
-Stamp = tuple[str, int, bool]
+
+class Stamp(NamedTuple):
+    """Tells whether a journal has changed since it was copied."""
+
+    uid: str
+    changes: int
+    settled: bool
 
 
 class Published(msgspec.Struct):
@@ -33,7 +40,7 @@ class Published(msgspec.Struct):
 
 
 def stamp_of(state: RunState) -> Stamp:
-    return state.uid, state.counts.revision + state.counts.edits, state.settled
+    return Stamp(state.uid, state.counts.revision + state.counts.edits, state.settled)
 
 
 def load(run: RunDir) -> Published:
@@ -54,13 +61,14 @@ def view(run: RunDir, state: RunState) -> CopyView | None:
     if not state.spec.publish or state.snapshot:
         return None
     record = load(run)
-    current = (record.journal, record.undelivered) == (stamp_of(state), deliveries.undelivered(run, state))
+    undelivered = deliveries.undelivered(run, state)
+    current = record.journal == stamp_of(state) and record.undelivered == undelivered
     return CopyView(current, current and state.settled, record.error)
 
 
 def publish(run: RunDir, copy: Copy, journal: Replica, log: ChangeLog | None) -> Stamp:
-    """Files that do not fit must not keep the numbers out."""
-    SharedHome(copy.path.parents[2]).prepare()
+    """Copy the run's files and journal. Files that do not fit fail the call only once the journal is there."""
+    SharedHome(copy.home_path).prepare()
     if not copy.exists():
         copy.make(run.id)
     with suppress(OSError):
@@ -71,14 +79,17 @@ def publish(run: RunDir, copy: Copy, journal: Replica, log: ChangeLog | None) ->
 
 
 def withdraw(copy: Copy, confirmed: Iterable[str]) -> None:
-    """Content that the backends hold needs no second copy in the shared home."""
+    """Remove content that the backends hold from the shared home, where it needs no second copy."""
     for sha256 in confirmed:
         copy.blobs.confirm(sha256)
         copy.blobs.evict(sha256)
 
 
 def carry_progress(source: RunDir, target: RunDir, state: RunState) -> None:
-    """Where the source has come further. An offline backend's files stay behind, so its progress counts for nothing."""
+    """Give the target each delivery in which the source has come further.
+
+    An offline backend's files stay behind, so its progress counts for nothing.
+    """
     for name in state.spec.destinations:
         theirs = deliveries.load(source, state, name)
         ours = deliveries.load(target, state, name)
@@ -89,7 +100,7 @@ def carry_progress(source: RunDir, target: RunDir, state: RunState) -> None:
 def take_over(copy: Copy, run: RunDir, present: RunState | None) -> None:
     """Make the copy this machine's journal. It gets a new uid, since its last holder may have gone further."""
     with _staged(copy, run, present) as (journal, state):
-        if present and not present.snapshot and present.counts.entries > _held_of(present, state):
+        if present and not present.snapshot and present.counts.entries > _entries_inherited(present, state):
             run.journal.replace(run.path / f"left-behind-{present.uid}.ranklog")
         state.ancestors.append(
             Ancestor(
@@ -148,7 +159,8 @@ def _staged(copy: Copy, run: RunDir, present: RunState | None) -> Iterator[tuple
         raise
 
 
-def _held_of(present: RunState, copy: RunState) -> int:
+def _entries_inherited(present: RunState, copy: RunState) -> int:
+    """How many entries of this machine's journal the copy has too."""
     ancestor = copy.ancestor(present.uid)
     return ancestor.entries if ancestor else 0
 

@@ -10,6 +10,7 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ranklog._base import suppress
 
@@ -22,6 +23,13 @@ _HELD = ".held-"
 _LONGEST_HOLD = 86_400
 
 
+class _Mark(NamedTuple):
+    """Tells one copy from another. It changes when another machine goes on with the run."""
+
+    inode: int
+    size: int
+
+
 class Replica:
     """For one thread. After any error, the next copy is a whole one."""
 
@@ -30,12 +38,12 @@ class Replica:
         self._source = source
         self._copy = copy
         self._log: ChangeLog | None = None
-        self._written: tuple[int, int] | None = None
-        """The inode and the size of the copy, if that is a clone which this object has made."""
+        self._written: _Mark | None = None
+        """The copy's mark, if that is a clone which this object has made."""
         self._spare_lacks: Changes | None = None
 
     def update(self, log: ChangeLog | None) -> None:
-        """`log` is that of the journal's writing connection."""
+        """Bring the copy up to date. `log` is that of the journal's writing connection."""
         written = self._written
         lacks = self._spare_lacks
         is_same_log = log is self._log
@@ -56,17 +64,19 @@ class Replica:
             self._spare.unlink(missing_ok=True)
             with contextlib.closing(Journal(self._source)) as journal:
                 journal.clone_to(self._spare)
-        if self._swap(keep_old=bool(changes and written and written[1] >= LARGE)):
+        keep_old = bool(changes and written and written.size >= LARGE)
+        if self._swap(keep_old=keep_old):
             self._spare_lacks = changes
         self._written = _mark(self._copy)
 
     def drop_spare(self) -> None:
-        """No more changes are expected."""
+        """Remove the spare, and the links that killed readers have left."""
         self._spare_lacks = None
         self._spare.unlink(missing_ok=True)
         for link in self._copy.parent.glob(f"{_HELD}*"):
             with suppress(ValueError):
-                if time.time() - int(link.name.split("-")[1]) > _LONGEST_HOLD:  # its reader was killed
+                held_since, _, _ = link.name.removeprefix(_HELD).partition("-")
+                if time.time() - int(held_since) > _LONGEST_HOLD:
                     link.unlink(missing_ok=True)
 
     def _is_spare_free(self) -> bool:
@@ -77,7 +87,7 @@ class Replica:
         return False
 
     def _swap(self, *, keep_old: bool) -> bool:
-        """Return whether the old copy has become the spare. Not every file system has hard links."""
+        """Make the spare the copy. Return whether the old copy has become the spare, which needs hard links."""
         old = self._copy.with_name(f"{_SPARE}.old")
         is_kept = False
         old.unlink(missing_ok=True)
@@ -95,7 +105,7 @@ class Replica:
 
 @contextlib.contextmanager
 def held(copy: Path) -> Iterator[Path]:
-    """A name under which the copy stays as it is. Where no link can be made, it does for one interval at least."""
+    """A name under which the copy stays as it is. Without a hard link, that lasts for one interval at least."""
     link = copy.with_name(f"{_HELD}{time.time():.0f}-{os.urandom(8).hex()}")
     try:
         yield link if _hold(copy, link) else copy
@@ -126,10 +136,9 @@ def _write_over(path: Path, rounds: Sequence[Changes]) -> None:
         os.fsync(file.fileno())
 
 
-def _mark(path: Path) -> tuple[int, int] | None:
-    """Another machine that has gone on with the run changes it."""
+def _mark(path: Path) -> _Mark | None:
     try:
         status = path.stat()
     except FileNotFoundError:
         return None
-    return status.st_ino, status.st_size
+    return _Mark(status.st_ino, status.st_size)

@@ -26,6 +26,11 @@ class RunDir:
     path: Path
 
     @property
+    def home_path(self) -> Path:
+        """The home that holds the run, as HOME/runs/USER/NAME. For a published copy, that is the shared home."""
+        return self.path.parents[2]
+
+    @property
     def user(self) -> str:
         return self.path.parent.name
 
@@ -59,7 +64,7 @@ class RunDir:
         write_private(self.path / "id", id.encode())
 
     def take_incoming(self) -> None:
-        """Nothing may have the journal open."""
+        """Make the incoming snapshot the run's journal. Nothing may have the journal open."""
         for suffix in ("-wal", "-shm"):
             Path(f"{self.journal}{suffix}").unlink(missing_ok=True)
         self.incoming.replace(self.journal)
@@ -108,7 +113,8 @@ class RunDir:
 def disk_bytes(directory: Path) -> int:
     """A file with several hard links counts once."""
     size = 0
-    for path in (os.path.join(parent, name) for parent, _, names in os.walk(directory) for name in names):
+    paths = (os.path.join(parent, name) for parent, _, names in os.walk(directory) for name in names)
+    for path in paths:
         with suppress(FileNotFoundError):  # the daemon goes on meanwhile
             status = os.lstat(path)
             size += status.st_size // (status.st_nlink or 1)

@@ -77,14 +77,16 @@ class Mlflow(Connection):
     def upload(self, item: StoredFiles) -> None:
         versions = layout.versions_up_to(item, self.target.saves(item.record.name))
         number = len(versions) - 1
-        is_new_version = len(versions[-1]) == 1
+        saves = versions[number]
+        is_new_version = len(saves) == 1
         if item.record.type is None:
-            if number > 0 and is_new_version:  # before it is written over
-                self._set_aside(versions[-2][0], number - 1)
+            if number > 0 and is_new_version:
+                previous, *_ = versions[number - 1]
+                self._set_aside(previous, number - 1)
             self._put(layout.newest_file(item), item)
             return
         files = layout.artifact(item, number) if is_new_version else []
-        if self._put([*files, layout.about_artifact(versions[-1], number)], item):
+        if self._put([*files, layout.about_artifact(saves, number)], item):
             folder = self._artifacts.prefix + layout.artifact_folder(item, number)
             aliases = "latest", *item.record.aliases
             self._run.set_tags({f"artifact.{item.record.name}:{alias}": folder for alias in aliases})
@@ -93,7 +95,10 @@ class Mlflow(Connection):
         return True
 
     def _set_aside(self, item: StoredFiles, version: int) -> None:
-        """MLflow cannot move a file, so one that has left the cache is fetched from it first."""
+        """Keep a file's earlier version, before the next one is written over it.
+
+        MLflow cannot move a file, so one that has left the cache is fetched from MLflow first.
+        """
         (placed,) = layout.earlier_file(item, version)
         if self.target.has_content(item):
             self._put([placed], item)
@@ -153,7 +158,7 @@ class Mlflow(Connection):
         self._run.end(_STATUS[outcome.state], outcome.ended)
 
     def _send_texts(self) -> None:
-        """Each is a request, so it stops before the supervisor would take the call for a hang."""
+        """Send the waiting texts, a request each. Stop before the supervisor would take the call for a hang."""
         deadline = time.monotonic() + self.target.timeout / 4
         for (number, key), entry in list(self._waiting_texts.items()):
             self._put([layout.text(key, entry.step, str(entry.data[key]))], entry, key)

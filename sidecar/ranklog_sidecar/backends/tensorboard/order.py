@@ -15,7 +15,7 @@ from ...store.journal import Entry
 
 
 class StepValue(NamedTuple):
-    """One key's, at one step."""
+    """One key's value at one step."""
 
     step: int
     attempt: int
@@ -26,14 +26,16 @@ class StepValue(NamedTuple):
 
 
 class Order:
-    """It reads the log so far once, to learn what comes late, and is then given all entries from the first."""
+    """Reads the log so far once, to learn what comes late. `place` is then given all entries from the first."""
 
     def __init__(self, entries: Iterable[Entry]) -> None:
         self.is_stale = False
         """An entry has come since that only a new order can place."""
         self._known = 0
         self._last: dict[str, tuple[int, int]] = {}
+        """For each key, the furthest attempt and step so far."""
         self._first: defaultdict[str, dict[int, int]] = defaultdict(dict)
+        """For each key, the lowest step of each attempt."""
         late: defaultdict[str, dict[tuple[int, int], StepValue]] = defaultdict(dict)
         for entry in entries:
             self._known = entry.number
@@ -50,25 +52,28 @@ class Order:
 
     def place(self, entry: Entry) -> Iterator[StepValue]:
         for each in _values(entry):
-            before = self._last.get(each.key)
-            if entry.number > self._known:
-                self.is_stale |= before is not None and (each.step <= before[1] or each.attempt < before[0])
+            if entry.number > self._known and each.key in self._last:
+                last_attempt, last_step = self._last[each.key]
+                self.is_stale |= each.step <= last_step or each.attempt < last_attempt
             if self._goes_on(each) and self._stands(each):
                 late = self._late.get(each.key, [])
                 while late and late[-1].step < each.step:
                     yield late.pop()
-                yield late.pop() if late and late[-1].step == each.step else each
+                is_replaced = late and late[-1].step == each.step
+                yield late.pop() if is_replaced else each
         if entry.number == self._known:
             for late in self._late.values():
                 yield from reversed(late)
             self._late = {}
 
     def _goes_on(self, each: StepValue) -> bool:
+        """Whether the value is beyond its key's last one. If so, it becomes the last."""
         if goes_on := each.key not in self._last or (each.attempt, each.step) > self._last[each.key]:
             self._last[each.key] = each.attempt, each.step
         return goes_on
 
     def _stands(self, each: StepValue) -> bool:
+        """Whether no later attempt has superseded the value."""
         later = (step for attempt, step in self._first[each.key].items() if attempt > each.attempt)
         return each.step < min(later, default=math.inf)
 

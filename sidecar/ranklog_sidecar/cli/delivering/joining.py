@@ -26,14 +26,16 @@ def join_parts(source: Source, chosen: str | None) -> bool:
         is_known = source.store.freshest(source.store.place(LOCAL.name, run)).exists()
         try:
             if not (is_known or 0 in ranks or run == chosen):
+                spool, _ = spools[0]
                 raise RanklogError(
-                    f"the rest is on another machine. Copy {spools[0][0].home.spools} to the same place there, and run "
+                    f"the rest is on another machine. Copy {spool.home.spools} to the same place there, and run "
                     f"`ranklog sync`. If rank 0 never called init(), run `ranklog sync {run}` here"
                 )
-            source.link.ask(About(), AboutDaemon)  # which starts it
+            source.link.ask(About(), AboutDaemon)  # which starts the daemon
             stranded.deliver(spools, lambda *_: source.link.connect())
             tell(f"joined {name_ranks(ranks)} to {run}")
         except RanklogError as error:
             tell(f"{run} still lacks {name_ranks(ranks)}: {error}")
-            is_whole &= chosen not in (None, run)
+            if chosen in (None, run):
+                is_whole = False
     return is_whole

@@ -45,14 +45,13 @@ def _find_and_report(job: str, pids: set[int], source: Source) -> Why | None:
             for spool, header in orphans.readable_spools(home)
             if header.hello.pid in pids and not spool.is_orphan()
         }
-        for run, link in (links or dict.fromkeys(source.references(job), source.link)).items():
+        links = links or dict.fromkeys(source.references(job), source.link)
+        for run, link in links.items():
             why = link.ask(Explain(run), Why)
             if why.is_hung:
                 message = f"{why.cause}\n\n`ranklog run --on-stall=kill` ended the job"
-                link.ask(
-                    ReportExit(run, Ending("failed", time.time(), EXIT_CODE, message, blames=why.rank, imposed=True)),
-                    bool,
-                )
+                ending = Ending("failed", time.time(), EXIT_CODE, message, blames=why.rank, imposed=True)
+                link.ask(ReportExit(run, ending), bool)
                 return why
     return None
 
@@ -66,10 +65,14 @@ def _family(pid: int) -> list[psutil.Process]:
 
 
 def _end(pid: int) -> None:
-    """A launcher gives its ranks sessions of their own, and a stopped rank takes only SIGKILL."""
+    """Ask the job to end, and then kill each process that is left.
+
+    A launcher gives its ranks sessions of their own, and a stopped rank takes only SIGKILL.
+    """
     family = _family(pid)
     with suppress(psutil.NoSuchProcess, IndexError):
         family[0].terminate()
-    for process in psutil.wait_procs(family, _LAST_WORDS)[1]:
+    _, alive = psutil.wait_procs(family, _LAST_WORDS)
+    for process in alive:
         with suppress(psutil.Error):
             process.kill()

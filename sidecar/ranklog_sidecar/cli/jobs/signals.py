@@ -22,7 +22,7 @@ _OWN = ("KILL", "STOP", "TSTP", "TTIN", "TTOU", "CHLD", "PIPE", "XFSZ", "SEGV", 
 _PASSED_ON = signal.valid_signals() - {signal.Signals[f"SIG{name}"] for name in _OWN}
 _SENDERS_ROUND = 0.5  # in which one that signals a job's processes in turn has reached them all
 
-# For each byte that it reads, it says whether it has lately had that signal, and strikes it off.
+# A witness's program. Each byte that it reads asks whether it has lately had that signal, which is then struck off.
 _WITNESS = """\
 import os, signal, sys, time
 heard = []
@@ -30,7 +30,7 @@ for number in map(int, sys.argv[1].split(",")):
     signal.signal(number, lambda number, _: heard.append((number, time.monotonic())))
 signal.pthread_sigmask(signal.SIG_SETMASK, [])
 while question := os.read(0, 1):
-    found = [each for each in heard if each[0] == question[0] and each[1] > time.monotonic() - 5]
+    found = [(number, when) for number, when in heard if number == ord(question) and when > time.monotonic() - 5]
     if found:
         heard.remove(found[0])
     os.write(1, b"y" if found else b"n")

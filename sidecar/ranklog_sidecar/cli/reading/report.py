@@ -27,7 +27,7 @@ _USEFUL = "training", "evaluation"
 
 
 class Sum(Struct):
-    """Of some runs. Hours are those of all ranks together."""
+    """The totals of some runs. Hours are those of all ranks together."""
 
     runs: int = 0
     rank_hours: float = 0.0
@@ -148,9 +148,16 @@ def _print_period(period: Period, age: str) -> None:
     out.print(safe(f"{runs} in the last {age} took {_hours(total.rank_hours)} rank-hours{gpus}; {lost}."))
     for title, sums in (("user", period.users), ("host", period.hosts)):
         out.print()
-        worst_first = sorted(sums.items(), key=lambda pair: (-pair[1].failures - pair[1].slowness, -pair[1].lost_hours))
         headers = title, "runs", "rank-hours", "GPU-hours", "lost", "largest loss", "named in failures", "named as slow"
-        print_table(headers, [(name, *_cells(each)) for name, each in worst_first])
+        print_table(headers, [(name, *_cells(each)) for name, each in _worst_first(sums)])
+
+
+def _worst_first(sums: Mapping[str, Sum]) -> list[tuple[str, Sum]]:
+    def harm(name: str) -> tuple[int, float]:
+        each = sums[name]
+        return each.failures + each.slowness, each.lost_hours
+
+    return [(name, sums[name]) for name in sorted(sums, key=harm, reverse=True)]
 
 
 def _cells(each: Sum) -> tuple[object, ...]:

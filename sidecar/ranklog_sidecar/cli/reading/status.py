@@ -54,7 +54,8 @@ def _choose(source: Source, run: str | None) -> list[RunDetail]:
     if run is not None:
         return [source.detail(run)]
     runs = [each for each in source.runs() if each.state not in ("damaged", "unreadable")]
-    return [source.detail(reference_of(each)) for each in [r for r in runs if r.state == "running"] or runs[-1:]]
+    running = [each for each in runs if each.state == "running"]
+    return [source.detail(reference_of(each)) for each in running or runs[-1:]]
 
 
 def _view(runs: Sequence[RunDetail]) -> RenderableType:
@@ -94,15 +95,17 @@ def _ranks(ranks: Sequence[RankView]) -> RenderableType:
         groups[_health(rank)].append(rank)
     sections = sorted({section for rank in ranks for section in rank.timers})[:4]
     rows = []
-    for health, group in sorted(groups.items(), key=lambda item: (item[0] in _WELL, len(item[1]))):
+    for health in sorted(groups, key=lambda each: (each in _WELL, len(groups[each]))):
+        group = groups[health]
         hosts = list(dict.fromkeys(rank.host for rank in group))
+        steps = sorted(rank.step for rank in group if rank.step is not None)
         rows.append(
             (
                 name_ranks(rank.rank for rank in group).partition(" ")[2],
                 state(health),
                 ", ".join(hosts) if len(hosts) <= _MOST_HOSTS else f"{len(hosts)} hosts",
-                _span([str(step) for step in sorted(rank.step for rank in group if rank.step is not None)]),
-                *(_span([duration(s) for s in sorted(r.timers[n] for r in group if n in r.timers)]) for n in sections),
+                _span([str(step) for step in steps]),
+                *(_timer_span(group, section) for section in sections),
             )
         )
     return table(("ranks", "health", "host", "step", *sections), rows)
@@ -110,6 +113,11 @@ def _ranks(ranks: Sequence[RankView]) -> RenderableType:
 
 def _health(rank: RankView) -> str:
     return rank.state if rank.health == "ok" else rank.health
+
+
+def _timer_span(ranks: Sequence[RankView], section: str) -> str | None:
+    seconds = sorted(rank.timers[section] for rank in ranks if section in rank.timers)
+    return _span([duration(each) for each in seconds])
 
 
 def _span(ordered: Sequence[str]) -> str | None:

@@ -31,11 +31,15 @@ def ui(
 
 
 def _reachable(listening: str, used: str | None) -> str:
-    """A daemon knows where it listens, but not by what name or through what proxy it is reached."""
+    """The page's address, as seen from here.
+
+    A daemon knows where it listens, but not by what name or through what proxy it is reached.
+    """
     if used and used.startswith("http"):
         return used
     parts = urlsplit(listening)
     if parts.hostname not in ("0.0.0.0", "::"):
         return listening
     local = socket.getfqdn() if parts.scheme == "https" else "localhost"
-    return f"{parts.scheme}://{urlsplit(used or '').netloc.rpartition(':')[0] or local}:{parts.port}"
+    used_host, _, _ = urlsplit(used or "").netloc.rpartition(":")
+    return f"{parts.scheme}://{used_host or local}:{parts.port}"

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import msgspec
 from msgspec import structs
@@ -20,6 +21,13 @@ HARMLESS_FIELDS = (
     "only_watches",
 )  # fmt: skip
 """What is kept of the spec in a token's hello. A field that is added later is left out until it is listed here."""
+
+
+class _Brought(NamedTuple):
+    """The backends that a request names, and their keys."""
+
+    backends: Mapping[BackendName, Destination]
+    keys: Mapping[BackendName, str]
 
 
 class Confinement:
@@ -48,7 +56,7 @@ class Confinement:
         return task._replace(request=request)
 
     def remember_keys(self, tasks: Iterable[QueuedRequest]) -> None:
-        """Note the hashes of those that the owner gives."""
+        """Note the hashes of the keys that the owner gives."""
         given: set[str] = set()
         for task in tasks:
             if self._run.user == LOCAL.name and not task.by_token:
@@ -59,8 +67,8 @@ class Confinement:
                 write_private(self._path, "\n".join(sorted(known | given)).encode())
 
     def returned_keys(self, tasks: Iterable[QueuedRequest], spec: RunSpec) -> dict[BackendName, str]:
-        """Those that a token brings and that the owner gave before, for the same URL."""
-        offered = [pair for task in tasks if task.by_token for pair in _brought(task)[1].items()]
+        """The keys that a token brings and that the owner gave before, for the same URL."""
+        offered = [pair for task in tasks if task.by_token for pair in _brought(task).keys.items()]
         known = self._known() if offered else set()
         return {
             name: key
@@ -92,14 +100,13 @@ class Confinement:
         return hashlib.sha256(msgspec.msgpack.encode([self._run.path.name, name, to.url, key])).hexdigest()
 
 
-def _brought(task: QueuedRequest) -> tuple[Mapping[BackendName, Destination], Mapping[BackendName, str]]:
-    """The backends that it names, and their keys."""
+def _brought(task: QueuedRequest) -> _Brought:
     request = task.request
     if isinstance(request, Sync | ReportExit):
-        return request.backends, request.keys
+        return _Brought(request.backends, request.keys)
     if isinstance(request, Batch) and request.hello:
-        return request.hello.run.destinations, request.keys
-    return {}, {}
+        return _Brought(request.hello.run.destinations, request.keys)
+    return _Brought({}, {})
 
 
 def _has_owners_rank(recorder: Recorder) -> bool:

@@ -27,7 +27,8 @@ def unix_user(client: Endpoint, server: Endpoint) -> int | None:
             answer = kernel.recv(4096, socket.MSG_DONTWAIT)
     except OSError:
         return None
-    if _HEADER.unpack_from(answer)[1] != _SOCK_DIAG_BY_FAMILY:  # an error: there is no such socket
+    _, message_type, _ = _HEADER.unpack_from(answer)
+    if message_type != _SOCK_DIAG_BY_FAMILY:  # an error: there is no such socket
         return None
     state, uid, inode = _ANSWER.unpack_from(answer, _HEADER.size)
     # A socket that was closed right after its request belongs to nobody, and the kernel then names root.
@@ -35,7 +36,10 @@ def unix_user(client: Endpoint, server: Endpoint) -> int | None:
 
 
 def _question(client: Endpoint, server: Endpoint) -> bytes:
-    family = socket.AF_INET6 if ":" in client[0] else socket.AF_INET
-    ends = _ENDS.pack(client[1], server[1], socket.inet_pton(family, client[0]), socket.inet_pton(family, server[0]))
+    client_host, client_port = client
+    server_host, server_port = server
+    family = socket.AF_INET6 if ":" in client_host else socket.AF_INET
+    addresses = socket.inet_pton(family, client_host), socket.inet_pton(family, server_host)
+    ends = _ENDS.pack(client_port, server_port, *addresses)
     body = _QUESTION.pack(family, socket.IPPROTO_TCP, 1 << _ESTABLISHED) + ends + _ANY_INTERFACE + _ANY_COOKIE
     return _HEADER.pack(_HEADER.size + len(body), _SOCK_DIAG_BY_FAMILY, _IS_REQUEST) + body

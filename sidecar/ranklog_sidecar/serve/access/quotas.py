@@ -6,6 +6,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from ranklog._base import RefusedError
 
@@ -20,6 +21,13 @@ _BETWEEN_SAMPLES = 60.0
 _SHORTEST_TREND = 600.0
 
 
+class _Sample(NamedTuple):
+    """The bytes that an account had on disk at one time."""
+
+    time: float
+    used: int
+
+
 class Quotas:
     """Counts each account's requests and bytes, and refuses those over its limits."""
 
@@ -28,10 +36,11 @@ class Quotas:
         self._settings = settings
         self._lock = threading.Lock()
         self._buckets: dict[str, tuple[float, float]] = {}
+        """For each user, the requests that are left, and when they were counted."""
         self._bytes: Counter[str] = Counter()
         self._files: Counter[str] = Counter()
-        """The bytes uploaded since. Numbers are not counted so, as they shrink a great deal."""
-        self._samples: dict[str, deque[tuple[float, int]]] = {}
+        """The bytes uploaded since the last measurement. Numbers are not counted so, as they shrink a great deal."""
+        self._samples: dict[str, deque[_Sample]] = {}
         self._clock = clock
         self._writing = {directory.name for directory in runs.glob("*")} - {LOCAL.name}
 
@@ -43,7 +52,8 @@ class Quotas:
         with self._lock:
             tokens, then = self._buckets.get(user, (rate * _BURST, now))
             tokens = min(rate * _BURST, tokens + (now - then) * rate)
-            self._buckets[user] = (tokens - 1 if tokens >= 1 else tokens), now
+            left = tokens - 1 if tokens >= 1 else tokens
+            self._buckets[user] = left, now
         if tokens < 1:
             raise RefusedError(f"{user} is over the quota of {rate} requests a second (quota_requests)", "busy")
 
@@ -59,7 +69,8 @@ class Quotas:
                 f"{user}'s runs fill the disk quota of {limit.human_readable()} (quota_disk); ask the admin",
                 "quota",
             )
-        self._files[user] += size * is_file
+        if is_file:
+            self._files[user] += size
 
     def outlook(self, user: str) -> Outlook | None:
         if not (samples := self._samples.get(user)):
@@ -86,5 +97,5 @@ class Quotas:
             self._files[user] = 0
             samples = self._samples.setdefault(user, deque(maxlen=_SAMPLES))
             now = self._clock()
-            if not samples or now - samples[-1][0] >= _BETWEEN_SAMPLES:
-                samples.append((now, self._bytes[user]))
+            if not samples or now - samples[-1].time >= _BETWEEN_SAMPLES:
+                samples.append(_Sample(now, self._bytes[user]))

@@ -226,9 +226,10 @@ class HttpServer:
         except OSError as error:
             raise RanklogError(f"cannot listen on {host}:{port}: {error.strerror or error}") from None
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.address = (
-            f"{'https' if cert else 'http'}://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        )
+        scheme = "https" if cert else "http"
+        url_host = f"[{host}]" if ":" in host else host
+        _, bound_port, *_ = listener.getsockname()
+        self.address = f"{scheme}://{url_host}:{bound_port}"
         config = uvicorn.Config(
             app,
             ssl_certfile=cert,

@@ -6,6 +6,7 @@ import logging
 import os
 import socket
 import threading
+from typing import NamedTuple
 
 from ranklog._base import Home, RanklogError, RefusedError
 from ranklog._contract.protocol import SignInCode
@@ -19,13 +20,18 @@ from .zeromq import ZmqServer
 log = logging.getLogger(__name__)
 
 
+class _Endpoint(NamedTuple):
+    host: str
+    port: int
+
+
 def check(settings: Settings) -> None:
-    """Before the daemon takes over from a private one."""
+    """Refuse malformed or unsafe listeners, before the daemon takes over from a private one."""
     if settings.zmq:
         _parse("--zmq", settings.zmq)
     if settings.tls_key and not settings.tls_cert:
         raise RanklogError("--tls-key needs --tls-cert")
-    host = _parse("--http", settings.http)[0] if settings.http else "127.0.0.1"
+    host = _parse("--http", settings.http).host if settings.http else "127.0.0.1"
     if not (ipaddress.ip_address(host).is_loopback or settings.tls_cert or settings.allow_plain_http):
         raise RanklogError(
             f"--http {settings.http} would send tokens and vendor keys unencrypted. Pass --tls-cert and --tls-key, "
@@ -41,9 +47,9 @@ def open_all(stack: contextlib.ExitStack, home: Home, service: Service, *, priva
 
     def listen_for_nodes(interface: str, port: int) -> int:
         address = f"tcp://{interface}:{port or '*'}"
-        server = ZmqServer(service, address, grants.authenticate, accounts.curve_keys()[1])
+        server = ZmqServer(service, address, grants.authenticate, accounts.curve_keys().secret)
         stack.callback(server.stop)
-        return int(server.address.rpartition(":")[2])
+        return _port_of(server.address)
 
     service.grants = grants = Grants(home, listen_for_nodes)
     try:
@@ -53,8 +59,9 @@ def open_all(stack: contextlib.ExitStack, home: Home, service: Service, *, priva
 
     if settings.zmq and not private:
         host, port = _parse("--zmq", settings.zmq)
-        address = f"tcp://{f'[{host}]' if ':' in host else host}:{port or '*'}"
-        zmq = ZmqServer(service, address, accounts.authenticate, accounts.curve_keys()[1])
+        url_host = f"[{host}]" if ":" in host else host
+        address = f"tcp://{url_host}:{port or '*'}"
+        zmq = ZmqServer(service, address, accounts.authenticate, accounts.curve_keys().secret)
         stack.callback(zmq.stop)
         addresses.append(zmq.address)
     page = _Page(stack, service)
@@ -95,7 +102,7 @@ class _Page:
         with self._lock:
             address = self._opened.get(port)
             if address is None:
-                address = self._listen(port) if port else self._listen_again() or self._listen(0)
+                address = self._listen(port) if port else (self._listen_again() or self._listen(0))
         return SignInCode(address, sessions.invite(user, uid=os.geteuid()))
 
     def reopen(self) -> None:
@@ -104,7 +111,7 @@ class _Page:
                 self._listen_again()
 
     def _listen_again(self) -> str | None:
-        """Where it did last time, so that bookmarks and open pages go on working."""
+        """Listen on the same port as last time, so that bookmarks and open pages go on working."""
         sessions = self._service.sessions
         try:
             return self._listen(sessions.port) if sessions.port else None
@@ -118,13 +125,17 @@ class _Page:
 
         server = HttpServer(make_page_app(self._service), "127.0.0.1", port)
         self._stack.callback(server.stop)
-        port = int(server.address.rpartition(":")[2])
+        port = _port_of(server.address)
         self._service.sessions.keep_port(port)
         self._opened |= dict.fromkeys((0, port), server.address)
         return server.address
 
 
-def _parse(flag: str, text: str) -> tuple[str, int]:
+def _port_of(address: str) -> int:
+    return int(address.rpartition(":")[2])
+
+
+def _parse(flag: str, text: str) -> _Endpoint:
     host, _, port = text.rpartition(":")
     if not port.isdecimal() or int(port) > 65535 or "/" in host:
         raise RanklogError(f"{flag} takes HOST:PORT, such as 127.0.0.1:7265, not {text!r}")
@@ -132,4 +143,5 @@ def _parse(flag: str, text: str) -> tuple[str, int]:
         found = socket.getaddrinfo(host.strip("[]") or "127.0.0.1", None, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
         raise RanklogError(f"{flag}: the host {host!r} is unknown") from None
-    return str(min(found)[4][0]), int(port)
+    *_, socket_address = min(found)  # IPv4 before IPv6
+    return _Endpoint(str(socket_address[0]), int(port))

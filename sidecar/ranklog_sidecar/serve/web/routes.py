@@ -54,7 +54,7 @@ def add_page(app: FastAPI, service: Service) -> None:
 
 
 def without_paths(message: str, service: Service) -> str:
-    """Where the daemon keeps a run is of no use to a browser, and is not every account's business."""
+    """Take runs' paths out of a message. They are of no use to a browser, and not every account's business."""
     roots = "|".join(re.escape(str(home.runs)) for home in (service.home, SharedHome.find()) if home)
     return re.sub(rf"({roots})/[^\s:]*", "the run's journal", message)
 
@@ -83,6 +83,7 @@ _Window = Annotated[tuple[float, float] | None, Depends(_window)]
 
 
 def _runs_of(request: Request, service: Service, viewer: User, query: TableQuery) -> tuple[list[table.ListedRun], int]:
+    """The runs that the viewer may read, and how many of them still lack their values."""
     listed = service.store.readable(viewer)
     values, unread = request.app.state.values.of(listed, query.keys)
     return [table.ListedRun(each, values.get(name, {})) for name, each in listed.items()], unread
@@ -98,7 +99,8 @@ def runs(request: Request, service: Daemon, viewer: Viewer, query: _Table) -> Re
 
 @_reading.get("/columns")
 def columns(request: Request, service: Daemon, viewer: Viewer, query: _Table) -> Response:
-    return as_json(table.offered(_runs_of(request, service, viewer, query)[0], query))
+    found, _ = _runs_of(request, service, viewer, query)
+    return as_json(table.offered(found, query))
 
 
 @_reading.get("/run")
@@ -166,7 +168,7 @@ def console_lines(
 def _of_each(
     service: Service, viewer: User, references: tuple[str, ...], query: Callable[[str], PageQuery]
 ) -> Response:
-    """One run's trouble must not hide the others."""
+    """A list of each run's answer or error, so that one run's trouble does not hide the others."""
     answers = []
     for reference in references:
         try:

@@ -136,6 +136,7 @@ class ListedRun(NamedTuple):
         return value_of(column, self.values)
 
     def cell(self, column: str, offset: int) -> tuple[str, str]:
+        """The column's text as it is shown, and exactly."""
         if column not in _FIELDS and len(choices := meanings(column, self.values)) > 1:
             text = ", ".join(f"{name}: {exact(value)}" for name, value in choices.items())
             return text, text
@@ -143,16 +144,18 @@ class ListedRun(NamedTuple):
             return "", ""
         if column in ("active", "started"):
             moment = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(value + 60 * offset))
-            return moment[:-3], moment
+            to_the_minute, _, _ = moment.rpartition(":")
+            return to_the_minute, moment
         if column == "duration":
             return duration(value), f"{value:.3f} s"
         text = exact(value)
         is_measured = type(value) is float and text[-1].isdigit() and not column.startswith("config.")
-        return f"{value:.5g}" if is_measured else text, text
+        shown = f"{value:.5g}" if is_measured else text
+        return shown, text
 
 
 def table(runs: Sequence[ListedRun], query: TableQuery, *, is_whole: bool = True) -> Table:
-    """Unless it `is_whole`, some runs' values are still to be read."""
+    """Filter, sort and group the runs. `is_whole` is False while some runs' values are still to be read."""
     if is_whole:
         _check_keys(runs, query)
     menus = {name: sorted({value for run in runs if (value := run.get(name))}, key=sortable) for name in _MENUS}
@@ -167,7 +170,7 @@ def table(runs: Sequence[ListedRun], query: TableQuery, *, is_whole: bool = True
         for members in _grouped(found, query.group):
             if room > 0:
                 shown = members[: _ROWS_A_GROUP if query.group else room]
-                value = None if members[0].get(query.group) is None else members[0].cell(query.group, query.offset)[1]
+                value = _group_value(members[0], query)
                 groups.append(Group(value, len(members), [_row(run, columns, query.offset) for run in shown]))
                 room -= min(len(shown), _ROOM_A_GROUP) if query.group else len(shown)
     more = len(found) - sum(group.count if query.group else len(group.rows) for group in groups)
@@ -220,7 +223,10 @@ def _recency(run: ListedRun) -> tuple[bool, float]:
 
 
 def _differing(runs: Sequence[ListedRun]) -> dict[str, None]:
-    """Among the newest. First come the keys that most runs have, and last the texts that all have their own of."""
+    """The keys in which the newest runs differ.
+
+    First come the keys that most runs have, and last the labels: texts that are different in every run.
+    """
     compared = runs[:_MOST_COMPARED]
     seen: defaultdict[str, set[Any]] = defaultdict(set)
     for key, value in set().union(*(run.values.items() for run in compared)):
@@ -238,8 +244,12 @@ def _usual_columns(runs: Sequence[ListedRun], query: TableQuery) -> list[str]:
     keys = list(_differing(runs)) or [key for run in runs[:1] for key in run.values if key.startswith("summary.")]
     config = [key for key in keys if key.startswith("config.")][:_MOST_DIFFERENCES]
     summary = _most_telling([key for key in keys if key.startswith("summary.")])
-    columns = [*config, *summary, *_USUAL, "project"] + (["cause"] if any(run.listed.run.cause for run in runs) else [])
-    return columns + [name for name in [query.sort.removeprefix("-")] if name]
+    columns = [*config, *summary, *_USUAL, "project"]
+    if any(run.listed.run.cause for run in runs):
+        columns.append("cause")
+    if sorted_by := query.sort.removeprefix("-"):
+        columns.append(sorted_by)
+    return columns
 
 
 def _most_telling(keys: list[str]) -> list[str]:
@@ -280,6 +290,13 @@ def _grouped(runs: list[ListedRun], column: str) -> Iterable[list[ListedRun]]:
     for run in runs:
         groups[repr(run.get(column))].append(run)
     return groups.values()
+
+
+def _group_value(member: ListedRun, query: TableQuery) -> str | None:
+    if member.get(query.group) is None:
+        return None
+    _, exactly = member.cell(query.group, query.offset)
+    return exactly
 
 
 def _row(run: ListedRun, columns: Sequence[str], offset: int) -> TableRow:

@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -29,8 +29,23 @@ _MOST_KEYS = 1000
 _LONGEST_TEXT = 200
 _READING_TIME = 0.5
 
-_decode: Callable[[bytes], dict[str, tuple[str, Values]]] = integers.decoder(dict[str, tuple[str, Values]])
-_decode_card = integers.decoder(tuple[str, Values])
+
+class _Kept(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
+    """The values of a run that has ended, as they stand in the file and on the run's card."""
+
+    version: str
+    values: Values
+
+
+class _Live(NamedTuple):
+    """The values of a running run, which are kept in memory only."""
+
+    read_at: float
+    values: Values
+
+
+_decode: Callable[[bytes], dict[str, _Kept]] = integers.decoder(dict[str, _Kept])
+_decode_card: Callable[[bytes], _Kept] = integers.decoder(_Kept)
 
 
 def without_media(summary: Mapping[str, Any]) -> dict[str, Any]:
@@ -42,7 +57,7 @@ def flat(nested: Mapping[str, Any], prefix: str = "") -> Values:
 
 
 def _short(value: Any) -> Any:
-    """Texts that differ only after the cut must still differ."""
+    """A long text is cut and given a hash, so that texts that differ only after the cut still differ."""
     if value is None or isinstance(value, int | float):
         return value
     text = exact(value)
@@ -55,7 +70,10 @@ def _config_and_summary(journal: Journal) -> tuple[dict[str, Any], dict[str, Any
 
 
 def write_card(run: RunDir) -> None:
-    """Of a run that needs no daemon any more. One with very many keys has its values read when they are asked for."""
+    """Write the card of a run that needs no daemon any more.
+
+    A run with very many keys has no values on its card. They are read when they are asked for.
+    """
     if (stamp := cards.stamp_of(str(run.path))) is None:
         return
     listed = listing.read(run)
@@ -67,58 +85,63 @@ def write_card(run: RunDir) -> None:
             config, summary = _config_and_summary(journal)
             values = flat(config, "config.") | flat(summary, "summary.")
             if len(values) < _MOST_KEYS:
-                parts["values"] = listed.version, values
+                parts["values"] = _Kept(listed.version, values)
     cards.write(run, stamp, **parts)
 
 
 class KnownValues:
-    """Opens only the journals that have changed."""
+    """A cache of the runs' values, which opens only the journals that have changed."""
 
     def __init__(self, store: Store, file: Path) -> None:
         self._store = store
         self._file = file
-        self._known: dict[str, tuple[str, Values]] | None = None
-        self._live: dict[str, tuple[float, Values]] = {}
-        """Each with the time at which it was read."""
+        self._known: dict[str, _Kept] | None = None
+        self._live: dict[str, _Live] = {}
         self._sought: defaultdict[str, set[str]] = defaultdict(set)
         """For each run with more keys than are kept, those that were looked for among the rest."""
         self._is_saved = True
         self._lock = threading.Lock()
 
     def of(self, runs: Mapping[str, Listed], keys: Collection[str] = ()) -> tuple[dict[str, Values], int]:
-        """Also return how many there was no time to read. The next call goes on with them.
+        """Return each run's values, and how many runs there was no time to read. The next call goes on with them.
 
         Of a run with very many keys, only the first are kept, and those that are asked for.
         """
         with self._lock:
-            known = self._known = self._load() if self._known is None else self._known
+            if self._known is None:
+                self._known = self._load()
+            known = self._known
             for name in runs:
-                if name in known and self._may_lack(name, known[name][1], keys):
+                if name in known and self._may_lack(name, known[name].values, keys):
                     del known[name]
             for name in runs.keys() - known.keys() - self._live.keys():
                 self._take_card(name, runs[name], known)
-            due = [name for name, each in runs.items() if name not in known or known[name][0] != each.version]
-            due.sort(key=lambda name: (self._live.get(name, (0.0,))[0], -runs[name].active))
+            due = [name for name, each in runs.items() if name not in known or known[name].version != each.version]
+            due.sort(key=lambda name: (self._read_at(name), -runs[name].active))
             deadline = time.monotonic() + _READING_TIME
             for name in itertools.takewhile(lambda _: time.monotonic() < deadline, due):
                 values = self._read(name, keys)
                 if runs[name].run.state == "running":
                     known.pop(name, None)
-                    self._live[name] = time.monotonic(), values
+                    self._live[name] = _Live(time.monotonic(), values)
                 else:
                     self._live.pop(name, None)
-                    known[name] = (runs[name].version, values)
+                    known[name] = _Kept(runs[name].version, values)
                     self._is_saved = False
-            found = {name: each[1] for name in runs if (each := known.get(name) or self._live.get(name))}
+            found = {name: each.values for name in runs if (each := known.get(name) or self._live.get(name))}
             if len(found) == len(runs) and not self._is_saved:
                 self._save({name: each for name, each in known.items() if name in runs or self._exists(name)})
             return found, len(runs) - len(found)
 
-    def _take_card(self, name: str, run: Listed, known: dict[str, tuple[str, Values]]) -> None:
+    def _read_at(self, name: str) -> float:
+        live = self._live.get(name)
+        return live.read_at if live else 0.0
+
+    def _take_card(self, name: str, run: Listed, known: dict[str, _Kept]) -> None:
         if card := self._store.card(name, "values"):
-            version, values = _decode_card(card)
-            if version == run.version:
-                known[name] = (version, values)
+            kept = _decode_card(card)
+            if kept.version == run.version:
+                known[name] = kept
                 self._is_saved = False
 
     def _may_lack(self, name: str, values: Values, keys: Collection[str]) -> bool:
@@ -143,13 +166,13 @@ class KnownValues:
     def _exists(self, name: str) -> bool:
         return self._store.directory(name).exists()
 
-    def _load(self) -> dict[str, tuple[str, Values]]:
+    def _load(self) -> dict[str, _Kept]:
         try:
             return _decode(records.payload_at(self._file.read_bytes()) or b"")
         except (OSError, msgspec.DecodeError, UnicodeDecodeError):
             return {}
 
-    def _save(self, known: dict[str, tuple[str, Values]]) -> None:
+    def _save(self, known: dict[str, _Kept]) -> None:
         self._known = known
         self._is_saved = True
         with suppress(OSError):
