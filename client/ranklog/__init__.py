@@ -2,6 +2,8 @@
 
 run = ranklog.init(project="digits", config=args)  # in every rank, with no guard
 run.log({"loss": loss}, step=step)
+
+`init` and `attach` are in `_run/opening.py`, and `Run` is in `_run/handle.py`.
 """
 
 from __future__ import annotations

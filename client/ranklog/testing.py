@@ -151,7 +151,7 @@ class _CapturingMember(Member):
     def stop_requested(self) -> bool:
         return self._reads.stop_requested
 
-    def open_writer(self, *, greeting: bool = False) -> Writer:
+    def open_writer(self, *, awaits_handshake: bool = False) -> Writer:
         return cast(Writer, self._memory)
 
     def join(self, others: Iterable[Member]) -> None:
@@ -160,7 +160,7 @@ class _CapturingMember(Member):
     def announce(self, message: str) -> bool:
         return False
 
-    def try_open(self, *, greeting: bool = False) -> Writer:
+    def try_open(self, *, awaits_handshake: bool = False) -> Writer:
         return self.open_writer()
 
     def flush(self, timeout: float, *, patient: bool = True) -> bool:

@@ -91,7 +91,7 @@ class _Follower(threading.Thread):
             if watch_run.is_wanted() and not self._is_surely_a_rank(launch):
                 return
             self._board = Board(launch)
-            registry.watch_exit()
+            registry.install_exit_hooks()
             if watch_run.is_wanted() and not _has_run():
                 watch_run.open_for(launch)
         self._follow(self._board, last=last)

@@ -51,7 +51,7 @@ def _may_train_alone(plan: Plan) -> bool:
     if plan.arguments.rank is not None:  # the script says that it is a rank
         return False
     has_id = bool(plan.arguments.id or plan.id_from_environment)
-    # That is how nodes with no directory in common join one run, and they could not ask each other.
+    # Nodes with no directory in common join a run by address and id. They cannot ask each other, so they are ranks.
     joins_by_address_and_id = plan.launch.several_nodes and plan.route.link.address and has_id
     return not joins_by_address_and_id
 
@@ -73,7 +73,7 @@ def prepare_home(link: Link, *, start_daemon: bool) -> None:
             raise RanklogError(f"cannot use {link.home.path}: {error}; {advice}") from None
     if start_daemon and link.address is None and not is_locked(link.home.daemon_lock):
         check_installed()
-        link.ensure_daemon_or_courier()
+        link.ensure_daemon_or_courier()  # with no address, that is the home's own daemon
 
 
 def _request_of(plan: Plan) -> Request:

@@ -34,6 +34,7 @@ from .undecided import Undecided
 
 _HELPER_WAIT = 1.0  # whoever adopts its spool finishes the work
 UNWOUND = "_ranklog_finished_during"
+"""An exception's attribute: the writers that `finish()` closed while it was in flight."""
 
 
 class Member:
@@ -49,12 +50,14 @@ class Member:
         self.definitions: dict[str, dict[str, Any]] = dict(inherited.definitions if inherited else ref.definitions)
         self.finished = False
         self.quiet = bool(joining and joining.quiet)
+        """It has joined only so that its rank is watched for hangs, and has logged nothing."""
         self.folder: RunFolder | None = None
         self.watching: dict[int, list[Any]] = {}
         """The hooks on each watched model."""
         self.before_closing: list[Callable[[], None]] = []
         self._capture: Capture | None = None
         self.closed: list[Writer] = []
+        """The writers that `finish()` has closed. A `log()` after that opens another, as a helper."""
         self.whereabouts = ""
         """Where the run goes and how it was found, for the line that announces it."""
         self.successor: Member | None = None
@@ -100,8 +103,13 @@ class Member:
         return self.rank == 0 or self.is_undecided
 
     @property
+    def first_closed(self) -> Writer | None:
+        """The writer that carries this process's ending."""
+        return self.closed[0] if self.closed else None
+
+    @property
     def world_size(self) -> int:
-        writer = self.output.writer or (self.closed[0] if self.closed else None)
+        writer = self.output.writer or self.first_closed
         found = (writer and writer.world_size) or self.placement.given_world_size or launchers.world_size()
         return max(found or 1, self.rank + 1)
 
@@ -119,7 +127,7 @@ class Member:
     def work_done(self) -> bool:
         return bool(self.output.writer and self.output.writer.work_done)
 
-    def open_writer(self, *, greeting: bool = False) -> Writer | None:
+    def open_writer(self, *, awaits_handshake: bool = False) -> Writer | None:
         """None if that would mean waiting on the main thread, where a signal handler may be the caller."""
         if not self._opening.acquire(blocking=threading.current_thread() is not threading.main_thread()):
             return None
@@ -128,7 +136,7 @@ class Member:
                 return self.output.writer
             self._is_opening = True
             try:
-                return self._open(greeting=greeting)
+                return self._open(awaits_handshake=awaits_handshake)
             finally:
                 self._is_opening = False
         finally:
@@ -136,7 +144,7 @@ class Member:
             if self.output.writer:
                 self.output.write_early()
 
-    def _open(self, *, greeting: bool) -> Writer:
+    def _open(self, *, awaits_handshake: bool) -> Writer:
         if time.monotonic() < self._retry_at:
             raise OSError(errno.ENOSPC, "no spool could be made")
         if self.finished:
@@ -144,13 +152,14 @@ class Member:
             warn_once(self.ref.key, f"the run {name} got values after finish(); they are added to it")
         hello = self.placement.new_hello(has_finished=self.finished)
         try:
-            self.output.writer = writer = self._make_writer(hello, self.output.dropped, greeting=greeting)
+            self.output.writer = writer = self._make_writer(
+                hello, self.output.dropped, awaits_handshake=awaits_handshake
+            )
         except OSError:
             self._retry_at = time.monotonic() + 1
             raise
-        if not (
-            self.is_undecided and self.placement.is_alone
-        ):  # a node that joins the others after all needs no daemon
+        may_yet_use_another_nodes_daemon = self.is_undecided and self.placement.is_alone
+        if not may_yet_use_another_nodes_daemon:
             self.link.ensure_daemon_or_courier()
         if hello.role == "rank":
             if not self.is_undecided:
@@ -193,24 +202,34 @@ class Member:
         if facts := job.describe(self.ref.capture):
             self.output.write_unasked(Job(*self.output.stamp(), to_setting(facts, Limits())), writer)
 
-    def join(self, others: Iterable[Member]) -> RanklogError | None:
-        """Open the writer, and return a refusal that comes at once. Nothing of this member is left then."""
-        fresh = self.output.writer is None
+    def open_and_handshake(self) -> RanklogError | None:
+        """Open the spool, and return the daemon's refusal if one comes at once. Nothing of this member is left then."""
+        was_open = self.output.writer is not None
         if self._undecided:
             self._undecided.look()
-        greeting = not self.is_undecided
-        if (writer := self.try_open(greeting=greeting)) and fresh and greeting and (refusal := writer.handshake()):
+        knows_its_run = not self.is_undecided
+        writer = self.try_open(awaits_handshake=knows_its_run)
+        if writer is None or was_open or not knows_its_run:
+            return None
+        refusal = writer.handshake()
+        if refusal:
             if self._capture:
                 self._capture.stop()
             writer.discard()
-            return refusal
-        self.come_back()
-        if not self.ref.guest:
-            self._predecessors += [earlier for earlier in others if earlier.step_aside(self)]
-        return None
+        return refusal
+
+    def take_over_from(self, others: Iterable[Member]) -> None:
+        """The process now works for this run. If it fails, its other open runs are not to blame."""
+        self.become_active()
+        if self.ref.guest:
+            return
+        for other in others:
+            if other.output.writer and not other.work_done:
+                other.give_way_to(self)
+                self._predecessors.append(other)
 
     def speak_up(self, own: tuple[RunRef, Secrets] | None = None) -> None:
-        """The process has joined to be watched, and now it logs too. Its `own` choices replace those that it copied."""
+        """Stop being `quiet`, since the process logs after all. Its `own` choices replace those that it copied."""
         if not self.quiet:
             return
         if own:
@@ -241,24 +260,20 @@ class Member:
         if writer := self.output.writer:
             writer.set_work_done(work_done)
 
-    def step_aside(self, successor: Member) -> bool:
-        """Until this run is used again, a failure of the process is not its own. False if it had done so before."""
-        writer = self.output.writer
-        if writer is None or writer.work_done:
-            return False
+    def give_way_to(self, successor: Member) -> None:
+        """Until this run is used again, a failure of the process is not its own."""
+        self.set_work_done(True)
         self.successor = successor
-        writer.set_work_done(True)
-        self.encoder.on_next_use(self.come_back)
-        return True
+        self.encoder.on_next_use(self.become_active)
 
-    def come_back(self) -> None:
+    def become_active(self) -> None:
         if self.successor:
             self.set_work_done(False)
 
-    def try_open(self, *, greeting: bool = False) -> Writer | None:
+    def try_open(self, *, awaits_handshake: bool = False) -> Writer | None:
         if not self.ref.disabled and not self.finished:
             try:
-                self.open_writer(greeting=greeting)
+                self.open_writer(awaits_handshake=awaits_handshake)
             except (OSError, RanklogError) as error:
                 warn_unwritable(error)
         return self.output.writer
@@ -290,10 +305,11 @@ class Member:
     def finish(self, ending: Ending, *, wait: bool = False) -> None:
         deadline = self.close(ending)
         for outer in [member for member in self._predecessors if member.successor is self]:
-            outer.come_back()  # as a sweep's own run does, between its trials
+            outer.become_active()  # as a sweep's own run does, between its trials
         # In a `finally`, nothing tells yet whether the exception in flight will end the process.
-        if ending.kind == "finished" and (error := sys.exc_info()[1]) is not None and self.closed:
-            vars(error).setdefault(UNWOUND, []).append(self.closed[0].hello.writer)
+        _, in_flight, _ = sys.exc_info()
+        if ending.kind == "finished" and in_flight is not None and self.first_closed:
+            vars(in_flight).setdefault(UNWOUND, []).append(self.first_closed.hello.writer)
         self.wait_closed(deadline)
         if wait and not self.ref.disabled:
             undelivered.wait_for_delivery(self.link, self.ref.spec.id, exit_wait())
@@ -339,7 +355,7 @@ class Member:
             writer.close(ending, time.monotonic())
 
     def _make_writer(
-        self, hello: Hello, dropped: Counter[str], first_segment: int = 0, *, greeting: bool = False
+        self, hello: Hello, dropped: Counter[str], first_segment: int = 0, *, awaits_handshake: bool = False
     ) -> Writer:
         return Writer(
             hello,
@@ -350,7 +366,7 @@ class Member:
             dropped=dropped,
             serials=lambda: self.output.serials,
             first_segment=first_segment,
-            greeting=greeting,
+            greeting=awaits_handshake,
             quiet=lambda: self.quiet,
             is_guess=self.placement.is_guess,
             held=self.is_held,

@@ -107,15 +107,15 @@ def open_run(arguments: Arguments, interception: Interception | None = None) -> 
     debug(f"it takes the run {identity.id} from {identity.source}; its launch is {plan.launch.describe()}")
     ref = _ref_for(plan, identified)
     for name in ref.spec.backends:
-        installed.get(name).note_opened()  # as MLflow's own run id is only for a process's first run
+        installed.get(name).note_opened()  # MLFLOW_RUN_ID, for one, applies only to a process's first run
 
     if launchers.is_importing_main():
-        # A spawned child that does not know yet whether it is a rank. The handle joins at its first use, and takes the
-        # config along. The parent has passed this same line, and so has defined the reductions.
+        # multiprocessing's spawn is importing the script again, in a child that does not know yet whether it is a rank.
+        # So the handle joins at its first use, and takes the config along. The parent's `init()` has defined the rest.
         ref.config = {str(key): value for key, value in plan.config.items()}
         run = Run(ref)
     else:
-        run = _join_now(ref, plan, identity_source=identity.source)
+        run = _start_run(ref, plan, identity_source=identity.source)
     if arguments.sync_tensorboard:
         tensorboard.listen(functools.partial(from_tensorboard.log_written, run))
     current = run
@@ -123,10 +123,12 @@ def open_run(arguments: Arguments, interception: Interception | None = None) -> 
 
 
 def _is_worker_of(run: Run, plan: Plan) -> bool:
-    """A forked child of a rank, such as a DataLoader's, gets that rank's run from `init()`, unless it gives an id."""
-    is_same_tracker = ref_of(run).spec.written_for == plan.tracker
+    """A forked child of a rank, such as a DataLoader's, gets that rank's run, unless it asks otherwise."""
+    ref = ref_of(run)
+    is_same_tracker = ref.spec.written_for == plan.tracker
+    opts_out = plan.route.is_disabled and not ref.disabled
     is_worker = plan.launch.worker and not launchers.is_importing_main()
-    return is_worker and is_same_tracker and plan.arguments.id is None
+    return is_worker and is_same_tracker and plan.arguments.id is None and not opts_out
 
 
 def _ref_for(plan: Plan, identified: Identified) -> RunRef:
@@ -143,7 +145,8 @@ def _ref_for(plan: Plan, identified: Identified) -> RunRef:
     )
 
 
-def _join_now(ref: RunRef, plan: Plan, *, identity_source: str) -> Run:
+def _start_run(ref: RunRef, plan: Plan, *, identity_source: str) -> Run:
+    """Join the run now, and record what `init()` was given."""
     if ref.disabled:  # nothing is stored, so its id must not resume what this process still remembers
         registry.members.pop(ref.key, None)
     joining = JoinArgs(
@@ -153,7 +156,8 @@ def _join_now(ref: RunRef, plan: Plan, *, identity_source: str) -> Run:
         world_size=plan.arguments.world_size,
         vendor_id=plan.interception.vendor_id if plan.interception else None,
     )
-    member = _join(ref, plan.route.link, joining)
+    _separate_accounts(ref, plan.route.link)
+    member = registry.join(ref, joining)
     run = Run(ref)
     run.config.update(plan.config)
     for pattern, reducer in plan.reductions.items():
@@ -162,12 +166,6 @@ def _join_now(ref: RunRef, plan: Plan, *, identity_source: str) -> Run:
     if watch_run.is_wanted() and plan.interception is None and not ref.disabled:  # interception shares its own runs
         _share_with_ranks_that_skip_init(member, plan.launch)
     return run
-
-
-def _join(ref: RunRef, link: Link, joining: JoinArgs) -> Member:
-    """Return this process's part in the run: its role, its spool, and the thread that sends that."""
-    _separate_accounts(ref, link)
-    return registry.join(ref, joining)
 
 
 def _separate_accounts(ref: RunRef, link: Link) -> None:
@@ -234,7 +232,8 @@ def attach(id: str, *, address: str | None = None, token: str | None = None) -> 
         privacy=installed.privacy(),
     )
     ref = RunRef(spec, address=link.address, home=home, guest=True, config=detail.config)
-    _join(ref, link, JoinArgs(launchers.detect(), Secrets(link.token, found.keys), world_size=detail.world_size))
+    _separate_accounts(ref, link)
+    registry.join(ref, JoinArgs(launchers.detect(), Secrets(link.token, found.keys), world_size=detail.world_size))
     return Run(ref)
 
 

@@ -43,8 +43,10 @@ class Placement:
             ancestor = ancestor or nearest_ancestor(home, ref.address, ref.spec.id)
         spool, header = ancestor or (None, None)
 
-        self.role, rank, self._parent = choose_role(ref, self.launch, joining, header.hello if header else None)
-        self.rank: int = inherited.rank if inherited and self.role == "helper" else rank
+        chosen = choose_role(ref, self.launch, joining, header.hello if header else None)
+        self.role = chosen.role
+        self.rank: int = inherited.rank if inherited and self.role == "helper" else chosen.rank
+        self._parent = chosen.parent
         is_from_a_checkpoint = not (joining or inherited or ancestor)
         self.spec = choice.as_allowed_here(ref.spec) if is_from_a_checkpoint else ref.spec
 

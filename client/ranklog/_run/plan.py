@@ -23,7 +23,7 @@ from .specs import Interception, Route
 
 
 class Plan(Struct, frozen=True, kw_only=True):
-    """Making one opens and finishes no run, so what it refuses leaves the current run as it was."""
+    """`Plan.of` opens and finishes no run, so an argument that it refuses leaves the current run open."""
 
     arguments: Arguments
     interception: Interception | None

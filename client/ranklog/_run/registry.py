@@ -31,21 +31,24 @@ def new_member(ref: RunRef, joining: JoinArgs | None = None) -> Member:
 
 
 def enrol(ref: RunRef, joining: JoinArgs | None = None) -> Member:
-    """Of those that make one at the same moment, the first to finish wins. A member holds nothing until it opens."""
+    """Return this process's member of the run. It is made if there is none, or if `init()` reopens a finished one.
+
+    If threads race, the first to store its member wins. The others' hold nothing, since they have not opened yet.
+    """
     member = members.get(ref.key)
     if member is None:
         member = members.setdefault(ref.key, new_member(ref, joining))
     elif joining and member.finished:
         members[ref.key] = member = new_member(ref, joining)
     if not ref.disabled:
-        watch_exit()
+        install_exit_hooks()
         if member.role == "rank":
-            watch_run.leave()
-    torch_compile.tell_torch()
+            watch_run.leave()  # the stand-in run that `ranklog run` gave this rank until now
+    torch_compile.tell_torch()  # not to trace into our functions
     return member
 
 
-def watch_exit() -> None:
+def install_exit_hooks() -> None:
     endings.watch(_on_failure, _on_exit)
     if patches.is_on("ray"):
         ray_workers.when_the_function_ends(_on_function_end)
@@ -59,12 +62,14 @@ def _watch_sigterm() -> None:
 
 
 def join(ref: RunRef, joining: JoinArgs) -> Member:
-    """For `init()` and `attach()`, which raise the daemon's refusal."""
+    """Enrol, open the spool and greet the daemon. It raises the daemon's refusal, for `init()` and `attach()`."""
     member = enrol(ref, joining)
     member.speak_up((ref, joining.secrets))
-    if refusal := member.join([other for other in members.values() if other is not member]):
+    others = [other for other in members.values() if other is not member]
+    if refusal := member.open_and_handshake():
         del members[ref.key]
         raise refusal
+    member.take_over_from(others)
     return member
 
 
@@ -73,7 +78,7 @@ def _present() -> list[Member]:
 
 
 def _writers() -> list[tuple[Link, Writer]]:
-    writers = ((m.link, m.output.writer or (m.closed[0] if m.closed else None)) for m in _present())
+    writers = ((member.link, member.output.writer or member.first_closed) for member in _present())
     return [(link, writer) for link, writer in writers if writer]
 
 
@@ -98,24 +103,38 @@ def _on_failure(ending: Ending) -> None:
 def _on_exit(ending: Ending, error: BaseException | None) -> None:
     for callback in before_the_end:
         callback()
+    present = _present()
+    if ending.kind == "failed":
+        _fail_runs_finished_during(error, ending, present)
+    # A script that handles SIGTERM ends by itself, and only Slurm knows that it was told to.
+    if writer := _writer_as_rank_0(present):
+        ending = slurm.explain(writer.hello, ending)
+    deadlines = [member.close(endings.ending_of(None) if member.work_done else ending) for member in present]
+    for member, deadline in zip(present, deadlines, strict=True):
+        member.wait_closed(deadline)
+    before_exit([(member.link, member.first_closed.hello) for member in present if member.first_closed], ending)
+
+
+def _fail_runs_finished_during(error: BaseException | None, ending: Ending, present: list[Member]) -> None:
+    """A `finish()` in a `finally` could not know that the exception in flight would end the process."""
     unwound: list[str] = []
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))
         unwound += vars(error).get(UNWOUND, [])
         error = error.__context__
-    present = _present()
     for member in present:
-        if ending.kind == "failed" and member.closed and member.closed[0].hello.writer in unwound:
+        if member.first_closed and member.first_closed.hello.writer in unwound:
             with suppress(OSError):
                 member.amend(ending)
-    # A script that handles SIGTERM ends by itself, and only Slurm knows that it was told to.
-    if first := next((w for m in present if (w := m.output.writer) and (m.role, w.hello.rank) == ("rank", 0)), None):
-        ending = slurm.explain(first.hello, ending)
-    deadlines = [member.close(endings.ending_of(None) if member.work_done else ending) for member in present]
-    for member, deadline in zip(present, deadlines, strict=True):
-        member.wait_closed(deadline)
-    before_exit([(m.link, m.closed[0].hello) for m in present if m.closed], ending)
+
+
+def _writer_as_rank_0(present: list[Member]) -> Writer | None:
+    for member in present:
+        writer = member.output.writer
+        if writer and member.role == "rank" and writer.hello.rank == 0:
+            return writer
+    return None
 
 
 cuda.at_first_transfer.append(_watch_sigterm)

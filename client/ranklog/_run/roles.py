@@ -92,21 +92,47 @@ def nearest_ancestor(home: Home, address: str | None, run: str) -> tuple[Spool, 
     return next((writing[p.key] for p in processes.ancestors() if p.key in writing), None) if writing else None
 
 
-def choose_role(
-    ref: RunRef, launch: Launch, joining: JoinArgs | None, ancestor: Hello | None
-) -> tuple[Role, int, str | None]:
-    """Also return the rank and, if its ancestor only started the ranks, that one's writer."""
+class ChosenRole(NamedTuple):
+    """What a process is in its run."""
+
+    role: Role
+    rank: int
+    parent: str | None = None
+    """The writer of an ancestor that has only started the ranks, and so is none itself."""
+
+
+def choose_role(ref: RunRef, launch: Launch, joining: JoinArgs | None, ancestor: Hello | None) -> ChosenRole:
+    """A *guest* came by `attach()`, a *helper* logs for the rank that it descends from, and any other is a rank.
+
+    `ancestor` is the nearest one that writes to the same run.
+    """
     if ref.guest:
-        return "guest", 0, None
-    given = joining.rank if joining else None
-    rank = launch.rank if given is None else given
-    same_rank = ancestor is not None and (ancestor.launcher, ancestor.rank) == (launch.launcher, rank)
-    if given is None and (launch.worker or same_rank or (ancestor and launch.launcher == "script")):
-        if launch.launcher == "script" and launchers.forked_from_rank() is None:  # no variable tells its rank
-            rank = ancestor.rank if joining and ancestor else ref.rank
-        elif launch.is_srun_or_mpirun_task and ancestor:  # a task that trains alone is rank 0
-            rank = ancestor.rank
-        return "helper", rank, None
-    # Lightning's rank 0 starts the other ranks and stays a rank itself.
-    steps_back = ancestor and (launch.launcher in ("torchrun", "mp.spawn") or ancestor.rank == rank)
-    return "rank", rank, ancestor.writer if ancestor and steps_back else None
+        return ChosenRole("guest", 0)
+    given_rank = joining.rank if joining else None
+    if given_rank is None and _is_helper(launch, ancestor):
+        return ChosenRole("helper", _rank_that_is_helped(ref, launch, ancestor, has_called_init=joining is not None))
+    rank = launch.rank if given_rank is None else given_rank
+    if ancestor is None:
+        return ChosenRole("rank", rank)
+    # These two start every rank, while Lightning's rank 0 starts only the others and stays a rank itself.
+    ancestor_is_no_rank = launch.launcher in ("torchrun", "mp.spawn") or ancestor.rank == rank
+    return ChosenRole("rank", rank, parent=ancestor.writer if ancestor_is_no_rank else None)
+
+
+def _is_helper(launch: Launch, ancestor: Hello | None) -> bool:
+    """It is a worker, as of a DataLoader, or a subprocess that no launcher has given a rank of its own."""
+    if launch.worker:
+        return True
+    if ancestor is None:
+        return False
+    has_inherited_its_rank = ancestor.launcher == launch.launcher and ancestor.rank == launch.rank
+    return has_inherited_its_rank or launch.launcher == "script"
+
+
+def _rank_that_is_helped(ref: RunRef, launch: Launch, ancestor: Hello | None, *, has_called_init: bool) -> int:
+    nothing_tells_its_rank = launch.launcher == "script" and launchers.forked_from_rank() is None
+    if nothing_tells_its_rank:  # then it is the ancestor's, or that of the process which passed the handle on
+        return ancestor.rank if has_called_init and ancestor else ref.rank
+    if launch.is_srun_or_mpirun_task and ancestor:  # a task that trains alone is rank 0, whatever its variables say
+        return ancestor.rank
+    return launch.rank

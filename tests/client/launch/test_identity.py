@@ -157,6 +157,25 @@ def test_data_workers_and_subprocesses_help_their_rank_though_they_inherit_its_v
     assert lab.series(shown["id"], "spawn", "--rank", 1) == [(0, 2), (1, 2)]
 
 
+def test_a_worker_that_disables_its_run_logs_nothing_to_its_ranks(lab):
+    script = """
+        import multiprocessing
+
+        def work():
+            ranklog.init().log({"kept": 1})
+            ranklog.init(mode="disabled").log({"unwanted": 1})
+
+        ranklog.init(id="r")
+        worker = multiprocessing.get_context("fork").Process(target=work)
+        worker.start()
+        worker.join()
+    """
+    for job in lab.ranks(script, 1):
+        job.wait()
+    lab.wait()
+    assert lab.show("r")["summary"] == {"kept": 1}
+
+
 def test_pool_workers_that_call_init_get_runs_of_their_own(lab):
     lab.python(
         """
