@@ -265,7 +265,7 @@ interface Curve {
   steps: number[] | null;
   smoothed: Point[];
   ranks: Partial<Record<number, Point[]>>;
-  tails: Point[][];
+  superseded: Point[][];
   attempts: [number, number][];
 }
 

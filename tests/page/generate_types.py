@@ -19,7 +19,7 @@ WIDENED = {
     "Curve.rows": "Point[]",
     "Curve.smoothed": "Point[]",
     "Curve.ranks": "Partial<Record<number, Point[]>>",
-    "Curve.tails": "Point[][]",
+    "Curve.superseded": "Point[][]",
     "Heat.hosts": "[string, HeatRank[]][]",
     "Key.value": "Value",
 }

@@ -89,8 +89,8 @@ type HeatColours = { above: string; below: string; notFinite: string };
 type Pen = { colour: string; dashed: boolean };
 /** A run whose keys are charted. */
 type Source = { run: Reference; name: string; pen: Pen; keys: Key[]; revision: number };
-/** `last` is the newest that the run has logged of the chart's key. */
-type ChartSource = Source & { last: Key };
+/** `keyInfo` tells of the chart's key in that run, with its newest value. */
+type ChartSource = Source & { keyInfo: Key };
 type RunCurve = { source: ChartSource; curve: Curve };
 type Chart = Lazy & Disposing & { show(sources: ChartSource[], view: ChartView): void };
 

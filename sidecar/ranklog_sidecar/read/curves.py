@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from ranklog._contract.queries import ShowCurve
 
-from ..model.downsample import ChartRow, downsample
+from ..model.downsample import ChartRow, downsample, step_of
 from ..model.reduce import contributions_by_key, reduce
 from ..model.runtime import Runtime
 from ..store.journal import FIRST_STEP, LAST_STEP, Journal, wide
@@ -35,7 +35,7 @@ class Curve(Struct):
     """Those of the rows, on another axis."""
     smoothed: Line = []
     ranks: dict[int, Line] = {}
-    tails: list[Line] = []
+    superseded: list[Line] = []
     """What earlier attempts logged beyond the step to which a later one went back."""
     attempts: list[tuple[int, float]] = []
     """Where each began, after the first."""
@@ -55,7 +55,7 @@ def curve(journal: Journal, query: ShowCurve) -> Curve:
         _add_from_all_numbers(found, journal, reader, query, (after, upto), buckets)
     if query.alone and query.axis in ("step", "time"):
         found.attempts = list(_attempts(reader, key, query.axis))
-        found.tails = [
+        found.superseded = [
             tail for number, _ in found.attempts[-_MOST_TAILS:] if (tail := _tail(journal, reader, query, number - 1))
         ]
     return found
@@ -66,9 +66,10 @@ def _steps_around(journal: Journal, series: int, window: tuple[float, float] | N
     if window is None:
         return FIRST_STEP, LAST_STEP
     first, last = (int(min(max(edge, FIRST_STEP + 1), LAST_STEP)) for edge in window)
-    before_the_edge = last - 1 if last == window[1] else last
+    _, right_edge = window
+    before_the_edge = last - 1 if last == right_edge else last
     beyond = journal.chart_rows(series, before_the_edge, LAST_STEP, 1)
-    return max(FIRST_STEP, journal.last_row_step(series, first) - 1), beyond[0][0] if beyond else LAST_STEP
+    return max(FIRST_STEP, journal.last_row_step(series, first) - 1), step_of(beyond[0]) if beyond else LAST_STEP
 
 
 def _outline(journal: Journal, reader: Reader, key: str, after: int, upto: int, buckets: int) -> list[ChartRow]:
@@ -76,7 +77,8 @@ def _outline(journal: Journal, reader: Reader, key: str, after: int, upto: int, 
     rows = _closed(journal, series, [wide(series), series], after, upto, buckets // 2)
     if not (waiting := reader.open_rows(key, after, upto)):
         return rows
-    by_step = {row[0]: row for row in rows} | {step: (step, row.value, row.low, row.high) for step, row in waiting}
+    by_step = {step_of(row): row for row in rows}
+    by_step |= {step: (step, row.value, row.low, row.high) for step, row in waiting}
     return [by_step[step] for step in sorted(by_step)]
 
 
@@ -84,14 +86,14 @@ def _closed(journal: Journal, series: int, levels: list[int], after: int, upto: 
     """From the widest spans of which there are at least so many. With fewer, they would be coarser than the chart."""
     if not levels:
         return journal.chart_rows(series, after, upto)
-    spans = journal.spans(levels[0], after, upto)
+    widest, *narrower = levels
+    spans = journal.spans(widest, after, upto)
     if len(spans) < least:
-        return _closed(journal, series, levels[1:], after, upto, least)
+        return _closed(journal, series, narrower, after, upto, least)
     # The first span may reach back before the range, and the last stops short of its end.
-    start, end = (
-        _closed(journal, series, levels[1:], *each, 2) for each in ((after, spans[0][0]), (spans[-1][0], upto))
-    )
-    return start + [row for _, rows in spans[1:] for row in rows] + end
+    start = _closed(journal, series, narrower, after, spans[0].last, least=2)
+    end = _closed(journal, series, narrower, spans[-1].last, upto, least=2)
+    return start + [row for span in spans[1:] for row in span.rows] + end
 
 
 def _add_from_all_numbers(
@@ -103,6 +105,7 @@ def _add_from_all_numbers(
     from ..model.columns.block import HEAD
     from . import lines
 
+    after, upto = steps
     if query.axis != "step":
         rows = lines.of_rows(journal, reader, query.key)
         xs = lines.places_on(query.axis, journal, reader, query.key, rows)
@@ -113,14 +116,14 @@ def _add_from_all_numbers(
         found.rows = [(x, *row[1:]) for x, row in zip(xs[chosen].tolist(), items.chart_rows(drawn), strict=True)]
     if query.smoothing:
         if query.axis == "step":
-            at, values = lines.of_values(journal, reader, query.key, upto=steps[1])
+            at, values = lines.of_values(journal, reader, query.key, upto=upto)
         else:
             at = xs
             values = rows.matrix[HEAD]
-        raw = [float(row[0]) for row in found.rows]
+        raw = [float(x) for x, *_ in found.rows]
         found.smoothed = charting.smoothed(at, values, query.smoothing, query.window, buckets, drawn=raw)
     for rank in query.ranks:
-        at, values = lines.of_rank(journal, reader, query.key, rank, *steps)
+        at, values = lines.of_rank(journal, reader, query.key, rank, after, upto)
         if query.axis != "step":
             at = np.interp(at, rows.order, xs) if len(rows) else at * np.nan
         own = charting.within(at, query.window)
@@ -132,7 +135,8 @@ def _attempts(reader: Reader, key: str, axis: str) -> Iterator[tuple[int, float]
     runtime = Runtime(reader.roster)
     for number, before in enumerate(reader.roster.attempts[:-1], 2):
         if axis == "time":
-            yield number, runtime.at(runtime.spans[number - 1][0])
+            began, _ = runtime.spans[number - 1]
+            yield number, runtime.at(began)
         elif (step := reader.rewinds.start(reader.series[key].id, number)) is not None:
             yield number, step
         elif steps := [writer.step for writer in before.values() if writer.step is not None]:
@@ -152,11 +156,8 @@ def _tail(journal: Journal, reader: Reader, query: ShowCurve, attempt: int) -> L
     tail = []
     for step, points in journal.points_at(steps, writers, [key]):
         contributions = contributions_by_key(points, sources, [key]).get(key)
-        if (
-            contributions
-            and (row := reduce(contributions, reader.rules[key].reduce))
-            and type(row.value) in (int, float)
-        ):
+        row = reduce(contributions, reader.rules[key].reduce) if contributions else None
+        if row and type(row.value) in (int, float):
             tail.append((step if query.axis == "step" else runtime.at(row.time), row.value))
     return tail
 
@@ -176,7 +177,7 @@ def _notable_steps(journal: Journal, reader: Reader, query: ShowCurve, writers: 
             shown = charting.within(xs, query.window)
             shown = shown[charting.notable(xs[shown], own.matrix[-1:, shown], _BUCKETS_OF_A_TAIL)]
             if own.last >= start:
-                picked.append(own.matrix[[0, -1]][:, shown])
+                picked.append(np.stack([own.order[shown], own.matrix[-1, shown]]))
     if not picked:
         return []
     together = np.concatenate(picked, axis=1)

@@ -91,7 +91,7 @@ def test_an_earlier_attempts_tail_has_every_ranks_spikes_and_follows_the_zoom(tm
     bench.send(*(rank.end("failed") for rank in first))
     bench.send(*(Stream(rank, 2, started=100.0).log(10, loss=1.0) for rank in range(2)))
 
-    (tail,) = curve(bench.journal, ShowCurve("run", "loss")).tails
+    (tail,) = curve(bench.journal, ShowCurve("run", "loss")).superseded
     assert (dict(tail)[2345], math.isnan(dict(tail)[3456])) == (51.0, True)
-    (zoomed,) = curve(bench.journal, ShowCurve("run", "loss", window=(1000.0, 1050.0))).tails
+    (zoomed,) = curve(bench.journal, ShowCurve("run", "loss", window=(1000.0, 1050.0))).superseded
     assert [step for step, _ in zoomed] == list(range(1000, 1051))

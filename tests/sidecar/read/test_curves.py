@@ -121,7 +121,7 @@ def test_a_resume_is_marked_and_its_superseded_tail_is_sent_apart(bench):
     bench.send(*(rank.end("failed", 7.0) for rank in first)).send(*second)
     found = whole(bench)
     assert [row[:2] for row in found.rows] == [(0, 1), (1, 11), (2, 21), (3, 0), (4, 0)]
-    assert (found.attempts, found.tails) == ([(2, 3)], [[(2, 21), (3, 31), (4, 41), (5, 51)]])
+    assert (found.attempts, found.superseded) == ([(2, 3)], [[(2, 21), (3, 31), (4, 41), (5, 51)]])
     timed = whole(bench, axis="time")  # the pause between the attempts does not count
     assert ([row[0] for row in timed.rows], timed.steps, timed.attempts) == ([0, 1, 2, 7, 8], [0, 1, 2, 3, 4], [(2, 6)])
 

@@ -245,3 +245,15 @@ def test_a_step_that_waits_for_ranks_is_not_passed_off_as_final(lab, page):
     page.get_by_label("Per rank").check()
     held[0].continue_()
     eventually(lambda: traces(page, "loss").get("rank 0") == [1, 2])
+
+
+def test_a_curve_that_could_not_be_read_is_asked_for_again_and_the_remarks_cover_every_line(lab, page):
+    env = lab.listen("http")
+    send_all(env, Stream(0, 2).log(0, loss=-1.0).end(), Stream(1, 2).log(0, loss=5.0).end())
+    eventually(lambda: lab.show("run", **env)["state"] == "finished")
+    page.route("**/curves?*", lambda route: route.fulfill(json=[{"error": "the disk is busy"}]))
+    visit(page, env, "id=run&log=1&rank=0")
+    expect(page.locator(".chart")).to_contain_text("the disk is busy")
+    page.unroute("**/curves?*")
+    expect(page.locator(".chart")).to_contain_text("values ≤ 0 left out")
+    assert traces(page, "loss") == {"rank 0": [-1], "mean": [2]}

@@ -1,9 +1,11 @@
-// The card of one key: a heading over a plot. The key's values reach the screen in four stages:
+// The card of one key: a heading over a plot. The key's values reach the screen in these stages:
 //
+//   lazily.js   decides when to fetch: only while the card is on screen
 //   curves.js   fetches the key's curves from the daemon, one for each run
 //   drawing.js  turns the curves into a drawing, which lists the lines and marks to show
 //   plot.js     shows the drawing, and follows the mouse and the keyboard
-//   paint.js    puts the lines and marks on the plot's canvas
+//   frame.js    gives the plot its axes and its canvas, with uPlot
+//   paint.js    puts the lines and marks on that canvas
 //
 // A zoom goes round the same way. It changes the URL, charts.js calls `show`, and that span is fetched.
 //
@@ -44,23 +46,25 @@ export function chart(key, isSingleRun) {
   function show(newSources, newView) {
     sources = newSources;
     view = newView;
-    waiting.hidden = !(isSingleRun && sources[0].last.partial);
+    waiting.hidden = !(isSingleRun && sources[0].keyInfo.partial);
     showHeadline();
     // While the card is on screen, a new choice calls `fetchAndDraw` at once, and new data at a slower pace.
     const choice = [view, sources.map(({ run, name, pen }) => [run, name, pen])];
-    const dataVersion = sources.map(({ revision, last }) => [revision, last]);
+    const dataVersion = sources.map(({ revision, keyInfo }) => [revision, keyInfo]);
     card.updateFor({ choice, dataVersion });
   }
 
+  /** Tells whether every run could be read. */
   async function fetchAndDraw() {
     const requestedView = view; // `show` may replace `view` while the daemon answers.
     const { curves, errors } = await cache.fetch(sources, requestedView);
-    if (!card.isConnected) return;
+    if (!card.isConnected) return true;
     const firstError = errors.slice(0, 1); // The heading has room for only one.
     const remarks = [...firstError, ...remarksOn(curves, requestedView)].join(" · ");
     note.textContent = remarks;
     note.title = remarks;
     plot.draw(drawingOf(curves, requestedView, isSingleRun));
+    return errors.length === 0;
   }
 
   /** @param {Value | undefined} value */
@@ -72,19 +76,10 @@ export function chart(key, isSingleRun) {
   /** The heading shows the value at the cursor, or else the latest one. */
   function showHeadline() {
     if (!isSingleRun) return;
-    const latest = sources[0].last.value; // Here null means that the key has no number.
-    if (valueAtCursor !== undefined) writeHeadline(brief(valueAtCursor), exact(valueAtCursor));
-    else if (latest !== null) writeHeadline(brief(latest), exact(latest));
-    else writeHeadline("", "");
-  }
-
-  /**
-   * @param {string} text
-   * @param {string} title
-   */
-  function writeHeadline(text, title) {
-    headline.textContent = text;
-    headline.title = title;
+    const latest = sources[0].keyInfo.value ?? undefined;
+    const value = valueAtCursor === undefined ? latest : valueAtCursor;
+    headline.textContent = value === undefined ? "" : brief(value);
+    headline.title = value === undefined ? "" : exact(value);
   }
 
   return Object.assign(card, { show, dispose: () => plot.dispose() });
@@ -97,9 +92,9 @@ export function chart(key, isSingleRun) {
  */
 function remarksOn(curves, view) {
   const remarks = [];
-  const reductions = curves.map(({ curve }) => curve.reduce);
-  const unusual = reductions.find((reduction) => reduction !== "mean"); // The default needs no remark.
-  if (unusual) remarks.push(unusual);
+  const reductions = [...new Set(curves.map(({ curve }) => curve.reduce))].sort();
+  if (reductions.length > 1) remarks.push(`the runs differ: ${reductions.join(", ")}`);
+  else remarks.push(...reductions.filter((reduction) => reduction !== "mean")); // The default needs no remark.
 
   const axisKey = keyIn(view.axis);
   if (axisKey) {
@@ -113,4 +108,7 @@ function remarksOn(curves, view) {
 }
 
 /** @param {RunCurve} runCurve */
-const hasZeroOrLess = ({ curve }) => curve.rows.some(([, y]) => typeof y === "number" && y <= 0);
+function hasZeroOrLess({ curve }) {
+  const points = [...curve.rows, ...Object.values(curve.ranks).flatMap((line) => line ?? [])];
+  return points.some(([, y]) => typeof y === "number" && y <= 0);
+}

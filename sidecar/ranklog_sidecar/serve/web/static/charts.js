@@ -143,7 +143,7 @@ function byNumericKey(sources) {
     for (const key of source.keys) {
       if (!key.kinds.includes("number")) continue;
       const own = sourcesByKey.get(key.name) ?? [];
-      own.push({ ...source, last: key });
+      own.push({ ...source, keyInfo: key });
       sourcesByKey.set(key.name, own);
     }
   }
@@ -162,7 +162,7 @@ function stepMetricsOf(sources) {
  * @param {ChartSource[]} sources
  */
 function usualAxis(sources) {
-  const metric = sources.find(({ last }) => last.axis)?.last.axis;
+  const metric = sources.find(({ keyInfo }) => keyInfo.axis)?.keyInfo.axis;
   return metric ? keyChoice(metric) : "step";
 }
 

@@ -48,14 +48,24 @@ export class CurveCache {
       last: view.window?.[1],
       rank: view.ranks,
       smoothing: view.smooth,
-      alone: this.#isSingleRun,
+      alone: this.#isSingleRun, // Then it has more points, and tells of earlier attempts.
     };
-    const stale = sources.filter((source) => this.#entries.get(source.run)?.stamp !== stampOf(query, source));
+    const stale = sources.filter((source) => !this.#hasCurve(source.run, stampOf(query, source)));
     if (!stale.length) return;
     const answers = await get("curves", { ...query, run: stale.map((source) => source.run) });
     for (const [n, source] of stale.entries()) {
       this.#entries.set(source.run, { stamp: stampOf(query, source), answer: answers[n] });
     }
+  }
+
+  /**
+   * An error does not count, since it may pass.
+   * @param {Reference} run
+   * @param {string} stamp
+   */
+  #hasCurve(run, stamp) {
+    const entry = this.#entries.get(run);
+    return entry?.stamp === stamp && "rows" in entry.answer;
   }
 }
 
@@ -64,4 +74,4 @@ export class CurveCache {
  * @param {Query} query
  * @param {ChartSource} source
  */
-const stampOf = (query, source) => JSON.stringify([query, source.revision, source.last]);
+const stampOf = (query, source) => JSON.stringify([query, source.revision, source.keyInfo]);

@@ -37,7 +37,7 @@ export function drawingOf(curves, view, isSingleRun) {
     for (const [x, value] of curve.rows) {
       if (typeof value !== "number") drawing.faults.push([x, faultColour]);
     }
-    for (const [number, x] of curve.attempts) drawing.dividers.push([x, `attempt ${number}`]);
+    for (const [attempt, x] of curve.attempts) drawing.dividers.push([x, `attempt ${attempt}`]);
   }
   return drawing;
 }
@@ -47,7 +47,7 @@ export function drawingOf(curves, view, isSingleRun) {
  * @returns {Line[]}
  */
 function supersededLines(curve) {
-  return curve.tails.map((points) => ({ name: "superseded", pen: SUPERSEDED_PEN, points, role: "superseded" }));
+  return curve.superseded.map((points) => ({ name: "superseded", pen: SUPERSEDED_PEN, points, role: "superseded" }));
 }
 
 /**

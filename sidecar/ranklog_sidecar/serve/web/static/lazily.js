@@ -16,7 +16,7 @@ const NEAR_THE_SCREEN = "100px";
  *   run cannot keep the daemon busy.
  * @template {HTMLElement} E
  * @param {E} element
- * @param {() => Promise<void>} update
+ * @param {() => Promise<boolean | void>} update If it gives false, some data was missing, and is asked for again.
  */
 export function lazily(element, update) {
   let isOnScreen = false;
@@ -43,7 +43,7 @@ export function lazily(element, update) {
 
   function isDue() {
     if (shown.choice !== wanted.choice) return true;
-    return shown.dataVersion !== wanted.dataVersion && performance.now() >= restsUntil;
+    return shown.dataVersion !== wanted.dataVersion && performance.now() > restsUntil;
   }
 
   async function updateOnce() {
@@ -52,8 +52,8 @@ export function lazily(element, update) {
     isUpdating = true;
     element.ariaBusy = String(shown.choice !== requested.choice); // The style sheet dims what the viewer has left.
     try {
-      await update();
-      shown = requested;
+      const isWhole = (await update()) !== false;
+      shown = isWhole ? requested : { ...requested, dataVersion: "" };
       const took = performance.now() - began;
       restsUntil = performance.now() + REST_FACTOR * took;
     } finally {
