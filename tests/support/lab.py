@@ -77,6 +77,13 @@ def eventually(check, timeout=PATIENCE):
         time.sleep(min(1.0, max(0.05, 3 * (time.monotonic() - began))))  # a costly check must not starve the job
 
 
+def _may_hold_files(process):
+    """A killed process loses its environment first, and its ports and locks only with its last thread."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1)
+    return False
+
+
 def under(folder, pattern):
     """As `rglob`, which raises if an exporter removes a folder meanwhile."""
     return [
@@ -167,7 +174,9 @@ class Lab:
             for process in found:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.kill()
-            time.sleep(0.02)
+            deadline = time.monotonic() + PATIENCE
+            while any(map(_may_hold_files, found)) and time.monotonic() < deadline:
+                time.sleep(0.01)
         for job in self.jobs:
             job.process.wait()
 
