@@ -31,10 +31,17 @@ def main(name: str) -> None:
             if not directory:  # the daemon has gone, or has no more use for it
                 os._exit(0)
             _fork(directory, descriptors, requests, reports)
-        while reports and (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            if told := reports.pop(ended[0], None):
-                with told, suppress(OSError):
-                    told.send(b"exit %d" % os.waitstatus_to_exitcode(ended[1]))
+        _report_exits(reports)
+
+
+def _report_exits(reports: dict[int, socket.socket]) -> None:
+    while reports:
+        pid, status = os.waitpid(-1, os.WNOHANG)
+        if not pid:
+            return
+        if report := reports.pop(pid, None):
+            with report, suppress(OSError):
+                report.send(b"exit %d" % os.waitstatus_to_exitcode(status))
 
 
 def _fork(directory: bytes, descriptors: list[int], requests: socket.socket, reports: dict[int, socket.socket]) -> None:

@@ -27,8 +27,9 @@ def thin(entries: Sequence[Entry], budget: int) -> list[Entry]:
         for start in range(0, len(points), length):
             stretch = points[start : start + length]
             values = [value for value, _ in stretch]
-            kept = {stretch[place][1] for place in (*notable(values), -1)}
-            dropped.update((key, index) for _, index in stretch if index not in kept)
+            indexes = [index for _, index in stretch]
+            kept = {indexes[place] for place in (*notable(values), -1)}
+            dropped.update((key, index) for index in indexes if index not in kept)
     thinned = (
         entry._replace(data={key: value for key, value in entry.data.items() if (key, index) not in dropped})
         for index, entry in enumerate(entries)

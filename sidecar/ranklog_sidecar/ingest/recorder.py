@@ -1,8 +1,11 @@
 """Applies batches and the passing of time to one run's journal, one synchronous commit at a time.
 
-A *writer* is one process that logs to the run, and the *roster* sorts the writers into attempts and ranks. A *cell*
-gathers the ranks' values of one key at one step. It *closes* when all ranks have logged it, or when those that have not
-are overdue, and its values are then reduced to a *row*: what charts show and backends get. In a run of *whole
+A *writer* is one process that logs to the run. It introduces itself with a *hello*, and then sends *batches* from its
+*spool*, the file that `log()` appends to. The *roster* sorts the writers into *attempts*, one for each start of the
+job, and within those into ranks and their *helpers*, such as DataLoader workers.
+
+A *cell* gathers the ranks' values of one key at one step. It *closes* when all ranks have logged it, or when those that
+have not are overdue, and its values are then reduced to a *row*: what charts show and backends get. In a run of *whole
 rows*, which an intercepted W&B script makes, all of a step's cells close together, and the steps close in order.
 
 After any exception, discard the recorder: its memory may be ahead of the journal.
@@ -61,7 +64,7 @@ class Recorder:
         """A lower rank may yet join and say where the run goes, so nothing should be sent."""
         self._journal = journal
         self._settings = settings
-        self._opened = now
+        self._recording_since = now
         self._first_heard_by_attempt: dict[int, float] = {}
         with journal.transaction():
             self.state = journal.state()
@@ -110,7 +113,7 @@ class Recorder:
             self._update_spec(commit)
             self._update_attempts(now)
             self._update_verdict(now)
-            if self.state.numbering.out_of_order and self._is_over_and_drained(now):
+            if self.state.numbering.needs_new_steps and self._is_over_and_drained(now):
                 self._reassign_steps(now)
             self._raise_alerts(commit)
             self._store_console_and_system_samples(intake)
@@ -180,7 +183,7 @@ class Recorder:
     # The stages of a commit, in their order.
 
     def _expire_follow_lease(self, now: float) -> None:
-        """While `ranklog sync --follow` renews it, newer snapshots are to come, and this one is not final."""
+        """`ranklog sync --follow` holds a lease on a snapshot while newer ones may come. Without it, it is final."""
         if self.state.followed_until < now:
             self.state.followed_until = 0.0
 
@@ -212,7 +215,7 @@ class Recorder:
                 commit.stale_keys.update(self._cells.keys.series)
                 needs_new_steps |= before.attempt != after.attempt or before.is_helper != after.is_helper
         if needs_new_steps:
-            self.state.numbering.out_of_order = True
+            self.state.numbering.needs_new_steps = True
             self._cells.remember_exported()  # so that rows which stay the same are not sent again
 
     def _reload_rules(self, commit: _Commit) -> None:
@@ -242,24 +245,27 @@ class Recorder:
         )
 
     def _add_values_to_cells(self, commit: _Commit) -> None:
-        """Put the new values at their steps. Most cells that this completes close at once, and the rest come next."""
+        """Put the new values at their steps, and close the cells that they complete, up to a page of them."""
         changed_writers = self._step_assigner.add_to_cells(commit.now, self._grace)
         self.writers.mark_changed(*changed_writers)
         if commit.stale_keys:
             self._cells.replay(commit.stale_keys, commit.now)
 
     def _close_due_cells(self, now: float) -> None:
-        """Close those that are complete, and those that have waited out the grace, with the ranks that they have.
+        """Close the cells that have waited out the grace, with the ranks that they have.
 
-        In a run of whole rows, all cells close here.
+        Complete cells close here too if they were past that page, or waited for a rank that has ended. In a run of
+        whole rows, all cells close here.
         """
         if self._roster.is_over(now, self._grace):
-            opened_before = math.inf  # all, since nothing more will come
-        elif now < self._opened + self._grace:
-            opened_before = -math.inf  # none, since ranks that this daemon has not heard yet get their grace anew
+            due_if_opened_before = math.inf  # all, since nothing more will come
+        elif now < self._recording_since + self._grace:
+            due_if_opened_before = (
+                -math.inf
+            )  # none, since ranks that this daemon has not heard yet get their grace anew
         else:
-            opened_before = self._roster.horizon(now, self._grace)
-        self.has_backlog = self._step_assigner.sweep(now, self._grace, opened_before)
+            due_if_opened_before = self._roster.horizon(now, self._grace)
+        self.has_backlog = self._step_assigner.sweep(now, self._grace, due_if_opened_before)
 
     def _update_spec(self, commit: _Commit) -> None:
         """The run's name, tags and backends follow from its writers' hellos, and from what scripts set later."""
@@ -290,7 +296,7 @@ class Recorder:
         if mover.first_changed_steps:
             self._cells.redo(mover.first_changed_steps, now)
             self._new_revision(now)
-        self.state.numbering.out_of_order = False
+        self.state.numbering.needs_new_steps = False
 
     def _raise_alerts(self, commit: _Commit) -> None:
         intake = commit.intake
@@ -314,7 +320,7 @@ class Recorder:
             self.state.counts.definitions_version += 1
         if commit.has_new_roster or changed_settings & _CONFIG_KINDS:
             self.state.counts.config_version += 1
-        # The output of ranks that linger after a failure must not reopen the vendor's run again and again.
+        # Output is a change only until the run settles, or ranks that linger would keep reopening the vendor's run.
         has_new_output = commit.intake.observations and not self.state.settled
         if changed_settings or has_new_output or self._visible_state() != visible_before:
             self._new_revision(commit.now)
@@ -339,8 +345,8 @@ class Recorder:
         """Pack stored values into compressed blocks. It changes none, and a late value can still revise its row."""
         sealer = self._cells.sealer
         if self.state.settled:
-            sealer.finish()
-        sealer.work()
+            sealer.queue_all()
+        sealer.do_some()
         self.has_backlog |= sealer.is_busy
 
     def _save(self) -> None:

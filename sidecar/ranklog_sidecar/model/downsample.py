@@ -5,12 +5,10 @@ import contextlib
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, Final, NamedTuple
+from typing import Any, NamedTuple
 
 ChartRow = tuple[int, Any, Any, Any]
 """A row's step and value, and the lowest and highest of the ranks' own. None is NaN, or no band."""
-_STEP: Final = 0
-_VALUE: Final = 1
 
 
 class OutlineSpan(NamedTuple):
@@ -33,7 +31,7 @@ def downsample(rows: Sequence[ChartRow], buckets: int) -> list[ChartRow]:
     """The ends, and the extremes in each of so many equal stretches of steps."""
     if len(rows) <= 2 * buckets:
         return [(step, value, low, high) for step, value, low, high in rows if _is_number(value)]
-    steps = [row[_STEP] for row in rows]
+    steps = [step for step, _, _, _ in rows]
     width = steps[-1] - steps[0]
     edges = [bisect.bisect_left(steps, steps[0] + width * n // buckets) for n in range(buckets)]
     stretches = [rows[start:end] for start, end in itertools.pairwise([*edges, len(rows)]) if start < end]

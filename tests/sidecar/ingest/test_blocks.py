@@ -171,7 +171,7 @@ def test_the_export_log_and_the_charts_are_the_same_with_no_blocks_at_all(seed, 
 
     has_blocks, with_blocks = outcome("blocks.db")
     monkeypatch.setattr(intake, "_LEAST_FOR_A_BLOCK", math.inf)
-    monkeypatch.setattr(sealing.Sealer, "work", lambda self: self._tasks.clear())
+    monkeypatch.setattr(sealing.Sealer, "do_some", lambda self: self._tasks.clear())
     assert (has_blocks, outcome("loose.db")) == (True, (False, with_blocks))
 
 
@@ -228,7 +228,7 @@ def test_a_point_that_is_sealed_while_its_step_is_open_is_read_once(bench, small
         sealer = sealing.Sealer(journal, recent)
         recent.add_points(points)
         sealer.note_points(points)
-        sealer.work()
+        sealer.do_some()
     assert not journal.loose_steps(steps[0], steps[-1])
     found = recent.points_at(steps, journal.blocks_at(steps))
     assert [len(found[step]) for step in steps] == [1] * len(steps)

@@ -187,7 +187,7 @@ class Cells:
         after = min(first.values()) - 1
         keys = list(first)
         while page := list(itertools.islice(self._journal.points_after(after, only=keys), self.keys.page_of_points)):
-            after = page[-1][0]
+            after, _ = page[-1]
             chosen = []
             for step, points in page:
                 for point in points:
@@ -198,7 +198,7 @@ class Cells:
     def _rows_from(self, series: Series, first: int) -> Iterator[Reduced]:
         after = first - 1
         while page := self._journal.rows(series.id, after, LAST_STEP, PAGE_STEPS):
-            after = page[-1][0]
+            after, _ = page[-1]
             yield from (row for _, row in page)
 
     def _forget_from(self, series: Series, first: int) -> None:

@@ -31,6 +31,7 @@ Closing = dict[int, tuple[str, ...]]
 _LEAST_POINTS = 64
 """Fewer are reduced sooner one by one."""
 _MOST_KEYS = 1000
+_MOST_NUMBERS_LOADED = 2**22
 
 
 class Closer:
@@ -64,9 +65,8 @@ class Closer:
         """Whole blocks where the steps lie close together, since cutting each of thousands costs more than it saves."""
         shelf = self._journal.point_blocks
         extents = shelf.extents(steps[0] - 1, steps[-1])
-        is_near = (
-            sum(extent.length for extent in extents) * max((len(each.keys) for each in extents[:8]), default=0) < 2**22
-        )
+        width = max((len(extent.keys) for extent in extents[:8]), default=0)  # a few tell enough
+        is_near = width * sum(extent.length for extent in extents) < _MOST_NUMBERS_LOADED
         blocks = list(map(shelf.load, extents)) if is_near else self._journal.blocks_at(steps)
         shelf.forget(extent for extent in extents if extent.last <= steps[-1])
         return blocks
@@ -252,7 +252,8 @@ class Closer:
             if old:
                 revisions.setdefault(series.id, []).extend(column.steps[:old])
         for number, parts in appended.items():
-            alone = parts[0][0] if len(parts) == 1 and not parts[0][1] else None
+            first_column, first_revised = parts[0]
+            alone = first_column if len(parts) == 1 and not first_revised else None
             self.outliner.append(number, sum(len(column.steps) - old for column, old in parts), alone)
         for number, steps in revisions.items():
             self.outliner.revise(number, steps)

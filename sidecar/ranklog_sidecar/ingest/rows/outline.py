@@ -6,10 +6,11 @@ lie wide ones, so that twenty such runs can be drawn together.
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from ...model.downsample import ChartRow, extremes, notable
+from ...model.downsample import ChartRow, OutlineSpan, extremes, notable
 from ...model.reduce import Column
 from ...store.journal import FIRST_STEP, LAST_STEP, Journal, wide
 
@@ -38,14 +39,7 @@ class Outliner:
             return
         start = SPAN - len(self._outline_stored(series, column.steps[0] - 1))
         self._outline_stored(series, column.steps[start - 1])
-        spans = []
-        for first in range(start, count - SPAN + 1, SPAN):
-            steps, *fields = (
-                each[first : first + SPAN] for each in (column.steps, column.values, column.lows, column.highs)
-            )
-            rows: list[Any] = [(steps[n], *(field[n] for field in fields)) for n in notable(*fields)]
-            spans.append((column.steps[first + SPAN - 1], rows))
-        self._save(series, spans)
+        self._save(series, [_span_at(column, first) for first in range(start, count - SPAN + 1, SPAN)])
         self._appended[series] = (count - start) % SPAN
 
     def append_block(self, series: int, rows: Block) -> None:
@@ -58,7 +52,7 @@ class Outliner:
         before = self._outline_stored(series, rows.first - 1)
         start = SPAN - len(before)
         first = before + list(items.chart_rows(rows.take(slice(start))))
-        self._save(series, [(first[-1][0], extremes(first)), *items.outline(rows.take(slice(start, None)), SPAN)])
+        self._save(series, [OutlineSpan.of(first), *items.outline(rows.take(slice(start, None)), SPAN)])
         self._appended[series] = (len(rows) - start) % SPAN
 
     def redo(self, series: int, first: int) -> None:
@@ -67,23 +61,22 @@ class Outliner:
         self._journal.delete_spans(wide(series), first)
         self._appended[series] = len(self._outline_stored(series, LAST_STEP))
 
-    def _save(self, series: int, spans: list[tuple[int, list[ChartRow]]]) -> None:
+    def _save(self, series: int, spans: list[OutlineSpan]) -> None:
         """The wide spans are made again from where these begin."""
         journal = self._journal
         journal.save_spans(series, spans)
-        journal.delete_spans(wide(series), spans[0][0] if spans else LAST_STEP)
+        journal.delete_spans(wide(series), spans[0].last if spans else LAST_STEP)
         rest = journal.spans(series, journal.span_before(wide(series), LAST_STEP), LAST_STEP)
         groups = (rest[start : start + _WIDE] for start in range(0, len(rest) - _WIDE + 1, _WIDE))
-        marks = ((group[-1][0], [row for _, rows in group for row in rows]) for group in groups)
-        journal.save_spans(wide(series), [(last, rows and extremes(rows)) for last, rows in marks])
+        journal.save_spans(wide(series), list(map(_wide_span, groups)))
 
     def _outline_stored(self, series: int, upto: int) -> list[ChartRow]:
         """Return the rows that are too few for another span."""
         after = self._journal.span_before(series, LAST_STEP)
         while len(rows := self._journal.chart_rows(series, after, upto, _PAGE)) >= SPAN:
-            spans = [rows[start : start + SPAN] for start in range(0, len(rows) - SPAN + 1, SPAN)]
-            self._save(series, [(span[-1][0], extremes(span)) for span in spans])
-            after = spans[-1][-1][0]
+            spans = [OutlineSpan.of(rows[start : start + SPAN]) for start in range(0, len(rows) - SPAN + 1, SPAN)]
+            self._save(series, spans)
+            after = spans[-1].last
         return rows
 
     def revise(self, series: int, steps: list[int]) -> None:
@@ -98,5 +91,19 @@ class Outliner:
             done = last
             rows = self._journal.chart_rows(series, self._journal.span_before(series, step), last)
             count = max(1, len(rows) // SPAN)
-            spans = [rows[len(rows) * n // count : len(rows) * (n + 1) // count] for n in range(count)]
-            self._save(series, [(span[-1][0], extremes(span)) for span in spans])
+            edges = [len(rows) * n // count for n in range(count + 1)]
+            self._save(series, [OutlineSpan.of(rows[start:end]) for start, end in itertools.pairwise(edges)])
+
+
+def _span_at(column: Column, first: int) -> OutlineSpan:
+    own = slice(first, first + SPAN)
+    steps = column.steps[own]
+    values = column.values[own]
+    lows = column.lows[own]
+    highs = column.highs[own]
+    return OutlineSpan(steps[-1], [(steps[n], values[n], lows[n], highs[n]) for n in notable(values, lows, highs)])
+
+
+def _wide_span(spans: list[OutlineSpan]) -> OutlineSpan:
+    rows = [row for span in spans for row in span.rows]
+    return OutlineSpan(spans[-1].last, extremes(rows) if rows else [])

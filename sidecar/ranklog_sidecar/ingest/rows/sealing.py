@@ -37,6 +37,9 @@ class Sealer:
         self._points = self._entries = self._added = 0
         self._rows: Counter[int] = Counter()
         self._short: Counter[int] = Counter()
+        """By writer, the blocks that it has added since its last merge."""
+        self._short_entry_blocks = 0
+        self._rows_after: dict[int, int] = {}
         self._points_after = FIRST_STEP
         self._entries_after = 0
         self._tasks: dict[object, Callable[[], int | None]] = {}
@@ -57,6 +60,9 @@ class Sealer:
 
     def note_block(self, writer: int, length: int) -> None:
         self._added += length
+        self._count_short(writer)
+
+    def _count_short(self, writer: int) -> None:
         self._short[writer] += 1
         if self._short[writer] >= _SHORT_BLOCKS:
             del self._short[writer]
@@ -67,7 +73,7 @@ class Sealer:
         self._rows[series] += count
         if self._rows[series] >= (_LOOSE_ROWS if keys_of_the_run < _MANY_KEYS else _LOOSE_ROWS_OF_MANY):
             del self._rows[series]
-            self._tasks["series", series] = partial(self._seal_rows, series, [FIRST_STEP])
+            self._queue_rows(series)
 
     def note_entries(self, entries: Sequence[Entry]) -> None:
         self._entries += len(entries) + sum(len(entry.data) for entry in entries) // _KEYS_AN_ENTRY
@@ -75,13 +81,14 @@ class Sealer:
             self._entries = 0
             self._tasks["entries"] = self._seal_entries
 
-    def finish(self) -> None:
+    def queue_all(self) -> None:
         """The run has ended, so nothing is to wait for more."""
         if self._added >= _WORTH_IT:
             self._added = 0
             self._tasks |= {"points": self._seal_points, "entries": self._seal_entries, "end": self._after_the_end}
 
-    def work(self) -> None:
+    def do_some(self) -> None:
+        """As many pieces of the queued work as one commit may take."""
         spent = 0
         while self._tasks and spent < _BUDGET:
             name, task = next(iter(self._tasks.items()))
@@ -92,7 +99,7 @@ class Sealer:
     def _after_the_end(self) -> None:
         journal = self._journal
         for series in journal.series_with_loose_rows(_ROWS_AT_THE_END):
-            self._tasks["series", series] = partial(self._seal_rows, series, [FIRST_STEP])
+            self._queue_rows(series)
         for writer in journal.point_blocks.owners_of_short():
             self._tasks["writer", writer] = partial(self._merge, journal.point_blocks, writer)
         self._tasks["space"] = lambda: _BUDGET if journal.give_back_space(_PAGES_AT_ONCE) else None
@@ -102,28 +109,33 @@ class Sealer:
 
         page = []
         size = 0
+        is_full = False
         for step, points in itertools.groupby(self._journal.loose_after(self._points_after), lambda point: point.step):
             at = list(points)
             page += at
-            size = size + sum(point.size for point in at)
+            size += sum(point.size for point in at)
             self._points_after = step
-            if size >= _BYTES_AT_ONCE or len(page) >= _BUDGET:
+            is_full = size >= _BYTES_AT_ONCE or len(page) >= _BUDGET
+            if is_full:
                 break
         blocks, taken = items.of_points(page)
         self._recent.delete_points(taken)
         self._journal.point_blocks.add(blocks)
-        added = self._added
         for block in blocks:
-            self.note_block(block.owner, len(block))
-        self._added = added
-        return max(len(page), size // 256) if size >= _BYTES_AT_ONCE or len(page) >= _BUDGET else None
+            self._count_short(block.owner)
+        return max(len(page), size // 256) if is_full else None
 
-    def _seal_rows(self, series: int, after: list[int]) -> int | None:
+    def _queue_rows(self, series: int) -> None:
+        self._rows_after[series] = FIRST_STEP
+        self._tasks["series", series] = partial(self._seal_rows, series)
+
+    def _seal_rows(self, series: int) -> int | None:
         from ...model.columns import items
 
-        if not (page := self._journal.loose_rows(series, after[0], LAST_STEP, _BUDGET, numbers=True)):
+        page = self._journal.loose_rows(series, self._rows_after[series], LAST_STEP, _BUDGET, numbers=True)
+        if not page:
             return None
-        after[0] = page[-1][0]
+        self._rows_after[series], _ = page[-1]
         if block := items.of_rows(series, page):
             self._journal.delete_rows(series, block.places())
             self._journal.shelve_rows(series, block)
@@ -137,9 +149,9 @@ class Sealer:
         with contextlib.closing(self._journal.loose_entries(self._entries_after)) as entries:
             for entry in entries:
                 self._entries_after = entry.number
-                values = values + len(entry.data)
+                values += len(entry.data)
                 if items.fit(entry.data.values()):
-                    page.append(entry[:6])
+                    page.append((entry.number, entry.step, entry.time, entry.queued, entry.data, entry.axes))
                 if values >= 10 * _BUDGET:
                     break
         if blocks := items.of_entries(page):
@@ -149,9 +161,9 @@ class Sealer:
         return _BUDGET if values >= 10 * _BUDGET else None
 
     def note_entry_block(self) -> None:
-        self._short[-1] += 1
-        if self._short[-1] >= _SHORT_BLOCKS:
-            del self._short[-1]
+        self._short_entry_blocks += 1
+        if self._short_entry_blocks >= _SHORT_BLOCKS:
+            self._short_entry_blocks = 0
             self._tasks["entry blocks"] = partial(self._merge, self._journal.entry_blocks, 0)
 
     def _merge(self, shelf: Shelf, owner: int) -> int | None:
@@ -174,7 +186,8 @@ def _lots(extents: list[Extent]) -> Iterable[list[Extent]]:
     length = 0
     for extent in extents:
         lot.append(extent)
-        if (length := length + extent.length) >= extent.full_length:
+        length += extent.length
+        if length >= extent.full_length:
             yield lot
             lot = []
             length = 0

@@ -2,7 +2,7 @@
 
 Rank 0's committed calls count the rows, through all of its processes and attempts. Another rank's k-th value of a key
 joins rank 0's k-th. A guest moves nobody's count. The rule reads no clock: given the calls in their true order, it
-always gives the same rows. When it is given them in another order, it marks the run as `out_of_order`.
+always gives the same rows. When it is given them in another order, it sets the run's `needs_new_steps`.
 """
 
 from __future__ import annotations
@@ -47,20 +47,20 @@ class Leader:
         self._whole_to = whole_to
         self._rows: dict[str, list[int]] = {}
         self._blocks: dict[int, Block] = {}
-        self._read: tuple[int, int] = 0, 0
-        """The rows above are those after the first of these steps, up to the second."""
+        self._read_after = self._read_to = 0
+        """The steps between which `_rows` is complete."""
 
     def last_row(self, key: str) -> int:
         return self.place.last.get(key, FIRST_STEP) if self.place else FIRST_STEP
 
     def next_row(self, key: str, after: int) -> int | None:
         while self.writer and after < min(self.last_row(key), self._whole_to):
-            if not self._read[0] <= after < self._read[1] and not self._read_page(self.writer, after):
+            if not self._read_after <= after < self._read_to and not self._read_page(self.writer, after):
                 break  # it is media whose content never came
             rows = self._rows.get(key, [])
             if (index := bisect.bisect_right(rows, after)) < len(rows):
                 return rows[index] if rows[index] <= self._whole_to else None
-            after = self._read[1]
+            after = self._read_to
         return None
 
     def rows_of(self, keys: Collection[str], after: int, count: int) -> Floats | None:
@@ -73,7 +73,7 @@ class Leader:
         wanted = set(keys)
         upto = self._whole_to
         extents = shelf.extents(after, upto, [self.writer.number], most=_MOST_BLOCKS)
-        held = itertools.accumulate(extent.length * wanted.issubset(extent.keys) for extent in extents)
+        held = itertools.accumulate(extent.length if wanted.issubset(extent.keys) else 0 for extent in extents)
         enough = next((extent for extent, total in zip(extents, held, strict=True) if total > 2 * count), None)
         if enough or len(extents) == _MOST_BLOCKS:
             upto = min(upto, (enough or extents[-1]).last)
@@ -94,9 +94,9 @@ class Leader:
 
     def _read_page(self, writer: Writer, after: int) -> bool:
         self._rows = {}
-        self._read = (after, after)
+        self._read_after = self._read_to = after
         for step, points in itertools.islice(self._journal.points_after(after, [writer.number]), _PAGE):
-            self._read = after, step
+            self._read_to = step
             for key in {key for point in points for key in point.data}:
                 self._rows.setdefault(key, []).append(step)
         return bool(self._rows)
@@ -151,10 +151,10 @@ class RowRule:
                 )
             if alone := self._alone.get(source.attempt):
                 begins_further_on = writer.place is None and row > self._first_row(period)
-                state.numbering.out_of_order |= begins_further_on or not alone.isdisjoint(call.keys)
+                state.numbering.needs_new_steps |= begins_further_on or not alone.isdisjoint(call.keys)
         self._note(writer, call, row, period).last.update(dict.fromkeys(call.keys, row))
         if source.is_helper:  # its calls and the ranks' travel apart, so only in a pause are they sure to be in order
-            state.numbering.out_of_order |= period % 2 == 0
+            state.numbering.needs_new_steps |= period % 2 == 0
             state.numbering.last_helper_call = max(state.numbering.last_helper_call, call.time)
         return row
 
@@ -249,7 +249,7 @@ class RowRule:
 
     def _place_alone(self, writer: Writer, place: RowPosition, key: str, leader: Leader) -> int:
         joined = place.last.get(key, FIRST_STEP)
-        self._state.numbering.out_of_order |= (
+        self._state.numbering.needs_new_steps |= (
             leader.last_row(key) > joined
         )  # its partner is there, but is not whole yet
         self._alone.setdefault(self._roster.sources[writer.number].attempt, set()).add(key)
@@ -268,7 +268,7 @@ class RowRule:
         place.own = call.step
         place.step = row
         place.counts |= call.counted
-        self._state.numbering.out_of_order |= call.time < self._state.numbering.last_helper_call
+        self._state.numbering.needs_new_steps |= call.time < self._state.numbering.last_helper_call
         if not call.counted and writer.hello.role != "guest":
             given_from = self._state.numbering.given_from
             attempt = period // 2
@@ -279,7 +279,7 @@ class RowRule:
     def _note_row(self, row: int, period: int) -> None:
         highest = self._state.numbering.highest_rows
         highest[period] = max(row, highest.get(period, row))
-        self._state.numbering.out_of_order |= period < max(highest)
+        self._state.numbering.needs_new_steps |= period < max(highest)
 
 
 def call_in(stretch: Stretch, index: int) -> LogCall:

@@ -56,7 +56,8 @@ class StepOffsets:
                 self._first[setting.key].append(setting.writer)
         self._given = {(each.writer, each.key): msgspec.msgpack.decode(each.value) for each in journal.settings(_GIVEN)}
         """By writer and key: the serial number from which a key that it used to count has been given steps."""
-        self._last_turn: tuple[Roster, Turn] | None = None
+        self._last_turn = _FIRST_TURN
+        self._roster_of_last_turn: Roster | None = None
 
     def placed(
         self, points: Sequence[Point], blocks: Sequence[tuple[Block, bool]]
@@ -98,10 +99,11 @@ class StepOffsets:
 
     def _note_arrivals(self, points: Sequence[Point], blocks: Sequence[tuple[Block, bool]]) -> None:
         roster = self._cells.keys.roster
-        if self._last_turn is None or self._last_turn[0] is not roster:
-            self._last_turn = roster, max(map(self._turn, roster.writers), default=_FIRST_TURN)
-        if any(self._turn(number) < self._last_turn[1] for number in _writers_of(points, blocks)):
-            self._state.numbering.out_of_order = True
+        if self._roster_of_last_turn is not roster:
+            self._roster_of_last_turn = roster
+            self._last_turn = max(map(self._turn, roster.writers), default=_FIRST_TURN)
+        if any(self._turn(number) < self._last_turn for number in _writers_of(points, blocks)):
+            self._state.numbering.needs_new_steps = True
         for point in points:
             if not point.counted and self._offsets.get(point.writer):
                 self._note_given(point.writer, point.keys, point.serial)
@@ -226,7 +228,7 @@ class StepOffsets:
 
     def _save(self, writer: int, key: str, offset: int) -> None:
         self._offsets[writer][key] = offset
-        self._state.numbering.out_of_order |= self._turn(writer) != _FIRST_TURN
+        self._state.numbering.needs_new_steps |= self._turn(writer) != _FIRST_TURN
         self._journal.save_settings(_KIND, [StoredSetting(key, writer, 0.0, msgspec.msgpack.encode(offset))])
 
 

@@ -48,6 +48,14 @@ class _Patience(NamedTuple):
     grace: float
 
 
+class _LeadingCall(NamedTuple):
+    """One of rank 0's, with the row rule's period in which it was made."""
+
+    period: int
+    writer: Writer
+    stored: StoredCall
+
+
 class WholeRows:
     """A `StepAssigner`."""
 
@@ -231,7 +239,8 @@ class WholeRows:
             return [calls]
         for index, record in enumerate(calls.calls()):
             if self._place(writer, record, leader, patience):
-                return [calls.cut(index)[1]]
+                _, waiting = calls.cut(index)
+                return [waiting]
         return []
 
     def _waits(
@@ -274,9 +283,9 @@ class WholeRows:
         rule.start_over()
         leading = heapq.merge(
             *(self._with_periods(writer, mover) for writer in writers if writer.hello.rank == 0),
-            key=lambda each: (each[0], each[2].time),
+            key=lambda each: (each.period, each.stored.time),
         )
-        by_period = {period: list(calls) for period, calls in itertools.groupby(leading, lambda each: each[0])}
+        by_period = {period: list(calls) for period, calls in itertools.groupby(leading, lambda each: each.period)}
         following: defaultdict[int, list[Writer]] = defaultdict(list)
         for writer in writers:
             if writer.hello.rank != 0:
@@ -292,11 +301,11 @@ class WholeRows:
             for writer in following[period]:
                 mover.move(writer.number, self._followed_again(writer, mover))
 
-    def _with_periods(self, writer: Writer, mover: Mover) -> list[tuple[int, Writer, StoredCall]]:
+    def _with_periods(self, writer: Writer, mover: Mover) -> list[_LeadingCall]:
         """A clock may be set back, but a process's calls keep their order."""
         calls = mover.calls_of(writer.number)
         periods = itertools.accumulate((self._rule.period_of(writer, call.time) for call in calls), max)
-        return [(period, writer, call) for period, call in zip(periods, calls, strict=True)]
+        return [_LeadingCall(period, writer, call) for period, call in zip(periods, calls, strict=True)]
 
     def _followed_again(self, writer: Writer, mover: Mover) -> Iterator[Move]:
         leader = Leader(self._journal, self._rank_0(self._roster.sources[writer.number].attempt))
@@ -327,7 +336,7 @@ class WholeRows:
         if not still_open or still_open[0].step > state.numbering.last_row:
             return row
         self._lent[writer.number, key] = still_open[0].step
-        state.numbering.out_of_order = True
+        state.numbering.needs_new_steps = True
         return still_open[0].step
 
     def _rank_0(self, attempt: int) -> Writer | None:

@@ -17,7 +17,9 @@ def within(xs: Floats, window: tuple[float, float] | None) -> Places:
     if window is None:
         return places
     ordered = xs[places]
-    return places[max(0, np.searchsorted(ordered, window[0], "right") - 1) : np.searchsorted(ordered, window[1]) + 1]
+    left, right = window
+    start = max(0, np.searchsorted(ordered, left, "right") - 1)
+    return places[start : np.searchsorted(ordered, right) + 1]
 
 
 def notable(xs: Floats, lines: Floats, buckets: int) -> Places:
@@ -38,7 +40,9 @@ def extremes(lines: Floats) -> Places:
     else:
         lows = np.where(finite, lines, np.inf)
         highs = np.where(finite, lines, -np.inf)
-    picks = [*lows[:2].argmin(axis=-1), *highs[::2].argmax(axis=-1)]
+    values_and_low_edge = lows[:2]
+    values_and_high_edge = highs[::2]
+    picks = [*values_and_low_edge.argmin(axis=-1), *values_and_high_edge.argmax(axis=-1)]
     if not finite[0].all():
         picks.append(finite[0].argmin(axis=-1))
     return np.array(picks)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..downsample import ChartRow
+from ..downsample import ChartRow, OutlineSpan
 from ..reduce import Point, Reduced
 from . import charting
 from .block import EXACT, HEAD, Block, integers, merged, of_items
@@ -56,12 +56,12 @@ def points(block: Block) -> Iterator[Point]:
 
 
 def of_rows(series: int, rows: Iterable[tuple[int, Reduced]]) -> Block | None:
-    items = [
-        (step, row.n, row.time, row.attempt, *numbers)
-        for step, row in rows
-        if fit(numbers := (row.value, *((math.nan, math.nan) if row.low is None else (row.low, row.high))))
-        and abs(step) < EXACT
-    ]
+    items = []
+    for step, row in rows:
+        band = (math.nan, math.nan) if row.low is None else (row.low, row.high)
+        numbers = row.value, *band
+        if fit(numbers) and abs(step) < EXACT:
+            items.append((step, row.n, row.time, row.attempt, *numbers))
     return of_items(series, ROW_KEYS, items) if items else None
 
 
@@ -74,7 +74,7 @@ def chart_rows(block: Block) -> Iterator[ChartRow]:
     return zip(block.places(), _without_nan(block, 0), *_band(block), strict=True)
 
 
-def outline(block: Block, span: int) -> list[tuple[int, list[ChartRow]]]:
+def outline(block: Block, span: int) -> list[OutlineSpan]:
     """What `downsample.extremes` gives for each whole span of these rows, which are all finite."""
     lines = block.matrix[HEAD:, : len(block) // span * span].reshape(3, -1, span)
     has_band = not np.isnan(block.matrix[HEAD + 1, 0])
@@ -82,7 +82,7 @@ def outline(block: Block, span: int) -> list[tuple[int, list[ChartRow]]]:
     places = np.unique(picks + span * np.arange(lines.shape[1]))
     marks = zip((places // span).tolist(), chart_rows(block.take(places)), strict=True)
     return [
-        (int(block.order[(number + 1) * span - 1]), [row for _, row in group])
+        OutlineSpan(int(block.order[(number + 1) * span - 1]), [row for _, row in group])
         for number, group in itertools.groupby(marks, lambda mark: mark[0])
     ]
 
@@ -97,7 +97,9 @@ def tally(blocks: Sequence[Block], but: Sequence[int], how: str) -> tuple[Any, i
             return float(values.sum()), len(block)
     if np.isnan(values).all():
         return math.nan, len(block)
-    return block.take([np.nanargmin(values) if how == "min" else np.nanargmax(values)]).numbers(0)[0], len(block)
+    place = np.nanargmin(values) if how == "min" else np.nanargmax(values)
+    (extreme,) = block.take([place]).numbers(0)  # with the type that it was logged as
+    return extreme, len(block)
 
 
 def of_entries(entries: Iterable[Entry]) -> list[Block]:

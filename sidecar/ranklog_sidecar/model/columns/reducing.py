@@ -48,22 +48,69 @@ class ReducedRows(NamedTuple):
         )
 
 
+class _Contributions(NamedTuple):
+    """What some writers have logged under some keys, at the same steps."""
+
+    ranks: list[int]
+    """One for each writer."""
+    times: Floats
+    weights: Floats
+    """These two are by writer and step."""
+    values: Floats
+    whole: Flags
+    """These two are by key, writer and step."""
+
+    @classmethod
+    def joined(cls, parts: Sequence["_Contributions"]) -> "_Contributions":
+        if len(parts) == 1:
+            return parts[0]
+        return cls(
+            ranks=[rank for part in parts for rank in part.ranks],
+            times=np.concatenate([part.times for part in parts]),
+            weights=np.concatenate([part.weights for part in parts]),
+            values=np.concatenate([part.values for part in parts], axis=1),
+            whole=np.concatenate([part.whole for part in parts], axis=1),
+        )
+
+
 class _Grid:
-    """The points of one set of keys, by line, writer and step."""
+    """The points of one set of keys, laid out by writer and step. A writer's place in it is its *seat*."""
 
     def __init__(self, blocks: Sequence[Block], steps: Floats, sources: Mapping[int, Origin]) -> None:
-        self.writers = sorted({block.owner for block in blocks}, key=sources.__getitem__)
-        seats = {writer: seat for seat, writer in enumerate(self.writers)}
+        writers = sorted({block.owner for block in blocks}, key=sources.__getitem__)
+        seats = {writer: seat for seat, writer in enumerate(writers)}
         points = side_by_side(blocks)
         places = np.searchsorted(steps, points.order).clip(max=len(steps) - 1)
-        wanted = steps[places] == points.order
+        is_wanted = steps[places] == points.order
         places += np.repeat([seats[block.owner] * len(steps) for block in blocks], list(map(len, blocks)))
-        points, places = (points, places) if wanted.all() else (points.take(wanted), places[wanted])
-        shape = len(self.writers), len(steps)
-        self.counts = np.bincount(places, minlength=shape[0] * shape[1]).reshape(shape)
-        self.matrix = _scattered(points.matrix, places, shape)
-        self.whole = None if points.whole is None else _scattered(points.whole, places, shape)
-        self.keys = points.keys
+        if not is_wanted.all():
+            points = points.take(is_wanted)
+            places = places[is_wanted]
+        shape = len(writers), len(steps)
+        self.sources = [sources[writer] for writer in writers]
+        self.line_of = {key: line for line, key in enumerate(points.keys)}
+        self.counts = np.bincount(places, minlength=math.prod(shape)).reshape(shape)
+        """How many points each seat has at each step."""
+        self._times = _scattered(points.times[None], places, shape)[0]
+        self._weights = _scattered(points.weights[None], places, shape)[0]
+        self._values = _scattered(points.matrix[HEAD:], places, shape)
+        self._whole = None if points.whole is None else _scattered(points.whole, places, shape)
+
+    def seats_at(self, place: int) -> list[int]:
+        """Those that have a point at this one of the steps."""
+        seats: list[int] = np.flatnonzero(self.counts[:, place]).tolist()
+        return seats
+
+    def contributions(self, keys: Sequence[str], seats: list[int], stretch: slice) -> _Contributions:
+        chosen = np.ix_([self.line_of[key] for key in keys], seats)
+        values = self._values[:, :, stretch][chosen]
+        return _Contributions(
+            ranks=[self.sources[seat].rank for seat in seats],
+            times=self._times[seats, stretch],
+            weights=self._weights[seats, stretch],
+            values=values,
+            whole=np.zeros(values.shape, np.bool_) if self._whole is None else self._whole[:, :, stretch][chosen],
+        )
 
 
 def reduce_blocks(
@@ -84,77 +131,78 @@ def reduce_blocks(
     if not grids:
         return
     counts = np.concatenate([grid.counts for grid in grids])
-    for start, end in _stretches((counts[:, 1:] != counts[:, :-1]).any(axis=0)):
-        if counts[:, start].max() > 1 or (end - start) * counts[:, start].sum() < least:
+    has_other_writers_than_before = (counts[:, 1:] != counts[:, :-1]).any(axis=0)
+    for start, end in _stretches(has_other_writers_than_before):
+        points_a_step = counts[:, start].sum()
+        has_logged_twice = counts[:, start].max() > 1
+        if has_logged_twice or (end - start) * points_a_step < least:
             continue
-        if reduced := _reduce(grids, slice(start, end), order, keys, sources, rules):
-            rows, is_plain = reduced
-            for first, last in _stretches(is_plain[1:] != is_plain[:-1]):
-                if is_plain[first] and (last - first) * counts[:, start].sum() >= least:
+        if reduced := _reduce(grids, slice(start, end), order[start:end], keys, rules):
+            rows, is_ordinary = reduced
+            for first, last in _stretches(is_ordinary[1:] != is_ordinary[:-1]):
+                if is_ordinary[first] and (last - first) * points_a_step >= least:
                     yield rows.between(first, last)
 
 
 def _reduce(
-    grids: Sequence[_Grid],
-    part: slice,
-    order: Floats,
-    keys: Collection[str],
-    sources: Mapping[int, Origin],
-    rules: Rules,
+    grids: Sequence[_Grid], stretch: slice, steps: Floats, keys: Collection[str], rules: Rules
 ) -> tuple[ReducedRows, Flags] | None:
     """At steps to which the same writers contributed. Also return which steps had only ordinary numbers."""
-    lines = [{key: line for line, key in enumerate(grid.keys)} for grid in grids]
-    alike: defaultdict[tuple[tuple[int, ...], Reducer], list[str]] = defaultdict(list)
+    alike: defaultdict[tuple[tuple[_Grid, ...], Reducer], list[str]] = defaultdict(list)
     for key in keys:
-        alike[tuple(n for n, own in enumerate(lines) if key in own), rules[key].reduce].append(key)
-    steps = order[part]
+        holders = tuple(grid for grid in grids if key in grid.line_of)
+        alike[holders, rules[key].reduce].append(key)
     by_key = {}
     by_rank = {}
-    is_plain = np.ones(len(steps), np.bool_)
+    all_are_ordinary = np.ones(len(steps), np.bool_)
     for (holders, reducer), names in alike.items():
-        seats = [(n, seat) for n in holders for seat in np.flatnonzero(grids[n].counts[:, part.start]).tolist()]
-        who = [sources[grids[n].writers[seat]] for n, seat in seats]
-        attempt = max((source.attempt for source in who), default=0)
-        chosen = sorted((source, *seat) for source, seat in zip(who, seats, strict=True) if source.attempt == attempt)
-        if not chosen or len({source for source, *_ in chosen}) < len(chosen):  # one writer logged a key in two calls
+        latest = _of_latest_attempt(holders, names, stretch)
+        if latest is None:
             return None
-        matrices = []
-        flags = []
-        whose = []
-        for n in sorted(holders, key=lambda n: n != chosen[0][1]):  # the lowest rank comes first
-            own = [seat for _, holder, seat in chosen if holder == n]
-            picked = [lines[n][key] for key in names]
-            cells = grids[n].matrix[:, :, part][np.ix_([2, 3, *(HEAD + line for line in picked)], own)]
-            whole = grids[n].whole
-            matrices.append(cells)
-            whose += [source.rank for source, holder, _ in chosen if holder == n]
-            flags.append(
-                np.zeros(cells[2:].shape, np.bool_) if whole is None else whole[:, :, part][np.ix_(picked, own)]
-            )
-        matrix = np.concatenate(matrices, axis=1)
-        whole = np.concatenate(flags, axis=1)
-        numbers, are_whole, is_ordinary = _combine(matrix[2:], whole, matrix[1], reducer)
-        is_plain &= is_ordinary.all(axis=0)
-        ranks = len({source.rank for source, *_ in chosen})
-        head = np.stack([steps, np.full(len(steps), ranks), matrix[0].max(axis=0), np.full(len(steps), attempt)])
+        attempt, given = latest
+        numbers, are_whole, is_ordinary = _combine(given.values, given.whole, given.weights, reducer)
+        all_are_ordinary &= is_ordinary.all(axis=0)
+        counts = np.full(len(steps), len(set(given.ranks)))
+        head = np.stack([steps, counts, given.times.max(axis=0), np.full(len(steps), attempt)])
         for line, key in enumerate(names):
             own_flags = are_whole[:, line] if are_whole[:, line].any() else None
             by_key[key] = Block(0, ROW_KEYS, np.concatenate([head, numbers[:, line]]), own_flags)
-            by_rank[key] = RankValues(whose, matrix[2 + line], whole[line])
-    return ReducedRows(steps, {key: by_key[key] for key in keys}, by_rank), is_plain
+            by_rank[key] = RankValues(given.ranks, given.values[line], given.whole[line])
+    return ReducedRows(steps, {key: by_key[key] for key in keys}, by_rank), all_are_ordinary
+
+
+def _of_latest_attempt(
+    grids: Sequence[_Grid], keys: Sequence[str], stretch: slice
+) -> tuple[int, _Contributions] | None:
+    """Its number and its values, the lowest rank's first. None if there are none, or a writer logged a key twice."""
+    present = [(grid, seat) for grid in grids for seat in grid.seats_at(stretch.start)]
+    if not present:
+        return None
+    attempt = max(grid.sources[seat].attempt for grid, seat in present)
+    seats: defaultdict[_Grid, list[int]] = defaultdict(list)
+    for grid, seat in present:
+        if grid.sources[seat].attempt == attempt:
+            seats[grid].append(seat)
+    sources = [grid.sources[seat] for grid, own in seats.items() for seat in own]
+    if len(set(sources)) < len(sources):
+        return None
+    lowest = min(sources)
+    in_order = sorted(seats, key=lambda grid: grid.sources[seats[grid][0]] != lowest)
+    return attempt, _Contributions.joined([grid.contributions(keys, seats[grid], stretch) for grid in in_order])
 
 
 @np.errstate(all="ignore")
 def _combine(values: Floats, whole: Flags, weights: Floats, reducer: Reducer) -> tuple[Floats, Flags, Flags]:
     """From values by key, writer and step: value, low and high; which are integers; and which cells are ordinary."""
     are_whole = whole[:, 0]
-    if values.shape[1] == 1:
+    _, writers, _ = values.shape
+    if writers == 1:
         none = np.full(are_whole.shape, np.nan)
         flags = np.stack([are_whole, np.zeros_like(are_whole), np.zeros_like(are_whole)])
         return np.stack([values[:, 0], none, none]), flags, np.isfinite(values[:, 0])
     lows = values.min(axis=1)
     highs = values.max(axis=1)
-    largest = np.maximum(-lows, highs) * values.shape[1]
+    largest = np.maximum(-lows, highs) * writers
     # Among equal numbers of two types or two signs, which one stands depends on their order.
     is_ordinary = (largest < 1e300) & ~(values.view(np.int64) == _NEGATIVE_ZERO).any(axis=1)
     if whole.any():
@@ -162,14 +210,16 @@ def _combine(values: Floats, whole: Flags, weights: Floats, reducer: Reducer) ->
     is_whole = are_whole
     if reducer == "mean":
         if (weights == 1).all():
-            means = exact_sums(values) / values.shape[1]
+            means = exact_sums(values) / writers
         else:
             means = exact_sums(values * weights) / exact_sums(weights[None])
         is_ordinary &= np.isfinite(means) & ((means != 0) | (weights == 1).all())
         result = np.where(lows == highs, lows, means)
         is_whole = are_whole & (lows == highs)
+    elif reducer == "sum":
+        result = exact_sums(values)
     else:
-        result = exact_sums(values) if reducer == "sum" else {"min": lows, "max": highs, "first": values[:, 0]}[reducer]
+        result = {"min": lows, "max": highs, "first": values[:, 0]}[reducer]
     return np.stack([result, lows, highs]), np.stack([is_whole, are_whole, are_whole]), is_ordinary
 
 
@@ -201,9 +251,11 @@ def _add_up(terms: Floats) -> tuple[Floats, Floats]:
 
 
 def _scattered(lines: NDArray[T], places: NDArray[np.intp], shape: tuple[int, int]) -> NDArray[T]:
-    if len(places) == shape[0] * shape[1] and (places[1:] > places[:-1]).all():
+    """Each line's items at these places of a grid of that shape, with zeros elsewhere."""
+    size = math.prod(shape)
+    if len(places) == size and (places[1:] > places[:-1]).all():
         return lines.reshape(len(lines), *shape)
-    grid = np.zeros((len(lines), shape[0] * shape[1]), lines.dtype)
+    grid = np.zeros((len(lines), size), lines.dtype)
     grid[:, places] = lines
     return grid.reshape(len(lines), *shape)
 
@@ -215,7 +267,8 @@ def _stretches(changes: Flags) -> Iterator[tuple[int, int]]:
 
 def first_difference(rows: Block) -> int | None:
     """The place of the first row whose ranks differ."""
-    differ = rows.matrix[HEAD + 1] < rows.matrix[HEAD + 2]
+    _, lows, highs = rows.matrix[HEAD:]
+    differ = lows < highs
     return int(differ.argmax()) if differ.any() else None
 
 

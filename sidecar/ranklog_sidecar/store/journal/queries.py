@@ -16,7 +16,7 @@ from ranklog._contract.records import (
 )
 
 from ...model.detect.alerts import RaisedAlert
-from ...model.downsample import ChartRow
+from ...model.downsample import ChartRow, OutlineSpan
 from ...model.roster import StoredSetting
 from ...model.writer import Writer
 from .contents import FIRST_STEP, LAST_STEP, Observation, OpenStep, Series, StoredFiles, WaitingCalls
@@ -107,7 +107,8 @@ class Journal(Points, RowStore, Entries):
     # Reduced history.
 
     def series(self) -> dict[str, Series]:
-        return {row[1]: Series(*row) for row in self._tables["series"].select()}
+        stored = itertools.starmap(Series, self._tables["series"].select())
+        return {series.key: series for series in stored}
 
     def save_series(self, series: Iterable[Series]) -> None:
         self._tables["series"].put(map(msgspec.structs.astuple, series))
@@ -122,11 +123,11 @@ class Journal(Points, RowStore, Entries):
 
     # The outline of each series, for charts.
 
-    def spans(self, series: int, after: int, upto: int) -> list[tuple[int, list[ChartRow]]]:
+    def spans(self, series: int, after: int, upto: int) -> list[OutlineSpan]:
         rows = self._tables["outline"].select(
             "series = ? AND last > ? AND last <= ? ORDER BY last", series, after, upto
         )
-        return [(last, _decode_chart_rows(marks)) for _, last, marks in rows]
+        return [OutlineSpan(last, _decode_chart_rows(marks)) for _, last, marks in rows]
 
     def span_before(self, series: int, step: int) -> int:
         query = "SELECT coalesce(max(last), ?) FROM outline WHERE series = ? AND last < ?"
@@ -137,7 +138,7 @@ class Journal(Points, RowStore, Entries):
         last: int | None = self._tables["outline"].ask(query, series, step).fetchone()[0]
         return last
 
-    def save_spans(self, series: int, spans: Iterable[tuple[int, list[ChartRow]]]) -> None:
+    def save_spans(self, series: int, spans: Iterable[OutlineSpan]) -> None:
         self._tables["outline"].put((series, last, _encode(marks)) for last, marks in spans)
 
     def delete_spans(self, series: int, first: int) -> None:
@@ -189,7 +190,7 @@ class Journal(Points, RowStore, Entries):
         """The newest is first. No index has a rank or a host, so only `span` observations are looked at."""
         condition = "number < ? AND number >= ? ORDER BY number DESC"
         with contextlib.closing(self._tables["notes"].select(condition, number, number - span)) as rows:
-            wanted = (row for row in rows if rank in (None, row[1]) and host in (None, row[2]))
+            wanted = (row for row in rows if _is_from(row, rank, host))
             return _observations(itertools.islice(wanted, None if most < 0 else most))
 
     def system_numbers(self, after: int, upto: int, most: int = -1) -> list[tuple[int, int]]:
@@ -215,3 +216,8 @@ class Journal(Points, RowStore, Entries):
 
 def _observations(rows: Iterable[tuple[int, int, str, bytes]]) -> list[Observation]:
     return [Observation(number, rank, host, _decode_observation(record)) for number, rank, host, record in rows]
+
+
+def _is_from(observation_row: tuple[object, ...], rank: int | None, host: str | None) -> bool:
+    _, own_rank, own_host, *_ = observation_row
+    return rank in (None, own_rank) and host in (None, own_host)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 import itertools
 import math
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -127,12 +128,16 @@ class RowStore(JournalFile):
             cells = zip(column.steps, values, column.times, column.lows, column.highs, strict=True)
             rows += [(series, step, value, n, attempt, time, low, high) for step, value, time, low, high in cells]
         self._tables["rows"].put(rows)
-        large = [row[:3] for row in rows if type(row[2]) in (int, float) and abs(row[2]) >= _BEYOND_SQLITE]
+        large = [
+            (series, str(step), value)
+            for series, step, value, _, _, _, _, _ in rows
+            if type(value) in (int, float) and abs(value) >= _BEYOND_SQLITE
+        ]
         if large:
             settings = self._tables["settings"]
-            settings.delete_each(_DIGITS_OF_A_ROW, [(series, str(step)) for series, step, _ in large])
-            exact = (row for row in large if type(row[2]) is int)
-            settings.put(("exact", str(step), series, 0.0, integers.encode(value)) for series, step, value in exact)
+            settings.delete_each(_DIGITS_OF_A_ROW, [(series, step) for series, step, _ in large])
+            exact = [(series, step, value) for series, step, value in large if type(value) is int]
+            settings.put(("exact", step, series, 0.0, integers.encode(value)) for series, step, value in exact)
 
     def shelve_rows(self, series: int, rows: Block) -> None:
         """Each goes into the first block that does not end before it, or else into the last one if that is short."""
@@ -231,14 +236,18 @@ class RowStore(JournalFile):
         return result, count
 
 
+_step_of = operator.itemgetter(0)
+"""Every form of a row begins with its step."""
+
+
 def _laid_over(loose: list[T], blocks: Sequence[Block], form: str, most: int) -> list[T]:
     if not blocks:
         return loose
     from ...model.columns import items
 
     sealed: list[T] = list(itertools.chain.from_iterable(map(getattr(items, form), blocks)))
-    if loose and loose[0][0] <= sealed[-1][0]:
-        by_step = {row[0]: row for row in (*sealed, *loose)}
+    if loose and _step_of(loose[0]) <= _step_of(sealed[-1]):
+        by_step = {_step_of(row): row for row in (*sealed, *loose)}
         sealed = [by_step[step] for step in sorted(by_step)]
         loose = []
     return (sealed + loose)[: None if most < 0 else most]

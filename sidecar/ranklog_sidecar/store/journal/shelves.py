@@ -24,7 +24,12 @@ _MOST_NUMBERS = 2**18
 _MOST_KEPT_BYTES = 24 * 2**20
 _LONGEST_COMPRESSED_NAMES = 16 * 2**20
 
-Names = tuple[tuple[str, ...], tuple[str, ...]]
+
+class Names(NamedTuple):
+    """Those of a block's lines, under its head."""
+
+    keys: tuple[str, ...]
+    axes: tuple[str, ...]
 
 
 class Extent(NamedTuple):
@@ -39,7 +44,7 @@ class Extent(NamedTuple):
 
     @property
     def keys(self) -> tuple[str, ...]:
-        return names_in(self.names)[0]
+        return names_in(self.names).keys
 
     @property
     def lines(self) -> Mapping[str, int]:
@@ -48,7 +53,7 @@ class Extent(NamedTuple):
 
     @property
     def axes(self) -> tuple[str, ...]:
-        return names_in(self.names)[1]
+        return names_in(self.names).axes
 
     @property
     def full_length(self) -> int:
@@ -73,7 +78,7 @@ def names_in(stored: bytes) -> Names:
 
 @functools.lru_cache(maxsize=16)
 def _lines(names: bytes) -> dict[str, int]:
-    return {key: line for line, key in enumerate(names_in(names)[0])}
+    return {key: line for line, key in enumerate(names_in(names).keys)}
 
 
 def _cut_if_long(block: Block) -> Iterable[Block]:

@@ -71,7 +71,7 @@ class Numbering(Struct):
     """The first step that the script gave itself."""
     given_from: dict[int, int] = {}
     """By attempt: the lowest step that the script gave itself, if it gave any. Format 3 has only `first_given`."""
-    out_of_order: bool = False
+    needs_new_steps: bool = field(default=False, name="out_of_order")
     """Some calls were placed before others that decide their step, so they are checked at the end."""
     renumbered: list[tuple[int, int]] = []
     """After so many entries, rows that had been exported were moved up, as far as this step."""
