@@ -177,7 +177,7 @@ def compare_files(
             counts.arrived += 1
         elif any(number in tally.files or fingerprint(name) in tally.others for tally in tallies):
             counts.only_in_journal += 1
-        elif not is_done and not 0 < number <= progress.proven[1]:
+        elif not is_done and not 0 < number <= progress.proven.files:
             counts.pending += 1
         elif contents[name]:
             counts.different += 1

@@ -13,7 +13,8 @@ from ..backends.interface import BusyError, Connection, Direct, Outcome, Rejecte
 from ..model.roster import Roster
 from ..model.runtime import Runtime
 from ..store.journal import Journal, RunState
-from ..store.progress import Progress
+from ..store.progress import Progress, Proven
+from . import reclaiming
 from .accounting import Accountant
 from .extras import Extras
 from .rows import RowExport
@@ -53,7 +54,7 @@ class Exporter:
         if known and not self._rows.sent and not connection.starts_over:  # the backend has lost the run
             progress.files = 0
             progress.files_held = 0
-            progress.proven = (0, 0)
+            progress.proven = Proven(entries=0, files=0)
             progress.media = None
         if isinstance(connection, Direct) and (progress.media is None or known == 0):
             # The vendor's own mark counts media too, and so did the position before media had one.
@@ -61,8 +62,8 @@ class Exporter:
         self._opened_at = self._rows.sent
         self._extras = Extras(journal, connection, progress, self._rows, self._accountant, clock)
         with journal.transaction():
-            media = journal.entries_after(progress.proven[0], with_media=True)
-            files = journal.files_after(progress.proven[1], max(0, progress.files - progress.proven[1]))
+            media = journal.entries_after(progress.proven.entries, with_media=True)
+            files = journal.files_after(progress.proven.files, max(0, progress.files - progress.proven.files))
             sent = itertools.takewhile(lambda entry: entry.number <= self._rows.sent, media)
             withholding = Withholding.of(journal, progress.backend)
             connection.repair(
@@ -151,9 +152,11 @@ class Exporter:
         with self._journal.transaction():
             runtime = Runtime(Roster(self._journal.writers()))
             failure = Withholding.of(self._journal, progress.backend).failure(state.failure)
+            files = self._journal.files_after(0)
         self._connection.close(Outcome(state.state, failure, runtime.total, runtime.end) if state.settled else None)
         self._rows.confirm(self._rows.sent)
-        progress.proven = self._rows.sent, progress.files
+        reclaiming.try_a_download(files, self._connection, progress)
+        progress.proven = Proven(entries=self._rows.sent, files=progress.files)
         progress.closed = state.counts.revision, state.settled
         progress.error = None
         progress.url = self._connection.url

@@ -181,6 +181,8 @@ class Extras:
                 if _is_large(item) and item.number not in left_out and not self._connection.holds(item):
                     break
                 self._progress.files_held = item.number
+        arrived = [item for item in sent if item.number <= self._progress.files_held]
+        reclaiming.try_a_download(arrived, self._connection, self._progress)
         if self._progress.files_held < sent[-1].number:
             self._confirm_at = self._clock() + _CONFIRM_EVERY
 

@@ -1,20 +1,37 @@
 """Fetches a plain file that has left the cache back from a backend, before a later save writes over it there.
 
 A name's first content may be evicted, since most checkpoints have a name each. Once a second has come, none is.
+Nor is any until the backend has shown that it lets this key download.
 """
 
-from ranklog._base import until
+from collections.abc import Sequence
+
+from ranklog._base import suppress, until
 from ranklog._contract.records import Blob
 from ranklog._spool.contents import has_room
 
-from ..backends.interface import Connection
+from ..backends.interface import BackendError, Connection
 from ..store import Blobs
 from ..store.journal import StoredFiles
+from ..store.progress import Progress
 
 _FOR_THE_WORKER = 10.0
 
 
+def try_a_download(arrived: Sequence[StoredFiles], connection: Connection, progress: Progress) -> None:
+    """Ask for the start of the newest large plain file among these, unless that has worked before."""
+    if progress.gives_files_back:
+        return
+    left_out = progress.ledger.files
+    plain = [item for item in arrived if item.record.type is None and item.number not in left_out]
+    large = [item for item in plain if item.record.files[0].is_large]
+    if large:
+        with suppress(BackendError):  # then the files only stay on the disk
+            progress.gives_files_back = any(connection.fetch(large[-1]))
+
+
 def before_upload(item: StoredFiles, connection: Connection) -> None:
+    """With no room to fetch the first content back, the upload still goes: the newer checkpoint matters more."""
     blobs = connection.target.blobs
     if item.record.type is not None or not blobs.confirmed():
         return

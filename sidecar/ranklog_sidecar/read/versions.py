@@ -13,6 +13,7 @@ from ranklog._contract.views import FileView
 from ..model import saves
 from ..model.roster import Roster
 from ..store import RunDir
+from ..store.file_cache import Holdings
 from ..store.journal import Journal, StoredFiles
 from ..store.progress import Progress
 
@@ -95,9 +96,24 @@ def _require_content(run: RunDir, sha256: str) -> None:
         raise RefusedError("the run does not hold that file's content", "not_found")
     state = run.state()
     backends = (Progress.load(run, state, name) for name in state.spec.backends)
-    places = " and ".join(f"{each.backend} at {each.url}" for each in backends if each.url and each.files_confirmed)
+    holders = [each for each in backends if each.files_confirmed]
     why = "that file is no longer kept here (RANKLOG_FILE_CACHE)"
+    with run.reading() as journal:
+        is_written_over = _is_written_over(journal, sha256)
+    if is_written_over:
+        holders = [each for each in holders if Holdings.of(each).keeps_file_versions]
+        if not holders:
+            raise RefusedError(f"{why}, and a later version takes its place at the backends", "not_found")
+    places = " and ".join(f"{each.backend} at {each.url}" for each in holders if each.url)
     raise RefusedError(f"{why}. It was sent to {places or 'the backends'}; download it from there", "not_found")
+
+
+def _is_written_over(journal: Journal, sha256: str) -> bool:
+    """Whether this content was only saved as plain files, each of whose names has other content by now."""
+    records = [item.record for item in journal.files_after(0)]
+    newest = {record.name: record for record in records if record.type is None}
+    artifacts = [record for record in records if record.type is not None]
+    return all(blob.sha256 != sha256 for record in (*artifacts, *newest.values()) for blob in record.content)
 
 
 def _step(journal: Journal, roster: Roster, item: StoredFiles, offsets: set[int]) -> int | None:

@@ -29,6 +29,7 @@ class Holdings(NamedTuple):
     confirmed: int
     left_out: set[int]
     keeps_file_versions: bool = False
+    gives_files_back: bool = False
 
     @classmethod
     def of(cls, progress: Progress) -> "Holdings":
@@ -40,6 +41,7 @@ class Holdings(NamedTuple):
             confirmed=progress.files_confirmed,
             left_out=progress.ledger.files,
             keeps_file_versions=backend is not None and backend.keeps_file_versions,
+            gives_files_back=progress.gives_files_back,
         )
 
     def holds(self, save: int) -> bool:
@@ -86,12 +88,22 @@ class FileCache:
         self._seen = seen
 
     def _may_go(self, sha256: str, backends: Sequence[Holdings]) -> bool:
-        """Where a job writes over a plain file, our copy is the only one, or soon will be. A lent file is no copy."""
         saves = self._saves[sha256]
-        keepers = [backend for backend in backends if backend.keeps_file_versions]
-        at_risk = [save for save in saves if self._plain.get(save) in self._written_over]
-        stays_there = all(any(keeper.holds(save) for keeper in keepers) for save in at_risk)
-        return is_safe_elsewhere(saves, backends) and (stays_there or self._run.blobs.is_lent(sha256))
+        if not is_safe_elsewhere(saves, backends):
+            return False
+        if self._run.blobs.is_lent(sha256):  # it is the user's file, and no copy
+            return True
+        return all(self._outlasts_later_saves(save, backends) for save in saves)
+
+    def _outlasts_later_saves(self, save: int, backends: Sequence[Holdings]) -> bool:
+        """Most backends keep only a plain file's newest content. An earlier one must be here by then."""
+        if save not in self._plain:  # an artifact has versions everywhere
+            return True
+        holders = [backend for backend in backends if backend.holds(save)]
+        if any(backend.keeps_file_versions for backend in holders):
+            return True
+        can_be_fetched_back = any(backend.gives_files_back for backend in holders)
+        return can_be_fetched_back and self._plain[save] not in self._written_over
 
     def _read_new_saves(self, state: RunState) -> None:
         if state.uid != self._journal:

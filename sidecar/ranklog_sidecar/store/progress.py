@@ -1,5 +1,7 @@
 """How far a run has come at one backend."""
 
+from typing import NamedTuple
+
 import msgspec
 from msgspec import structs
 
@@ -11,6 +13,13 @@ from .journal import Ancestor, RunState
 from .ledger import THINNED
 
 _MOST_RECEIPTS = 200
+
+
+class Proven(NamedTuple):
+    """How many entries and files a backend had when it last closed the run. Their uploads are proven too."""
+
+    entries: int
+    files: int
 
 
 class Progress(Delivery):
@@ -25,10 +34,11 @@ class Progress(Delivery):
     files: int = 0
     files_held: int = 0
     """The backend is proven to hold the large content of the saves up to this one."""
+    gives_files_back: bool = False
+    """It has let a plain file be downloaded, so one that is evicted can be saved before the job writes over it."""
     observations: int = msgspec.field(default=0, name="notes")
     alerts: int = 0
-    proven: tuple[int, int] = msgspec.field(default=(0, 0), name="sealed")
-    """The entries and files as of the last close, up to which uploads are proven too."""
+    proven: Proven = msgspec.field(default=Proven(0, 0), name="sealed")
     media: int | None = None
     """The entry up to which media has arrived. None where it travels with its row."""
     bare: int = 0
@@ -45,7 +55,7 @@ class Progress(Delivery):
 
     @property
     def files_confirmed(self) -> int:
-        return min(self.files, max(self.files_held, self.proven[1]))
+        return min(self.files, max(self.files_held, self.proven.files))
 
     @property
     def thinned(self) -> int:
@@ -102,8 +112,9 @@ class Progress(Delivery):
             skipped_to=position,
             files=files,
             files_held=min(self.files_held, files),
+            gives_files_back=self.gives_files_back,
             observations=min(self.observations, ancestor.observations),
             alerts=min(self.alerts, ancestor.raised),
-            proven=(min(self.proven[0], position), min(self.proven[1], files)),
+            proven=Proven(min(self.proven.entries, position), min(self.proven.files, files)),
             media=None if self.media is None else min(self.media, ancestor.entries),
         )

@@ -8,11 +8,11 @@ from ranklog._contract.protocol import Destination
 from ranklog_sidecar.backends.reading import MEDIA, File, Value
 from ranklog_sidecar.export.comparing import Comparison, by_key, compare_files, compare_values
 from ranklog_sidecar.store.ledger import fingerprint
-from ranklog_sidecar.store.progress import Progress
+from ranklog_sidecar.store.progress import Progress, Proven
 
 
 def progress(position=100, **tallies):
-    made = Progress("uid", Destination(), position, proven=(position, 2))
+    made = Progress("uid", Destination(), position, proven=Proven(position, 2))
     for reason, (count, first, last) in tallies.items():
         made.ledger.tally(reason).add_values(count, first=first, last=last)
     return made

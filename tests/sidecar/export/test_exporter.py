@@ -14,7 +14,7 @@ from ranklog_sidecar.backends import BusyError, Connection, RejectedError
 from ranklog_sidecar.export.exporter import Exporter
 from ranklog_sidecar.store import uploads
 from ranklog_sidecar.store.blobs import Blobs
-from ranklog_sidecar.store.progress import Progress
+from ranklog_sidecar.store.progress import Progress, Proven
 from tests.support.steps import Clock
 from tests.support.wire import Stream
 
@@ -175,7 +175,7 @@ def test_a_new_exporter_resumes_from_where_the_backend_stands(export, backend, h
 
 
 def test_a_backend_that_has_lost_the_run_gets_its_files_again_too(export, backend):
-    export.saved = Progress("uid", Destination(), position=3, files=1, proven=(3, 1))
+    export.saved = Progress("uid", Destination(), position=3, files=1, proven=Proven(3, 1))
     backend.open = lambda known: 0
     assert export.add_file("model.pt").log(range(3)).end().delivers()
     assert (backend.steps, backend.files) == ([0, 1, 2], ["model.pt"])
@@ -192,7 +192,7 @@ def test_a_new_exporter_offers_for_repair_the_content_that_was_sent_and_never_cl
     backend.repair = lambda entries, files: offered.extend(
         [*(e.step for e in entries), *(f.record.name for f in files)]
     )
-    export.saved = Progress("uid", Destination(), position=2, files=2, proven=(1, 1))
+    export.saved = Progress("uid", Destination(), position=2, files=2, proven=Proven(1, 1))
     export.add_media(range(3)).add_file("a").add_file("b").add_file("c").end().open()
     assert offered == [1, "b"]
 

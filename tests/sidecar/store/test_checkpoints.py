@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import shutil
 import stat
 
 import pytest
@@ -112,6 +113,49 @@ ONE_NAME_COMES_AGAIN = """
 """
 
 
+def fail_downloads(server, status):
+    faults, call = (server.fail, "download") if hasattr(server, "fail") else (server.faults, "get-asset")
+    faults[call] = status
+    return faults
+
+
+def downloads(server):
+    return server.calls.count("download") if hasattr(server, "fail") else server.hits["experiment/asset/get-asset"]
+
+
+@pytest.mark.parametrize("backend", ["wandb", "comet"])
+@pytest.mark.parametrize("allows_downloads", [True, False])
+def test_a_plain_file_is_evicted_only_if_its_backend_would_give_it_back(lab, request, backend, allows_downloads):
+    server = request.getfixturevalue(backend)
+    if not allows_downloads:
+        fail_downloads(server, 403)
+    script = """
+        run = ranklog.init(id="r")
+        open("plain.pt", "wb").write(bytes([0]) * 2**20)
+        run.log_file("plain.pt")
+        open("model.pt", "wb").write(bytes([1]) * 2**20)
+        run.log_artifact("model.pt", "model", "model")
+    """
+    lab.python(script, RANKLOG_FILE_CACHE=0, RANKLOG_BACKENDS=backend).wait()
+    lab.wait()
+    eventually(lambda: large_contents(lab.home.path) == (set() if allows_downloads else {0}))
+    assert (downloads(server) > 0, lab.show("r")["backends"][backend]["state"]) == (True, "delivered")
+
+
+def test_download_sends_nobody_to_a_backend_that_has_other_content_by_now(lab, small_disk, wandb):
+    script = ONE_NAME_COMES_AGAIN.format(*NUMBERED["native"])
+    job = lab.python(script, RANKLOG_FILE_CACHE=0)
+    eventually(lambda: len(lab.peek("r").get("files", ())) == 2 and not large_contents(lab.home.path))
+    (small_disk / "filler").write_bytes(bytes(shutil.disk_usage(small_disk).free - 3 * MIB // 2))
+    lab.touch("evicted")
+    lab.touch("checked")
+    job.wait()
+    lab.wait()
+    assert wandb.runs["r"].files["epoch0.pt"] == EPOCHS[2]
+    assert "a later version takes its place" in lab.cli("download", "r", "epoch0.pt", "--version", 0, code=1).stderr
+    assert "sent to wandb" in lab.cli("download", "r", "epoch1.pt", code=1).stderr
+
+
 @pytest.mark.parametrize(
     ("backend", "script"), [("wandb", "native"), ("comet", "native"), ("wandb", "wandb"), ("comet", "comet")]
 )
@@ -119,14 +163,14 @@ def test_plain_files_with_a_name_each_are_a_cache_and_one_is_fetched_back_before
     lab, request, backend, script
 ):
     server = request.getfixturevalue(backend)
-    faults, download = (server.fail, "download") if backend == "wandb" else (server.faults, "get-asset")
-    faults[download] = 503
     job = lab.python(ONE_NAME_COMES_AGAIN.format(*NUMBERED[script]), RANKLOG_FILE_CACHE=0, RANKLOG_BACKENDS=backend)
     id = only(eventually(lab.runs))["id"]
     eventually(lambda: {"epoch0.pt", "epoch1.pt"} <= {file["name"] for file in lab.peek(id).get("files", ())})
     eventually(lambda: not large_contents(lab.home.path))
+    before = downloads(server)
+    faults = fail_downloads(server, 403 if script == "wandb" else 503)
     lab.touch("evicted")
-    eventually(lambda: "download" in server.calls if backend == "wandb" else server.hits["experiment/asset/get-asset"])
+    eventually(lambda: downloads(server) > before)
     faults.clear()
     lab.touch("checked")
     job.wait()

@@ -216,12 +216,18 @@ class Online(_Base):
                 self._uploader.add_artifact(item)
 
     def holds(self, item: StoredFiles) -> bool:
-        for blob in item.record.files:  # a link would keep evicted content on the disk
-            content.path_with_extension(self.target, blob).unlink(missing_ok=True)
+        self._remove_links(item)
         return True
 
     def fetch(self, item: StoredFiles) -> Iterable[bytes]:
-        return self._uploader.content_of(next(assets.of_files(self.target, item)))
+        asset = next(assets.of_files(self.target, item))
+        self._remove_links(item)
+        return self._uploader.content_of(asset)
+
+    def _remove_links(self, item: StoredFiles) -> None:
+        """`assets.of_files` makes them for an upload. They would keep evicted content on the disk."""
+        for blob in item.record.files:
+            content.path_with_extension(self.target, blob).unlink(missing_ok=True)
 
     @contextlib.contextmanager
     def _blaming(self) -> Iterator[None]:

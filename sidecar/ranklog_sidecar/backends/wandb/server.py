@@ -39,6 +39,7 @@ _ALERT = """mutation NotifyScriptableRunAlert($entityName: String!, $projectName
 }"""
 
 _MOST_ROWS = 100_000
+_GONE = 404, 410
 
 RowTimes = Callable[[Sequence[int]], Mapping[int, float | None]]
 """For some ascending steps, the times of the rows that the server has there."""
@@ -86,10 +87,10 @@ class Server:
             return
         try:
             with self._http.stream("GET", url, auth=None, follow_redirects=True) as response:
-                if response.is_server_error or response.status_code == 429:
-                    raise BusyError(explain_status("W&B's storage", response.status_code))
                 if response.is_success:
                     yield from response.iter_bytes()
+                elif response.status_code not in _GONE:
+                    raise BusyError(f"W&B's storage answered {response.status_code} to a download of {file}")
         except httpx.HTTPError as error:
             raise BusyError(f"W&B's storage cannot be reached: {type(error).__name__}") from None
 
