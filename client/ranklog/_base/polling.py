@@ -7,14 +7,16 @@ from collections.abc import Callable
 _chance = random.SystemRandom()  # the script's own generator must not move
 
 
-def until(condition: Callable[[], object], timeout: float, pause: float = 0.001) -> bool:
+def until(
+    condition: Callable[[], object], timeout: float, pause: float = 0.001, *, longest_pause: float = 0.02
+) -> bool:
     """Polls, since a signal handler that waits on a condition variable can deadlock its own thread."""
     deadline = time.monotonic() + timeout
     while not condition():
         if time.monotonic() >= deadline:
             return False
         time.sleep(pause)
-        pause = max(pause, min(pause * 1.5, 0.02))
+        pause = max(pause, min(pause * 1.5, longest_pause))
     return True
 
 

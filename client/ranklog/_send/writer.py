@@ -112,7 +112,7 @@ class Writer:
         home = self._link.home
         can_answer = self._link.address is not None or (is_locked(home.daemon_lock) and home.socket.exists())
         if can_answer:
-            until(lambda: self._delivery.ack or self._sender.hopeless, _HANDSHAKE)
+            until(lambda: self._delivery.ack or self._sender.hopeless, _HANDSHAKE, longest_pause=0.001)
         if self._sender.hopeless and (error := self._sender.error):
             return error
         self._sender.quiet = False
