@@ -75,6 +75,7 @@ class Member:
         limits = Limits.from_environment()
         strict = flag("RANKLOG_STRICT")
         if question and joining and self.role == "rank":
+            # A task of srun or mpirun may be a rank or a training of its own. `_settle` corrects this first guess.
             inquiry = tasks.Inquiry(question, self.link.home)
             self._undecided = Undecided(inquiry, ref.spec, joining.world_size, self._settle)
             self.placement.assume(inquiry.guess)
@@ -203,7 +204,7 @@ class Member:
             self.output.write_unasked(Job(*self.output.stamp(), to_setting(facts, Limits())), writer)
 
     def open_and_handshake(self) -> RanklogError | None:
-        """Open the spool, and return the daemon's refusal if one comes at once. Nothing of this member is left then."""
+        """Open the spool, and return the daemon's refusal if one comes at once. Then the spool is discarded."""
         was_open = self.output.writer is not None
         if self._undecided:
             self._undecided.look()

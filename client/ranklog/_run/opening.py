@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 from .._backends import choice, installed
 from .._base import RanklogError, debug, suppress, wandb_compat, warn_once
-from .._capture import tensorboard
 from .._contract.protocol import DEFAULT_PROJECT, RunSpec
 from .._contract.queries import ShowRun
 from .._contract.views import RunDetail
@@ -117,7 +116,7 @@ def open_run(arguments: Arguments, interception: Interception | None = None) -> 
     else:
         run = _start_run(ref, plan, identity_source=identity.source)
     if arguments.sync_tensorboard:
-        tensorboard.listen(functools.partial(from_tensorboard.log_written, run))
+        from_tensorboard.sync_to(run)
     current = run
     return run
 
@@ -196,7 +195,7 @@ def _warn_of_missing_keys(spec: RunSpec, keys: dict[str, str]) -> None:
 
 
 def _share_with_ranks_that_skip_init(member: Member, launch: Launch) -> None:
-    """`ranklog run` watches all ranks for hangs. One that never calls `init()` joins the run that is posted."""
+    """Post this run, so that under `ranklog run` a rank that never calls `init()` joins it and is watched for hangs."""
     is_surely_a_rank = member.role == "rank" and not member.is_undecided and member.rank == launch.rank
     if not is_surely_a_rank:
         return

@@ -15,7 +15,7 @@ from .._launch import launchers, meetings, schedulers, tasks
 from .._launch.handover import Posting
 from .._link.link import Link
 from .._link.rendezvous import is_rendezvous
-from .._spool.reading import Secrets, Spool
+from .._spool.reading import Header, Secrets, Spool
 from .roles import JoinArgs, RunRef, choose_role, nearest_ancestor
 
 
@@ -36,10 +36,11 @@ class Placement:
 
         home = Home(Path(ref.home))
         ancestor = None if ref.disabled else nearest_ancestor(home, ref.address, ref.spec.id)
-        is_ancestor_moving = False
+        ancestor_may_change_daemon = False
+        # A handle from a task of srun or mpirun may be older than that task's answer to whether it is a rank.
         if self.question and not joining and (answer := tasks.answer_below(self.question, self.launch, home)):
             ref.move_to(answer.id)
-            is_ancestor_moving = self.launch.task is None or answer.id != self.question.first_id
+            ancestor_may_change_daemon = self.launch.task is None or answer.id != self.question.first_id
             ancestor = ancestor or nearest_ancestor(home, ref.address, ref.spec.id)
         spool, header = ancestor or (None, None)
 
@@ -47,21 +48,31 @@ class Placement:
         self.role = chosen.role
         self.rank: int = inherited.rank if inherited and self.role == "helper" else chosen.rank
         self._parent = chosen.parent
+        # With no `init()`, fork or ancestor behind it, the handle was unpickled. Then this machine's switches apply.
         is_from_a_checkpoint = not (joining or inherited or ancestor)
         self.spec = choice.as_allowed_here(ref.spec) if is_from_a_checkpoint else ref.spec
 
-        follows = header is not None and self.role == "helper"  # it may not see the launch as its rank does
-        must_meet = has_daemon and self.launch.several_nodes and not (ref.address or ref.disabled or follows)
-        self._meeting = meetings.of(self.launch, home) if must_meet else None
-        address = ref.address
-        if header and address is None and (follows or (is_rendezvous(header.address) and not is_ancestor_moving)):
-            address = header.address
-        elif self._meeting:
-            address = self._meeting.address_for(ref.spec.id)
+        # A helper uses its rank's daemon, since it may not see the launch as its rank does.
+        helps_ancestor = header is not None and self.role == "helper"
+        knows_its_daemon = bool(ref.address) or helps_ancestor
+        needs_a_daemon = has_daemon and not ref.disabled
+        must_meet_other_nodes = needs_a_daemon and self.launch.several_nodes and not knows_its_daemon
+        self._meeting = meetings.of(self.launch, home) if must_meet_other_nodes else None
+        address = self._address_of_daemon(ref, header, ancestor_may_change_daemon=ancestor_may_change_daemon)
 
         secrets = joining.secrets if joining else _find_secrets(ref, inherited, spool)
         self.link = Link(home, address, secrets.token)
         self.keep_secrets(secrets)
+
+    def _address_of_daemon(
+        self, ref: RunRef, ancestor: Header | None, *, ancestor_may_change_daemon: bool
+    ) -> str | None:
+        """The one that was given, or the ancestor's, or the one that the nodes agree on. None is this home's own."""
+        if ref.address is None and ancestor:
+            has_met_the_other_nodes = is_rendezvous(ancestor.address) and not ancestor_may_change_daemon
+            if self.role == "helper" or has_met_the_other_nodes:
+                return ancestor.address
+        return self._meeting.address_for(ref.spec.id) if self._meeting else ref.address
 
     @property
     def is_guess(self) -> bool:

@@ -57,7 +57,7 @@ class Plan(Struct, frozen=True, kw_only=True):
         name = masking.mask_label(arguments.name or defaults.text("name"), LONGEST_NAME)
 
         route = Route.find(Link.find(arguments.address, arguments.token), arguments)
-        return cls(
+        plan = cls(
             arguments=arguments,
             interception=interception,
             launch=_own_launch(arguments.rank),
@@ -70,14 +70,20 @@ class Plan(Struct, frozen=True, kw_only=True):
             draft=specs.draft_of(arguments, route, defaults),
             sources=defaults.sources,
         )
+        if interception is None and plan.draft.backends:  # an intercepted run's id at its vendor is not known yet
+            plan._masked_and_checked(plan.draft)  # before an id is tied to a project that a backend refuses
+        return plan
 
     @property
     def tracker(self) -> str | None:
         return self.interception.tracker if self.interception else None
 
     def spec_for(self, identity: Identity) -> RunSpec:
-        """Raises if a backend would refuse it. They are asked only now, since they judge its id too."""
+        """Raises if a backend would refuse it. They are asked again, since they judge its id too."""
         spec = specs.completed(self.draft, identity, self.route.link, self.launch, self.interception)
+        return self._masked_and_checked(spec)
+
+    def _masked_and_checked(self, spec: RunSpec) -> RunSpec:
         spec = carried_config.masked_labels(spec, self.route.secrets.texts)
         for name in spec.backends:
             installed.get(name).check(spec, self.sources)

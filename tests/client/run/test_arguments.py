@@ -153,3 +153,18 @@ def test_a_call_that_is_refused_leaves_the_current_run_open(lab, call):
             report(ranklog.run is run)
     """
     assert lab.python(source).wait().reports == [True]
+
+
+def test_a_project_that_a_backend_refuses_ends_no_run_and_takes_no_id(lab):
+    job = lab.python("""
+        ranklog.init(id="first")
+        try:
+            ranklog.init(id="x", project="a/b", backends=["wandb"], reinit=True)
+        except ranklog.RanklogError as error:
+            report(str(error))
+        ranklog.log({"loss": 1})
+        report(ranklog.init(id="x", project="ab").project)
+    """).wait()
+    refusal, project = job.reports
+    assert (refusal.startswith("W&B refuses the project"), project) == (True, "ab")
+    assert "after finish()" not in job.stderr

@@ -5,6 +5,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing import reduction
 
+import pytest
+
 import ranklog
 from ranklog._run.spawning import carrying_closures
 from tests.support.lab import source_of
@@ -87,3 +89,20 @@ def test_a_run_at_the_top_of_a_spawning_script_gets_what_its_ranks_write_to_tens
     """
     lab.python(source).wait()
     assert lab.series("r", "loss") == [(0, 1.5)]
+
+
+@pytest.mark.heavy
+def test_what_is_written_to_tensorboard_goes_once_to_the_newest_open_run(lab):
+    lab.python("""
+        from torch.utils.tensorboard import SummaryWriter
+
+        writer = SummaryWriter("events")
+        ranklog.init(id="outer", sync_tensorboard=True)
+        for step in (0, 1):
+            trial = ranklog.init(id="trial", sync_tensorboard=True)
+            writer.add_scalar("loss", 1, step)
+            trial.finish()
+        writer.add_scalar("loss", 2, 2)
+    """).wait()
+    lab.wait()
+    assert (lab.series("trial", "loss"), lab.series("outer", "loss")) == ([(0, 1), (1, 1)], [(2, 2)])
