@@ -1,10 +1,10 @@
 """Turns what the detectors find, again and again, into alerts that are raised once."""
 
+import contextlib
 from collections.abc import Iterable
 
 from msgspec import Struct, structs
 
-from ranklog._base import suppress
 from ranklog._contract.views import Alert, StackView
 
 _SAME_ALERT_WITHIN = 600.0
@@ -50,7 +50,7 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     def last_progress(self) -> float | None:
         """When the ranks in a stall last made progress. None if the subject ends in no time."""
         _, _, time = self.subject.rpartition("/")
-        with suppress(ValueError):
+        with contextlib.suppress(ValueError):
             return float(time)
         return None
 
