@@ -154,7 +154,10 @@ class _CapturingMember(Member):
     def open_writer(self, *, awaits_handshake: bool = False) -> Writer:
         return cast(Writer, self._memory)
 
-    def join(self, others: Iterable[Member]) -> None:
+    def open_and_handshake(self) -> None:
+        pass
+
+    def take_over_from(self, others: Iterable[Member]) -> None:
         pass
 
     def announce(self, message: str) -> bool:
