@@ -55,6 +55,7 @@ experiment.log_confusion_matrix([0, 1], [0, 0], step=6)
 experiment.log_histogram_3d([1, 2, 2], "spread", step=7)
 pathlib.Path("net.bin").write_text("weights")
 experiment.log_model("net", "net.bin")
+experiment.flush()  # the SDK puts off a registration while its model uploads, and may then lose it at the end
 experiment.register_model("net", version="1.2.3", tags=["best"])
 experiment.log_asset(io.BytesIO(b"bytes"), "folder/raw.bin")
 experiment.set_model_graph("Linear()")
