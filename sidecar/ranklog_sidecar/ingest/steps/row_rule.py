@@ -36,6 +36,10 @@ class LogCall(NamedTuple):
     keys: Collection[str]
 
 
+def rank_0_of(roster: Roster, attempt: int) -> Writer | None:
+    return roster.attempts[attempt - 1].get(0) if attempt <= len(roster.attempts) else None
+
+
 class Leader:
     """Rank 0 of one attempt, and the rows in which it has logged each key. Valid for one commit."""
 
@@ -249,9 +253,8 @@ class RowRule:
 
     def _place_alone(self, writer: Writer, place: RowPosition, key: str, leader: Leader) -> int:
         joined = place.last.get(key, FIRST_STEP)
-        self._state.numbering.needs_new_steps |= (
-            leader.last_row(key) > joined
-        )  # its partner is there, but is not whole yet
+        has_unfinished_partner = leader.last_row(key) > joined
+        self._state.numbering.needs_new_steps |= has_unfinished_partner
         self._alone.setdefault(self._roster.sources[writer.number].attempt, set()).add(key)
         place.ahead[key] = place.ahead.get(key, 0) + 1
         place.alone[key] = min(max(place.step, joined + 1, place.alone.get(key, FIRST_STEP) + 1), LARGEST_STEP)

@@ -8,7 +8,6 @@ Every method runs inside the caller's transaction.
 from __future__ import annotations
 
 import contextlib
-import heapq
 import itertools
 import math
 from collections import defaultdict, deque
@@ -25,8 +24,9 @@ from ...model.writer import Writer
 from ...store.journal import FIRST_STEP, LAST_STEP, Journal, OpenStep, RunState, WaitingCalls
 from ..attachments import PendingFiles
 from ..rows.cells import Cells
-from .moves import Move, Mover, StoredCall
-from .row_rule import Leader, LogCall, RowRule, call_in
+from . import placing_again
+from .moves import Mover
+from .row_rule import Leader, LogCall, RowRule, call_in, rank_0_of
 
 if TYPE_CHECKING:
     from ...model.columns.block import Block
@@ -46,14 +46,6 @@ class _Patience(NamedTuple):
     arrived: float
     now: float
     grace: float
-
-
-class _LeadingCall(NamedTuple):
-    """One of rank 0's, with the row rule's period in which it was made."""
-
-    period: int
-    writer: Writer
-    stored: StoredCall
 
 
 class WholeRows:
@@ -274,44 +266,7 @@ class WholeRows:
         return test
 
     def place_again(self, mover: Mover) -> None:
-        """Now that all calls are in, give them to the rule in their true order, and move what it puts elsewhere."""
-        roster = self._roster
-        rule = self._rule
-        writers = [writer for writer in roster.writers.values() if writer.place]
-        if not any(writer.place and writer.place.counts for writer in writers):
-            return
-        rule.start_over()
-        leading = heapq.merge(
-            *(self._with_periods(writer, mover) for writer in writers if writer.hello.rank == 0),
-            key=lambda each: (each.period, each.stored.time),
-        )
-        by_period = {period: list(calls) for period, calls in itertools.groupby(leading, lambda each: each.period)}
-        following: defaultdict[int, list[Writer]] = defaultdict(list)
-        for writer in writers:
-            if writer.hello.rank != 0:
-                following[rule.period_of(writer, writer.hello.started)].append(writer)
-        for period in sorted({*by_period, *following}):
-            moves: defaultdict[int, list[Move]] = defaultdict(list)
-            for _, writer, stored in by_period.pop(period, ()):
-                row = rule.lead(writer, _call_behind(stored))
-                if any(step != row for _, step in stored.places):
-                    moves[writer.number].append((stored, dict.fromkeys(stored.steps, row)))
-            for number, own in moves.items():
-                mover.move(number, own)
-            for writer in following[period]:
-                mover.move(writer.number, self._followed_again(writer, mover))
-
-    def _with_periods(self, writer: Writer, mover: Mover) -> list[_LeadingCall]:
-        """A clock may be set back, but a process's calls keep their order."""
-        calls = mover.calls_of(writer.number)
-        periods = itertools.accumulate((self._rule.period_of(writer, call.time) for call in calls), max)
-        return [_LeadingCall(period, writer, call) for period, call in zip(periods, calls, strict=True)]
-
-    def _followed_again(self, writer: Writer, mover: Mover) -> Iterator[Move]:
-        leader = Leader(self._journal, self._rank_0(self._roster.sources[writer.number].attempt))
-        for stored in mover.calls_of(writer.number):
-            call = _call_behind(stored)
-            yield stored, self._rule.follow(writer, call, leader, self._rule.partners(writer, call, leader))
+        placing_again.place_again(self._journal, self._roster, self._rule, mover)
 
     def _follow(
         self, writer: Writer, record: Stepped, leader: Leader, partners: dict[str, int | None]
@@ -339,12 +294,8 @@ class WholeRows:
         state.numbering.needs_new_steps = True
         return still_open[0].step
 
-    def _rank_0(self, attempt: int) -> Writer | None:
-        attempts = self._roster.attempts
-        return attempts[attempt - 1].get(0) if attempt <= len(attempts) else None
-
     def _live_leader(self, attempt: int) -> Leader:
-        writer = self._rank_0(attempt)
+        writer = rank_0_of(self._roster, attempt)
         if writer is None or writer.ending or writer.whole_to is None or attempt < len(self._roster.attempts):
             return Leader(self._journal, writer)
         uploading_from = min(self._files.steps(self._roster.writers), default=LAST_STEP)
@@ -414,13 +365,6 @@ def _restored(
             yield arrived, Stretch.from_bytes(writer, calls.keys, calls.counted, calls.numbers, calls.whole)
         else:
             yield arrived, calls
-
-
-def _call_behind(stored: StoredCall) -> LogCall:
-    steps = stored.steps
-    if stored.own_count is None:
-        return LogCall(min(steps.values()), False, stored.time, steps.keys())
-    return LogCall(stored.own_count, True, stored.time, steps.keys())
 
 
 def _mark_placed(record: Stepped, call: LogCall) -> None:
