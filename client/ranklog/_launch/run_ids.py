@@ -63,7 +63,7 @@ class Request(NamedTuple):
     """Gives a digest of the name, the project and the config."""
 
 
-class _Arrival(NamedTuple):
+class _Entrant(NamedTuple):
     """What a rank came to a run with. Ranks store it as a JSON list, in this order."""
 
     name: str | None
@@ -177,10 +177,10 @@ class _Search:
         """Return the id, name and project of the first among BASE, BASE-r2, ... that has room for this rank."""
         launch = self._launch
         request = self._request
-        mine = _Arrival(request.name, request.project, launch.restart)
+        mine = _Entrant(request.name, request.project, launch.restart)
         for variant in itertools.count(1):
             id = base if variant == 1 else f"{base}-r{variant}"
-            first = _Arrival(*self._agree(("launch", id, *self._scope), list(mine)))
+            first = _Entrant(*self._agree(("launch", id, *self._scope), list(mine)))
             if launch.worker or self._has_room(id, first, mine, is_restartable=is_restartable):
                 break
         name = self._own_name(id, first.name)
@@ -190,7 +190,7 @@ class _Search:
             id, name, project = chosen
         return id, name, project
 
-    def _has_room(self, id: str, first: _Arrival, mine: _Arrival, *, is_restartable: bool) -> bool:
+    def _has_room(self, id: str, first: _Entrant, mine: _Entrant, *, is_restartable: bool) -> bool:
         """Whether this rank may enter the run. If it has been there before, only a restart of the same work may."""
         if self._is_other_work(id, first, mine):
             return False
@@ -200,11 +200,11 @@ class _Search:
         holder = [mine.name, mine.project, None if is_restartable else processes.current().key]
         return self._agree(seat, holder) == holder
 
-    def _is_other_work(self, id: str, first: _Arrival, mine: _Arrival) -> bool:
+    def _is_other_work(self, id: str, first: _Entrant, mine: _Entrant) -> bool:
         """After a restart, whether the name or project has changed. Ranks may differ, so one decides for all."""
         if self._launch.launcher == "srun":  # its nodes may have no claims in common, and could not agree
             return False
-        before = _Arrival(*self._agree(("called", id, self._request.rank, *self._scope), list(mine)))
+        before = _Entrant(*self._agree(("called", id, self._request.rank, *self._scope), list(mine)))
         if first.restart >= mine.restart:
             return False
         if before.restart == mine.restart:  # this rank had not come that far before the restart

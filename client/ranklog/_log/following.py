@@ -18,7 +18,7 @@ _MOST_SAVED_UP = 256 * 2**20
 _LONGEST_PAUSE = 1200.0  # as W&B's own for a large file
 
 
-class _Mark(Struct, frozen=True):
+class _FileVersion(Struct, frozen=True):
     """What tells one version of a file from the next."""
 
     modified_ns: int
@@ -28,8 +28,8 @@ class _Mark(Struct, frozen=True):
 class _File(Struct):
     path: Path
     is_live: bool = False
-    sent: _Mark | None = None
-    seen: _Mark | None = None
+    sent: _FileVersion | None = None
+    seen: _FileVersion | None = None
     looks: int = 0
     """How often it has been seen to differ from what was sent."""
     allowance: float = _MOST_SAVED_UP
@@ -97,9 +97,9 @@ def _allowance(file: _File) -> float:
     return min(_MOST_SAVED_UP, file.allowance + _BYTES_A_SECOND * (time.monotonic() - file.sent_at))
 
 
-def _mark_of(path: Path) -> _Mark | None:
+def _mark_of(path: Path) -> _FileVersion | None:
     with suppress(OSError):
         if not path.is_dir():
             status = os.stat(path)
-            return _Mark(status.st_mtime_ns, status.st_size)
+            return _FileVersion(status.st_mtime_ns, status.st_size)
     return None

@@ -367,7 +367,7 @@ class Member:
             dropped=dropped,
             serials=lambda: self.output.serials,
             first_segment=first_segment,
-            greeting=awaits_handshake,
+            awaits_handshake=awaits_handshake,
             quiet=lambda: self.quiet,
             is_guess=self.placement.is_guess,
             held=self.is_held,

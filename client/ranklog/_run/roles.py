@@ -13,7 +13,7 @@ from .._launch.launch import Launch
 from .._launch.run_ids import Identity, name_for
 from .._launch.tasks import Question
 from .._link import orphans
-from .._spool.reading import Header, Secrets, Spool
+from .._spool.reading import Secrets
 
 VendorId = Callable[[Identity], str | None]
 """Gives a run's id at an intercepted tracker, where it differs from ours."""
@@ -80,10 +80,10 @@ class JoinArgs(NamedTuple):
     vendor_id: VendorId | None = None
 
 
-def nearest_ancestor(home: Home, address: str | None, run: str) -> tuple[Spool, Header] | None:
+def nearest_ancestor(home: Home, address: str | None, run: str) -> orphans.FoundSpool | None:
     """The nearest ancestor that is writing to the same run."""
     writing = {
-        header.process: (spool, header)
+        header.process: orphans.FoundSpool(spool, header)
         for spool, header in orphans.readable_spools(home)
         if header.hello.run.id == run
         and header.hello.role != "guest"

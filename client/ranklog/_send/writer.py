@@ -43,12 +43,12 @@ class Writer:
         dropped: Counter[str],
         serials: Callable[[], int],
         first_segment: int = 0,
-        greeting: bool = False,
+        awaits_handshake: bool = False,
         quiet: Callable[[], bool] = bool,
         is_guess: bool = False,
         held: Callable[[], bool] = bool,
     ) -> None:
-        """With `greeting`, the caller goes on to `handshake`, and no refusal is printed before that is over.
+        """With `awaits_handshake`, no refusal is printed before the caller's `handshake` is over.
 
         Nothing is sent while `held()` is true, since the writer's run is not certain yet.
         """
@@ -84,7 +84,7 @@ class Writer:
         self._delivery = SpoolDelivery(self.spool, hello, secrets, self._transport)
         self._sender = Sender(self._delivery, self, private=link.starts_with_the_job)
         self._draining = threading.RLock()
-        self._sender.quiet = greeting
+        self._sender.quiet = awaits_handshake
         self._sender.is_mute = _is_mute(link, header)
         self.save_status()
         self._sender.start()

@@ -170,7 +170,7 @@ class Extras:
                     self._progress.note_receipt(item.number, id)
         except DamageError:
             self._connection.leave_out(item, DAMAGED)
-        if self._progress.files_held == self._progress.files and not _is_large(item):
+        if self._progress.files_held == self._progress.files and not reclaiming.is_large(item):
             self._progress.files_held += 1
         self._progress.files += 1
 
@@ -178,7 +178,7 @@ class Extras:
         """What cannot be confirmed now only stays on the disk for longer."""
         with suppress(BackendError):
             for item in sent:
-                if _is_large(item) and item.number not in left_out and not self._connection.holds(item):
+                if reclaiming.is_large(item) and item.number not in left_out and not self._connection.holds(item):
                     break
                 self._progress.files_held = item.number
         arrived = [item for item in sent if item.number <= self._progress.files_held]
@@ -255,7 +255,3 @@ class Extras:
             )
             self._summary_after = self._rows.sent
         return True
-
-
-def _is_large(item: StoredFiles) -> bool:
-    return any(blob.is_large for blob in item.record.files)

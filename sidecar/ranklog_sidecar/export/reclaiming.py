@@ -18,13 +18,18 @@ from ..store.progress import Progress
 _FOR_THE_WORKER = 10.0
 
 
+def is_large(item: StoredFiles) -> bool:
+    """Only large content is ever evicted."""
+    return any(blob.is_large for blob in item.record.files)
+
+
 def try_a_download(arrived: Sequence[StoredFiles], connection: Connection, progress: Progress) -> None:
     """Ask for the start of the newest large plain file among these, unless that has worked before."""
     if progress.gives_files_back:
         return
     left_out = progress.ledger.files
     plain = [item for item in arrived if item.record.type is None and item.number not in left_out]
-    large = [item for item in plain if item.record.files[0].is_large]
+    large = list(filter(is_large, plain))
     if large:
         with suppress(BackendError):  # then the files only stay on the disk
             progress.gives_files_back = any(connection.fetch(large[-1]))

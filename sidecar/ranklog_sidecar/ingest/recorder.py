@@ -260,9 +260,7 @@ class Recorder:
         if self._roster.is_over(now, self._grace):
             due_if_opened_before = math.inf  # all, since nothing more will come
         elif now < self._recording_since + self._grace:
-            due_if_opened_before = (
-                -math.inf
-            )  # none, since ranks that this daemon has not heard yet get their grace anew
+            due_if_opened_before = -math.inf  # none, since ranks not yet heard by this daemon get their grace anew
         else:
             due_if_opened_before = self._roster.horizon(now, self._grace)
         self.has_backlog = self._step_assigner.sweep(now, self._grace, due_if_opened_before)

@@ -22,9 +22,10 @@ class OutlineSpan(NamedTuple):
         return cls(step_of(rows[-1]), extremes(rows))
 
 
-def step_of(row: ChartRow) -> int:
-    """A row is a bare tuple, since SQLite and NumPy make them by the million."""
-    return row[0]
+def step_of(row: Sequence[Any]) -> int:
+    """Every form of a row begins with its step. They are bare tuples, since they are made by the million."""
+    step: int = row[0]
+    return step
 
 
 def downsample(rows: Sequence[ChartRow], buckets: int) -> list[ChartRow]:

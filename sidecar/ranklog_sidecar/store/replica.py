@@ -23,7 +23,7 @@ _HELD = ".held-"
 _LONGEST_HOLD = 86_400
 
 
-class _Mark(NamedTuple):
+class _CopyMark(NamedTuple):
     """Tells one copy from another. It changes when another machine goes on with the run."""
 
     inode: int
@@ -38,7 +38,7 @@ class Replica:
         self._source = source
         self._copy = copy
         self._log: ChangeLog | None = None
-        self._written: _Mark | None = None
+        self._written: _CopyMark | None = None
         """The copy's mark, if that is a clone which this object has made."""
         self._spare_lacks: Changes | None = None
 
@@ -136,9 +136,9 @@ def _write_over(path: Path, rounds: Sequence[Changes]) -> None:
         os.fsync(file.fileno())
 
 
-def _mark(path: Path) -> _Mark | None:
+def _mark(path: Path) -> _CopyMark | None:
     try:
         status = path.stat()
     except FileNotFoundError:
         return None
-    return _Mark(status.st_ino, status.st_size)
+    return _CopyMark(status.st_ino, status.st_size)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import heapq
 import itertools
 import math
-import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -15,7 +14,7 @@ from msgspec import structs
 from ranklog._contract import integers
 from ranklog._contract.records import Aggregate, Media, Value
 
-from ...model.downsample import ChartRow
+from ...model.downsample import ChartRow, step_of
 from ...model.reduce import Column, Reduced, aggregate
 from .contents import FIRST_STEP, LAST_STEP
 from .file import JournalFile
@@ -236,18 +235,14 @@ class RowStore(JournalFile):
         return result, count
 
 
-_step_of = operator.itemgetter(0)
-"""Every form of a row begins with its step."""
-
-
 def _laid_over(loose: list[T], blocks: Sequence[Block], form: str, most: int) -> list[T]:
     if not blocks:
         return loose
     from ...model.columns import items
 
     sealed: list[T] = list(itertools.chain.from_iterable(map(getattr(items, form), blocks)))
-    if loose and _step_of(loose[0]) <= _step_of(sealed[-1]):
-        by_step = {_step_of(row): row for row in (*sealed, *loose)}
+    if loose and step_of(loose[0]) <= step_of(sealed[-1]):
+        by_step = {step_of(row): row for row in (*sealed, *loose)}
         sealed = [by_step[step] for step in sorted(by_step)]
         loose = []
     return (sealed + loose)[: None if most < 0 else most]
