@@ -2,7 +2,7 @@
 
 import shlex
 from collections import deque
-from collections.abc import Callable, Collection, Generator, Iterable, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -242,6 +242,9 @@ class Connection:
     def fetch(self, item: StoredFiles) -> Iterable[bytes]:
         """The content of a plain file that the next upload will write over, or nothing if it cannot be had."""
         return ()
+
+    def stream_file(self, name: str, size: int, chunks: Iterator[bytes]) -> None:
+        """Upload what `fetch` gives as another plain file, past the disk. If `chunks` raises, nothing may be stored."""
 
 
 @runtime_checkable

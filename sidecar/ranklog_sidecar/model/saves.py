@@ -6,6 +6,9 @@ from typing import Protocol, TypeVar
 
 from ranklog._contract.records import Files
 
+EARLIER_FILES = "earlier-files"
+"""The folder at a backend for the versions of plain files that later ones have written over."""
+
 
 class Save(Protocol):
     """One call of `log_file` or `log_artifact`."""

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from ranklog._base import RefusedError
-from ranklog._contract.records import Blob
+from ranklog._contract.records import Blob, Files
 from ranklog._contract.views import FileView
 
 from ..model import saves
@@ -99,21 +99,28 @@ def _require_content(run: RunDir, sha256: str) -> None:
     holders = [each for each in backends if each.files_confirmed]
     why = "that file is no longer kept here (RANKLOG_FILE_CACHE)"
     with run.reading() as journal:
-        is_written_over = _is_written_over(journal, sha256)
-    if is_written_over:
-        holders = [each for each in holders if Holdings.of(each).keeps_file_versions]
+        records = [item.record for item in journal.files_after(0)]
+    place = ""
+    if _is_written_over(records, sha256):
+        place = f", under {saves.EARLIER_FILES}/"
+        if not _is_a_first_content(records, sha256):  # which any backend's exporter sets aside
+            holders = [each for each in holders if Holdings.of(each).keeps_file_versions]
         if not holders:
             raise RefusedError(f"{why}, and a later version takes its place at the backends", "not_found")
-    places = " and ".join(f"{each.backend} at {each.url}" for each in holders if each.url)
-    raise RefusedError(f"{why}. It was sent to {places or 'the backends'}; download it from there", "not_found")
+    sent_to = " and ".join(f"{each.backend} at {each.url}" for each in holders if each.url) or "the backends"
+    raise RefusedError(f"{why}. It was sent to {sent_to}; download it from there{place}", "not_found")
 
 
-def _is_written_over(journal: Journal, sha256: str) -> bool:
+def _is_written_over(records: list[Files], sha256: str) -> bool:
     """Whether this content was only saved as plain files, each of whose names has other content by now."""
-    records = [item.record for item in journal.files_after(0)]
     newest = {record.name: record for record in records if record.type is None}
     artifacts = [record for record in records if record.type is not None]
     return all(blob.sha256 != sha256 for record in (*artifacts, *newest.values()) for blob in record.content)
+
+
+def _is_a_first_content(records: list[Files], sha256: str) -> bool:
+    oldest = {record.name: record for record in reversed(records) if record.type is None}
+    return any(blob.sha256 == sha256 for record in oldest.values() for blob in record.content)
 
 
 def _step(journal: Journal, roster: Roster, item: StoredFiles, offsets: set[int]) -> int | None:

@@ -118,12 +118,10 @@ class Blobs:
                 self.path(sha256).unlink(missing_ok=True)
 
     def restore(self, sha256: str, chunks: Iterable[bytes]) -> None:
-        """Put evicted content back for good, if that is what these are."""
-        with suppress(DamageError), drafting(self.path(sha256)) as draft:
+        """Put evicted content back for good. The caller checks its hash."""
+        with drafting(self.path(sha256)) as draft:
             with draft.open("wb") as file:
                 file.writelines(chunks)
-            if hash_of(draft) != sha256:
-                raise DamageError("it is other content")
             sync_to_disk(draft)
             self.keep(sha256)
 

@@ -10,8 +10,10 @@ import pytest
 
 from ranklog._contract.limits import GIB, MIB, Limits
 from ranklog._contract.protocol import Upload
+from ranklog._contract.records import Blob
 from ranklog._spool import contents
 from ranklog_sidecar.cli.checking import disk_check
+from ranklog_sidecar.export import reclaiming
 from ranklog_sidecar.store import Blobs, uploads
 from ranklog_sidecar.store.file_cache import Holdings, is_safe_elsewhere
 from tests.support.lab import eventually, only, under
@@ -142,18 +144,65 @@ def test_a_plain_file_is_evicted_only_if_its_backend_would_give_it_back(lab, req
     assert (downloads(server) > 0, lab.show("r")["backends"][backend]["state"]) == (True, "delivered")
 
 
-def test_download_sends_nobody_to_a_backend_that_has_other_content_by_now(lab, small_disk, wandb):
-    script = ONE_NAME_COMES_AGAIN.format(*NUMBERED["native"])
-    job = lab.python(script, RANKLOG_FILE_CACHE=0)
+def plain_files(server):
+    if hasattr(server, "fail"):
+        return server.runs["r"].files
+    uploads = only(server.experiments.values()).uploads
+    return {upload["fileName"]: server.contents[upload["sha256"]] for upload in uploads}
+
+
+@pytest.mark.parametrize("backend", ["wandb", "comet"])
+def test_with_no_room_to_fetch_it_back_a_first_content_gets_another_name_at_the_backend(
+    lab, request, small_disk, backend
+):
+    server = request.getfixturevalue(backend)
+    job = lab.python(ONE_NAME_COMES_AGAIN.format(*NUMBERED["native"]), RANKLOG_FILE_CACHE=0, RANKLOG_BACKENDS=backend)
     eventually(lambda: len(lab.peek("r").get("files", ())) == 2 and not large_contents(lab.home.path))
     (small_disk / "filler").write_bytes(bytes(shutil.disk_usage(small_disk).free - 3 * MIB // 2))
     lab.touch("evicted")
     lab.touch("checked")
     job.wait()
     lab.wait()
-    assert wandb.runs["r"].files["epoch0.pt"] == EPOCHS[2]
-    assert "a later version takes its place" in lab.cli("download", "r", "epoch0.pt", "--version", 0, code=1).stderr
-    assert "sent to wandb" in lab.cli("download", "r", "epoch1.pt", code=1).stderr
+    files = plain_files(server)
+    assert (files["earlier-files/v0/epoch0.pt"], files["epoch0.pt"]) == (EPOCHS[0], EPOCHS[2])
+    assert "under earlier-files/" in lab.cli("download", "r", "epoch0.pt", "--version", 0, code=1).stderr
+    assert lab.cli("download", "r", "epoch1.pt", code=1).stderr.endswith("download it from there\n")
+    lab.cli("verify", "r")
+
+
+@pytest.mark.parametrize("backend", ["wandb", "comet"])
+@pytest.mark.parametrize("has_room", [True, False])
+def test_other_content_under_that_name_is_neither_put_back_nor_set_aside(lab, request, small_disk, backend, has_room):
+    server = request.getfixturevalue(backend)
+    job = lab.python(ONE_NAME_COMES_AGAIN.format(*NUMBERED["native"]), RANKLOG_FILE_CACHE=0, RANKLOG_BACKENDS=backend)
+    eventually(lambda: len(lab.peek("r").get("files", ())) == 2 and not large_contents(lab.home.path))
+    if backend == "wandb":
+        server.runs["r"].files["epoch0.pt"] = EPOCHS[1]
+    else:
+        server.contents[sha256(EPOCHS[0])] = EPOCHS[1]
+    if not has_room:
+        (small_disk / "filler").write_bytes(bytes(shutil.disk_usage(small_disk).free - 3 * MIB // 2))
+    lab.touch("evicted")
+    lab.touch("checked")
+    job.wait()
+    lab.wait()
+    assert large_contents(lab.home.path) <= {2}
+    files = plain_files(server)
+    assert (files["epoch0.pt"], "earlier-files/v0/epoch0.pt" in files) == (EPOCHS[2], False)
+
+
+def test_download_sends_nobody_to_a_backend_that_has_other_content_by_now(lab, small_disk, wandb):
+    script = """
+        run = ranklog.init(id="r")
+        for epoch in range(3):
+            open("last.pt", "wb").write(bytes([epoch]) * 12 * 2**20)
+            run.log_file("last.pt")
+    """
+    lab.python(script).wait()
+    lab.wait()
+    files = plain_files(wandb)
+    assert (set(files["earlier-files/v0/last.pt"]), set(files["last.pt"])) == ({0}, {2})
+    assert "a later version takes its place" in lab.cli("download", "r", "last.pt", "--version", 1, code=1).stderr
 
 
 @pytest.mark.parametrize(
@@ -181,13 +230,12 @@ def test_plain_files_with_a_name_each_are_a_cache_and_one_is_fetched_back_before
     lab.cli("verify", id)
 
 
-def test_content_that_is_not_the_evicted_one_is_not_put_back(tmp_path):
-    blobs = Blobs(tmp_path)
-    blobs.confirm(name := sha256(b"first"))
-    blobs.restore(name, [b"second"])
-    assert (blobs.has(name), blobs.is_confirmed(name), list(tmp_path.glob(".*"))) == (False, True, [])
-    blobs.restore(name, [b"fir", b"st"])
-    assert (blobs.path(name).read_bytes(), blobs.is_confirmed(name)) == (b"first", False)
+@pytest.mark.parametrize("chunks", [[], [b"fir"], [b"wor", b"st"], [b"wor", b"st", b"!"], [b"fir", b"st!"]])
+def test_other_content_is_cut_short_of_the_size_that_was_announced(chunks):
+    passed = []
+    with pytest.raises(reclaiming.OtherContentError):
+        passed.extend(reclaiming.checked_as_they_pass(chunks, Blob(sha256(b"first"), 5, "name")))
+    assert len(b"".join(passed)) < 5
 
 
 def test_mlflow_keeps_an_earlier_version_of_a_file_that_has_left_the_cache(lab, mlflow):

@@ -224,6 +224,10 @@ class Online(_Base):
         self._remove_links(item)
         return self._uploader.content_of(asset)
 
+    def stream_file(self, name: str, size: int, chunks: Iterator[bytes]) -> None:
+        with self._refusable("an earlier version of a file", name):
+            self._uploader.stream_file(name, size, chunks)
+
     def _remove_links(self, item: StoredFiles) -> None:
         """`assets.of_files` makes them for an upload. They would keep evicted content on the disk."""
         for blob in item.record.files:

@@ -1,16 +1,17 @@
 """Sends each asset and each version of an artifact once. After a lost reply or a kill, Comet is asked what it has."""
 
 import contextlib
+import io
 import json
 import threading
 import time
 import uuid
 from collections.abc import Iterator
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 import requests
-from comet_ml.connection.connection_upload import send_file, send_remote_asset
+from comet_ml.connection.connection_upload import send_file, send_file_like, send_remote_asset
 
 from ranklog._backends.comet import CLOUD
 from ranklog._base import suppress
@@ -25,6 +26,21 @@ from .errors import FullError, asking, explaining
 
 MARK = "ranklog/save"
 """In the metadata of an artifact's version: which save of which experiment it is."""
+
+
+class _Stream:
+    """Chunks of a known total size, as the SDK's multipart encoder reads a file. Its `len` is what is left."""
+
+    def __init__(self, chunks: Iterator[bytes], size: int) -> None:
+        self.len = size
+        self._chunks = chunks
+        self._chunk = io.BytesIO()
+
+    def read(self, size: int) -> bytes:
+        while not (data := self._chunk.read(size)):
+            self._chunk = io.BytesIO(next(self._chunks))
+        self.len -= len(data)
+        return data
 
 
 class Uploader:
@@ -90,6 +106,13 @@ class Uploader:
             with explaining(), response:
                 yield from response.iter_content(MIB)
 
+    def stream_file(self, name: str, size: int, chunks: Iterator[bytes]) -> None:
+        id = self._id_of(Asset(Path(), name))
+        if id not in (there := self._assets_there()):
+            fields = {"fileName": name, "assetId": id, "extension": PurePath(name).suffix[1:]}
+            self._send(send_file_like, "asset", _Stream(chunks, size), fields, metadata=None)
+            there.add(id)
+
     def _begin_version(self, item: StoredFiles, name: str, mark: str) -> str:
         record = item.record
         original = assets.original_of(self._target, item) or {}
@@ -148,7 +171,7 @@ class Uploader:
         }
         self._send(send_file, "asset", str(asset.path), fields | {**more, **asset.fields}, asset.metadata)
 
-    def _send(self, send: Any, route: str, source: str, fields: dict[str, Any], metadata: Any) -> None:
+    def _send(self, send: Any, route: str, source: str | _Stream, fields: dict[str, Any], metadata: Any) -> None:
         experiment = self._experiment
         kind = str(fields.get("type") or route)
         if kind in self._full:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ranklog._contract.records import Blob, Media
 
 from ...model.jsonable import plain
+from ...model.saves import EARLIER_FILES
 from ...store.journal import StoredFiles
 from .. import content
 from . import limits
@@ -15,7 +16,6 @@ TEXT = "text"
 MEDIA = "media"
 LONG_VALUES = "long-values"
 FILES = "files"
-EARLIER_FILES = "earlier-files"
 ARTIFACTS = "artifacts"
 
 

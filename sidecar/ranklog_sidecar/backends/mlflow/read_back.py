@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from ...model.saves import EARLIER_FILES
 from ...store.journal import Entry, StoredFiles
 from ..interface import BackendError, Target
 from ..reading import MEDIA, File, ReadBack, Value
@@ -60,7 +61,7 @@ class MlflowReadBack(ReadBack):
         yield from by_path.values()
 
     def files(self) -> Iterator[File]:
-        for folder in (layout.FILES, layout.EARLIER_FILES, layout.ARTIFACTS):
+        for folder in (layout.FILES, EARLIER_FILES, layout.ARTIFACTS):
             for path in self._artifacts.paths(folder):
                 yield File(path, _sha256(self._artifacts.fetch(path)))
 

@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
@@ -346,6 +346,9 @@ class Online(Base):
 
     def fetch(self, item: StoredFiles) -> Iterable[bytes]:
         return self._server.content_of(names.file_name(item, own_steps=self._steps.own))
+
+    def stream_file(self, name: str, size: int, chunks: Iterator[bytes]) -> None:
+        self._server.stream_file(name, size, chunks)
 
     def _log_original(self, item: StoredFiles) -> str | None:
         request = originals.artifact_request(self.target, item, self._run, self.target.directory / "staging")

@@ -15,7 +15,8 @@ _TRUSTED = httpx.create_ssl_context()
 httpx.HTTPTransport(verify=_TRUSTED).close()
 """Both now, since exporters are forked after this import, and then share the certificates and httpx's lazy imports."""
 
-# The queries by which the SDK itself resumes a run and reads its rows and files, and the mutation by which it alerts.
+# The queries by which the SDK itself resumes a run and reads its rows and files, and the mutations by which it
+# uploads a file and alerts.
 _RESUME_STATUS = """query RunResumeStatus($project: String, $entity: String, $name: String!) {
     model(name: $project, entityName: $entity) {
         bucket(name: $name, missingOk: true) { config groupName historyTail historyLineCount }
@@ -30,6 +31,11 @@ _HISTORY = """query HistoryPage($entity: String!, $project: String!, $run: Strin
 _FILES = """query RunFiles($project: String!, $entity: String!, $name: String!, $fileNames: [String] = []) {
     project(name: $project, entityName: $entity) {
         run(name: $name) { files(names: $fileNames) { edges { node { name md5 directUrl } } } }
+    }
+}"""
+_CREATE_FILES = """mutation CreateRunFiles($entity: String!, $project: String!, $run: String!, $files: [String!]!) {
+    createRunFiles(input: {entityName: $entity, projectName: $project, runName: $run, files: $files}) {
+        uploadHeaders files { uploadUrl }
     }
 }"""
 _ALERT = """mutation NotifyScriptableRunAlert($entityName: String!, $projectName: String!, $runName: String!,
@@ -91,6 +97,21 @@ class Server:
                     yield from response.iter_bytes()
                 elif response.status_code not in _GONE:
                     raise BusyError(f"W&B's storage answered {response.status_code} to a download of {file}")
+        except httpx.HTTPError as error:
+            raise BusyError(f"W&B's storage cannot be reached: {type(error).__name__}") from None
+
+    def stream_file(self, file: str, size: int, chunks: Iterator[bytes]) -> None:
+        """The steps of the SDK's own upload, which takes only a file on the disk."""
+        reply = self._ask(_CREATE_FILES, project=self.project, entity=self.entity, run=self._id, files=[file])
+        slot = reply["createRunFiles"]
+        url = slot["files"][0]["uploadUrl"]
+        headers = dict(header.split(":", 1) for header in slot["uploadHeaders"]) | {"Content-Length": str(size)}
+        key = self._http.auth if url.startswith("/") else None  # any other is signed, and may be any host's
+        try:
+            self._http.request("PUT", url, content=chunks, headers=headers, auth=key).raise_for_status()
+            self._upload({"uploaded": [file]}).raise_for_status()  # a self-hosted server lists it only after this
+        except httpx.HTTPStatusError as error:
+            raise BusyError(f"W&B answered {error.response.status_code} to an upload of {file}") from None
         except httpx.HTTPError as error:
             raise BusyError(f"W&B's storage cannot be reached: {type(error).__name__}") from None
 
