@@ -33,6 +33,8 @@ err = Console(highlight=False, markup=False, emoji=False, stderr=True, soft_wrap
 
 
 def safe(text: str) -> str:
+    if text.isprintable():
+        return text
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -76,7 +78,9 @@ def _cell(value: object) -> Text:
 
 
 def _text(value: object) -> str:
-    value = value if isinstance(value, str | int | Text) else plain(value)
+    if isinstance(value, str):
+        return safe(value)
+    value = value if isinstance(value, (int, Text)) else plain(value)
     if value is None:
         return "-"
     return f"{value:.6g}" if isinstance(value, float) else safe(str(value))

@@ -11,8 +11,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
-import zmq
-from zmq.utils import z85
 
 from ranklog._base import Home, RanklogError, RefusedError, write_private
 from ranklog._contract.fields import BackendName
@@ -134,11 +132,15 @@ class Accounts:
 
     def new_token(self) -> str:
         """A token carries the daemon's public key, so that a ZeroMQ client knows whom it is talking to."""
+        from zmq.utils import z85
+
         public_key = z85.decode(self.curve_keys().public)
         return f"rl_{public_key.hex()}_{secrets.token_hex(24)}"
 
     def curve_keys(self) -> CurveKeys:
         """The daemon's key pair, made at first use."""
+        import zmq  # here, so that commands which only read start without it
+
         path = self._home.prepare().path / "curve.secret"
         with self._locked():
             if not path.exists():

@@ -122,3 +122,11 @@ def test_a_table_reads_the_same_however_long_it_is(capsys):
 
     assert first_lines(1) == first_lines(1000)
     assert first_lines(1000)[0].split() == ["run", "[red]\\x1b[2J=cmd"]
+
+
+def test_a_command_starts_without_what_only_the_daemon_needs(lab):
+    job = lab.python("""
+        import ranklog_sidecar.cli
+        report(sorted({"zmq", "numpy", "fastapi", "httpx", "ranklog_sidecar.settings"} & set(sys.modules)))
+    """).wait()
+    assert job.reports == [[]]

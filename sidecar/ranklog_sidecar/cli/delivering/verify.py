@@ -14,9 +14,7 @@ from ranklog._contract.fields import BackendName
 from ranklog._contract.protocol import Destination
 from ranklog._contract.views import LeftOut
 
-from ... import settings
 from ...export.comparing import ComparisonCounts, Difference
-from ...export.read_back import compare_with
 from ...export.routing import Routing
 from ...store import LOCAL, Accounts, RunDir
 from ...store.journal import RunState
@@ -76,6 +74,8 @@ def verify(
 
 
 def _verdict(source: Source, run: RunDir, state: RunState, name: BackendName, timeout: float) -> Verification:
+    from ...export.read_back import compare_with  # here, so that the other commands start without the exporters' code
+
     current = Progress.load(run, state, name)
     left_out = current.only_in_journal(state)
     try:
@@ -101,6 +101,8 @@ def _verdict(source: Source, run: RunDir, state: RunState, name: BackendName, ti
 
 def _key(source: Source, run: RunDir, name: BackendName, destination: Destination) -> str | None:
     """The one that the daemon would use. It forgets a job's key once the run is sent, so this shell's comes first."""
+    from ... import settings  # here, since its model takes long to build
+
     home = source.link.home
     backend = installed.get(name)
     routing = Routing(Accounts(home), settings.load(home).allowed_vendor_urls)

@@ -25,7 +25,7 @@ def serve(
     config: Annotated[Path | None, typer.Option(help="A TOML file. Default: ranklog.toml in the home.")] = None,
 ) -> None:
     """Run the daemon in the foreground. It always listens on its home's private socket."""
-    # Here, so that the other commands start without pydantic.
+    # Here, so that the other commands start without the daemon's code.
     from ... import settings
     from ...serve import daemon
     from ...serve.listeners import opening

@@ -29,8 +29,16 @@ _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".
 class _Compressed(Response):
     """For text alone. As a middleware of the app, it would also compress checkpoints and the ranks' batches."""
 
+    level = 2
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await GZipMiddleware(super().__call__, compresslevel=2)(scope, receive, send)
+        await GZipMiddleware(super().__call__, compresslevel=self.level)(scope, receive, send)
+
+
+class _PageFile(_Compressed):
+    """A browser asks for it once, and it is small, so it is worth compressing well."""
+
+    level = 9
 
 
 def as_json(value: Any) -> Response:
@@ -64,4 +72,4 @@ def add_files(router: APIRouter) -> None:
         if name not in files:
             raise RefusedError(f"there is no file {name!r}", "not_found")
         headers = HEADERS | {"Cache-Control": "max-age=31536000, immutable"}
-        return _Compressed(files[name], media_type=_TYPES[Path(name).suffix], headers=headers)
+        return _PageFile(files[name], media_type=_TYPES[Path(name).suffix], headers=headers)

@@ -1,5 +1,6 @@
 """Puts the page into an app, with the routes by which it reads runs."""
 
+import importlib
 import re
 import threading
 from collections import defaultdict
@@ -44,6 +45,7 @@ _Edge = Annotated[float | None, Query(allow_inf_nan=False)]
 
 
 def add_page(app: FastAPI, service: Service) -> None:
+    importlib.import_module("numpy")  # now, or a viewer's first chart would wait for it
     app.state.service = service
     app.state.values = KnownValues(service.store, service.home.control / "table.cache")
     own = APIRouter()
