@@ -13,8 +13,14 @@ _LONGEST_TEXT = 16_384
 _LONGEST_LINE = 10_000
 
 
-def _settings(record: Config | Summary | Details | Job) -> Any:
+def _settings(record: Config | Summary | Details) -> Any:
     return structs.replace(record, data=mask_settings(record.data))
+
+
+def _job(record: Job) -> Job:
+    """The packages stay as they are. They are the names of folders that pip has made, and there are hundreds."""
+    others = {name: fact for name, fact in record.data.items() if name != "packages"}
+    return structs.replace(record, data=record.data | mask_settings(others))
 
 
 def _console(record: Console) -> Console:
@@ -36,7 +42,7 @@ MASKERS: dict[type, Callable[[Any], Any]] = {
     Config: _settings,
     Summary: _settings,
     Details: _settings,
-    Job: _settings,
+    Job: _job,
     Console: _console,
     Files: _files,
     UserAlert: _alert,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import pairwise, repeat
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -60,8 +60,12 @@ def of_rank(
 def as_rows(key: str, sealed: Sealed) -> Page:
     rows: list[Row] = []
     for block in sealed.blocks:
-        counts = repeat(1) if sealed.writers else map(int, block.counts.tolist())
-        attempts = repeat(sealed.writers[block.owner].attempt) if sealed.writers else map(int, block.attempts.tolist())
+        counts: Iterable[int] = repeat(1)
+        if sealed.writers:
+            attempts: Iterable[int] = repeat(sealed.writers[block.owner].attempt)
+        else:
+            counts = block.counts.astype(int).tolist()
+            attempts = block.attempts.astype(int).tolist()
         rows += map(Row, repeat(key), block.places(), block.numbers(0), counts, attempts, block.times.tolist())
     return Page(rows, sealed.upto)
 

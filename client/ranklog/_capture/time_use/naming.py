@@ -24,10 +24,11 @@ _IN_TORCH: dict[tuple[str, str], Doing] = {
     ("_inductor/compile_fx.py", "compile_fx"): "compile",
     ("_inductor/runtime/triton_heuristics.py", "autotune_to_one_config"): "compile",
 }
-_WAITS = re.compile(r"(all_|reduce|broadcast|gather|scatter|barrier|monitored_barrier|send$|recv).*")
-_SAVES = re.compile(r"_*(save|dump|write)(_\w*(checkpoint|ckpt|model|state|weights|pretrained|snapshot|file)\w*)?")
-_EVALUATES = re.compile(r"_*(\w+_)?(eval|evaluate|evaluation|validate|validation|valid|val|test|estimate_loss)(_\w+)?")
-_LOADS = re.compile(r"_*((get|next|load|fetch|read|sample)_(\w+_)?(batch|data|sample)\w*|collate\w*)|__(next|iter)__")
+# These are compiled at their first use, so that a rank starts sooner.
+_WAITS = r"(all_|reduce|broadcast|gather|scatter|barrier|monitored_barrier|send$|recv).*"
+_SAVES = r"_*(save|dump|write)(_\w*(checkpoint|ckpt|model|state|weights|pretrained|snapshot|file)\w*)?"
+_EVALUATES = r"_*(\w+_)?(eval|evaluate|evaluation|validate|validation|valid|val|test|estimate_loss)(_\w+)?"
+_LOADS = r"_*((get|next|load|fetch|read|sample)_(\w+_)?(batch|data|sample)\w*|collate\w*)|__(next|iter)__"
 
 
 def doing(functions: Iterable[tuple[str, str]], *, is_evaluating: bool, is_in_a_pause: bool) -> Doing:
@@ -47,11 +48,11 @@ def _meaning(file: str, name: str) -> Doing | None:
     if known := next((each for each, parts in _FILES.items() if any(part in file for part in parts)), None):
         return known
     if file.endswith("/distributed_c10d.py"):
-        return "waiting" if _WAITS.fullmatch(name) else None
+        return "waiting" if re.fullmatch(_WAITS, name) else None
     if "/torch/" in file:  # elsewhere in torch, such a name means something else
         return _IN_TORCH.get((file.rpartition("/torch/")[2], name))
-    if _SAVES.fullmatch(name) and name not in ("write", "_write", "dump"):
+    if re.fullmatch(_SAVES, name) and name not in ("write", "_write", "dump"):
         return "checkpoint"
-    if _EVALUATES.fullmatch(name) and "train" not in name and name != "literal_eval":
+    if re.fullmatch(_EVALUATES, name) and "train" not in name and name != "literal_eval":
         return "evaluation"
-    return "data" if _LOADS.fullmatch(name) else None
+    return "data" if re.fullmatch(_LOADS, name) else None
