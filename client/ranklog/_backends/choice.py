@@ -148,6 +148,14 @@ def all_off(mode: str | None = None, but: Container[str] = ()) -> tuple[BackendN
     return tuple(name for name in installed.AUTOMATIC if name not in but and switched_off(name, mode))
 
 
+def withholds_more(spec: RunSpec, *, than: RunSpec) -> bool:
+    """Whether it switches off a destination that the other has online, or brings other privacy switches."""
+    online = {name for name, to in than.destinations.items() if not to.offline} | set(than.keyless)
+    switched = {name for name, to in spec.destinations.items() if to.offline} | set(spec.off)
+    has_new_privacy = any(privacy != than.privacy.get(name) for name, privacy in spec.privacy.items())
+    return bool(online if spec.offline else online & switched) or has_new_privacy
+
+
 def as_allowed_here(spec: RunSpec) -> RunSpec:
     """For a handle from a checkpoint, which remembers another job's choice."""
     off = tuple(filter(switched_off, dict.fromkeys([*all_off(), *spec.destinations])))

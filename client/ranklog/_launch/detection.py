@@ -94,7 +94,8 @@ def _from_variables(facts: Facts, process: Process) -> Launch:
     others = (each for each in facts.ancestors if signature(each.first_environment()) != own)
     root = next(others, None) if any(own) else None
     task = schedulers.task_of(facts, root if is_torchrun and root else process)
-    if task and not (root and (is_torchrun or _has_own_launcher(facts, task, root, variables))):
+    has_launcher_in_its_task = task and root and (is_torchrun or _has_own_launcher(facts, task, root, variables))
+    if task and not has_launcher_in_its_task:
         return _as_task(facts, task)
     if not any(own):
         return Launch("script", process.key, rank=_rank_of_script(facts, process))

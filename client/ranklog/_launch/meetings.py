@@ -91,6 +91,11 @@ class Meeting:
         return posting
 
     def _name(self) -> tuple[str, str]:
+        """Return a root and a group that all nodes have alike, and set `store` if the launcher has one.
+
+        `launch.root` names a process on this node. Each step below may replace it, and a later step wins: the
+        scheduler's task, the launch's mark, a name that outlasts a requeue, and the first name posted in the store.
+        """
         launch = self._launch
         task = self._launch.task
         if launch.launcher in ("srun", "ray"):

@@ -1,7 +1,7 @@
 """Finds the run that a launch continues after Slurm has requeued its job.
 
 A launch's first guess, its *opening*, goes by its place in the job, such as the number of its step. But a sweep that
-skips the trials that are done puts the later ones in their places. So the job store each run's work, and its end.
+skips the trials that are done puts the later ones in their places. So the job stores each run's work, and its end.
 """
 
 import sys

@@ -132,13 +132,21 @@ class _Search:
         return Identity(id, name or name_for(id), project, name is not None, given.source)
 
     def in_unnamed_launch(self, around: Wrapper | None) -> Identity:
+        """The id is found in four stages, each of which usually leaves it as it is.
+
+        1. `base` is a hash of the launch, and of how many runs this process has opened.
+        2. `opening` is that, or BASE-r2 if a restart has brought other work.
+        3. After a requeue by Slurm, `opening` becomes that of the run which this launch continues.
+        4. Under `ranklog run`, `id` is the wrapper's own id for that opening.
+        """
         meeting = self._meeting
         launch = self._launch
         count = self._count_opening()
         if meeting.is_renamed and not (meeting.store or launch.task) and schedulers.slurm_job():
             # A requeue may land on another node, and a name that has changed by then means other work.
             self._agree = functools.partial(meetings.agree_in, FileStore(launch.root))
-            self._launch = replace(launch, restart=schedulers.requeues() * _MOST_RESTARTS + launch.restart)
+            restart = schedulers.requeues() * _MOST_RESTARTS + launch.restart
+            launch = self._launch = replace(launch, restart=restart)
         if launch.doubt:
             warn_once(
                 "doubt",

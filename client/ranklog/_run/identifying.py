@@ -35,7 +35,8 @@ def identify(plan: Plan) -> Identified:
     """
     link = plan.route.link
     link.check_settings()
-    prepare_home(link, start_daemon=not plan.launch.several_nodes)  # several nodes first elect one to have it
+    # Only a head start: `Placement` chooses the daemon later, and the member starts it if that is still needed.
+    prepare_home(link, start_daemon=not plan.launch.several_nodes)
     request = _request_of(plan)
     identity = run_ids.find(link, plan.launch, request)
     if not _may_train_alone(plan):

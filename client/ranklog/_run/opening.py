@@ -124,7 +124,7 @@ def open_run(arguments: Arguments, interception: Interception | None = None) -> 
 def _is_worker_of(run: Run, plan: Plan) -> bool:
     """A forked child of a rank, such as a DataLoader's, gets that rank's run, unless it asks otherwise."""
     ref = ref_of(run)
-    is_same_tracker = ref.spec.written_for == plan.tracker
+    is_same_tracker = ref.spec.written_for == plan.tracker  # None, unless a tracker is intercepted
     opts_out = plan.route.is_disabled and not ref.disabled
     is_worker = plan.launch.worker and not launchers.is_importing_main()
     return is_worker and is_same_tracker and plan.arguments.id is None and not opts_out
@@ -156,7 +156,8 @@ def _start_run(ref: RunRef, plan: Plan, *, identity_source: str) -> Run:
         vendor_id=plan.interception.vendor_id if plan.interception else None,
     )
     _separate_accounts(ref, plan.route.link)
-    member = registry.join(ref, joining)
+    _finish_if_more_is_withheld(ref)
+    member = registry.join(ref, joining)  # `Placement` finds this process's role, rank and daemon there
     run = Run(ref)
     run.config.update(plan.config)
     for pattern, reducer in plan.reductions.items():
@@ -172,6 +173,13 @@ def _separate_accounts(ref: RunRef, link: Link) -> None:
     same_id = registry.members.get(ref.key)
     if link.address is not None and same_id and same_id.link.account != link.account:
         ref.account = link.account  # which is part of `ref.key`
+
+
+def _finish_if_more_is_withheld(ref: RunRef) -> None:
+    """A second `init()` of an open id joins it as it is. Only a new attempt can switch a backend off."""
+    member = registry.members.get(ref.key)
+    if member and not (member.finished or member.quiet) and choice.withholds_more(ref.spec, than=member.ref.spec):
+        Run(member.ref).finish()
 
 
 def _print_banner(member: Member, plan: Plan, identity_source: str) -> None:

@@ -35,12 +35,10 @@ class Placement:
         self._posting: Posting | None = None
 
         home = Home(Path(ref.home))
+        answer = self._answer_for_inherited_handle(home) if joining is None else None
         ancestor = None if ref.disabled else nearest_ancestor(home, ref.address, ref.spec.id)
-        ancestor_may_change_daemon = False
-        # A handle from a task of srun or mpirun may be older than that task's answer to whether it is a rank.
-        if self.question and not joining and (answer := tasks.answer_below(self.question, self.launch, home)):
+        if answer:
             ref.move_to(answer.id)
-            ancestor_may_change_daemon = self.launch.task is None or answer.id != self.question.first_id
             ancestor = ancestor or nearest_ancestor(home, ref.address, ref.spec.id)
         spool, header = ancestor or (None, None)
 
@@ -58,21 +56,32 @@ class Placement:
         needs_a_daemon = has_daemon and not ref.disabled
         must_meet_other_nodes = needs_a_daemon and self.launch.several_nodes and not knows_its_daemon
         self._meeting = meetings.of(self.launch, home) if must_meet_other_nodes else None
-        address = self._address_of_daemon(ref, header, ancestor_may_change_daemon=ancestor_may_change_daemon)
+        address = self._address_of_daemon(ref, header, answer)
 
         secrets = joining.secrets if joining else _find_secrets(ref, inherited, spool)
         self.link = Link(home, address, secrets.token)
         self.keep_secrets(secrets)
 
+    def _answer_for_inherited_handle(self, home: Home) -> tasks.TaskAnswer | None:
+        """A task of srun or mpirun may have passed the handle on before it knew whether it is a rank."""
+        return tasks.answer_below(self.question, self.launch, home) if self.question else None
+
     def _address_of_daemon(
-        self, ref: RunRef, ancestor: Header | None, *, ancestor_may_change_daemon: bool
+        self, ref: RunRef, ancestors_header: Header | None, answer: tasks.TaskAnswer | None
     ) -> str | None:
         """The one that was given, or the ancestor's, or the one that the nodes agree on. None is this home's own."""
-        if ref.address is None and ancestor:
-            has_met_the_other_nodes = is_rendezvous(ancestor.address) and not ancestor_may_change_daemon
+        if ref.address is None and ancestors_header:
+            address = ancestors_header.address
+            has_met_the_other_nodes = is_rendezvous(address) and not self._ancestor_may_change_daemon(answer)
             if self.role == "helper" or has_met_the_other_nodes:
-                return ancestor.address
+                return address
         return self._meeting.address_for(ref.spec.id) if self._meeting else ref.address
+
+    def _ancestor_may_change_daemon(self, answer: tasks.TaskAnswer | None) -> bool:
+        """The task chose its daemon on a guess, and may not have acted on this answer yet."""
+        if answer is None or self.question is None:
+            return False
+        return self.launch.task is None or answer.id != self.question.first_id
 
     @property
     def is_guess(self) -> bool:
@@ -119,7 +128,7 @@ class Placement:
             self.rank = 0
         if has_sent_nothing:
             moved = ref.spec
-            self.spec = structs.replace(self.spec, id=moved.id, name=moved.name, destinations=moved.backends)
+            self.spec = structs.replace(self.spec, id=moved.id, name=moved.name, destinations=moved.destinations)
             self.assume(answer)
 
     def invite_other_nodes(self, run: str) -> None:

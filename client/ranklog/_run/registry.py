@@ -63,7 +63,7 @@ def _watch_sigterm() -> None:
 
 def join(ref: RunRef, joining: JoinArgs) -> Member:
     """Enrol, open the spool and greet the daemon. It raises the daemon's refusal, for `init()` and `attach()`."""
-    member = enrol(ref, joining)  # a new member finds its role and its daemon as it is made: see `Placement`
+    member = enrol(ref, joining)
     member.speak_up((ref, joining.secrets))  # in case it had joined earlier, only to be watched
     others = [other for other in members.values() if other is not member]
     if refusal := member.open_and_handshake():

@@ -119,6 +119,8 @@ class Exporter:
         self._take_stock()
         with self._journal.transaction():
             state = self._journal.state()
+            if progress.is_outdated(state):  # the supervisor is about to stop this exporter
+                return _IDLE
             live = state.state == "running" and not state.is_final
             first = self._opened_at == rows.sent < state.counts.entries
             due = may_try and (first or not live or now >= self._due_at)

@@ -69,6 +69,10 @@ class Delivery(msgspec.Struct):
     def is_uploading(self, state: RunState) -> bool:
         return False
 
+    def is_outdated(self, state: RunState) -> bool:
+        """Whether a new attempt or `ranklog sync` has switched this destination offline, or chosen another."""
+        return state.spec.destinations.get(self.backend, self.destination) != self.destination
+
     def is_done(self, state: RunState) -> bool:
         return self.closed == (state.counts.revision, state.settled) and (state.settled or state.snapshot)
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from ranklog_sidecar.store.accounts import Accounts, VendorKey
-from tests.support.lab import COMET_KEY, NO_EXIT_WAIT, RANKLOG, WANDB_KEY, only, source_of
+from tests.support.lab import COMET_KEY, NO_EXIT_WAIT, RANKLOG, WANDB_KEY, eventually, only, source_of
 
 KEY = "k" * 32
 GLOBAL = "~/.config/wandb/settings"
@@ -113,6 +113,40 @@ def test_an_online_run_that_is_resumed_with_its_vendor_off_uploads_no_more(lab, 
     lab.python(f"import pickle\n{resume}.log({{'x': 1}}, 1)", **env, COMET_AUTO_LOG_DISABLE=1).wait()
     lab.wait()
     assert (lab.series("r", "x"), only(comet.experiments).series("x")) == ([(0, 0), (1, 1)], [(0, 0)])
+
+
+@pytest.mark.parametrize(
+    ("again", "uploaded"),
+    [
+        ("mode='offline'", [(0, 0)]),
+        ("backends={'comet': {'mode': 'offline'}}", [(0, 0)]),
+        ("config={'lr': 1}", [(0, 0), (1, 1)]),
+    ],
+)
+def test_a_second_init_of_an_open_run_can_stop_its_uploads(lab, comet, again, uploaded):
+    job = lab.python(f"""
+        ranklog.init(id="r", world_size=1).log({{"x": 0}}, 0)
+        wait_for("sent")
+        ranklog.init(id="r", world_size=1, {again}).log({{"x": 1}}, 1)
+    """)
+    eventually(lambda: [each.series("x") for each in comet.experiments.values()] == [[(0, 0)]])
+    lab.touch("sent")
+    job.wait()
+    lab.wait()
+    assert (lab.series("r", "x"), only(comet.experiments).series("x")) == ([(0, 0), (1, 1)], uploaded)
+    assert lab.show("r")["attempts"] == (2 if "offline" in again else 1)
+
+
+def test_a_second_init_of_an_open_run_can_withhold_its_console(lab, wandb):
+    source = """
+        ranklog.init(id="r")
+        ranklog.init(id="r", settings={"console": "off"})
+        print("not for the vendor")
+    """
+    lab.python(source, RANKLOG_CAPTURE="console").wait()
+    lab.wait()
+    assert "not for the vendor" in lab.read("logs", "r")
+    assert "not for the vendor" not in repr(vars(wandb.runs["r"]))
 
 
 @pytest.mark.parametrize("switch", ["COMET_START_ONLINE=0", "RANKLOG_MODE=offline"])

@@ -62,6 +62,19 @@ def test_a_failure_sends_one_message_with_the_run_the_rank_the_cause_and_the_lin
     eventually(lambda: not lab.files_holding("s3cr3t"))
 
 
+def test_each_unrelated_task_of_srun_tells_of_its_own_alerts(lab, hook):
+    source = """
+        task = os.environ["SLURM_PROCID"]
+        ranklog.init(name=f"try-{task}").alert("Plateau", f"in trial {task}")
+    """
+    step = {"SLURM_JOB_ID": 7, "SLURM_STEP_ID": 0, "SLURM_NTASKS": 2, "SLURM_NNODES": 1}
+    script = lab.script(source)
+    for job in [lab.python(script, **step, SLURM_PROCID=task, SLURM_LOCALID=task) for task in range(2)]:
+        job.wait()
+    lab.wait()
+    assert sorted(text.count("in trial 1") for _, text in hook.messages) == [0, 1]
+
+
 def test_a_run_that_ends_well_sends_only_its_first_nan_and_its_own_alerts(lab, hook):
     source = """
         run = ranklog.init(id="r", name="base")

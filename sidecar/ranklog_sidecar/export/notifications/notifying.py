@@ -36,6 +36,8 @@ def tell(run: RunDir, journal: Journal, current: Notified, save: Callable[[Notif
     with journal.transaction():
         state = journal.state()
         raised = journal.alerts_after(current.position)
+    if current.is_outdated(state):
+        return
     teller = _Teller(key, state, _link(run, state), current, save)
     for number, title, text in _worth_telling(raised, state, current):
         teller.tell_alert(number, title, text)

@@ -83,6 +83,16 @@ def test_runs_are_sorted_chosen_and_overlaid_and_the_link_gives_a_colleague_the_
     eventually(lambda: drawing(page, "loss").get("window") is None)
 
 
+def test_a_chart_says_so_if_its_runs_reduce_differently(lab, page):
+    env = lab.listen("http")
+    send_all(env, trial(1, 1.0).end(time=50.0), trial(2, 2.0).define("loss", "sum").end(time=50.0))
+    visit(page, env, "")
+    page.get_by_label("Choose all that are shown").check()
+    page.get_by_role("link", name="Compare 2 runs").click()
+    eventually(lambda: len(traces(page, "loss")) == len(traces(page, "epoch")) == 2)
+    expect(page.locator(".chart", has_text="the runs differ: mean, sum").locator("h3")).to_have_text(["loss"])
+
+
 def test_a_group_of_runs_is_chosen_whole_and_its_curves_follow_the_colour_scheme(lab, page):
     env = lab.listen("http")
     send_all(env, *(trial(number, lr).end(time=50.0) for number, lr in enumerate([2.0, 1.0, 2.0], 1)))
