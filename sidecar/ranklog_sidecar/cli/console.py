@@ -59,9 +59,10 @@ def print_table(headers: Iterable[str], rows: Iterable[Iterable[object]]) -> Non
     if len(rows) <= _MOST_DRAWN:
         out.print(table(headers, rows))
         return
+    from tabulate import tabulate
+
     lines = [[_text(cell) for cell in line] for line in (headers, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    print("\n".join("  ".join(map(str.ljust, line, widths)) for line in lines))
+    print(tabulate(lines, tablefmt="plain", disable_numparse=True))
 
 
 def table(headers: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:

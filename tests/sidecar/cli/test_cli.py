@@ -117,8 +117,8 @@ def test_state_is_private_even_in_a_home_too_long_for_a_socket(lab):
 
 def test_a_table_reads_the_same_however_long_it_is(capsys):
     def first_lines(count):
-        console.print_table(("run", HOSTILE), [(HOSTILE, 1 / 3), ("b", None)] * count)
-        return [line.rstrip() for line in capsys.readouterr().out.splitlines()[:3]]
+        console.print_table(("run", HOSTILE), [(HOSTILE, 1 / 3), ("学習", None), ("two\nlines", "007")] * count)
+        return [line.rstrip() for line in capsys.readouterr().out.splitlines()[:5]]
 
     assert first_lines(1) == first_lines(1000)
     assert first_lines(1000)[0].split() == ["run", "[red]\\x1b[2J=cmd"]
