@@ -6,7 +6,7 @@ the end, a second journal gets the same calls at once and in their true order.
 
 import math
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import pytest
@@ -137,8 +137,14 @@ class Job(RuleBasedStateMachine):
         self.bench.restart()
 
     def check_the_vendor(self):
-        """A row that has only changed its step is not sent again."""
-        sent = Counter(item for _, data in self.bench.exported() for item in data.items())
+        """A row that has only changed its step is not sent again. One that a late guest had displaced is put back."""
+        sent, values_at = Counter(), defaultdict(list)
+        for step, data in self.bench.exported():
+            for key, value in data.items():
+                before = values_at[step, key]
+                is_put_back = value in before and before[-1] != value
+                sent[key, value] += not is_put_back
+                before.append(value)
         rows = {(row.key, row.value) for row in self.bench.reader.history() if row.key != "val"}  # guests share that
         assert [row for row in rows if sent[row] == 0] == []
         assert self.may_overtake or [row for row in rows if sent[row] > 1] == []
