@@ -126,11 +126,11 @@ class Supervisor:
     def progress_of(self, state: RunState) -> list[Progress] | None:
         """Of each backend, or None until all have been looked at."""
         found = []
-        for name, destination in state.spec.backends.items():
+        for name in state.spec.backends:
             progress = self._supervised[name].progress if name in self._supervised else None
             if not isinstance(progress, Progress):
                 return None
-            if progress.journal != state.uid or progress.destination != destination:
+            if progress.journal != state.uid or progress.is_outdated(state):
                 return None
             found.append(progress)
         return found

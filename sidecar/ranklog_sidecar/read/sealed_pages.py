@@ -58,14 +58,16 @@ def of_rank(
 
 
 def as_rows(key: str, sealed: Sealed) -> Page:
+    from ..model.columns.block import integers
+
     rows: list[Row] = []
     for block in sealed.blocks:
         counts: Iterable[int] = repeat(1)
         if sealed.writers:
             attempts: Iterable[int] = repeat(sealed.writers[block.owner].attempt)
         else:
-            counts = block.counts.astype(int).tolist()
-            attempts = block.attempts.astype(int).tolist()
+            counts = integers(block.counts)
+            attempts = integers(block.attempts)
         rows += map(Row, repeat(key), block.places(), block.numbers(0), counts, attempts, block.times.tolist())
     return Page(rows, sealed.upto)
 
