@@ -165,7 +165,7 @@ class Extras:
             elif not self._connection.target.has_content(item):
                 self._connection.leave_out(item, _NOT_HERE, detail=item.record.name)
             else:
-                reclaiming.before_upload(item, self._connection)
+                reclaiming.before_upload(item, self._connection, self._progress)
                 if id := self._connection.upload(item):
                     self._progress.note_receipt(item.number, id)
         except DamageError:

@@ -1,11 +1,12 @@
-"""Saves a plain file that has left the cache, before a later save writes over it at the backend.
+"""Saves a plain file of which there is no copy here, before a later save writes over it at the backend.
 
-A name's first content may be evicted, since most checkpoints have a name each. Once a second has come, none is.
-Nor is any until the backend has shown that it lets this key download.
+There is none in two cases. A name's first content may have left the cache, since most checkpoints have a name each.
+And any content may have been only lent.
 """
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 from ranklog._base import suppress, until
 from ranklog._contract.records import Blob
@@ -13,16 +14,29 @@ from ranklog._spool.contents import has_room
 
 from ..backends import content
 from ..backends.interface import BackendError, Connection
-from ..model.saves import EARLIER_FILES
+from ..model import saves
 from ..store import Blobs
 from ..store.journal import StoredFiles
 from ..store.progress import Progress
 
 _FOR_THE_WORKER = 10.0
+_NO_DOWNLOADS = "there was no room for a copy, and the backend did not let it be downloaded"
 
 
 class OtherContentError(Exception):
     """The backend no longer has the content that was asked for."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Version:
+    """One content of a plain file. The first has the number 0."""
+
+    number: int
+    save: StoredFiles
+
+    @property
+    def blob(self) -> Blob:
+        return self.save.record.files[0]
 
 
 def is_large(item: StoredFiles) -> bool:
@@ -42,22 +56,39 @@ def try_a_download(arrived: Sequence[StoredFiles], connection: Connection, progr
             progress.gives_files_back = any(connection.fetch(large[-1]))
 
 
-def before_upload(item: StoredFiles, connection: Connection) -> None:
-    """Fetch back what this upload would write over. With no room for it, give it another name at the backend."""
+def before_upload(item: StoredFiles, connection: Connection, progress: Progress) -> None:
+    """Save the version that this upload would write over, unless there is a copy of it here."""
     blobs = connection.target.blobs
-    first_save = _first_save_under(item, connection) if blobs.confirmed() else None
-    if first_save is None:
+    may_lack_copies = blobs.confirmed() or any(blobs.is_lent(blob.sha256) for blob in item.record.files)
+    if item.record.type is not None or not may_lack_copies:
         return
-    first = first_save.record.files[0]
-    until(lambda: not _may_yet_be_evicted(blobs, first), _FOR_THE_WORKER)
-    if blobs.has(first.sha256):
+    replaced = _replaced_by(item, connection.target.saves(item.record.name), left_out=progress.ledger.files)
+    if replaced is None:
         return
-    with suppress(OtherContentError):  # somebody has deleted it there, or an earlier try of this upload has arrived
-        chunks = checked_as_they_pass(connection.fetch(first_save), first)
-        if has_room(blobs.directory, first.size):
-            blobs.restore(first.sha256, chunks)
-        else:
-            connection.stream_file(f"{EARLIER_FILES}/v0/{content.file_name(first_save)}", first.size, chunks)
+    sha256 = replaced.blob.sha256
+    until(lambda: not _may_yet_be_evicted(blobs, sha256), _FOR_THE_WORKER)
+    if blobs.has(sha256) and not blobs.is_lent(sha256):
+        return
+    try:
+        with suppress(OtherContentError):  # somebody has deleted it there, or an earlier try of this upload arrived
+            _save(replaced, connection)
+    except BackendError:
+        if progress.gives_files_back:
+            raise
+        # No download has ever worked, so to try again might hold up the newer content for ever.
+        connection.leave_out("an earlier version of a file", _NO_DOWNLOADS, detail=item.record.name)
+
+
+def _save(version: _Version, connection: Connection) -> None:
+    """Fetch it back. With no room for it, give it another name at the backend."""
+    blobs = connection.target.blobs
+    blob = version.blob
+    chunks = checked_as_they_pass(connection.fetch(version.save), blob)
+    if has_room(blobs.directory, blob.size):
+        blobs.restore(blob.sha256, chunks)
+    else:
+        name = f"{saves.EARLIER_FILES}/v{version.number}/{content.file_name(version.save)}"
+        connection.stream_file(name, blob.size, chunks)
 
 
 def checked_as_they_pass(chunks: Iterable[bytes], blob: Blob) -> Iterator[bytes]:
@@ -74,20 +105,21 @@ def checked_as_they_pass(chunks: Iterable[bytes], blob: Blob) -> Iterator[bytes]
         raise OtherContentError
 
 
-def _first_save_under(item: StoredFiles, connection: Connection) -> StoredFiles | None:
-    """Only if this is a plain file, and brings its name's second content."""
-    if item.record.type is not None:
-        return None
-    earlier = [save for save in connection.target.saves(item.record.name) if _is_earlier_file(save, item)]
-    hashes = {blob.sha256 for save in earlier for blob in save.record.files}
-    is_second = len(hashes) == 1 and item.record.files[0].sha256 not in hashes
-    return earlier[0] if is_second else None
+def _replaced_by(item: StoredFiles, named: Sequence[StoredFiles], *, left_out: set[int]) -> _Version | None:
+    """The version that the backend has under this file's name, if that is other content."""
+    earlier = [save for save in named if save.number < item.number and _is_same_file(save, item)]
+    for number, same_content in reversed(list(enumerate(saves.by_version(earlier)))):
+        sent = [save for save in same_content if save.number not in left_out]
+        if sent:
+            is_unchanged = sent[-1].record.files[0].sha256 == item.record.files[0].sha256
+            return None if is_unchanged else _Version(number=number, save=sent[-1])
+    return None
 
 
-def _is_earlier_file(save: StoredFiles, item: StoredFiles) -> bool:
-    return save.record.type is None and save.number < item.number
+def _is_same_file(save: StoredFiles, item: StoredFiles) -> bool:
+    return save.record.type is None and content.file_name(save) == content.file_name(item)
 
 
-def _may_yet_be_evicted(blobs: Blobs, blob: Blob) -> bool:
+def _may_yet_be_evicted(blobs: Blobs, sha256: str) -> bool:
     """The run's worker takes it out of the cache as soon as it sees the later save."""
-    return blobs.is_confirmed(blob.sha256) and blobs.has(blob.sha256)
+    return blobs.is_confirmed(sha256) and blobs.has(sha256)

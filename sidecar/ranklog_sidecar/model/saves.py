@@ -1,7 +1,8 @@
 """Orders the saves of one file or artifact by their calls, in whatever order they arrive. No I/O."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Protocol, TypeVar
 
 from ranklog._contract.records import Files
@@ -38,6 +39,11 @@ def in_call_order(listed: Sequence[S]) -> list[S]:
         if not save.contested or (save.record.name, save.rank) in has_own:
             saves.append(save)
     return saves
+
+
+def by_version(saves: Iterable[S]) -> list[list[S]]:
+    """For each version of one file or artifact, the saves in a row that have its content."""
+    return [list(same) for _, same in itertools.groupby(saves, key=lambda save: save.record.files)]
 
 
 def repeated_by(new: Save, saves: Sequence[S]) -> S | None:

@@ -103,8 +103,7 @@ def _require_content(run: RunDir, sha256: str) -> None:
     place = ""
     if _is_written_over(records, sha256):
         place = f", under {saves.EARLIER_FILES}/"
-        if not _is_a_first_content(records, sha256):  # which any backend's exporter sets aside
-            holders = [each for each in holders if Holdings.of(each).keeps_file_versions]
+        holders = [each for each in holders if Holdings.of(each).keeps_earlier_files]
         if not holders:
             raise RefusedError(f"{why}, and a later version takes its place at the backends", "not_found")
     sent_to = " and ".join(f"{each.backend} at {each.url}" for each in holders if each.url) or "the backends"
@@ -116,11 +115,6 @@ def _is_written_over(records: list[Files], sha256: str) -> bool:
     newest = {record.name: record for record in records if record.type is None}
     artifacts = [record for record in records if record.type is not None]
     return all(blob.sha256 != sha256 for record in (*artifacts, *newest.values()) for blob in record.content)
-
-
-def _is_a_first_content(records: list[Files], sha256: str) -> bool:
-    oldest = {record.name: record for record in reversed(records) if record.type is None}
-    return any(blob.sha256 == sha256 for record in oldest.values() for blob in record.content)
 
 
 def _step(journal: Journal, roster: Roster, item: StoredFiles, offsets: set[int]) -> int | None:

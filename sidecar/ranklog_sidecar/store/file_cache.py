@@ -44,6 +44,11 @@ class Holdings(NamedTuple):
             gives_files_back=progress.gives_files_back,
         )
 
+    @property
+    def keeps_earlier_files(self) -> bool:
+        """By itself, or since its exporter copies there what has no room here."""
+        return self.keeps_file_versions or self.gives_files_back
+
     def holds(self, save: int) -> bool:
         return save <= self.confirmed and save not in self.left_out
 

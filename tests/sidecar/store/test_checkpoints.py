@@ -191,17 +191,37 @@ def test_other_content_under_that_name_is_neither_put_back_nor_set_aside(lab, re
     assert (files["epoch0.pt"], "earlier-files/v0/epoch0.pt" in files) == (EPOCHS[2], False)
 
 
-def test_download_sends_nobody_to_a_backend_that_has_other_content_by_now(lab, small_disk, wandb):
-    script = """
-        run = ranklog.init(id="r")
-        for epoch in range(3):
-            open("last.pt", "wb").write(bytes([epoch]) * 12 * 2**20)
-            run.log_file("last.pt")
-    """
-    lab.python(script).wait()
+LENT_EACH_TIME = """
+    run = ranklog.init(id="r")
+    for epoch in (0, 1, 2):
+        open("last.pt", "wb").write(bytes([epoch]) * 12 * 2**20)
+        run.log_file("last.pt")
+"""
+
+
+def epochs_at(server):
+    return {name: set(content) for name, content in plain_files(server).items() if name.endswith("last.pt")}
+
+
+@pytest.mark.parametrize("backend", ["wandb", "comet"])
+def test_a_file_that_is_lent_at_every_save_keeps_all_its_versions_at_the_backend(lab, request, small_disk, backend):
+    server = request.getfixturevalue(backend)
+    lab.python(LENT_EACH_TIME, RANKLOG_BACKENDS=backend).wait()
     lab.wait()
-    files = plain_files(wandb)
-    assert (set(files["earlier-files/v0/last.pt"]), set(files["last.pt"])) == ({0}, {2})
+    earlier = {f"earlier-files/v{epoch}/last.pt": {epoch} for epoch in range(2)}
+    assert epochs_at(server) == earlier | {"last.pt": {2}}
+    assert "under earlier-files/" in lab.cli("download", "r", "last.pt", "--version", 1, code=1).stderr
+    lab.cli("verify", "r")
+
+
+@pytest.mark.parametrize("backend", ["wandb", "comet"])
+def test_a_key_that_may_not_download_still_sends_the_newest_of_a_lent_file(lab, request, small_disk, backend):
+    server = request.getfixturevalue(backend)
+    fail_downloads(server, 403)
+    lab.python(LENT_EACH_TIME, RANKLOG_BACKENDS=backend).wait()
+    lab.wait()
+    assert epochs_at(server) == {"last.pt": {2}}
+    assert "did not let it be downloaded" in lab.cli("show", "r").stdout
     assert "a later version takes its place" in lab.cli("download", "r", "last.pt", "--version", 1, code=1).stderr
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ranklog._contract.records import Blob, Media
 
 from ...model.jsonable import plain
-from ...model.saves import EARLIER_FILES
+from ...model.saves import EARLIER_FILES, by_version
 from ...store.journal import StoredFiles
 from .. import content
 from . import limits
@@ -52,15 +52,7 @@ def media(key: str, step: int, items: Sequence[Media]) -> Iterator[Placed]:
 
 def versions_up_to(item: StoredFiles, saves: Sequence[StoredFiles]) -> list[list[StoredFiles]]:
     """For each version, the saves that have its content. Later saves never change the numbers."""
-    versions: list[list[StoredFiles]] = []
-    for save in saves:
-        if save.number > item.number or series_of(save) != series_of(item):
-            continue
-        if versions and versions[-1][-1].record.files == save.record.files:
-            versions[-1].append(save)
-        else:
-            versions.append([save])
-    return versions
+    return by_version(save for save in saves if save.number <= item.number and series_of(save) == series_of(item))
 
 
 def series_of(item: StoredFiles) -> str:
