@@ -3,21 +3,18 @@
 import contextlib
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Annotated
 
 import msgspec
 import typer
-from rich import box
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
-from ..model.jsonable import plain, to_json
+from ..model.jsonable import to_json
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
-_MOST_DRAWN = 200  # rich takes a millisecond for each row, so a longer table is plain
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _COLOURS = {
     "running": "cyan", "sending": "cyan", "finished": "green", "delivered": "green", "retrying": "yellow",
@@ -52,39 +49,6 @@ def state(name: str) -> Text:
 
 def print_json(value: object) -> None:
     sys.stdout.buffer.write(msgspec.json.format(to_json(value)) + b"\n")
-
-
-def print_table(headers: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
-    rows = list(rows)
-    if len(rows) <= _MOST_DRAWN:
-        out.print(table(headers, rows))
-        return
-    from tabulate import tabulate
-
-    lines = [[_text(cell) for cell in line] for line in (headers, *rows)]
-    print(tabulate(lines, tablefmt="plain", disable_numparse=True))
-
-
-def table(headers: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
-    made = Table(box=box.SIMPLE_HEAD if out.is_terminal else None, pad_edge=False, show_edge=False)
-    for header in headers:
-        made.add_column(Text(safe(header)), overflow="fold")
-    for row in rows:
-        made.add_row(*map(_cell, row))
-    return made
-
-
-def _cell(value: object) -> Text:
-    return value if isinstance(value, Text) else Text(_text(value))
-
-
-def _text(value: object) -> str:
-    if isinstance(value, str):
-        return safe(value)
-    value = value if isinstance(value, (int, Text)) else plain(value)
-    if value is None:
-        return "-"
-    return f"{value:.6g}" if isinstance(value, float) else safe(str(value))
 
 
 @contextlib.contextmanager

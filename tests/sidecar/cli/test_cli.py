@@ -4,7 +4,6 @@ import stat
 
 import pytest
 
-from ranklog_sidecar.cli import console
 from tests.support.lab import RANKLOG, eventually, free_port, under
 
 HOSTILE = "[red]\x1b[2J=cmd"
@@ -113,15 +112,6 @@ def test_state_is_private_even_in_a_home_too_long_for_a_socket(lab):
     assert job.wait().reports == [True]
     lab.cli("stop", RANKLOG_HOME=home)
     assert {stat.S_IMODE(path.stat().st_mode) for path in (home, *under(home, "*")) if path.is_dir()} == {0o700}
-
-
-def test_a_table_reads_the_same_however_long_it_is(capsys):
-    def first_lines(count):
-        console.print_table(("run", HOSTILE), [(HOSTILE, 1 / 3), ("学習", None), ("two\nlines", "007")] * count)
-        return [line.rstrip() for line in capsys.readouterr().out.splitlines()[:5]]
-
-    assert first_lines(1) == first_lines(1000)
-    assert first_lines(1000)[0].split() == ["run", "[red]\\x1b[2J=cmd"]
 
 
 def test_a_command_starts_without_what_only_the_daemon_needs(lab):

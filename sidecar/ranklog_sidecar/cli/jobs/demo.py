@@ -12,10 +12,11 @@ import typer
 from ranklog._backends import choice, installed
 from ranklog._base import RanklogError, env
 
-from ..console import out, print_table, tell
+from ..console import out, tell
 from ..delivering.waiting import wait_for
 from ..reading.show import print_detail
 from ..source import Source
+from ..tables import print_table
 from .launch import as_in_a_shell, supervise
 
 

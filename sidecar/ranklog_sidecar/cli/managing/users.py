@@ -11,7 +11,8 @@ from ranklog._backends import installed
 from ranklog._base import Home, RanklogError, decode, unquote
 
 from ...store import Accounts, VendorKey
-from ..console import print_table, tell
+from ..console import tell
+from ..tables import print_table
 
 app = typer.Typer(no_args_is_help=True, help="Manage the accounts that may use the TCP listeners.")
 

@@ -17,8 +17,9 @@ from ranklog._contract.views import RunInfo
 
 from ...model.detect.alerts import duration
 from ...store import LOCAL
-from ..console import JsonOption, out, print_json, print_table, safe, tell
+from ..console import JsonOption, out, print_json, safe, tell
 from ..source import Source, reference_of
+from ..tables import print_table
 from .show import heading
 
 _UNITS = {"m": 60, "h": 3600, "d": 86_400, "w": 604_800}

@@ -15,8 +15,9 @@ from ranklog._contract.queries import ReadLogs
 from ranklog._contract.views import LogPage, RunDetail
 from ranklog._link import downloads
 
-from ..console import JsonOption, bytes_bar, print_json, print_table, safe, tell
+from ..console import JsonOption, bytes_bar, print_json, safe, tell
 from ..source import RunArgument, RunOrFile, Source
+from ..tables import print_table
 
 _PAUSE = 0.5
 _FACTS = "command", "git_commit", "python"

@@ -13,8 +13,9 @@ from ranklog._contract.views import RunInfo
 
 from ...model.detect.alerts import duration
 from ...model.selecting import Filter, meanings, sortable, value_of
-from ..console import JsonOption, print_json, print_table, state, tell
+from ..console import JsonOption, print_json, state, tell
 from ..source import Source, reference_of
+from ..tables import print_table
 
 _FIELDS = "id", "name", "project", "state", "group", "step", "duration", "started"
 _MOST_COMPARED = 50

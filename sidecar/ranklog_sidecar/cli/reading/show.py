@@ -15,8 +15,9 @@ from ranklog._contract.views import AttemptView, FileView, RunDetail
 from ...model.detect.alerts import duration
 from ...model.jsonable import plain
 from ...model.ranks import name_ranks
-from ..console import JsonOption, out, print_json, safe, state, table
+from ..console import JsonOption, out, print_json, safe, state
 from ..source import RunOrFile, Source
+from ..tables import print_table
 
 _WIDTH_IN_A_PIPE = 120
 _LONGEST_VALUE = 300
@@ -122,7 +123,7 @@ def _print_table(headers: tuple[str, ...], rows: list[Any]) -> None:
     """Every row is as wide as the widest, so a table is folded in a pipe too."""
     if rows:
         out.print()
-        out.print(table(headers, rows), width=shutil.get_terminal_size((_WIDTH_IN_A_PIPE, 0)).columns)
+        print_table(headers, rows, width=shutil.get_terminal_size((_WIDTH_IN_A_PIPE, 0)).columns)
 
 
 def _attempt_row(attempt: AttemptView) -> tuple[object, ...]:

@@ -15,8 +15,9 @@ from ranklog._contract.views import RankView, RunDetail
 
 from ...model.detect.alerts import duration
 from ...model.ranks import name_ranks
-from ..console import colour_of, out, safe, state, table, tell
+from ..console import colour_of, out, safe, state, tell
 from ..source import OptionalRun, Source, reference_of
+from ..tables import table
 from .show import backend_lines, heading
 
 _REFRESH = 1.0
@@ -108,7 +109,7 @@ def _ranks(ranks: Sequence[RankView]) -> RenderableType:
                 *(_timer_span(group, section) for section in sections),
             )
         )
-    return table(("ranks", "health", "host", "step", *sections), rows)
+    return Text.from_ansi(table(("ranks", "health", "host", "step", *sections), rows))
 
 
 def _health(rank: RankView) -> str:
