@@ -11,7 +11,7 @@ PORTABLE := tests/sidecar/model tests/sidecar/read tests/client/contract tests/c
 	tests/client/backends/test_vendor_switches.py tests/client/log/test_quick_path.py \
 	$(filter-out %/test_alerts.py %/test_resuming.py %/test_any_arrival.py %/test_blocks.py %/test_stretches.py,$(wildcard tests/sidecar/ingest/test_*.py)) \
 	tests/sidecar/serve/test_transports.py tests/released tests/sidecar/store/test_block_properties.py \
-	tests/sidecar/serve/web/test_table.py \
+	tests/sidecar/serve/web/test_table.py tests/sidecar/cli/test_tables.py \
 	tests/sidecar/test_settings.py tests/client/log/test_interruptions.py \
 	tests/sidecar/cli/test_cli.py::test_a_usage_error_is_a_message \
 	tests/client/link/test_starting.py::test_the_daemon_has_a_session_of_its_own_and_none_of_the_jobs_descriptors \
@@ -59,6 +59,8 @@ lint-page: tests/page/node_modules/ready .venv/ready
 	$(<D)/.bin/prettier --print-width 120 --check $(STATIC)/*.js $(STATIC)/*.css tests/page/*.js tests/page/*.ts
 	$(<D)/.bin/eslint --config tests/page/eslint.config.js --max-warnings 0 $(STATIC)
 	$(<D)/.bin/tsc --project tests/page
+	cat $(STATIC)/*.js | node tests/page/tokens.js > $(<D)/tokens
+	cat $(STATIC)/*.js | $(BIN)/python -m rjsmin | node tests/page/tokens.js | diff $(<D)/tokens -
 	for file in LICENSE dist/uPlot.iife.min.js dist/uPlot.min.css; do cmp $(<D)/uplot/$$file $(STATIC)/uplot/$${file#dist/} || exit; done
 
 tests/page/node_modules/ready: tests/page/package.json tests/page/package-lock.json

@@ -4,6 +4,7 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
+import rjsmin
 from fastapi import APIRouter, Response
 from starlette.middleware.gzip import GZipMiddleware
 from starlette.types import Receive, Scope, Send
@@ -52,9 +53,11 @@ def add_files(router: APIRouter) -> None:
     """They are read once, so that an upgrade under a running daemon cannot mix two versions."""
     paths = sorted(path for path in _STATIC.rglob("*") if path.suffix in _TYPES)
     files = {path.relative_to(_STATIC).as_posix(): path.read_bytes() for path in paths}
+    modules = [name for name in files if name.endswith(".js") and not name.startswith("uplot/")]
+    for name in modules:
+        files[name] = rjsmin.jsmin(files[name])  # their comments and types are a third of the bytes
     # Each version has an address of its own, so a browser asks for it once, and for all modules at the same time.
     version = hashlib.sha256(b"".join(files.values())).hexdigest()[:12]
-    modules = (name for name in files if name.endswith(".js") and not name.startswith("uplot/"))
     preloads = "".join(f'<link rel="modulepreload" href="STATIC/{name}" />' for name in modules)
     page = (
         files.pop("index.html")

@@ -66,7 +66,8 @@ function gridRow(kind, contents) {
  * @param {() => void} onclick
  */
 export function moreButton(left, page, noun, onclick) {
-  const words = left > page ? `Show ${page} more of ${count(left, noun)} left` : `Show ${count(left, `more ${noun}`)}`;
+  const all = count(left, `more ${noun}`);
+  const words = left > page ? `Show ${page} more of ${count(left, noun)} left` : `Show ${all}`;
   return left > 0 && h("button.more", { onclick }, words);
 }
 
