@@ -158,6 +158,7 @@ def _start_run(ref: RunRef, plan: Plan, *, identity_source: str) -> Run:
     _separate_accounts(ref, plan.route.link)
     _finish_if_more_is_withheld(ref)
     member = registry.join(ref, joining)  # `Placement` finds this process's role, rank and daemon there
+    _warn_of_what_is_ignored(plan, ref.spec, member.ref.spec)
     run = Run(ref)
     run.config.update(plan.config)
     for pattern, reducer in plan.reductions.items():
@@ -180,6 +181,20 @@ def _finish_if_more_is_withheld(ref: RunRef) -> None:
     member = registry.members.get(ref.key)
     if member and not (member.finished or member.quiet) and choice.withholds_more(ref.spec, than=member.ref.spec):
         Run(member.ref).finish()
+
+
+def _warn_of_what_is_ignored(plan: Plan, asked: RunSpec, opened: RunSpec) -> None:
+    """The two specs differ only if the run was open already."""
+    ignored = []
+    if plan.arguments.tags:
+        ignored += [f"the tag {tag!r}" for tag in asked.tags if tag not in opened.tags]
+    if plan.arguments.backends:
+        ignored += [f"the backend {name}" for name in asked.backends if name not in opened.backends]
+    if ignored:
+        advice = "To add them, call `finish()` before this `init()`."
+        warn_once(
+            (asked.id, *ignored), f"the run {asked.id} is open already, so it lacks {', '.join(ignored)}. {advice}"
+        )
 
 
 def _print_banner(member: Member, plan: Plan, identity_source: str) -> None:

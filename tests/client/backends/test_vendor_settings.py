@@ -137,6 +137,21 @@ def test_a_second_init_of_an_open_run_can_stop_its_uploads(lab, comet, again, up
     assert lab.show("r")["attempts"] == (2 if "offline" in again else 1)
 
 
+@pytest.mark.parametrize("finishes", [False, True])
+def test_a_second_init_adds_tags_and_backends_after_a_finish_and_says_so_before(lab, comet, finishes):
+    job = lab.python(f"""
+        run = ranklog.init(id="r", world_size=1, tags=["old"], backends=[])
+        run.log({{"x": 0}}, 0)
+        if {finishes}:
+            run.finish()
+        ranklog.init(id="r", world_size=1, tags=["old", "new"], backends=["comet"])
+    """).wait()
+    lab.wait()
+    assert ("it lacks the tag 'new', the backend comet." in job.stderr) == (not finishes)
+    assert ("new" in lab.show("r")["tags"]) == finishes
+    assert [each.series("x") for each in comet.experiments.values()] == ([[(0, 0)]] if finishes else [])
+
+
 def test_a_second_init_of_an_open_run_can_withhold_its_console(lab, wandb):
     source = """
         ranklog.init(id="r")

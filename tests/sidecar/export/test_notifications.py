@@ -1,5 +1,6 @@
 """Real Apprise, and a webhook on loopback."""
 
+import contextlib
 import json
 import textwrap
 import threading
@@ -9,8 +10,9 @@ import msgspec
 import psutil
 import pytest
 
-from ranklog_sidecar.export.notifications import policy
+from ranklog_sidecar.export.notifications import notifying, policy
 from ranklog_sidecar.export.notifications.apprising import Message, Services
+from ranklog_sidecar.store import RunDir
 from ranklog_sidecar.store.notified import Notified, Told
 from tests.support import mistakes
 from tests.support.lab import NO_EXIT_WAIT, eventually, only
@@ -244,6 +246,20 @@ def test_a_run_that_is_resumed_offline_sends_nothing_and_waits_for_nobody(lab, h
     lab.wait()
     assert [title for title, _ in hook.messages] == ["base says: Online"]
     assert (lab.backend("r", "notify")["state"], lab.backend("r", "notify")["pending"]) == ("delivered", 0)
+
+
+@pytest.mark.parametrize(("mode", "titles"), [("online", ["base says: Later"]), ("offline", [])])
+def test_a_notifier_that_was_started_for_an_online_attempt_obeys_the_next_attempts_mode(lab, hook, mode, titles):
+    lab.python("ranklog.init(id='r', name='base')").wait()
+    lab.wait()
+    run = RunDir(only(lab.home.runs.glob("*/r-*")))
+    before = Notified.load(run, run.state(), "notify")
+    lab.python(f"ranklog.init(id='r', mode={mode!r}).alert('Later', 'text')").wait()
+    lab.wait()
+    hook.messages.clear()
+    with contextlib.closing(run.open()) as journal:
+        notifying.tell(run, journal, before, save=lambda _: None, key=lab.env["RANKLOG_NOTIFY"])
+    assert [title for title, _ in hook.messages] == titles
 
 
 def test_notifications_cannot_be_named_as_a_backend(lab, hook):
