@@ -60,7 +60,8 @@ class Meeting:
         return replace(self._launch, root=self.root, group=self.group, restart=restart)
 
     @property
-    def is_renamed(self) -> bool:
+    def has_own_name(self) -> bool:
+        """Whether the launch has another name than its launcher's process. Under Slurm, that outlasts a requeue."""
         return self.root != self._launch.root
 
     @property

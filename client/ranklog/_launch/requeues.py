@@ -1,7 +1,7 @@
 """Finds the run that a launch continues after Slurm has requeued its job.
 
-A launch's first guess, its *opening*, goes by its place in the job, such as the number of its step. But a sweep that
-skips the trials that are done puts the later ones in their places. So the job stores each run's work, and its end.
+A launch's first guess at its id, its *opening*, goes by its position in the job, such as the number of its step. But a
+requeued sweep skips its finished trials, so positions shift. So the job stores what each run did, and if it finished.
 """
 
 import sys
@@ -42,7 +42,10 @@ class JobRuns:
         self._store.agree(f"finished/{id}", "yes")
 
     def _is_changed_restart(self, opening: str) -> bool:
-        """Whether other work in this place may be the same training, as with a new `--resume` flag."""
+        """Whether to continue this position's run though its arguments have changed, as by a new `--resume` flag.
+
+        Not once any launch has found a finished run in its position, which this notes for the later ones.
+        """
         if (id := self._store.look_up(f"{opening}/id")) is None:  # no earlier start came this far
             return True
         if self._store.look_up(f"finished/{id}"):

@@ -135,15 +135,15 @@ class _Search:
         """The id is found in four stages, each of which usually leaves it as it is.
 
         1. `base` is a hash of the launch, and of how many runs this process has opened.
-        2. `opening` is that, or BASE-r2 if a restart has brought other work.
-        3. After a requeue by Slurm, `opening` becomes that of the run which this launch continues.
+        2. `opening` is that, or BASE-r2 if a restart or a requeue has changed the run's name or project.
+        3. After a requeue by Slurm, `JobRuns` checks `opening` against the commands and configs of earlier runs.
         4. Under `ranklog run`, `id` is the wrapper's own id for that opening.
         """
         meeting = self._meeting
         launch = self._launch
         count = self._count_opening()
-        if meeting.is_renamed and not (meeting.store or launch.task) and schedulers.slurm_job():
-            # A requeue may land on another node, and a name that has changed by then means other work.
+        if meeting.has_own_name and not (meeting.store or launch.task) and schedulers.slurm_job():
+            # A requeue may land on another node, so agree in the shared home. It counts as one more restart.
             self._agree = functools.partial(meetings.agree_in, FileStore(launch.root))
             restart = schedulers.requeues() * _MOST_RESTARTS + launch.restart
             launch = self._launch = replace(launch, restart=restart)
@@ -182,14 +182,14 @@ class _Search:
         return next(n for n in itertools.count(count) if self._agree(("ordinal", root, n), mine) == mine)
 
     def _enter(self, base: str, count: int, *, is_restartable: bool) -> tuple[str, str | None, str]:
-        """Return the id, name and project of the first among BASE, BASE-r2, ... that has room for this rank."""
+        """Return the id, name and project of the first among BASE, BASE-r2, ... that this rank may enter."""
         launch = self._launch
         request = self._request
         mine = _Entrant(request.name, request.project, launch.restart)
         for variant in itertools.count(1):
             id = base if variant == 1 else f"{base}-r{variant}"
             first = _Entrant(*self._agree(("launch", id, *self._scope), list(mine)))
-            if launch.worker or self._has_room(id, first, mine, is_restartable=is_restartable):
+            if launch.worker or self._may_enter(id, first, mine, is_restartable=is_restartable):
                 break
         name = self._own_name(id, first.name)
         project = first.project if request.project == DEFAULT_PROJECT else request.project
@@ -198,8 +198,8 @@ class _Search:
             id, name, project = chosen
         return id, name, project
 
-    def _has_room(self, id: str, first: _Entrant, mine: _Entrant, *, is_restartable: bool) -> bool:
-        """Whether this rank may enter the run. If it has been there before, only a restart of the same work may."""
+    def _may_enter(self, id: str, first: _Entrant, mine: _Entrant, *, is_restartable: bool) -> bool:
+        """A rank that has been in this run before may enter again only as a restart of the same work."""
         if self._is_other_work(id, first, mine):
             return False
         if not is_restartable and self._has_missed(id):

@@ -146,7 +146,7 @@ def _ref_for(plan: Plan, identified: Identified) -> RunRef:
 
 def _start_run(ref: RunRef, plan: Plan, *, identity_source: str) -> Run:
     """Join the run now, and record what `init()` was given."""
-    if ref.disabled:  # nothing is stored, so its id must not resume what this process still remembers
+    if ref.disabled:  # forget any earlier run of this id, so that a disabled run starts empty
         registry.members.pop(ref.key, None)
     joining = JoinArgs(
         launch=plan.launch,
@@ -177,7 +177,7 @@ def _separate_accounts(ref: RunRef, link: Link) -> None:
 
 
 def _finish_if_more_is_withheld(ref: RunRef) -> None:
-    """A second `init()` of an open id joins it as it is. Only a new attempt can switch a backend off."""
+    """Finish the open run of this id if the call switches a backend off. To join it again would leave that on."""
     member = registry.members.get(ref.key)
     if member and not (member.finished or member.quiet) and choice.withholds_more(ref.spec, than=member.ref.spec):
         Run(member.ref).finish()
