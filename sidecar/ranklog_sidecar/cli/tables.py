@@ -19,7 +19,7 @@ def print_table(headers: Iterable[str], rows: Iterable[Iterable[object]], *, wid
 
 
 def table(headers: Iterable[str], rows: Iterable[Iterable[object]], *, width: int | None = None) -> str:
-    """Its widest columns are folded to fit the width, which by default is the terminal's. There it has colours."""
+    """Fold the widest columns to fit `width`, or else the terminal. A pipe has no width, and gets no colours."""
     from tabulate import tabulate
 
     cells: list[list[Cell]] = [[Text(safe(header), "bold") for header in headers]]

@@ -12,6 +12,7 @@ from ranklog._base import back_off
 from ..backends.interface import BusyError, Connection, Direct, Outcome, RejectedError
 from ..model.roster import Roster
 from ..model.runtime import Runtime
+from ..store import RunDir
 from ..store.journal import Journal, RunState
 from ..store.progress import Progress, Proven
 from . import reclaiming
@@ -29,6 +30,7 @@ class Exporter:
 
     def __init__(
         self,
+        run: RunDir,
         journal: Journal,
         connection: Connection,
         progress: Progress,
@@ -60,7 +62,7 @@ class Exporter:
             # The vendor's own mark counts media too, and so did the position before media had one.
             progress.media = max(progress.media or 0, progress.position)
         self._opened_at = self._rows.sent
-        self._extras = Extras(journal, connection, progress, self._rows, self._accountant, clock)
+        self._extras = Extras(run, journal, connection, progress, self._rows, self._accountant, clock)
         with journal.transaction():
             media = journal.entries_after(progress.proven.entries, with_media=True)
             files = journal.files_after(progress.proven.files, max(0, progress.files - progress.proven.files))

@@ -11,6 +11,7 @@ from ..backends.interface import DAMAGED, BackendError, BusyError, Connection, D
 from ..model.detect.alerts import RaisedAlert
 from ..read import report
 from ..read.reader import Reader
+from ..store import RunDir
 from ..store.journal import DamageError, Entry, Journal, Observation, RunState, StoredFiles
 from ..store.progress import Progress
 from . import reclaiming
@@ -34,6 +35,7 @@ class Extras:
 
     def __init__(
         self,
+        run: RunDir,
         journal: Journal,
         connection: Connection,
         progress: Progress,
@@ -42,6 +44,7 @@ class Extras:
         clock: Callable[[], float],
     ) -> None:
         self._clock = clock
+        self._run = run
         self._journal = journal
         self._connection = connection
         self._progress = progress
@@ -165,7 +168,7 @@ class Extras:
             elif not self._connection.target.has_content(item):
                 self._connection.leave_out(item, _NOT_HERE, detail=item.record.name)
             else:
-                reclaiming.before_upload(item, self._connection, self._progress)
+                reclaiming.before_upload(item, self._run, self._connection, self._progress)
                 if id := self._connection.upload(item):
                     self._progress.note_receipt(item.number, id)
         except DamageError:

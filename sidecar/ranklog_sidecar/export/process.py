@@ -47,7 +47,7 @@ def _export(assigned: Assigned[Progress]) -> None:
     sdk_processes.remember(assigned.directory)
     os.utime(heartbeat)  # the import is over, and the deadline on calls begins
     exporter = Exporter(
-        assigned.journal, connection, progress, assigned.save, assignment.thin_after, mask=assigned.mask
+        assigned.run, assigned.journal, connection, progress, assigned.save, assignment.thin_after, mask=assigned.mask
     )
     sdk_processes.remember(assigned.directory)
     try:

@@ -1,7 +1,7 @@
-"""Saves a plain file of which there is no copy here, before a later save writes over it at the backend.
+"""Rescues the old content of a plain file before an upload writes over it at the backend, if there is no copy here.
 
-There is none in two cases. A name's first content may have left the cache, since most checkpoints have a name each.
-And any content may have been only lent.
+A name's first content may have been evicted from the cache. Any content may have been *lent*: with no room for a
+copy, it was uploaded straight from the user's file.
 """
 
 import hashlib
@@ -15,7 +15,7 @@ from ranklog._spool.contents import has_room
 from ..backends import content
 from ..backends.interface import BackendError, Connection
 from ..model import saves
-from ..store import Blobs
+from ..store import Blobs, RunDir, file_cache
 from ..store.journal import StoredFiles
 from ..store.progress import Progress
 
@@ -45,7 +45,7 @@ def is_large(item: StoredFiles) -> bool:
 
 
 def try_a_download(arrived: Sequence[StoredFiles], connection: Connection, progress: Progress) -> None:
-    """Ask for the start of the newest large plain file among these, unless that has worked before."""
+    """Learn whether this key may download, by asking for the start of a file. Until then no plain file is evicted."""
     if progress.gives_files_back:
         return
     left_out = progress.ledger.files
@@ -56,14 +56,13 @@ def try_a_download(arrived: Sequence[StoredFiles], connection: Connection, progr
             progress.gives_files_back = any(connection.fetch(large[-1]))
 
 
-def before_upload(item: StoredFiles, connection: Connection, progress: Progress) -> None:
-    """Save the version that this upload would write over, unless there is a copy of it here."""
-    blobs = connection.target.blobs
-    may_lack_copies = blobs.confirmed() or any(blobs.is_lent(blob.sha256) for blob in item.record.files)
-    if item.record.type is not None or not may_lack_copies:
+def before_upload(item: StoredFiles, run: RunDir, connection: Connection, progress: Progress) -> None:
+    """Rescue the version that this upload would write over, unless a copy is here or at another backend."""
+    blobs = run.blobs
+    if item.record.type is not None or not blobs.may_lack_copies():
         return
     replaced = _replaced_by(item, connection.target.saves(item.record.name), left_out=progress.ledger.files)
-    if replaced is None:
+    if replaced is None or file_cache.is_kept_as_a_version(run, replaced.save.number):
         return
     sha256 = replaced.blob.sha256
     until(lambda: not _may_yet_be_evicted(blobs, sha256), _FOR_THE_WORKER)
@@ -71,7 +70,7 @@ def before_upload(item: StoredFiles, connection: Connection, progress: Progress)
         return
     try:
         with suppress(OtherContentError):  # somebody has deleted it there, or an earlier try of this upload arrived
-            _save(replaced, connection)
+            _rescue(replaced, connection)
     except BackendError:
         if progress.gives_files_back:
             raise
@@ -79,7 +78,7 @@ def before_upload(item: StoredFiles, connection: Connection, progress: Progress)
         connection.leave_out("an earlier version of a file", _NO_DOWNLOADS, detail=item.record.name)
 
 
-def _save(version: _Version, connection: Connection) -> None:
+def _rescue(version: _Version, connection: Connection) -> None:
     """Fetch it back. With no room for it, give it another name at the backend."""
     blobs = connection.target.blobs
     blob = version.blob
@@ -121,5 +120,5 @@ def _is_same_file(save: StoredFiles, item: StoredFiles) -> bool:
 
 
 def _may_yet_be_evicted(blobs: Blobs, sha256: str) -> bool:
-    """The run's worker takes it out of the cache as soon as it sees the later save."""
+    """The run's worker exempts it from eviction as soon as it sees the later save."""
     return blobs.is_confirmed(sha256) and blobs.has(sha256)

@@ -103,7 +103,8 @@ def _require_content(run: RunDir, sha256: str) -> None:
     place = ""
     if _is_written_over(records, sha256):
         place = f", under {saves.EARLIER_FILES}/"
-        holders = [each for each in holders if Holdings.of(each).keeps_earlier_files]
+        keep_versions = [each for each in holders if Holdings.of(each).keeps_file_versions]
+        holders = keep_versions or [each for each in holders if each.gives_files_back]  # their exporters set it aside
         if not holders:
             raise RefusedError(f"{why}, and a later version takes its place at the backends", "not_found")
     sent_to = " and ".join(f"{each.backend} at {each.url}" for each in holders if each.url) or "the backends"

@@ -100,6 +100,10 @@ class Blobs:
     def confirmed(self) -> set[str]:
         return {path.name for path in (self.directory / "confirmed").glob(_A_HASH)}
 
+    def may_lack_copies(self) -> bool:
+        """Only large content is evicted or lent, and all that is lent has had a ticket."""
+        return any((self.directory / folder).exists() for folder in ("confirmed", "used"))
+
     def is_confirmed(self, sha256: str) -> bool:
         return (self.directory / "confirmed" / sha256).exists()
 

@@ -44,11 +44,6 @@ class Holdings(NamedTuple):
             gives_files_back=progress.gives_files_back,
         )
 
-    @property
-    def keeps_earlier_files(self) -> bool:
-        """By itself, or since its exporter copies there what has no room here."""
-        return self.keeps_file_versions or self.gives_files_back
-
     def holds(self, save: int) -> bool:
         return save <= self.confirmed and save not in self.left_out
 
@@ -141,6 +136,13 @@ def is_safe_elsewhere(saves: Collection[int], backends: Collection[Holdings]) ->
         and all(backend.holds(save) or save in backend.left_out for backend in backends)
         for save in saves
     )
+
+
+def is_kept_as_a_version(run: RunDir, save: int) -> bool:
+    """Whether a backend holds this save of a plain file, and will keep it whatever is saved under its name later."""
+    state = run.state()
+    backends = (Holdings.of(Progress.load(run, state, name)) for name in state.spec.backends)
+    return any(backend.keeps_file_versions and backend.holds(save) for backend in backends)
 
 
 def contents(runs: Path) -> list[Cached]:

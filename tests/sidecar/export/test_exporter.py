@@ -12,8 +12,7 @@ from ranklog._contract.protocol import Destination, Upload
 from ranklog._contract.records import Attachments, Blob, Console, Files, Media
 from ranklog_sidecar.backends import BusyError, Connection, RejectedError
 from ranklog_sidecar.export.exporter import Exporter
-from ranklog_sidecar.store import uploads
-from ranklog_sidecar.store.blobs import Blobs
+from ranklog_sidecar.store import Blobs, RunDir, uploads
 from ranklog_sidecar.store.progress import Progress, Proven
 from tests.support.steps import Clock
 from tests.support.wire import Stream
@@ -102,7 +101,8 @@ class Export:
         return self
 
     def open(self):
-        self.exporter = Exporter(self.bench.journal, self.backend, self.saved, self._save, THIN_AFTER, self.clock)
+        run = RunDir(self.bench.path.parent)
+        self.exporter = Exporter(run, self.bench.journal, self.backend, self.saved, self._save, THIN_AFTER, self.clock)
         return self.exporter
 
     def step(self, after=0.0):

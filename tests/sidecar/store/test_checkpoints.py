@@ -271,6 +271,20 @@ def test_mlflow_keeps_an_earlier_version_of_a_file_that_has_left_the_cache(lab, 
     lab.cli("verify", "r")
 
 
+def test_a_version_that_mlflow_keeps_is_not_fetched_back_for_another_backend(lab, mlflow, comet):
+    lab.env |= {"RANKLOG_FILE_CACHE": "0", "RANKLOG_BACKENDS": "mlflow,comet"}
+    job = lab.python(SAVES.format(call=FILE + "; wait_for(f'evicted{epoch}')"))
+    for epoch in range(3):
+        eventually(lambda: len(lab.peek("r").get("files", ())) > epoch and not large_contents(lab.home.path))  # noqa: B023
+        lab.touch(f"evicted{epoch}")
+    lab.touch("checked")
+    job.wait()
+    lab.wait()
+    assert (downloads(comet), plain_files(comet)) == (1, {"model.pt": EPOCHS[2]})  # the one is the trial
+    advice = lab.cli("download", "r", "model.pt", "--version", 1, code=1).stderr
+    assert ("mlflow at" in advice, "comet at" in advice) == (True, False)
+
+
 def test_an_only_copy_is_never_evicted_and_is_published(lab, wandb):
     wandb.fail["artifact"] = "hang"
     lab.env |= {"RANKLOG_FILE_CACHE": "0", "RANKLOG_SHARED": str(lab.path / "shared"), "RANKLOG_PUBLISH_EVERY": "0"}
