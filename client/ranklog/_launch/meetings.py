@@ -55,13 +55,13 @@ class Meeting:
 
     @property
     def launch(self) -> Launch:
-        """The launch under its common name. torchrun's nodes count their restarts apart."""
+        """The launch under its common name. torchrun's nodes disagree on the number of a restart, so all take 0."""
         restart = 0 if isinstance(self.store, TorchStore) else self._launch.restart
         return replace(self._launch, root=self.root, group=self.group, restart=restart)
 
     @property
-    def has_own_name(self) -> bool:
-        """Whether the launch has another name than its launcher's process. Under Slurm, that outlasts a requeue."""
+    def has_lasting_root(self) -> bool:
+        """Whether `root` has come to name something else than a process. Under Slurm, it then outlasts a requeue."""
         return self.root != self._launch.root
 
     @property

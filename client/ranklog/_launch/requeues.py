@@ -16,24 +16,33 @@ class JobRuns:
 
     def __init__(self) -> None:
         self._store = FileStore(f"runs of {schedulers.slurm_key()}")
-        self._start = schedulers.requeues()
+        self._requeues = schedulers.requeues()
 
-    def propose(self, opening: str, description: str) -> str:
+    def propose(self, opening: str, fingerprint: str) -> str:
         """The opening of an earlier start that this one continues, or a new one."""
-        store = self._store
-        work = _work(description)
-        if not self._start or (store.look_up(f"{opening}/did/{work}") and self._take(opening, by=opening)):
+        if not self._requeues:
             return opening
-        if (same := store.look_up(f"first to do/{work}")) and self._take(same, by=opening):
-            if same != opening:
-                store.agree(f"{self._start}/has shifted", "yes")
-            return same
-        if self._is_changed_restart(opening) and self._take(opening, by=opening):
-            return opening
-        return claims.name_of(opening, self._start)[:12]
+        work = _work(fingerprint)
 
-    def note_opened(self, opening: str, description: str, id: str) -> None:
-        work = _work(description)
+        # The same work was done in this position.
+        if self._store.look_up(f"{opening}/did/{work}") and self._take(opening, by=opening):
+            return opening
+
+        # The same work was done in another position.
+        same = self._store.look_up(f"first to do/{work}")
+        if same and self._take(same, by=opening):
+            if same != opening:
+                self._note_shift()
+            return same
+
+        # The work has changed, as by a new `--resume` flag, but the position still tells which run it is.
+        if self._may_keep_position(opening) and self._take(opening, by=opening):
+            return opening
+
+        return claims.name_of(opening, self._requeues)[:12]
+
+    def note_opened(self, opening: str, fingerprint: str, id: str) -> None:
+        work = _work(fingerprint)
         self._store.agree(f"{opening}/id", id)
         self._store.agree(f"{opening}/did/{work}", "yes")
         self._store.agree(f"first to do/{work}", opening)
@@ -41,20 +50,22 @@ class JobRuns:
     def note_finished(self, id: str) -> None:
         self._store.agree(f"finished/{id}", "yes")
 
-    def _is_changed_restart(self, opening: str) -> bool:
-        """Whether to continue this position's run though its arguments have changed, as by a new `--resume` flag.
-
-        Not once any launch has found a finished run in its position, which this notes for the later ones.
-        """
-        if (id := self._store.look_up(f"{opening}/id")) is None:  # no earlier start came this far
+    def _may_keep_position(self, opening: str) -> bool:
+        """No, once any launch since this requeue has found its position's run finished, or its work elsewhere."""
+        if (id := self._store.look_up(f"{opening}/id")) is None:  # no earlier start came this far, so it is free
             return True
         if self._store.look_up(f"finished/{id}"):
-            self._store.agree(f"{self._start}/has shifted", "yes")
-        return self._store.look_up(f"{self._start}/has shifted") is None
+            self._note_shift()
+        return self._store.look_up(f"{self._requeues}/has shifted") is None
+
+    def _note_shift(self) -> None:
+        self._store.agree(f"{self._requeues}/has shifted", "yes")
 
     def _take(self, earlier: str, *, by: str) -> bool:
-        return self._store.agree(f"{self._start}/taken/{earlier}", by) == by
+        """Only one launch continues an earlier run, though several may have the same work."""
+        return self._store.agree(f"{self._requeues}/taken/{earlier}", by) == by
 
 
-def _work(description: str) -> str:
-    return claims.name_of(sys.argv, description)
+def _work(fingerprint: str) -> str:
+    """A digest of the script's arguments and of the run's name, project and config."""
+    return claims.name_of(sys.argv, fingerprint)

@@ -125,7 +125,7 @@ class _Search:
         if ordinal == 1 and given.source != "RANKLOG_RUN_ID":  # a vendor's id means that very run, whatever its name
             return self.by_id(given)
         base = given.value if ordinal == 1 else f"{given.value}-{ordinal}"
-        id, name, project = self._enter(base, count, is_restartable=True)
+        id, name, project = self._enter(base, count, new_process_may_resume=True)
         if id != base and not self._launch.worker:
             advice = "To continue it, pass id=."
             warn_once(id, f"the run {base!r} had another name or project, so this is a new run, {id!r}. {advice}")
@@ -135,18 +135,17 @@ class _Search:
         """The id is found in four stages, each of which usually leaves it as it is.
 
         1. `base` is a hash of the launch, and of how many runs this process has opened.
-        2. `opening` is that, or BASE-r2 if a restart or a requeue has changed the run's name or project.
+        2. `opening` is that, or BASE-r2 if a restart has changed the run's name or project.
         3. After a requeue by Slurm, `JobRuns` checks `opening` against the commands and configs of earlier runs.
         4. Under `ranklog run`, `id` is the wrapper's own id for that opening.
+
+        A requeue counts as a restart in stage 2 only for a launch on one node that is no task of srun or mpirun.
+        Any other launch keeps BASE there whatever its name, and stage 3 alone decides.
         """
-        meeting = self._meeting
+        if self._is_on_one_node_of_slurm_job():
+            self._treat_requeues_as_restarts()
         launch = self._launch
         count = self._count_opening()
-        if meeting.has_own_name and not (meeting.store or launch.task) and schedulers.slurm_job():
-            # A requeue may land on another node, so agree in the shared home. It counts as one more restart.
-            self._agree = functools.partial(meetings.agree_in, FileStore(launch.root))
-            restart = schedulers.requeues() * _MOST_RESTARTS + launch.restart
-            launch = self._launch = replace(launch, restart=restart)
         if launch.doubt:
             warn_once(
                 "doubt",
@@ -154,7 +153,8 @@ class _Search:
                 "Give them one RANKLOG_RUN_ID and, across nodes, one RANKLOG_ADDRESS.",
             )
         base = claims.name_of(launch.root, launch.group, count)[:12]
-        opening, name, project = self._enter(base, count, is_restartable=launch.launcher in ("torchrun", "ray"))
+        launcher_restarts_ranks = launch.launcher in ("torchrun", "ray")
+        opening, name, project = self._enter(base, count, new_process_may_resume=launcher_restarts_ranks)
         job_runs = JobRuns() if schedulers.slurm_job() else None
         if job_runs and (continued := self._after_requeue(job_runs, opening)) != opening:
             opening = continued
@@ -163,8 +163,21 @@ class _Search:
         id = self._under_wrapper(around, opening, count)
         if job_runs and not launch.worker:
             job_runs.note_opened(opening, self._request.fingerprint(), id)
-        meeting.tickets[id] = f"{launch.group}#{count}"
+        self._meeting.tickets[id] = f"{launch.group}#{count}"
         return Identity(id, name or name_for(id), project, name is not None, launch.launcher)
+
+    def _is_on_one_node_of_slurm_job(self) -> bool:
+        """Such as a script or a torchrun in the batch file. Only a launch of several nodes has a store."""
+        if self._meeting.store or self._launch.task or not schedulers.slurm_job():
+            return False
+        return self._meeting.has_lasting_root
+
+    def _treat_requeues_as_restarts(self) -> None:
+        """A requeue may land on another node, so the ranks agree in the shared home and not in this node's claims."""
+        self._agree = functools.partial(meetings.agree_in, FileStore(self._launch.root))
+        # torchrun counts from 0 again after a requeue, and this numbers those restarts above all earlier ones.
+        restart = schedulers.requeues() * _MOST_RESTARTS + self._launch.restart
+        self._launch = replace(self._launch, restart=restart)
 
     def _agree_on(self, key: tuple[object, ...], offer: object) -> Any:
         """Return the first value that any rank has offered for the key."""
@@ -181,7 +194,7 @@ class _Search:
         mine = [self._launch.group, count]
         return next(n for n in itertools.count(count) if self._agree(("ordinal", root, n), mine) == mine)
 
-    def _enter(self, base: str, count: int, *, is_restartable: bool) -> tuple[str, str | None, str]:
+    def _enter(self, base: str, count: int, *, new_process_may_resume: bool) -> tuple[str, str | None, str]:
         """Return the id, name and project of the first among BASE, BASE-r2, ... that this rank may enter."""
         launch = self._launch
         request = self._request
@@ -189,7 +202,7 @@ class _Search:
         for variant in itertools.count(1):
             id = base if variant == 1 else f"{base}-r{variant}"
             first = _Entrant(*self._agree(("launch", id, *self._scope), list(mine)))
-            if launch.worker or self._may_enter(id, first, mine, is_restartable=is_restartable):
+            if launch.worker or self._may_enter(id, first, mine, new_process_may_resume=new_process_may_resume):
                 break
         name = self._own_name(id, first.name)
         project = first.project if request.project == DEFAULT_PROJECT else request.project
@@ -198,25 +211,28 @@ class _Search:
             id, name, project = chosen
         return id, name, project
 
-    def _may_enter(self, id: str, first: _Entrant, mine: _Entrant, *, is_restartable: bool) -> bool:
-        """A rank that has been in this run before may enter again only as a restart of the same work."""
-        if self._is_other_work(id, first, mine):
+    def _may_enter(self, id: str, first: _Entrant, mine: _Entrant, *, new_process_may_resume: bool) -> bool:
+        """A run has one seat for each rank in each start of a Slurm job, and the first to come takes it.
+
+        The rank may take it again with the same name and project, and in a new process only if that may resume.
+        """
+        if self._has_changed_since_restart(id, first, mine):
             return False
-        if not is_restartable and self._has_missed(id):
+        if not new_process_may_resume and self._has_missed(id):
             return False
         seat = ("seat", id, self._request.rank, schedulers.requeues(), *self._scope)
-        holder = [mine.name, mine.project, None if is_restartable else processes.current().key]
+        holder = [mine.name, mine.project, None if new_process_may_resume else processes.current().key]
         return self._agree(seat, holder) == holder
 
-    def _is_other_work(self, id: str, first: _Entrant, mine: _Entrant) -> bool:
-        """After a restart, whether the name or project has changed. Ranks may differ, so one decides for all."""
+    def _has_changed_since_restart(self, id: str, first_of_any_rank: _Entrant, mine: _Entrant) -> bool:
+        """Whether the name or the project has. Ranks may differ, so one decides for all."""
         if self._launch.launcher == "srun":  # its nodes may have no claims in common, and could not agree
             return False
-        before = _Entrant(*self._agree(("called", id, self._request.rank, *self._scope), list(mine)))
-        if first.restart >= mine.restart:
+        first_of_this_rank = _Entrant(*self._agree(("called", id, self._request.rank, *self._scope), list(mine)))
+        if first_of_any_rank.restart >= mine.restart:  # there has been no restart
             return False
-        if before.restart == mine.restart:  # this rank had not come that far before the restart
-            before = first
+        is_new_here = first_of_this_rank.restart == mine.restart  # it had not come that far before the restart
+        before = first_of_any_rank if is_new_here else first_of_this_rank
         has_changed = before.name != mine.name or before.project != mine.project
         return bool(self._agree_on(("changed", id, mine.restart, *self._scope), has_changed))
 

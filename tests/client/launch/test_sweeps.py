@@ -158,6 +158,29 @@ def test_after_a_requeue_each_trial_continues_its_own_run(lab, second_start, att
     assert sorted(run["name"] for run in lab.runs()) == ["1", "2", "3"]
 
 
+IN_BATCH_FILE = [{}]
+TASKS_OF_A_STEP = [{"SLURM_STEP_ID": 0, "SLURM_NTASKS": 2, "SLURM_PROCID": task} for task in range(2)]
+
+
+@pytest.mark.parametrize(
+    ("ranks", "second_name", "suffix"),
+    [(IN_BATCH_FILE, "monday", ""), (IN_BATCH_FILE, "tuesday", "-r2"), (TASKS_OF_A_STEP, "tuesday", "")],
+)
+def test_a_requeue_with_another_name_opens_a_new_run_but_for_the_tasks_of_a_step(lab, ranks, second_name, suffix):
+    script = lab.script(f"""
+        report(ranklog.init(name=os.environ["NAME"], world_size={len(ranks)}).id)
+        sys.exit(1)
+    """)
+
+    def id_after(requeues, name):
+        job = {"SLURM_JOB_ID": 7, "SLURMD_NODENAME": "n", "SLURM_RESTART_COUNT": requeues, "NAME": name}
+        started = [lab.python(script, **job, **rank, **NO_EXIT_WAIT) for rank in ranks]
+        return only({only(process.wait(1).reports) for process in started})
+
+    first = id_after(0, "monday")
+    assert id_after(1, second_name) == first + suffix
+
+
 def test_a_sweep_on_two_nodes_inside_a_slurm_job(lab, slurm):
     script = lab.script(TRAIN)
     sweep = f"for lr in 10 20; do until srun python {script} $lr; do :; done; done; python {script} 30"
