@@ -51,7 +51,10 @@ class JobRuns:
         self._store.agree(f"finished/{id}", "yes")
 
     def _may_keep_position(self, opening: str) -> bool:
-        """No, once any launch since this requeue has found its position's run finished, or its work elsewhere."""
+        """No, once any launch since this requeue has found its position's run finished, or its work elsewhere.
+
+        If this launch is the first to find that, it notes it for the later ones.
+        """
         if (id := self._store.look_up(f"{opening}/id")) is None:  # no earlier start came this far, so it is free
             return True
         if self._store.look_up(f"finished/{id}"):

@@ -134,12 +134,13 @@ class _Search:
     def in_unnamed_launch(self, around: Wrapper | None) -> Identity:
         """The id is found in four stages, each of which usually leaves it as it is.
 
-        1. `base` is a hash of the launch, and of how many runs this process has opened.
+        1. `base` is a hash of the launch, and of how many runs this process has opened. In a Slurm job, a launch goes
+           by the job and by its step among srun's tasks, or else by `sys.argv`. So a requeue gives the same hash.
         2. `opening` is that, or BASE-r2 if a restart has changed the run's name or project.
         3. After a requeue by Slurm, `JobRuns` checks `opening` against the commands and configs of earlier runs.
         4. Under `ranklog run`, `id` is the wrapper's own id for that opening.
 
-        A requeue counts as a restart in stage 2 only for a launch on one node that is no task of srun or mpirun.
+        A requeue counts as a restart in stage 2 only for a launch on one node, and not among several tasks.
         Any other launch keeps BASE there whatever its name, and stage 3 alone decides.
         """
         if self._is_on_one_node_of_slurm_job():
@@ -215,6 +216,7 @@ class _Search:
         """A run has one seat for each rank in each start of a Slurm job, and the first to come takes it.
 
         The rank may take it again with the same name and project, and in a new process only if that may resume.
+        So the seat notices a changed name where restarts go uncounted, as under torchrun on several nodes.
         """
         if self._has_changed_since_restart(id, first, mine):
             return False
