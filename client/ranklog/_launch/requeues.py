@@ -19,9 +19,7 @@ class JobRuns:
         self._requeues = schedulers.requeues()
 
     def propose(self, opening: str, fingerprint: str) -> str:
-        """The opening of an earlier start that this one continues, or a new one."""
-        if not self._requeues:
-            return opening
+        """After a requeue, the opening of an earlier start that this one continues, or a new one."""
         work = _work(fingerprint)
 
         # The same work was done in this position.

@@ -37,7 +37,7 @@ def _loan(run: RunDir, journal: Journal, query: ShowLoan) -> Receipt:
     if not lent:
         return Receipt(is_settled=True)
     state = journal.state()
-    backends = [Progress.load(run, state, name) for name in state.spec.backends]
+    backends = Progress.of_backends(run, state)
     online = [backend for backend in backends if not backend.destination.offline]
     if not online:
         return Receipt(is_settled=True, trouble="the run is online at no backend")

@@ -94,9 +94,7 @@ def _require_content(run: RunDir, sha256: str) -> None:
         raise RefusedError("there was no room for a copy of that file, and it has been removed since", "not_found")
     if not run.blobs.is_confirmed(sha256):
         raise RefusedError("the run does not hold that file's content", "not_found")
-    state = run.state()
-    backends = (Progress.load(run, state, name) for name in state.spec.backends)
-    holders = [each for each in backends if each.files_confirmed]
+    holders = [each for each in Progress.of_backends(run, run.state()) if each.files_confirmed]
     why = "that file is no longer kept here (RANKLOG_FILE_CACHE)"
     with run.reading() as journal:
         records = [item.record for item in journal.files_after(0)]

@@ -47,6 +47,9 @@ class Holdings(NamedTuple):
     def holds(self, save: int) -> bool:
         return save <= self.confirmed and save not in self.left_out
 
+    def holds_as_a_version(self, save: int) -> bool:
+        return self.keeps_file_versions and self.holds(save)
+
 
 class FileCache:
     """Marks one run's confirmed content. Only the run's worker calls it."""
@@ -99,10 +102,9 @@ class FileCache:
         """Most backends keep only a plain file's newest content. An earlier one must be here by then."""
         if save not in self._plain:  # an artifact has versions everywhere
             return True
-        holders = [backend for backend in backends if backend.holds(save)]
-        if any(backend.keeps_file_versions for backend in holders):
+        if any(backend.holds_as_a_version(save) for backend in backends):
             return True
-        can_be_fetched_back = any(backend.gives_files_back for backend in holders)
+        can_be_fetched_back = any(backend.gives_files_back and backend.holds(save) for backend in backends)
         return can_be_fetched_back and self._plain[save] not in self._written_over
 
     def _read_new_saves(self, state: RunState) -> None:
@@ -140,9 +142,7 @@ def is_safe_elsewhere(saves: Collection[int], backends: Collection[Holdings]) ->
 
 def is_kept_as_a_version(run: RunDir, save: int) -> bool:
     """Whether a backend holds this save of a plain file, and will keep it whatever is saved under its name later."""
-    state = run.state()
-    backends = (Holdings.of(Progress.load(run, state, name)) for name in state.spec.backends)
-    return any(backend.keeps_file_versions and backend.holds(save) for backend in backends)
+    return any(Holdings.of(each).holds_as_a_version(save) for each in Progress.of_backends(run, run.state()))
 
 
 def contents(runs: Path) -> list[Cached]:

@@ -11,6 +11,7 @@ from ranklog._contract.views import BackendView, LeftOut
 from .delivery import Delivery
 from .journal import Ancestor, RunState
 from .ledger import THINNED
+from .runs import RunDir
 
 _MOST_RECEIPTS = 200
 
@@ -96,6 +97,11 @@ class Progress(Delivery):
         backend = installed.find(self.backend)
         changes = backend.changes(state.spec) if backend else []
         return structs.replace(super().view(state), thinned=self.thinned, changes=changes)
+
+    @classmethod
+    def of_backends(cls, run: RunDir, state: RunState) -> list["Progress"]:
+        """What each of the run's backends has last saved."""
+        return [cls.load(run, state, name) for name in state.spec.backends]
 
     def inherited(self, ancestor: Ancestor, journal: str) -> "Progress":
         position = min(self.position, ancestor.entries)

@@ -127,7 +127,7 @@ def _reason_to_keep(run: RunDir, journal: Journal, rule: _Rule) -> str | None:
 
 def _why_needed(run: RunDir, state: RunState) -> str | None:
     """Why a run that has nothing left to send is still not safe elsewhere."""
-    backends = [Progress.load(run, state, name) for name in state.spec.backends]
+    backends = Progress.of_backends(run, state)
     if not backends or any(backend.destination.offline for backend in backends):
         return "the only whole copy, or an offline file, is here"
     if any(backend.only_in_journal(state) for backend in backends):

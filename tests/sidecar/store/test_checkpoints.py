@@ -258,8 +258,8 @@ def test_other_content_is_cut_short_of_the_size_that_was_announced(chunks):
     assert len(b"".join(passed)) < 5
 
 
-def test_mlflow_keeps_an_earlier_version_of_a_file_that_has_left_the_cache(lab, mlflow):
-    lab.env |= {"RANKLOG_FILE_CACHE": "0", "RANKLOG_BACKENDS": "mlflow"}
+def save_again_after_each_eviction(lab, backends):
+    lab.env |= {"RANKLOG_FILE_CACHE": "0", "RANKLOG_BACKENDS": backends}
     job = lab.python(SAVES.format(call=FILE + "; wait_for(f'evicted{epoch}')"))
     for epoch in range(3):
         eventually(lambda: len(lab.peek("r").get("files", ())) > epoch and not large_contents(lab.home.path))  # noqa: B023
@@ -267,19 +267,16 @@ def test_mlflow_keeps_an_earlier_version_of_a_file_that_has_left_the_cache(lab, 
     lab.touch("checked")
     job.wait()
     lab.wait()
+
+
+def test_mlflow_keeps_an_earlier_version_of_a_file_that_has_left_the_cache(lab, mlflow):
+    save_again_after_each_eviction(lab, backends="mlflow")
     assert lab.show("r")["backends"]["mlflow"]["only_in_journal"] == []
     lab.cli("verify", "r")
 
 
 def test_a_version_that_mlflow_keeps_is_not_fetched_back_for_another_backend(lab, mlflow, comet):
-    lab.env |= {"RANKLOG_FILE_CACHE": "0", "RANKLOG_BACKENDS": "mlflow,comet"}
-    job = lab.python(SAVES.format(call=FILE + "; wait_for(f'evicted{epoch}')"))
-    for epoch in range(3):
-        eventually(lambda: len(lab.peek("r").get("files", ())) > epoch and not large_contents(lab.home.path))  # noqa: B023
-        lab.touch(f"evicted{epoch}")
-    lab.touch("checked")
-    job.wait()
-    lab.wait()
+    save_again_after_each_eviction(lab, backends="mlflow,comet")
     assert (downloads(comet), plain_files(comet)) == (1, {"model.pt": EPOCHS[2]})  # the one is the trial
     advice = lab.cli("download", "r", "model.pt", "--version", 1, code=1).stderr
     assert ("mlflow at" in advice, "comet at" in advice) == (True, False)

@@ -118,6 +118,6 @@ def _worth_telling(raised: list[RaisedAlert], state: RunState, current: Notified
 
 
 def _link(run: RunDir, state: RunState) -> str:
-    pages = (Progress.load(run, state, name).url or "" for name in state.spec.backends)
+    pages = (backend.url or "" for backend in Progress.of_backends(run, state))
     page = next((url for url in pages if url.startswith("http")), f"ranklog ui {shlex.quote(state.spec.id)}")
     return f"Run {state.spec.id} of {state.spec.project}: {page}"
