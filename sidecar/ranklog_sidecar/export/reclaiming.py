@@ -66,7 +66,8 @@ def before_upload(item: StoredFiles, run: RunDir, connection: Connection, progre
         return
     sha256 = replaced.blob.sha256
     until(lambda: not _may_yet_be_evicted(blobs, sha256), _FOR_THE_WORKER)
-    if blobs.has(sha256) and not blobs.is_lent(sha256):
+    # If the worker has stalled, the copy is still marked as confirmed, and any other run may evict it.
+    if not blobs.is_confirmed(sha256) and blobs.has(sha256) and not blobs.is_lent(sha256):
         return
     try:
         with suppress(OtherContentError):  # somebody has deleted it there, or an earlier try of this upload arrived

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import stat
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,8 +15,8 @@ from ranklog._contract.records import Blob
 from ranklog._spool import contents
 from ranklog_sidecar.cli.checking import disk_check
 from ranklog_sidecar.export import reclaiming
-from ranklog_sidecar.store import Blobs, uploads
-from ranklog_sidecar.store.file_cache import Holdings, is_safe_elsewhere
+from ranklog_sidecar.store import Blobs, RunDir, uploads
+from ranklog_sidecar.store.file_cache import Holdings, is_safe_elsewhere, trim
 from tests.support.lab import eventually, only, under
 
 SAVES = """
@@ -256,6 +257,25 @@ def test_other_content_is_cut_short_of_the_size_that_was_announced(chunks):
     with pytest.raises(reclaiming.OtherContentError):
         passed.extend(reclaiming.checked_as_they_pass(chunks, Blob(sha256(b"first"), 5, "name")))
     assert len(b"".join(passed)) < 5
+
+
+def test_a_version_that_a_stalled_worker_has_left_in_the_cache_outlasts_the_upload_over_it(lab, monkeypatch):
+    lab.touch("checked")
+    lab.python(SAVES.format(call=FILE), RANKLOG_BACKENDS="none").wait()
+    lab.wait()
+    lab.cli("stop")
+    run = RunDir(only(lab.home.runs.glob("*/r-*")))
+    with run.reading() as journal:
+        saves = list(journal.files_after(0))
+    run.blobs.confirm(sha256(EPOCHS[0]))
+    monkeypatch.setattr(reclaiming, "_FOR_THE_WORKER", 0.0)
+    target = SimpleNamespace(saves=lambda name: saves, blobs=run.blobs)
+    connection = SimpleNamespace(target=target, fetch=lambda save: [EPOCHS[saves.index(save)]])
+    progress = SimpleNamespace(ledger=SimpleNamespace(files=set()))
+
+    reclaiming.before_upload(saves[1], run, connection, progress)
+    trim(lab.home.runs, most=0)  # as any other run's worker may
+    assert large_contents(lab.home.path) == {0, 1, 2}
 
 
 def save_again_after_each_eviction(lab, backends):
