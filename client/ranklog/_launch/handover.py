@@ -4,12 +4,12 @@ The post goes into owner-only files in the shared home. Anyone who reaches torch
 store gets the post only for a node that does not see those files.
 """
 
-import queue
 import threading
 import time
 from collections.abc import Callable
 
-from .._base import RanklogError, suppress, until, warn_once
+from .._base import RanklogError, until, warn_once
+from .._base.wakeup import Wakeup
 from .stores import FileStore, LaunchStore
 
 _PAUSE = 0.1
@@ -65,7 +65,7 @@ class Posting(threading.Thread):
         self._handover = handover
         self._make = make
         self._is_leaving = False
-        self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._wakeup = Wakeup()
 
     def run(self) -> None:
         try:
@@ -77,11 +77,10 @@ class Posting(threading.Thread):
             is_last_chance = self._is_leaving
             if self._handover.answer(post, is_last_chance=is_last_chance) or is_last_chance:
                 return
-            with suppress(queue.Empty):
-                self._wakeups.get(timeout=_PAUSE_ONCE_SEEN if self._handover.is_seen() else _PAUSE)
+            self._wakeup.rest(_PAUSE_ONCE_SEEN if self._handover.is_seen() else _PAUSE)
 
     def leave(self, deadline: float) -> None:
         """A node that comes later will find nobody to ask."""
         self._is_leaving = True
-        self._wakeups.put(None)
+        self._wakeup.wake()
         until(lambda: not self.is_alive(), deadline - time.monotonic())

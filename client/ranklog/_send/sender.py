@@ -1,12 +1,12 @@
 """The thread that keeps one writer's spool flowing. Training never waits for it unasked."""
 
 import itertools
-import queue
 import threading
 import time
 from typing import Protocol
 
 from .._base import RanklogError, RefusedError, UnreachableError, back_off, suppress, until, warn_once
+from .._base.wakeup import Wakeup
 from .._contract.protocol import Ack, Status
 from .._link.delivery import SpoolDelivery
 
@@ -45,7 +45,7 @@ class Sender:
         self._delivery = delivery
         self._source = source
         self._patience = _PATIENCE if private else 0.0
-        self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()  # its put() is re-entrant
+        self._wakeup = Wakeup()
         self._requests = itertools.count(1)
         self._wanted = self._served = 0
         self._stopped = False
@@ -64,7 +64,7 @@ class Sender:
         return until(lambda: not self._thread.is_alive(), 2)
 
     def wake(self) -> None:
-        self._wakeups.put(None)
+        self._wakeup.wake()
 
     def flush(self, timeout: float, *, patient: bool = True) -> bool:
         """Unless `patient`, give up as soon as the daemon seems to be down."""
@@ -110,7 +110,7 @@ class Sender:
                     failures += 1
                 pause = back_off(failures, _LONGEST_PAUSE, first=0.007)
             if pause and not self.done:
-                self._rest(pause)
+                self._wakeup.rest(pause)
 
     def _step(self) -> float:
         """Return how long to rest."""
@@ -130,9 +130,3 @@ class Sender:
             self._served = wanted
             self.done = status.ending is not None and self._source.delivered()
         return ack.interval if complete or self._wanted == self._served else 0.005
-
-    def _rest(self, pause: float) -> None:
-        with suppress(queue.Empty):
-            self._wakeups.get(timeout=pause)
-            while True:
-                self._wakeups.get_nowait()

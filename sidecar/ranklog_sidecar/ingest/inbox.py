@@ -51,7 +51,7 @@ class Inbox:
     """Any thread may put; only the worker takes."""
 
     def __init__(self) -> None:
-        self._arrivals: queue.SimpleQueue[QueuedRequest | None] = queue.SimpleQueue()
+        self._arrivals: queue.Queue[QueuedRequest | None] = queue.Queue()
         self._round: list[QueuedRequest] = []
         """What is left of the last look at the arrivals."""
         self._held: list[QueuedRequest] = []

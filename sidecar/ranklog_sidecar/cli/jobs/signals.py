@@ -75,7 +75,8 @@ class Relay:
     def __init__(self, command: list[str]) -> None:
         self._insider = _Witness(command, in_our_group=True)
         self._outsider = _Witness(command, in_our_group=False)
-        self._received: queue.SimpleQueue[tuple[int, float] | None] = queue.SimpleQueue()
+        # Signal handlers may put, and it is read with no time-out.
+        self._received: queue.SimpleQueue[tuple[int, float] | None] = queue.SimpleQueue()  # noqa: TID251
 
     @contextlib.contextmanager
     def passing_on_to(self, job: subprocess.Popen[bytes]) -> Iterator[None]:
